@@ -1,0 +1,215 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <cohort/core/error.hpp>
+
+namespace cohort {
+
+template <class T>
+class Future;
+
+namespace detail {
+
+/// What a future and its producer share, whatever the value's type.
+class FutureState {
+ public:
+  FutureState() = default;
+  FutureState(const FutureState&) = delete;
+  FutureState& operator=(const FutureState&) = delete;
+
+  /// Warns of an error that nobody saw.
+  virtual ~FutureState();
+
+  bool done() const noexcept { return done_.load(std::memory_order_acquire); }
+
+  /// Called once by the producer, after it has stored any value. Runs the continuations.
+  void finish(std::exception_ptr error = nullptr);
+
+  /// Runs `continuation` now if the state is done, and otherwise in `finish`.
+  void on_done(std::function<void()> continuation);
+
+  /// Drives progress until done, then rethrows the error, if any.
+  void wait();
+
+  void ignore_error() noexcept { error_seen_ = true; }
+
+  /// Whether one handle is the only possible reader of the value.
+  bool exclusive() const noexcept { return handles_ == 1 && !continued_; }
+
+ protected:
+  /// Called when the last handle goes, so that an operation on borrowed memory can end first.
+  virtual void released() noexcept {}
+
+ private:
+  friend class FutureHandle;
+
+  std::mutex mutex_;
+  std::vector<std::function<void()>> continuations_;
+  std::exception_ptr error_;
+  std::atomic<int> handles_ = 0;
+  std::atomic<bool> done_ = false;
+  std::atomic<bool> error_seen_ = false;
+  std::atomic<bool> continued_ = false;
+};
+
+/// A reference to a state from the consumer's side. Producers hold plain shared pointers.
+class FutureHandle {
+ public:
+  FutureHandle() = default;
+  explicit FutureHandle(std::shared_ptr<FutureState> state) noexcept : state_(std::move(state)) {
+    if (state_) ++state_->handles_;
+  }
+  FutureHandle(const FutureHandle& other) noexcept : FutureHandle(other.state_) {}
+  FutureHandle(FutureHandle&&) noexcept = default;
+  FutureHandle& operator=(FutureHandle other) noexcept {
+    state_.swap(other.state_);
+    return *this;
+  }
+  ~FutureHandle() {
+    if (state_ && --state_->handles_ == 0) state_->released();
+  }
+
+  bool valid() const noexcept { return state_ != nullptr; }
+
+  /// Throws `StateError` if the handle is empty.
+  const std::shared_ptr<FutureState>& state() const;
+
+  bool ready() const;
+
+ private:
+  std::shared_ptr<FutureState> state_;
+};
+
+template <class T>
+struct ValueState : FutureState {
+  std::optional<T> value;
+};
+
+template <>
+struct ValueState<void> : FutureState {};
+
+/// The state behind `then`. Dropping it counts as dropping the future that it follows.
+template <class T, class Function>
+class ContinuedState : public ValueState<T> {
+ public:
+  ContinuedState(FutureHandle source, Function function)
+      : source_(std::move(source)), function_(std::move(function)) {}
+
+  template <class Source>
+  void run(ValueState<Source>& source) {
+    std::exception_ptr error;
+    try {
+      source.wait();
+      const auto call = [&]() -> T {
+        if constexpr (std::is_void_v<Source>) {
+          return function_();
+        } else {
+          return function_(*source.value);
+        }
+      };
+      if constexpr (std::is_void_v<T>) {
+        call();
+      } else {
+        this->value.emplace(call());
+      }
+    } catch (...) {
+      error = std::current_exception();
+    }
+    this->finish(error);
+  }
+
+ private:
+  void released() noexcept override { source_ = {}; }
+
+  FutureHandle source_;
+  Function function_;
+};
+
+template <class Function, class T>
+struct ContinuationResult : std::invoke_result<Function&, T&> {};
+
+template <class Function>
+struct ContinuationResult<Function, void> : std::invoke_result<Function&> {};
+
+}  // namespace detail
+
+/// The result of an asynchronous operation. Copies share the result.
+///
+/// Dropping the last copy of an unfinished collective's future waits for the collective, so its
+/// buffers are never used after that. docs/errors.md covers dropping one during an exception.
+template <class T>
+class [[nodiscard]] Future {
+ public:
+  Future() = default;
+  explicit Future(std::shared_ptr<detail::ValueState<T>> state) : handle_(std::move(state)) {}
+
+  /// False if default-constructed or moved from.
+  bool valid() const noexcept { return handle_.valid(); }
+
+  /// Drives progress once, and tells whether the operation has ended, well or badly.
+  bool ready() const { return handle_.ready(); }
+
+  /// Blocks until the operation has ended, and throws its error, if any.
+  void wait() const { handle_.state()->wait(); }
+
+  /// Waits, and returns a reference to the value.
+  std::add_lvalue_reference_t<T> get() const& {
+    wait();
+    if constexpr (!std::is_void_v<T>) return *state().value;
+  }
+
+  /// Waits, and returns the value: moved, unless someone else can still read it.
+  T get() && {
+    wait();
+    if constexpr (!std::is_void_v<T>) {
+      if constexpr (std::is_copy_constructible_v<T>) {
+        if (!state().exclusive()) return *state().value;
+      }
+      return std::move(*state().value);
+    }
+  }
+
+  /// Calls `function` with the value (or with nothing, for `void`) once there is one, on the
+  /// thread that finishes the operation. An error skips `function` and passes to the new future.
+  template <class Function>
+  auto then(Function function) const {
+    using Result = std::decay_t<typename detail::ContinuationResult<Function, T>::type>;
+    auto next =
+        std::make_shared<detail::ContinuedState<Result, Function>>(handle_, std::move(function));
+    Future<Result> result(next);
+    state().on_done([next, source = &state()] { next->run(*source); });
+    return result;
+  }
+
+ private:
+  detail::ValueState<T>& state() const {
+    return static_cast<detail::ValueState<T>&>(*handle_.state());
+  }
+
+  detail::FutureHandle handle_;
+};
+
+/// Waits for every future in a range, and then throws the first error among them, if any.
+template <class Futures>
+void wait_all(const Futures& futures) {
+  std::exception_ptr first;
+  for (const auto& future : futures) {
+    try {
+      future.wait();
+    } catch (...) {
+      if (!first) first = std::current_exception();
+    }
+  }
+  if (first) std::rethrow_exception(first);
+}
+
+}  // namespace cohort

@@ -1,0 +1,166 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <cohort/core/as_view.hpp>
+#include <cohort/core/view.hpp>
+#include <cohort/tensor/storage.hpp>
+
+namespace cohort {
+
+namespace detail {
+
+/// Where the autograd layer keeps its state. This layer never looks inside.
+struct AutogradSlot {
+  virtual ~AutogradSlot() = default;
+};
+
+struct TensorData {
+  std::shared_ptr<Storage> storage;
+  std::int64_t offset = 0;  ///< In bytes.
+  Layout layout;
+  std::shared_ptr<AutogradSlot> autograd;
+};
+
+}  // namespace detail
+
+/// A shared handle to an array: copies refer to the same elements and the same gradient.
+/// A default-constructed tensor is undefined, and using it throws `StateError`.
+class Tensor {
+ public:
+  Tensor() = default;
+
+  /// A tensor over existing storage, starting `offset` bytes in. It must lie within the storage.
+  Tensor(std::shared_ptr<Storage> storage, const Layout& layout, std::int64_t offset = 0);
+
+  /// Uninitialised elements.
+  static Tensor empty(const Shape& shape, DType dtype = DType::float32,
+                      Allocator& allocator = host_pool());
+  static Tensor zeros(const Shape& shape, DType dtype = DType::float32);
+  static Tensor ones(const Shape& shape, DType dtype = DType::float32);
+  static Tensor full(const Shape& shape, double value, DType dtype = DType::float32);
+
+  /// Copies anything viewable, keeping its dtype and shape.
+  template <Viewable Array>
+  static Tensor from(const Array& values) {
+    const ConstView view = as_view(values);
+    return copy_of(view, view.shape());
+  }
+
+  /// Copies anything viewable into a shape with as many elements.
+  template <Viewable Array>
+  static Tensor from(const Array& values, const Shape& shape) {
+    return copy_of(as_view(values), shape);
+  }
+
+  template <Element T>
+  static Tensor from(std::initializer_list<T> values) {
+    return from(values, {values.size()});
+  }
+
+  template <Element T>
+  static Tensor from(std::initializer_list<T> values, const Shape& shape) {
+    return copy_of(as_view(values), shape);
+  }
+
+  /// Uses the caller's memory without copying. It must outlive the tensor.
+  static Tensor wrap(const View& view);
+
+  bool defined() const noexcept { return data_ != nullptr; }
+  const Layout& layout() const { return data().layout; }
+  DType dtype() const { return layout().dtype(); }
+  const Shape& shape() const { return layout().shape(); }
+  int ndim() const { return layout().ndim(); }
+  std::int64_t numel() const { return layout().numel(); }
+  bool is_contiguous() const { return layout().is_contiguous(); }
+  Device device() const { return storage()->block().device; }
+  const std::shared_ptr<Storage>& storage() const { return data().storage; }
+
+  /// The extent of one dimension. Negative dimensions count from the end.
+  std::int64_t size(int dim) const;
+
+  /// Whether both handles refer to one tensor.
+  bool is(const Tensor& other) const noexcept { return data_ == other.data_; }
+
+  /// The elements where they are now. Take a new view after the storage may have moved.
+  ConstView view() const;
+
+  /// The same for writing. It counts as a write, so backward refuses a value saved earlier.
+  View mutable_view() const;
+
+  /// The only element, converted to `T`.
+  template <Element T = double>
+  T item() const {
+    T value{};
+    read_into(View(&value, {1}));
+    return value;
+  }
+
+  /// The elements in row-major order, converted to `T`.
+  template <Element T>
+  std::vector<T> to_vector() const {
+    if constexpr (std::is_same_v<T, bool>) {
+      const auto flags = std::make_unique<bool[]>(static_cast<std::size_t>(numel()));
+      read_into(View(flags.get(), {numel()}));
+      return {flags.get(), flags.get() + numel()};
+    } else {
+      std::vector<T> values(static_cast<std::size_t>(numel()));
+      read_into(as_view(values));
+      return values;
+    }
+  }
+
+  // These act on the values alone: autograd does not record them.
+
+  /// Overwrites the elements with `source`, broadcast and converted.
+  template <Viewable Array>
+  void copy_from(const Array& source) const {
+    write_from(as_view(source));
+  }
+  void fill(double value) const;
+
+  /// A contiguous copy with storage of its own and no history.
+  Tensor clone() const;
+
+  /// The same elements with no history.
+  Tensor detach() const;
+
+  /// For the layers above, which keep state in the tensor.
+  detail::TensorData& data() const {
+    if (!data_) throw_undefined();
+    return *data_;
+  }
+
+ private:
+  [[noreturn]] static void throw_undefined();
+  static Tensor copy_of(const ConstView& values, const Shape& shape);
+  void read_into(const View& values) const;
+  void write_from(const ConstView& values) const;
+
+  std::shared_ptr<detail::TensorData> data_;
+};
+
+template <>
+struct ViewAdapter<Tensor> {
+  /// Gives the view that the caller asks for, so that only writers raise the version.
+  struct Proxy {
+    operator View() const { return tensor.mutable_view(); }
+    operator ConstView() const { return tensor.view(); }
+    const Tensor& tensor;
+  };
+
+  static Proxy view(const Tensor& tensor) { return {tensor}; }
+};
+
+/// Tensors in a fixed order, each with a name, as in a model's state.
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+using NamedTensors = std::vector<NamedTensor>;
+
+}  // namespace cohort

@@ -1,0 +1,82 @@
+#include "core/progress.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace cohort::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using Sources = std::vector<std::weak_ptr<Pollable>>;
+
+/// The list is replaced, never changed, so that polling can run without the lock and re-enter.
+struct Registry {
+  std::mutex mutex;
+  std::shared_ptr<const Sources> sources = std::make_shared<Sources>();
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;  // Never destroyed: static handles may still wait.
+  return *instance;
+}
+
+std::shared_ptr<const Sources> current_sources() {
+  const std::lock_guard lock(registry().mutex);
+  return registry().sources;
+}
+
+std::atomic<bool> oversubscribed = false;
+std::atomic<std::uint64_t> polls = 0;
+
+}  // namespace
+
+void register_pollable(const std::shared_ptr<Pollable>& source) {
+  const std::lock_guard lock(registry().mutex);
+  auto sources = std::make_shared<Sources>(*registry().sources);
+  std::erase_if(*sources, [](const auto& entry) { return entry.expired(); });
+  sources->push_back(source);
+  registry().sources = std::move(sources);
+}
+
+bool poll_all(Effort effort) {
+  polls.store(poll_count() + 1, std::memory_order_relaxed);  // A lost increment does no harm.
+  const auto sources = current_sources();
+  bool moved = false;
+  for (const auto& entry : *sources) {
+    if (const auto source = entry.lock()) moved |= source->poll(effort);
+  }
+  return moved;
+}
+
+bool any_wants_progress_thread() {
+  return std::ranges::any_of(*current_sources(), [](const auto& entry) {
+    const auto source = entry.lock();
+    return source && source->wants_progress_thread();
+  });
+}
+
+std::uint64_t poll_count() noexcept { return polls.load(std::memory_order_relaxed); }
+
+void set_oversubscribed() noexcept { oversubscribed = true; }
+
+Effort Backoff::pause() noexcept {
+  const std::int64_t spins = oversubscribed.load(std::memory_order_relaxed) ? 0 : 512;
+  const std::int64_t yields = idle_polls_++ - spins;
+  if (yields < 0) return Effort::quick;
+  if (yields == 0) yielding_since_ = Clock::now();
+  const auto waited = Clock::now() - yielding_since_;
+  if (waited < 5ms) {
+    std::this_thread::yield();
+    return yields % 8 == 7 ? Effort::thorough : Effort::quick;
+  }
+  // Sleeping for a fraction of the time waited bounds the delay that sleep adds.
+  std::this_thread::sleep_for(std::min<Clock::duration>(waited / 64, 1ms));
+  return Effort::thorough;
+}
+
+}  // namespace cohort::detail
+
+bool cohort::poll() { return detail::poll_all(detail::Effort::thorough); }

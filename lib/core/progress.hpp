@@ -1,0 +1,70 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+#include <cohort/core/progress.hpp>
+
+namespace cohort::detail {
+
+using Clock = std::chrono::steady_clock;
+
+/// How hard a poll looks.
+enum class Effort : std::uint8_t {
+  quick,     ///< Only pending operations: the caller is spinning and latency counts.
+  thorough,  ///< Also deadlines, notices from other ranks, and MPI itself.
+};
+
+/// Something that needs polling. Higher layers register these, so any wait drives all of them.
+class Pollable {
+ public:
+  virtual ~Pollable() = default;
+
+  /// Returns whether anything moved. Called from any thread, by several at once, and never blocks.
+  virtual bool poll(Effort effort) noexcept = 0;
+
+  /// Whether there is work that the progress thread should serve.
+  virtual bool wants_progress_thread() const noexcept { return false; }
+};
+
+/// Polls `source` from now until it is destroyed.
+void register_pollable(const std::shared_ptr<Pollable>& source);
+
+bool poll_all(Effort effort);
+
+bool any_wants_progress_thread();
+
+/// Counts calls of `poll_all`, so the progress thread can tell that others are polling.
+std::uint64_t poll_count() noexcept;
+
+/// Makes waits yield at once, for hosts with more ranks than cores.
+void set_oversubscribed() noexcept;
+
+/// Paces a wait: spins briefly, then yields, then sleeps.
+class Backoff {
+ public:
+  /// Pauses after a poll that moved nothing, and says how hard the next one should look.
+  Effort pause() noexcept;
+
+  void reset() noexcept { idle_polls_ = 0; }
+
+ private:
+  std::int64_t idle_polls_ = 0;
+  Clock::time_point yielding_since_;
+};
+
+template <class Condition>
+void wait_until(const Condition& condition) {
+  Backoff backoff;
+  for (Effort effort = Effort::quick; !condition();) {
+    if (poll_all(effort)) {
+      backoff.reset();
+      effort = Effort::quick;
+    } else {
+      effort = backoff.pause();
+    }
+  }
+}
+
+}  // namespace cohort::detail

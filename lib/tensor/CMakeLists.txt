@@ -1,0 +1,1 @@
+target_sources(cohort PRIVATE storage.cpp tensor.cpp)

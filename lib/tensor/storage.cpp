@@ -1,0 +1,21 @@
+#include <cohort/tensor/storage.hpp>
+
+#include "core/copy.hpp"
+#include "core/report.hpp"
+
+namespace cohort {
+
+void Storage::relocate(Block destination) {
+  if (is_borrowed()) detail::fail<StateError>("relocate: borrowed memory cannot move");
+  if (destination.size < block_.size) {
+    detail::fail("relocate: {} bytes do not fit in a block of {}", block_.size, destination.size);
+  }
+  destination.size = block_.size;
+  const auto bytes_of = [](const Block& block) {
+    return View(block.data.get(), {block.size}).on(block.device);
+  };
+  detail::copy(bytes_of(destination), bytes_of(block_));
+  block_ = std::move(destination);
+}
+
+}  // namespace cohort

@@ -1,0 +1,106 @@
+#include <cohort/tensor/tensor.hpp>
+
+#include "core/copy.hpp"
+#include "core/report.hpp"
+
+namespace cohort {
+
+using detail::fail;
+
+Tensor::Tensor(std::shared_ptr<Storage> storage, const Layout& layout, std::int64_t offset) {
+  if (!storage) fail("Tensor: the storage is null");
+  const auto [low, high] = detail::byte_range(layout);
+  const auto size = static_cast<std::int64_t>(storage->block().size);
+  if (layout.numel() > 0 && (offset + low < 0 || offset + high > size)) {
+    fail("Tensor: {} with strides {} at byte {} does not lie within a storage of {} bytes",
+         to_string(layout), to_string(layout.strides()), offset, size);
+  }
+  data_ = std::make_shared<detail::TensorData>();
+  *data_ = {std::move(storage), layout.numel() > 0 ? offset : 0, layout, nullptr};
+}
+
+Tensor Tensor::empty(const Shape& shape, DType dtype, Allocator& allocator) {
+  const Layout layout(dtype, shape);
+  return {std::make_shared<Storage>(allocator.allocate(layout.nbytes())), layout};
+}
+
+Tensor Tensor::zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
+
+Tensor Tensor::ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
+
+Tensor Tensor::full(const Shape& shape, double value, DType dtype) {
+  Tensor tensor = empty(shape, dtype);
+  tensor.fill(value);
+  return tensor;
+}
+
+Tensor Tensor::wrap(const View& view) {
+  if (view.data() == nullptr && view.numel() > 0) fail("Tensor::wrap: the pointer is null");
+  const auto [low, high] = detail::byte_range(view);
+  const std::shared_ptr<std::byte> unowned(std::shared_ptr<void>(),
+                                           static_cast<std::byte*>(view.data()) + low);
+  const Block block{unowned, static_cast<std::size_t>(high - low), view.device()};
+  return {std::make_shared<Storage>(block, Storage::Ownership::borrowed), view, -low};
+}
+
+Tensor Tensor::copy_of(const ConstView& values, const Shape& shape) {
+  if (element_count(shape) != values.numel()) {
+    fail("Tensor::from: {} values do not fill shape {}", values.numel(), to_string(shape));
+  }
+  Tensor tensor = empty(shape, values.dtype());
+  detail::pack(tensor.mutable_view().data(), values);
+  return tensor;
+}
+
+std::int64_t Tensor::size(int dim) const {
+  if (dim < -ndim() || dim >= ndim()) {
+    fail("size: shape {} has no dimension {}", to_string(shape()), dim);
+  }
+  return shape()[dim < 0 ? dim + ndim() : dim];
+}
+
+ConstView Tensor::view() const {
+  const Block& block = storage()->block();
+  return {block.data.get() + data_->offset, data_->layout, block.device};
+}
+
+View Tensor::mutable_view() const {
+  storage()->bump_version();
+  const Block& block = storage()->block();
+  return {block.data.get() + data_->offset, data_->layout, block.device};
+}
+
+void Tensor::read_into(const View& values) const {
+  if (values.numel() != numel()) fail("item: {} is not a single value", to_string(layout()));
+  detail::copy(View(values.data(), Layout(values.dtype(), shape())), view());
+}
+
+void Tensor::write_from(const ConstView& values) const {
+  if (!detail::broadcasts_to(values.shape(), shape())) {
+    fail("copy_from: shape {} does not broadcast to {}", to_string(values.shape()),
+         to_string(shape()));
+  }
+  if (detail::overlaps_itself(layout())) {
+    fail("copy_from: the destination's strides {} make its elements overlap",
+         to_string(layout().strides()));
+  }
+  if (detail::spans_overlap(view(), values)) {
+    detail::copy(mutable_view(), from(values).view());
+  } else {
+    detail::copy(mutable_view(), values);
+  }
+}
+
+void Tensor::fill(double value) const { detail::fill(mutable_view(), value); }
+
+Tensor Tensor::clone() const { return from(*this); }
+
+Tensor Tensor::detach() const { return {storage(), layout(), data_->offset}; }
+
+void Tensor::throw_undefined() {
+  fail<StateError>(
+      "the tensor is undefined: it was default-constructed or moved from, or it is "
+      "the gradient of a tensor that has none");
+}
+
+}  // namespace cohort
