@@ -1,0 +1,2 @@
+target_sources(cohort PRIVATE
+  adagrad.cpp adam.cpp checks.cpp clip.cpp optimizer.cpp optimizer_state.cpp schedule.cpp sgd.cpp)

@@ -1,0 +1,127 @@
+#include <cohort/optim/adam.hpp>
+
+#include <array>
+#include <cmath>
+
+#include "optim/update.hpp"
+
+namespace cohort::optim {
+namespace {
+
+template <class Options>
+constexpr bool decoupled = std::is_same_v<Options, AdamWOptions>;
+
+template <class T>
+struct AdamRule {
+  template <class Options>
+  AdamRule(const Options& options, std::int64_t step)
+      : descent(options.maximize, decoupled<Options> ? 0 : options.weight_decay),
+        shrink(decoupled<Options> ? 1 - options.lr * options.weight_decay : 1),
+        mean_intake(1 - options.beta1),
+        beta2(options.beta2),
+        square_intake(1 - options.beta2),
+        step_size(options.lr / (1 - std::pow(options.beta1, step))),
+        root_correction(1 / std::sqrt(1 - std::pow(options.beta2, step))),
+        eps(options.eps) {}
+
+  COHORT_HOST_DEVICE void operator()(T& parameter, T gradient, T& mean, T& square) const {
+    update_moments(descent(parameter, gradient), mean, square);
+    descend(parameter, mean, square);
+  }
+
+  /// AMSGrad.
+  COHORT_HOST_DEVICE void operator()(T& parameter, T gradient, T& mean, T& square, T& peak) const {
+    update_moments(descent(parameter, gradient), mean, square);
+    peak = peak > square ? peak : square;
+    descend(parameter, mean, peak);
+  }
+
+  COHORT_HOST_DEVICE void update_moments(T slope, T& mean, T& square) const {
+    mean += mean_intake * (slope - mean);
+    square = beta2 * square + square_intake * slope * slope;
+  }
+
+  COHORT_HOST_DEVICE void descend(T& parameter, T mean, T square) const {
+    parameter = shrink * parameter - step_size * mean / (std::sqrt(square) * root_correction + eps);
+  }
+
+  detail::Descent<T> descent;
+  T shrink;
+  T mean_intake;
+  T beta2;
+  T square_intake;
+  T step_size;
+  T root_correction;
+  T eps;
+};
+
+template <class Options>
+void validate_adam(std::string_view name, const Options& options) {
+  detail::require_non_negative(name, "lr", options.lr);
+  detail::require_non_negative(name, "eps", options.eps);
+  detail::require_non_negative(name, "weight_decay", options.weight_decay);
+  const auto require_beta = [&](std::string_view option, double beta) {
+    if (beta >= 0 && beta < 1) return;
+    detail::fail("{}: {} must be at least 0 and below 1, not {}", name, option, beta);
+  };
+  require_beta("beta1", options.beta1);
+  require_beta("beta2", options.beta2);
+}
+
+constexpr std::array<std::string_view, 3> state_names{"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
+
+template <class Options>
+std::span<const std::string_view> names_for(const Options& options) {
+  return std::span(state_names).first(options.amsgrad ? 3 : 2);
+}
+
+AdamState state_from(std::span<const View> arrays) {
+  return {arrays[0], arrays[1], arrays.size() > 2 ? arrays[2] : View()};
+}
+
+template <class Options>
+void run_adam(std::string_view operation, const View& parameter, const GradientView& gradient,
+              const AdamState& state, std::int64_t step, const Options& options) {
+  const detail::Written mean{state_names[0], state.exp_avg};
+  const detail::Written square{state_names[1], state.exp_avg_sq};
+  const detail::Written peak{state_names[2], state.max_exp_avg_sq};
+  if (options.amsgrad) {
+    detail::run_update<AdamRule>(operation, options, step, parameter, gradient, mean, square, peak);
+  } else {
+    detail::run_update<AdamRule>(operation, options, step, parameter, gradient, mean, square);
+  }
+}
+
+}  // namespace
+
+void AdamOptions::validate() const { validate_adam("Adam", *this); }
+
+void AdamWOptions::validate() const { validate_adam("AdamW", *this); }
+
+void adam_update(const View& parameter, const GradientView& gradient, const AdamState& state,
+                 std::int64_t step, const AdamOptions& options) {
+  run_adam("adam_update", parameter, gradient, state, step, options);
+}
+
+void adamw_update(const View& parameter, const GradientView& gradient, const AdamState& state,
+                  std::int64_t step, const AdamWOptions& options) {
+  run_adam("adamw_update", parameter, gradient, state, step, options);
+}
+
+Adam::StateLayout Adam::state_layout(const AdamOptions& options) const {
+  return {.names = names_for(options)};
+}
+
+void Adam::update(const AdamOptions& options, const Update& update) {
+  adam_update(update.parameter, update.gradient, state_from(update.state), update.step, options);
+}
+
+AdamW::StateLayout AdamW::state_layout(const AdamWOptions& options) const {
+  return {.names = names_for(options)};
+}
+
+void AdamW::update(const AdamWOptions& options, const Update& update) {
+  adamw_update(update.parameter, update.gradient, state_from(update.state), update.step, options);
+}
+
+}  // namespace cohort::optim

@@ -1,0 +1,84 @@
+#include "optim/checks.hpp"
+
+#include <cmath>
+
+#include "core/copy.hpp"
+#include "core/dispatch.hpp"
+#include "core/report.hpp"
+
+namespace cohort::detail {
+namespace {
+
+void check_rows(std::string_view operation, const Layout& parameter, const ConstView& rows) {
+  if (parameter.ndim() == 0) fail("{}: a scalar cannot have a sparse gradient", operation);
+  require_host(rows.device(), operation);
+  if (rows.dtype() != DType::int64 || rows.ndim() != 1 || !rows.is_contiguous()) {
+    fail("{}: a sparse gradient's rows must be a contiguous int64 vector, not {} with strides {}",
+         operation, to_string(rows), to_string(rows.strides()));
+  }
+  std::int64_t previous = -1;
+  for (const std::int64_t row : row_numbers(rows)) {
+    if (row < 0 || row >= parameter.shape()[0]) {
+      fail("{}: the gradient names row {}, but the parameter is {}", operation, row,
+           to_string(parameter));
+    }
+    if (row <= previous) {
+      fail("{}: a sparse gradient's rows must be ascending and distinct, but {} follows {}",
+           operation, row, previous);
+    }
+    previous = row;
+  }
+}
+
+/// Strided arrays may interleave without sharing an element, so they get the benefit of the doubt.
+bool surely_overlap(const ConstView& a, const ConstView& b) {
+  if (a.numel() == 0 || b.numel() == 0) return false;
+  return a.data() == b.data() || (a.is_contiguous() && b.is_contiguous() && spans_overlap(a, b));
+}
+
+}  // namespace
+
+void require_non_negative(std::string_view operation, std::string_view name, double value) {
+  if (!std::isfinite(value) || value < 0) {
+    fail("{}: {} must be finite and at least 0, not {}", operation, name, value);
+  }
+}
+
+void check_gradient(std::string_view operation, const Layout& parameter,
+                    const optim::GradientView& gradient) {
+  Shape expected = parameter.shape();
+  if (gradient.rows) {
+    check_rows(operation, parameter, *gradient.rows);
+    expected[0] = gradient.rows->numel();
+  }
+  if (gradient.values.dtype() != parameter.dtype() || gradient.values.shape() != expected) {
+    fail("{}: the gradient is {}, but the parameter needs {}{}", operation,
+         to_string(gradient.values), to_string(parameter.dtype()), to_string(expected));
+  }
+}
+
+void check_update(std::string_view operation, std::span<const Written> arrays,
+                  const optim::GradientView& gradient, std::int64_t step) {
+  const View& parameter = arrays[0].view;
+  require_real(parameter.dtype(), operation);
+  check_gradient(operation, parameter, gradient);
+  if (step < 1) fail("{}: steps are counted from 1, so there is no step {}", operation, step);
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    const auto& [name, view] = arrays[i];
+    if (view.dtype() != parameter.dtype() || view.shape() != parameter.shape()) {
+      fail("{}: {} is {}, but must match the parameter, {}", operation, name, to_string(view),
+           to_string(parameter));
+    }
+    if (overlaps_itself(view)) {
+      fail("{}: the strides {} of {} make its elements overlap", operation,
+           to_string(view.strides()), name);
+    }
+    for (const Written& other : arrays.first(i)) {
+      if (surely_overlap(view, other.view)) {
+        fail("{}: {} and {} share memory; give each its own", operation, other.name, name);
+      }
+    }
+  }
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,140 @@
+#include <cohort/optim/optimizer.hpp>
+
+#include <unordered_map>
+
+#include "core/copy.hpp"
+#include "core/dispatch.hpp"
+#include "core/report.hpp"
+#include "optim/checks.hpp"
+
+namespace cohort::optim {
+namespace {
+
+using detail::fail;
+
+GradientView view_of(const Gradient& gradient) {
+  if (gradient.is_sparse()) return {gradient.values.view(), gradient.rows.view()};
+  return gradient.values.view();
+}
+
+/// Equal for two handles to the same elements, even if one was detached from the other.
+const void* identity(const Tensor& tensor) {
+  return tensor.numel() > 0 ? tensor.view().data() : &tensor.data();
+}
+
+void check_parameter(std::string_view optimizer, std::size_t index, const Tensor& parameter) {
+  if (!parameter.defined()) fail("{}: parameter {} is undefined", optimizer, index);
+  if (!detail::is_real(parameter.dtype())) {
+    fail("{}: parameter {} is {}; only float32 and float64 can be trained", optimizer, index,
+         to_string(parameter.layout()));
+  }
+  if (detail::overlaps_itself(parameter.layout())) {
+    fail("{}: the strides {} of parameter {} make its elements overlap; clone() it", optimizer,
+         to_string(parameter.layout().strides()), index);
+  }
+}
+
+}  // namespace
+
+void Optimizer::add_parameters(const std::vector<Tensor>& parameters, double lr) {
+  detail::require_non_negative(name_, "lr", lr);
+  if (parameters.empty() && parameters_.empty()) {
+    fail("{}: the list of parameters is empty; a module must register its parameters", name_);
+  }
+  std::vector<Tensor> all = parameters_;
+  all.insert(all.end(), parameters.begin(), parameters.end());
+  std::unordered_map<const void*, std::size_t> seen;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    check_parameter(name_, i, all[i]);
+    const auto [first, is_new] = seen.emplace(identity(all[i]), i);
+    if (!is_new) {
+      fail(
+          "{}: parameters {} and {} are the same {}, which each step would update twice; list it "
+          "once",
+          name_, first->second, i, to_string(all[i].layout()));
+    }
+  }
+  states_.resize(all.size(), State{.group = group_count()});
+  base_lrs_.push_back(lr);
+  parameters_ = std::move(all);
+}
+
+void Optimizer::allocate_arrays(State& state, const Tensor& parameter) const {
+  const StateLayout layout = group_state(state.group);
+  state.arrays.resize(layout.names.size());
+  for (Tensor& array : state.arrays) {
+    if (array.defined()) continue;
+    array = Tensor::full(parameter.shape(), layout.initial_value, parameter.dtype());
+  }
+}
+
+template <class GradientOf>
+void Optimizer::step_with(const GradientOf& gradient_at) {
+  // Whatever can fail comes first, so that an error never leaves half a step behind.
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    const Gradient& gradient = gradient_at(i);
+    if (!gradient.defined()) continue;
+    try {
+      detail::check_gradient("step", parameters_[i].layout(), view_of(gradient));
+    } catch (const ArgumentError& error) {
+      fail("{}::{} (parameter {})", name_, error.what(), i);
+    }
+    allocate_arrays(states_[i], parameters_[i]);
+  }
+
+  // Views are taken anew at each step because storage moves.
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    const Gradient& gradient = gradient_at(i);
+    if (!gradient.defined()) continue;
+    State& state = states_[i];
+    state_views_.clear();
+    for (const Tensor& array : state.arrays) state_views_.push_back(array.mutable_view());
+    const View parameter = parameters_[i].mutable_view();
+    update_in_group(state.group, {parameter, view_of(gradient), state_views_, state.step + 1});
+    ++state.step;
+  }
+}
+
+void Optimizer::step() {
+  step_with([&](std::size_t i) { return gradient_of(parameters_[i]); });
+}
+
+void Optimizer::step(const std::vector<Gradient>& gradients) {
+  if (gradients.size() != parameters_.size()) {
+    fail("{}::step: got {} gradients for {} parameters; pass an empty Gradient to skip one", name_,
+         gradients.size(), parameters_.size());
+  }
+  step_with([&](std::size_t i) -> const Gradient& { return gradients[i]; });
+}
+
+void Optimizer::zero_grad() {
+  for (const Tensor& parameter : parameters_) set_gradient(parameter, {});
+}
+
+void Optimizer::require_group(std::size_t group) const {
+  if (group >= group_count()) {
+    fail("{}: there is no group {}; the last is {}", name_, group, group_count() - 1);
+  }
+}
+
+double Optimizer::base_lr(std::size_t group) const {
+  require_group(group);
+  return base_lrs_[group];
+}
+
+void Optimizer::set_lr(double lr) {
+  for (std::size_t group = 0; group < group_count(); ++group) set_lr(group, lr);
+}
+
+void Optimizer::set_lr(std::size_t group, double lr) {
+  require_group(group);
+  detail::require_non_negative(name_, "lr", lr);
+  base_lrs_[group] = lr;
+}
+
+void Optimizer::set_lr_factor(double factor) {
+  detail::require_non_negative(name_, "the learning-rate factor", factor);
+  lr_factor_ = factor;
+}
+
+}  // namespace cohort::optim

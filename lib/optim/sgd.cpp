@@ -1,0 +1,71 @@
+#include <cohort/optim/sgd.hpp>
+
+#include <array>
+
+#include "optim/update.hpp"
+
+namespace cohort::optim {
+namespace {
+
+template <class T>
+struct SgdRule {
+  // The first step sets the buffer to the gradient, undamped.
+  SgdRule(const SgdOptions& options, std::int64_t step)
+      : descent(options.maximize, options.weight_decay),
+        lr(options.lr),
+        momentum(options.momentum),
+        intake(step == 1 ? 1 : 1 - options.dampening),
+        nesterov(options.nesterov) {}
+
+  COHORT_HOST_DEVICE void operator()(T& parameter, T gradient) const {
+    parameter -= lr * descent(parameter, gradient);
+  }
+
+  COHORT_HOST_DEVICE void operator()(T& parameter, T gradient, T& buffer) const {
+    const T slope = descent(parameter, gradient);
+    const T velocity = momentum * buffer + intake * slope;
+    buffer = velocity;
+    parameter -= lr * (nesterov ? slope + momentum * velocity : velocity);
+  }
+
+  detail::Descent<T> descent;
+  T lr;
+  T momentum;
+  T intake;
+  bool nesterov;
+};
+
+}  // namespace
+
+void SgdOptions::validate() const {
+  detail::require_non_negative("Sgd", "lr", lr);
+  detail::require_non_negative("Sgd", "momentum", momentum);
+  detail::require_non_negative("Sgd", "dampening", dampening);
+  detail::require_non_negative("Sgd", "weight_decay", weight_decay);
+  if (nesterov && (momentum == 0 || dampening != 0)) {
+    detail::fail("Sgd: nesterov needs a momentum above 0 and no dampening, not {} and {}", momentum,
+                 dampening);
+  }
+}
+
+void sgd_update(const View& parameter, const GradientView& gradient, const SgdState& state,
+                std::int64_t step, const SgdOptions& options) {
+  if (options.momentum == 0) {
+    detail::run_update<SgdRule>("sgd_update", options, step, parameter, gradient);
+  } else {
+    detail::run_update<SgdRule>("sgd_update", options, step, parameter, gradient,
+                                detail::Written{"momentum_buffer", state.momentum_buffer});
+  }
+}
+
+Sgd::StateLayout Sgd::state_layout(const SgdOptions& options) const {
+  static constexpr std::array<std::string_view, 1> names{"momentum_buffer"};
+  return {.names = std::span(names).first(options.momentum == 0 ? 0 : 1)};
+}
+
+void Sgd::update(const SgdOptions& options, const Update& update) {
+  const SgdState state{update.state.empty() ? View() : update.state[0]};
+  sgd_update(update.parameter, update.gradient, state, update.step, options);
+}
+
+}  // namespace cohort::optim
