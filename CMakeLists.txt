@@ -7,6 +7,7 @@ option(COHORT_BUILD_EXAMPLES "Build examples and tools, if their dependencies ar
 option(COHORT_BUILD_TESTS "Build tests, if their dependencies are found" ${PROJECT_IS_TOP_LEVEL})
 option(COHORT_BUILD_BENCHMARKS "Build benchmarks, if their dependencies are found"
        ${PROJECT_IS_TOP_LEVEL})
+option(COHORT_INSTALL "Install the library and its CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(COHORT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -22,6 +23,9 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(lib)
+if(COHORT_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 if(COHORT_WITH_EXAMPLES)
   add_subdirectory(mpi_examples)
 endif()
@@ -31,4 +35,8 @@ endif()
 if(COHORT_WITH_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  cohort_print_summary()
 endif()

@@ -1,11 +1,98 @@
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI 3.1 REQUIRED COMPONENTS CXX)
+# Finds everything that the build uses. Nothing is downloaded, because compute nodes are offline.
+
+# What the library needs. All that is missing is reported at once.
+
+if(PROJECT_IS_TOP_LEVEL)
+  # Not as a subproject: the parent shares the MPI target, and may use the old C++ bindings.
+  set(MPI_CXX_SKIP_MPICXX ON)
+endif()
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(BLAS REQUIRED)
-find_package(GTest REQUIRED)
-find_package(benchmark REQUIRED)
-set(COHORT_WITH_TESTS ON)
-set(COHORT_WITH_BENCHMARKS ON)
-set(COHORT_WITH_EXAMPLES ON)
+find_package(MPI 3.1 QUIET COMPONENTS CXX)
+find_package(fmt 8 QUIET CONFIG)
+find_package(nlohmann_json 3.9 QUIET CONFIG)
+find_package(cereal QUIET CONFIG)
+include(${CMAKE_CURRENT_LIST_DIR}/Cblas.cmake)
+
+set(cohort_missing "")
+macro(cohort_require found description package hint)
+  if(NOT ${found})
+    string(APPEND cohort_missing "  ${description} (Debian: ${package}; or set ${hint})\n")
+  endif()
+endmacro()
+cohort_require(MPI_CXX_FOUND "MPI 3.1 or later" libopenmpi-dev MPI_CXX_COMPILER)
+cohort_require(cohort_cblas_found "a BLAS with cblas.h" libopenblas-dev
+               "COHORT_CBLAS_LIBRARIES and COHORT_CBLAS_INCLUDE_DIR")
+cohort_require(fmt_FOUND "fmt 8 or later" libfmt-dev fmt_ROOT)
+cohort_require(nlohmann_json_FOUND "nlohmann-json 3.9 or later" nlohmann-json3-dev
+               nlohmann_json_ROOT)
+cohort_require(cereal_FOUND "cereal 1.3.1 or later" libcereal-dev cereal_ROOT)
+if(cohort_missing)
+  message(FATAL_ERROR "Cohort needs these, and did not find them:\n${cohort_missing}")
+endif()
+
+# cohort_optional_part(<PART> <target> <description>...): sets COHORT_WITH_<PART> if the part is
+# wanted and every target exists, and cohort_status_<PART> to the reason for the summary.
+function(cohort_optional_part part)
+  set(missing "")
+  while(ARGN)
+    list(POP_FRONT ARGN target description)
+    if(NOT TARGET ${target})
+      list(APPEND missing "${description}")
+    endif()
+  endwhile()
+  list(JOIN missing ", " missing)
+
+  set(COHORT_WITH_${part} OFF PARENT_SCOPE)
+  if(NOT COHORT_BUILD_${part})
+    set(cohort_status_${part} "skipped: COHORT_BUILD_${part} is off" PARENT_SCOPE)
+  elseif(missing)
+    set(cohort_status_${part} "skipped: did not find ${missing}" PARENT_SCOPE)
+  else()
+    set(cohort_status_${part} "yes" PARENT_SCOPE)
+    set(COHORT_WITH_${part} ON PARENT_SCOPE)
+  endif()
+endfunction()
+
+if(COHORT_BUILD_EXAMPLES)
+  find_package(CLI11 2 QUIET CONFIG)
+  find_package(ZLIB QUIET)
+endif()
+cohort_optional_part(EXAMPLES CLI11::CLI11 "CLI11 (libcli11-dev)" ZLIB::ZLIB "zlib (zlib1g-dev)")
+
+if(COHORT_BUILD_TESTS)
+  find_package(GTest QUIET CONFIG)
+endif()
+cohort_optional_part(TESTS GTest::gtest "GoogleTest (libgtest-dev)"
+                           GTest::gmock "GoogleMock (libgmock-dev)")
+
+if(COHORT_BUILD_BENCHMARKS)
+  find_package(benchmark QUIET CONFIG)
+endif()
+cohort_optional_part(BENCHMARKS benchmark::benchmark "Google Benchmark (libbenchmark-dev)")
+
+function(cohort_print_summary)
+  set(kind static)
+  if(BUILD_SHARED_LIBS)
+    set(kind shared)
+  endif()
+  set(blas "supplied by the compiler")
+  if(cohort_cblas_libraries)
+    list(JOIN cohort_cblas_libraries " " blas)
+  endif()
+  foreach(line
+      "Cohort ${PROJECT_VERSION}"
+      "  Library        ${kind}, ${CMAKE_BUILD_TYPE}${CMAKE_CONFIGURATION_TYPES}"
+      "  Compiler       ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} (${CMAKE_CXX_COMPILER})"
+      "  MPI            ${MPI_CXX_VERSION} (${MPI_CXX_COMPILER})"
+      "  CBLAS          ${blas}"
+      "  fmt            ${fmt_VERSION} (${fmt_DIR})"
+      "  nlohmann-json  ${nlohmann_json_VERSION} (${nlohmann_json_DIR})"
+      "  cereal         ${cereal_VERSION} (${cereal_DIR})"
+      "  Examples       ${cohort_status_EXAMPLES}"
+      "  Tests          ${cohort_status_TESTS}"
+      "  Benchmarks     ${cohort_status_BENCHMARKS}"
+      "  Programs in    ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
+      "  Installs to    ${CMAKE_INSTALL_PREFIX}")
+    message(STATUS "${line}")
+  endforeach()
+endfunction()

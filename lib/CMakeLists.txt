@@ -1,20 +1,30 @@
 add_library(cohort)
 add_library(cohort::cohort ALIAS cohort)
 cohort_target_defaults(cohort)
-set_target_properties(cohort PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(cohort PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  # A cluster keeps MPI and BLAS outside the loader's default path.
+  INSTALL_RPATH_USE_LINK_PATH ON)
 
 target_include_directories(cohort
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(cohort
-  PUBLIC MPI::MPI_CXX
-  PRIVATE BLAS::BLAS Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PUBLIC MPI::MPI_CXX cereal::cereal
+  PRIVATE cohort::cblas Threads::Threads fmt::fmt ${CMAKE_DL_LIBS}
+          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+# A parent project with no build type would otherwise get kernels that are not optimised.
+target_compile_options(cohort PRIVATE $<$<CONFIG:>:-O3>)
 
 # Without fused multiply-adds, every instruction set gives the same bits. The other flags let loops
 # with square roots and selects vectorise, and change no result.
-target_compile_options(cohort PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math
-                                      -fno-semantic-interposition)
+# A parent's -ffast-math, which is also Intel's default, would remove the checks for NaN.
+target_compile_options(cohort PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno
+                                      -fno-trapping-math -fno-semantic-interposition)
 
 foreach(layer core tensor autograd comm nn optim io data_parallel)
   add_subdirectory(${layer})
