@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# What demo.sh, test.sh and lint.sh share. Sourcing this moves to the top of the repository.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+build_dir=${BUILD_DIR:-build}
+# shellcheck disable=SC2034  # for the scripts that source this file
+cache_dir=${XDG_CACHE_HOME:-$HOME/.cache}/cohort
+# nproc would obey these two variables.
+jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
+
+# PACKAGE, or PACKAGE:COMMAND where a command of that name from any source will do.
+example_packages=(
+  g++:c++ cmake:cmake ninja-build:ninja openmpi-bin:mpirun libopenmpi-dev:mpicxx libopenblas-dev
+  libfmt-dev nlohmann-json3-dev libcereal-dev libcli11-dev zlib1g-dev
+)
+# shellcheck disable=SC2034  # for the scripts that source this file
+test_packages=(
+  "${example_packages[@]}" ccache:ccache git:git python3 libgtest-dev libgmock-dev
+  librapidcheck-dev libeigen3-dev libbenchmark-dev libboost-mpi-dev libboost-serialization-dev
+)
+
+say() { echo "==> $*"; }
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# Prints the comment at the top of the running script.
+usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "scripts/${0##*/}"; }
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+apt_install() {
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install --yes -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"
+}
+
+apt_knows() { apt-get install --simulate -qq --no-install-recommends "$@" >/dev/null 2>&1; }
+
+is_ubuntu() { grep -qiE '^ID(_LIKE)?=.*ubuntu' /etc/os-release; }
+
+# Installs those of the packages that are missing.
+install_packages() {
+  local entry missing=()
+  for entry in "$@"; do
+    if [[ $entry == *:* ]] && have "${entry#*:}"; then continue; fi
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "${entry%:*}" 2>/dev/null) != installed* ]]; then
+      missing+=("${entry%:*}")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ! have apt-get; then
+    say "No apt here, so going on as if these were installed: ${missing[*]}"
+    return
+  fi
+  if ((EUID != 0)) && ! have sudo; then
+    die "there is no sudo; as root, run: apt-get update && apt-get install ${missing[*]}"
+  fi
+  say "Installing with apt$( ((EUID == 0)) || echo ', through sudo'): ${missing[*]}"
+  if apt_knows "${missing[@]}" && apt_install "${missing[@]}"; then return; fi
+
+  say "Updating apt's package lists"
+  as_root apt-get update -qq
+  if ! apt_knows "${missing[@]}" && is_ubuntu; then
+    say "Enabling Ubuntu's universe component, which holds some of them"
+    have add-apt-repository || apt_install software-properties-common
+    as_root add-apt-repository --yes universe
+  fi
+  apt_install "${missing[@]}"
+}
+
+# Configures the build directory, passing its arguments to CMake.
+configure() {
+  local options=()
+  # A directory that exists keeps its generator.
+  if [[ ! -f $build_dir/CMakeCache.txt ]] && have ninja; then options+=(-G Ninja); fi
+  if have ccache; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  say "Configuring in $build_dir"
+  cmake -S . -B "$build_dir" "${options[@]}" "$@"
+}
+
+build() {
+  say "Building"
+  cmake --build "$build_dir" --parallel "$jobs" "$@"
+}
+
+# Lets Open MPI 4 and 5 run as root and with more ranks than cores. Other MPIs do so anyway.
+allow_mpirun() {
+  export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}

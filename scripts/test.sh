@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Usage: scripts/test.sh [--all] [--werror] [CTEST_OPTION]...
+#
+# Installs what is missing, builds everything and runs the tests.
+#   --all     also set up the heavy and privileged suites, which otherwise report as skipped
+#   --werror  treat compiler warnings as errors
+# Other options go to ctest: `-L serial` runs one label, `-R optim` the tests with that name.
+# BUILD_DIR names the build directory (default: build).
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+all=false
+cmake_options=(-DCOHORT_BUILD_TESTS=ON -DCOHORT_BUILD_EXAMPLES=ON)
+ctest_options=()
+for argument in "$@"; do
+  case $argument in
+    --all) all=true ;;
+    --werror) cmake_options+=(-DCOHORT_WERROR=ON) ;;
+    -h | --help)
+      usage
+      exit
+      ;;
+    *) ctest_options+=("$argument") ;;
+  esac
+done
+
+torch_dir=$cache_dir/torch
+
+have_torch() { "$torch_dir/bin/python" -c 'import numpy, safetensors, torch' 2>/dev/null; }
+
+# Provides a Python with PyTorch, for the tests that exchange files with it.
+set_up_torch() {
+  if have_torch; then
+    say "Using the PyTorch in $torch_dir"
+  elif have micromamba; then
+    say "Installing PyTorch from conda-forge into $torch_dir"
+    # An interrupted installation leaves a directory that micromamba refuses.
+    rm -rf "$torch_dir"
+    micromamba create --yes --quiet --prefix "$torch_dir" --override-channels \
+      --channel conda-forge pytorch-cpu safetensors numpy
+  else
+    say "No micromamba to install PyTorch with, so the tests that need it will be skipped"
+    return
+  fi
+  cmake_options+=("-DCOHORT_TORCH_PYTHON=$torch_dir/bin/python")
+}
+
+if $all; then
+  install_packages "${test_packages[@]}" iproute2 dataset-fashion-mnist
+  set_up_torch
+else
+  install_packages "${test_packages[@]}"
+fi
+
+configure "${cmake_options[@]}"
+build --target all
+say "Testing"
+allow_mpirun
+ctest --test-dir "$build_dir" --output-on-failure --no-tests=error "${ctest_options[@]}"
