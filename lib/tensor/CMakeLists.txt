@@ -1,1 +1,2 @@
-target_sources(cohort PRIVATE storage.cpp tensor.cpp)
+target_sources(cohort PRIVATE
+  gemm.cpp random.cpp reduce.cpp scatter.cpp shape.cpp storage.cpp tensor.cpp)

@@ -1,5 +1,7 @@
 #include <cohort/tensor/tensor.hpp>
 
+#include <numeric>
+
 #include "core/copy.hpp"
 #include "core/report.hpp"
 
@@ -15,8 +17,8 @@ Tensor::Tensor(std::shared_ptr<Storage> storage, const Layout& layout, std::int6
     fail("Tensor: {} with strides {} at byte {} does not lie within a storage of {} bytes",
          to_string(layout), to_string(layout.strides()), offset, size);
   }
-  data_ = std::make_shared<detail::TensorData>();
-  *data_ = {std::move(storage), layout.numel() > 0 ? offset : 0, layout, nullptr};
+  data_ = std::make_shared<detail::TensorData>(
+      detail::TensorData{std::move(storage), layout.numel() > 0 ? offset : 0, layout, nullptr});
 }
 
 Tensor Tensor::empty(const Shape& shape, DType dtype, Allocator& allocator) {
@@ -34,13 +36,26 @@ Tensor Tensor::full(const Shape& shape, double value, DType dtype) {
   return tensor;
 }
 
-Tensor Tensor::wrap(const View& view) {
+Tensor Tensor::arange(std::int64_t count, DType dtype) {
+  if (count < 0) fail("Tensor::arange: the count is {}, but cannot be negative", count);
+  Tensor numbers = empty({count}, DType::int64);
+  auto* first = static_cast<std::int64_t*>(numbers.mutable_view().data());
+  std::iota(first, first + count, std::int64_t{0});
+  if (dtype == DType::int64) return numbers;
+  Tensor converted = empty({count}, dtype);
+  converted.copy_from(numbers);
+  return converted;
+}
+
+Tensor Tensor::wrap(const View& view, const WrapOptions& options) {
   if (view.data() == nullptr && view.numel() > 0) fail("Tensor::wrap: the pointer is null");
   const auto [low, high] = detail::byte_range(view);
   const std::shared_ptr<std::byte> unowned(std::shared_ptr<void>(),
                                            static_cast<std::byte*>(view.data()) + low);
   const Block block{unowned, static_cast<std::size_t>(high - low), view.device()};
-  return {std::make_shared<Storage>(block, Storage::Ownership::borrowed), view, -low};
+  const auto ownership =
+      options.copy_when_saved ? Storage::Ownership::borrowed : Storage::Ownership::borrowed_stable;
+  return {std::make_shared<Storage>(block, ownership), view, -low};
 }
 
 Tensor Tensor::copy_of(const ConstView& values, const Shape& shape) {
@@ -96,6 +111,11 @@ void Tensor::fill(double value) const { detail::fill(mutable_view(), value); }
 Tensor Tensor::clone() const { return from(*this); }
 
 Tensor Tensor::detach() const { return {storage(), layout(), data_->offset}; }
+
+bool Tensor::is_sole_owner() const {
+  return storage().use_count() == 1 && data_.use_count() == 1 && !storage()->is_borrowed() &&
+         storage()->block().data.use_count() == 1;
+}
 
 void Tensor::throw_undefined() {
   fail<StateError>(

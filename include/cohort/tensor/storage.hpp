@@ -13,15 +13,21 @@ namespace cohort {
 /// it can move, into a gradient bucket or a shared segment, and every handle follows.
 class Storage {
  public:
-  enum class Ownership : std::uint8_t { owned, borrowed };
+  enum class Ownership : std::uint8_t {
+    owned,
+    borrowed,         ///< The caller's memory, which can change without raising the version.
+    borrowed_stable,  ///< The same, with a promise not to change it while backward needs it.
+  };
 
   explicit Storage(Block block, Ownership ownership = Ownership::owned) noexcept
       : block_(std::move(block)), ownership_(ownership) {}
 
   const Block& block() const noexcept { return block_; }
 
+  Ownership ownership() const noexcept { return ownership_; }
+
   /// Whether the memory is the caller's, who can change it without raising the version.
-  bool is_borrowed() const noexcept { return ownership_ == Ownership::borrowed; }
+  bool is_borrowed() const noexcept { return ownership_ != Ownership::owned; }
 
   /// Rises with every write made through Cohort.
   std::uint64_t version() const noexcept { return version_.load(std::memory_order_relaxed); }

@@ -8,6 +8,7 @@
 
 #include <cohort/core/as_view.hpp>
 #include <cohort/core/view.hpp>
+#include <cohort/tensor/random.hpp>
 #include <cohort/tensor/storage.hpp>
 
 namespace cohort {
@@ -28,6 +29,19 @@ struct TensorData {
 
 }  // namespace detail
 
+/// Options of `Tensor::wrap`.
+struct WrapOptions {
+  /// Cohort cannot see writes to borrowed memory, so it copies any that backward will need. Turn
+  /// this off to promise that the memory stays as it is from each forward pass to its backward.
+  bool copy_when_saved = true;
+};
+
+/// Options of `Tensor::backward`.
+struct BackwardOptions {
+  /// Keeps the saved values, so that another pass can run through the same graph.
+  bool retain_graph = false;
+};
+
 /// A shared handle to an array: copies refer to the same elements and the same gradient.
 /// A default-constructed tensor is undefined, and using it throws `StateError`.
 class Tensor {
@@ -43,6 +57,21 @@ class Tensor {
   static Tensor zeros(const Shape& shape, DType dtype = DType::float32);
   static Tensor ones(const Shape& shape, DType dtype = DType::float32);
   static Tensor full(const Shape& shape, double value, DType dtype = DType::float32);
+
+  /// 0, 1, ..., `count` - 1.
+  static Tensor arange(std::int64_t count, DType dtype = DType::int64);
+
+  /// Standard normal numbers, in float32 or float64.
+  static Tensor randn(const Shape& shape, DType dtype = DType::float32,
+                      Generator& generator = default_generator());
+
+  /// Numbers uniform in [0, 1).
+  static Tensor rand(const Shape& shape, DType dtype = DType::float32,
+                     Generator& generator = default_generator());
+
+  /// Numbers uniform between `low` and `high`.
+  static Tensor uniform(const Shape& shape, double low, double high, DType dtype = DType::float32,
+                        Generator& generator = default_generator());
 
   /// Copies anything viewable, keeping its dtype and shape.
   template <Viewable Array>
@@ -68,7 +97,7 @@ class Tensor {
   }
 
   /// Uses the caller's memory without copying. It must outlive the tensor.
-  static Tensor wrap(const View& view);
+  static Tensor wrap(const View& view, const WrapOptions& options = {});
 
   bool defined() const noexcept { return data_ != nullptr; }
   const Layout& layout() const { return data().layout; }
@@ -128,6 +157,28 @@ class Tensor {
 
   /// The same elements with no history.
   Tensor detach() const;
+
+  // The autograd layer defines these.
+
+  /// Makes backward passes compute, or stop computing, this tensor's gradient, and returns the
+  /// same handle. The tensor must be a leaf: one that no recorded operation produced.
+  Tensor set_requires_grad(bool required = true) const;
+
+  /// Whether this is a leaf that asked for a gradient, or was computed from one.
+  bool requires_grad() const;
+
+  /// A leaf's accumulated gradient, or an undefined tensor if it has none. A dense gradient is
+  /// shared with the leaf; a sparse one comes as a dense copy.
+  Tensor grad() const;
+
+  /// Adds the gradient of this single value to each leaf that it was computed from.
+  void backward(const BackwardOptions& options = {}) const;
+
+  /// The same for any shape, starting from `seed` as this tensor's own gradient.
+  void backward(const Tensor& seed, const BackwardOptions& options = {}) const;
+
+  /// Whether this handle is the only way to reach the tensor and its memory.
+  bool is_sole_owner() const;
 
   /// For the layers above, which keep state in the tensor.
   detail::TensorData& data() const {
