@@ -1,0 +1,3 @@
+target_sources(cohort PRIVATE
+  arithmetic.cpp backward.cpp engine.cpp gradient.cpp graph.cpp leaf.cpp loss.cpp
+  matmul.cpp rearrange.cpp reductions.cpp softmax.cpp unary.cpp)

@@ -1,0 +1,183 @@
+// Element-wise functions of two operands. `Backward::give` undoes the broadcasts.
+
+#include <cmath>
+
+#include <cohort/autograd/ops.hpp>
+
+#include "autograd/unary.hpp"
+
+namespace cohort {
+namespace {
+
+using autograd::Backward;
+using autograd::record;
+using autograd::records;
+using autograd::Saved;
+using autograd::saved_for;
+using kernels::mapped;
+using kernels::WithScalar;
+
+template <class Function>
+struct Flipped {
+  template <class T>
+  COHORT_HOST_DEVICE T operator()(T a, T b) const {
+    return Function{}(b, a);
+  }
+};
+
+struct DivisorGradient {
+  template <class T>
+  COHORT_HOST_DEVICE T operator()(T gradient, T a, T b) const {
+    return -gradient * (a / b / b);
+  }
+};
+
+struct Reciprocal {
+  static constexpr autograd::Saves saves = autograd::Saves::input;
+  double numerator;
+
+  template <class T>
+  COHORT_HOST_DEVICE T operator()(T x) const {
+    return static_cast<T>(numerator) / x;
+  }
+  template <class T>
+  COHORT_HOST_DEVICE T backward(T gradient, T x) const {
+    return DivisorGradient{}(gradient, static_cast<T>(numerator), x);
+  }
+};
+
+struct Pow {
+  template <class T>
+  COHORT_HOST_DEVICE T operator()(T base, T exponent) const {
+    return std::pow(base, exponent);
+  }
+};
+
+// Where the formulas give 0 times infinity, both gradients take their limit, zero.
+
+struct BaseGradient {
+  template <class T>
+  COHORT_HOST_DEVICE T operator()(T gradient, T base, T exponent) const {
+    return exponent == 0 ? T{0} : gradient * (exponent * std::pow(base, exponent - 1));
+  }
+};
+
+struct ExponentGradient {
+  template <class T>
+  COHORT_HOST_DEVICE T operator()(T gradient, T base, T exponent) const {
+    if (base == 0 && exponent >= 0) return 0;
+    return gradient * (std::pow(base, exponent) * std::log(base));
+  }
+};
+
+template <class Function>
+Tensor combine(std::string_view name, const Tensor& a, const Tensor& b) {
+  kernels::require_same_real(name, a, b);
+  const Shape shape = kernels::broadcast_shapes(name, a.shape(), b.shape());
+  return kernels::map_into(Tensor::empty(shape, a.dtype()), Function{}, a, b);
+}
+
+/// `Function(x, scalar)`, whose gradient is `backward(gradient)`.
+template <class Function, class GradientFunction>
+Tensor with_scalar(std::string_view name, const Tensor& x, double scalar,
+                   GradientFunction backward) {
+  detail::require_real(x.dtype(), name);
+  Tensor result = mapped(WithScalar<Function>{scalar}, x);
+  if (!records(x)) return result;
+  return record(name, std::move(result), {x},
+                [backward](Backward& pass) { pass.give(0, backward(pass.take_gradient())); });
+}
+
+Tensor unchanged(Tensor gradient) { return gradient; }
+
+}  // namespace
+
+Tensor operator+(const Tensor& a, const Tensor& b) {
+  Tensor result = combine<kernels::Add>("add", a, b);
+  if (!records(a, b)) return result;
+  return record("add", std::move(result), {a, b}, [](Backward& pass) {
+    pass.give(1, pass.gradient());
+    pass.give(0, pass.take_gradient());
+  });
+}
+
+Tensor operator-(const Tensor& a, const Tensor& b) {
+  Tensor result = combine<kernels::Subtract>("subtract", a, b);
+  if (!records(a, b)) return result;
+  return record("subtract", std::move(result), {a, b}, [](Backward& pass) {
+    if (pass.needs(1)) pass.give(1, -pass.gradient());
+    pass.give(0, pass.take_gradient());
+  });
+}
+
+Tensor operator*(const Tensor& a, const Tensor& b) {
+  Tensor result = combine<kernels::Multiply>("multiply", a, b);
+  if (!records(a, b)) return result;
+  return record("multiply", std::move(result), {a, b},
+                [left = saved_for(b, a), right = saved_for(a, b)](Backward& pass) {
+                  if (pass.needs(1)) pass.give(1, pass.gradient() * left.get());
+                  if (pass.needs(0)) pass.give(0, pass.gradient() * right.get());
+                });
+}
+
+Tensor operator/(const Tensor& a, const Tensor& b) {
+  Tensor result = combine<kernels::Divide>("divide", a, b);
+  if (!records(a, b)) return result;
+  return record("divide", std::move(result), {a, b},
+                [left = saved_for(b, a), right = Saved(b)](Backward& pass) {
+                  const Tensor& gradient = pass.gradient();
+                  if (pass.needs(1)) {
+                    pass.give(1, mapped(DivisorGradient{}, gradient, left.get(), right.get()));
+                  }
+                  if (pass.needs(0)) pass.give(0, gradient / right.get());
+                });
+}
+
+Tensor pow(const Tensor& base, const Tensor& exponent) {
+  Tensor result = combine<Pow>("pow", base, exponent);
+  if (!records(base, exponent)) return result;
+  return record("pow", std::move(result), {base, exponent},
+                [a = Saved(base), b = Saved(exponent)](Backward& pass) {
+                  const Tensor& gradient = pass.gradient();
+                  if (pass.needs(1))
+                    pass.give(1, mapped(ExponentGradient{}, gradient, a.get(), b.get()));
+                  if (pass.needs(0))
+                    pass.give(0, mapped(BaseGradient{}, gradient, a.get(), b.get()));
+                });
+}
+
+Tensor operator+(const Tensor& a, double b) {
+  return with_scalar<kernels::Add>("add", a, b, unchanged);
+}
+
+Tensor operator-(const Tensor& a, double b) {
+  return with_scalar<kernels::Add>("subtract", a, -b, unchanged);
+}
+
+Tensor operator*(const Tensor& a, double b) {
+  return with_scalar<kernels::Multiply>("multiply", a, b,
+                                        [b](const Tensor& gradient) { return gradient * b; });
+}
+
+Tensor operator/(const Tensor& a, double b) {
+  return with_scalar<kernels::Divide>("divide", a, b,
+                                      [b](const Tensor& gradient) { return gradient / b; });
+}
+
+Tensor operator+(double a, const Tensor& b) { return b + a; }
+
+Tensor operator-(double a, const Tensor& b) {
+  return with_scalar<Flipped<kernels::Subtract>>("subtract", b, a,
+                                                 [](const Tensor& gradient) { return -gradient; });
+}
+
+Tensor operator*(double a, const Tensor& b) { return b * a; }
+
+Tensor operator/(double a, const Tensor& b) { return autograd::unary("divide", Reciprocal{a}, b); }
+
+Tensor operator-(const Tensor& x) {
+  return with_scalar<kernels::Multiply>("negate", x, -1,
+                                        [](const Tensor& gradient) { return -gradient; });
+}
+
+}  // namespace cohort

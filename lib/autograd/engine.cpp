@@ -1,0 +1,180 @@
+#include "autograd/engine.hpp"
+
+#include <utility>
+
+#include "core/copy.hpp"
+#include "core/report.hpp"
+#include "tensor/reduce.hpp"
+#include "tensor/shape.hpp"
+
+namespace cohort::autograd {
+namespace {
+
+using detail::fail;
+
+/// Makes a pass the thread's current one, with grad mode off.
+class Running {
+ public:
+  explicit Running(Pass& pass)
+      : outer_(std::exchange(thread_state(), {.grad_enabled = false, .pass = &pass})) {}
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() { thread_state() = outer_; }
+
+ private:
+  ThreadState outer_;
+};
+
+void add_to(Gradient& sum, Gradient term, const Shape& shape) {
+  if (!term.defined()) return;
+  if (!sum.defined()) {
+    sum = std::move(term);
+  } else if (!sum.is_sparse() && is_reusable(sum.values)) {
+    add_in_place(sum.values, term);
+  } else {
+    sum = add_gradients(sum, term, shape);
+  }
+}
+
+const Edge& input_of(const Node& node, std::size_t input) {
+  if (input >= node.inputs.size()) {
+    fail("{}: backward names input {}, but {} were recorded", node.name, input, node.inputs.size());
+  }
+  return node.inputs[input];
+}
+
+}  // namespace
+
+std::vector<Tensor> Pass::reachable(std::span<const Tensor> roots) {
+  std::vector<Tensor> leaves;
+  std::vector<const Node*> unexplored;
+  const auto mark = [&](const Edge& edge) {
+    if (edge.target() == nullptr || ++marks_[edge.target()].uses > 1) return;
+    if (edge.node) {
+      unexplored.push_back(edge.node.get());
+    } else {
+      leaves.push_back(edge.leaf);
+    }
+  };
+  for (const Tensor& root : roots) mark(roots_.emplace_back(root));
+  while (!unexplored.empty()) {
+    const Node& node = *unexplored.back();
+    unexplored.pop_back();
+    if (!node.backward) {
+      fail<StateError>(
+          "backward: an earlier pass through {} has freed its saved values; give that pass "
+          "{{.retain_graph = true}}, or detach() what is carried over from it",
+          node.name);
+    }
+    for (const Edge& input : node.inputs) mark(input);
+  }
+  return leaves;
+}
+
+void Pass::run(std::span<const Seed> seeds, Sink& sink) {
+  const Running running(*this);
+  sink_ = &sink;
+  for (const Seed& seed : seeds) {
+    const Edge edge(seed.root);
+    check_gradient("backward", seed.gradient, edge.dtype, edge.shape);
+    deliver(edge, seed.gradient);
+  }
+  while (!ready_.empty()) {
+    Node& node = *ready_.top();
+    ready_.pop();
+    run_node(node);
+  }
+}
+
+void Pass::finish(std::exception_ptr error) {
+  const Running running(*this);
+  const PassEnd end = error ? PassEnd::failed : PassEnd::completed;
+  while (!callbacks_.empty()) {  // A callback may add more.
+    for (const auto& callback : std::exchange(callbacks_, {})) {
+      try {
+        callback(end);
+      } catch (...) {
+        if (!error) error = std::current_exception();
+      }
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+void Pass::run_node(Node& node) {
+  Backward step(*this, node, std::move(marks_.at(&node).sum.values));
+  thread_state().node = &node;
+  if (step.gradient().defined()) node.backward(step);
+  if (!options_.retain_graph) node.backward = nullptr;
+  for (std::size_t input = 0; input < node.inputs.size(); ++input) {
+    if (!step.given_[input]) deliver(node.inputs[input], {});
+  }
+}
+
+Tensor Pass::destination(const Edge& edge) {
+  if (edge.leaf.defined() && marks_.at(edge.target()).uses == 1) {
+    Tensor offered = sink_->destination(edge.leaf);
+    if (offered.defined()) {
+      if (offered.dtype() != edge.dtype || offered.shape() != edge.shape ||
+          !offered.is_contiguous()) {
+        fail("backward: a hook offers {} with strides {} for a gradient that is contiguous {}",
+             to_string(offered.layout()), to_string(offered.layout().strides()),
+             to_string(Layout(edge.dtype, edge.shape)));
+      }
+      return offered;
+    }
+  }
+  return Tensor::empty(edge.shape, edge.dtype);
+}
+
+void Pass::deliver(const Edge& edge, Gradient gradient) {
+  if (edge.target() == nullptr) return;
+  Mark& mark = marks_.at(edge.target());
+  if (edge.node && gradient.is_sparse()) gradient = {to_dense(gradient, edge.shape)};
+  add_to(mark.sum, std::move(gradient), edge.shape);
+  if (++mark.delivered < mark.uses) return;
+  if (edge.node) {
+    ready_.push(edge.node.get());
+  } else {
+    sink_->accept(edge.leaf, std::exchange(mark.sum, {}));
+  }
+}
+
+Backward::Backward(Pass& pass, const Node& node, Tensor gradient)
+    : pass_(pass), node_(node), gradient_(std::move(gradient)), given_(node.inputs.size()) {}
+
+bool Backward::needs(std::size_t input) const { return input_of(node_, input).target() != nullptr; }
+
+Tensor Backward::destination(std::size_t input) {
+  return pass_.destination(input_of(node_, input));
+}
+
+void Backward::give(std::size_t input, Tensor gradient) {
+  give(input, Gradient{std::move(gradient)});
+}
+
+void Backward::give(std::size_t input, Gradient gradient) {
+  if (!needs(input)) return;
+  if (given_[input]) fail<StateError>("{}: input {} is given a second gradient", node_.name, input);
+  const Edge& edge = node_.inputs[input];
+  if (gradient.defined()) {
+    Tensor& values = gradient.values;
+    if (!gradient.is_sparse() && values.shape() != edge.shape &&
+        detail::broadcasts_to(edge.shape, values.shape())) {
+      values = kernels::sum_to_shape(values, edge.shape);
+    }
+    if (values.dtype() != edge.dtype) values = kernels::converted(values, edge.dtype);
+    check_gradient(node_.name, gradient, edge.dtype, edge.shape);
+  }
+  given_[input] = true;
+  pass_.deliver(edge, std::move(gradient));
+}
+
+void at_end_of_pass(std::function<void(PassEnd)> callback) {
+  if (!callback) fail("at_end_of_pass: the callback is empty");
+  Pass* pass = thread_state().pass;
+  if (pass == nullptr) fail<StateError>("at_end_of_pass: no backward pass runs on this thread");
+  pass->at_end(std::move(callback));
+}
+
+}  // namespace cohort::autograd

@@ -1,0 +1,92 @@
+#include <cohort/autograd/gradient.hpp>
+
+#include <cohort/autograd/ops.hpp>
+
+#include "autograd/graph.hpp"
+#include "tensor/elementwise.hpp"
+#include "tensor/scatter.hpp"
+
+namespace cohort {
+namespace {
+
+using detail::fail;
+
+void check_rows(std::string_view operation, const Tensor& rows, std::int64_t bound) {
+  if (rows.dtype() != DType::int64 || rows.ndim() != 1) {
+    fail("{}: the rows of a sparse gradient must be a list of int64, not {}", operation,
+         to_string(rows.layout()));
+  }
+  std::int64_t previous = -1;
+  for (const std::int64_t row : rows.to_vector<std::int64_t>()) {
+    if (row <= previous || row >= bound) {
+      fail("{}: a sparse gradient lists row {}, but rows must ascend, from 0 to less than {}",
+           operation, row, bound);
+    }
+    previous = row;
+  }
+}
+
+Gradient add_sparse(const Gradient& a, const Gradient& b, Shape shape) {
+  const auto [rows, slots] = kernels::distinct_rows(concatenate({a.rows, b.rows}));
+  shape[0] = rows.numel();
+  const Tensor values = Tensor::zeros(shape, a.values.dtype());
+  const std::int64_t from_a = a.rows.numel();
+  kernels::scatter_add(values, a.values, {.to = kernels::sliced(slots, 0, 0, from_a)});
+  kernels::scatter_add(values, b.values, {.to = kernels::sliced(slots, 0, from_a, b.rows.numel())});
+  return {values, rows};
+}
+
+}  // namespace
+
+void autograd::check_gradient(std::string_view operation, const Gradient& gradient, DType dtype,
+                              const Shape& shape) {
+  if (!gradient.defined()) {
+    if (gradient.is_sparse()) fail("{}: a sparse gradient has rows but no values", operation);
+    return;
+  }
+  Shape expected = shape;
+  if (gradient.is_sparse()) {
+    if (shape.empty())
+      fail("{}: a scalar has no rows, so its gradient cannot be sparse", operation);
+    check_rows(operation, gradient.rows, shape[0]);
+    expected[0] = gradient.rows.numel();
+  }
+  if (gradient.values.dtype() != dtype || gradient.values.shape() != expected) {
+    fail("{}: the gradient is {}, but must be {}", operation, to_string(gradient.values.layout()),
+         to_string(Layout(dtype, expected)));
+  }
+}
+
+void autograd::add_in_place(const Tensor& total, const Gradient& term) {
+  if (term.is_sparse()) {
+    kernels::scatter_add(total, term.values, {.to = kernels::contiguous(term.rows)});
+  } else {
+    kernels::map_into(total, kernels::Add{}, total, term.values);
+  }
+}
+
+Gradient add_gradients(const Gradient& a, const Gradient& b, const Shape& shape) {
+  if (!a.defined()) return b;
+  if (!b.defined()) return a;
+  const DType dtype = a.values.dtype();
+  detail::require_real(dtype, "add_gradients");
+  autograd::check_gradient("add_gradients", a, dtype, shape);
+  autograd::check_gradient("add_gradients", b, dtype, shape);
+  if (a.is_sparse() && b.is_sparse()) return add_sparse(a, b, shape);
+  if (!a.is_sparse() && !b.is_sparse())
+    return {kernels::mapped(kernels::Add{}, a.values, b.values)};
+  const Tensor total = (a.is_sparse() ? b : a).values.clone();
+  autograd::add_in_place(total, a.is_sparse() ? a : b);
+  return {total};
+}
+
+Tensor to_dense(const Gradient& gradient, const Shape& shape) {
+  if (!gradient.defined()) return {};
+  autograd::check_gradient("to_dense", gradient, gradient.values.dtype(), shape);
+  if (!gradient.is_sparse()) return gradient.values;
+  Tensor dense = Tensor::zeros(shape, gradient.values.dtype());
+  autograd::add_in_place(dense, gradient);
+  return dense;
+}
+
+}  // namespace cohort

@@ -1,0 +1,118 @@
+#include "autograd/graph.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "core/dispatch.hpp"
+
+namespace cohort {
+
+using autograd::thread_state;
+
+bool is_grad_enabled() noexcept { return thread_state().grad_enabled; }
+
+NoGrad::NoGrad() noexcept : was_enabled_(std::exchange(thread_state().grad_enabled, false)) {}
+
+NoGrad::~NoGrad() { thread_state().grad_enabled = was_enabled_; }
+
+namespace autograd {
+namespace {
+
+Tensor attach_node(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
+                   std::function<void(Backward&)> backward) {
+  static std::atomic<std::uint64_t> sequence = 0;
+  auto node = std::make_shared<Node>();
+  node->name = name;
+  node->sequence = sequence.fetch_add(1, std::memory_order_relaxed);
+  node->inputs.reserve(inputs.size());
+  for (const Tensor& input : inputs) node->inputs.emplace_back(input);
+  node->backward = std::move(backward);
+  // Other handles to the result, which may even be an input, must not gain this history.
+  if (!result.is_sole_owner()) result = result.detach();
+  result.data().autograd = std::move(node);
+  return result;
+}
+
+}  // namespace
+
+ThreadState& thread_state() noexcept {
+  thread_local ThreadState state;
+  return state;
+}
+
+Edge::Edge(const Tensor& input) {
+  if (!input.defined()) return;
+  shape = input.shape();
+  dtype = input.dtype();
+  if (!input.requires_grad()) return;
+  if (find_leaf(input) != nullptr) {
+    leaf = input;
+  } else {
+    node = std::static_pointer_cast<Node>(input.data().autograd);
+  }
+}
+
+const Vertex* Edge::target() const {
+  if (leaf.defined()) return find_leaf(leaf);
+  return node.get();
+}
+
+Node::~Node() {
+  // A long chain would overflow the stack, so the outermost destructor frees all the others.
+  thread_local std::vector<std::shared_ptr<Node>>* orphans = nullptr;
+  std::vector<std::shared_ptr<Node>> pending;
+  const bool outermost = orphans == nullptr;
+  if (outermost) orphans = &pending;
+  backward = nullptr;
+  for (Edge& input : inputs) {
+    if (input.node) orphans->push_back(std::move(input.node));
+  }
+  while (!pending.empty()) {
+    const std::shared_ptr<Node> next = std::move(pending.back());
+    pending.pop_back();
+  }
+  if (outermost) orphans = nullptr;
+}
+
+Saved::Saved(const Tensor& value) {
+  if (!value.defined()) return;
+  const bool unguarded = value.storage()->ownership() == Storage::Ownership::borrowed;
+  value_ = unguarded ? value.clone() : value.detach();
+  version_ = value_.storage()->version();
+}
+
+const Tensor& Saved::get() const {
+  if (value_.defined() && value_.storage()->version() != version_) {
+    const Node* node = thread_state().node;
+    detail::fail<StateError>(
+        "backward: a value that {} saved, {}, has been overwritten (version {}, now {}); run "
+        "backward before an optimizer step or any other write, or pass the operation a clone",
+        node != nullptr ? node->name : "an operation", to_string(value_.layout()), version_,
+        value_.storage()->version());
+  }
+  return value_;
+}
+
+Tensor record(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
+              std::function<void(Backward&)> backward) {
+  if (!backward) detail::fail("{}: the backward function is empty", name);
+  if (std::none_of(inputs.begin(), inputs.end(), records<Tensor>)) {
+    return result.data().autograd ? result.detach() : std::move(result);
+  }
+  detail::require_real(result.dtype(), name);
+  return attach_node(name, std::move(result), inputs, std::move(backward));
+}
+
+Tensor on_backward(const Tensor& value, std::function<void()> callback) {
+  if (!callback) detail::fail("on_backward: the callback is empty");
+  if (!is_grad_enabled()) return value;
+  return attach_node("on_backward", value, {value},
+                     [callback = std::move(callback)](Backward& pass) {
+                       callback();
+                       pass.give(0, pass.take_gradient());
+                     });
+}
+
+}  // namespace autograd
+}  // namespace cohort

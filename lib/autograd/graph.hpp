@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include <cohort/autograd/function.hpp>
+#include <cohort/autograd/grad_mode.hpp>
+#include <cohort/autograd/gradient.hpp>
+
+namespace cohort::autograd {
+
+/// What a tensor's autograd slot holds: a `Leaf` or a `Node`.
+struct Vertex : detail::AutogradSlot {
+  explicit Vertex(bool leaf) : is_leaf(leaf) {}
+
+  const bool is_leaf;
+};
+
+/// The state of a tensor that no recorded operation produced.
+struct Leaf final : Vertex {
+  Leaf() : Vertex(true) {}
+
+  bool requires_grad = false;
+  bool expects_sparse = false;
+
+  std::mutex mutex;  ///< Guards the rest, since passes on several threads may share a leaf.
+  Gradient gradient;
+  std::weak_ptr<LeafHook> hook;
+};
+
+/// Where the gradient of an input goes: to a node, to a leaf or, with neither, nowhere.
+struct Edge {
+  Edge() = default;
+  explicit Edge(const Tensor& input);
+
+  /// Null if the input needs no gradient.
+  const Vertex* target() const;
+
+  std::shared_ptr<Node> node;
+  Tensor leaf;
+  Shape shape;
+  DType dtype = DType::float32;
+};
+
+/// A recorded operation. It holds nothing of any pass: see `Pass`.
+struct Node final : Vertex {
+  Node() : Vertex(false) {}
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node() override;
+
+  std::string name;
+  std::uint64_t sequence = 0;  ///< Later operations have higher numbers.
+  std::vector<Edge> inputs;
+  std::function<void(Backward&)> backward;  ///< Empty once a pass has freed the saved values.
+};
+
+/// All that autograd keeps for a thread, in one piece so that a fiber can swap it.
+struct ThreadState {
+  bool grad_enabled = true;
+  Pass* pass = nullptr;
+  const Node* node = nullptr;  ///< The one whose backward is running.
+};
+ThreadState& thread_state() noexcept;
+
+/// Null if the tensor is no leaf, or has no state yet.
+Leaf* find_leaf(const Tensor& tensor);
+
+/// Creates the state if need be, and refuses a tensor that has history.
+Leaf& leaf_state(std::string_view operation, const Tensor& tensor);
+
+std::shared_ptr<LeafHook> hook_of(const Tensor& leaf);
+
+/// Adds to the gradient stored in a leaf, keeping `gradient`'s memory if nobody else has it.
+void accumulate(const Tensor& leaf, Gradient gradient);
+
+/// Throws unless `gradient` fits a tensor of this dtype and shape.
+void check_gradient(std::string_view operation, const Gradient& gradient, DType dtype,
+                    const Shape& shape);
+
+/// `total += term`, in place, for a contiguous dense total.
+void add_in_place(const Tensor& total, const Gradient& term);
+
+/// Whether whoever holds this handle may overwrite the elements unseen.
+inline bool is_reusable(const Tensor& tensor) {
+  return tensor.is_sole_owner() && tensor.is_contiguous() && !tensor.data().autograd;
+}
+
+/// Whether an operation on these inputs must be recorded. Asking first spares inference the cost
+/// of saving values.
+template <class... Tensors>
+bool records(const Tensors&... inputs) {
+  return is_grad_enabled() && ((inputs.defined() && inputs.requires_grad()) || ...);
+}
+
+/// Saves `value` only if the gradient of `user` is wanted.
+inline Saved saved_for(const Tensor& user, const Tensor& value) {
+  return user.requires_grad() ? Saved(value) : Saved();
+}
+
+}  // namespace cohort::autograd

@@ -1,0 +1,117 @@
+#include <utility>
+
+#include "autograd/graph.hpp"
+#include "core/copy.hpp"
+#include "core/dispatch.hpp"
+
+namespace cohort {
+
+using autograd::find_leaf;
+using autograd::Leaf;
+using autograd::leaf_state;
+using detail::fail;
+
+Tensor Tensor::set_requires_grad(bool required) const {
+  if (required) detail::require_real(dtype(), "set_requires_grad");
+  leaf_state("set_requires_grad", *this).requires_grad = required;
+  return *this;
+}
+
+bool Tensor::requires_grad() const {
+  const Leaf* leaf = find_leaf(*this);
+  return leaf != nullptr ? leaf->requires_grad : data().autograd != nullptr;
+}
+
+Tensor Tensor::grad() const {
+  const Gradient gradient = gradient_of(*this);
+  return gradient.defined() ? to_dense(gradient, shape()) : Tensor();
+}
+
+Gradient gradient_of(const Tensor& leaf) {
+  Leaf* state = find_leaf(leaf);
+  if (state == nullptr) return {};
+  const std::lock_guard lock(state->mutex);
+  return state->gradient;
+}
+
+void set_gradient(const Tensor& leaf, Gradient gradient) {
+  autograd::check_gradient("set_gradient", gradient, leaf.dtype(), leaf.shape());
+  Leaf& state = leaf_state("set_gradient", leaf);
+  // History could lead back to the leaf, and such a cycle would never be freed.
+  if (gradient.defined() && gradient.values.data().autograd) {
+    gradient.values = gradient.values.detach();
+  }
+  const std::lock_guard lock(state.mutex);
+  state.gradient = std::move(gradient);
+}
+
+bool expects_sparse_gradient(const Tensor& leaf) {
+  const Leaf* state = find_leaf(leaf);
+  return state != nullptr && state->expects_sparse;
+}
+
+namespace autograd {
+namespace {
+
+/// A tensor that is the leaf's alone, and keeps no larger one alive.
+Tensor owned(Tensor tensor) {
+  if (!tensor.defined()) return tensor;
+  if (is_reusable(tensor) && tensor.layout().nbytes() == tensor.storage()->block().size) {
+    return tensor;
+  }
+  return tensor.clone();
+}
+
+}  // namespace
+
+Leaf* find_leaf(const Tensor& tensor) {
+  auto* vertex = static_cast<Vertex*>(tensor.data().autograd.get());
+  return vertex != nullptr && vertex->is_leaf ? static_cast<Leaf*>(vertex) : nullptr;
+}
+
+Leaf& leaf_state(std::string_view operation, const Tensor& tensor) {
+  auto& slot = tensor.data().autograd;
+  if (!slot) slot = std::make_shared<Leaf>();
+  Leaf* leaf = find_leaf(tensor);
+  if (leaf == nullptr) {
+    fail("{}: the tensor is the result of {}, not a leaf; detach() it first", operation,
+         static_cast<const Node&>(*slot).name);
+  }
+  return *leaf;
+}
+
+std::shared_ptr<LeafHook> hook_of(const Tensor& leaf) {
+  Leaf* state = find_leaf(leaf);
+  if (state == nullptr) return nullptr;
+  const std::lock_guard lock(state->mutex);
+  return state->hook.lock();
+}
+
+void set_leaf_hook(const Tensor& leaf, const std::shared_ptr<LeafHook>& hook) {
+  Leaf& state = leaf_state("set_leaf_hook", leaf);
+  const std::lock_guard lock(state.mutex);
+  if (!state.hook.expired()) {
+    fail<StateError>(
+        "set_leaf_hook: {} has a hook already, perhaps from another DistributedDataParallel; "
+        "destroy that first",
+        to_string(leaf.layout()));
+  }
+  state.hook = hook;
+}
+
+void accumulate(const Tensor& leaf, Gradient gradient) {
+  Leaf& state = leaf_state("backward", leaf);
+  const std::lock_guard lock(state.mutex);
+  Gradient& total = state.gradient;
+  if (!total.defined()) {
+    total = {owned(std::move(gradient.values)), owned(std::move(gradient.rows))};
+  } else if (!total.is_sparse() && total.values.is_contiguous() &&
+             !detail::spans_overlap(total.values.view(), gradient.values.view())) {
+    add_in_place(total.values, gradient);
+  } else {
+    total = add_gradients(total, gradient, leaf.shape());
+  }
+}
+
+}  // namespace autograd
+}  // namespace cohort

@@ -1,0 +1,80 @@
+#include <cohort/autograd/ops.hpp>
+
+#include "autograd/graph.hpp"
+#include "core/dispatch.hpp"
+#include "tensor/reduce.hpp"
+#include "tensor/shape.hpp"
+
+namespace cohort {
+namespace {
+
+using detail::fail;
+using kernels::DimSet;
+
+DimSet all_dims(const Tensor& x) { return {(1U << x.ndim()) - 1}; }
+
+DimSet listed_dims(std::string_view operation, const Tensor& x, const Dims& dims) {
+  DimSet set;
+  for (const std::int64_t listed : dims) {
+    const int dim = kernels::resolve_dim(operation, x.shape(), listed);
+    if (set[dim]) fail("{}: {} lists dimension {} twice", operation, to_string(dims), dim);
+    set[dim] = true;
+  }
+  return set;
+}
+
+/// Drops the reduced dimensions from a kernel's result, unless they are to be kept.
+Tensor squeezed(const Tensor& reduced, DimSet dims, const ReductionOptions& options) {
+  Shape shape;
+  for (int dim = 0; dim < reduced.ndim(); ++dim) {
+    if (options.keepdim || !dims[dim]) shape.push_back(reduced.shape()[dim]);
+  }
+  return kernels::reshaped(reduced, shape);
+}
+
+/// Records a sum over `dims` that was divided by `divisor`.
+Tensor record_sum(std::string_view name, const Tensor& x, const Tensor& reduced, DimSet dims,
+                  std::int64_t divisor, const ReductionOptions& options) {
+  Tensor result = squeezed(reduced, dims, options);
+  if (!autograd::records(x)) return result;
+  return autograd::record(
+      name, std::move(result), {x},
+      [kept = reduced.shape(), shape = x.shape(), divisor](autograd::Backward& pass) {
+        Tensor share = kernels::reshaped(pass.gradient(), kept);
+        if (divisor != 1) share = share / static_cast<double>(divisor);
+        pass.give(0, kernels::expanded(share, shape));
+      });
+}
+
+Tensor sum_of(const Tensor& x, DimSet dims, const ReductionOptions& options) {
+  detail::require_real(x.dtype(), "sum");
+  return record_sum("sum", x, kernels::sum_over(x, dims), dims, 1, options);
+}
+
+Tensor mean_of(const Tensor& x, DimSet dims, const ReductionOptions& options) {
+  detail::require_real(x.dtype(), "mean");
+  return record_sum("mean", x, kernels::mean_over(x, dims), dims,
+                    kernels::reduced_count(x.shape(), dims), options);
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x) { return sum_of(x, all_dims(x), {}); }
+
+Tensor sum(const Tensor& x, const Dims& dims, const ReductionOptions& options) {
+  return sum_of(x, listed_dims("sum", x, dims), options);
+}
+
+Tensor mean(const Tensor& x) { return mean_of(x, all_dims(x), {}); }
+
+Tensor mean(const Tensor& x, const Dims& dims, const ReductionOptions& options) {
+  return mean_of(x, listed_dims("mean", x, dims), options);
+}
+
+Tensor argmax(const Tensor& x, int dim, const ReductionOptions& options) {
+  dim = kernels::resolve_dim("argmax", x.shape(), dim);
+  if (x.size(dim) == 0) fail("argmax: dimension {} of {} is empty", dim, to_string(x.shape()));
+  return squeezed(kernels::argmax_over(x, dim), kernels::only(dim), options);
+}
+
+}  // namespace cohort

@@ -1,0 +1,59 @@
+#include "autograd/softmax.hpp"
+
+#include <cohort/autograd/ops.hpp>
+
+#include "autograd/unary.hpp"
+#include "tensor/math.hpp"
+#include "tensor/reduce.hpp"
+
+namespace cohort {
+namespace {
+
+using autograd::Backward;
+using autograd::Saved;
+
+struct SoftmaxGradient {
+  template <class T>
+  COHORT_HOST_DEVICE T operator()(T gradient, T probability, T expected_gradient) const {
+    return probability * (gradient - expected_gradient);
+  }
+};
+
+struct LogSoftmaxGradient {
+  template <class T>
+  COHORT_HOST_DEVICE T operator()(T gradient, T log_probability, T total_gradient) const {
+    return gradient - kernels::math::exp(log_probability) * total_gradient;
+  }
+};
+
+}  // namespace
+
+autograd::SoftmaxTerms autograd::softmax_terms(const Tensor& x, int dim) {
+  const Tensor shifted = kernels::mapped(kernels::Subtract{}, x, kernels::max_over(x, dim));
+  const Tensor exponentials = exp(shifted);
+  return {shifted, exponentials, kernels::sum_over(exponentials, kernels::only(dim))};
+}
+
+Tensor softmax(const Tensor& x, int dim) {
+  detail::require_real(x.dtype(), "softmax");
+  dim = kernels::resolve_dim("softmax", x.shape(), dim);
+  const autograd::SoftmaxTerms terms = autograd::softmax_terms(x, dim);
+  const Tensor result = terms.exponentials / terms.totals;
+  return autograd::record("softmax", result, {x}, [y = Saved(result), dim](Backward& pass) {
+    const Tensor expected = kernels::sum_over(pass.gradient() * y.get(), kernels::only(dim));
+    pass.give(0, autograd::map_gradient(pass, SoftmaxGradient{}, y.get(), expected));
+  });
+}
+
+Tensor log_softmax(const Tensor& x, int dim) {
+  detail::require_real(x.dtype(), "log_softmax");
+  dim = kernels::resolve_dim("log_softmax", x.shape(), dim);
+  const autograd::SoftmaxTerms terms = autograd::softmax_terms(x, dim);
+  const Tensor result = terms.shifted - log(terms.totals);
+  return autograd::record("log_softmax", result, {x}, [y = Saved(result), dim](Backward& pass) {
+    const Tensor total = kernels::sum_over(pass.gradient(), kernels::only(dim));
+    pass.give(0, autograd::map_gradient(pass, LogSoftmaxGradient{}, y.get(), total));
+  });
+}
+
+}  // namespace cohort
