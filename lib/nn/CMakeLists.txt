@@ -1,0 +1,2 @@
+target_sources(cohort PRIVATE
+  dropout.cpp embedding.cpp linear.cpp module.cpp normalization.cpp sequential.cpp)

@@ -1,0 +1,251 @@
+#include <cohort/nn/module.hpp>
+
+#include <algorithm>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "autograd/graph.hpp"
+#include "core/dispatch.hpp"
+#include "tensor/shape.hpp"
+
+namespace cohort::nn {
+namespace {
+
+using detail::fail;
+
+struct NamedModule {
+  std::string name;
+  Module module;
+};
+
+template <class Entry>
+Entry* find(std::vector<Entry>& entries, std::string_view name) {
+  for (Entry& entry : entries) {
+    if (entry.name == name) return &entry;
+  }
+  return nullptr;
+}
+
+template <class Entry>
+Entry& lookup(std::string_view kind, std::vector<Entry>& entries, std::string_view name) {
+  if (Entry* entry = find(entries, name)) return *entry;
+  std::string known;
+  for (const Entry& entry : entries) known += fmt::format(" \"{}\"", entry.name);
+  fail("{}: the module has no {} \"{}\"; it has{}", kind, kind, name,
+       known.empty() ? " none" : known);
+}
+
+NamedTensors without_repeats(NamedTensors tensors) {
+  std::unordered_set<const detail::TensorData*> seen;
+  NamedTensors distinct;
+  for (NamedTensor& entry : tensors) {
+    if (seen.insert(&entry.tensor.data()).second) distinct.push_back(std::move(entry));
+  }
+  return distinct;
+}
+
+std::vector<Tensor> without_names(NamedTensors named) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(named.size());
+  for (NamedTensor& entry : named) tensors.push_back(std::move(entry.tensor));
+  return tensors;
+}
+
+bool can_load(const Tensor& target, const Tensor& value) {
+  const bool converts = target.dtype() == value.dtype() ||
+                        (is_floating(target.dtype()) && is_floating(value.dtype()));
+  return converts && target.shape() == value.shape();
+}
+
+/// Everything that stands in the way of loading, a line each.
+std::string load_problems(const NamedTensors& targets, const NamedTensors& values) {
+  std::unordered_map<std::string_view, const Tensor*> by_name;
+  for (const auto& [name, target] : targets) by_name.emplace(name, &target);
+  std::string problems;
+  std::unordered_set<std::string_view> seen;
+  std::unordered_set<const detail::TensorData*> covered;
+  for (const auto& [name, value] : values) {
+    const auto found = by_name.find(name);
+    if (found == by_name.end()) {
+      problems += fmt::format("\n  \"{}\" is not in the model", name);
+      continue;
+    }
+    const Tensor& target = *found->second;
+    covered.insert(&target.data());
+    if (!seen.insert(name).second) {
+      problems += fmt::format("\n  \"{}\" is given twice", name);
+    } else if (!value.defined() || !can_load(target, value)) {
+      problems += fmt::format("\n  \"{}\" is {}, but the model has {}", name,
+                              value.defined() ? to_string(value.layout()) : "undefined",
+                              to_string(target.layout()));
+    }
+  }
+  for (const auto& [name, target] : targets) {
+    if (!covered.contains(&target.data())) problems += fmt::format("\n  \"{}\" is missing", name);
+  }
+  return problems;
+}
+
+}  // namespace
+
+struct Module::State {
+  /// Calls `visitor(state, prefix)` here and below, parents first.
+  template <class Visitor>
+  void visit(const Visitor& visitor, const std::string& prefix = {}) {
+    visitor(*this, prefix);
+    for (const auto& [name, child] : children) child.state().visit(visitor, prefix + name + '.');
+  }
+
+  /// The entries of some of the lists, here and below, under their full names.
+  NamedTensors collect(std::initializer_list<NamedTensors State::*> lists) {
+    NamedTensors all;
+    visit([&](const State& state, const std::string& prefix) {
+      for (const auto list : lists) {
+        for (const auto& [name, tensor] : state.*list) all.push_back({prefix + name, tensor});
+      }
+    });
+    return all;
+  }
+
+  NamedTensors tensors() { return collect({&State::parameters, &State::buffers}); }
+
+  template <class Entry>
+  void add(std::string_view operation, std::vector<Entry>& entries, Entry entry) {
+    const std::string& name = entry.name;
+    if (name.empty() || name.find('.') != std::string::npos) {
+      fail("{}: \"{}\" cannot be a name, which must be non-empty and have no dot", operation, name);
+    }
+    if (Entry* old = find(entries, name)) {
+      *old = std::move(entry);
+    } else if (find(parameters, name) || find(buffers, name) || find(children, name)) {
+      fail("{}: \"{}\" already names another kind of member; choose another name", operation, name);
+    } else {
+      entries.push_back(std::move(entry));
+    }
+  }
+
+  NamedTensors parameters;
+  NamedTensors buffers;
+  std::vector<NamedModule> children;
+  bool training = true;
+};
+
+Module::Module() : state_(std::make_shared<State>()) {}
+
+Module::State& Module::state() const {
+  if (!state_) fail<StateError>("the module has been moved from");
+  return *state_;
+}
+
+Tensor Module::register_parameter(std::string_view name, const Tensor& parameter) const {
+  detail::require_real(parameter.dtype(), "register_parameter");
+  autograd::Leaf& leaf = autograd::leaf_state("register_parameter", parameter);
+  state().add("register_parameter", state().parameters, {std::string(name), parameter});
+  leaf.requires_grad = true;
+  return parameter;
+}
+
+Tensor Module::register_buffer(std::string_view name, const Tensor& buffer) const {
+  Tensor value = buffer.requires_grad() ? buffer.detach() : buffer;
+  state().add("register_buffer", state().buffers, {std::string(name), value});
+  return value;
+}
+
+void Module::add_child(std::string_view name, const Module& child) const {
+  child.state().visit([&](const State& descendant, const std::string& /*prefix*/) {
+    if (&descendant == &state()) {
+      fail("register_module: with \"{}\", the module would contain itself", name);
+    }
+  });
+  state().add("register_module", state().children, {std::string(name), child});
+}
+
+Tensor Module::parameter(std::string_view name) const {
+  return lookup("parameter", state().parameters, name).tensor;
+}
+
+Tensor Module::buffer(std::string_view name) const {
+  return lookup("buffer", state().buffers, name).tensor;
+}
+
+Module Module::child(std::string_view name) const {
+  return lookup("child", state().children, name).module;
+}
+
+std::vector<Tensor> Module::parameters() const { return without_names(named_parameters()); }
+
+NamedTensors Module::named_parameters() const {
+  return without_repeats(state().collect({&State::parameters}));
+}
+
+std::vector<Tensor> Module::buffers() const { return without_names(named_buffers()); }
+
+NamedTensors Module::named_buffers() const {
+  return without_repeats(state().collect({&State::buffers}));
+}
+
+NamedTensors Module::state_dict() const {
+  NamedTensors all = state().tensors();
+  for (NamedTensor& entry : all) entry.tensor = entry.tensor.detach();
+  return all;
+}
+
+void Module::load_state_dict(const NamedTensors& state) const {
+  const NamedTensors targets = this->state().tensors();
+  if (const std::string problems = load_problems(targets, state); !problems.empty()) {
+    fail("load_state_dict: the values do not fit the model, which is unchanged:{}", problems);
+  }
+  // A value in the model's own memory could be overwritten before its turn.
+  std::unordered_set<const Storage*> own;
+  for (const NamedTensor& target : targets) own.insert(target.tensor.storage().get());
+  std::unordered_map<std::string_view, Tensor> values;
+  for (const auto& [name, value] : state) {
+    values.emplace(name, own.contains(value.storage().get()) ? value.clone() : value);
+  }
+  for (const auto& [name, target] : targets) {
+    if (const auto found = values.find(name); found != values.end())
+      target.copy_from(found->second);
+  }
+}
+
+void Module::train() const {
+  state().visit([](State& module, const std::string& /*prefix*/) { module.training = true; });
+}
+
+void Module::eval() const {
+  state().visit([](State& module, const std::string& /*prefix*/) { module.training = false; });
+}
+
+bool Module::is_training() const { return state().training; }
+
+void Module::zero_grad() const {
+  for (const Tensor& parameter : parameters()) set_gradient(parameter, {});
+}
+
+void Module::to(DType dtype) const {
+  if (!detail::is_real(dtype))
+    fail("Module::to: needs float32 or float64, not {}", to_string(dtype));
+  NamedTensors changing = without_repeats(state().tensors());
+  std::erase_if(changing, [dtype](const NamedTensor& entry) {
+    return !is_floating(entry.tensor.dtype()) || entry.tensor.dtype() == dtype;
+  });
+  for (const auto& [name, tensor] : changing) {
+    if (autograd::hook_of(tensor)) {
+      fail<StateError>(
+          "Module::to: a hook has the gradient of \"{}\"; convert the model before "
+          "wrapping it in DistributedDataParallel",
+          name);
+    }
+  }
+  for (const auto& [name, tensor] : changing) {
+    const Tensor converted = kernels::converted(tensor, dtype);
+    const Gradient gradient = gradient_of(tensor);
+    tensor.data() = {converted.storage(), 0, converted.layout(), tensor.data().autograd};
+    if (gradient.defined()) {
+      set_gradient(tensor, {kernels::converted(gradient.values, dtype), gradient.rows});
+    }
+  }
+}
+
+}  // namespace cohort::nn
