@@ -26,7 +26,7 @@ done
 
 torch_dir=$cache_dir/torch
 
-have_torch() { "$torch_dir/bin/python" -c 'import numpy, safetensors, torch' 2>/dev/null; }
+have_torch() { "$torch_dir/bin/python" -c 'import safetensors.torch' 2>/dev/null; }
 
 # Provides a Python with PyTorch, for the tests that exchange files with it.
 set_up_torch() {
@@ -37,7 +37,7 @@ set_up_torch() {
     # An interrupted installation leaves a directory that micromamba refuses.
     rm -rf "$torch_dir"
     micromamba create --yes --quiet --prefix "$torch_dir" --override-channels \
-      --channel conda-forge pytorch-cpu safetensors numpy
+      --channel conda-forge pytorch-cpu safetensors numpy packaging
   else
     say "No micromamba to install PyTorch with, so the tests that need it will be skipped"
     return
