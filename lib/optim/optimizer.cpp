@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "autograd/graph.hpp"
 #include "core/copy.hpp"
 #include "core/dispatch.hpp"
 #include "core/report.hpp"
@@ -27,6 +28,12 @@ void check_parameter(std::string_view optimizer, std::size_t index, const Tensor
   if (!detail::is_real(parameter.dtype())) {
     fail("{}: parameter {} is {}; only float32 and float64 can be trained", optimizer, index,
          to_string(parameter.layout()));
+  }
+  if (parameter.requires_grad() && autograd::find_leaf(parameter) == nullptr) {
+    fail(
+        "{}: parameter {} was computed from another tensor, and so never gets a gradient; pass "
+        "that tensor, or detach() this one",
+        optimizer, index);
   }
   if (detail::overlaps_itself(parameter.layout())) {
     fail("{}: the strides {} of parameter {} make its elements overlap; clone() it", optimizer,
