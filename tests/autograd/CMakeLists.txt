@@ -1,0 +1,1 @@
+cohort_add_test(autograd_test engine_test.cpp ops_test.cpp)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <cohort/core/as_view.hpp>
+#include <cohort/core/error.hpp>
 #include <cohort/core/view.hpp>
 #include <cohort/tensor/random.hpp>
 #include <cohort/tensor/storage.hpp>

@@ -1,0 +1,311 @@
+#include "autograd/engine.hpp"
+
+#include <string>
+#include <thread>
+
+#include "support/tensor_checks.hpp"
+
+namespace cohort::test {
+namespace {
+
+using autograd::Backward;
+using autograd::PassEnd;
+using autograd::record;
+using Log = std::vector<std::string>;
+
+Tensor leaf(std::initializer_list<double> values) {
+  return Tensor::from(values).set_requires_grad();
+}
+
+Gradient sparse(std::initializer_list<std::int64_t> rows, std::initializer_list<double> values) {
+  return {Tensor::from(values), Tensor::from(rows)};
+}
+
+TEST(Backward, AccumulatesAndNeedsTheGraphRetained) {
+  const Tensor x = leaf({3});
+  const Tensor y = x * x;
+  EXPECT_FALSE(x.grad().defined());
+  y.backward({.retain_graph = true});
+  y.backward(Tensor::from({10.}));
+  EXPECT_EQ(x.grad().item(), 66);
+  EXPECT_REFUSED(StateError, (y + x).backward(), "earlier pass through multiply");
+  EXPECT_EQ(x.grad().item(), 66);
+}
+
+TEST(Backward, RefusesBadArguments) {
+  const Tensor x = leaf({1, 2});
+  EXPECT_REFUSED(ArgumentError, x.backward(), "float64[2] is not a single value");
+  EXPECT_REFUSED(ArgumentError, x.backward(Tensor::ones({2})),
+                 "is float32[2], but must be float64[2]");
+  EXPECT_REFUSED(StateError, sum(x.detach()).backward(), "no history");
+  EXPECT_REFUSED(ArgumentError, exp(x).set_requires_grad(), "result of exp");
+  EXPECT_REFUSED(ArgumentError, Tensor::arange(2).set_requires_grad(), "not int64");
+  EXPECT_REFUSED(StateError, autograd::at_end_of_pass([](PassEnd) {}), "no backward pass");
+}
+
+TEST(Backward, NoGradNestsAndBelongsToItsThread) {
+  const Tensor x = leaf({1});
+  {
+    const NoGrad outer;
+    { const NoGrad inner; }
+    EXPECT_FALSE(exp(x).requires_grad());
+    EXPECT_FALSE(reshape(x, x.shape()).requires_grad());
+    std::thread([&] { EXPECT_TRUE(exp(x).requires_grad()); }).join();
+  }
+  EXPECT_TRUE(exp(x).requires_grad());
+}
+
+TEST(Backward, GradientsAliasNothing) {
+  const Tensor a = leaf({1, 2});
+  const Tensor b = leaf({3, 4});
+  const Tensor seed = Tensor::from({5., 6.});
+  (a + b).backward(seed);
+  (relu(-a) + a + relu(a)).backward(seed);
+  EXPECT_EQ(values_of(a.grad()), (Values{15, 18}));
+  EXPECT_EQ(values_of(b.grad()), (Values{5, 6}));
+  EXPECT_EQ(values_of(seed), (Values{5, 6}));
+}
+
+TEST(Backward, LeafKeepsAFreshGradientWithoutACopy) {
+  const Tensor x = leaf({1});
+  const void* address = nullptr;
+  record("probe", x, {x}, [&](Backward& pass) {
+    Tensor gradient = pass.gradient() * 2;
+    address = gradient.view().data();
+    pass.give(0, std::move(gradient));
+  }).backward();
+  EXPECT_EQ(x.grad().view().data(), address);
+}
+
+TEST(Backward, DeepGraphsNeedNoStackAndDiamondsNoExponentialTime) {
+  const Tensor x = leaf({1});
+  Tensor chain = x;
+  Tensor unused = x;
+  for (int i = 0; i < 100'000; ++i) {
+    chain = (chain + chain) * 0.5;
+    unused = record("captures", unused, {unused}, [unused](Backward&) {});
+  }
+  chain.backward();
+  EXPECT_EQ(x.grad().item(), 1);
+}
+
+TEST(Backward, ThreadsShareLeaves) {
+  const Tensor x = leaf({1, 2});
+  std::vector<std::thread> threads(4);
+  for (std::thread& thread : threads) {
+    thread = std::thread([&] {
+      for (int i = 0; i < 5000; ++i) sum(x * x).backward();
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  EXPECT_EQ(values_of(x.grad()), (Values{40'000, 80'000}));
+}
+
+TEST(Saved, OverwritingIsAnErrorOnlyWhereTheValueIsNeeded) {
+  const Tensor x = leaf({2});
+  const Tensor factor = Tensor::from({3.});
+  const Tensor product = x * factor;
+  const Tensor power = exp(x);
+  x.fill(0);
+  product.backward({.retain_graph = true});
+  EXPECT_EQ(x.grad().item(), 3);
+  reshape(factor, {}).fill(0);
+  power.fill(0);
+  EXPECT_REFUSED(StateError, product.backward(),
+                 "multiply saved, float64[1], has been overwritten");
+  EXPECT_REFUSED(StateError, power.backward(), "exp saved");
+}
+
+TEST(Saved, FollowsRelocation) {
+  const Tensor x = leaf({3});
+  const Tensor y = x * x;
+  const Block old = x.storage()->block();
+  x.storage()->relocate(host_pool().allocate(8));
+  std::fill_n(old.data.get(), old.size, std::byte{0});
+  y.backward();
+  EXPECT_EQ(x.grad().item(), 6);
+}
+
+TEST(Saved, BorrowedMemoryIsCopiedUnlessTheUserOptsOut) {
+  for (const bool copy : {true, false}) {
+    double memory = 3;
+    const Tensor x = leaf({1});
+    const Tensor y = x * Tensor::wrap(as_view(memory), {.copy_when_saved = copy});
+    memory = 7;
+    y.backward();
+    EXPECT_EQ(x.grad().item(), copy ? 3 : memory);
+  }
+}
+
+TEST(Saved, MemoryReturnsAfterBackwardOrWithTheGraph) {
+  const Tensor x = variable({1000});
+  const std::size_t before = host_pool_statistics().bytes_in_use;
+  sum(exp(exp(x)));
+  EXPECT_EQ(host_pool_statistics().bytes_in_use, before);
+  const Tensor loss = sum(exp(exp(x)));
+  loss.backward();
+  set_gradient(x, {});
+  EXPECT_LT(host_pool_statistics().bytes_in_use, before + 1000);
+}
+
+TEST(Function, UsersOwnIsDifferentiable) {
+  const auto cube = [](const Tensor& x) {
+    return record("cube", pow(x.detach(), 3), {x}, [x = autograd::Saved(x)](Backward& pass) {
+      pass.give(0, 3 * pow(x.get(), 2) * pass.gradient());
+    });
+  };
+  const Tensor x = variable({4});
+  EXPECT_TRUE(matches_differences({x}, [&] { return tanh(cube(x * 0.5)); }));
+}
+
+TEST(Function, MayWithholdAGradient) {
+  const Tensor x = leaf({1});
+  const Tensor hidden = leaf({2});
+  const Tensor shared = x * 3;
+  (shared + record("stop", x, {shared * hidden, Tensor(), x.detach()}, [](Backward& pass) {
+     EXPECT_TRUE(pass.needs(0));
+     EXPECT_FALSE(pass.needs(1) || pass.needs(2) || is_grad_enabled());
+   })).backward();
+  EXPECT_EQ(x.grad().item(), 3);
+  EXPECT_FALSE(hidden.grad().defined());
+}
+
+TEST(Function, MistakesAreNamed) {
+  const Tensor x = leaf({1, 2});
+  const auto run = [&](std::size_t input, const Tensor& gradient) {
+    sum(record("mine", x, {x}, [&](Backward& pass) {
+      pass.give(input, gradient);
+      pass.give(input, gradient);
+    })).backward();
+  };
+  EXPECT_REFUSED(ArgumentError, run(0, sum(x)), "mine: the gradient is float64[], but must be");
+  EXPECT_REFUSED(ArgumentError, run(1, x), "mine: backward names input 1");
+  EXPECT_REFUSED(StateError, run(0, x), "mine: input 0 is given a second gradient");
+  EXPECT_TRUE(is_grad_enabled());
+}
+
+TEST(Gradient, SparseAndDenseAdd) {
+  const Gradient a = sparse({0, 2}, {1, 2});
+  const Gradient both = add_gradients(a, sparse({2, 3}, {10, 20}), {5});
+  EXPECT_EQ(values_of(both.rows), (Values{0, 2, 3}));
+  EXPECT_EQ(values_of(to_dense(both, {5})), (Values{1, 0, 12, 20, 0}));
+  const Gradient dense{Tensor::ones({3}, DType::float64)};
+  EXPECT_EQ(values_of(add_gradients(a, dense, {3}).values), (Values{2, 1, 3}));
+  EXPECT_EQ(values_of(add_gradients(dense, dense, {3}).values), (Values{2, 2, 2}));
+  EXPECT_TRUE(add_gradients({}, a, {3}).values.is(a.values));
+}
+
+TEST(Gradient, SettingChecksAndDoesNotCopy) {
+  const Tensor x = leaf({1, 2, 3});
+  const Tensor bucket = Tensor::ones({3}, DType::float64);
+  set_gradient(x, {bucket});
+  sum(x).backward();
+  EXPECT_EQ(values_of(bucket), (Values{2, 2, 2}));
+  EXPECT_REFUSED(ArgumentError, set_gradient(x, {Tensor::ones({3})}), "must be float64[3]");
+  EXPECT_REFUSED(ArgumentError, set_gradient(x, sparse({1, 1}, {1, 2})), "lists row 1");
+  EXPECT_REFUSED(ArgumentError, set_gradient(x, sparse({3}, {1})), "lists row 3");
+  EXPECT_REFUSED(ArgumentError, set_gradient(x, sparse({0}, {1, 2})), "must be float64[1]");
+}
+
+/// Offers memory of its own, and logs whether each gradient arrived in it.
+struct Bucket : autograd::LeafHook {
+  Bucket(std::string label, Log& log) : label(std::move(label)), log(log) {}
+
+  Tensor destination(const Tensor& leaf) override {
+    return offered = Tensor::full(leaf.shape(), std::nan(""), leaf.dtype());
+  }
+  void accept(const Tensor& /*leaf*/, const Gradient& gradient) override {
+    log.push_back(label + (gradient.values.is(offered) ? " in place" : ""));
+    received = gradient.values;
+  }
+
+  std::string label;
+  Log& log;
+  Tensor offered;
+  Tensor received;
+};
+
+std::shared_ptr<Bucket> attach(const Tensor& tensor, const std::string& label, Log& log) {
+  auto hook = std::make_shared<Bucket>(label, log);
+  autograd::set_leaf_hook(tensor, hook);
+  return hook;
+}
+
+TEST(Hook, GetsEachGradientEarlyAndInPlace) {
+  const Tensor first = variable({3, 4});
+  const Tensor weight = variable({2, 4});
+  const Tensor bias = variable({2});
+  const Tensor x = Tensor::randn({5, 3}, DType::float64);
+  Log log;
+  const auto step = [&] {
+    const Tensor hidden = autograd::on_backward(matmul(x, first), [&] { log.push_back("hidden"); });
+    sum(linear(hidden, weight, bias)).backward();
+  };
+  step();
+  const Tensor expected = weight.grad().clone();
+  log.clear();
+  auto hooks = std::array{attach(first, "first", log), attach(weight, "weight", log),
+                          attach(bias, "bias", log)};
+  step();
+  EXPECT_EQ(log, (Log{"bias", "weight in place", "hidden", "first in place"}));
+  EXPECT_TRUE(is_near(hooks[0]->received, first.grad()));
+  EXPECT_TRUE(is_near(hooks[1]->received, expected));
+  EXPECT_TRUE(is_near(weight.grad(), expected));
+
+  EXPECT_REFUSED(StateError, attach(weight, "second", log), "has a hook already");
+  hooks = {};
+  step();
+  EXPECT_TRUE(is_near(weight.grad(), expected * 2));
+}
+
+TEST(Hook, GetsOneSumForALeafUsedTwice) {
+  const Tensor w = Tensor::full({1, 1}, 3).set_requires_grad();
+  Log log;
+  const auto hook = attach(w, "w", log);
+  matmul(w, w).backward();
+  EXPECT_EQ(log, Log{"w"});
+  EXPECT_FALSE(hook->offered.defined());
+  EXPECT_EQ(hook->received.item(), 6);
+}
+
+TEST(Hook, EndOfPassCallbacksAllRunAndTheFirstErrorWins) {
+  for (const bool fails : {false, true}) {
+    std::vector<PassEnd> ends;
+    const Tensor y = autograd::on_backward(Tensor::ones({}), [&] {
+      for (const char* text : {"first", "second"}) {
+        autograd::at_end_of_pass([&ends, text](PassEnd end) {
+          ends.push_back(end);
+          throw Error(text);
+        });
+      }
+      if (fails) throw Error("during");
+    });
+    EXPECT_REFUSED(Error, y.backward(), fails ? "during" : "first");
+    EXPECT_EQ(ends, std::vector(2, fails ? PassEnd::failed : PassEnd::completed));
+  }
+}
+
+TEST(Pass, WaitsForEveryAnnouncedRootAndFeedsItsOwnSink) {
+  struct Collector : autograd::Sink {
+    Tensor destination(const Tensor& /*leaf*/) override { return {}; }
+    void accept(const Tensor& /*leaf*/, Gradient gradient) override {
+      got.push_back(gradient.values.item());
+    }
+    Values got;
+  } sink;
+  const Tensor x = leaf({3});
+  const Tensor square = x * x;
+  const std::array roots{square * 10, square + 1, exp(square)};
+  autograd::Pass pass({});
+  EXPECT_EQ(pass.reachable({&roots[0], 1}).size(), 1U);
+  EXPECT_TRUE(pass.reachable({&roots[1], 2}).empty());
+  const Gradient one{Tensor::from({1.})};
+  pass.run(std::array<autograd::Seed, 2>{{{roots[1], one}, {roots[2], {}}}}, sink);
+  EXPECT_TRUE(sink.got.empty());
+  pass.run(std::array{autograd::Seed{roots[0], one}}, sink);
+  EXPECT_EQ(sink.got, Values{66});
+  EXPECT_FALSE(x.grad().defined());
+}
+
+}  // namespace
+}  // namespace cohort::test

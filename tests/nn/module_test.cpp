@@ -1,0 +1,139 @@
+#include <string>
+
+#include <cohort/nn/nn.hpp>
+
+#include "support/tensor_checks.hpp"
+
+namespace cohort::test {
+namespace {
+
+using Names = std::vector<std::string>;
+
+Names names_of(const NamedTensors& tensors) {
+  Names names;
+  for (const NamedTensor& entry : tensors) names.push_back(entry.name);
+  return names;
+}
+
+/// Registers a child before its own parameter, and ties two weights.
+struct Tied : nn::Module {
+  Tied() { head.register_parameter("weight", table.weight()); }
+
+  Tensor operator()(const Tensor& indices, double shift) const {
+    register_buffer("calls", buffer("calls") + 1);
+    return head(table(indices)) * scale + shift;
+  }
+
+  nn::Embedding table = register_module("table", nn::Embedding(3, 2));
+  Tensor first_calls = register_buffer("calls", Tensor::zeros({}));
+  Tensor scale = register_parameter("scale", Tensor::ones({}));
+  nn::Linear head = register_module("head", nn::Linear(2, 3));
+};
+
+TEST(Module, NamesAndOrderFollowPyTorch) {
+  const Tied model;
+  EXPECT_EQ(names_of(model.named_parameters()), (Names{"scale", "table.weight", "head.bias"}));
+  EXPECT_EQ(names_of(model.named_buffers()), Names{"calls"});
+  EXPECT_EQ(names_of(model.state_dict()),
+            (Names{"scale", "calls", "table.weight", "head.weight", "head.bias"}));
+  EXPECT_FALSE(model.state_dict()[0].tensor.requires_grad());
+}
+
+TEST(Module, TiedWeightsGetBothGradients) {
+  const Tied model;
+  model.to(DType::float64);
+  EXPECT_TRUE(matches_differences(model.parameters(), [&] {
+    return model(Tensor::from({2, 0}), 1);
+  }));
+  model.zero_grad();
+  EXPECT_FALSE(model.table.weight().grad().defined());
+}
+
+TEST(Module, CopiesAreOneModel) {
+  const Tied model;
+  const nn::Module sliced = model;
+  model(Tensor::from({0}), 0);
+  EXPECT_EQ(sliced.buffers().at(0).item(), 1);
+  sliced.eval();
+  EXPECT_FALSE(model.head.is_training());
+  model.train();
+  EXPECT_TRUE(sliced.child("head").is_training());
+}
+
+TEST(Module, SequentialTakesAnyCallableAndGrows) {
+  const nn::Sequential model(relu, [](const Tensor& x) { return x * 2; });
+  const std::vector<nn::Sequential> copies{model};
+  EXPECT_EQ(values_of(model(Tensor::from({-1.F, 3.F}))), (Values{0, 6}));
+  model.push_back(nn::Sequential(nn::Linear(2, 5, {.bias = false})));
+  EXPECT_EQ(copies[0].size(), 3U);
+  EXPECT_EQ(copies[0](Tensor::ones({2})).shape(), Shape{5});
+  EXPECT_EQ(names_of(copies[0].named_parameters()), Names{"2.0.weight"});
+  EXPECT_EQ(nn::Sequential()(Tensor::ones({})).item(), 1);
+}
+
+TEST(Module, LoadingConvertsWidthsAndNeedsOneNameOfATie) {
+  const Tied source;
+  const Tied target;
+  source.to(DType::float64);
+  NamedTensors state = source.state_dict();
+  std::erase_if(state, [](const NamedTensor& entry) { return entry.name == "table.weight"; });
+  target.load_state_dict(state);
+  EXPECT_TRUE(is_near(target.table.weight(), cast(source.table.weight(), DType::float32)));
+}
+
+TEST(Module, LoadingCanSwapTheModelsOwnTensors) {
+  const nn::LayerNorm norm(1);
+  norm.load_state_dict({{"weight", norm.parameter("bias")}, {"bias", norm.parameter("weight")}});
+  EXPECT_EQ(values_of(concatenate(norm.parameters())), (Values{0, 1}));
+}
+
+TEST(Module, ABadLoadListsEveryProblemAndChangesNothing) {
+  const nn::BatchNorm1d norm(2);
+  const Tensor sevens = Tensor::full({2}, 7);
+  const NamedTensors state{{"weight", sevens},
+                           {"weight", sevens},
+                           {"bias", Tensor::ones({3})},
+                           {"running_var", Tensor::arange(2)},
+                           {"extra", sevens}};
+  for (const char* text :
+       {"\"weight\" is given twice", "\"bias\" is float32[3], but the model has float32[2]",
+        "\"running_var\" is int64[2]", "\"extra\" is not in", "\"running_mean\" is missing"}) {
+    EXPECT_REFUSED(ArgumentError, norm.load_state_dict(state), text);
+  }
+  EXPECT_EQ(values_of(norm.parameter("weight")), (Values{1, 1}));
+}
+
+TEST(Module, ToConvertsHandlesAndGradientsButNotCounters) {
+  const nn::BatchNorm1d norm(2);
+  const Tensor bias = norm.parameter("bias");
+  sum(norm(Tensor::randn({3, 2}))).backward();
+  const Tensor stale = sum(bias);
+  norm.to(DType::float64);
+  EXPECT_TRUE(is_near(bias.grad(), Tensor::from({3., 3.})));
+  EXPECT_EQ(norm.buffer("running_var").dtype(), DType::float64);
+  EXPECT_EQ(norm.buffer("num_batches_tracked").dtype(), DType::int64);
+  EXPECT_REFUSED(StateError, stale.backward(), "changed from float32 to float64[2]");
+}
+
+TEST(Module, FrozenParametersGetNoGradient) {
+  const nn::Linear layer(2, 2);
+  layer.weight().set_requires_grad(false);
+  sum(layer(Tensor::ones({2}))).backward();
+  EXPECT_FALSE(layer.weight().grad().defined());
+  EXPECT_EQ(values_of(layer.bias().grad()), (Values{1, 1}));
+}
+
+TEST(Module, RefusesBadArguments) {
+  const Tied model;
+  const Tensor value = Tensor::ones({1});
+  EXPECT_REFUSED(ArgumentError, model.register_buffer("a.b", value), "no dot");
+  EXPECT_REFUSED(ArgumentError, model.register_buffer("head", value), "another kind");
+  EXPECT_REFUSED(ArgumentError, model.register_parameter("p", Tensor::arange(2)), "not int64");
+  EXPECT_REFUSED(ArgumentError, model.register_parameter("p", model.scale * 2), "not a leaf");
+  EXPECT_REFUSED(ArgumentError, model.head.register_module("up", model), "contain itself");
+  EXPECT_REFUSED(ArgumentError, model.parameter("scales"), "it has \"scale\"");
+  EXPECT_REFUSED(ArgumentError, model.to(DType::float16), "not float16");
+}
+
+}  // namespace
+}  // namespace cohort::test
