@@ -16,3 +16,40 @@ function(cohort_add_test name)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES LABELS serial TIMEOUT 120)
 endfunction()
+
+# Lets Open MPI 4 and 5 run as root and with more ranks than cores. Other MPIs ignore these.
+set(cohort_mpi_environment
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+  OMPI_MCA_mpi_yield_when_idle=1 OPENBLAS_NUM_THREADS=1)
+
+# Sets <out> to the command that starts a program on <ranks> ranks.
+function(cohort_mpi_command out ranks)
+  set(${out} ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${MPIEXEC_PREFLAGS} PARENT_SCOPE)
+endfunction()
+
+# The ways to run an MPI test on one machine. Each is a CTest label.
+set(cohort_backend_shm "")
+set(cohort_backend_mpi COHORT_SHARED_MEMORY=off COHORT_MAX_MESSAGE_BYTES=50001)
+set(cohort_backend_hybrid COHORT_SHARED_MEMORY_RANKS=2)
+set(cohort_backend_offload COHORT_SHARED_MEMORY_RANKS=2 COHORT_MPI_ALL_REDUCE=on
+                           COHORT_MAX_MESSAGE_BYTES=50001)
+set(cohort_backend_single COHORT_SHARED_MEMORY_RANKS=2 COHORT_THREAD_LEVEL=single)
+
+# cohort_add_mpi_test(<name> SOURCES <source>... RUNS <backend>:<ranks>...)
+# A GoogleTest program that runs on all ranks, and fails if any rank does.
+function(cohort_add_mpi_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;RUNS")
+  cohort_test_program(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE cohort_mpi_test_main)
+  foreach(run IN LISTS arg_RUNS)
+    string(REPLACE ":" ";" parts ${run})
+    list(GET parts 0 backend)
+    list(GET parts 1 ranks)
+    cohort_mpi_command(launcher ${ranks})
+    add_test(NAME ${name}.${backend}.${ranks} COMMAND ${launcher} $<TARGET_FILE:${name}>)
+    set_tests_properties(${name}.${backend}.${ranks} PROPERTIES
+      ENVIRONMENT "${cohort_mpi_environment};${cohort_backend_${backend}}"
+      LABELS ${backend} PROCESSORS ${ranks} TIMEOUT 180)
+  endforeach()
+endfunction()

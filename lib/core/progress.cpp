@@ -62,8 +62,10 @@ std::uint64_t poll_count() noexcept { return polls.load(std::memory_order_relaxe
 
 void set_oversubscribed() noexcept { oversubscribed = true; }
 
+bool is_oversubscribed() noexcept { return oversubscribed.load(std::memory_order_relaxed); }
+
 Effort Backoff::pause() noexcept {
-  const std::int64_t spins = oversubscribed.load(std::memory_order_relaxed) ? 0 : 512;
+  const std::int64_t spins = is_oversubscribed() ? 0 : 512;
   const std::int64_t yields = idle_polls_++ - spins;
   if (yields < 0) return Effort::quick;
   if (yields == 0) yielding_since_ = Clock::now();

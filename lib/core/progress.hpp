@@ -40,6 +40,7 @@ std::uint64_t poll_count() noexcept;
 
 /// Makes waits yield at once, for hosts with more ranks than cores.
 void set_oversubscribed() noexcept;
+bool is_oversubscribed() noexcept;
 
 /// Paces a wait: spins briefly, then yields, then sleeps.
 class Backoff {

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cohort/autograd/autograd.hpp>
+#include <cohort/comm/comm.hpp>
+#include <cohort/data_parallel/distributed_data_parallel.hpp>
+#include <cohort/data_parallel/distributed_sampler.hpp>
+#include <cohort/data_parallel/reducer.hpp>
+#include <cohort/data_parallel/sync_params.hpp>
+#include <cohort/io/safetensors.hpp>
+#include <cohort/nn/nn.hpp>
+#include <cohort/optim/optim.hpp>
+#include <cohort/tensor/random.hpp>
+#include <cohort/tensor/tensor.hpp>

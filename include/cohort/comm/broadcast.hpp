@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+
+#include <cohort/comm/arguments.hpp>
+#include <cohort/comm/group.hpp>
+#include <cohort/core/future.hpp>
+
+namespace cohort {
+
+/// Collective. Overwrites `data` with the root's.
+void broadcast(const Group& group, const Output& data, int root);
+Future<void> broadcast_async(const Group& group, const AsyncOutput& data, int root);
+
+struct CoalesceOptions {
+  /// The most bytes that travel together. One bucket is packed while the one before is in flight,
+  /// so small buckets overlap well and large ones need few messages.
+  std::size_t bucket_bytes = std::size_t{256} << 10;
+};
+
+/// Collective. Overwrites every array with the root's, in few transfers. The arrays may differ in
+/// dtype, shape and size from one another, but not between ranks.
+void broadcast_coalesced(const Group& group, const OutputList& arrays, int root,
+                         const CoalesceOptions& options = {});
+Future<void> broadcast_coalesced_async(const Group& group, AsyncOutputList arrays, int root,
+                                       const CoalesceOptions& options = {});
+
+}  // namespace cohort

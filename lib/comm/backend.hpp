@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "comm/bytes.hpp"
+#include "comm/reduction.hpp"
+#include "core/task.hpp"
+
+namespace cohort::detail {
+
+/// What one rank says at the start of a collective, and what all of them said together.
+struct Ballot {
+  std::uint64_t signature = 0;  ///< A hash of everything that the ranks must agree on.
+  std::uint64_t tally = 0;      ///< Summed over the ranks, wrapping.
+  bool failed = false;          ///< A rank could not prepare its part.
+  bool disputed = false;        ///< The signatures differ.
+
+  void merge(const Ballot& other) noexcept {
+    disputed |= other.disputed || other.signature != signature;
+    failed |= other.failed;
+    tally += other.tally;
+  }
+
+  bool passed() const noexcept { return !failed && !disputed; }
+};
+
+/// A small payload that travels with a ballot, which makes a small collective a single round.
+struct Rider {
+  Bytes payload;
+  /// If set, a ballot that passes leaves the reduction in `result`. If not, it makes each rank's
+  /// payload available through `Backend::payload_of`.
+  const Reduction* reduction = nullptr;
+  std::byte* result = nullptr;  ///< Null on a rank that needs no result.
+};
+
+/// The most bytes that one rank may send along with its ballot.
+struct RiderLimits {
+  std::size_t reduced;    ///< When payloads are reduced.
+  std::size_t from_one;   ///< When only one rank sends.
+  std::size_t from_each;  ///< When every rank sends. At least 64.
+};
+
+/// Moves a group's bytes. Every call is collective, and one runs at a time. All but `agree` take
+/// it for granted that a ballot has just passed, so arguments are valid and match across ranks.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual RiderLimits rider_limits() const noexcept = 0;
+
+  /// Replaces `ballot` with the merger of all ranks' ballots. It works whatever the other ranks
+  /// pass, and touches the caller's memory only from inside `poll`.
+  virtual Task agree(Ballot& ballot, const Rider& rider) = 0;
+
+  /// A payload of the last ballot, valid until the next call.
+  virtual Bytes payload_of(int rank) = 0;
+
+  /// This rank's elements count `weight` times; only a floating-point sum may have one.
+  virtual Task all_reduce(Bytes data, Reduction reduction, double weight) = 0;
+
+  virtual Task broadcast(Pieces data, int root, std::size_t bucket_bytes) = 0;
+
+  /// `blocks[r]` is sent by rank r and received by all the others.
+  virtual Task all_gather(std::span<const Pieces> blocks) = 0;
+
+  /// Whether MPI holds memory of the running operation, which can then not be cancelled.
+  virtual bool has_exposed_memory() const noexcept { return false; }
+};
+
+}  // namespace cohort::detail

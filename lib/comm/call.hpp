@@ -1,0 +1,99 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <string>
+
+#include "comm/backend.hpp"
+#include "comm/channel.hpp"
+#include "core/hash.hpp"
+
+namespace cohort::detail {
+
+/// An operation's public name, hashed at compile time.
+struct Name {
+  consteval Name(const char* name) : text(name), hash(hash_of(name)) {}
+
+  const char* text;
+  std::uint64_t hash;
+};
+
+/// Throws, on every rank, the error that a ballot which did not pass stands for. A description's
+/// first line is the call; any further lines are a list, of which the first difference is shown.
+Task explain(Channel& channel, Name name, const Ballot& outcome, std::uint64_t signature,
+             std::string description, std::exception_ptr failure);
+
+/// The check at the start of every collective: all ranks have come, with matching arguments, and
+/// none has failed. Until it passes, nothing may be written to the caller's memory.
+class Call {
+ public:
+  /// `terms` are the values that all ranks must pass alike.
+  template <class... Terms>
+  Call(Channel& channel, Name name, const Terms&... terms) noexcept
+      : channel_(channel), name_(name) {
+    ballot.signature = hash_of(name.hash, terms...);
+  }
+
+  /// Runs this rank's validation and set-up, keeping any exception for `agree` to report.
+  template <class Body>
+  void prepare(Body&& body) noexcept {
+    try {
+      if (!failure_) body();
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+  }
+
+  /// Sends `input` along with the ballot if it is small, and returns whether it did. The reduction
+  /// over all ranks is then in `result`, unless that is null, as soon as the ballot has passed.
+  bool offer_reduction(const Reduction& reduction, Bytes input, std::byte* result) noexcept {
+    const bool rides = input.size() <= channel_.backend().rider_limits().reduced &&
+                       reduction.accumulator() == reduction.dtype;
+    if (rides) rider = {input, &reduction, result};
+    return rides;
+  }
+
+  /// `describe()` gives the terms in words, and is called only if something is wrong.
+  template <class Describe>
+  Task agree(Describe describe) {
+    const std::uint64_t signature = ballot.signature;
+    ballot.failed = failure_ != nullptr;
+    if (ballot.failed) rider = {};
+    co_await channel_.backend().agree(ballot, rider);
+    if (ballot.passed()) co_return;
+    Task explanation = explain(channel_, name_, ballot, signature, describe(), failure_);
+    co_await explanation;
+  }
+
+  Ballot ballot;
+  Rider rider;
+
+ private:
+  Channel& channel_;
+  Name name_;
+  std::exception_ptr failure_;
+};
+
+/// Throws `ArgumentError` unless `rank` is in the group. `role` is "root" or the like.
+void check_rank(const Channel& channel, Name name, const char* role, int rank);
+
+/// Gathers `bytes` bytes from each rank into `all`, which already holds this rank's. For use after
+/// a ballot.
+Task gather_equal_blocks(Channel& channel, void* all, std::size_t bytes);
+
+/// A blocking, checked all-gather of one plain value a rank, for setting things up.
+void exchange_bytes(Channel& channel, Name name, Bytes mine, void* all);
+
+template <class T>
+std::vector<T> exchange_values(Channel& channel, Name name, const T& mine) {
+  std::vector<T> all(channel.size());
+  exchange_bytes(channel, name, bytes_of(mine), all.data());
+  return all;
+}
+
+/// A blocking check with no data: all ranks give the same description, and `validate` throws on
+/// none.
+void check_together(Channel& channel, Name name, const std::string& description,
+                    const std::function<void()>& validate = {});
+
+}  // namespace cohort::detail

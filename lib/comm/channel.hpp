@@ -1,0 +1,110 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/attendance.hpp"
+#include "comm/backend.hpp"
+#include "comm/mpi/communicator.hpp"
+#include "comm/mpi/transfer.hpp"
+#include "comm/operation.hpp"
+#include "comm/settings.hpp"
+#include "comm/watchdog.hpp"
+
+namespace cohort::detail {
+
+/// Where a group's ranks are, as seen from one of them.
+struct Topology {
+  std::uint64_t group_id = 0;  ///< Random, and the same on all ranks.
+  int local_rank = 0;          ///< Among the ranks with this host name.
+  int local_size = 1;
+  int core_share = 1;                   ///< Cores that this rank has to itself, at least 1.
+  std::vector<int> sharing;             ///< The ranks that share memory with this one, and itself.
+  std::string why_not_sharing;          ///< Empty unless shared memory is off or has failed.
+  std::atomic<std::uint64_t> segments;  ///< How many have been mapped, which names the next.
+};
+
+/// What stands behind a `Group`: a queue of collectives that run one at a time on a backend, under
+/// a watchdog. Thread-safe.
+class Channel final : public Pollable, public std::enable_shared_from_this<Channel> {
+ public:
+  /// Has no transport until `install`: see `open_channel`.
+  Channel(Communicator user_comm, Communicator private_comm, std::shared_ptr<Settings> settings);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel() override;
+
+  /// Switches transport. All ranks do so between the same two operations.
+  void install(std::unique_ptr<Backend> backend, std::unique_ptr<Attendance> attendance,
+               Communicator backend_comm = {});
+
+  int rank() const noexcept { return link_.rank; }
+  int size() const noexcept { return link_.size; }
+  const Link& link() const noexcept { return link_; }
+  MPI_Comm user_comm() const noexcept { return user_comm_.get(); }
+  const std::shared_ptr<Settings>& settings() const noexcept { return settings_; }
+  Topology& topology() noexcept { return topology_; }
+
+  /// For running tasks only.
+  Backend& backend() const noexcept { return *backend_; }
+
+  /// Marks the running task's coming exception as one that all ranks throw at the same point.
+  /// Any other exception leaves the ranks out of step, and breaks the group.
+  void fail_in_step() noexcept { failing_in_step_ = true; }
+
+  /// Queues a task and waits for it.
+  void run(const char* name, Task task);
+
+  /// Queues an operation, which must stay alive until it completes.
+  void start(Operation& operation);
+
+  /// While true, a stall breaks the group after a second: someone is unwinding and cannot wait.
+  void set_impatient(bool impatient) noexcept { impatient_ += impatient ? 1 : -1; }
+
+  /// Throws `StateError` unless the channel is open and this thread may use it.
+  void require_usable(const char* name) const;
+
+  bool is_broken();
+
+  /// See `Attendance::depart`.
+  void depart(bool lingering);
+
+  /// Ends pending operations and frees all MPI resources. Later calls throw `StateError`.
+  void close() noexcept;
+
+  bool poll(Effort effort) noexcept override;
+  bool wants_progress_thread() const noexcept override { return background_operations_ > 0; }
+
+ private:
+  void enqueue(Operation& operation);
+  bool advance(OperationQueue& finished);
+  void watch(OperationQueue& finished);
+  void retire(OperationQueue& finished, std::exception_ptr error);
+  void break_group(const Verdict& verdict, OperationQueue& finished);
+  void break_after_error(const std::exception_ptr& error, OperationQueue& finished) noexcept;
+
+  std::mutex own_mutex_;
+  std::mutex& mutex_;  ///< Shared by all channels where MPI is not thread-safe.
+  Communicator user_comm_;
+  Communicator private_comm_;
+  Communicator backend_comm_;
+  std::shared_ptr<Settings> settings_;
+  Link link_;
+  Topology topology_{};
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Attendance> attendance_;
+  Watchdog watchdog_;
+  OperationQueue queue_;
+  std::optional<Verdict> verdict_;
+  bool failing_in_step_ = false;
+  std::atomic<bool> closed_ = false;
+  std::atomic<int> pending_operations_ = 0;
+  std::atomic<int> background_operations_ = 0;
+  std::atomic<int> impatient_ = 0;
+};
+
+}  // namespace cohort::detail

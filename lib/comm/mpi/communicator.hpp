@@ -1,0 +1,39 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <string_view>
+#include <utility>
+
+#include "core/progress.hpp"
+
+namespace cohort::detail {
+
+/// Owns a communicator. Destroy it without holding `lock_mpi`.
+class Communicator {
+ public:
+  Communicator() = default;
+  explicit Communicator(MPI_Comm comm) noexcept : comm_(comm) {}
+  Communicator(Communicator&& other) noexcept : comm_(other.release()) {}
+  Communicator& operator=(Communicator other) noexcept {
+    std::swap(comm_, other.comm_);
+    return *this;
+  }
+  ~Communicator();
+
+  /// Collective. Drives progress while it waits, and throws `TimeoutError` after `timeout`.
+  static Communicator duplicate(MPI_Comm comm, Clock::duration timeout, std::string_view operation);
+
+  MPI_Comm get() const noexcept { return comm_; }
+
+  /// Gives up ownership: a communicator with abandoned messages must never be reused.
+  MPI_Comm release() noexcept { return std::exchange(comm_, MPI_COMM_NULL); }
+
+ private:
+  MPI_Comm comm_ = MPI_COMM_NULL;
+};
+
+/// Drives progress until `request` completes, and returns false if `timeout` passes first.
+bool wait_for(MPI_Request& request, Clock::duration timeout);
+
+}  // namespace cohort::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "comm/backend.hpp"
+#include "comm/mpi/network.hpp"
+#include "comm/mpi/network_vote.hpp"
+
+namespace cohort::detail {
+
+/// The backend of a group that spans hosts: polled algorithms over MPI point-to-point messages.
+class NetworkBackend final : public Backend {
+ public:
+  explicit NetworkBackend(Network network) : network_(std::move(network)), vote_(network_) {}
+
+  RiderLimits rider_limits() const noexcept override { return vote_.rider_limits(); }
+  Task agree(Ballot& ballot, const Rider& rider) override { return vote_.agree(ballot, rider); }
+  Bytes payload_of(int rank) override { return vote_.payload_of(rank); }
+
+  Task all_reduce(Bytes data, Reduction reduction, double weight) override {
+    return network_all_reduce(network_, data, reduction, weight);
+  }
+
+  Task broadcast(Pieces data, int root, std::size_t bucket_bytes) override {
+    return network_broadcast(network_, data, root, bucket_bytes);
+  }
+
+  Task all_gather(std::span<const Pieces> blocks) override {
+    return network_all_gather(network_.link, blocks);
+  }
+
+  bool has_exposed_memory() const noexcept override { return network_.link.open_transfers > 0; }
+
+ private:
+  Network network_;
+  NetworkVote vote_;
+};
+
+}  // namespace cohort::detail

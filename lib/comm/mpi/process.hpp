@@ -1,0 +1,42 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+// What holds for MPI in the whole process: whether it runs, and which threads may call it.
+
+namespace cohort::detail {
+
+[[noreturn]] void throw_mpi_error(int code, const char* call);
+
+inline void check_mpi(int code, const char* call) {
+  if (code != MPI_SUCCESS) throw_mpi_error(code, call);
+}
+
+/// Throws `StateError` unless MPI is running and this thread may call it.
+void require_mpi(std::string_view operation);
+
+/// The same as a question. Valid once `require_mpi` has passed on some thread.
+bool may_call_mpi() noexcept;
+
+bool mpi_is_thread_safe() noexcept;
+
+/// Below `MPI_THREAD_MULTIPLE`, the lock that all of Cohort's MPI calls are made under.
+std::mutex& serial_mpi_mutex() noexcept;
+
+/// Holds `serial_mpi_mutex` where that is needed.
+std::unique_lock<std::mutex> lock_mpi();
+
+/// Has `MPI_Finalize` call `hook` while MPI still works. Later calls do nothing.
+void at_mpi_finalize(void (*hook)());
+
+/// Keeps memory that an abandoned MPI request may still use.
+void keep_forever(std::shared_ptr<const void> memory) noexcept;
+
+/// Prints `message` and ends every process of the job.
+[[noreturn]] void abort_job(std::string_view message, int exit_code = 1) noexcept;
+
+}  // namespace cohort::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "comm/mpi/transfer.hpp"
+#include "comm/reduction.hpp"
+
+namespace cohort::detail {
+
+/// One step of a reduction over messages.
+struct ReducingStep {
+  Bytes outgoing{};
+  int destination = 0;
+  Bytes own{};  ///< Combined with as many bytes from `source`.
+  int source = 0;
+  std::byte* result = nullptr;  ///< May be `own`.
+};
+
+/// Sends and receives in chunks, reducing one while the next arrives, so scratch stays constant.
+Task exchange_and_reduce(Link& link, Reduction reduction, const ReducingStep& step);
+
+/// The most bytes that the reductions which need scratch for a whole array handle at a time.
+inline constexpr std::size_t reduction_window = std::size_t{4} << 20;
+
+}  // namespace cohort::detail

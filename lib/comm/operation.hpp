@@ -1,0 +1,49 @@
+#pragma once
+
+#include <exception>
+
+#include "core/task.hpp"
+
+namespace cohort::detail {
+
+/// A task in a channel's queue.
+class Operation {
+ public:
+  Operation(const char* operation_name, Task body) noexcept
+      : name(operation_name), task(std::move(body)) {}
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+
+  /// Called once, with no lock held. The channel does not touch the operation afterwards.
+  virtual void complete() noexcept = 0;
+
+  const char* name;
+  Task task;
+  std::exception_ptr error;
+  Operation* next = nullptr;
+  bool started = false;
+  bool background = false;  ///< Whether the progress thread should serve it.
+
+ protected:
+  ~Operation() = default;
+};
+
+/// A first-in, first-out list that owns nothing, so that queueing never allocates.
+class OperationQueue {
+ public:
+  Operation* front() const noexcept { return front_; }
+
+  void push(Operation& operation) noexcept {
+    operation.next = nullptr;
+    (front_ == nullptr ? front_ : back_->next) = &operation;
+    back_ = &operation;
+  }
+
+  Operation& pop() noexcept { return *std::exchange(front_, front_->next); }
+
+ private:
+  Operation* front_ = nullptr;
+  Operation* back_ = nullptr;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,118 @@
+#include "comm/reduction_loops.hpp"
+
+#include "core/dispatch.hpp"
+#include "core/simd.hpp"
+
+namespace cohort::detail {
+namespace {
+
+template <ReduceOp Op, class T>
+COHORT_HOST_DEVICE T apply(T a, T b) {
+  // Unsigned and at least as wide as int, so that overflow wraps and is not undefined.
+  using Ring = std::conditional_t<std::is_integral_v<T> && sizeof(T) < 4, unsigned, T>;
+  if constexpr (Op == ReduceOp::sum) return static_cast<T>(Ring(a) + Ring(b));
+  if constexpr (Op == ReduceOp::product) return static_cast<T>(Ring(a) * Ring(b));
+  // A NaN on any rank wins, so that divergence shows whichever rank it starts on.
+  if constexpr (Op == ReduceOp::min) return b < a || b != b ? b : a;
+  if constexpr (Op == ReduceOp::max) return b > a || b != b ? b : a;
+  if constexpr (Op == ReduceOp::bit_and) return a & b;
+  if constexpr (Op == ReduceOp::bit_or) return a | b;
+  if constexpr (Op == ReduceOp::bit_xor) return a ^ b;
+  if constexpr (Op == ReduceOp::logical_and) return (a != 0) & (b != 0);
+  if constexpr (Op == ReduceOp::logical_or) return (a != 0) | (b != 0);
+  if constexpr (Op == ReduceOp::logical_xor) return (a != 0) ^ (b != 0);
+}
+
+template <class T, class Body>
+void run(const Combination& arrays, Body body) {
+  const auto* a = reinterpret_cast<const T*>(arrays.a);
+  const auto* b = reinterpret_cast<const T*>(arrays.b);
+  auto* to = reinterpret_cast<T*>(arrays.to);
+  auto* also = reinterpret_cast<T*>(arrays.also != nullptr ? arrays.also : arrays.to);
+  const std::int64_t count = arrays.count;
+  vectorized([=] {
+    COHORT_INDEPENDENT
+    for (std::int64_t i = 0; i < count; ++i) also[i] = to[i] = body(a[i], b[i]);
+  });
+}
+
+template <ReduceOp Op, class T>
+void combine(const Combination& arrays) {
+  run<T>(arrays, [](T a, T b) { return apply<Op>(a, b); });
+}
+
+template <class T>
+void weighted_sum(const Combination& arrays) {
+  run<T>(arrays,
+         [a_weight = static_cast<T>(arrays.a_weight), b_weight = static_cast<T>(arrays.b_weight)](
+             T a, T b) { return a * a_weight + b * b_weight; });
+}
+
+/// Only comparisons depend on the sign, so signed and unsigned types share the other loops.
+template <class T>
+CombineLoop integer_loop(ReduceOp op) {
+  using Bits = std::make_unsigned_t<T>;
+  switch (op) {
+    case ReduceOp::min: return combine<ReduceOp::min, T>;
+    case ReduceOp::max: return combine<ReduceOp::max, T>;
+    case ReduceOp::product: return combine<ReduceOp::product, Bits>;
+    case ReduceOp::bit_and: return combine<ReduceOp::bit_and, Bits>;
+    case ReduceOp::bit_or: return combine<ReduceOp::bit_or, Bits>;
+    case ReduceOp::bit_xor: return combine<ReduceOp::bit_xor, Bits>;
+    case ReduceOp::logical_and: return combine<ReduceOp::logical_and, Bits>;
+    case ReduceOp::logical_or: return combine<ReduceOp::logical_or, Bits>;
+    case ReduceOp::logical_xor: return combine<ReduceOp::logical_xor, Bits>;
+    default: return combine<ReduceOp::sum, Bits>;
+  }
+}
+
+CombineLoop boolean_loop(ReduceOp op) {
+  const bool any = op == ReduceOp::sum || op == ReduceOp::max || op == ReduceOp::bit_or ||
+                   op == ReduceOp::logical_or;
+  const bool odd = op == ReduceOp::bit_xor || op == ReduceOp::logical_xor;
+  if (any) return integer_loop<std::uint8_t>(ReduceOp::logical_or);
+  return integer_loop<std::uint8_t>(odd ? ReduceOp::logical_xor : ReduceOp::logical_and);
+}
+
+}  // namespace
+
+CombineLoop combine_loop(DType dtype, ReduceOp op, bool weighted) {
+  return dispatch(dtype, [&]<class T>(T) -> CombineLoop {
+    if constexpr (std::is_same_v<T, bool>) {
+      return boolean_loop(op);
+    } else if constexpr (std::is_integral_v<T>) {
+      return integer_loop<T>(op);
+    } else if constexpr (is_any_of<T, Float16, BFloat16>) {
+      fail<Error>("{} is not an accumulator type", to_string(dtype));
+    } else {
+      if constexpr (std::is_floating_point_v<T>) {
+        if (weighted) return weighted_sum<T>;
+        if (op == ReduceOp::min) return combine<ReduceOp::min, T>;
+        if (op == ReduceOp::max) return combine<ReduceOp::max, T>;
+      }
+      return op == ReduceOp::sum ? combine<ReduceOp::sum, T> : combine<ReduceOp::product, T>;
+    }
+  });
+}
+
+void scale(DType dtype, std::byte* to, const std::byte* from, std::int64_t count, double weight,
+           std::int64_t divisor) {
+  if (is_complex(dtype)) {
+    const DType part = dtype == DType::complex64 ? DType::float32 : DType::float64;
+    return scale(part, to, from, 2 * count, weight, divisor);
+  }
+  dispatch(dtype, [&]<class T>(T) {
+    const Combination arrays{to, nullptr, from, from, count};
+    if constexpr (std::is_floating_point_v<T>) {
+      run<T>(arrays, [factor = static_cast<T>(weight), by = static_cast<T>(divisor)](T a, T) {
+        return a * factor / by;
+      });
+    } else if constexpr (is_any_of<T, std::int64_t, std::uint64_t>) {
+      run<T>(arrays, [by = static_cast<T>(divisor)](T a, T) { return a / by; });
+    } else {
+      fail<Error>("{} is not an accumulator type", to_string(dtype));
+    }
+  });
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,122 @@
+#include <cohort/comm/run.hpp>
+
+#include <dlfcn.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include "comm/ending.hpp"
+#include "comm/mpi/process.hpp"
+#include "core/environment.hpp"
+#include "core/report.hpp"
+
+namespace cohort::detail {
+namespace {
+
+/// Flushes subnormal inputs and results to zero on this thread, for as long as it lives.
+class FlushDenormals {
+ public:
+  FlushDenormals() noexcept { write(saved_ | flush_bits); }
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals() { write(saved_); }
+
+ private:
+#if defined(__x86_64__)
+  static constexpr std::uint64_t flush_bits = 0x8040;
+  static std::uint64_t read() noexcept { return _mm_getcsr(); }
+  static void write(std::uint64_t bits) noexcept { _mm_setcsr(static_cast<unsigned>(bits)); }
+#elif defined(__aarch64__)
+  static constexpr std::uint64_t flush_bits = 1 << 24;
+  static std::uint64_t read() noexcept {
+    std::uint64_t bits = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(bits));
+    return bits;
+  }
+  static void write(std::uint64_t bits) noexcept { asm volatile("msr fpcr, %0" : : "r"(bits)); }
+#else
+  static constexpr std::uint64_t flush_bits = 0;
+  static std::uint64_t read() noexcept { return 0; }
+  static void write(std::uint64_t /*bits*/) noexcept {}
+#endif
+
+  std::uint64_t saved_ = read();
+};
+
+/// Left alone, OpenBLAS starts a thread for every core in every rank.
+void limit_blas_threads(int threads) {
+  for (const char* variable : {"OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"}) {
+    if (std::getenv(variable) != nullptr) return;
+  }
+  if (void* const setter = dlsym(RTLD_DEFAULT, "openblas_set_num_threads")) {
+    reinterpret_cast<void (*)(int)>(setter)(threads);
+  }
+}
+
+int wanted_thread_level(const RunOptions& options) {
+  constexpr std::array levels{MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED,
+                              MPI_THREAD_MULTIPLE};
+  auto index = static_cast<int>(options.thread_level);
+  try {
+    index = read_environment().thread_level.value_or(index);
+  } catch (const ArgumentError&) {
+    return levels.back();  // The runtime reports it, once for all ranks.
+  }
+  return levels.at(index);
+}
+
+int run_started(const std::function<int(Group)>& body, const RunOptions& options) {
+  require_mpi("run");
+  const Communicator exit_comm =
+      Communicator::duplicate(MPI_COMM_WORLD, resolve_settings(options.runtime)->timeout(), "run");
+  std::optional<Group> world;
+  std::exception_ptr failure;
+  int exit_code = 0;
+  try {
+    const Group group = Runtime(MPI_COMM_WORLD, options.runtime).world();
+    world = group;
+    limit_blas_threads(group.channel().topology().core_share);
+    std::optional<FlushDenormals> flushing;
+    if (options.flush_denormals) flushing.emplace();
+    exit_code = body(group);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  std::fflush(nullptr);
+  const bool any_failed =
+      end_together(exit_comm.get(), world ? &world->channel() : nullptr, failure);
+  if (world) world->channel().close();
+  return any_failed && exit_code == 0 ? EXIT_FAILURE : exit_code;
+}
+
+}  // namespace
+
+int run(int argc, char** argv, const std::function<int(Group)>& body, const RunOptions& options) {
+  int adopted = 0;
+  check_mpi(MPI_Initialized(&adopted), "MPI_Initialized");
+  if (adopted == 0) {
+    int provided = 0;
+    const bool has_arguments = argv != nullptr;
+    check_mpi(MPI_Init_thread(has_arguments ? &argc : nullptr, has_arguments ? &argv : nullptr,
+                              wanted_thread_level(options), &provided),
+              "MPI_Init_thread");
+  }
+  int exit_code = EXIT_FAILURE;
+  try {
+    exit_code = run_started(body, options);
+  } catch (const StateError& error) {
+    report(error.what());  // MPI has ended, so there is no job left to abort.
+    return EXIT_FAILURE;
+  } catch (const Error& error) {
+    abort_job(error.what());
+  }
+  if (adopted == 0) check_mpi(MPI_Finalize(), "MPI_Finalize");
+  return exit_code;
+}
+
+}  // namespace cohort::detail

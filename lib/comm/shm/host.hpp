@@ -1,0 +1,112 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "comm/backend.hpp"
+#include "comm/shm/segment.hpp"
+
+namespace cohort::detail {
+
+/// The ranks of a group that share a segment, moving in lockstep rounds.
+///
+/// In a round, each rank fills its outbox, posts it, and waits until all have posted; then it may
+/// read every inbox. Rounds alternate between two slots, so one wait a round is enough: a slot is
+/// rewritten only after all ranks have posted the next round, which they do after reading.
+class Host {
+ public:
+  /// The start of a slot. A ballot and a tiny payload share one cache line with the round number.
+  struct alignas(64) Header {
+    std::atomic<std::uint64_t> round;
+    std::uint64_t signature;
+    std::uint64_t tally;
+    std::uint32_t payload_bytes;
+    bool failed;
+    bool disputed;
+    bool more;  ///< This rank has data for another round.
+    alignas(16) std::array<std::byte, 32> tiny_payload;
+  };
+  static_assert(sizeof(Header) == 64 && std::atomic<std::uint64_t>::is_always_lock_free);
+
+  /// Bytes at the start of the segment that are left to `HostAttendance`.
+  static std::size_t notice_bytes(int size) noexcept;
+
+  static std::size_t segment_bytes(int size) noexcept;
+
+  Host(std::shared_ptr<Segment> segment, int rank, int size);
+
+  int rank() const noexcept { return rank_; }
+  int size() const noexcept { return size_; }
+  const std::shared_ptr<Segment>& segment() const noexcept { return segment_; }
+
+  /// The size of a box, and of its share for one rank: multiples of a cache line.
+  std::size_t box_bytes() const noexcept { return box_bytes_; }
+  std::size_t lane_bytes() const noexcept { return box_bytes_ / size_ / 64 * 64; }
+
+  Header& out_header() const noexcept { return header(rank_, round_ + 1); }
+  const Header& in_header(int peer) const noexcept { return header(peer, round_); }
+  Bytes outbox() const noexcept { return box(out_header()); }
+  Bytes inbox(int peer) const noexcept { return box(in_header(peer)); }
+  Bytes lane(Bytes box, int peer) const noexcept {
+    return box.subspan(peer * lane_bytes(), lane_bytes());
+  }
+
+  /// Posts the outbox. Awaiting the result waits for all ranks.
+  auto round() noexcept {
+    ++round_;
+    arrived_ = 0;
+    header(rank_, round_).round.store(round_, std::memory_order_release);
+    return until([this] {
+      while (arrived_ < size_ && has_posted(arrived_)) ++arrived_;
+      return arrived_ == size_;
+    });
+  }
+
+  std::uint64_t round_number() const noexcept { return round_; }
+
+  bool has_posted(int peer) const noexcept {
+    return in_header(peer).round.load(std::memory_order_acquire) >= round_;
+  }
+
+  /// Whether any rank set `more` in this round.
+  bool anyone_has_more() const noexcept;
+
+  // Ballots, with payloads of at most `box_bytes`.
+  void put_ballot(const Ballot& ballot, Bytes payload) const noexcept;
+  Ballot ballot_of(int peer) const noexcept;
+  Ballot merged_ballots() const noexcept;
+  Bytes payload_of(int peer) const noexcept { return payload(in_header(peer)); }
+  void reduce_payloads(const Reduction& reduction, std::byte* result);
+
+  /// Room for one pointer or weight a rank, so that collectives need not allocate.
+  struct Scratch {
+    std::vector<const std::byte*> sources;
+    std::vector<std::byte*> destinations;
+    std::vector<double> weights;
+  } scratch;
+
+ private:
+  Header& header(int peer, std::uint64_t round) const noexcept {
+    return *reinterpret_cast<Header*>(slots_ + (2 * peer + round % 2) * slot_bytes_);
+  }
+  Bytes box(const Header& header) const noexcept { return bytes_at(&header + 1, box_bytes_); }
+  static Bytes payload(const Header& header) noexcept {
+    const bool tiny = header.payload_bytes <= header.tiny_payload.size();
+    return bytes_at(tiny ? static_cast<const void*>(&header.tiny_payload) : &header + 1,
+                    header.payload_bytes);
+  }
+
+  std::shared_ptr<Segment> segment_;
+  std::byte* slots_;
+  std::size_t box_bytes_;
+  std::size_t slot_bytes_;
+  std::uint64_t round_ = 0;
+  int rank_;
+  int size_;
+  int arrived_ = 0;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,91 @@
+#include "comm/shm/segment.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "core/report.hpp"
+
+namespace cohort::detail {
+namespace {
+
+[[noreturn]] void fail_to(const char* action, const std::string& path, int error) {
+  fail<IoError>("cannot {} {}: {}", action, path, std::generic_category().message(error));
+}
+
+class File {
+ public:
+  File(const std::string& path, int flags)
+      : descriptor_(::open(path.c_str(), flags | O_RDWR | O_CLOEXEC | O_NOFOLLOW, 0600)) {
+    if (descriptor_ < 0) fail_to((flags & O_CREAT) != 0 ? "create" : "open", path, errno);
+  }
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() { close(descriptor_); }
+
+  int descriptor() const noexcept { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+/// MPI's own segments take their pages lazily, and crash if we have taken them all.
+void require_room(const File& file, std::size_t bytes, const std::string& path) {
+  struct statvfs status {};
+  if (fstatvfs(file.descriptor(), &status) != 0 || status.f_blocks == 0) return;
+  const std::size_t spare = std::min<std::size_t>(status.f_blocks * status.f_frsize / 4, 256 << 20);
+  if (bytes + spare > status.f_bavail * status.f_frsize) {
+    fail_to(fmt::format("find room for {} bytes in", bytes).c_str(), path, ENOSPC);
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Segment> Segment::attach(const std::string& path, std::size_t bytes, int rank,
+                                         int ranks) {
+  std::shared_ptr<Segment> segment(new Segment);
+  const File file(path, rank == 0 ? O_CREAT | O_EXCL : 0);
+  if (rank == 0) {
+    segment->created_path_ = path;
+    require_room(file, bytes, path);
+    if (ftruncate(file.descriptor(), static_cast<off_t>(bytes)) != 0) fail_to("size", path, errno);
+  }
+  const auto begin = static_cast<off_t>(bytes / ranks * rank);
+  const auto length = static_cast<off_t>(bytes / ranks + (rank + 1 == ranks ? bytes % ranks : 0));
+  int error = EINTR;
+  while (error == EINTR) error = posix_fallocate(file.descriptor(), begin, length);
+  if (error != 0) fail_to("reserve memory for", path, error);
+  segment->map(file.descriptor(), bytes, path);
+  return segment;
+}
+
+std::shared_ptr<Segment> Segment::anonymous(std::size_t bytes) {
+  std::shared_ptr<Segment> segment(new Segment);
+  segment->map(-1, bytes, "private memory");
+  return segment;
+}
+
+void Segment::map(int descriptor, std::size_t bytes, const std::string& path) {
+  const int flags = descriptor < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, descriptor, 0);
+  if (address == MAP_FAILED) fail_to("map", path, errno);  // NOLINT(performance-no-int-to-ptr)
+  data_ = static_cast<std::byte*>(address);
+  size_ = bytes;
+}
+
+void Segment::unlink() noexcept {
+  if (!created_path_.empty()) ::unlink(created_path_.c_str());
+  created_path_.clear();
+}
+
+Segment::~Segment() {
+  unlink();
+  if (data_ != nullptr) munmap(data_, size_);
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "comm/backend.hpp"
+#include "comm/shm/host_collectives.hpp"
+
+namespace cohort::detail {
+
+/// The backend of a group whose ranks all share one segment. It never calls MPI.
+class ShmBackend final : public Backend {
+ public:
+  explicit ShmBackend(std::shared_ptr<Host> host) : host_(std::move(host)) {}
+
+  RiderLimits rider_limits() const noexcept override {
+    // Past these sizes, sharing out the work and overlapping the copies repay further rounds.
+    constexpr std::size_t reduced_total = 32 << 10;
+    constexpr std::size_t copied = 16 << 10;
+    return {reduced_total / host_->size(), copied, copied};
+  }
+
+  Task agree(Ballot& ballot, const Rider& rider) override {
+    host_->put_ballot(ballot, rider.payload);
+    co_await host_->round();
+    ballot = host_->merged_ballots();
+    if (ballot.passed() && rider.result != nullptr) {
+      host_->reduce_payloads(*rider.reduction, rider.result);
+    }
+  }
+
+  Bytes payload_of(int rank) override { return host_->payload_of(rank); }
+
+  Task all_reduce(Bytes data, Reduction reduction, double weight) override {
+    return host_reduce(*host_, data, data.data(), reduction, weight);
+  }
+
+  Task broadcast(Pieces data, int root, std::size_t bucket_bytes) override {
+    return host_broadcast(*host_, data, root, bucket_bytes);
+  }
+
+  Task all_gather(std::span<const Pieces> blocks) override {
+    return host_all_gather(*host_, blocks);
+  }
+
+ private:
+  std::shared_ptr<Host> host_;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "comm/attendance.hpp"
+#include "comm/settings.hpp"
+
+namespace cohort::detail {
+
+/// Watches an operation that stands still: warns, and at the deadline gives the verdict.
+class Watchdog {
+ public:
+  /// The operation has moved.
+  void reset() noexcept {
+    if (!since_) return;
+    since_.reset();
+    calling_.reset();
+    warned_ = false;
+  }
+
+  /// How long the operation has stood still, counted from the first time that this was asked.
+  Clock::duration stalled_for();
+
+  std::optional<Verdict> check(std::string_view operation, int group_size, Attendance& attendance,
+                               const Settings& settings);
+
+ private:
+  std::optional<Clock::time_point> since_;
+  RollCall roll_;
+  std::optional<Task> calling_;
+  bool warned_ = false;
+};
+
+}  // namespace cohort::detail

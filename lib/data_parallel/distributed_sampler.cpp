@@ -1,0 +1,59 @@
+#include <cohort/data_parallel/distributed_sampler.hpp>
+
+#include <numeric>
+
+#include <cohort/tensor/random.hpp>
+
+#include "comm/call.hpp"
+#include "core/report.hpp"
+
+namespace cohort {
+
+using detail::fail;
+
+DistributedSampler::DistributedSampler(const Group& group, std::int64_t sample_count,
+                                       const SamplerOptions& options)
+    : options_(options), sample_count_(sample_count), rank_(group.rank()), ranks_(group.size()) {
+  const std::string description =
+      fmt::format("{} samples, batch_size {}, {}", sample_count, options.batch_size,
+                  options.shuffle ? fmt::format("seed {}", options.seed) : "no shuffle");
+  check_together(group.channel(), "DistributedSampler", description, [&] {
+    if (sample_count < 0)
+      fail("DistributedSampler: the sample count, {}, is negative", sample_count);
+    if (options.batch_size < 1) {
+      fail("DistributedSampler: batch_size is {}, but must be positive", options.batch_size);
+    }
+  });
+  set_epoch(0);
+}
+
+void DistributedSampler::set_epoch(std::int64_t epoch) {
+  if (epoch < 0) fail("DistributedSampler::set_epoch: epoch {} is negative", epoch);
+  epoch_ = epoch;
+  if (options_.shuffle) {
+    // Stream 0 is left to the weights, which programs often draw from the same seed.
+    Generator generator(options_.seed, static_cast<std::uint64_t>(epoch) + 1);
+    order_ = random_permutation(sample_count_, generator);
+  } else {
+    order_.resize(static_cast<std::size_t>(sample_count_));
+    std::iota(order_.begin(), order_.end(), 0);
+  }
+}
+
+std::int64_t DistributedSampler::batch_count() const noexcept {
+  return sample_count_ == 0 ? 0 : (sample_count_ - 1) / options_.batch_size + 1;
+}
+
+std::span<const std::int64_t> DistributedSampler::batch(std::int64_t step) const {
+  if (step < 0 || step >= batch_count()) {
+    fail("DistributedSampler::batch: there is no step {} in an epoch of {}", step, batch_count());
+  }
+  const std::int64_t first = step * options_.batch_size;
+  const std::int64_t size = std::min(options_.batch_size, sample_count_ - first);
+  const auto start_of = [&](std::int64_t rank) {
+    return order_.data() + first + rank * (size / ranks_) + std::min(rank, size % ranks_);
+  };
+  return {start_of(rank_), start_of(rank_ + 1)};
+}
+
+}  // namespace cohort

@@ -1,0 +1,47 @@
+#include "data_parallel/gradient_slot.hpp"
+
+#include "core/copy.hpp"
+#include "core/dispatch.hpp"
+#include "core/map.hpp"
+
+namespace cohort::detail {
+namespace {
+
+template <class T>
+struct Blend {
+  COHORT_HOST_DEVICE void operator()(T& total, const T& term) const {
+    total = kept * total + added * term;
+  }
+
+  T kept;
+  T added;
+};
+
+void blend(const Tensor& total, double kept, const ConstView& term, double added) {
+  dispatch_real(total.dtype(), "Reducer", [&]<class T>(T) {
+    map<T, const T>(Blend<T>{static_cast<T>(kept), static_cast<T>(added)}, total.mutable_view(),
+                    term);
+  });
+}
+
+}  // namespace
+
+void GradientSlot::accumulate(const ConstView* gradient, const SampleWindow& window) {
+  if (window.empty_pass()) return;
+  if (gradient != nullptr && !held && !window.blends()) {
+    if (gradient->data() != values.view().data()) copy(values.mutable_view(), *gradient);
+  } else if (gradient != nullptr) {
+    settle();
+    blend(values, window.kept(), *gradient, window.added());
+  } else if (held && window.blends()) {
+    blend(values, window.kept(), values.view(), 0);
+  }
+  if (left_over.defined() && window.blends()) blend(values, 1, left_over.view(), window.added());
+  held |= gradient != nullptr;
+}
+
+void GradientSlot::settle() const {
+  if (!held) values.fill(0);
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,26 @@
+#include <cohort/data_parallel/sync_params.hpp>
+
+#include "comm/call.hpp"
+#include "core/report.hpp"
+
+namespace cohort {
+
+void sync_params(const Group& group, const nn::Module& model, int root,
+                 const SyncOptions& options) {
+  std::string list;
+  std::vector<Tensor> tensors;
+  const auto add = [&](const char* kind, const NamedTensors& named) {
+    for (const auto& [name, tensor] : named) {
+      list += fmt::format("\n{} '{}' {}", kind, name, to_string(tensor.layout()));
+      tensors.push_back(tensor);
+    }
+  };
+  add("parameter", model.named_parameters());
+  if (options.buffers) add("buffer", model.named_buffers());
+  check_together(group.channel(), "sync_params",
+                 fmt::format("{} tensors, root {}{}", tensors.size(), root, list),
+                 [&] { check_rank(group.channel(), "sync_params", "root", root); });
+  broadcast_coalesced(group, tensors, root, {.bucket_bytes = options.bucket_bytes});
+}
+
+}  // namespace cohort
