@@ -1,0 +1,29 @@
+include(${PROJECT_SOURCE_DIR}/cmake/PythonTests.cmake)
+
+# fashion_mnist_test(<name> <class> <ranks>): one class of train_fashion_mnist_test.py.
+function(fashion_mnist_test name class ranks)
+  set(name train_fashion_mnist.${name}.${ranks})
+  if(NOT COHORT_WITH_EXAMPLES)
+    cohort_add_skipped_test(${name} examples "the examples are not built")
+    return()
+  endif()
+  cohort_mpi_command(launcher ${ranks})
+  list(JOIN launcher "|" launcher)
+  cohort_add_python_test(${name} SCRIPT train_fashion_mnist_test.py CASES ${class}
+    LABEL examples TIMEOUT 300
+    ENVIRONMENT ${cohort_mpi_environment} "LAUNCHER=${launcher}"
+                PROGRAM=$<TARGET_FILE:train_fashion_mnist>)
+endfunction()
+
+foreach(ranks 1 2 3 4)
+  fashion_mnist_test(like_pytorch LikePyTorch ${ranks})
+endforeach()
+fashion_mnist_test(usage Usage 2)
+fashion_mnist_test(bad_input BadInput 2)
+
+if(EXISTS /usr/share/datasets/fashion-mnist)
+  fashion_mnist_test(accuracy Accuracy 2)
+else()
+  cohort_add_skipped_test(train_fashion_mnist.accuracy.2 examples
+                          "dataset-fashion-mnist is not installed")
+endif()

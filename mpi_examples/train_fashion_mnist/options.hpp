@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+/// The command line, with its defaults.
+struct Options {
+  std::string data = "/usr/share/datasets/fashion-mnist";
+  std::vector<std::int64_t> hidden;
+  std::string optimizer = "adam";
+  double lr = 0;  ///< The default depends on the optimizer.
+  double momentum = 0.9;
+  std::string schedule = "cosine";
+  std::int64_t batch_size = 128;
+  int epochs = 10;
+  std::optional<std::int64_t> steps;
+  std::int64_t seed = 0;
+  bool no_shuffle = false;
+  std::optional<std::string> init;
+  std::optional<std::string> save;
+  std::string progress = "auto";
+
+  /// The text to print instead of training, if `--help` was given.
+  std::optional<std::string> help;
+};
+
+/// Throws `std::invalid_argument` with a one-line message if the command line is wrong.
+Options parse_options(int argc, const char* const* argv);

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+
+/// Shows how training is going: a line an epoch, with a bar below on a terminal.
+class Progress {
+ public:
+  enum class Style : std::uint8_t { silent, lines, bar };
+
+  /// The style that `--progress` asks for: "bar", "lines" or "auto".
+  static Style style_for(std::string_view choice);
+
+  /// Starts the clock.
+  Progress(Style style, std::int64_t epochs, std::int64_t steps);
+
+  void finish_step(double loss);
+  void finish_epoch(double mean_loss);
+
+  double seconds() const;
+
+ private:
+  Style style_;
+  std::int64_t epochs_;
+  std::int64_t steps_;
+  std::int64_t epochs_done_ = 0;
+  std::int64_t steps_done_ = 0;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double next_drawing_ = 0;
+};
