@@ -32,8 +32,10 @@ have() { command -v "$1" >/dev/null; }
 # Prints the comment at the top of the running script.
 usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "scripts/${0##*/}"; }
 
+is_root() { [[ $(id -u) == 0 ]]; }
+
 as_root() {
-  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+  if is_root; then "$@"; else sudo "$@"; fi
 }
 
 apt_install() {
@@ -60,10 +62,10 @@ install_packages() {
     say "No apt here, so going on as if these were installed: ${missing[*]}"
     return
   fi
-  if ((EUID != 0)) && ! have sudo; then
+  if ! is_root && ! have sudo; then
     die "there is no sudo; as root, run: apt-get update && apt-get install ${missing[*]}"
   fi
-  say "Installing with apt$( ((EUID == 0)) || echo ', through sudo'): ${missing[*]}"
+  say "Installing with apt$(is_root || echo ', through sudo'): ${missing[*]}"
   if apt_knows "${missing[@]}" && apt_install "${missing[@]}"; then return; fi
 
   say "Updating apt's package lists"

@@ -1,0 +1,116 @@
+"""Configures and builds Cohort as other projects and other machines do."""
+
+import json
+import os
+import shutil
+import subprocess
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CONSUMER = Path(__file__).resolve().with_name("consumer")
+CMAKE = os.environ["CMAKE"]
+CONFIG = os.environ["CONFIG"]
+LAUNCHER = os.environ["LAUNCHER"].split("|")
+BUILD_DIR = Path(os.environ["BUILD_DIR"])
+WORK_DIR = BUILD_DIR / "tests" / "project"
+TOOLCHAIN = ["-C", WORK_DIR / "toolchain.cmake"]
+
+
+class BuildTest(unittest.TestCase):
+    def setUp(self):
+        self.folder = WORK_DIR / type(self).__name__
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+        self.build_dir = self.folder / "build"
+
+    def call(self, *command, succeeds=True):
+        result = subprocess.run(
+            command,
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+        )
+        self.assertEqual(result.returncode == 0, succeeds, result.stdout)
+        return result.stdout
+
+    def configure(self, source, *options, succeeds=True):
+        options = [*TOOLCHAIN, "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *options]
+        return self.call(CMAKE, "-S", source, "-B", self.build_dir, *options, succeeds=succeeds)
+
+    def build_and_train(self):
+        self.call(CMAKE, "--build", self.build_dir, "--parallel", str(len(os.sched_getaffinity(0))))
+        output = self.call("timeout", "60", *LAUNCHER, self.build_dir / "fit_line")
+        self.assertIn("weight 3.000\nbias 1.000\n", output)
+
+    def library_commands(self, checkout):
+        """Checks that the library is all that gets compiled of Cohort, and says how."""
+        entries = json.loads((self.build_dir / "compile_commands.json").read_text())
+        library = [e for e in entries if Path(e["file"]).is_relative_to(checkout / "lib")]
+        others = [Path(entry["file"]).name for entry in entries if entry not in library]
+        self.assertTrue(library)
+        self.assertEqual(others, ["fit_line.cpp"])
+        return [entry["command"].split() for entry in library]
+
+
+class FindPackage(BuildTest):
+    def test_trains_against_an_installed_copy_that_was_moved(self):
+        original, moved = self.folder / "original", self.folder / "moved here"
+        self.call(CMAKE, "--install", BUILD_DIR, "--config", CONFIG, "--prefix", original)
+        original.rename(moved)
+        package = next(moved.rglob("cohort-config.cmake")).parent
+        for path in package.iterdir():
+            self.assertNotIn(f"{ROOT}/", path.read_text(), path)
+        self.configure(CONSUMER, f"-Dcohort_ROOT={moved}")
+        self.assertIn(f"cohort_DIR:PATH={package}", (self.build_dir / "CMakeCache.txt").read_text())
+        self.build_and_train()
+
+
+class AddSubdirectory(BuildTest):
+    def test_builds_only_the_library_and_trains(self):
+        self.configure(CONSUMER, f"-DCOHORT_CHECKOUT={ROOT}", f"-DCMAKE_BUILD_TYPE={CONFIG}")
+        self.library_commands(ROOT)
+        self.build_and_train()
+        self.call(CMAKE, "--install", self.build_dir, "--prefix", self.folder / "prefix")
+        self.assertFalse((self.folder / "prefix").exists())
+
+
+class FetchContent(BuildTest):
+    def test_optimises_the_library_without_choosing_the_parents_build_type(self):
+        # A repository of the files as they are now, which need not be committed or under git.
+        origin = self.folder / "origin"
+        for folder in ("benchmarks", "cmake", "include", "lib", "mpi_examples", "tests"):
+            shutil.copytree(ROOT / folder, origin / folder)
+        shutil.copy(ROOT / "CMakeLists.txt", origin)
+        git = ["git", "-C", origin, "-c", "user.name=Test", "-c", "user.email=test@example.org"]
+        self.call(*git, "init", "--initial-branch=main")
+        self.call(*git, "add", ".")
+        self.call(*git, "commit", "--no-verify", "--no-gpg-sign", "--message=Snapshot")
+
+        self.configure(CONSUMER, f"-DCOHORT_URL={origin.as_uri()}")
+        for command in self.library_commands(self.build_dir / "_deps" / "cohort-src"):
+            self.assertIn("-O3", command)
+        self.assertIn("CMAKE_BUILD_TYPE:STRING=\n", (self.build_dir / "CMakeCache.txt").read_text())
+
+
+class MissingDependencies(BuildTest):
+    def test_optional_parts_are_skipped_with_the_reason(self):
+        absent = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{p}=ON" for p in ("CLI11", "GTest", "benchmark")]
+        output = self.configure(ROOT, *absent)
+        self.assertRegex(output, "Examples +skipped: did not find CLI11")
+        self.assertRegex(output, "Tests +skipped: did not find GoogleTest")
+        self.assertRegex(output, "Benchmarks +skipped: did not find Google Benchmark")
+
+    def test_all_missing_requirements_are_named(self):
+        # The maths library exists, but is no BLAS.
+        absent = ["-DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON", "-DCOHORT_CBLAS_LIBRARIES=m"]
+        output = self.configure(ROOT, *absent, succeeds=False)
+        self.assertIn("libfmt-dev", output)
+        self.assertIn("a BLAS with cblas.h", output)
+
+
+if __name__ == "__main__":
+    unittest.main()
