@@ -97,10 +97,14 @@ const Tensor& Saved::get() const {
 Tensor record(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
               std::function<void(Backward&)> backward) {
   if (!backward) detail::fail("{}: the backward function is empty", name);
-  if (std::none_of(inputs.begin(), inputs.end(), records<Tensor>)) {
+  const bool discrete = is_integer(result.dtype()) || result.dtype() == DType::boolean;
+  if (discrete || std::none_of(inputs.begin(), inputs.end(), records<Tensor>)) {
     return result.data().autograd ? result.detach() : std::move(result);
   }
-  detail::require_real(result.dtype(), name);
+  if (!detail::is_real(result.dtype())) {
+    detail::fail("{}: gradients cannot flow through {}; detach() the input first", name,
+                 to_string(result.dtype()));
+  }
   return attach_node(name, std::move(result), inputs, std::move(backward));
 }
 

@@ -6,7 +6,7 @@
 
 #include "autograd/graph.hpp"
 #include "core/copy.hpp"
-#include "core/dispatch.hpp"
+#include "core/report.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort {
@@ -105,12 +105,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, int dim) {
 
 Tensor cast(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  Tensor result = kernels::converted(x, dtype);
-  if (!autograd::records(x) || is_integer(dtype) || dtype == DType::boolean) return result;
-  if (!detail::is_real(dtype)) {
-    fail("cast: gradients cannot flow through {}; detach() the tensor first", to_string(dtype));
-  }
-  return record("cast", std::move(result), {x},
+  return record("cast", kernels::converted(x, dtype), {x},
                 [](Backward& pass) { pass.give(0, pass.take_gradient()); });
 }
 

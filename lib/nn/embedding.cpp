@@ -1,6 +1,7 @@
 #include <cohort/nn/embedding.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <vector>
 
@@ -89,7 +90,7 @@ struct Nominate {
   template <class T>
   COHORT_HOST_DEVICE void operator()(std::int64_t& nominee, T value, T maximum,
                                      std::int64_t entry) const {
-    nominee = value == maximum || value != value ? entry : no_entry;
+    nominee = value == maximum || std::isnan(value) ? entry : no_entry;
   }
 };
 

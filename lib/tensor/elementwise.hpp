@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string_view>
+#include <cmath>
 
 #include <cohort/tensor/tensor.hpp>
 
@@ -76,7 +76,7 @@ struct Divide {
 struct Maximum {
   template <class T>
   COHORT_HOST_DEVICE T operator()(T a, T b) const {
-    return b > a || b != b ? b : a;
+    return b > a || std::isnan(b) ? b : a;
   }
 };
 

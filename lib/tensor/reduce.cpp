@@ -1,6 +1,8 @@
 #include "tensor/reduce.hpp"
 
+#include <cmath>
 #include <limits>
+#include <utility>
 
 #include "tensor/elementwise.hpp"
 #include "tensor/row_reduction.hpp"
@@ -42,7 +44,9 @@ struct ArgMax {
   }
   COHORT_HOST_DEVICE static std::int64_t finish(Best best) { return best.position; }
 
-  COHORT_HOST_DEVICE static bool beats(T a, T b) { return a > b || (a != a && b == b); }
+  COHORT_HOST_DEVICE static bool beats(T a, T b) {
+    return a > b || (std::isnan(a) && !std::isnan(b));
+  }
 };
 
 /// Reduces dimensions `begin` to `end` - 1.

@@ -115,6 +115,18 @@ TEST(Module, ToConvertsHandlesAndGradientsButNotCounters) {
   EXPECT_REFUSED(StateError, stale.backward(), "changed from float32 to float64[2]");
 }
 
+TEST(Module, ToRefusesParametersWhoseGradientsAreHooked) {
+  struct Hook : autograd::LeafHook {
+    Tensor destination(const Tensor& /*leaf*/) override { return {}; }
+    void accept(const Tensor& /*leaf*/, const Gradient& /*gradient*/) override {}
+  };
+  const nn::Linear layer(2, 2);
+  const auto hook = std::make_shared<Hook>();
+  autograd::set_leaf_hook(layer.bias(), hook);
+  EXPECT_REFUSED(StateError, layer.to(DType::float64), "a hook has the gradient of \"bias\"");
+  EXPECT_EQ(layer.weight().dtype(), DType::float32);
+}
+
 TEST(Module, FrozenParametersGetNoGradient) {
   const nn::Linear layer(2, 2);
   layer.weight().set_requires_grad(false);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <cohort/autograd/gradient.hpp>
@@ -75,8 +76,9 @@ class Backward {
 ///       });
 ///     }
 ///
-/// `backward` runs with grad mode off, and is dropped at once if grad mode is off now or no input
-/// requires a gradient. Inputs may be undefined. `name` appears in errors.
+/// `backward` runs with grad mode off. It is dropped at once if grad mode is off now, if no input
+/// requires a gradient, or if `result` holds integers. Inputs may be undefined, and `name` appears
+/// in errors.
 Tensor record(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
               std::function<void(Backward&)> backward);
 
