@@ -6,7 +6,7 @@
 #include <numeric>
 #include <unordered_set>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "core/report.hpp"

@@ -12,7 +12,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <cohort/cohort.hpp>
 
 #include "dataset.hpp"

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <CLI/CLI.hpp>
 
 namespace {
@@ -23,6 +23,11 @@ void require_at_least(std::string_view flag, T value, int least) {
   if (!std::isfinite(static_cast<double>(value)) || value < least) {
     refuse(fmt::format("{} must be a number of at least {}, not {}", flag, least, value));
   }
+}
+
+void restrict_to(const std::vector<std::string>& choices, CLI::Option* option) {
+  option->check(CLI::IsMember(choices).description(""))
+      ->type_name(fmt::format("{}", fmt::join(choices, "|")));
 }
 
 std::vector<std::int64_t> parse_widths(std::string_view text) {
@@ -51,33 +56,31 @@ Options parse_options(int argc, const char* const* argv) {
   CLI::App app("Trains a multilayer perceptron on Fashion-MNIST, data-parallel over the MPI ranks.",
                "train_fashion_mnist");
   app.footer("Example: mpirun -np 4 train_fashion_mnist --epochs 3 --save model.safetensors");
-  app.get_formatter()->column_width(36);
+  app.get_formatter()->column_width(37);
   app.option_defaults()->take_last()->always_capture_default();
   app.add_option("--data", options.data, "Directory of the four IDX files, gzipped or not")
       ->type_name("DIR");
   app.add_option("--hidden", hidden, "Widths of the hidden layers, or 'none'")->type_name("LIST");
-  app.add_option("--optimizer", options.optimizer, "Update rule")
-      ->type_name("")
-      ->check(CLI::IsMember({"sgd", "adam"}));
+  restrict_to({"sgd", "adam"}, app.add_option("--optimizer", options.optimizer, "Update rule"));
   app.add_option("--lr", lr,
                  fmt::format("Learning rate (default: {} for adam, {} for sgd)", default_adam_lr,
                              default_sgd_lr));
   app.add_option("--momentum", options.momentum, "Momentum of sgd; adam does not use it");
-  app.add_option("--schedule", options.schedule, "Cosine falls to zero over the planned steps")
-      ->type_name("")
-      ->check(CLI::IsMember({"constant", "cosine"}));
+  restrict_to({"constant", "cosine"},
+              app.add_option("--schedule", options.schedule,
+                             "Cosine falls to zero over the planned steps"));
   app.add_option("--batch-size", options.batch_size, "Samples a step, split over all ranks");
   app.add_option("--epochs", options.epochs, "Passes over the training set");
-  app.add_option("--steps", options.steps, "Stop after this many steps in all; 0 only evaluates");
+  app.add_option("--steps", options.steps, "Cap on the steps of all epochs; 0 only evaluates");
   app.add_option("--seed", options.seed, "Seed of the initial weights and the shuffling");
   app.add_flag("--no-shuffle", options.no_shuffle, "Take the samples in the files' order");
   app.add_option("--init", options.init, "Start from the weights in this safetensors file")
       ->type_name("FILE");
   app.add_option("--save", options.save, "Write the trained weights to this safetensors file")
       ->type_name("FILE");
-  app.add_option("--progress", options.progress, "A bar for a terminal, or plain lines for a log")
-      ->type_name("")
-      ->check(CLI::IsMember({"auto", "bar", "lines"}));
+  restrict_to({"auto", "bar", "lines"},
+              app.add_option("--progress", options.progress,
+                             "A bar for a terminal, or plain lines for a log"));
 
   try {
     app.parse(argc, argv);
