@@ -1,28 +1,37 @@
 target_sources(cohort PRIVATE
   all_reduce.cpp
+  all_to_all.cpp
   allocate_shared.cpp
   barrier.cpp
+  blocks.cpp
   bootstrap.cpp
   broadcast.cpp
   call.cpp
   channel.cpp
   ending.cpp
   explain.cpp
+  gather.cpp
   group.cpp
   machine.cpp
+  messages.cpp
   mpi/communicator.cpp
+  mpi/mailbox.cpp
   mpi/network_all_reduce.cpp
   mpi/network_attendance.cpp
   mpi/network_broadcast.cpp
   mpi/network_exchange.cpp
+  mpi/network_reduce.cpp
   mpi/network_vote.cpp
   mpi/process.cpp
   mpi/reducing_exchange.cpp
   mpi/transfer.cpp
+  point_to_point.cpp
+  reduce.cpp
   reduction.cpp
   reduction_loops.cpp
   run.cpp
   runtime.cpp
+  scatter.cpp
   settings.cpp
   shm/host.cpp
   shm/host_attendance.cpp

@@ -1,5 +1,7 @@
 #include <cohort/comm/all_reduce.hpp>
 
+#include <map>
+
 #include "comm/launch.hpp"
 #include "comm/staging.hpp"
 #include "core/report.hpp"
@@ -24,6 +26,57 @@ Task all_reduce_task(Channel& channel, Name name, const Argument<View>& data, Re
   staging.write_back();
 }
 
+/// Reduces the pieces of one dtype: large ones in place, and small ones packed into buckets.
+Task reduce_in_buckets(Backend& backend, Pieces pieces, Reduction reduction,
+                       std::size_t bucket_bytes) {
+  const std::size_t width = size_of(reduction.dtype);
+  const std::size_t limit = std::max(width, bucket_bytes / width * width);
+  std::vector<Bytes> small;
+  std::size_t left = 0;
+  for (const Bytes piece : pieces) {
+    if (piece.size() >= limit) {
+      co_await backend.all_reduce(piece, reduction, 1);
+    } else {
+      small.push_back(piece);
+      left += piece.size();
+    }
+  }
+  const Block stage = host_pool().allocate(std::min(left, limit));
+  Cursor reader(small);
+  Cursor writer(small);
+  while (left > 0) {
+    const Bytes bucket(stage.data.get(), std::min(left, limit));
+    reader.read(bucket);
+    co_await backend.all_reduce(bucket, reduction, 1);
+    writer.write(bucket);
+    left -= bucket.size();
+  }
+}
+
+Task coalesced_task(Channel& channel, Name name, const ArgumentList& arrays, ReduceOp op,
+                    std::size_t bucket_bytes) {
+  Call call(channel, name, hash_list(arrays), op, bucket_bytes);
+  ListStaging staging;
+  std::map<DType, std::vector<Bytes>> by_dtype;
+  call.prepare([&] {
+    if (bucket_bytes == 0) fail("{}: bucket_bytes must be positive", name.text);
+    staging.open(name, arrays, Access::read_write);
+    for (std::size_t i = 0; i < staging.pieces().size(); ++i) {
+      by_dtype[arrays.views()[i].dtype()].push_back(staging.pieces()[i]);
+    }
+    for (const auto& entry : by_dtype) make_reduction(name.text, entry.first, op, channel.size());
+  });
+  co_await call.agree([&] {
+    return fmt::format("{} arrays, {}, bucket_bytes {}{}", arrays.views().size(), to_string(op),
+                       bucket_bytes, describe_list(arrays));
+  });
+  for (const auto& entry : by_dtype) {
+    const Reduction reduction = make_reduction(name.text, entry.first, op, channel.size());
+    co_await reduce_in_buckets(channel.backend(), entry.second, reduction, bucket_bytes);
+  }
+  staging.write_back();
+}
+
 }  // namespace
 
 void all_reduce(const Group& group, const Output& data, ReduceOp op) {
@@ -32,6 +85,17 @@ void all_reduce(const Group& group, const Output& data, ReduceOp op) {
 
 Future<void> all_reduce_async(const Group& group, const AsyncOutput& data, ReduceOp op) {
   return launch(group, "all_reduce", all_reduce_task, data, op);
+}
+
+void all_reduce_coalesced(const Group& group, const OutputList& arrays, ReduceOp op,
+                          const CoalesceOptions& options) {
+  run_now(group, "all_reduce_coalesced", coalesced_task, arrays, op, options.bucket_bytes);
+}
+
+Future<void> all_reduce_coalesced_async(const Group& group, AsyncOutputList arrays, ReduceOp op,
+                                        const CoalesceOptions& options) {
+  return launch(group, "all_reduce_coalesced", coalesced_task, std::move(arrays), op,
+                options.bucket_bytes);
 }
 
 }  // namespace cohort

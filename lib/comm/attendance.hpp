@@ -28,14 +28,17 @@ class Attendance {
  public:
   virtual ~Attendance() = default;
 
-  /// Notes that this rank starts its next operation. Returns a verdict if it comes too late.
-  virtual std::optional<Verdict> arrive() = 0;
+  /// Notes that this rank starts an operation. Returns a verdict if it comes too late.
+  virtual std::optional<Verdict> arrive(bool collective) = 0;
 
   /// Answers other ranks, and returns a verdict if one of them has announced it.
   virtual std::optional<Verdict> listen() = 0;
 
   /// Ranks that will never reach the current operation, as far as is known here.
   virtual std::vector<int> departed() = 0;
+
+  /// Whether a rank is known to have finished with the group.
+  virtual bool has_left(int rank) const = 0;
 
   virtual Task call_roll(RollCall& result) = 0;
 

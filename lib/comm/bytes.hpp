@@ -37,6 +37,20 @@ constexpr std::size_t round_up(std::size_t value, std::size_t multiple) noexcept
   return (value + multiple - 1) / multiple * multiple;
 }
 
+/// A copy within a rank, which a transport can overlap with its transfers.
+struct LocalCopy {
+  std::byte* to = nullptr;
+  Bytes from{};
+
+  /// Copies the bytes from `offset` on, or `length` of them.
+  void run(std::size_t offset = 0, std::size_t length = std::dynamic_extent) const noexcept {
+    const Bytes part = clip(from, offset, length);
+    if (!part.empty() && to != from.data()) std::memcpy(to + offset, part.data(), part.size());
+  }
+};
+
+inline constexpr LocalCopy no_copy;
+
 /// A position in a message, which moves forward as the message is read or written.
 class Cursor {
  public:

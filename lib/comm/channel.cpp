@@ -17,6 +17,29 @@ class BlockingOperation final : public Operation {
   std::atomic<bool> done = false;
 };
 
+/// Cheaper than an atomic addition, for a counter that others only read without the lock.
+void add_under_lock(std::atomic<int>& counter, int amount) noexcept {
+  counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+}
+
+std::exception_ptr broken_error(const Operation& operation, const Verdict& verdict) {
+  const bool its_own = verdict.reason.starts_with(fmt::format("{}:", operation.name));
+  return std::make_exception_ptr(TimeoutError(
+      its_own ? verdict.reason
+              : fmt::format("{}: the group was broken by {}", operation.name, verdict.reason),
+      verdict.missing));
+}
+
+void rethrow_mpi_error(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const MpiError&) {
+    throw;
+  } catch (...) {
+    return;
+  }
+}
+
 void complete_all(OperationQueue& finished) noexcept {
   while (finished.front() != nullptr) finished.pop().complete();
 }
@@ -53,24 +76,33 @@ void Channel::require_usable(const char* name) const {
   if (closed_) fail<StateError>("{}: the group ended with the cohort::run that made it", name);
 }
 
+Mailbox& Channel::mailbox() {
+  if (!mailbox_) mailbox_ = std::make_unique<Mailbox>(link_, topology_.local_size == size());
+  return *mailbox_;
+}
+
 void Channel::enqueue(Operation& operation) {
   if (closed_) require_usable(operation.name);
-  queue_.push(operation);
-  pending_operations_.store(pending_operations_.load(std::memory_order_relaxed) + 1,
-                            std::memory_order_relaxed);
+  if (operation.peer) {
+    messages_.push_back(&operation);
+  } else {
+    collectives_.push(operation);
+  }
+  add_under_lock(pending_operations_, 1);
   if (operation.background) ++background_operations_;
 }
 
-void Channel::run(const char* name, Task task) {
+void Channel::run(const char* name, Task task, const std::optional<Peer>& peer) {
   require_usable(name);
   BlockingOperation operation(name, std::move(task));
+  operation.peer = peer;
   OperationQueue finished;
   {
     // Ranks in step finish within this short spin, and never reach the general wait.
     const std::lock_guard lock(mutex_);
     enqueue(operation);
     int idle_polls = is_oversubscribed() ? 1 : 128;
-    while (idle_polls > 0 && queue_.front() != nullptr) idle_polls -= advance(finished) ? 0 : 1;
+    while (idle_polls > 0 && finished.front() == nullptr) idle_polls -= advance(finished) ? 0 : 1;
   }
   complete_all(finished);
   wait_until([&] { return operation.done.load(std::memory_order_acquire); });
@@ -107,86 +139,126 @@ bool Channel::poll(Effort effort) noexcept {
 bool Channel::advance(OperationQueue& finished) {
   const std::uint64_t before = Task::progress();
   try {
-    while (Operation* const operation = queue_.front()) {
-      if (!std::exchange(operation->started, true)) {
-        if (!verdict_) verdict_ = attendance_->arrive();
-        if (verdict_) {
-          break_group(*verdict_, finished);
-          return true;
-        }
-      }
-      if (!operation->task.poll()) break;
-      const std::exception_ptr error = operation->task.error();
-      if (error && !std::exchange(failing_in_step_, false)) std::rethrow_exception(error);
-      retire(finished, error);
-    }
+    advance_collectives(finished);
+    if (Task::progress() != before) watchdog_.reset();
+    if (!messages_.empty()) advance_messages(finished);
   } catch (...) {
     break_after_error(std::current_exception(), finished);
-    return true;
   }
-  if (Task::progress() == before) return false;
-  watchdog_.reset();
+  if (Task::progress() == before) return finished.front() != nullptr;
+  still_since_.reset();
   return true;
+}
+
+bool Channel::admit(Operation& operation) {
+  if (operation.started) return true;
+  if (!verdict_) verdict_ = attendance_->arrive(!operation.peer);
+  operation.started = !verdict_;
+  return operation.started;
+}
+
+void Channel::advance_collectives(OperationQueue& finished) {
+  while (Operation* const operation = collectives_.front()) {
+    if (!admit(*operation)) {
+      retire(collectives_.pop(), broken_error(*operation, *verdict_), finished);
+      continue;
+    }
+    if (!operation->task.poll()) return;
+    const std::exception_ptr error = operation->task.error();
+    if (error && !std::exchange(failing_in_step_, false)) std::rethrow_exception(error);
+    retire(collectives_.pop(), error, finished);
+  }
+}
+
+void Channel::advance_messages(OperationQueue& finished) {
+  // Receives are posted before the mailbox is emptied, and resumed after.
+  if (messages_.front()->started) mailbox().poll();
+  for (auto entry = messages_.begin(); entry != messages_.end();) {
+    Operation& operation = **entry;
+    const std::uint64_t before = Task::progress();
+    if (admit(operation) && !operation.task.poll()) {
+      if (Task::progress() != before) operation.peer->stalled_since.reset();
+      ++entry;
+      continue;
+    }
+    const auto error =
+        operation.started ? operation.task.error() : broken_error(operation, *verdict_);
+    if (error) rethrow_mpi_error(error);
+    entry = messages_.erase(entry);
+    retire(operation, error, finished);
+  }
 }
 
 void Channel::watch(OperationQueue& finished) try {
   // This also keeps the host program's own messages moving while we wait on shared memory.
   int flag = 0;
   check_mpi(MPI_Iprobe(link_.rank, notice_tag, link_.comm, &flag, MPI_STATUS_IGNORE), "MPI_Iprobe");
-  if (const auto heard = attendance_->listen(); heard && !verdict_) verdict_ = heard;
-  const Operation* const operation = queue_.front();
-  if (operation == nullptr) return;
+  if (mailbox_) mailbox_->poll();
+  if (!verdict_) verdict_ = attendance_->listen();
+  if (pending_operations_ == 0) return;
 
-  // A transfer that MPI has begun may yet finish, which is better than ending the job.
-  const bool exposed = backend_->has_exposed_memory();
+  if (!still_since_) still_since_ = Clock::now();
   if (verdict_) {
-    if (!exposed || watchdog_.stalled_for() > 5s) break_group(*verdict_, finished);
-    return;
+    // A transfer that MPI has begun may yet finish, which is better than ending the job.
+    if (!has_exposed_memory() || Clock::now() - *still_since_ > 5s)
+      break_group(*verdict_, finished);
+  } else if (const auto verdict = judge()) {
+    attendance_->announce(*verdict);
+    break_group(*verdict, finished);
   }
-  auto verdict = watchdog_.check(operation->name, size(), *attendance_, *settings_);
-  if (!verdict && impatient_ > 0 && !exposed && watchdog_.stalled_for() > 1s) {
-    verdict = {fmt::format("{}: rank {} abandoned it, because of an exception or MPI_Finalize",
-                           operation->name, rank()),
-               {rank()}};
-  }
-  if (!verdict) return;
-  attendance_->announce(*verdict);
-  break_group(*verdict, finished);
 } catch (...) {
   break_after_error(std::current_exception(), finished);
 }
 
-void Channel::retire(OperationQueue& finished, std::exception_ptr error) {
-  Operation& operation = queue_.pop();
+std::optional<Verdict> Channel::judge() {
+  const Operation* const collective = collectives_.front();
+  if (collective != nullptr) {
+    if (auto verdict = watchdog_.check(collective->name, size(), *attendance_, *settings_))
+      return verdict;
+  }
+  for (Operation* const message : messages_) {
+    if (auto verdict = check_peer(message->name, *message->peer, *attendance_, *settings_))
+      return verdict;
+  }
+  if (impatient_ == 0 || has_exposed_memory() || Clock::now() - *still_since_ < 1s) return {};
+  return Verdict{
+      fmt::format("{}: rank {} abandoned it, because of an exception or MPI_Finalize",
+                  (collective != nullptr ? collective : messages_.front())->name, rank()),
+      {rank()}};
+}
+
+bool Channel::has_exposed_memory() const noexcept {
+  return backend_->has_exposed_memory() || (mailbox_ && mailbox_->link().open_transfers > 0);
+}
+
+void Channel::retire(Operation& operation, std::exception_ptr error, OperationQueue& finished) {
   operation.task = {};
   operation.error = std::move(error);
-  pending_operations_.store(pending_operations_.load(std::memory_order_relaxed) - 1,
-                            std::memory_order_relaxed);
+  add_under_lock(pending_operations_, -1);
   if (operation.background) --background_operations_;
+  if (verdict_) settings_->any_group_broken = true;
   finished.push(operation);
 }
 
 void Channel::break_group(const Verdict& verdict, OperationQueue& finished) {
-  if (backend_->has_exposed_memory()) {
-    abort_job(
-        fmt::format("rank {}: {}. MPI is still using the operation's buffers, so the job ends",
-                    rank(), verdict.reason));
+  if (has_exposed_memory()) {
+    abort_job(fmt::format("rank {}: {}. MPI is still using an operation's buffers, so the job ends",
+                          rank(), verdict.reason));
   }
   if (!verdict_) verdict_ = verdict;
-  settings_->any_group_broken = true;
   watchdog_.reset();
-  while (const Operation* const operation = queue_.front()) {
-    const bool its_own = verdict.reason.starts_with(fmt::format("{}:", operation->name));
-    const std::string message =
-        its_own ? verdict.reason
-                : fmt::format("{}: the group was broken by {}", operation->name, verdict.reason);
-    retire(finished, std::make_exception_ptr(TimeoutError(message, verdict.missing)));
+  while (const Operation* const operation = collectives_.front()) {
+    retire(collectives_.pop(), broken_error(*operation, verdict), finished);
+  }
+  for (Operation* const message : std::exchange(messages_, {})) {
+    retire(*message, broken_error(*message, verdict), finished);
   }
 }
 
 void Channel::break_after_error(const std::exception_ptr& error,
                                 OperationQueue& finished) noexcept {
-  Operation* const operation = queue_.front();
+  Operation* operation = collectives_.front();
+  if (operation == nullptr && !messages_.empty()) operation = messages_.front();
   const Verdict verdict{
       fmt::format("{}: rank {} failed midway: {}", operation != nullptr ? operation->name : "poll",
                   rank(), message_of(error)),
@@ -208,14 +280,14 @@ bool Channel::is_broken() {
 
 void Channel::depart(bool lingering) {
   const std::lock_guard lock(mutex_);
-  if (!closed_ && !verdict_ && queue_.front() == nullptr) attendance_->depart(lingering);
+  if (!closed_ && !verdict_ && pending_operations_ == 0) attendance_->depart(lingering);
 }
 
 void Channel::close() noexcept {
   if (closed_ || !attendance_) return;
   set_impatient(true);
   std::unique_lock lock(mutex_);
-  while (queue_.front() != nullptr) {
+  while (pending_operations_ > 0) {
     lock.unlock();
     wait_until([this] { return pending_operations_ == 0; });
     lock.lock();
@@ -229,6 +301,7 @@ void Channel::close() noexcept {
   watchdog_.reset();
   attendance_.reset();
   backend_.reset();
+  mailbox_.reset();
   lock.unlock();
   if (verdict_) {
     private_comm_.release();

@@ -10,6 +10,7 @@
 #include "comm/attendance.hpp"
 #include "comm/backend.hpp"
 #include "comm/mpi/communicator.hpp"
+#include "comm/mpi/mailbox.hpp"
 #include "comm/mpi/transfer.hpp"
 #include "comm/operation.hpp"
 #include "comm/settings.hpp"
@@ -28,8 +29,8 @@ struct Topology {
   std::atomic<std::uint64_t> segments;  ///< How many have been mapped, which names the next.
 };
 
-/// What stands behind a `Group`: a queue of collectives that run one at a time on a backend, under
-/// a watchdog. Thread-safe.
+/// What stands behind a `Group`: collectives that run one at a time on a backend, and sends and
+/// receives that run side by side, all under a watchdog. Thread-safe.
 class Channel final : public Pollable, public std::enable_shared_from_this<Channel> {
  public:
   /// Has no transport until `install`: see `open_channel`.
@@ -51,13 +52,14 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
 
   /// For running tasks only.
   Backend& backend() const noexcept { return *backend_; }
+  Mailbox& mailbox();
 
-  /// Marks the running task's coming exception as one that all ranks throw at the same point.
+  /// Marks the running collective's coming exception as one that all ranks throw at the same point.
   /// Any other exception leaves the ranks out of step, and breaks the group.
   void fail_in_step() noexcept { failing_in_step_ = true; }
 
-  /// Queues a task and waits for it.
-  void run(const char* name, Task task);
+  /// Queues a task and waits for it. One with a `peer` is a send or a receive.
+  void run(const char* name, Task task, const std::optional<Peer>& peer = {});
 
   /// Queues an operation, which must stay alive until it completes.
   void start(Operation& operation);
@@ -82,8 +84,13 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
  private:
   void enqueue(Operation& operation);
   bool advance(OperationQueue& finished);
+  bool admit(Operation& operation);
+  void advance_collectives(OperationQueue& finished);
+  void advance_messages(OperationQueue& finished);
   void watch(OperationQueue& finished);
-  void retire(OperationQueue& finished, std::exception_ptr error);
+  std::optional<Verdict> judge();
+  bool has_exposed_memory() const noexcept;
+  void retire(Operation& operation, std::exception_ptr error, OperationQueue& finished);
   void break_group(const Verdict& verdict, OperationQueue& finished);
   void break_after_error(const std::exception_ptr& error, OperationQueue& finished) noexcept;
 
@@ -98,7 +105,10 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Attendance> attendance_;
   Watchdog watchdog_;
-  OperationQueue queue_;
+  std::unique_ptr<Mailbox> mailbox_;
+  OperationQueue collectives_;
+  std::vector<Operation*> messages_;
+  std::optional<Clock::time_point> still_since_;  ///< When any operation was last seen to move.
   std::optional<Verdict> verdict_;
   bool failing_in_step_ = false;
   std::atomic<bool> closed_ = false;

@@ -10,22 +10,47 @@
 
 namespace cohort::detail {
 
+// An operation is a function `Task body(Channel&, Name, arguments...)` that takes its arrays by
+// reference. This file gives it its blocking and its asynchronous form.
+
+/// Runs `body` on copies of the arguments, which live in this task's frame.
+template <class Body, class... Arguments>
+Task with_copies(Channel& channel, Name name, Body body, Arguments... arguments) {
+  co_await body(channel, name, arguments...);
+}
+
 /// An operation that is its own future's state.
 template <class T>
-class AsyncOperation final : public ValueState<T>, public Operation {
+class AsyncOperation final : public ValueState<T>,
+                             public Operation,
+                             public std::enable_shared_from_this<AsyncOperation<T>> {
  public:
-  AsyncOperation(const char* operation_name, std::shared_ptr<Channel> channel)
-      : Operation(operation_name, {}), channel_(std::move(channel)) {}
+  AsyncOperation(Name title, std::shared_ptr<Channel> channel)
+      : Operation(title.text, {}), title_(title), channel_(std::move(channel)) {}
 
-  static Future<T> start(const std::shared_ptr<AsyncOperation>& operation) {
-    operation->self_ = operation;
+  /// One with a `peer` is a send or a receive.
+  static std::shared_ptr<AsyncOperation> make(const Group& group, Name name,
+                                              const std::optional<Peer>& peer = {}) {
+    auto operation = std::make_shared<AsyncOperation>(name, group.channel().shared_from_this());
+    operation->peer = peer;
+    operation->background = true;
+    return operation;
+  }
+
+  /// Queues the body, which may be given a pointer to `value` to fill.
+  template <class Body, class... Arguments>
+  Future<T> start(Body body, Arguments... arguments) {
+    const auto channel = channel_;
+    const auto self = this->shared_from_this();
+    task = with_copies(*channel, title_, body, std::move(arguments)...);
+    self_ = self;
     try {
-      operation->channel_->start(*operation);
+      channel->start(*this);
     } catch (...) {
-      operation->self_.reset();
+      self_.reset();
       throw;
     }
-    return Future<T>(operation);
+    return Future<T>(self);
   }
 
   void complete() noexcept override {
@@ -46,6 +71,7 @@ class AsyncOperation final : public ValueState<T>, public Operation {
     if (unwinding) channel->set_impatient(false);
   }
 
+  Name title_;
   std::shared_ptr<Channel> channel_;
   std::weak_ptr<Channel> weak_channel_ = channel_;
   std::shared_ptr<AsyncOperation> self_;  ///< Keeps it alive while queued.
@@ -54,28 +80,16 @@ class AsyncOperation final : public ValueState<T>, public Operation {
 /// Who advances an operation while its caller computes.
 enum class Service : std::uint8_t { progress_thread, caller };
 
-// A collective is a function `Task body(Channel&, Name, arguments...)` that takes its arrays by
-// reference. These give it its blocking and its asynchronous form.
-
 template <class Body, class... Arguments>
 void run_now(const Group& group, Name name, Body body, const Arguments&... arguments) {
   group.channel().run(name.text, body(group.channel(), name, arguments...));
 }
 
-/// Runs `body` on copies of the arguments, which live in this task's frame.
-template <class Body, class... Arguments>
-Task with_copies(Channel& channel, Name name, Body body, Arguments... arguments) {
-  co_await body(channel, name, arguments...);
-}
-
 template <Service Served = Service::progress_thread, class Body, class... Arguments>
 Future<void> launch(const Group& group, Name name, Body body, Arguments... arguments) {
-  Channel& channel = group.channel();
-  const auto operation =
-      std::make_shared<AsyncOperation<void>>(name.text, channel.shared_from_this());
-  operation->task = with_copies(channel, name, body, std::move(arguments)...);
+  const auto operation = AsyncOperation<void>::make(group, name);
   operation->background = Served == Service::progress_thread;
-  return AsyncOperation<void>::start(operation);
+  return operation->start(body, std::move(arguments)...);
 }
 
 }  // namespace cohort::detail

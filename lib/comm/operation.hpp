@@ -1,12 +1,23 @@
 #pragma once
 
 #include <exception>
+#include <optional>
 
+#include "core/progress.hpp"
 #include "core/task.hpp"
 
 namespace cohort::detail {
 
-/// A task in a channel's queue.
+/// The other end of a point-to-point operation.
+struct Peer {
+  int rank;  ///< May be `any_source`.
+  int tag;
+  std::optional<Clock::time_point> stalled_since{};
+  std::optional<Clock::time_point> seen_leaving{};
+  bool warned = false;
+};
+
+/// A task in a channel: a collective, which waits its turn, or a send or receive, which does not.
 class Operation {
  public:
   Operation(const char* operation_name, Task body) noexcept
@@ -20,6 +31,7 @@ class Operation {
   const char* name;
   Task task;
   std::exception_ptr error;
+  std::optional<Peer> peer;
   Operation* next = nullptr;
   bool started = false;
   bool background = false;  ///< Whether the progress thread should serve it.

@@ -28,6 +28,12 @@ void Staging::open(Name name, const Layout& layout, const void* data, Device dev
   }
 }
 
+void Staging::detach() {
+  copy_ = host_pool().allocate(bytes_.size());
+  copy_bytes(copy_.data.get(), bytes_.data(), bytes_.size());
+  bytes_ = {copy_.data.get(), copy_.size};
+}
+
 void Staging::unpack_copy() const { unpack(View(destination_, *strided_), bytes_.data()); }
 
 void ListStaging::open(Name name, const ArgumentList& arrays, Access access) {

@@ -25,6 +25,9 @@ class Staging {
 
   Bytes bytes() const noexcept { return bytes_; }
 
+  /// Moves an array that is only read to a copy.
+  void detach();
+
   /// Unpacks the copy, if there is one and the array is written.
   void write_back() const {
     if (strided_ != nullptr) unpack_copy();

@@ -5,12 +5,6 @@
 
 namespace cohort::detail {
 
-Clock::duration Watchdog::stalled_for() {
-  const auto now = Clock::now();
-  if (!since_) since_ = now;
-  return now - *since_;
-}
-
 std::optional<Verdict> Watchdog::check(std::string_view operation, int group_size,
                                        Attendance& attendance, const Settings& settings) {
   if (const std::vector<int> gone = attendance.departed(); !gone.empty()) {
@@ -20,7 +14,8 @@ std::optional<Verdict> Watchdog::check(std::string_view operation, int group_siz
                    gone};
   }
 
-  const Clock::duration stalled = stalled_for();
+  if (!since_) since_ = Clock::now();
+  const Clock::duration stalled = Clock::now() - *since_;
   const bool overdue = stalled >= settings.timeout();
   if (!calling_) {
     if (!overdue && (warned_ || stalled < settings.warn_after())) return {};
@@ -41,6 +36,38 @@ std::optional<Verdict> Watchdog::check(std::string_view operation, int group_siz
                                operation, in_words(settings.timeout()), who),
                    roll_.missing};
   }
+  warn(fmt::format("{} has been waiting {} for {}", operation, in_words(stalled), who));
+  return {};
+}
+
+std::optional<Verdict> check_peer(std::string_view operation, Peer& peer,
+                                  const Attendance& attendance, const Settings& settings) {
+  const auto now = Clock::now();
+  if (!peer.stalled_since) peer.stalled_since = now;
+  const Clock::duration stalled = now - *peer.stalled_since;
+  const bool known = peer.rank >= 0;
+  // Its last message may still be on the way.
+  const bool left = known && attendance.has_left(peer.rank);
+  if (left && !peer.seen_leaving) peer.seen_leaving = now;
+  const bool gone = left && now - *peer.seen_leaving > std::chrono::seconds(2);
+  const bool overdue = stalled >= settings.timeout();
+  if (!gone && !overdue && (peer.warned || stalled < settings.warn_after())) return {};
+
+  const std::vector<int> missing(known ? 1 : 0, peer.rank);
+  const std::string who =
+      fmt::format("{} with tag {}", known ? in_words(missing) : "any rank", peer.tag);
+  if (gone) {
+    return Verdict{
+        fmt::format("{}: waiting for {}, but it has finished with the group", operation, who),
+        missing};
+  }
+  if (overdue) {
+    return Verdict{fmt::format("{}: timed out after {} waiting for {}. Check that each send has a "
+                               "receive with its tag, and that two ranks do not both send first",
+                               operation, in_words(settings.timeout()), who),
+                   missing};
+  }
+  peer.warned = true;
   warn(fmt::format("{} has been waiting {} for {}", operation, in_words(stalled), who));
   return {};
 }

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "comm/attendance.hpp"
+#include "comm/operation.hpp"
 #include "comm/settings.hpp"
 
 namespace cohort::detail {
@@ -19,9 +20,6 @@ class Watchdog {
     warned_ = false;
   }
 
-  /// How long the operation has stood still, counted from the first time that this was asked.
-  Clock::duration stalled_for();
-
   std::optional<Verdict> check(std::string_view operation, int group_size, Attendance& attendance,
                                const Settings& settings);
 
@@ -31,5 +29,9 @@ class Watchdog {
   std::optional<Task> calling_;
   bool warned_ = false;
 };
+
+/// The same for a send or a receive, which knows whom it waits for.
+std::optional<Verdict> check_peer(std::string_view operation, Peer& peer,
+                                  const Attendance& attendance, const Settings& settings);
 
 }  // namespace cohort::detail

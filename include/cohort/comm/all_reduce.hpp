@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cohort/comm/arguments.hpp>
+#include <cohort/comm/coalesce_options.hpp>
 #include <cohort/comm/group.hpp>
 #include <cohort/comm/reduce_op.hpp>
 #include <cohort/core/future.hpp>
@@ -12,5 +13,13 @@ namespace cohort {
 void all_reduce(const Group& group, const Output& data, ReduceOp op = ReduceOp::sum);
 Future<void> all_reduce_async(const Group& group, const AsyncOutput& data,
                               ReduceOp op = ReduceOp::sum);
+
+/// Collective. The same for each of several arrays, which must not overlap, in few transfers. They
+/// may differ in dtype, shape and size from one another, but not between ranks.
+void all_reduce_coalesced(const Group& group, const OutputList& arrays, ReduceOp op = ReduceOp::sum,
+                          const CoalesceOptions& options = {});
+Future<void> all_reduce_coalesced_async(const Group& group, AsyncOutputList arrays,
+                                        ReduceOp op = ReduceOp::sum,
+                                        const CoalesceOptions& options = {});
 
 }  // namespace cohort

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cstddef>
-
 #include <cohort/comm/arguments.hpp>
+#include <cohort/comm/coalesce_options.hpp>
 #include <cohort/comm/group.hpp>
 #include <cohort/core/future.hpp>
 
@@ -11,12 +10,6 @@ namespace cohort {
 /// Collective. Overwrites `data` with the root's.
 void broadcast(const Group& group, const Output& data, int root);
 Future<void> broadcast_async(const Group& group, const AsyncOutput& data, int root);
-
-struct CoalesceOptions {
-  /// The most bytes that travel together. One bucket is packed while the one before is in flight,
-  /// so small buckets overlap well and large ones need few messages.
-  std::size_t bucket_bytes = std::size_t{256} << 10;
-};
 
 /// Collective. Overwrites every array with the root's, in few transfers. The arrays may differ in
 /// dtype, shape and size from one another, but not between ranks.

@@ -26,6 +26,13 @@ struct Network {
 
 Task network_all_reduce(Network& network, Bytes data, Reduction reduction, double weight);
 Task network_broadcast(Network& network, Pieces data, int root, std::size_t bucket_bytes);
-Task network_all_gather(Link& link, std::span<const Pieces> blocks);
+Task network_reduce(Link& link, Bytes data, Reduction reduction, int root);
+Task network_reduce_scatter(Network& network, std::span<const Bytes> blocks, std::byte* output,
+                            Reduction reduction);
+Task network_all_gather(Link& link, std::span<const Pieces> blocks, LocalCopy own);
+Task network_gather(Link& link, std::span<const Pieces> blocks, int root, LocalCopy own);
+Task network_scatter(Link& link, std::span<const Pieces> blocks, int root, LocalCopy own);
+Task network_all_to_all(Link& link, std::span<const Pieces> outgoing,
+                        std::span<const Pieces> incoming, LocalCopy own);
 
 }  // namespace cohort::detail

@@ -1,12 +1,10 @@
 #include <bit>
 
-#include <cohort/core/memory.hpp>
-
+#include "comm/mpi/accumulation.hpp"
 #include "comm/mpi/network.hpp"
 #include "comm/mpi/process.hpp"
 #include "comm/mpi/reducing_exchange.hpp"
 #include "comm/shm/host_collectives.hpp"
-#include "core/copy.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -88,22 +86,13 @@ Task all_reduce_accumulators(Network& network, Bytes data, Reduction reduction, 
 }  // namespace
 
 Task network_all_reduce(Network& network, Bytes data, Reduction reduction, double weight) {
-  const DType dtype = reduction.dtype;
-  if (reduction.accumulator() == dtype) {
-    co_await all_reduce_accumulators(network, data, reduction, weight);
-    co_return;
-  }
-  // Partial results travel wide, so that they are rounded once, as they are within a host.
-  reduction.dtype = reduction.accumulator();
-  const std::size_t growth = size_of(reduction.dtype) / size_of(dtype);
-  const Block scratch = host_pool().allocate(std::min(data.size() * growth, reduction_window));
-  for (std::size_t at = 0; at < data.size(); at += reduction_window / growth) {
-    const Bytes narrow = clip(data, at, reduction_window / growth);
-    const Bytes wide(scratch.data.get(), narrow.size() * growth);
-    const auto count = static_cast<std::int64_t>(narrow.size() / size_of(dtype));
-    convert(wide.data(), reduction.dtype, narrow.data(), dtype, count);
-    co_await all_reduce_accumulators(network, wide, reduction, weight);
-    convert(narrow.data(), dtype, wide.data(), reduction.dtype, count);
+  Accumulation accumulation(reduction);
+  const std::size_t step = accumulation.widens() ? accumulation.window_bytes() : data.size();
+  for (std::size_t at = 0; at < data.size(); at += step) {
+    const Bytes window = clip(data, at, step);
+    const Bytes wide = accumulation.widen(window);
+    co_await all_reduce_accumulators(network, wide, accumulation.reduction(), weight);
+    accumulation.narrow(wide, window.data());
   }
 }
 

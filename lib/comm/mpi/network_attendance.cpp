@@ -45,8 +45,8 @@ class NetworkAttendance final : public Attendance {
     if (receiving_) keep_forever(receiving_->wire);
   }
 
-  std::optional<Verdict> arrive() override {
-    ++operation_;
+  std::optional<Verdict> arrive(bool collective) override {
+    if (collective) ++operation_;
     // Only a rank that has been away can be too late, so busy loops skip the look. MPI may need
     // several polls to turn up a message that has long since reached this host.
     const auto now = coarse_time();
@@ -73,6 +73,8 @@ class NetworkAttendance final : public Attendance {
     }
     return ranks;
   }
+
+  bool has_left(int rank) const override { return departures_.contains(rank); }
 
   Task call_roll(RollCall& result) override {
     // Low ranks go first and the rest stand back, or P ranks would each ask P.

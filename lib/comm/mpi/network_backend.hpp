@@ -23,8 +23,30 @@ class NetworkBackend final : public Backend {
     return network_broadcast(network_, data, root, bucket_bytes);
   }
 
-  Task all_gather(std::span<const Pieces> blocks) override {
-    return network_all_gather(network_.link, blocks);
+  Task reduce(Bytes data, Reduction reduction, int root) override {
+    return network_reduce(network_.link, data, reduction, root);
+  }
+
+  Task reduce_scatter(std::span<const Bytes> blocks, std::byte* output,
+                      Reduction reduction) override {
+    return network_reduce_scatter(network_, blocks, output, reduction);
+  }
+
+  Task all_gather(std::span<const Pieces> blocks, const LocalCopy& own) override {
+    return network_all_gather(network_.link, blocks, own);
+  }
+
+  Task gather(std::span<const Pieces> blocks, int root, const LocalCopy& own) override {
+    return network_gather(network_.link, blocks, root, own);
+  }
+
+  Task scatter(std::span<const Pieces> blocks, int root, const LocalCopy& own) override {
+    return network_scatter(network_.link, blocks, root, own);
+  }
+
+  Task all_to_all(std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
+                  const LocalCopy& own) override {
+    return network_all_to_all(network_.link, outgoing, incoming, own);
   }
 
   bool has_exposed_memory() const noexcept override { return network_.link.open_transfers > 0; }

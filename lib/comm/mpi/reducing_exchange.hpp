@@ -17,7 +17,4 @@ struct ReducingStep {
 /// Sends and receives in chunks, reducing one while the next arrives, so scratch stays constant.
 Task exchange_and_reduce(Link& link, Reduction reduction, const ReducingStep& step);
 
-/// The most bytes that the reductions which need scratch for a whole array handle at a time.
-inline constexpr std::size_t reduction_window = std::size_t{4} << 20;
-
 }  // namespace cohort::detail

@@ -11,7 +11,7 @@
 namespace cohort::detail {
 
 /// The tags on a group's private communicator.
-enum Tag : int { ballot_tag, data_tag, notice_tag };
+enum Tag : int { ballot_tag, data_tag, notice_tag, letter_tag, first_message_tag };
 
 /// A group's private communicator, as the algorithms see it.
 struct Link {
@@ -45,9 +45,10 @@ class Transfer {
     return until([this] { return test(); });
   }
 
- private:
+  /// Whether everything has finished.
   bool test();
 
+ private:
   Link& link_;
   int tag_;
   std::vector<MPI_Request> requests_;

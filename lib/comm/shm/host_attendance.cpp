@@ -25,7 +25,7 @@ class HostAttendance final : public Attendance {
         board_(reinterpret_cast<Board*>(host_->segment()->data())),
         standings_(reinterpret_cast<Standing*>(board_ + 1)) {}
 
-  std::optional<Verdict> arrive() override { return listen(); }
+  std::optional<Verdict> arrive(bool /*collective*/) override { return listen(); }
 
   std::optional<Verdict> listen() override {
     if (!board_->published.load(std::memory_order_acquire)) return {};
@@ -38,6 +38,8 @@ class HostAttendance final : public Attendance {
     return ranks_where(
         [&](int rank) { return standings_[rank].departed && !host_->has_posted(rank); });
   }
+
+  bool has_left(int rank) const override { return standings_[rank].departed; }
 
   Task call_roll(RollCall& result) override {
     result.missing = ranks_where([&](int rank) { return !host_->has_posted(rank); });

@@ -41,6 +41,14 @@ void reduce_share_in_place(Host& host, Bytes input, const Reduction& reduction,
   reduce(reduction, host.scratch.sources, host.scratch.destinations, share.size(), weights);
 }
 
+/// Makes the sources `own` and what the other ranks have put in this rank's lanes.
+void point_at_lanes(Host& host, Bytes own) {
+  for (int peer = 0; peer < host.size(); ++peer) {
+    const Bytes source = peer == host.rank() ? own : host.lane(host.inbox(peer), host.rank());
+    host.scratch.sources[peer] = source.data();
+  }
+}
+
 /// A pipeline with one round a chunk. Lane r of an outbox carries rank r's share of this chunk;
 /// the rank's own lane, which would be idle, carries its result for the chunk before.
 Task reduce_staged(Host& host, Bytes input, std::byte* output, Reduction reduction,
@@ -58,9 +66,7 @@ Task reduce_staged(Host& host, Bytes input, std::byte* output, Reduction reducti
     co_await host.round();
 
     const Bytes own = share_of(chunk, me, size);
-    for (int peer = 0; peer < size; ++peer) {
-      host.scratch.sources[peer] = peer == me ? own.data() : host.lane(host.inbox(peer), me).data();
-    }
+    point_at_lanes(host, own);
     std::array<std::byte*, 2> results{host.lane(host.outbox(), me).data(), nullptr};
     if (output != nullptr) results[1] = output + (own.data() - input.data());
     reduce(reduction, host.scratch.sources, std::span(results).first(output != nullptr ? 2 : 1),
@@ -104,6 +110,25 @@ Task host_reduce(Host& host, Bytes input, std::byte* output, Reduction reduction
     co_await host.round();
   } else {
     co_await reduce_staged(host, input, output, reduction, weights);
+  }
+}
+
+Task host_reduce_scatter(Host& host, std::span<const Bytes> blocks, std::byte* output,
+                         Reduction reduction) {
+  const int me = host.rank();
+  const std::size_t lane = host.lane_bytes();
+  const std::size_t longest = std::ranges::max(blocks, {}, &Bytes::size).size();
+  for (std::size_t at = 0; at < longest; at += lane) {
+    for (int peer = 0; peer < host.size(); ++peer) {
+      const Bytes part = clip(blocks[peer], at, lane);
+      if (peer != me) copy_bytes(host.lane(host.outbox(), peer).data(), part.data(), part.size());
+    }
+    co_await host.round();
+    const Bytes own = clip(blocks[me], at, lane);
+    if (own.empty()) continue;
+    point_at_lanes(host, own);
+    std::byte* const result = output + at;
+    reduce(reduction, host.scratch.sources, std::span(&result, 1), own.size());
   }
 }
 

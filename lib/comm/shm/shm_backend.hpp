@@ -36,8 +36,30 @@ class ShmBackend final : public Backend {
     return host_broadcast(*host_, data, root, bucket_bytes);
   }
 
-  Task all_gather(std::span<const Pieces> blocks) override {
-    return host_all_gather(*host_, blocks);
+  Task reduce(Bytes data, Reduction reduction, int root) override {
+    return host_reduce(*host_, data, host_->rank() == root ? data.data() : nullptr, reduction, 1);
+  }
+
+  Task reduce_scatter(std::span<const Bytes> blocks, std::byte* output,
+                      Reduction reduction) override {
+    return host_reduce_scatter(*host_, blocks, output, reduction);
+  }
+
+  Task all_gather(std::span<const Pieces> blocks, const LocalCopy& own) override {
+    return host_collect(*host_, blocks, true, own);
+  }
+
+  Task gather(std::span<const Pieces> blocks, int root, const LocalCopy& own) override {
+    return host_collect(*host_, blocks, host_->rank() == root, own, root);
+  }
+
+  Task scatter(std::span<const Pieces> blocks, int root, const LocalCopy& own) override {
+    return host_scatter(*host_, blocks, root, own);
+  }
+
+  Task all_to_all(std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
+                  const LocalCopy& own) override {
+    return host_all_to_all(*host_, outgoing, incoming, own);
   }
 
  private:

@@ -1,0 +1,80 @@
+#include <cohort/comm/all_to_all.hpp>
+
+#include "comm/blocks.hpp"
+#include "comm/launch.hpp"
+#include "core/report.hpp"
+
+namespace cohort {
+namespace {
+
+using namespace detail;
+
+Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& input,
+                     const Argument<View>& output, const MaybeCounts& send_counts,
+                     const MaybeCounts& receive_counts) {
+  const int me = channel.rank();
+  const int ranks = channel.size();
+  const bool even = !send_counts;
+  Call call(channel, name, input.view.dtype(), even ? input.view.numel() : -1);
+  Balance balance(call, channel);
+  Operands arrays;
+  Blocks outgoing;
+  Blocks incoming;
+  call.prepare([&] {
+    arrays.open(name, input, output);
+    arrays.separate(std::nullopt);
+    if (even && input.view.numel() % ranks != 0) {
+      fail("{}: {} does not split into {} equal blocks; pass counts", name.text,
+           to_string(input.view), ranks);
+    }
+    const std::int64_t each = input.view.numel() / ranks;
+    outgoing.cut(name, "input", input.view, arrays.in.bytes(), ranks, send_counts, each);
+    incoming.cut(name, "output", output.view, arrays.out.bytes(), ranks, receive_counts, each);
+    for (int peer = 0; peer < ranks && !even; ++peer) {
+      balance.sends(peer, outgoing[peer].size());
+      balance.expects(peer, incoming[peer].size());
+    }
+  });
+  const bool rides = even && input.view.nbytes() <= channel.backend().rider_limits().from_each / 4;
+  if (rides) call.rider.payload = arrays.in.bytes();
+  co_await call.agree([&] { return to_string(input.view) + (even ? "" : ", with counts"); });
+  if (!balance.holds()) co_await balance.explain(channel, name, input.view.dtype());
+
+  if (rides) {
+    for (int peer = 0; peer < ranks; ++peer) {
+      const Bytes block = incoming[peer];
+      copy_bytes(block.data(), channel.backend().payload_of(peer).data() + me * block.size(),
+                 block.size());
+    }
+  } else {
+    const LocalCopy own{incoming[me].data(), outgoing[me]};
+    co_await channel.backend().all_to_all(outgoing.messages(), incoming.messages(), own);
+  }
+  arrays.out.write_back();
+}
+
+}  // namespace
+
+void all_to_all(const Group& group, const Input& input, const Output& output) {
+  run_now(group, "all_to_all", all_to_all_task, input, output, MaybeCounts(), MaybeCounts());
+}
+
+Future<void> all_to_all_async(const Group& group, const AsyncInput& input,
+                              const AsyncOutput& output) {
+  return launch(group, "all_to_all", all_to_all_task, input, output, MaybeCounts(), MaybeCounts());
+}
+
+void all_to_all(const Group& group, const Input& input, const Output& output,
+                const Counts& send_counts, const Counts& receive_counts) {
+  run_now(group, "all_to_all", all_to_all_task, input, output, MaybeCounts(send_counts),
+          MaybeCounts(receive_counts));
+}
+
+Future<void> all_to_all_async(const Group& group, const AsyncInput& input,
+                              const AsyncOutput& output, const Counts& send_counts,
+                              const Counts& receive_counts) {
+  return launch(group, "all_to_all", all_to_all_task, input, output, MaybeCounts(send_counts),
+                MaybeCounts(receive_counts));
+}
+
+}  // namespace cohort

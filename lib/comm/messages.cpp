@@ -1,0 +1,118 @@
+#include "comm/messages.hpp"
+
+#include <cohort/comm/point_to_point.hpp>
+
+#include "core/report.hpp"
+
+namespace cohort::detail {
+namespace {
+
+using Kind = Envelope::Kind;
+
+/// Keeps concurrent transfers between two ranks apart. MPI promises tags up to 32767.
+int transfer_tag(std::uint64_t id) { return first_message_tag + static_cast<int>(id % 32000); }
+
+std::string in_words(const Contents& contents) {
+  if (contents.fingerprint != 0) return fmt::format("an object of type {}", contents.type_name);
+  return fmt::format("{} elements of {}", contents.count, to_string(contents.dtype));
+}
+
+/// Waits for the receiver's answer, and sends `pieces` if it is a go-ahead.
+Task send_when_asked(Channel& channel, Name name, int destination, std::uint64_t id,
+                     Pieces pieces) {
+  Letter answer;
+  co_await channel.mailbox().take_answer(destination, id, answer);
+  if (answer.envelope().kind == Kind::mismatch)
+    fail<MismatchError>("{}: {}", name.text, answer.text());
+  if (answer.envelope().kind == Kind::refusal) {
+    throw RemoteError(fmt::format("{}: rank {} failed: {}", name.text, destination, answer.text()),
+                      destination);
+  }
+  Transfer transfer(channel.mailbox().link(), transfer_tag(id));
+  transfer.send(pieces, destination);
+  co_await transfer.finish();
+}
+
+Task answer_offer(Channel& channel, const Letter& offer, Kind kind, std::string_view text) {
+  const Envelope envelope{.kind = kind, .id = offer.envelope().id};
+  co_await channel.mailbox().post(offer.source, envelope, Bytes(), text);
+}
+
+Task ask_and_receive(Channel& channel, const Letter& offer, Pieces pieces) {
+  Transfer transfer(channel.mailbox().link(), transfer_tag(offer.envelope().id));
+  transfer.receive(pieces, offer.source);
+  co_await answer_offer(channel, offer, Kind::go_ahead, "");
+  co_await transfer.finish();
+}
+
+}  // namespace
+
+Task send_message(Channel& channel, Name name, int destination, int tag, const Outgoing& message) {
+  check_rank(channel, name, "destination", destination);
+  Mailbox& mailbox = channel.mailbox();
+  if (message.failure) {
+    const Envelope apology{.kind = Kind::apology, .tag = tag};
+    const std::string text = message_of(message.failure);
+    co_await mailbox.post(destination, apology, Bytes(), text);
+    std::rethrow_exception(message.failure);
+  }
+
+  const Contents& contents = message.contents;
+  const Envelope offer{
+      Kind::offer,       contents.dtype,       !message.body.empty(), tag,
+      mailbox.next_id(), contents.fingerprint, contents.count,        message.head.size()};
+  const bool enclosed = message.head.size() <= mailbox.enclosure_limit();
+  co_await mailbox.post(destination, offer, message.head.first(enclosed ? message.head.size() : 0),
+                        contents.type_name);
+  if (!enclosed)
+    co_await send_when_asked(channel, name, destination, offer.id, Pieces(&message.head, 1));
+  if (offer.has_body) co_await send_when_asked(channel, name, destination, offer.id, message.body);
+}
+
+Task receive_message(Channel& channel, Name name, int source, int tag, Incoming& message) {
+  if (source != any_source) check_rank(channel, name, "source", source);
+  Letter letter;
+  co_await channel.mailbox().take_offer(source, tag, letter);
+  const Envelope& offer = letter.envelope();
+  message.source = letter.source;
+  if (offer.kind == Kind::apology) {
+    throw RemoteError(
+        fmt::format("{}: rank {} failed: {}", name.text, letter.source, letter.text()),
+        letter.source);
+  }
+
+  bool head_to_come = offer.head_bytes > offer.enclosed_bytes;
+  const Contents& expected = message.contents;
+  if (offer.dtype != expected.dtype || offer.count != expected.count ||
+      offer.fingerprint != expected.fingerprint) {
+    const std::string text = fmt::format(
+        "the ranks disagree. With tag {}, rank {} sends {}, but rank {} expects {}", tag,
+        letter.source, in_words({offer.dtype, offer.count, offer.fingerprint, letter.text()}),
+        channel.rank(), in_words(expected));
+    if (head_to_come || offer.has_body)
+      co_await answer_offer(channel, letter, Kind::mismatch, text);
+    fail<MismatchError>("{}: {}", name.text, text);
+  }
+
+  std::exception_ptr failure;
+  Pieces body;
+  try {
+    Bytes head = letter.enclosed();
+    message.head_memory = head_to_come ? host_pool().allocate(offer.head_bytes) : letter.memory;
+    if (std::exchange(head_to_come, false)) {
+      head = Bytes(message.head_memory.data.get(), offer.head_bytes);
+      co_await ask_and_receive(channel, letter, Pieces(&head, 1));
+    }
+    body = message.accept(head);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (failure) {
+    const std::string text = message_of(failure);
+    if (head_to_come || offer.has_body) co_await answer_offer(channel, letter, Kind::refusal, text);
+    std::rethrow_exception(failure);
+  }
+  if (offer.has_body) co_await ask_and_receive(channel, letter, body);
+}
+
+}  // namespace cohort::detail

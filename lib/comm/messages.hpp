@@ -1,0 +1,46 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <string_view>
+
+#include "comm/call.hpp"
+
+// The protocol behind sends and receives. A small message is one letter. For a large one, the
+// receiver checks the sender's offer and answers it, and only then does MPI see either's memory.
+//
+// Run these in tasks that have a `Peer`: see `Channel::run` and `AsyncOperation`. There, any
+// exception but an `MpiError` concerns the one operation alone.
+
+namespace cohort::detail {
+
+/// What a message holds. Sender and receiver must say the same.
+struct Contents {
+  DType dtype = DType::uint8;  ///< This and `count` describe an array.
+  std::int64_t count = 0;
+  std::uint64_t fingerprint = 0;  ///< This and `type_name` describe an object.
+  std::string_view type_name{};
+};
+
+struct Outgoing {
+  Contents contents{};
+  Bytes head{};  ///< Of any size. It is all that the receiver needs to place `body`.
+  Pieces body{};
+  std::exception_ptr failure{};  ///< Thrown here, once the receiver has been sent a `RemoteError`.
+};
+
+struct Incoming {
+  Contents contents{};
+  /// Takes the head, which stays valid as long as this object, and returns where the body goes, in
+  /// pieces of the sender's sizes. If it throws, a sender with a body gets a `RemoteError`.
+  std::function<Pieces(Bytes head)> accept{};
+  int source = -1;  ///< Set to the sender's rank.
+  Block head_memory{};
+};
+
+Task send_message(Channel& channel, Name name, int destination, int tag, const Outgoing& message);
+
+/// `source` may be `any_source`.
+Task receive_message(Channel& channel, Name name, int source, int tag, Incoming& message);
+
+}  // namespace cohort::detail

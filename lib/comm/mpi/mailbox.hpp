@@ -1,0 +1,105 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string_view>
+
+#include <cohort/core/dtype.hpp>
+#include <cohort/core/memory.hpp>
+
+#include "comm/mpi/transfer.hpp"
+
+namespace cohort::detail {
+
+/// The fixed part of a letter.
+struct alignas(16) Envelope {
+  enum class Kind : std::uint8_t {
+    offer,     ///< A message, whole or announced.
+    apology,   ///< In place of a message that could not be prepared.
+    go_ahead,  ///< This and the rest answer an offer.
+    mismatch,
+    refusal,
+  };
+
+  Kind kind = Kind::offer;
+  DType dtype = DType::uint8;
+  bool has_body = false;
+  std::int32_t tag = 0;
+  std::uint64_t id = 0;  ///< Numbers the sender's offers.
+  std::uint64_t fingerprint = 0;
+  std::int64_t count = 0;
+  std::uint64_t head_bytes = 0;
+  std::uint32_t enclosed_bytes = 0;
+  std::uint32_t text_bytes = 0;
+
+  bool is_answer() const noexcept { return kind >= Kind::go_ahead; }
+};
+
+/// An envelope, then enclosed bytes, then text.
+struct Letter {
+  const Envelope& envelope() const noexcept {
+    return *reinterpret_cast<const Envelope*>(memory.data.get());
+  }
+  Bytes enclosed() const noexcept {
+    return {memory.data.get() + sizeof(Envelope), envelope().enclosed_bytes};
+  }
+  std::string_view text() const noexcept {
+    return {reinterpret_cast<const char*>(enclosed().data() + enclosed().size()),
+            envelope().text_bytes};
+  }
+
+  int source = 0;
+  Block memory;
+};
+
+/// Carries the short letters that sends and receives exchange, and matches them to those who wait.
+/// MPI sees only the mailbox's own memory, so waiting for a letter can be abandoned.
+class Mailbox {
+ public:
+  Mailbox(const Link& link, bool one_host);
+  Mailbox(const Mailbox&) = delete;
+  Mailbox& operator=(const Mailbox&) = delete;
+  ~Mailbox();
+
+  /// For the transfers that follow a go-ahead.
+  Link& link() noexcept { return link_; }
+
+  /// The most bytes that a letter can enclose.
+  std::size_t enclosure_limit() const noexcept { return enclosure_limit_; }
+
+  std::uint64_t next_id() noexcept { return ++last_id_; }
+
+  /// Sends a copy of its arguments.
+  Task post(int destination, const Envelope& envelope, Bytes enclosed, std::string_view text);
+
+  /// Waits for the earliest offer or apology with `tag` from `source`, which may be negative for
+  /// any.
+  Task take_offer(int source, int tag, Letter& letter);
+  Task take_answer(int source, std::uint64_t id, Letter& letter);
+
+  /// Takes in the letters that have arrived.
+  void poll();
+
+ private:
+  struct Claim {
+    bool matches(const Letter& candidate) const noexcept;
+
+    int source;
+    bool answer;
+    std::uint64_t key;  ///< The id of an answer, or the tag of an offer.
+    Letter* letter;
+  };
+
+  Task take(int source, bool answer, std::uint64_t key, Letter& letter);
+  void listen();
+
+  Link link_;
+  std::size_t enclosure_limit_;
+  std::uint64_t last_id_ = 0;
+  Block incoming_;
+  MPI_Request listening_ = MPI_REQUEST_NULL;
+  std::list<Claim> claims_;
+  std::list<Letter> unclaimed_;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,89 @@
+#include <cohort/comm/reduce.hpp>
+
+#include "comm/blocks.hpp"
+#include "comm/launch.hpp"
+#include "core/report.hpp"
+
+namespace cohort {
+namespace {
+
+using namespace detail;
+
+Task reduce_task(Channel& channel, Name name, const Argument<View>& data, int root, ReduceOp op) {
+  const bool is_root = channel.rank() == root;
+  Call call(channel, name, data.view.dtype(), data.view.numel(), root, op);
+  Staging staging;
+  Reduction reduction;
+  call.prepare([&] {
+    check_rank(channel, name, "root", root);
+    staging.open(name, data, is_root ? Access::read_write : Access::read);
+    reduction = make_reduction(name.text, data.view.dtype(), op, channel.size());
+  });
+  const Bytes bytes = staging.bytes();
+  const bool rides = call.offer_reduction(reduction, bytes, is_root ? bytes.data() : nullptr);
+  co_await call.agree(
+      [&] { return fmt::format("{}, root {}, {}", to_string(data.view), root, to_string(op)); });
+  if (!rides) co_await channel.backend().reduce(bytes, reduction, root);
+  staging.write_back();
+}
+
+Task reduce_scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
+                         const Argument<View>& output, const MaybeCounts& counts, ReduceOp op) {
+  Call call(channel, name, input.view.dtype(), input.view.numel(), hash_counts(counts), op);
+  Operands arrays;
+  Blocks blocks;
+  Reduction reduction;
+  // Every rank reduces all of an array that rides, so only tiny ones do.
+  alignas(16) std::array<std::byte, 512> whole;
+  call.prepare([&] {
+    arrays.open_for_scatter(name, input, output, counts, channel, blocks);
+    reduction = make_reduction(name.text, input.view.dtype(), op, channel.size());
+  });
+  const Bytes all = arrays.in.bytes();
+  const bool rides =
+      all.size() <= whole.size() && call.offer_reduction(reduction, all, whole.data());
+  co_await call.agree([&] {
+    return fmt::format("{}, {}{}", to_string(input.view), to_string(op), describe_counts(counts));
+  });
+
+  const Bytes result = arrays.out.bytes();
+  if (rides) {
+    copy_bytes(result.data(), whole.data() + (blocks[channel.rank()].data() - all.data()),
+               result.size());
+  } else {
+    co_await channel.backend().reduce_scatter(blocks.all(), result.data(), reduction);
+  }
+  arrays.out.write_back();
+}
+
+}  // namespace
+
+void reduce(const Group& group, const Output& data, int root, ReduceOp op) {
+  run_now(group, "reduce", reduce_task, data, root, op);
+}
+
+Future<void> reduce_async(const Group& group, const AsyncOutput& data, int root, ReduceOp op) {
+  return launch(group, "reduce", reduce_task, data, root, op);
+}
+
+void reduce_scatter(const Group& group, const Input& input, const Output& output, ReduceOp op) {
+  run_now(group, "reduce_scatter", reduce_scatter_task, input, output, MaybeCounts(), op);
+}
+
+Future<void> reduce_scatter_async(const Group& group, const AsyncInput& input,
+                                  const AsyncOutput& output, ReduceOp op) {
+  return launch(group, "reduce_scatter", reduce_scatter_task, input, output, MaybeCounts(), op);
+}
+
+void reduce_scatter(const Group& group, const Input& input, const Output& output,
+                    const Counts& counts, ReduceOp op) {
+  run_now(group, "reduce_scatter", reduce_scatter_task, input, output, MaybeCounts(counts), op);
+}
+
+Future<void> reduce_scatter_async(const Group& group, const AsyncInput& input,
+                                  const AsyncOutput& output, const Counts& counts, ReduceOp op) {
+  return launch(group, "reduce_scatter", reduce_scatter_task, input, output, MaybeCounts(counts),
+                op);
+}
+
+}  // namespace cohort

@@ -1,0 +1,72 @@
+#include <cohort/comm/scatter.hpp>
+
+#include "comm/blocks.hpp"
+#include "comm/launch.hpp"
+#include "core/report.hpp"
+
+namespace cohort {
+namespace {
+
+using namespace detail;
+
+Task scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
+                  const Argument<View>& output, const MaybeCounts& counts, int root) {
+  const int me = channel.rank();
+  const std::size_t share = output.view.nbytes();
+  Call call(channel, name, output.view.dtype(), counts ? -1 : output.view.numel(), root);
+  Balance balance(call, channel);
+  Operands arrays;
+  Blocks blocks;
+  const bool rides = !counts && share <= channel.backend().rider_limits().from_one / channel.size();
+  call.prepare([&] {
+    check_rank(channel, name, "root", root);
+    if (me == root) {
+      arrays.open_for_scatter(name, input, output, counts, channel, blocks);
+    } else {
+      arrays.out.open(name, output, Access::write);
+      if (!rides) blocks.set_only(me, channel.size(), arrays.out.bytes());
+    }
+    if (!counts) return;
+    balance.expects(root, share);
+    for (int rank = 0; rank < channel.size() && me == root; ++rank)
+      balance.sends(rank, blocks[rank].size());
+  });
+  if (rides) call.rider.payload = arrays.in.bytes();
+  co_await call.agree([&] {
+    return fmt::format("{}{}, root {}", to_string(output.view), counts ? ", with counts" : "",
+                       root);
+  });
+  if (!balance.holds()) co_await balance.explain(channel, name, output.view.dtype());
+
+  if (rides) {
+    copy_bytes(arrays.out.bytes().data(), channel.backend().payload_of(root).data() + me * share,
+               share);
+  } else {
+    const LocalCopy own{arrays.out.bytes().data(), blocks[me]};
+    co_await channel.backend().scatter(blocks.messages(), root, own);
+  }
+  arrays.out.write_back();
+}
+
+}  // namespace
+
+void scatter(const Group& group, const Input& input, const Output& output, int root) {
+  run_now(group, "scatter", scatter_task, input, output, MaybeCounts(), root);
+}
+
+Future<void> scatter_async(const Group& group, const AsyncInput& input, const AsyncOutput& output,
+                           int root) {
+  return launch(group, "scatter", scatter_task, input, output, MaybeCounts(), root);
+}
+
+void scatter(const Group& group, const Input& input, const Output& output, const Counts& counts,
+             int root) {
+  run_now(group, "scatter", scatter_task, input, output, MaybeCounts(counts), root);
+}
+
+Future<void> scatter_async(const Group& group, const AsyncInput& input, const AsyncOutput& output,
+                           const Counts& counts, int root) {
+  return launch(group, "scatter", scatter_task, input, output, MaybeCounts(counts), root);
+}
+
+}  // namespace cohort
