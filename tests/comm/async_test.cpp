@@ -1,0 +1,164 @@
+#include <atomic>
+#include <thread>
+
+#include "support/mpi_test.hpp"
+
+namespace cohort::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::Each;
+using testing::ElementsAre;
+
+bool threads_allowed() {
+  int level = 0;
+  MPI_Query_thread(&level);
+  return level == MPI_THREAD_MULTIPLE;
+}
+
+TEST(Async, OperationsRunInTheOrderThatTheyStart) {
+  std::vector<double> data(30000, world().rank());
+  std::vector<Future<void>> futures;
+  futures.push_back(all_reduce_async(world(), data, ReduceOp::max));
+  futures.push_back(barrier_async(world()));
+  futures.push_back(all_reduce_async(world(), data));
+  int blocking = 1;
+  all_reduce(world(), blocking);
+  wait_all(futures);
+  EXPECT_THAT(data, Each((world().size() - 1) * world().size()));
+  EXPECT_EQ(blocking, world().size());
+}
+
+TEST(Async, ABarrierWaitsForEveryRank) {
+  REQUIRE_RANKS(2);
+  // The last rank comes only after every other has seen the barrier unfinished.
+  const Group side = world().duplicate();
+  const bool late = world().rank() == world().size() - 1;
+  if (late) barrier(side);
+  const Future<void> all_here = barrier_async(world());
+  for (int i = 0; i < 100 && !late; ++i) EXPECT_FALSE(all_here.ready());
+  if (!late) barrier(side);
+  while (!all_here.ready()) std::this_thread::yield();
+}
+
+TEST(Async, ContinuationsSeeTheResult) {
+  int value = 1;
+  const Future<int> doubled = all_reduce_async(world(), value).then([&] { return 2 * value; });
+  const Future<int> nested = doubled.then([](int number) {
+    all_reduce(world(), number);
+    return number;
+  });
+  EXPECT_EQ(nested.get(), 2 * world().size() * world().size());
+}
+
+TEST(Async, DroppingAFutureFinishesItsOperation) {
+  std::vector<int> data(100000, 1);
+  if (world().rank() == 0) std::this_thread::sleep_for(20ms);
+  {
+    const Future<void> dropped = all_reduce_async(world(), data).then([] {});
+  }
+  EXPECT_THAT(data, Each(world().size()));
+}
+
+TEST(Async, WaitingOnOneGroupDrivesAnother) {
+  const Group other = world().duplicate();
+  std::vector<int> a(100000, 1);
+  std::vector<int> b(100000, 2);
+  const bool flipped = world().rank() % 2 == 1;
+  const Future<void> first = flipped ? all_reduce_async(other, b) : all_reduce_async(world(), a);
+  flipped ? all_reduce(world(), a) : all_reduce(other, b);
+  first.wait();
+  EXPECT_EQ(a.back() + b.back(), 3 * world().size());
+}
+
+TEST(Async, WaitingMovesTheHostProgramsOwnMessages) {
+  REQUIRE_RANKS(2);
+  // Strided, so that MPI cannot let the receiver fetch it alone.
+  MPI_Datatype every_other = MPI_DATATYPE_NULL;
+  const int count = 1 << 20;
+  MPI_Type_vector(count, 1, 2, MPI_INT, &every_other);
+  MPI_Type_commit(&every_other);
+  std::vector<int> message(std::size_t{2} * count, world().rank());
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (world().rank() == 0)
+    MPI_Isend(message.data(), 1, every_other, 1, 0, world().mpi_comm(), &request);
+  if (world().rank() == 1) {
+    MPI_Recv(message.data(), count, MPI_INT, 0, 0, world().mpi_comm(), MPI_STATUS_IGNORE);
+    EXPECT_EQ(message[count - 1], 0);
+  }
+  barrier(world());
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  MPI_Type_free(&every_other);
+}
+
+TEST(Async, TheProgressThreadWorksWhileTheCallerSitsInMpi) {
+  REQUIRE_RANKS(2);
+  if (!threads_allowed()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  std::vector<int> data(300000, 1);
+  const Future<void> sum = all_reduce_async(world(), data);
+  if (world().rank() != 0) sum.wait();
+  MPI_Barrier(world().mpi_comm());
+  sum.wait();
+  EXPECT_EQ(data.back(), world().size());
+}
+
+TEST(Threads, EachUsesAGroupOfItsOwn) {
+  if (!threads_allowed()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  const std::vector groups{world().duplicate(), world().split(world().rank() % 2), world()};
+  std::atomic<int> wrong = 0;
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(groups.size());
+    for (const Group& group : groups) {
+      threads.emplace_back([&] {
+        for (int round = 0; round < 30; ++round) {
+          std::vector<int> data(round % 3 == 0 ? 50000 : 3, round);
+          round % 2 == 0 ? all_reduce(group, data) : all_reduce_async(group, data).wait();
+          if (data.back() != round * group.size()) ++wrong;
+        }
+      });
+    }
+  }
+  EXPECT_EQ(wrong, 0);
+}
+
+TEST(Threads, AreRefusedWhereMpiForbidsThem) {
+  if (threads_allowed()) GTEST_SKIP() << "needs a lower thread level";
+  std::string message;
+  std::jthread([&] { message = thrown_by<StateError>([] { barrier(world()); }); }).join();
+  EXPECT_THAT(message, testing::HasSubstr("MPI_THREAD_MULTIPLE"));
+}
+
+TEST(Messages, MatchByTagAndKeepTheirOrder) {
+  const int next = (world().rank() + 1) % world().size();
+  const int previous = (world().rank() + world().size() - 1) % world().size();
+  const std::vector<int> large(100000, 1);
+  const std::vector<int> second{2};
+  const std::vector<int> other{3};
+  const std::vector sends{send_async(world(), large, next, 7), send_async(world(), second, next, 7),
+                          send_async(world(), other, next, -8)};
+  barrier(world());
+  std::vector<int> first(large.size());
+  std::vector<int> small(2);
+  recv(world(), small[1], previous, -8);
+  const Future<int> early = recv_async(world(), first, previous, 7);
+  recv(world(), small[0], previous, 7);
+  EXPECT_EQ(early.get(), previous);
+  wait_all(sends);
+  EXPECT_EQ(first, large);
+  EXPECT_THAT(small, ElementsAre(2, 3));
+}
+
+TEST(Messages, OneRankCollectsFromAnySource) {
+  if (world().rank() != 0) return send(world(), world().rank() * 10, 0);
+  std::vector<int> seen(world().size());
+  for (int i = 1; i < world().size(); ++i) {
+    int value = 0;
+    const int source = recv(world(), value, any_source);
+    seen.at(source) = value;
+  }
+  for (int rank = 0; rank < world().size(); ++rank) EXPECT_EQ(seen[rank], rank * 10);
+}
+
+}  // namespace
+}  // namespace cohort::test

@@ -1,0 +1,169 @@
+// Ranks that are late or never come. Each test breaks a runtime of its own, and orders events
+// through `world()`, never by sleeping.
+
+#include <functional>
+#include <thread>
+
+#include "support/mpi_test.hpp"
+
+namespace cohort::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::AllOf;
+using testing::Each;
+using testing::HasSubstr;
+
+/// The deadline also covers start-up, which on a loaded machine takes a while.
+Group hasty_group() { return Runtime(world().mpi_comm(), {.timeout = 2s}).world(); }
+
+void expect_timeout(const std::function<void()>& call, const std::vector<int>& missing,
+                    const std::string& text) {
+  try {
+    call();
+    ADD_FAILURE() << "nothing was thrown";
+  } catch (const TimeoutError& error) {
+    EXPECT_EQ(error.missing_ranks(), missing) << error.what();
+    EXPECT_THAT(error.what(), HasSubstr(text));
+  }
+}
+
+TEST(Timeout, NamesTheMissingRankAndLeavesBuffersAlone) {
+  REQUIRE_RANKS(2);
+  const int ranks = world().size();
+  std::vector<float> one(20000, static_cast<float>(world().rank()));
+  std::vector<float> all(one.size() * ranks, -1);
+  // A group for each operation, so that all the deadlines run at once.
+  using Start = std::function<Future<void>(const Group&)>;
+  const std::vector<std::pair<std::string, Start>> operations{
+      {"barrier", [&](const Group& g) { return barrier_async(g); }},
+      {"broadcast", [&](const Group& g) { return broadcast_async(g, one, 1); }},
+      {"all_reduce", [&](const Group& g) { return all_reduce_async(g, one); }},
+      {"all_reduce", [&](const Group& g) { return all_reduce_async(g, one[0]); }},
+      {"reduce", [&](const Group& g) { return reduce_async(g, one, 1); }},
+      {"all_gather", [&](const Group& g) { return all_gather_async(g, one, all); }},
+      {"gather", [&](const Group& g) { return gather_async(g, one, all, 1); }},
+      {"scatter", [&](const Group& g) { return scatter_async(g, all, one, 1); }},
+      {"reduce_scatter", [&](const Group& g) { return reduce_scatter_async(g, all, one); }},
+      {"all_to_all", [&](const Group& g) { return all_to_all_async(g, all, all); }},
+      {"broadcast_coalesced",
+       [&](const Group& g) { return broadcast_coalesced_async(g, {one}, 1); }},
+      {"all_reduce_coalesced",
+       [&](const Group& g) { return all_reduce_coalesced_async(g, {one}); }}};
+  std::vector<Group> groups;
+  while (groups.size() < operations.size()) groups.push_back(hasty_group());
+
+  if (world().rank() != 0) {
+    std::vector<Future<void>> futures;
+    for (std::size_t i = 0; i < groups.size(); ++i)
+      futures.push_back(operations[i].second(groups[i]));
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      expect_timeout([&] { futures[i].wait(); }, {0},
+                     operations[i].first + ": timed out after 2 s waiting for rank 0");
+    }
+  }
+  barrier(world());
+
+  // Rank 0 comes now, too late, and nothing moves.
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    while (!groups[i].is_broken()) std::this_thread::yield();
+    expect_timeout([&] { operations[i].second(groups[i]).wait(); }, {0}, "rank 0");
+    expect_timeout([&] { send(groups[i], 1, 0); }, {0}, "send: the group was broken by");
+  }
+  barrier(world());
+  EXPECT_THAT(one, Each(world().rank()));
+  EXPECT_THAT(all, Each(-1));
+}
+
+TEST(Timeout, NamesSeveralRanksThatAreStuckOutsideCohort) {
+  REQUIRE_RANKS(3);
+  const Group group = hasty_group();
+  const int last = world().size() - 1;
+  std::vector<int> data(100000, 1);
+  if (world().rank() != 1 && world().rank() != last) {
+    expect_timeout([&] { all_reduce(group, data); }, {1, last}, "ranks 1, ");
+  }
+  MPI_Barrier(world().mpi_comm());
+  expect_timeout([&] { all_reduce(group, data); }, {1, last}, "timed out");
+  EXPECT_THAT(data, Each(1));
+  barrier(world());
+}
+
+TEST(Timeout, OfASendAndAReceive) {
+  REQUIRE_RANKS(2);
+  const Group sending = hasty_group();
+  const Group receiving = hasty_group();
+  std::vector<int> data(100000, 1);
+  int value = 1;
+  if (world().rank() == 0) {
+    const Future<void> sent = send_async(sending, data, 1, 5);
+    expect_timeout([&] { recv(receiving, value, 1, 6); }, {1},
+                   "recv: timed out after 2 s waiting for rank 1 with tag 6");
+    expect_timeout([&] { sent.wait(); }, {1}, "send: timed out");
+  }
+  barrier(world());
+  while (!sending.is_broken()) std::this_thread::yield();
+  EXPECT_EQ(value, 1);
+}
+
+TEST(Timeout, AtStartUp) {
+  REQUIRE_RANKS(2);
+  MPI_Comm comm = MPI_COMM_NULL;
+  MPI_Comm_dup(world().mpi_comm(), &comm);
+  MPI_Comm late_copy = MPI_COMM_NULL;
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (world().rank() != 0) {
+    EXPECT_THAT(thrown_by<TimeoutError>([&] { const Runtime runtime(comm, {.timeout = 200ms}); }),
+                HasSubstr("Runtime: not every rank of the communicator arrived within 200 ms"));
+  }
+  // MPI cannot withdraw the others' duplication, so answer it before the next test.
+  if (world().rank() == 0) MPI_Barrier(world().mpi_comm());
+  if (world().rank() == 0) MPI_Comm_idup(comm, &late_copy, &request);
+  if (world().rank() != 0) MPI_Barrier(world().mpi_comm());
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  barrier(world());
+}
+
+TEST(Lateness, IsOnlyWarnedOf) {
+  REQUIRE_RANKS(2);
+  const Group group = Runtime(world().mpi_comm(), {.warn_after = 100ms}).world();
+  int value = 1;
+  testing::internal::CaptureStderr();
+  if (world().rank() == 0) {
+    // Answers the roll call meanwhile, so that it need not run to its own deadline.
+    for (const auto start = std::chrono::steady_clock::now();
+         std::chrono::steady_clock::now() - start < 2s;) {
+      poll();
+      std::this_thread::sleep_for(1ms);
+    }
+  }
+  all_reduce(group, value);
+  const std::string printed = testing::internal::GetCapturedStderr();
+  int warnings =
+      testing::Value(printed, AllOf(HasSubstr("all_reduce has been waiting"), HasSubstr(" 0"))) ? 1
+                                                                                                : 0;
+  all_reduce(world(), warnings);
+  EXPECT_GE(warnings, 1);
+  EXPECT_EQ(value, world().size());
+  EXPECT_FALSE(group.is_broken());
+}
+
+TEST(Unwinding, DoesNotWaitForARankThatIsNotThere) {
+  REQUIRE_RANKS(2);
+  const Group group = Runtime(world().mpi_comm(), {.timeout = 1h}).world();
+  std::vector<int> data(100000, 1);
+  if (world().rank() == 0) {
+    thrown_by<std::logic_error>([&] {
+      const Future<void> pending = all_reduce_async(group, data);
+      throw std::logic_error("the solver diverged");
+    });
+  }
+  barrier(world());
+  while (!group.is_broken()) std::this_thread::yield();
+  expect_timeout([&] { all_reduce(group, data); }, {0}, "rank 0 abandoned it");
+  barrier(world());
+  EXPECT_THAT(data, Each(1));
+}
+
+}  // namespace
+}  // namespace cohort::test
