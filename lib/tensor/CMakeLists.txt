@@ -1,2 +1,2 @@
 target_sources(cohort PRIVATE
-  gemm.cpp random.cpp reduce.cpp scatter.cpp shape.cpp storage.cpp tensor.cpp)
+  gemm.cpp random.cpp reduce.cpp scatter.cpp serial.cpp shape.cpp storage.cpp tensor.cpp)

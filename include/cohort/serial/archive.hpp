@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <typeinfo>
+#include <vector>
+
+#include <cereal/access.hpp>
+
+#include <cohort/serial/codec.hpp>
+
+namespace cohort::detail {
+
+/// What the encoder and the decoder share. The base class makes argument-dependent lookup find
+/// functions that users have put in namespace `cereal`.
+class Archive : cereal::access {
+ public:
+  Archive() = default;
+  Archive(const Archive&) = delete;
+  Archive& operator=(const Archive&) = delete;
+
+  /// Whether the current object's virtual base is met for the first time.
+  bool first_visit(const std::type_info& base);
+
+  /// Spans one object that has a `serialize` function, with all its bases.
+  class [[nodiscard]] ObjectScope {
+   public:
+    explicit ObjectScope(Archive& archive) noexcept
+        : archive_(archive), first_base_(archive.first_base_, archive.bases_.size()) {}
+    ~ObjectScope() { archive_.bases_.resize(archive_.first_base_); }
+
+   private:
+    Archive& archive_;
+    ScopedValue<std::size_t> first_base_;
+  };
+
+ protected:
+  ~Archive() = default;
+
+  int depth_ = 0;
+
+ private:
+  std::vector<const std::type_info*> bases_;
+  std::size_t first_base_ = 0;
+};
+
+// These stand between the archives and a user's function: see cereal.hpp.
+
+template <class T>
+void save_argument(serial::Encoder& out, const T& argument);
+
+template <class T>
+void load_argument(serial::Decoder& in, T& argument);
+
+}  // namespace cohort::detail

@@ -1,0 +1,1 @@
+target_sources(cohort PRIVATE decoder.cpp description.cpp encoder.cpp serial.cpp)

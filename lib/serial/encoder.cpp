@@ -1,0 +1,105 @@
+#include <cohort/serial/encoder.hpp>
+
+#include <cstdlib>
+#include <map>
+#include <typeindex>
+
+#include <cohort/serial/description.hpp>
+
+#include "core/report.hpp"
+#include "serial/shared_tags.hpp"
+
+namespace cohort::serial {
+
+using detail::Arrays;
+using detail::fail;
+
+struct Encoder::SharedTargets {
+  struct Target {
+    std::size_t index;
+    bool open;
+    std::shared_ptr<const void> object;  ///< Held so that nothing else can take its address.
+  };
+
+  // The type tells a struct from its first member.
+  std::map<std::pair<const void*, std::type_index>, Target> targets;
+};
+
+Encoder::Encoder(Arrays arrays) noexcept : arrays_(arrays) {}
+
+Encoder::~Encoder() {
+  if (begin_ != small_.data()) std::free(begin_);
+}
+
+void Encoder::start_object() noexcept {
+  object_start_ = stream().size();
+  shared_.reset();
+}
+
+// realloc moves a large buffer by remapping it, so there is never a second copy of the stream.
+void Encoder::grow(std::size_t extra) {
+  const std::size_t used = stream().size();
+  const std::size_t capacity = std::max(2 * used, used + extra + small_.size());
+  const bool was_small = begin_ == small_.data();
+  auto* const memory =
+      static_cast<std::byte*>(std::realloc(was_small ? nullptr : begin_, capacity));
+  if (memory == nullptr) fail<Error>("encode: cannot allocate {} bytes", capacity);
+  if (was_small) std::memcpy(memory, small_.data(), used);
+  begin_ = memory;
+  cursor_ = memory + used;
+  limit_ = memory + capacity;
+}
+
+void Encoder::add_payload(const void* data, std::size_t size) {
+  payloads_.push_back(
+      {stream().size() - object_start_, size, static_cast<std::byte*>(const_cast<void*>(data))});
+  payload_bytes_ += size;
+}
+
+void Encoder::put_array(const void* data, std::size_t size) {
+  if (size == 0) return;
+  if (size < detail::payload_threshold || arrays_ == Arrays::in_stream) return write(data, size);
+  if (arrays_ != Arrays::copied) return add_payload(data, size);
+  Block copy = host_pool().allocate(size);
+  std::memcpy(copy.data.get(), data, size);
+  put_block(std::move(copy));
+}
+
+void Encoder::put_block(Block block) {
+  if (block.size < detail::payload_threshold || arrays_ == Arrays::in_stream) {
+    return put_array(block.data.get(), block.size);
+  }
+  copies_.push_back(std::move(block));
+  add_payload(copies_.back().data.get(), copies_.back().size);
+}
+
+bool Encoder::open_shared(std::shared_ptr<const void> target, const std::type_info& type,
+                          bool owning) {
+  if (!target) {
+    write_number(detail::null_pointer_tag);
+    return false;
+  }
+  if (!shared_) shared_ = std::make_unique<SharedTargets>();
+  auto& targets = shared_->targets;
+  const auto [entry, is_new] = targets.try_emplace(
+      {target.get(), type}, SharedTargets::Target{targets.size(), true, target});
+  if (!is_new && owning && entry->second.open) {
+    fail(
+        "encode: a shared_ptr leads back to a {} that is still being encoded. Only a weak_ptr may "
+        "close a cycle",
+        detail::readable_name(type));
+  }
+  write_number(is_new ? detail::new_target_tag : detail::first_known_tag + entry->second.index);
+  return is_new;
+}
+
+void Encoder::close_shared(const void* target, const std::type_info& type) {
+  shared_->targets.at({target, type}).open = false;
+}
+
+void Encoder::refuse_depth() {
+  fail("encode: objects nest more than {} deep. Keep a long chain in a container instead",
+       max_depth);
+}
+
+}  // namespace cohort::serial

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+
+namespace cohort::detail {
+
+// The number that stands for a shared or weak pointer. Known targets count in order of appearance.
+inline constexpr std::size_t null_pointer_tag = 0;
+inline constexpr std::size_t new_target_tag = 1;
+inline constexpr std::size_t first_known_tag = 2;
+
+}  // namespace cohort::detail

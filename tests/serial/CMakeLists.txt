@@ -1,0 +1,44 @@
+cohort_add_test(serial_test standard_types_test.cpp user_types_test.cpp fingerprint_test.cpp
+                            payload_test.cpp damage_test.cpp)
+
+find_package(rapidcheck QUIET CONFIG)
+if(TARGET rapidcheck)
+  cohort_add_test(serial_property_test property_test.cpp)
+  target_link_libraries(serial_property_test PRIVATE rapidcheck)
+  set_tests_properties(serial_property_test PROPERTIES
+                       ENVIRONMENT "RC_PARAMS=seed=1 max_success=500")
+else()
+  message(STATUS "Skipping the encoder's properties: did not find RapidCheck (librapidcheck-dev)")
+endif()
+
+# scripts/fuzz.sh links the fuzz target. Compiling it here keeps it in step with the encoder, and
+# shows that refusals.cpp compiles when no case is chosen.
+add_library(serial_compile_checks OBJECT fuzz_decoder.cpp refusals.cpp)
+cohort_target_defaults(serial_compile_checks)
+target_include_directories(serial_compile_checks PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(serial_compile_checks PRIVATE cohort::cohort)
+target_compile_options(serial_compile_checks PRIVATE -O0)
+
+function(expect_refusal case message)
+  string(TOLOWER serial_refuses_${case} name)
+  set(includes $<TARGET_PROPERTY:serial_compile_checks,INCLUDE_DIRECTORIES>)
+  add_test(NAME ${name} COMMAND_EXPAND_LISTS
+           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -D${case}
+                   "-I$<JOIN:${includes},;-I>" ${CMAKE_CURRENT_SOURCE_DIR}/refusals.cpp)
+  set_tests_properties(${name} PROPERTIES LABELS serial TIMEOUT 120
+                                          PASS_REGULAR_EXPRESSION "error: [^\n]*cohort: ${message}")
+endfunction()
+
+expect_refusal(POINTER "a raw pointer")
+expect_refusal(POINTER_MEMBER "a raw pointer")
+expect_refusal(REFERENCE_MEMBER "(a reference|cannot encode this type)")
+expect_refusal(CONST_MEMBER "a reference, const")
+expect_refusal(STRING_VIEW "a view")
+expect_refusal(SPAN "a view")
+expect_refusal(UNION "a union")
+expect_refusal(BASE_CLASS "cannot encode this type")
+expect_refusal(INHERITED_FIELD_LIST "cannot encode this type")
+expect_refusal(INHERITED_SERIALIZE "this type inherits")
+expect_refusal(SAVE_WITHOUT_LOAD "this type needs exactly one")
+expect_refusal(FUNCTION "cannot encode this type")
+expect_refusal(STATEFUL_COMPARISON "this container's comparison")
