@@ -1,1 +1,2 @@
 add_subdirectory(train_fashion_mnist)
+add_subdirectory(objects)

@@ -8,6 +8,7 @@
 #include <cohort/comm/barrier.hpp>
 #include <cohort/comm/broadcast.hpp>
 #include <cohort/comm/gather.hpp>
+#include <cohort/comm/objects.hpp>
 #include <cohort/comm/point_to_point.hpp>
 #include <cohort/comm/reduce.hpp>
 #include <cohort/comm/run.hpp>

@@ -1,0 +1,1 @@
+target_sources(cohort PRIVATE collectives.cpp parcel.cpp point_to_point.cpp)

@@ -1,0 +1,5 @@
+foreach(example share particles messages)
+  add_executable(objects_${example} ${example}.cpp)
+  cohort_target_defaults(objects_${example})
+  target_link_libraries(objects_${example} PRIVATE cohort::cohort)
+endforeach()
