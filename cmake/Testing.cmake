@@ -27,9 +27,15 @@ set(cohort_mpi_environment
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
   OMPI_MCA_mpi_yield_when_idle=1 OPENBLAS_NUM_THREADS=1)
 
-# Sets <out> to the command that starts a program on <ranks> ranks.
+# Sets <out> to the command that starts a program on <ranks> ranks: a number for one host, or a
+# layout of scripts/two-hosts. The latter exits with 77 where it cannot make its hosts.
 function(cohort_mpi_command out ranks)
-  set(${out} ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${MPIEXEC_PREFLAGS} PARENT_SCOPE)
+  if(ranks MATCHES "^[0-9]+$")
+    set(command ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${MPIEXEC_PREFLAGS})
+  else()
+    set(command ${PROJECT_SOURCE_DIR}/scripts/two-hosts --mpirun ${MPIEXEC_EXECUTABLE} ${ranks})
+  endif()
+  set(${out} ${command} PARENT_SCOPE)
 endfunction()
 
 # The ways to run an MPI test on one machine. Each is a CTest label.
@@ -39,21 +45,39 @@ set(cohort_backend_hybrid COHORT_SHARED_MEMORY_RANKS=2)
 set(cohort_backend_offload COHORT_SHARED_MEMORY_RANKS=2 COHORT_MPI_ALL_REDUCE=on
                            COHORT_MAX_MESSAGE_BYTES=50001)
 set(cohort_backend_single COHORT_SHARED_MEMORY_RANKS=2 COHORT_THREAD_LEVEL=single)
+set(cohort_backend_hosts "")
 
-# cohort_add_mpi_test(<name> SOURCES <source>... RUNS <backend>:<ranks>...)
+# cohort_add_mpi_run(<name> <backend>:<ranks> <command>...): the test <name>.<backend>.<ranks>.
+# The backend "hosts" takes a layout for its ranks: hosts:2+2, hosts:2+1, hosts:interleaved.
+function(cohort_add_mpi_run name run)
+  string(REPLACE ":" ";" parts ${run})
+  list(GET parts 0 backend)
+  list(GET parts 1 ranks)
+  if(NOT DEFINED cohort_backend_${backend})
+    message(FATAL_ERROR "${name}: there is no backend called '${backend}'")
+  endif()
+  cohort_mpi_command(launcher ${ranks})
+  set(processes 4)
+  if(NOT ranks STREQUAL interleaved)
+    math(EXPR processes ${ranks})
+  endif()
+  set(name ${name}.${backend}.${ranks})
+  add_test(NAME ${name} COMMAND ${launcher} ${ARGN})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "${cohort_mpi_environment};${cohort_backend_${backend}}"
+    LABELS ${backend} PROCESSORS ${processes} TIMEOUT 180)
+  if(backend STREQUAL hosts)
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
+endfunction()
+
+# cohort_add_mpi_test(<name> SOURCES <source>... [RUNS <backend>:<ranks>...])
 # A GoogleTest program that runs on all ranks, and fails if any rank does.
 function(cohort_add_mpi_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;RUNS")
   cohort_test_program(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE cohort_mpi_test_main)
   foreach(run IN LISTS arg_RUNS)
-    string(REPLACE ":" ";" parts ${run})
-    list(GET parts 0 backend)
-    list(GET parts 1 ranks)
-    cohort_mpi_command(launcher ${ranks})
-    add_test(NAME ${name}.${backend}.${ranks} COMMAND ${launcher} $<TARGET_FILE:${name}>)
-    set_tests_properties(${name}.${backend}.${ranks} PROPERTIES
-      ENVIRONMENT "${cohort_mpi_environment};${cohort_backend_${backend}}"
-      LABELS ${backend} PROCESSORS ${ranks} TIMEOUT 180)
+    cohort_add_mpi_run(${name} ${run} $<TARGET_FILE:${name}>)
   endforeach()
 endfunction()

@@ -1,0 +1,7 @@
+cohort_add_mpi_test(two_hosts_test SOURCES two_hosts_test.cpp)
+cohort_add_mpi_run(two_hosts_test hosts:2+2 $<TARGET_FILE:two_hosts_test>)
+cohort_add_mpi_run(two_hosts_test hosts:2+1 $<TARGET_FILE:two_hosts_test>)
+cohort_add_mpi_run(two_hosts_test hosts:interleaved $<TARGET_FILE:two_hosts_test>)
+set_property(TEST two_hosts_test.hosts.2+2 APPEND PROPERTY ENVIRONMENT EXPECTED_HOSTS=AABB)
+set_property(TEST two_hosts_test.hosts.2+1 APPEND PROPERTY ENVIRONMENT EXPECTED_HOSTS=AAB)
+set_property(TEST two_hosts_test.hosts.interleaved APPEND PROPERTY ENVIRONMENT EXPECTED_HOSTS=ABAB)
