@@ -38,7 +38,7 @@ void compare(benchmark::State& state, const std::vector<Contender>& contenders) 
   }
   for (std::size_t i = 0; i < contenders.size(); ++i) {
     std::ranges::sort(times[i]);
-    state.counters[contenders[i].name] = times[i][times[i].size() / 2] * 1e6;
+    state.counters["us_" + contenders[i].name] = times[i][times[i].size() / 2] * 1e6;
   }
 }
 

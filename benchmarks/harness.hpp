@@ -19,7 +19,7 @@ struct Contender {
 using Workload = std::function<std::vector<Contender>()>;
 
 /// Registers one row. Its contenders take turns, so that noise falls on all alike; a sample is the
-/// slowest rank's time, and each contender's median in microseconds becomes a counter.
+/// slowest rank's time, and each contender's median in microseconds becomes a counter us_NAME.
 void add_comparison(const std::string& name, Workload workload, int samples = 60);
 
 /// As in "8B", "64KiB" or "25MiB".

@@ -35,6 +35,7 @@ Host::Host(std::shared_ptr<Segment> segment, int rank, int size)
   scratch.sources.resize(size);
   scratch.destinations.reserve(size);
   scratch.weights.resize(size);
+  scratch.receivers.reserve(size);
 }
 
 bool Host::anyone_has_more() const noexcept {

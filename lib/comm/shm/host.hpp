@@ -86,6 +86,7 @@ class Host {
     std::vector<const std::byte*> sources;
     std::vector<std::byte*> destinations;
     std::vector<double> weights;
+    std::vector<int> receivers;
   } scratch;
 
  private:

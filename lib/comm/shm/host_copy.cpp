@@ -1,6 +1,21 @@
 #include "comm/shm/host_collectives.hpp"
 
 namespace cohort::detail {
+namespace {
+
+/// Fills a lane for each other rank from its message, and returns whether any message goes on.
+template <class LaneOf>
+bool fill_lanes(const Host& host, std::vector<Cursor>& messages, LaneOf lane_of) {
+  bool more = false;
+  for (int peer = 0; peer < host.size(); ++peer) {
+    if (peer == host.rank()) continue;
+    messages[peer].read(lane_of(peer));
+    more |= !messages[peer].at_end();
+  }
+  return more;
+}
+
+}  // namespace
 
 Task host_broadcast(Host& host, Pieces data, int root, std::size_t bucket_bytes) {
   // The root fills one bucket while the others empty the one before.
@@ -33,10 +48,19 @@ Task host_collect(Host& host, std::span<const Pieces> blocks, bool receives, Loc
 }
 
 Task host_scatter(Host& host, std::span<const Pieces> blocks, int root, LocalCopy own) {
-  const bool is_root = host.rank() == root;
-  std::vector<Pieces> incoming(blocks.size());
-  if (!is_root) incoming[root] = blocks[host.rank()];
-  co_await host_all_to_all(host, blocks.first(is_root ? blocks.size() : 0), incoming, own);
+  std::vector<Cursor> cursors(blocks.begin(), blocks.end());
+  std::size_t copied = 0;
+  for (bool more = host.size() > 1; more; more = host.in_header(root).more) {
+    if (host.rank() == root) {
+      host.out_header().more =
+          fill_lanes(host, cursors, [&](int peer) { return host.lane(host.outbox(), peer); });
+    }
+    auto posted = host.round();
+    own.run(std::exchange(copied, copied + host.lane_bytes()), host.lane_bytes());
+    co_await posted;
+    if (host.rank() != root) cursors[host.rank()].write(host.lane(host.inbox(root), host.rank()));
+  }
+  own.run(copied);
 }
 
 Task host_all_to_all(Host& host, std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
@@ -44,19 +68,20 @@ Task host_all_to_all(Host& host, std::span<const Pieces> outgoing, std::span<con
   std::vector<Cursor> sending(outgoing.begin(), outgoing.end());
   std::vector<Cursor> receiving(incoming.begin(), incoming.end());
   std::size_t copied = 0;
-  for (bool more = host.size() > 1; more; more = host.anyone_has_more()) {
-    bool mine_go_on = false;
-    for (int peer = 0; peer < std::ssize(sending); ++peer) {
-      if (peer == host.rank()) continue;
-      sending[peer].read(host.lane(host.outbox(), peer));
-      mine_go_on |= !sending[peer].at_end();
-    }
-    host.out_header().more = mine_go_on;
+  // Each pair swaps lanes every round, so a rank writes to the lines that it has just read, and
+  // none crosses between cores only to be overwritten. All these lanes are in boxes of one parity.
+  bool swapped = false;
+  for (bool more = host.size() > 1; more; more = host.anyone_has_more(), swapped = !swapped) {
+    const auto lane_of = [&](int peer, bool in_my_box) {
+      return in_my_box ? host.lane(host.outbox(), peer) : host.lane(host.inbox(peer), host.rank());
+    };
+    host.out_header().more =
+        fill_lanes(host, sending, [&](int peer) { return lane_of(peer, !swapped); });
     auto posted = host.round();
     own.run(std::exchange(copied, copied + host.lane_bytes()), host.lane_bytes());
     co_await posted;
     for (int peer = 0; peer < host.size(); ++peer) {
-      if (peer != host.rank()) receiving[peer].write(host.lane(host.inbox(peer), host.rank()));
+      if (peer != host.rank()) receiving[peer].write(lane_of(peer, swapped));
     }
   }
   own.run(copied);

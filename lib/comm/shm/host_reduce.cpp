@@ -49,38 +49,62 @@ void point_at_lanes(Host& host, Bytes own) {
   }
 }
 
-/// A pipeline with one round a chunk. Lane r of an outbox carries rank r's share of this chunk;
-/// the rank's own lane, which would be idle, carries its result for the chunk before.
-Task reduce_staged(Host& host, Bytes input, std::byte* output, Reduction reduction,
-                   std::span<const double> weights) {
-  const int me = host.rank();
-  const int size = host.size();
-  const std::size_t chunk_bytes = host.lane_bytes() * size;
-  Bytes previous;
-  for (std::size_t at = 0; at < input.size() || !previous.empty(); at += chunk_bytes) {
-    const Bytes chunk = clip(input, at, chunk_bytes);
-    for (int peer = 0; peer < size; ++peer) {
-      const Bytes share = share_of(chunk, peer, size);
-      if (peer != me) copy_bytes(host.lane(host.outbox(), peer).data(), share.data(), share.size());
-    }
-    co_await host.round();
+/// Moves ordinary memory through the boxes, a chunk a round. Lane r of a box carries its owner's
+/// input to rank r, which writes the result over it. A cache line thus makes one trip each way, and
+/// is never fetched only to be overwritten.
+class Staged {
+ public:
+  Staged(Host& host, Bytes input, std::byte* output) noexcept
+      : host_(host),
+        input_(input),
+        output_(output),
+        chunk_bytes_(host.lane_bytes() * host.size()) {}
 
-    const Bytes own = share_of(chunk, me, size);
-    point_at_lanes(host, own);
-    std::array<std::byte*, 2> results{host.lane(host.outbox(), me).data(), nullptr};
-    if (output != nullptr) results[1] = output + (own.data() - input.data());
-    reduce(reduction, host.scratch.sources, std::span(results).first(output != nullptr ? 2 : 1),
-           own.size(), weights);
-
-    for (int peer = 0; peer < size && output != nullptr && !previous.empty(); ++peer) {
-      const Bytes share = share_of(previous, peer, size);
-      if (peer == me) continue;
-      copy_bytes(output + (share.data() - input.data()), host.lane(host.inbox(peer), peer).data(),
-                 share.size());
-    }
-    previous = chunk;
+  std::size_t chunk_count() const noexcept {
+    return (input_.size() + chunk_bytes_ - 1) / chunk_bytes_;
   }
-}
+
+  /// Fills the outbox with a chunk, after taking from it the results of the last but one.
+  void exchange(std::size_t index) const {
+    for (int peer = 0; peer < host_.size(); ++peer) {
+      if (peer == host_.rank()) continue;
+      std::byte* const lane = host_.lane(host_.outbox(), peer).data();
+      if (index >= 2 && output_ != nullptr) {
+        const Bytes done = share(index - 2, peer);
+        copy_bytes(output_for(done), lane, done.size());
+      }
+      const Bytes next = share(index, peer);
+      copy_bytes(lane, next.data(), next.size());
+    }
+  }
+
+  /// Reduces this rank's share of the chunk that has just been posted.
+  void reduce_share(std::size_t index, const Reduction& reduction,
+                    std::span<const double> weights) const {
+    const Bytes own = share(index, host_.rank());
+    point_at_lanes(host_, own);
+    host_.scratch.destinations.clear();
+    for (const int peer : host_.scratch.receivers) {
+      host_.scratch.destinations.push_back(
+          peer == host_.rank() ? output_for(own)
+                               : host_.lane(host_.inbox(peer), host_.rank()).data());
+    }
+    reduce(reduction, host_.scratch.sources, host_.scratch.destinations, own.size(), weights);
+  }
+
+ private:
+  Bytes share(std::size_t index, int rank) const noexcept {
+    return share_of(clip(input_, index * chunk_bytes_, chunk_bytes_), rank, host_.size());
+  }
+  std::byte* output_for(Bytes part) const noexcept {
+    return output_ + (part.data() - input_.data());
+  }
+
+  Host& host_;
+  Bytes input_;
+  std::byte* output_;
+  std::size_t chunk_bytes_;
+};
 
 }  // namespace
 
@@ -94,23 +118,37 @@ Task host_reduce(Host& host, Bytes input, std::byte* output, Reduction reduction
 
   const bool reachable = output == nullptr || output == input.data();
   const Opening own{reachable ? find_shared(input) : SharedAddress(), weight, output != nullptr};
+  const Staged staged(host, input, output);
+  if (own.address.segment == 0) staged.exchange(0);
   std::memcpy(host.out_header().tiny_payload.data(), &own, sizeof(own));
   co_await host.round();
 
-  bool in_place = own.address.segment != 0;
+  bool alike = true;
   std::span<const double> weights;
+  host.scratch.receivers.clear();
   for (int peer = 0; peer < host.size(); ++peer) {
     const Opening opening = opening_of(host, peer);
-    in_place &= opening.address.segment == own.address.segment;
+    alike &= opening.address.segment == own.address.segment;
     host.scratch.weights[peer] = opening.weight;
     if (opening.weight != 1) weights = host.scratch.weights;
+    if (opening.wants_result) host.scratch.receivers.push_back(peer);
   }
-  if (in_place) {
+  if (alike && own.address.segment != 0) {
     reduce_share_in_place(host, input, reduction, weights);
     co_await host.round();
-  } else {
-    co_await reduce_staged(host, input, output, reduction, weights);
+    co_return;
   }
+
+  if (!alike) {  // Ranks with shared memory have not posted their first chunk.
+    staged.exchange(0);
+    co_await host.round();
+  }
+  for (std::size_t index = 0; index < staged.chunk_count(); ++index) {
+    staged.reduce_share(index, reduction, weights);
+    staged.exchange(index + 1);
+    co_await host.round();
+  }
+  staged.exchange(staged.chunk_count() + 1);
 }
 
 Task host_reduce_scatter(Host& host, std::span<const Bytes> blocks, std::byte* output,

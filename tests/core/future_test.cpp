@@ -1,0 +1,103 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <string>
+
+#include <cohort/core/future.hpp>
+
+#include "core/progress.hpp"
+#include "core/task.hpp"
+
+namespace cohort::detail {
+namespace {
+
+/// Finishes a state on its third poll.
+template <class T>
+struct Producer : Pollable {
+  bool poll(Effort /*effort*/) noexcept override {
+    if (++polls == 3) state->finish(error);
+    return polls == 3;
+  }
+
+  static std::shared_ptr<Producer> start(T value, std::exception_ptr error = nullptr) {
+    auto producer = std::make_shared<Producer>();
+    producer->state->value = std::move(value);
+    producer->error = std::move(error);
+    register_pollable(producer);
+    return producer;
+  }
+
+  std::shared_ptr<ValueState<T>> state = std::make_shared<ValueState<T>>();
+  std::exception_ptr error;
+  int polls = 0;
+};
+
+TEST(Future, WaitingDrivesProgressAndRunsContinuations) {
+  const auto producer = Producer<std::string>::start("abc");
+  const Future<std::string> text(producer->state);
+  const Future<std::size_t> length =
+      text.then([](const std::string& value) { return value.size(); });
+  EXPECT_FALSE(length.ready());
+  EXPECT_EQ(length.get(), 3U);
+  EXPECT_EQ(Future(text).get(), "abc");
+  EXPECT_EQ(text.get(), "abc");
+  EXPECT_EQ(length.then([](std::size_t value) { return value + 1; }).get(), 4U);
+}
+
+TEST(Future, HandsOverAMoveOnlyValue) {
+  const auto producer = Producer<std::unique_ptr<int>>::start(std::make_unique<int>(7));
+  EXPECT_EQ(*Future<std::unique_ptr<int>>(producer->state).get(), 7);
+}
+
+TEST(Future, ErrorsSkipContinuations) {
+  const auto failing = Producer<int>::start(0, std::make_exception_ptr(IoError("full")));
+  const auto working = Producer<int>::start(1);
+  const std::vector futures{
+      Future<int>(failing->state).then([](int) { ADD_FAILURE(); }),
+      Future<int>(working->state).then([](int) { throw StateError("late"); })};
+  EXPECT_THROW(wait_all(futures), IoError);
+  EXPECT_THROW(futures[1].wait(), StateError);
+  EXPECT_THROW(Future<void>().wait(), StateError);
+}
+
+TEST(Future, WarnsOfAnErrorThatNobodySaw) {
+  testing::internal::CaptureStderr();
+  std::make_shared<ValueState<void>>()->finish(std::make_exception_ptr(IoError("disk full")));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("nobody saw: disk full"));
+}
+
+Task inner(const bool& go) {
+  co_await until([&] { return go; });
+  throw IoError("inner");
+}
+
+Task outer(const bool& go, std::shared_ptr<int> held) {
+  ++*held;
+  co_await inner(go);
+  ++*held;
+}
+
+TEST(Task, RunsOnlyWhenPolledAndPassesErrorsUp) {
+  bool go = false;
+  const auto steps = std::make_shared<int>(0);
+  Task task = outer(go, steps);
+  EXPECT_EQ(*steps, 0);
+  EXPECT_FALSE(task.poll());
+  const std::uint64_t before = Task::progress();
+  EXPECT_FALSE(task.poll());
+  EXPECT_EQ(Task::progress(), before);
+  go = true;
+  EXPECT_TRUE(task.poll());
+  EXPECT_THROW(task.await_resume(), IoError);
+  EXPECT_EQ(*steps, 1);
+
+  go = false;
+  task = outer(go, steps);
+  task.poll();
+  task = {};
+  EXPECT_EQ(steps.use_count(), 1);
+}
+
+}  // namespace
+}  // namespace cohort::detail

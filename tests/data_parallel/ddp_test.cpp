@@ -1,0 +1,172 @@
+#include <cohort/cohort.hpp>
+
+#include "support/mpi_test.hpp"
+
+namespace cohort::test {
+namespace {
+
+using testing::AllOf;
+using testing::Each;
+using testing::HasSubstr;
+
+int me() { return world().rank(); }
+
+nn::Sequential seeded_mlp(std::uint64_t seed) {
+  manual_seed(seed);
+  return nn::Sequential(nn::Linear(6, 40), nn::BatchNorm1d(40), nn::ReLU(), nn::Linear(40, 3));
+}
+
+std::vector<double> flatten(const std::vector<Tensor>& tensors) {
+  std::vector<double> all;
+  for (const Tensor& tensor : tensors)
+    std::ranges::copy(tensor.to_vector<double>(), std::back_inserter(all));
+  return all;
+}
+
+bool same_everywhere(const std::vector<Tensor>& tensors) {
+  std::vector<double> roots = flatten(tensors);
+  broadcast(world(), roots, 0);
+  return roots == flatten(tensors);
+}
+
+TEST(SyncParams, CopiesParametersAndOptionallyBuffers) {
+  const int root = world().size() - 1;
+  const nn::Sequential model = seeded_mlp(me());
+  const Tensor mean = model.child("1").buffer("running_mean");
+  mean.fill(me());
+  sync_params(world(), model, root, {.buffers = false, .bucket_bytes = 20});
+  EXPECT_EQ(flatten(model.parameters()), flatten(seeded_mlp(root).parameters()));
+  EXPECT_THAT(mean.to_vector<int>(), Each(me()));
+  sync_params(world(), model, root);
+  EXPECT_THAT(mean.to_vector<int>(), Each(root));
+  sync_params(world(), nn::ReLU());
+}
+
+TEST(Ddp, StartsFromRankZerosModel) {
+  const nn::Sequential model = seeded_mlp(me());
+  const DistributedDataParallel ddp(world(), model);
+  EXPECT_EQ(flatten(model.parameters()), flatten(seeded_mlp(0).parameters()));
+}
+
+TEST(Ddp, NamesTheFirstDifferenceBetweenModels) {
+  REQUIRE_RANKS(2);
+  const auto refusal = [](const nn::Sequential& model) {
+    const std::vector<double> before = flatten(model.parameters());
+    std::string message =
+        thrown_by<MismatchError>([&] { const DistributedDataParallel ddp(world(), model); });
+    EXPECT_EQ(flatten(model.parameters()), before);
+    return message;
+  };
+  const bool odd = me() == 1;
+  EXPECT_THAT(refusal(nn::Sequential(nn::Linear(2, 2), odd ? nn::Linear(2, 3) : nn::Linear(3, 2))),
+              AllOf(HasSubstr("'1.weight' float32[3, 2]"), HasSubstr("'1.weight' float32[2, 3]")));
+  EXPECT_THAT(refusal(nn::Sequential(nn::Linear(2, 2, {.bias = !odd}))), HasSubstr("'0.bias'"));
+  const nn::Sequential frozen(nn::Linear(2, 2));
+  frozen.parameters()[0].set_requires_grad(!odd);
+  EXPECT_THAT(refusal(frozen), HasSubstr("frozen parameter '0.weight'"));
+}
+
+TEST(Ddp, KeepsRanksIdenticalWithBatchNorm) {
+  const nn::Sequential model = seeded_mlp(me());
+  const DistributedDataParallel ddp(world(), model, {.bucket_bytes = 200});
+  optim::Adam optimizer(model.parameters(), {.lr = 0.01});
+  const std::vector<double> initial = flatten(model.buffers());
+  for (int step = 0; step < 3; ++step) {
+    optimizer.zero_grad();
+    mean(pow(ddp(Tensor::randn({5, 6})), 2)).backward();
+    optimizer.step();
+    EXPECT_TRUE(same_everywhere(model.parameters()));
+    EXPECT_TRUE(same_everywhere(model.buffers()));
+  }
+  EXPECT_NE(flatten(model.buffers()), initial);
+
+  // Evaluation on one rank alone must not wait for the others.
+  model.eval();
+  if (me() == 0) EXPECT_EQ(ddp(Tensor::randn({2, 6})).shape(), Shape(2, 3));
+  barrier(world());
+}
+
+TEST(Ddp, StartsBucketsWhileBackwardStillRuns) {
+  const DistributedDataParallel* wrapper = nullptr;
+  std::size_t started_midway = 0;
+  const auto spy = [&](const Tensor& x) {
+    return autograd::on_backward(x, [&] { started_midway = wrapper->reducer().buckets_started(); });
+  };
+  const nn::Sequential model(nn::Linear(8, 8), spy, nn::Linear(8, 8), nn::Linear(8, 8));
+  const DistributedDataParallel ddp(world(), model, {.bucket_bytes = 256});
+  wrapper = &ddp;
+  sum(ddp(Tensor::ones({2, 8}))).backward();
+  EXPECT_EQ(started_midway, 2U);
+  EXPECT_EQ(ddp.reducer().buckets_started(), 3U);
+}
+
+TEST(Ddp, GradientsLiveInTheirBucketsAndSteadyStepsTakeNoNewMemory) {
+  const nn::Sequential model(nn::Linear(300, 300), nn::ReLU(), nn::Linear(300, 300));
+  const DistributedDataParallel ddp(world(), model);
+  optim::Sgd optimizer(model.parameters(), {.momentum = 0.9});
+  const Tensor inputs = Tensor::randn({4, 300});
+  PoolStatistics warm;
+  for (int step = 0; step < 10; ++step) {
+    if (step == 3) warm = host_pool_statistics();
+    optimizer.zero_grad();
+    mean(ddp(inputs)).backward();
+    optimizer.step();
+  }
+  EXPECT_EQ(host_pool_statistics().system_allocations, warm.system_allocations);
+
+  // A local pass needs no scratch for messages, so the pool shows any second copy of a gradient.
+  const auto local = ddp.no_sync();
+  optimizer.zero_grad();
+  release_cached_memory();
+  mean(ddp(inputs)).backward();
+  EXPECT_LT(host_pool_statistics().bytes_cached, model.parameters()[0].layout().nbytes());
+  for (std::size_t i = 0; i < 4; ++i) {
+    EXPECT_EQ(model.parameters()[i].grad().view().data(), ddp.reducer().gradient(i).view().data());
+  }
+}
+
+TEST(Ddp, AnErrorInOneRanksBackwardReachesAll) {
+  REQUIRE_RANKS(2);
+  bool explode = me() == 1;
+  const auto mine = [&](const Tensor& x) {
+    return autograd::on_backward(x, [&] {
+      if (explode) throw std::domain_error("bad derivative");
+    });
+  };
+  const nn::Sequential model(nn::Linear(8, 8), mine, nn::Linear(8, 8));
+  const DistributedDataParallel ddp(world(), model, {.bucket_bytes = 256});
+  const auto step = [&] { sum(ddp(Tensor::full({2, 8}, me()))).backward(); };
+  if (explode) {
+    thrown_by<std::domain_error>(step);
+  } else {
+    EXPECT_THAT(thrown_by<RemoteError>(step), HasSubstr("rank 1 failed"));
+  }
+  for (const Tensor& parameter : model.parameters()) EXPECT_FALSE(parameter.grad().defined());
+  explode = false;
+  step();
+  EXPECT_TRUE(same_everywhere({model.parameters()[0].grad()}));
+}
+
+TEST(Ddp, RefusesToLetALaterParameterDrift) {
+  const nn::Sequential model(nn::Linear(2, 2), nn::Linear(2, 2));
+  model.parameters()[0].set_requires_grad(false);
+  const DistributedDataParallel ddp(world(), model);
+  model.parameters()[0].set_requires_grad();
+  EXPECT_THAT(thrown_by<StateError>([&] {
+                sum(ddp(Tensor::ones({1, 2}))).backward();
+              }),
+              HasSubstr("'0.weight' was added or unfrozen"));
+}
+
+TEST(Ddp, LeavesAnOrdinaryModelBehind) {
+  const nn::Linear model(1, 1);
+  {
+    const DistributedDataParallel ddp(world(), model);
+    sum(ddp(Tensor::ones({1, 1}))).backward();
+  }
+  sum(model(Tensor::full({1, 1}, me()))).backward();
+  EXPECT_NEAR(model.weight().grad().item(), 1 + me(), 1e-6);
+}
+
+}  // namespace
+}  // namespace cohort::test
