@@ -2,3 +2,12 @@ add_executable(cohort_benchmarks all_reduce.cpp collectives.cpp harness.cpp prob
 cohort_target_defaults(cohort_benchmarks)
 target_include_directories(cohort_benchmarks PRIVATE ${PROJECT_SOURCE_DIR}/lib)
 target_link_libraries(cohort_benchmarks PRIVATE cohort::cohort cohort::cblas benchmark::benchmark)
+
+target_sources(cohort_benchmarks PRIVATE objects.cpp)
+find_package(Boost QUIET CONFIG COMPONENTS mpi serialization)
+if(TARGET Boost::mpi AND TARGET Boost::serialization)
+  target_link_libraries(cohort_benchmarks PRIVATE Boost::mpi Boost::serialization)
+  set_source_files_properties(objects.cpp PROPERTIES COMPILE_DEFINITIONS WITH_BOOST_MPI)
+else()
+  message(STATUS "The object benchmarks run without Boost.MPI: did not find it (libboost-mpi-dev)")
+endif()
