@@ -134,6 +134,16 @@ class ContinuedState : public ValueState<T> {
   Function function_;
 };
 
+/// A standard container claims to be copyable even when its elements are not.
+template <class T>
+constexpr bool is_copyable() {
+  if constexpr (requires { requires !std::is_same_v<typename T::value_type, T>; }) {
+    return std::is_copy_constructible_v<T> && is_copyable<typename T::value_type>();
+  } else {
+    return std::is_copy_constructible_v<T>;
+  }
+}
+
 template <class Function, class T>
 struct ContinuationResult : std::invoke_result<Function&, T&> {};
 
@@ -171,7 +181,7 @@ class [[nodiscard]] Future {
   T get() && {
     wait();
     if constexpr (!std::is_void_v<T>) {
-      if constexpr (std::is_copy_constructible_v<T>) {
+      if constexpr (detail::is_copyable<T>()) {
         if (!state().exclusive()) return *state().value;
       }
       return std::move(*state().value);
