@@ -13,23 +13,26 @@ fi
 seconds=${1:-60}
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "SECONDS must be a positive whole number, not '$seconds'"
 
-install_packages clang:clang++ libclang-rt-dev libfmt-dev libcereal-dev ccache:ccache
+install_packages "${example_packages[@]}" clang:clang++ libclang-rt-dev ccache:ccache
+configure --log-level=WARNING
+build --target cohort
 
 fuzz_dir=$build_dir/fuzz
 mkdir -p "$fuzz_dir/corpus"
 flags=(-std=c++20 -O1 -gline-tables-only "-fsanitize=fuzzer,address,undefined"
   -fno-sanitize-recover=all -Iinclude -Ilib -Itests)
-# The decoder needs no MPI, and only a corner of the tensor layer.
-sources=(tests/serial/fuzz_decoder.cpp lib/serial/*.cpp lib/core/{memory,view}.cpp
-  lib/tensor/{serial,tensor}.cpp)
+# What reads the bytes is instrumented. The rest comes from the ordinary library.
+sources=(tests/serial/fuzz_decoder.cpp lib/serial/*.cpp lib/tensor/serial.cpp lib/core/view.cpp)
+library_dir=$(realpath "$build_dir/lib")
 
-say "Building"
+say "Building the fuzz target"
 objects=()
 for source in "${sources[@]}"; do
   objects+=("$fuzz_dir/${source//\//_}.o")
-  ccache clang++ "${flags[@]}" -ffunction-sections -c "$source" -o "${objects[-1]}"
+  ccache clang++ "${flags[@]}" -c "$source" -o "${objects[-1]}"
 done
-clang++ "${flags[@]}" -Wl,--gc-sections "${objects[@]}" -lfmt -o "$fuzz_dir/fuzz_decoder"
+clang++ "${flags[@]}" "${objects[@]}" -L"$library_dir" -Wl,-rpath,"$library_dir" -lcohort -lfmt \
+  -o "$fuzz_dir/fuzz_decoder"
 
 say "Fuzzing for $seconds s"
 # No input of 4 KiB has a reason to ask for 16 MiB at once.

@@ -11,17 +11,12 @@ namespace {
 
 constexpr std::size_t undefined_tensor = dtype_count;
 
-/// Whether the elements fit in `limit` bytes, and the strides of an empty tensor in 63 bits.
-bool is_plausible(const Shape& shape, DType dtype, std::size_t limit) {
-  auto bytes = static_cast<std::int64_t>(size_of(dtype));
-  bool empty = false;
-  for (const std::int64_t extent : shape) {
-    if (extent < 0 || __builtin_mul_overflow(bytes, std::max<std::int64_t>(extent, 1), &bytes)) {
-      return false;
-    }
-    empty |= extent == 0;
+bool fits(const Shape& shape, DType dtype, std::size_t bytes) {
+  try {
+    return Layout(dtype, shape).nbytes() <= bytes;
+  } catch (const ArgumentError&) {
+    return false;  // An extent is negative, or their product overflows.
   }
-  return empty || static_cast<std::size_t>(bytes) <= limit;
 }
 
 }  // namespace
@@ -46,7 +41,7 @@ void Codec<Tensor>::decode(serial::Decoder& in, Tensor& tensor) {
   if (code == undefined_tensor) return;
   const auto dtype = static_cast<DType>(code);
   const auto shape = in.take<Shape>();
-  if (!is_plausible(shape, dtype, in.remaining())) {
+  if (!fits(shape, dtype, in.remaining())) {
     in.reject(fmt::format("a tensor of {}{} cannot fit in the {} bytes left", to_string(dtype),
                           to_string(shape), in.remaining()));
   }

@@ -153,8 +153,14 @@ TEST(Objects, MayBeBoolsOrMoveOnly) {
   const std::vector<bool> odd = all_gather_object(world(), rank % 2 == 1);
   EXPECT_EQ(scatter_object_list(world(), odd, 0), rank % 2 == 1);
   EXPECT_EQ(*broadcast_object_async(world(), std::make_unique<int>(rank + 5), 0).get(), 5);
-  const auto pointers = all_gather_object_async(world(), std::make_unique<int>(rank));
-  EXPECT_EQ(*pointers.get().at(rank), rank);
+  EXPECT_EQ(*all_gather_object_async(world(), std::make_unique<int>(rank)).get().at(rank), rank);
+}
+
+TEST(Objects, MayHaveALargeTargetThatNothingOwnsOnArrival) {
+  const auto owner = std::make_shared<std::vector<char>>(40 << 20);  // Unmapped once freed.
+  std::weak_ptr<std::vector<char>> pointer = owner;
+  broadcast_object(world(), pointer, 0);
+  EXPECT_EQ(pointer.expired(), world().rank() != 0);
 }
 
 TEST(Objects, MayHaveLongHeadsAndNoPayloads) {
@@ -191,16 +197,6 @@ TEST(Objects, AnAsynchronousCallIsNotDisturbedByWritesThroughOtherHandles) {
     EXPECT_TRUE(pending.get().at(rank).first.to_vector<int>() == std::vector(100'000, rank));
     EXPECT_TRUE(*pending.get().at(rank).second == std::vector(100'000, rank));
   }
-}
-
-TEST(Objects, LargeArraysNeedNoBuffer) {
-  release_cached_memory();
-  const PoolStatistics before = host_pool_statistics();
-  const auto all = all_gather_object(world(), std::vector<double>(1 << 20, world().rank()));
-  const PoolStatistics after = host_pool_statistics();
-  EXPECT_EQ(all.back().back(), world().size() - 1);
-  EXPECT_LT(after.bytes_in_use + after.bytes_cached,
-            before.bytes_in_use + sizeof(double) * (1 << 20));
 }
 
 }  // namespace

@@ -37,6 +37,8 @@ TEST(Damage, LengthsAreCheckedBeforeAnythingIsAllocated) {
   expect_rejection<std::vector<bool>>({exabyte}, "more bits than bytes");
   expect_rejection<Tensor>({2, 1, exabyte}, "cannot fit");
   expect_rejection<Tensor>({2, 2, exabyte, exabyte}, "cannot fit");
+  expect_rejection<Tensor>({0, 2, exabyte, 0}, "cannot fit");
+  expect_rejection<Tensor>({2, 1, 1000}, "cannot fit");
 }
 
 TEST(Damage, NestedContainersCannotEachClaimAllTheBytes) {

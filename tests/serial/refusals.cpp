@@ -43,6 +43,9 @@ COHORT_FIELDS(Base, x);
 struct Refused : Base {
   int y;
 };
+#elif defined(FIELD_LISTED_TWICE)
+COHORT_FIELDS(Base, x, x);
+using Refused = Base;
 #elif defined(INHERITED_SERIALIZE)
 struct Serializable : Base {
   void serialize(auto& archive) { archive(x); }

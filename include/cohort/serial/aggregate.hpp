@@ -83,12 +83,21 @@ struct Reflection<0> {
   };
 
 // One more than the most, to tell a struct that has too many.
-COHORT_DETAIL_EACH(COHORT_DETAIL_REFLECT, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17,
-                   18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33)
-// clang-format on
+COHORT_DETAIL_REFLECT(1) COHORT_DETAIL_REFLECT(2) COHORT_DETAIL_REFLECT(3)
+COHORT_DETAIL_REFLECT(4) COHORT_DETAIL_REFLECT(5) COHORT_DETAIL_REFLECT(6)
+COHORT_DETAIL_REFLECT(7) COHORT_DETAIL_REFLECT(8) COHORT_DETAIL_REFLECT(9)
+COHORT_DETAIL_REFLECT(10) COHORT_DETAIL_REFLECT(11) COHORT_DETAIL_REFLECT(12)
+COHORT_DETAIL_REFLECT(13) COHORT_DETAIL_REFLECT(14) COHORT_DETAIL_REFLECT(15)
+COHORT_DETAIL_REFLECT(16) COHORT_DETAIL_REFLECT(17) COHORT_DETAIL_REFLECT(18)
+COHORT_DETAIL_REFLECT(19) COHORT_DETAIL_REFLECT(20) COHORT_DETAIL_REFLECT(21)
+COHORT_DETAIL_REFLECT(22) COHORT_DETAIL_REFLECT(23) COHORT_DETAIL_REFLECT(24)
+COHORT_DETAIL_REFLECT(25) COHORT_DETAIL_REFLECT(26) COHORT_DETAIL_REFLECT(27)
+COHORT_DETAIL_REFLECT(28) COHORT_DETAIL_REFLECT(29) COHORT_DETAIL_REFLECT(30)
+COHORT_DETAIL_REFLECT(31) COHORT_DETAIL_REFLECT(32) COHORT_DETAIL_REFLECT(33)
+    // clang-format on
 
-template <class T, std::size_t Count = 0>
-consteval std::size_t count_fields() {
+    template <class T, std::size_t Count = 0>
+    constexpr std::size_t count_fields() {
   if constexpr (Count > max_reflected_fields) {
     return Count;
   } else if constexpr (requires(T * type) { Reflection<Count + 1>::initialise(type); }) {
@@ -104,36 +113,33 @@ struct AnyBaseOf {
   requires(std::is_base_of_v<Base, T> && !std::is_same_v<Base, T>) operator Base() const;
 };
 
-template <class T>
-struct AnythingButBaseOf {
-  template <class Other>
-  requires(!std::is_base_of_v<Other, T>) operator Other() const;
-  template <class Base>
-  requires(std::is_base_of_v<Base, T>) operator Base() const = delete;
+template <class T, class... First>
+concept Initialisable = requires {
+  T{First()...};
 };
 
 /// A first field such as `std::any` takes anything, so the first test alone would mistake it.
 template <class T>
-concept HasBase = requires {
-  T{AnyBaseOf<T>()};
-}
-&&!requires { T{AnythingButBaseOf<T>()}; };
+concept HasBase = Initialisable<T, AnyBaseOf<T>> && !Initialisable<T, AnyBaseOf<void>>;
 
-/// A type with `tuple_size` would be bound through its `get`, which need not cover its fields.
+/// It would be bound through its `get`, which need not cover its fields.
 template <class T>
-concept Reflectable = std::is_aggregate_v<T> && std::is_class_v<T> && requires {
-  T{};
-} && !HasBase<T> && !requires {
+concept TupleLike = requires {
   std::tuple_size<T>::value;
-}
-&&count_fields<T>() <= max_reflected_fields && (count_fields<T>() > 0 || std::is_empty_v<T>);
+};
+
+template <class T>
+concept Reflectable =
+    std::is_aggregate_v<T> && std::is_class_v<T> && Initialisable<T> && !HasBase<T> &&
+    !TupleLike<T> && (count_fields<T>() <= max_reflected_fields) &&
+    (count_fields<T>() > 0 || std::is_empty_v<T>);
 
 template <class T>
 struct AggregateCodec {
   using Reflected = Reflection<count_fields<T>()>;
   using Fields = decltype(Reflected::fields(std::declval<T&>()));
 
-  static consteval bool is_plain() {
+  static constexpr bool is_plain() {
     if constexpr (std::is_trivially_copyable_v<T> && Fields::bytes == sizeof(T)) {
       return Fields::all_plain();
     } else {

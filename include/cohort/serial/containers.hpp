@@ -189,7 +189,7 @@ struct Codec<std::bitset<Size>> : BitsCodec<std::bitset<Size>> {
 };
 
 template <class Container>
-consteval bool compares_without_state() {
+constexpr bool compares_without_state() {
   if constexpr (requires { typename Container::key_compare; }) {
     return std::is_empty_v<typename Container::key_compare>;
   } else if constexpr (requires { typename Container::value_compare; }) {
@@ -203,18 +203,19 @@ consteval bool compares_without_state() {
 }
 
 template <class Container>
-struct RequireStatelessComparison {
+void require_stateless_comparison() {
   static_assert(compares_without_state<Container>(),
                 "cohort: this container's comparison or hash has state, which cannot be sent");
-};
+}
 
 /// Sets, and maps when `Mapped` is given.
 template <class Container, ContainerKind Kind, class... Mapped>
-struct KeyedCodec : RequireStatelessComparison<Container> {
+struct KeyedCodec {
   using Key = typename Container::key_type;
   static constexpr bool is_map = sizeof...(Mapped) > 0;
 
   static void describe(Description& type) {
+    require_stateless_comparison<Container>();
     describe_container<Key, Mapped...>(type, Kind);
     // Keys are compared at once. They are kept in the stream, but what they point to may not be.
     if (!PlainData<Key> && !std::is_same_v<Key, std::string>) type.needs_contents();
@@ -282,13 +283,14 @@ struct Codec<std::unordered_multimap<K, V, Ts...>>
     : KeyedCodec<std::unordered_multimap<K, V, Ts...>, ContainerKind::unordered_multiset, V> {};
 
 template <class Adaptor, ContainerKind Kind>
-struct AdaptorCodec : RequireStatelessComparison<Adaptor> {
+struct AdaptorCodec {
   /// The standard gives the underlying container to derived classes.
   struct Opener : Adaptor {
     static constexpr auto container() { return &Opener::c; }
   };
 
   static void describe(Description& type) {
+    require_stateless_comparison<Adaptor>();
     describe_container<typename Adaptor::container_type>(type, Kind);
     // A heap is valid under one ordering only.
     if constexpr (Kind == ContainerKind::priority_queue) {

@@ -63,6 +63,9 @@ auto choose_codec() {
   } else if constexpr (ListsFields<T>) {
     return ListedCodec<T>();
   } else if constexpr (choose_cereal_form<T>().complete == 1) {
+    static_assert(!CerealCodec<T>::inherited,
+                  "cohort: this type inherits its serialize or save function, which would leave "
+                  "out its own fields. Give it one of its own, or COHORT_FIELDS");
     return CerealCodec<T>();
   } else if constexpr (choose_cereal_form<T>().any) {
     static_assert(never<T>,

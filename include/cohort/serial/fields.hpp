@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
@@ -16,6 +18,8 @@
 ///     friend COHORT_FIELDS(Cell, id_, mass_);
 #define COHORT_FIELDS(Type, ...)                                                     \
   auto cohort_fields(::std::type_identity<Type>, auto& self, auto& archive) {        \
+    static_assert(::cohort::detail::are_distinct(#__VA_ARGS__),                      \
+                  "cohort: a field is listed twice");                                \
     COHORT_DETAIL_EACH(COHORT_DETAIL_TRANSFER_MEMBER, __VA_ARGS__)                   \
     return ::cohort::detail::FieldList<::cohort::detail::hash_field_names(           \
         #__VA_ARGS__) COHORT_DETAIL_EACH(COHORT_DETAIL_MEMBER_TYPE, __VA_ARGS__)>(); \
@@ -63,12 +67,25 @@ struct FieldList {
   }
 };
 
-consteval std::uint64_t hash_field_names(std::string_view names) {
+// These take a list of names with commas between.
+
+constexpr std::uint64_t hash_field_names(std::string_view names) {
   std::uint64_t hash = 0;
   for (const char letter : names) {
     if (letter != ' ') hash = hash * 1000003 + static_cast<unsigned char>(letter);
   }
   return hash;
+}
+
+constexpr bool are_distinct(std::string_view names) {
+  std::array<std::uint64_t, 256> seen{};
+  auto last = seen.begin();
+  for (std::size_t start = 0, end = 0; start < names.size(); start = end + 1, ++last) {
+    end = std::min(names.find(',', start), names.size());
+    *last = hash_field_names(names.substr(start, end - start));
+    if (std::find(seen.begin(), last, *last) != last) return false;
+  }
+  return true;
 }
 
 template <class Archive, class Field>

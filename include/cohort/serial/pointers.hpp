@@ -51,6 +51,8 @@ struct SharedCodec {
   static void describe(Description& type) {
     type.word(Owning ? "shared_ptr" : "weak_ptr");
     type.parts<Target>();
+    // A target with no owner in the object goes when decoding ends, and any hole in it too.
+    if (!Owning) type.needs_contents();
   }
 
   static void encode(serial::Encoder& out, const Pointer& pointer) {
