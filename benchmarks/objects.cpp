@@ -5,6 +5,7 @@
 #include <benchmark/benchmark.h>
 
 #ifdef WITH_BOOST_MPI
+#undef OMPI_SKIP_MPICXX  // Boost defines it again.
 #include <boost/mpi/collectives/all_gather.hpp>
 #include <boost/serialization/string.hpp>
 #include <boost/serialization/vector.hpp>
