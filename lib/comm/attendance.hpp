@@ -40,6 +40,9 @@ class Attendance {
   /// Whether a rank is known to have finished with the group.
   virtual bool has_left(int rank) const = 0;
 
+  /// Has `has_left` cover that rank, where it does not cover all. May send it one message.
+  virtual void follow(int /*rank*/) {}
+
   virtual Task call_roll(RollCall& result) = 0;
 
   virtual void announce(const Verdict& verdict) = 0;

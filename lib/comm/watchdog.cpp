@@ -40,12 +40,13 @@ std::optional<Verdict> Watchdog::check(std::string_view operation, int group_siz
   return {};
 }
 
-std::optional<Verdict> check_peer(std::string_view operation, Peer& peer,
-                                  const Attendance& attendance, const Settings& settings) {
+std::optional<Verdict> check_peer(std::string_view operation, Peer& peer, Attendance& attendance,
+                                  const Settings& settings) {
   const auto now = Clock::now();
   if (!peer.stalled_since) peer.stalled_since = now;
   const Clock::duration stalled = now - *peer.stalled_since;
   const bool known = peer.rank >= 0;
+  if (known && stalled > std::chrono::seconds(1)) attendance.follow(peer.rank);
   // Its last message may still be on the way.
   const bool left = known && attendance.has_left(peer.rank);
   if (left && !peer.seen_leaving) peer.seen_leaving = now;

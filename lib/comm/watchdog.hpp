@@ -31,7 +31,7 @@ class Watchdog {
 };
 
 /// The same for a send or a receive, which knows whom it waits for.
-std::optional<Verdict> check_peer(std::string_view operation, Peer& peer,
-                                  const Attendance& attendance, const Settings& settings);
+std::optional<Verdict> check_peer(std::string_view operation, Peer& peer, Attendance& attendance,
+                                  const Settings& settings);
 
 }  // namespace cohort::detail

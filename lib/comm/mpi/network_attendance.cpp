@@ -4,6 +4,7 @@
 #include <ctime>
 #include <list>
 #include <map>
+#include <set>
 
 #include "comm/mpi/process.hpp"
 
@@ -12,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-enum class Kind : std::uint32_t { question, present, absent, verdict, departure };
+enum class Kind : std::uint32_t { question, present, absent, verdict, departure, follow };
 
 /// A verdict's missing ranks and reason follow it.
 struct Notice {
@@ -76,6 +77,10 @@ class NetworkAttendance final : public Attendance {
 
   bool has_left(int rank) const override { return departures_.contains(rank); }
 
+  void follow(int rank) override {
+    if (followed_.insert(rank).second) tell(rank, encode(Kind::follow, operation_));
+  }
+
   Task call_roll(RollCall& result) override {
     // Low ranks go first and the rest stand back, or P ranks would each ask P.
     const auto start = Clock::now();
@@ -110,9 +115,10 @@ class NetworkAttendance final : public Attendance {
     listen();
     if (!lingering) return;
     // If anyone stays, some departing rank has a neighbour that does; that one tells the rest.
-    const auto wire = encode(Kind::departure, operation_);
-    if (link_.rank > 0) tell(link_.rank - 1, wire);
-    if (link_.rank + 1 < link_.size) tell(link_.rank + 1, wire);
+    if (link_.rank > 0) followers_.insert(link_.rank - 1);
+    if (link_.rank + 1 < link_.size) followers_.insert(link_.rank + 1);
+    farewell_ = encode(Kind::departure, operation_);
+    for (const int rank : followers_) tell(rank, farewell_);
   }
 
  private:
@@ -178,6 +184,8 @@ class NetworkAttendance final : public Attendance {
            encode(operation_ >= notice.operation ? Kind::present : Kind::absent, notice.operation));
     } else if (notice.kind == Kind::departure) {
       departures_[source] = notice.operation;
+    } else if (notice.kind == Kind::follow) {
+      if (followers_.insert(source).second && farewell_) tell(source, farewell_);
     } else if (notice.kind != Kind::verdict) {
       if (notice.operation == operation_ && !answers_.empty()) answers_[source] = notice.kind;
     } else if (!verdict_) {
@@ -197,6 +205,9 @@ class NetworkAttendance final : public Attendance {
   std::optional<Clock::time_point> last_asked_;
   std::vector<Kind> answers_;
   std::map<int, std::uint64_t> departures_;
+  std::set<int> followed_;
+  std::set<int> followers_;               ///< The ranks to tell when this one departs.
+  std::shared_ptr<const Wire> farewell_;  ///< Set once it has.
   std::optional<Verdict> verdict_;
   std::list<InFlight> sendings_;
   std::optional<InFlight> receiving_;
