@@ -1,3 +1,5 @@
+include(${CMAKE_CURRENT_LIST_DIR}/PythonTests.cmake)
+
 # Lets a target see GoogleTest, the library's private headers and tests/support.
 function(cohort_test_settings name)
   cohort_target_defaults(${name})
@@ -47,28 +49,28 @@ set(cohort_backend_offload COHORT_SHARED_MEMORY_RANKS=2 COHORT_MPI_ALL_REDUCE=on
 set(cohort_backend_single COHORT_SHARED_MEMORY_RANKS=2 COHORT_THREAD_LEVEL=single)
 set(cohort_backend_hosts "")
 
-# cohort_add_mpi_run(<name> <backend>:<ranks> <command>...): the test <name>.<backend>.<ranks>.
+# Splits <backend>:<ranks> into the variables backend, ranks, processes, launcher and environment.
 # The backend "hosts" takes a layout for its ranks: hosts:2+2, hosts:2+1, hosts:interleaved.
-function(cohort_add_mpi_run name run)
+macro(cohort_parse_run run)
   string(REPLACE ":" ";" parts ${run})
-  list(GET parts 0 backend)
-  list(GET parts 1 ranks)
+  list(POP_FRONT parts backend ranks)
   if(NOT DEFINED cohort_backend_${backend})
-    message(FATAL_ERROR "${name}: there is no backend called '${backend}'")
+    message(FATAL_ERROR "There is no test backend called '${backend}'")
   endif()
   cohort_mpi_command(launcher ${ranks})
+  set(environment ${cohort_mpi_environment} ${cohort_backend_${backend}})
   set(processes 4)
-  if(NOT ranks STREQUAL interleaved)
+  if(NOT ranks STREQUAL "interleaved")
     math(EXPR processes ${ranks})
   endif()
-  set(name ${name}.${backend}.${ranks})
-  add_test(NAME ${name} COMMAND ${launcher} ${ARGN})
-  set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "${cohort_mpi_environment};${cohort_backend_${backend}}"
-    LABELS ${backend} PROCESSORS ${processes} TIMEOUT 180)
-  if(backend STREQUAL hosts)
-    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
-  endif()
+endmacro()
+
+# cohort_add_mpi_run(<name> <backend>:<ranks> <command>...): the test <name>.<backend>.<ranks>.
+function(cohort_add_mpi_run name run)
+  cohort_parse_run(${run})
+  add_test(NAME ${name}.${backend}.${ranks} COMMAND ${launcher} ${ARGN})
+  set_tests_properties(${name}.${backend}.${ranks} PROPERTIES ENVIRONMENT "${environment}"
+    LABELS ${backend} PROCESSORS ${processes} SKIP_RETURN_CODE 77 TIMEOUT 180)
 endfunction()
 
 # cohort_add_mpi_test(<name> SOURCES <source>... [RUNS <backend>:<ranks>...])
@@ -79,5 +81,22 @@ function(cohort_add_mpi_test name)
   target_link_libraries(${name} PRIVATE cohort_mpi_test_main)
   foreach(run IN LISTS arg_RUNS)
     cohort_add_mpi_run(${name} ${run} $<TARGET_FILE:${name}>)
+  endforeach()
+endfunction()
+
+# cohort_add_driven_test(<name> SCRIPT <file> LABEL <label> RUNS <backend>:<ranks>...
+#                        [CASES <class>...] [ENVIRONMENT <name=value>...])
+# A Python test that starts jobs through tests/support/launching.py, and judges them from outside.
+function(cohort_add_driven_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "SCRIPT;LABEL" "RUNS;CASES;ENVIRONMENT")
+  foreach(run IN LISTS arg_RUNS)
+    cohort_parse_run(${run})
+    list(JOIN launcher "|" launcher)
+    cohort_add_python_test(${name}.${backend}.${ranks} SCRIPT ${arg_SCRIPT} CASES ${arg_CASES}
+      LABEL ${arg_LABEL} TIMEOUT 300
+      ENVIRONMENT ${environment} ${arg_ENVIRONMENT} "LAUNCHER=${launcher}" BACKEND=${backend}
+                  PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/support)
+    set_tests_properties(${name}.${backend}.${ranks} PROPERTIES
+      LABELS "${arg_LABEL};${backend}" PROCESSORS ${processes} SKIP_RETURN_CODE 77)
   endforeach()
 endfunction()

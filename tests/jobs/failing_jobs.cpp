@@ -1,0 +1,156 @@
+// Programs under `run` that go wrong. Unless one sets a timeout it has the default 30 minutes,
+// so a job that ends soon did not wait for that.
+
+#include <algorithm>
+#include <csignal>
+#include <stdexcept>
+#include <vector>
+
+#include "jobs/scenario.hpp"
+
+namespace cohort::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+const RunOptions impatient{.runtime = {.timeout = 1s, .warn_after = 300ms}};
+
+/// Start-up on a busy machine may take longer than the scenario's own timeout.
+int run_impatient(void (*body)(const Group&)) {
+  return run_job([&](const Group& world) {
+    barrier(world);
+    body(Runtime(MPI_COMM_WORLD, impatient.runtime).world());
+  });
+}
+
+SCENARIO(one_rank_throws) {
+  return run_job([](const Group& world) {
+    if (world.rank() == 2) throw std::runtime_error("the mesh is inside out");
+    check_all_reduce(world);
+  });
+}
+
+SCENARIO(one_rank_throws_past_a_pending_future) {
+  return run_job([](const Group& world) {
+    if (world.rank() != 2) hang();
+    std::vector<double> values(100'000);
+    const Future<void> pending = all_reduce_async(world, values);
+    throw std::runtime_error("the mesh is inside out");
+  });
+}
+
+SCENARIO(all_ranks_throw) {
+  return run_job([](const Group& world) {
+    barrier(world);
+    throw std::runtime_error("no such input file");
+  });
+}
+
+SCENARIO(ranks_throw_different_things) {
+  return run_job([](const Group& world) {
+    barrier(world);
+    if (world.rank() == 1) throw 42;
+    if (world.rank() > 1) throw std::runtime_error("no such input file");
+  });
+}
+
+SCENARIO(one_rank_skips_a_collective) {
+  return run_job([](const Group& world) {
+    if (world.rank() != 3) check_all_reduce(world);
+  });
+}
+
+SCENARIO(one_rank_skips_a_send) {
+  return run_job([](const Group& world) {
+    int value = 0;
+    if (world.rank() == 0) recv(world, value, 3, /*tag=*/5);
+  });
+}
+
+SCENARIO(one_rank_never_comes) {
+  return run_impatient([](const Group& group) {
+    if (group.rank() == 3) hang();
+    check_all_reduce(group);
+  });
+}
+
+SCENARIO(one_rank_stops_during_a_transfer) {
+  // Without a progress thread, the transfer moves only inside `ready`, so that it can be watched.
+  return run_job([](const Group& world) {
+    constexpr std::size_t stretch = 1 << 16;
+    std::vector<int> values(128 * stretch, 1);
+    barrier(world);
+    const Group group = Runtime(MPI_COMM_WORLD, {.timeout = 1s, .progress_thread = false}).world();
+    const Future<void> transfer = all_reduce_async(group, values);
+    while (group.rank() == 2) {
+      CHECK(!transfer.ready());
+      for (std::size_t i = 0; i < values.size(); i += stretch) {
+        if (values[i] == 1) continue;
+        say("stopping midway");
+        std::raise(SIGSTOP);
+        hang();
+      }
+    }
+    transfer.wait();
+    barrier(group);
+  });
+}
+
+SCENARIO(timeout_is_caught) {
+  return run_job([](const Group& world) {
+    barrier(world);
+    const Group group = Runtime(MPI_COMM_WORLD, impatient.runtime).world();
+    if (world.rank() != 3) say(message_thrown_by<TimeoutError>([&] { barrier(group); }));
+    check_all_reduce(world);
+    say("done");
+  });
+}
+
+SCENARIO(timeout_is_caught_but_the_rank_never_comes) {
+  const auto body = [](const Group& world) {
+    if (world.rank() == 3) hang();
+    say(message_thrown_by<TimeoutError>([&] { barrier(world); }));
+  };
+  return run_job(body, {.runtime = {.timeout = 2s}});
+}
+
+SCENARIO(all_ranks_return_a_code) {
+  return run_job([](const Group& /*world*/) { return 7; });
+}
+
+SCENARIO(one_rank_returns_a_code) {
+  return run_job([](const Group& world) { return world.rank() == 3 ? 7 : 0; });
+}
+
+SCENARIO(failed_future_is_dropped) {
+  return run_job([](const Group& world) {
+    std::vector<float> values(world.rank() == 1 ? 5 : 6);
+    message_thrown_by<MismatchError>([&] { all_reduce_async(world, values).wait(); });
+    static_cast<void>(broadcast_async(world, values, 0));
+    check_all_reduce(world);
+    say("done");
+  });
+}
+
+SCENARIO(only_two_ranks_communicate) {
+  return run_job([](const Group& world) {
+    const std::optional<Group> pair = world.subgroup({1, 3});
+    if (pair) {
+      // Asynchronous, so that the progress thread starts on these two ranks alone.
+      std::vector<int> values(1 << 20, world.rank());
+      all_reduce_async(*pair, values).wait();
+      CHECK(std::ranges::count(values, 4) == std::ssize(values));
+
+      const std::vector<int> mine(values.size(), world.rank());
+      const int other = 4 - world.rank();
+      const Future<void> sent = send_async(world, mine, other);
+      recv(world, values, other);
+      sent.wait();
+      CHECK(std::ranges::count(values, other) == std::ssize(values));
+    }
+    say("done");
+  });
+}
+
+}  // namespace
+}  // namespace cohort::test

@@ -1,0 +1,244 @@
+"""Runs the scenarios of the program JOB on four ranks, and checks how each job ends."""
+
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from launching import LAUNCHER, launch, main
+
+JOB = os.environ["JOB"]
+RANKS = 4
+
+
+class JobTest(unittest.TestCase):
+    def start(self, scenario, *, wrapper=(), launcher=LAUNCHER, **variables):
+        """However the job ends, it must leave no segment behind."""
+        with tempfile.TemporaryDirectory() as segments:
+            variables.setdefault("COHORT_SHARED_MEMORY_DIRECTORY", segments)
+            self.job = launch(*wrapper, JOB, scenario, launcher=launcher, **variables)
+            self.assertEqual(list(Path(segments).iterdir()), [])
+        self.expect("CHECK FAILED", times=0)
+
+    def succeeds(self, scenario, *, ranks=RANKS, **options):
+        self.start(scenario, **options)
+        self.assertEqual(self.job.code, 0, self.job.output)
+        self.expect("^done$", times=ranks)
+
+    def fails(self, scenario, *, code=1, **options):
+        self.start(scenario, **options)
+        self.assertEqual(self.job.code, code, self.job.output)
+
+    def expect(self, pattern, times=None):
+        message = f"for /{pattern}/ in:\n{self.job.output}"
+        if times is None:
+            self.assertGreater(self.job.count(pattern), 0, message)
+        else:
+            self.assertEqual(self.job.count(pattern), times, message)
+
+    def expect_silence(self):
+        self.expect("^cohort: ", times=0)
+
+
+class Failures(JobTest):
+    def test_one_rank_throws(self):
+        self.fails("one_rank_throws")
+        self.expect("^cohort: error on rank 2 of 4: the mesh is inside out$", times=1)
+
+    def test_a_pending_future_does_not_hold_up_an_exception(self):
+        self.fails("one_rank_throws_past_a_pending_future")
+        self.expect("^cohort: error on rank 2 of 4: the mesh is inside out$", times=1)
+
+    def test_an_error_of_all_ranks_is_printed_once(self):
+        self.fails("all_ranks_throw")
+        self.expect("^cohort: error on ranks 0-3 of 4: no such input file$")
+        self.expect("no such input file", times=1)
+
+    def test_different_errors_are_each_printed_once(self):
+        self.fails("ranks_throw_different_things")
+        self.expect("^cohort: error on rank 1 of 4: .* not derive from std::exception$")
+        self.expect("^cohort: error on ranks 2, 3 of 4: no such input file$")
+        self.expect("^cohort: ", times=2)
+
+    def test_one_rank_returns_instead_of_reducing(self):
+        self.fails("one_rank_skips_a_collective")
+        self.expect("all_reduce: rank 3 of 4 finished with the group and will never arrive")
+
+    def test_one_rank_returns_instead_of_sending(self):
+        self.fails("one_rank_skips_a_send")
+        self.expect("rank 0 of 4: recv: waiting for rank 3 with tag 5, but it has finished")
+
+    def test_one_rank_never_comes_and_never_exits(self):
+        self.fails("one_rank_never_comes")
+        self.expect("all_reduce: timed out after 1 s waiting for rank 3 of 4")
+
+    def test_one_rank_is_stopped_during_a_transfer(self):
+        self.fails("one_rank_stops_during_a_transfer")
+        self.expect("^stopping midway$", times=1)
+        self.expect("all_reduce: timed out after 1 s waiting for")
+
+    def test_a_job_goes_on_after_catching_a_timeout(self):
+        self.succeeds("timeout_is_caught")
+        self.expect("^barrier: timed out after 1 s waiting for rank 3 of 4", times=3)
+
+    def test_a_dropped_future_warns_only_of_an_unseen_error(self):
+        self.succeeds("failed_future_is_dropped")
+        self.expect("warning: a future was dropped .* nobody saw: broadcast", times=RANKS)
+        self.expect("^cohort: ", times=RANKS)
+
+    def test_only_two_ranks_communicate(self):
+        self.succeeds("only_two_ranks_communicate")
+        self.expect_silence()
+
+
+class Endings(JobTest):
+    def test_the_exit_code_is_the_body_s(self):
+        for scenario in "all_ranks_return_a_code", "one_rank_returns_a_code":
+            self.fails(scenario, code=7)
+            self.expect_silence()
+
+    def test_a_caught_timeout_does_not_become_a_hang_in_finalize(self):
+        self.fails("timeout_is_caught_but_the_rank_never_comes")
+        self.expect("^barrier: timed out after 2 s waiting for rank 3 of 4", times=3)
+        self.expect("has finished, but a group is broken .* so the job ends")
+
+
+class Guest(JobTest):
+    def test_mpi_is_adopted_at_every_thread_level(self):
+        for level in "single", "funneled", "serialized", "multiple":
+            self.succeeds(f"host_at_{level}")
+            self.expect_silence()
+
+    def test_handles_outlive_mpi(self):
+        self.succeeds("handles_outlive_mpi")
+        self.expect("^barrier: MPI has been finalised$", times=RANKS)
+        self.expect_silence()
+
+    def test_finalize_completes_a_pending_future(self):
+        self.succeeds("future_pending_at_finalize")
+        self.expect_silence()
+
+    def test_finalize_fails_a_future_that_cannot_complete(self):
+        self.succeeds("unmatched_future_pending_at_finalize")
+        self.expect("^all_reduce: .*(finished with the group|abandoned it)", times=1)
+
+
+class Process(JobTest):
+    def test_a_runtime_needs_mpi(self):
+        self.succeeds("runtime_outside_mpi")
+        self.expect("^Runtime: MPI is not initialised; call MPI_Init first", times=RANKS)
+        self.expect("^Runtime: MPI has been finalised$", times=RANKS)
+        self.expect("^cohort: run: MPI has been finalised$", times=RANKS)
+
+    def test_no_launcher_is_needed(self):
+        self.succeeds("healthy", launcher=[], ranks=1)
+        self.expect("^1 of 1 share memory")
+        self.expect_silence()
+
+    def test_an_error_without_a_launcher(self):
+        self.fails("all_ranks_throw", launcher=[])
+        self.expect("^cohort: error on rank 0 of 1: no such input file$", times=1)
+
+    def test_denormals_are_flushed_only_on_request(self):
+        self.succeeds("floating_point_mode")
+
+    def blas_threads(self, variable):
+        """All ranks on one core, so that each one's share is one thread."""
+        core = str(min(os.sched_getaffinity(0)))
+        self.succeeds(
+            "blas_threads",
+            wrapper=["taskset", "-c", core],
+            OPENBLAS_NUM_THREADS=variable,
+            GOTO_NUM_THREADS=None,
+            OMP_NUM_THREADS=None,
+        )
+        if self.job.count("^no OpenBLAS$"):
+            self.skipTest("the BLAS is not OpenBLAS")
+        self.expect("^Runtime: 3 threads$", times=RANKS)
+
+    def test_only_run_sets_the_blas_threads(self):
+        self.blas_threads(None)
+        self.expect("^run: 1 threads$", times=RANKS)
+
+    def test_the_environment_keeps_run_from_setting_them(self):
+        self.blas_threads("2")
+        self.expect("^run: 3 threads$", times=RANKS)
+
+
+class Settings(JobTest):
+    def test_a_malformed_variable_is_reported_once(self):
+        for name in "COHORT_TIMEOUT", "COHORT_THREAD_LEVEL", "COHORT_SIMD":
+            self.fails("healthy", **{name: "plenty"})
+            self.expect(f"{name}='plenty' is not valid: expected ", times=1)
+
+    def test_a_variable_that_is_malformed_on_one_rank_stops_all(self):
+        on_rank_2 = '[ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 2 ] && export COHORT_TIMEOUT=-1'
+        self.fails("healthy", wrapper=["sh", "-c", on_rank_2 + '; exec "$@"', "sh"])
+        self.expect("^cohort: error on rank 2 of 4: .*COHORT_TIMEOUT='-1' is not valid", times=1)
+        self.expect("^done$", times=0)
+
+    def test_an_unknown_variable_is_warned_of_once(self):
+        self.succeeds("healthy", COHORT_TIMEOUTS="5", COHORT_ROOT="/opt/cohort")
+        self.expect("^cohort: warning: COHORT_TIMEOUTS is not a Cohort setting.* COHORT_TIMEOUT ")
+        self.expect("^cohort: ", times=1)
+
+    def test_a_missing_directory_falls_back(self):
+        self.succeeds("healthy", COHORT_SHARED_MEMORY_DIRECTORY="/no/such/directory")
+        self.expect("^1 of 4 share memory", times=RANKS)
+        self.expect("^cohort: warning: .*cannot create /no/such/directory")
+        self.expect("^cohort: ", times=1)
+
+
+class Room(JobTest):
+    """Each job gets a tmpfs of its own, in a mount namespace."""
+
+    def succeeds_with(self, size, directory, **variables):
+        unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+        mount = f'mount -t tmpfs -o size={size} room "$0"'
+        probe = subprocess.run(
+            [*unshare, "sh", "-c", mount, directory], capture_output=True, text=True, check=False
+        )
+        if probe.returncode != 0:
+            self.skipTest(f"cannot mount a private tmpfs: {probe.stderr.strip()}")
+        script = f'{mount} && "$@" && echo "left behind: [$(ls -A "$0")]"'
+        launcher = [*unshare, "sh", "-c", script, directory, *LAUNCHER]
+        self.succeeds("healthy", launcher=launcher, **variables)
+        self.expect(r"^left behind: \[\]$")
+
+    def succeeds_in_a_directory_of(self, size):
+        with tempfile.TemporaryDirectory() as directory:
+            self.succeeds_with(size, directory, COHORT_SHARED_MEMORY_DIRECTORY=directory)
+        self.expect("^cohort: ", times=1)
+
+    def test_with_room_all_is_shared_and_dev_shm_is_left_empty(self):
+        self.succeeds_with("1g", "/dev/shm", COHORT_SHARED_MEMORY_DIRECTORY=None)
+        self.expect("^4 of 4 share .* small tensor: shared; large tensor: shared$", times=RANKS)
+        self.expect_silence()
+
+    def test_without_room_at_start_up(self):
+        self.succeeds_in_a_directory_of("64k")
+        self.expect("^1 of 4 share .* small tensor: private; large tensor: private$", times=RANKS)
+        self.expect("^cohort: warning: Runtime: .*No space .* COHORT_SHARED_MEMORY_DIRECTORY")
+
+    def test_without_room_for_a_tensor(self):
+        self.succeeds_in_a_directory_of("8m")
+        self.expect("^4 of 4 share .* small tensor: shared; large tensor: private$", times=RANKS)
+        self.expect("^cohort: warning: allocate_shared: .*No space")
+
+
+class Harness(JobTest):
+    def test_a_failure_on_the_last_rank_alone_fails_the_test(self):
+        self.job = launch(os.environ["FAILING_TEST"])
+        self.assertEqual(self.job.code, 1, self.job.output)
+        self.expect(r"\[ rank 3 \] Harness.FailsOnTheLastRank failed at .*failing_test.cpp")
+        self.expect(r"\[ rank \d \]", times=1)
+
+    def test_without_that_failure_it_passes(self):
+        self.job = launch(os.environ["FAILING_TEST"], "--gtest_filter=*PassesEverywhere")
+        self.assertEqual(self.job.code, 0, self.job.output)
+        self.expect(r"OK \].*Harness.PassesEverywhere")
+
+
+if __name__ == "__main__":
+    main()
