@@ -1,0 +1,124 @@
+"""Runs cohort-info, whose path is PROGRAM, on three ranks of the test backend BACKEND."""
+
+import json
+import os
+import unittest
+
+from launching import launch, main
+
+PROGRAM = os.environ["PROGRAM"]
+BACKEND = os.environ["BACKEND"]
+MOVING_DATA = {
+    "all_reduce",
+    "all_reduce, allocate_shared",
+    "all_reduce_coalesced",
+    "reduce",
+    "reduce_scatter",
+    "broadcast",
+    "broadcast_coalesced",
+    "all_gather",
+    "gather",
+    "scatter",
+    "all_to_all",
+    "send and recv, in a ring",
+    "all_gather_object",
+}
+
+
+class InfoTest(unittest.TestCase):
+    def report(self, *arguments, program=PROGRAM, code=0, **options):
+        job = launch(program, "--json", "--bytes", "384KiB", *arguments, **options)
+        self.assertEqual(job.code, code, job.output)
+        # Some launchers add their own words after a non-zero exit.
+        return json.JSONDecoder().raw_decode(job.stdout)[0] if code else json.loads(job.stdout)
+
+
+class Report(InfoTest):
+    def test_json_describes_the_job(self):
+        report = self.report()
+        self.assertEqual(report["ranks"], 3)
+        self.assertEqual(report["mpi"]["thread_level"], "multiple")
+        self.assertRegex(report["mpi"]["library"], r"MPI.*\d")
+
+        hosts = [(host["name"], host["ranks"]) for host in report["hosts"]["listed"]]
+        if BACKEND == "hosts":
+            self.assertEqual(hosts, [("nodeA", "0, 1"), ("nodeB", "2")])
+        else:
+            self.assertEqual(hosts, [(os.uname().nodename, "0-2")])
+
+        memory = [k.get("among") or k["why_not"] for k in report["shared_memory"]["listed"]]
+        expected = {
+            "shm": [3],
+            "mpi": ["it is switched off"],
+            "hosts": [2, "no other rank is on the host"],
+        }
+        self.assertEqual(memory, expected[BACKEND])
+        self.assertEqual(report["mpi_messages"]["listed"][0]["for_collectives"], BACKEND != "shm")
+        self.assertEqual("shared_memory" in report["advice"], BACKEND == "mpi")
+
+        self.assertTrue(report["correct"])
+        checks = {check["name"]: check for check in report["checks"]}
+        by_mpi = set() if BACKEND == "shm" else {"all_reduce, by MPI"}
+        self.assertEqual(set(checks), {"barrier", *MOVING_DATA, *by_mpi})
+        for name in MOVING_DATA:
+            self.assertEqual(checks[name]["bytes"], 384 << 10)
+            self.assertGreater(checks[name]["bytes_per_second"], 0)
+
+    def test_text_is_printed_once(self):
+        job = launch(PROGRAM)
+        self.assertEqual(job.code, 0, job.output)
+        hosts = "2 hosts" if BACKEND == "hosts" else "1 host"
+        self.assertEqual(job.count(f"^Cohort [0-9.]+: 3 ranks on {hosts}$"), 1, job.output)
+        for name in MOVING_DATA:
+            self.assertEqual(job.count(f"^  {name} +[0-9.]+ us +[0-9.]+ GB/s  ok$"), 1, job.output)
+        self.assertTrue(job.stdout.endswith("All results are right.\n"), job.output)
+
+
+class Usage(InfoTest):
+    def test_every_check_notices_damaged_data(self):
+        report = self.report(
+            program=os.environ["ON_FAULTY_MPI"], code=1, COHORT_SHARED_MEMORY="off"
+        )
+        self.assertFalse(report["correct"])
+        wrong = {check["name"]: check["wrong_ranks"] for check in report["checks"]}
+        self.assertEqual([name for name in MOVING_DATA if not wrong[name]], [])
+        self.assertEqual(wrong["gather"], [2])
+        self.assertEqual(wrong["barrier"], [])
+
+    def test_it_notices_settings_that_cost_speed(self):
+        report = self.report(
+            COHORT_THREAD_LEVEL="single",
+            COHORT_SIMD="baseline",
+            COHORT_SHARED_MEMORY_DIRECTORY="/no/such/directory",
+        )
+        self.assertIn("COHORT_THREAD_LEVEL", report["advice"]["progress"])
+        self.assertIn("/no/such/directory", report["advice"]["shared_memory"])
+        self.assertIn("cannot create", report["shared_memory"]["listed"][0]["why_not"])
+        cpu = report["cpu"]["listed"][0]
+        self.assertEqual(cpu["simd"], "baseline")
+        self.assertEqual("simd" in report["advice"], cpu["best_simd"] != "baseline")
+
+    def test_it_notices_ranks_on_one_core(self):
+        core = str(min(os.sched_getaffinity(0)))
+        job = launch("taskset", "-c", core, PROGRAM, "--bytes", "4")
+        self.assertEqual(job.code, 0, job.output)
+        self.assertEqual(job.count("^Binding +1 core a rank, oversubscribed$"), 1, job.output)
+
+    def test_it_runs_without_a_launcher(self):
+        report = self.report(launcher=[])
+        self.assertEqual((report["ranks"], report["correct"]), (1, True))
+        self.assertNotIn("launcher", report["advice"])
+
+    def test_help_is_printed_once(self):
+        job = launch(PROGRAM, "--help")
+        self.assertEqual((job.code, job.count("^ +--json ")), (0, 1), job.output)
+
+    def test_a_bad_option_is_named_once(self):
+        for arguments in ["--jsno"], ["--bytes", "much"], ["--bytes", "0"], ["--bytes", "8GiB"]:
+            job = launch(PROGRAM, *arguments)
+            named = job.count(f"^cohort-info: .*{arguments[0]}.*; see --help$")
+            self.assertEqual((job.code, named), (2, 1), job.output)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+#include "cohort-info/command.hpp"
+
+int main(int argc, char** argv) { return cohort::info::run_command(argc, argv); }
