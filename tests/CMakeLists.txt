@@ -3,6 +3,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/Testing.cmake)
 add_library(cohort_mpi_test_main STATIC support/mpi_test_main.cpp)
 cohort_test_settings(cohort_mpi_test_main)
 
-foreach(folder core serial tensor autograd comm objects nn optim io data_parallel jobs examples project)
+foreach(folder core serial tensor autograd comm objects nn optim io data_parallel
+               jobs tools slow examples project)
   add_subdirectory(${folder})
 endforeach()

@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Usage: scripts/test-other-mpis.sh [openmpi5] [mpich] [--target NAME]... [CTEST_OPTION]...
+#
+# Runs the MPI tests on Open MPI 5 and on MPICH, or on the one that is named. Each comes from
+# conda-forge, through micromamba, into ~/.cache/cohort, and is built in build-openmpi5 or
+# build-mpich.
+#   --target NAME  build only that program; may be repeated
+# Other options go to ctest, as in: scripts/test-other-mpis.sh mpich --target comm_test -R ^comm_test
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+declare -A package_of=([openmpi5]='openmpi=5' [mpich]=mpich)
+mpis=() targets=() ctest_options=()
+while (($# > 0)); do
+  case $1 in
+    openmpi5 | mpich) mpis+=("$1") ;;
+    --target) targets+=("${2:?needs a name}") && shift ;;
+    -h | --help)
+      usage
+      exit
+      ;;
+    *) ctest_options+=("$1") ;;
+  esac
+  shift
+done
+((${#mpis[@]} > 0)) || mpis=(openmpi5 mpich)
+
+install_mpi() {
+  [[ -f $prefix/installed ]] && return
+  have micromamba || die "micromamba is needed to install $mpi, and is not on the PATH"
+  say "Installing ${package_of[$mpi]} from conda-forge into $prefix"
+  # An interrupted installation leaves a directory that micromamba refuses.
+  rm -rf "$prefix"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+    "${package_of[$mpi]}"
+  touch "$prefix/installed"
+}
+
+install_packages "${test_packages[@]}" iproute2
+# The wrappers would otherwise look for conda's own compiler.
+export OMPI_CXX=${CXX:-c++} MPICH_CXX=${CXX:-c++}
+allow_mpirun
+
+failed=()
+for mpi in "${mpis[@]}"; do
+  prefix=$cache_dir/$mpi
+  build_dir=build-$mpi
+  install_mpi
+  # No benchmarks: the system's Boost.MPI belongs to the system's MPI.
+  configure -DMPI_CXX_COMPILER="$prefix/bin/mpicxx" -DMPIEXEC_EXECUTABLE="$prefix/bin/mpiexec" \
+    -DCOHORT_BUILD_BENCHMARKS=OFF
+  build --target "${targets[@]:-all}"
+  say "Testing on $mpi"
+  ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
+    --label-exclude '^(serial|project)$' "${ctest_options[@]}" || failed+=("$mpi")
+done
+((${#failed[@]} == 0)) || die "failed on: ${failed[*]}"
+say "All passed on: ${mpis[*]}"

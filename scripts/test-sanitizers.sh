@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Usage: scripts/test-sanitizers.sh [address] [thread] [--target NAME]... [CTEST_OPTION]...
+#
+# Runs the tests under both sets of sanitizers, or under the one that is named. Any finding fails.
+#   address        AddressSanitizer, with leaks, and UndefinedBehaviorSanitizer, in build-address
+#   thread         ThreadSanitizer, in build-thread, on the GoogleTest programs of one host
+#   --target NAME  build only that program; may be repeated
+# Other options go to ctest, as in: scripts/test-sanitizers.sh thread --target comm_test -R ^comm_test
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+declare -A flags_of=(
+  [address]='-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
+  [thread]=-fsanitize=thread
+)
+declare -A labels_left_out=([address]=project [thread]='project|examples|jobs|tools|hosts')
+sanitizers=() targets=() ctest_options=()
+while (($# > 0)); do
+  case $1 in
+    address | thread) sanitizers+=("$1") ;;
+    --target) targets+=("${2:?needs a name}") && shift ;;
+    -h | --help)
+      usage
+      exit
+      ;;
+    *) ctest_options+=("$1") ;;
+  esac
+  shift
+done
+((${#sanitizers[@]} > 0)) || sanitizers=(address thread)
+
+install_packages "${test_packages[@]}"
+allow_mpirun
+suppressions=$PWD/tests/slow
+export ASAN_OPTIONS=detect_stack_use_after_return=1:allocator_may_return_null=1
+export LSAN_OPTIONS=suppressions=$suppressions/mpi_leaks.supp:print_suppressions=0
+export UBSAN_OPTIONS=print_stacktrace=1
+export TSAN_OPTIONS=suppressions=$suppressions/mpi_races.supp:allocator_may_return_null=1
+
+failed=()
+for sanitizer in "${sanitizers[@]}"; do
+  build_dir=build-$sanitizer
+  configure -DCMAKE_BUILD_TYPE=Sanitized -DCOHORT_BUILD_BENCHMARKS=OFF \
+    -DCMAKE_CXX_FLAGS="-O1 -g1 -fno-omit-frame-pointer ${flags_of[$sanitizer]}"
+  build --target "${targets[@]:-all}"
+  say "Testing with the $sanitizer sanitizer"
+  # Older sanitizers crash at start-up under the address randomisation of newer kernels.
+  fixed_addresses=(setarch --addr-no-randomize)
+  "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
+  "${fixed_addresses[@]}" ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
+    --label-exclude "^(${labels_left_out[$sanitizer]})\$" "${ctest_options[@]}" ||
+    failed+=("$sanitizer")
+done
+((${#failed[@]} == 0)) || die "failed with: ${failed[*]}"
+say "No findings with: ${sanitizers[*]}"
