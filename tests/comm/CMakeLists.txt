@@ -7,10 +7,12 @@ endif()
 cohort_add_mpi_test(comm_test
   SOURCES async_test.cpp collectives_test.cpp mismatch_test.cpp property_test.cpp random_arrays.cpp
           runtime_test.cpp
-  RUNS shm:1 shm:2 shm:3 shm:4 shm:16 mpi:2 mpi:3 mpi:5 hybrid:4 hybrid:7 offload:5 single:3)
+  RUNS shm:1 shm:2 shm:3 shm:4 shm:16 mpi:2 mpi:3 mpi:5 hybrid:4 hybrid:7 offload:5 single:3
+       hosts:2+2 hosts:2+1 hosts:interleaved)
 target_link_libraries(comm_test PRIVATE Eigen3::Eigen)
 # The serial references handle millions of elements, and GoogleTest's macros hide an else.
 set_source_files_properties(random_arrays.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_compile_options(comm_test PRIVATE -Wno-dangling-else)
 
-cohort_add_mpi_test(timeout_test SOURCES timeout_test.cpp RUNS shm:2 shm:4 mpi:3 hybrid:5 single:3)
+cohort_add_mpi_test(timeout_test SOURCES timeout_test.cpp
+  RUNS shm:2 shm:4 mpi:3 hybrid:5 single:3 hosts:2+1)
