@@ -35,16 +35,18 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
       balance.expects(peer, incoming[peer].size());
     }
   });
-  const bool rides = even && input.view.nbytes() <= channel.backend().rider_limits().from_each / 4;
-  if (rides) call.rider.payload = arrays.in.bytes();
+  const std::size_t block = input.view.nbytes() / ranks;
+  const bool rides = even && block * (ranks - 1) <= channel.backend().rider_limits().from_each;
+  call.prepare([&] {
+    if (rides) call.rider.payload = Cargo::without(arrays.in.bytes(), outgoing[me]);
+  });
   co_await call.agree([&] { return to_string(input.view) + (even ? "" : ", with counts"); });
   if (!balance.holds()) co_await balance.explain(channel, name, input.view.dtype());
 
   if (rides) {
     for (int peer = 0; peer < ranks; ++peer) {
-      const Bytes block = incoming[peer];
-      copy_bytes(block.data(), channel.backend().payload_of(peer).data() + me * block.size(),
-                 block.size());
+      const Bytes source = peer == me ? outgoing[me] : block_from(channel, peer, block);
+      copy_bytes(incoming[peer].data(), source.data(), block);
     }
   } else {
     const LocalCopy own{incoming[me].data(), outgoing[me]};

@@ -28,7 +28,7 @@ struct Ballot {
 
 /// A small payload that travels with a ballot, which makes a small collective a single round.
 struct Rider {
-  Bytes payload;
+  Cargo payload;
   /// If set, a ballot that passes leaves the reduction in `result`. If not, it makes each rank's
   /// payload available through `Backend::payload_of`.
   const Reduction* reduction = nullptr;

@@ -94,4 +94,11 @@ class Balance {
   Sizes expected_;
 };
 
+/// What `sender` addressed to this rank, in a ballot's payload of equal blocks that leaves out the
+/// sender's own.
+inline Bytes block_from(const Channel& channel, int sender, std::size_t bytes) {
+  const int place = channel.rank() - (channel.rank() > sender ? 1 : 0);
+  return channel.backend().payload_of(sender).subspan(place * bytes, bytes);
+}
+
 }  // namespace cohort::detail

@@ -37,6 +37,28 @@ constexpr std::size_t round_up(std::size_t value, std::size_t multiple) noexcept
   return (value + multiple - 1) / multiple * multiple;
 }
 
+/// One or two runs of bytes that travel as one.
+struct Cargo {
+  Cargo() = default;
+  Cargo(Bytes head, Bytes tail = {}) noexcept : first(head), second(tail) {}
+
+  /// All of `whole` but `part`, which lies within it.
+  static Cargo without(Bytes whole, Bytes part) noexcept {
+    const auto before = static_cast<std::size_t>(part.data() - whole.data());
+    return {whole.first(before), whole.subspan(before + part.size())};
+  }
+
+  std::size_t size() const noexcept { return first.size() + second.size(); }
+
+  void copy_to(std::byte* to) const noexcept {
+    copy_bytes(to, first.data(), first.size());
+    copy_bytes(to + first.size(), second.data(), second.size());
+  }
+
+  Bytes first;
+  Bytes second;
+};
+
 /// A copy within a rank, which a transport can overlap with its transfers.
 struct LocalCopy {
   std::byte* to = nullptr;

@@ -9,9 +9,10 @@ namespace {
 
 using namespace detail;
 
-void copy_payloads(Channel& channel, const Blocks& blocks) {
+void copy_payloads(Channel& channel, const Blocks& blocks, Bytes own) {
   for (int rank = 0; rank < channel.size(); ++rank) {
-    copy_bytes(blocks[rank].data(), channel.backend().payload_of(rank).data(), blocks[rank].size());
+    const Bytes block = rank == channel.rank() ? own : channel.backend().payload_of(rank);
+    LocalCopy{blocks[rank].data(), block}.run();
   }
 }
 
@@ -27,7 +28,7 @@ Task all_gather_task(Channel& channel, Name name, const Argument<ConstView>& inp
   co_await call.agree([&] { return to_string(input.view) + describe_counts(counts); });
 
   if (rides) {
-    copy_payloads(channel, blocks);
+    copy_payloads(channel, blocks, arrays.in.bytes());
   } else {
     const LocalCopy own{std::exchange(blocks[channel.rank()], arrays.in.bytes()).data(),
                         arrays.in.bytes()};
@@ -57,7 +58,7 @@ Task gather_task(Channel& channel, Name name, const Argument<ConstView>& input,
     for (int rank = 0; rank < channel.size() && me == root; ++rank)
       balance.expects(rank, blocks[rank].size());
   });
-  if (rides) call.rider.payload = arrays.in.bytes();
+  if (rides && me != root) call.rider.payload = arrays.in.bytes();
   co_await call.agree([&] {
     return fmt::format("{}{}, root {}", to_string(input.view), counts ? ", with counts" : "", root);
   });
@@ -67,7 +68,7 @@ Task gather_task(Channel& channel, Name name, const Argument<ConstView>& input,
     const LocalCopy own{blocks[me].data(), arrays.in.bytes()};
     co_await channel.backend().gather(blocks.messages(), root, own);
   } else if (me == root) {
-    copy_payloads(channel, blocks);
+    copy_payloads(channel, blocks, arrays.in.bytes());
   }
   arrays.out.write_back();
 }

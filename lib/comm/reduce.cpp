@@ -33,25 +33,28 @@ Task reduce_scatter_task(Channel& channel, Name name, const Argument<ConstView>&
   Operands arrays;
   Blocks blocks;
   Reduction reduction;
-  // Every rank reduces all of an array that rides, so only tiny ones do.
-  alignas(16) std::array<std::byte, 512> whole;
+  const int me = channel.rank();
+  const std::size_t block = input.view.nbytes() / channel.size();
+  const bool rides =
+      !counts && block * (channel.size() - 1) <= channel.backend().rider_limits().from_each;
   call.prepare([&] {
     arrays.open_for_scatter(name, input, output, counts, channel, blocks);
     reduction = make_reduction(name.text, input.view.dtype(), op, channel.size());
+    if (rides) call.rider.payload = Cargo::without(arrays.in.bytes(), blocks[me]);
   });
-  const Bytes all = arrays.in.bytes();
-  const bool rides =
-      all.size() <= whole.size() && call.offer_reduction(reduction, all, whole.data());
   co_await call.agree([&] {
     return fmt::format("{}, {}{}", to_string(input.view), to_string(op), describe_counts(counts));
   });
 
-  const Bytes result = arrays.out.bytes();
+  std::byte* const result = arrays.out.bytes().data();
   if (rides) {
-    copy_bytes(result.data(), whole.data() + (blocks[channel.rank()].data() - all.data()),
-               result.size());
+    std::vector<const std::byte*> sources(channel.size());
+    for (int rank = 0; rank < channel.size(); ++rank) {
+      sources[rank] = (rank == me ? blocks[me] : block_from(channel, rank, block)).data();
+    }
+    detail::reduce(reduction, sources, std::span(&result, 1), block);
   } else {
-    co_await channel.backend().reduce_scatter(blocks.all(), result.data(), reduction);
+    co_await channel.backend().reduce_scatter(blocks.all(), result, reduction);
   }
   arrays.out.write_back();
 }

@@ -17,11 +17,13 @@ Task scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
   Balance balance(call, channel);
   Operands arrays;
   Blocks blocks;
-  const bool rides = !counts && share <= channel.backend().rider_limits().from_one / channel.size();
+  const bool rides =
+      !counts && share * (channel.size() - 1) <= channel.backend().rider_limits().from_one;
   call.prepare([&] {
     check_rank(channel, name, "root", root);
     if (me == root) {
       arrays.open_for_scatter(name, input, output, counts, channel, blocks);
+      if (rides) call.rider.payload = Cargo::without(arrays.in.bytes(), blocks[me]);
     } else {
       arrays.out.open(name, output, Access::write);
       if (!rides) blocks.set_only(me, channel.size(), arrays.out.bytes());
@@ -31,19 +33,19 @@ Task scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
     for (int rank = 0; rank < channel.size() && me == root; ++rank)
       balance.sends(rank, blocks[rank].size());
   });
-  if (rides) call.rider.payload = arrays.in.bytes();
   co_await call.agree([&] {
     return fmt::format("{}{}, root {}", to_string(output.view), counts ? ", with counts" : "",
                        root);
   });
   if (!balance.holds()) co_await balance.explain(channel, name, output.view.dtype());
 
-  if (rides) {
-    copy_bytes(arrays.out.bytes().data(), channel.backend().payload_of(root).data() + me * share,
-               share);
-  } else {
-    const LocalCopy own{arrays.out.bytes().data(), blocks[me]};
+  const LocalCopy own{arrays.out.bytes().data(), me == root ? blocks[me] : Bytes()};
+  if (!rides) {
     co_await channel.backend().scatter(blocks.messages(), root, own);
+  } else if (me == root) {
+    own.run();
+  } else {
+    copy_bytes(own.to, block_from(channel, root, share).data(), share);
   }
   arrays.out.write_back();
 }

@@ -10,7 +10,7 @@ namespace cohort::detail {
 namespace {
 
 // Within the eager limit of TCP transports, and small beside a round's latency elsewhere.
-constexpr std::size_t payload_budget = 32 << 10;
+constexpr std::size_t small_budget = 32 << 10;
 constexpr std::size_t least_payload = 64;
 constexpr int nobody = MPI_PROC_NULL;
 
@@ -28,8 +28,14 @@ std::size_t record_bytes(std::size_t payload) {
   return sizeof(Record) + round_up(payload, alignof(Record));
 }
 
+/// All ranks' payloads together. Everyone receives everything, which wastes less among few ranks.
+std::size_t payload_budget(int ranks) {
+  return std::max<std::size_t>(small_budget, (256 << 10) / std::max(1, ranks - 1));
+}
+
 std::size_t capacity_for(int ranks) {
-  return sizeof(Header) + payload_budget + ranks * (record_bytes(least_payload) + alignof(Record));
+  return sizeof(Header) + payload_budget(ranks) +
+         ranks * (record_bytes(least_payload) + alignof(Record));
 }
 
 Header& header_of(const Block& block) { return *reinterpret_cast<Header*>(block.data.get()); }
@@ -37,7 +43,7 @@ Header& header_of(const Block& block) { return *reinterpret_cast<Header*>(block.
 }  // namespace
 
 NetworkVote::Message::Message(std::size_t capacity) : block_(host_pool().allocate(capacity)) {
-  std::memset(block_.data.get(), 0, capacity);  // Padding goes on the wire too.
+  std::memset(block_.data.get(), 0, sizeof(Header));
 }
 
 Ballot& NetworkVote::Message::ballot() const noexcept { return header_of(block_).ballot; }
@@ -52,11 +58,11 @@ void NetworkVote::Message::resize(std::size_t payload_bytes) const noexcept {
   header_of(block_).payload_bytes = payload_bytes;
 }
 
-void NetworkVote::Message::add_record(int rank, Bytes payload) const noexcept {
-  if (payload.empty()) return;
+void NetworkVote::Message::add_record(int rank, const Cargo& payload) const noexcept {
+  if (payload.size() == 0) return;
   std::byte* const end = wire().data() + wire().size();
   *reinterpret_cast<Record*>(end) = {rank, static_cast<std::uint32_t>(payload.size())};
-  std::memcpy(end + sizeof(Record), payload.data(), payload.size());
+  payload.copy_to(end + sizeof(Record));
   resize(this->payload().size() + record_bytes(payload.size()));
 }
 
@@ -95,8 +101,10 @@ NetworkVote::~NetworkVote() {
 }
 
 RiderLimits NetworkVote::rider_limits() const noexcept {
-  return {payload_budget, payload_budget,
-          std::max(least_payload, payload_budget / network_.link.size)};
+  const int ranks = network_.link.size;
+  const std::size_t budget = payload_budget(ranks);
+  return {small_budget, std::min(budget, Host::least_box_bytes),
+          std::clamp(budget / ranks, least_payload, Host::least_box_bytes)};
 }
 
 Task NetworkVote::agree(Ballot& ballot, const Rider& rider) {
@@ -127,13 +135,13 @@ void NetworkVote::collect_host(const Ballot& ballot, const Rider& rider) {
   if (!own_.ballot().passed()) return;
   if (rider.reduction == nullptr) {
     for (int peer = 0; peer < host.size(); ++peer) {
-      own_.add_record(network_.members[peer], alone ? rider.payload : host.payload_of(peer));
+      own_.add_record(network_.members[peer], alone ? rider.payload : Cargo(host.payload_of(peer)));
     }
     return;
   }
   own_.resize(rider.payload.size());
   if (alone) {
-    copy_bytes(own_.payload().data(), rider.payload.data(), rider.payload.size());
+    rider.payload.copy_to(own_.payload().data());
   } else {
     host.reduce_payloads(rider.reduction->partial(), own_.payload().data());
   }

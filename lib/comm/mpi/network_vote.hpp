@@ -36,7 +36,7 @@ class NetworkVote {
     const Block& block() const noexcept { return block_; }
 
     void resize(std::size_t payload_bytes) const noexcept;
-    void add_record(int rank, Bytes payload) const noexcept;
+    void add_record(int rank, const Cargo& payload) const noexcept;
     void merge(const Message& other, const Reduction* reduction, bool other_is_first) const;
 
    private:

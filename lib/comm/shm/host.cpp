@@ -8,7 +8,8 @@ constexpr std::size_t page = 4096;
 /// Boxes should stay in the L2 cache, yet leave each rank a lane that is worth a round.
 std::size_t box_bytes_for(int size) {
   const auto ranks = static_cast<std::size_t>(size);
-  return std::max(std::clamp<std::size_t>(ranks * (16 << 10), 128 << 10, 512 << 10), ranks * 64);
+  return std::max(std::clamp<std::size_t>(ranks * (16 << 10), Host::least_box_bytes, 512 << 10),
+                  ranks * 64);
 }
 
 std::size_t slot_bytes_for(int size) {
@@ -45,11 +46,11 @@ bool Host::anyone_has_more() const noexcept {
   return false;
 }
 
-void Host::put_ballot(const Ballot& ballot, Bytes payload) const noexcept {
+void Host::put_ballot(const Ballot& ballot, const Cargo& payload) const noexcept {
   Header& header = out_header();
   // The header's line comes last: peers are polling it, and each read takes it away from us.
   const bool tiny = payload.size() <= header.tiny_payload.size();
-  copy_bytes(tiny ? header.tiny_payload.data() : outbox().data(), payload.data(), payload.size());
+  payload.copy_to(tiny ? header.tiny_payload.data() : outbox().data());
   header.signature = ballot.signature;
   header.tally = ballot.tally;
   header.payload_bytes = static_cast<std::uint32_t>(payload.size());

@@ -31,6 +31,8 @@ class Host {
   };
   static_assert(sizeof(Header) == 64 && std::atomic<std::uint64_t>::is_always_lock_free);
 
+  static constexpr std::size_t least_box_bytes = 128 << 10;
+
   /// Bytes at the start of the segment that are left to `HostAttendance`.
   static std::size_t notice_bytes(int size) noexcept;
 
@@ -75,7 +77,7 @@ class Host {
   bool anyone_has_more() const noexcept;
 
   // Ballots, with payloads of at most `box_bytes`.
-  void put_ballot(const Ballot& ballot, Bytes payload) const noexcept;
+  void put_ballot(const Ballot& ballot, const Cargo& payload) const noexcept;
   Ballot ballot_of(int peer) const noexcept;
   Ballot merged_ballots() const noexcept;
   Bytes payload_of(int peer) const noexcept { return payload(in_header(peer)); }
