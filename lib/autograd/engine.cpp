@@ -36,6 +36,13 @@ void add_to(Gradient& sum, Gradient term, const Shape& shape) {
   }
 }
 
+/// For a gradient that must wait: the caller may free or reuse wrapped memory meanwhile.
+void copy_if_borrowed(Tensor& tensor) {
+  if (tensor.defined() && tensor.storage()->ownership() == Storage::Ownership::borrowed) {
+    tensor = tensor.clone();
+  }
+}
+
 const Edge& input_of(const Node& node, std::size_t input) {
   if (input >= node.inputs.size()) {
     fail("{}: backward names input {}, but {} were recorded", node.name, input, node.inputs.size());
@@ -132,12 +139,11 @@ void Pass::deliver(const Edge& edge, Gradient gradient) {
   Mark& mark = marks_.at(edge.target());
   if (edge.node && gradient.is_sparse()) gradient = {to_dense(gradient, edge.shape)};
   add_to(mark.sum, std::move(gradient), edge.shape);
-  if (++mark.delivered < mark.uses) return;
-  if (edge.node) {
-    ready_.push(edge.node.get());
-  } else {
-    sink_->accept(edge.leaf, std::exchange(mark.sum, {}));
-  }
+  const bool complete = ++mark.delivered >= mark.uses;
+  if (complete && !edge.node) return sink_->accept(edge.leaf, std::exchange(mark.sum, {}));
+  copy_if_borrowed(mark.sum.values);
+  copy_if_borrowed(mark.sum.rows);
+  if (complete) ready_.push(edge.node.get());
 }
 
 Backward::Backward(Pass& pass, const Node& node, Tensor gradient)

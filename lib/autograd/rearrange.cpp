@@ -42,11 +42,13 @@ Shape infer_shape(const Tensor& x, const Shape& wanted) {
 }  // namespace
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
-  return record("reshape", kernels::reshaped(x, infer_shape(x, shape)), {x},
-                [original = x.shape()](Backward& pass) {
-                  Tensor gradient = kernels::reshaped(pass.take_gradient(), original);
-                  pass.give(0, std::move(gradient));
-                });
+  Tensor result = kernels::reshaped(x, infer_shape(x, shape));
+  // Otherwise `set_requires_grad` on the result would mark `x` too, for this one shape.
+  if (result.is(x)) result = x.detach();
+  return record("reshape", std::move(result), {x}, [original = x.shape()](Backward& pass) {
+    Tensor gradient = kernels::reshaped(pass.take_gradient(), original);
+    pass.give(0, std::move(gradient));
+  });
 }
 
 Tensor transpose(const Tensor& x, int dim0, int dim1) {

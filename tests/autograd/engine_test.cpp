@@ -66,6 +66,12 @@ TEST(Backward, GradientsAliasNothing) {
   EXPECT_EQ(values_of(seed), (Values{5, 6}));
 }
 
+TEST(Backward, AReshapeToTheSameShapeIsATensorOfItsOwn) {
+  const Tensor data = Tensor::ones({2, 3});
+  reshape(data, {-1, 3}).set_requires_grad();
+  EXPECT_FALSE(data.requires_grad());
+}
+
 TEST(Backward, LeafKeepsAFreshGradientWithoutACopy) {
   const Tensor x = leaf({1});
   const void* address = nullptr;
@@ -168,6 +174,27 @@ TEST(Function, MayWithholdAGradient) {
    })).backward();
   EXPECT_EQ(x.grad().item(), 3);
   EXPECT_FALSE(hidden.grad().defined());
+}
+
+TEST(Function, MayGiveAGradientFromAWorkArrayThatItReuses) {
+  std::vector<double> work(1);
+  const auto times = [&work](const Tensor& x, double factor) {
+    return record("times", x.detach() * factor, {x}, [&work, factor](Backward& pass) {
+      work[0] = pass.gradient().item() * factor;
+      pass.give(0, Tensor::wrap(as_view(work)));
+    });
+  };
+  const Tensor used_twice = leaf({1});
+  (times(used_twice, 2) + times(used_twice, 30)).backward();
+  EXPECT_EQ(used_twice.grad().item(), 32);
+
+  const Tensor a = leaf({1});
+  const Tensor b = leaf({1});
+  const Tensor minus_a = -a;
+  const Tensor minus_b = -b;
+  (times(minus_a, 2) + times(minus_b, 30)).backward();
+  EXPECT_EQ(a.grad().item(), -2);
+  EXPECT_EQ(b.grad().item(), -30);
 }
 
 TEST(Function, MistakesAreNamed) {

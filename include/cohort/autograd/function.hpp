@@ -50,6 +50,7 @@ class Backward {
 
   /// Delivers an input's gradient, at most once. It is converted to the input's dtype, and summed
   /// over dimensions along which the input broadcasts. One that is not needed is ignored.
+  /// Wrapped memory is free again after the call; any other tensor must not be written to.
   void give(std::size_t input, Tensor gradient);
 
   /// The same for a gradient that may be sparse.
