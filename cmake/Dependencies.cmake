@@ -11,6 +11,9 @@ find_package(MPI 3.1 QUIET COMPONENTS CXX)
 find_package(fmt 8 QUIET CONFIG)
 find_package(nlohmann_json 3.9 QUIET CONFIG)
 find_package(cereal QUIET CONFIG)
+if(NOT TARGET cereal::cereal)
+  set(cereal_FOUND OFF)  # Older releases are found, but have no such target.
+endif()
 include(${CMAKE_CURRENT_LIST_DIR}/Cblas.cmake)
 
 set(cohort_missing "")

@@ -111,6 +111,11 @@ class MissingDependencies(BuildTest):
         self.assertIn("libfmt-dev", output)
         self.assertIn("a BLAS with cblas.h", output)
 
+    def test_a_cereal_that_is_too_old_is_named(self):
+        (self.folder / "cereal-config.cmake").write_text("add_library(cereal INTERFACE IMPORTED)\n")
+        output = self.configure(ROOT, f"-Dcereal_DIR={self.folder}", succeeds=False)
+        self.assertIn("cereal 1.3.1 or later", output)
+
 
 if __name__ == "__main__":
     unittest.main()
