@@ -1,2 +1,3 @@
 add_subdirectory(train_fashion_mnist)
 add_subdirectory(objects)
+add_subdirectory(manual)

@@ -1,0 +1,97 @@
+"""Keeps the manual true: its code and output come from programs, and its paths exist."""
+
+import os
+import re
+import subprocess
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = ["README.md", "CONTRIBUTING.md"] + [
+    f"docs/{name}.md" for name in ("architecture", "collectives", "errors", "settings")
+]
+PATH = re.compile(r"`((?:include|lib|tests|tools|scripts|cmake|mpi_examples)/[^` ]*)")
+
+
+def read(path):
+    return (ROOT / path).read_text()
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", read(page), re.MULTILINE | re.DOTALL)
+
+
+def unindented(text):
+    return "".join(f"\n{line.strip()}" for line in text.splitlines()) + "\n"
+
+
+def output():
+    command = [*os.environ["LAUNCHER"].split("|"), os.environ["PROGRAM"]]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=60).stdout
+
+
+class Text(unittest.TestCase):
+    def test_all_code_is_quoted_from_a_program(self):
+        programs = [unindented(path.read_text()) for path in ROOT.glob("mpi_examples/manual/*.cpp")]
+        quoted = [(page, block) for page in PAGES for block in blocks(page, "cpp")]
+        self.assertTrue(quoted)
+        for page, block in quoted:
+            with self.subTest(page=page):
+                self.assertTrue(any(unindented(block) in text for text in programs), block)
+
+    def test_every_path_exists(self):
+        for page in PAGES:
+            for path in PATH.findall(read(page)):
+                with self.subTest(page=page, path=path):
+                    self.assertTrue(any(ROOT.glob(path)))
+
+    def test_every_variable_is_described(self):
+        names = re.findall(r'Variable\{"(COHORT_\w+)"', read("lib/core/environment.cpp"))
+        self.assertTrue(names)
+        self.assertEqual(
+            [name for name in names if f"`{name}`" not in read("docs/settings.md")], []
+        )
+
+
+class FirstSteps(unittest.TestCase):
+    def test_prints_what_the_readme_shows(self):
+        line = "y = 3.00x + 1.00, from 3200 samples"
+        self.assertEqual(output().splitlines(), [line])
+        self.assertIn(line, read("README.md"))
+
+
+class InsideASolver(unittest.TestCase):
+    def test_forms_the_groups(self):
+        self.assertCountEqual(
+            output().splitlines(),
+            [
+                "rank 0: row total 1, odd rank -1",
+                "rank 1: row total 1, odd rank 0",
+                "rank 2: row total 5, odd rank -1",
+                "rank 3: row total 5, odd rank 1",
+            ],
+        )
+
+
+class Collectives(unittest.TestCase):
+    def test_gives_the_results(self):
+        self.assertEqual(
+            output().splitlines(),
+            [
+                "column: 0 0 2 0 0 2",
+                "uneven: 0 1 1 2 2 2",
+                "in place: 3 3 3 3 3 3",
+                "residual: 3",
+                "halo: 2 2",
+                "shared: 1",
+            ],
+        )
+
+
+class Recovering(unittest.TestCase):
+    def test_prints_what_the_page_shows(self):
+        self.assertIn(output(), blocks("docs/errors.md", "text"))
+
+
+if __name__ == "__main__":
+    unittest.main()
