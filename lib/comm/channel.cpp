@@ -40,10 +40,6 @@ void rethrow_mpi_error(const std::exception_ptr& error) {
   }
 }
 
-void complete_all(OperationQueue& finished) noexcept {
-  while (finished.front() != nullptr) finished.pop().complete();
-}
-
 }  // namespace
 
 Channel::Channel(Communicator user_comm, Communicator private_comm,
@@ -92,19 +88,30 @@ void Channel::enqueue(Operation& operation) {
   if (operation.background) ++background_operations_;
 }
 
+// One at a time, leaving the rest where a poll finds them: a continuation may wait for the next.
+void Channel::complete_finished(std::unique_lock<std::mutex> lock) noexcept {
+  while (finished_.front() != nullptr) {
+    Operation& operation = finished_.pop();
+    const bool last = finished_.front() == nullptr;
+    add_under_lock(pending_operations_, -1);
+    if (operation.background) --background_operations_;
+    lock.unlock();
+    operation.complete();
+    if (last) return;
+    lock.lock();
+  }
+}
+
 void Channel::run(const char* name, Task task, const std::optional<Peer>& peer) {
   require_usable(name);
   BlockingOperation operation(name, std::move(task));
   operation.peer = peer;
-  OperationQueue finished;
-  {
-    // Ranks in step finish within this short spin, and never reach the general wait.
-    const std::lock_guard lock(mutex_);
-    enqueue(operation);
-    int idle_polls = is_oversubscribed() ? 1 : 128;
-    while (idle_polls > 0 && finished.front() == nullptr) idle_polls -= advance(finished) ? 0 : 1;
-  }
-  complete_all(finished);
+  std::unique_lock lock(mutex_);
+  enqueue(operation);
+  // Ranks in step finish within this short spin, and never reach the general wait.
+  int idle_polls = is_oversubscribed() ? 1 : 128;
+  while (idle_polls > 0 && finished_.front() == nullptr) idle_polls -= advance() ? 0 : 1;
+  complete_finished(std::move(lock));
   wait_until([&] { return operation.done.load(std::memory_order_acquire); });
   if (operation.error) std::rethrow_exception(operation.error);
 }
@@ -112,40 +119,41 @@ void Channel::run(const char* name, Task task, const std::optional<Peer>& peer) 
 void Channel::start(Operation& operation) {
   require_usable(operation.name);
   operation.background &= settings_->options.progress_thread && mpi_is_thread_safe();
-  OperationQueue finished;
-  {
-    const std::lock_guard lock(mutex_);
-    enqueue(operation);
-    advance(finished);
+  std::unique_lock lock(mutex_);
+  // Leaving a backlog to the call that is working through it keeps continuations from nesting.
+  const bool backlog = finished_.front() != nullptr;
+  enqueue(operation);
+  advance();
+  if (backlog) {
+    lock.unlock();
+  } else {
+    complete_finished(std::move(lock));
   }
   if (wants_progress_thread()) request_progress_thread();
-  complete_all(finished);
 }
 
 bool Channel::poll(Effort effort) noexcept {
   const bool idle = pending_operations_.load(std::memory_order_relaxed) == 0;
   if ((idle && effort == Effort::quick) || !may_call_mpi()) return false;
-  OperationQueue finished;
-  bool moved = false;
-  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && !closed_) {
-    moved = advance(finished);
-    if (!moved && effort == Effort::thorough) watch(finished);
-  }
-  moved |= finished.front() != nullptr;
-  complete_all(finished);
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || closed_) return false;
+  bool moved = advance();
+  if (!moved && effort == Effort::thorough) watch();
+  moved |= finished_.front() != nullptr;
+  complete_finished(std::move(lock));
   return moved;
 }
 
-bool Channel::advance(OperationQueue& finished) {
+bool Channel::advance() {
   const std::uint64_t before = Task::progress();
   try {
-    advance_collectives(finished);
+    advance_collectives();
     if (Task::progress() != before) watchdog_.reset();
-    if (!messages_.empty()) advance_messages(finished);
+    if (!messages_.empty()) advance_messages();
   } catch (...) {
-    break_after_error(std::current_exception(), finished);
+    break_after_error(std::current_exception());
   }
-  if (Task::progress() == before) return finished.front() != nullptr;
+  if (Task::progress() == before) return finished_.front() != nullptr;
   still_since_.reset();
   return true;
 }
@@ -157,20 +165,20 @@ bool Channel::admit(Operation& operation) {
   return operation.started;
 }
 
-void Channel::advance_collectives(OperationQueue& finished) {
+void Channel::advance_collectives() {
   while (Operation* const operation = collectives_.front()) {
     if (!admit(*operation)) {
-      retire(collectives_.pop(), broken_error(*operation, *verdict_), finished);
+      retire(collectives_.pop(), broken_error(*operation, *verdict_));
       continue;
     }
     if (!operation->task.poll()) return;
     const std::exception_ptr error = operation->task.error();
     if (error && !std::exchange(failing_in_step_, false)) std::rethrow_exception(error);
-    retire(collectives_.pop(), error, finished);
+    retire(collectives_.pop(), error);
   }
 }
 
-void Channel::advance_messages(OperationQueue& finished) {
+void Channel::advance_messages() {
   // Receives are posted before the mailbox is emptied, and resumed after.
   if (messages_.front()->started) mailbox().poll();
   for (auto entry = messages_.begin(); entry != messages_.end();) {
@@ -185,11 +193,11 @@ void Channel::advance_messages(OperationQueue& finished) {
         operation.started ? operation.task.error() : broken_error(operation, *verdict_);
     if (error) rethrow_mpi_error(error);
     entry = messages_.erase(entry);
-    retire(operation, error, finished);
+    retire(operation, error);
   }
 }
 
-void Channel::watch(OperationQueue& finished) try {
+void Channel::watch() try {
   // This also keeps the host program's own messages moving while we wait on shared memory.
   int flag = 0;
   check_mpi(MPI_Iprobe(link_.rank, notice_tag, link_.comm, &flag, MPI_STATUS_IGNORE), "MPI_Iprobe");
@@ -200,14 +208,13 @@ void Channel::watch(OperationQueue& finished) try {
   if (!still_since_) still_since_ = Clock::now();
   if (verdict_) {
     // A transfer that MPI has begun may yet finish, which is better than ending the job.
-    if (!has_exposed_memory() || Clock::now() - *still_since_ > 5s)
-      break_group(*verdict_, finished);
+    if (!has_exposed_memory() || Clock::now() - *still_since_ > 5s) break_group(*verdict_);
   } else if (const auto verdict = judge()) {
     attendance_->announce(*verdict);
-    break_group(*verdict, finished);
+    break_group(*verdict);
   }
 } catch (...) {
-  break_after_error(std::current_exception(), finished);
+  break_after_error(std::current_exception());
 }
 
 std::optional<Verdict> Channel::judge() {
@@ -231,16 +238,14 @@ bool Channel::has_exposed_memory() const noexcept {
   return backend_->has_exposed_memory() || (mailbox_ && mailbox_->link().open_transfers > 0);
 }
 
-void Channel::retire(Operation& operation, std::exception_ptr error, OperationQueue& finished) {
+void Channel::retire(Operation& operation, std::exception_ptr error) {
   operation.task = {};
   operation.error = std::move(error);
-  add_under_lock(pending_operations_, -1);
-  if (operation.background) --background_operations_;
   if (verdict_) settings_->any_group_broken = true;
-  finished.push(operation);
+  finished_.push(operation);
 }
 
-void Channel::break_group(const Verdict& verdict, OperationQueue& finished) {
+void Channel::break_group(const Verdict& verdict) {
   if (has_exposed_memory()) {
     abort_job(fmt::format("rank {}: {}. MPI is still using an operation's buffers, so the job ends",
                           rank(), verdict.reason));
@@ -248,15 +253,14 @@ void Channel::break_group(const Verdict& verdict, OperationQueue& finished) {
   if (!verdict_) verdict_ = verdict;
   watchdog_.reset();
   while (const Operation* const operation = collectives_.front()) {
-    retire(collectives_.pop(), broken_error(*operation, verdict), finished);
+    retire(collectives_.pop(), broken_error(*operation, verdict));
   }
   for (Operation* const message : std::exchange(messages_, {})) {
-    retire(*message, broken_error(*message, verdict), finished);
+    retire(*message, broken_error(*message, verdict));
   }
 }
 
-void Channel::break_after_error(const std::exception_ptr& error,
-                                OperationQueue& finished) noexcept {
+void Channel::break_after_error(const std::exception_ptr& error) noexcept {
   Operation* operation = collectives_.front();
   if (operation == nullptr && !messages_.empty()) operation = messages_.front();
   const Verdict verdict{
@@ -268,7 +272,7 @@ void Channel::break_after_error(const std::exception_ptr& error,
   } catch (const MpiError&) {
     warn("the other ranks cannot be told, and will time out: " + verdict.reason);
   }
-  break_group(verdict, finished);
+  break_group(verdict);
   if (operation != nullptr) operation->error = error;
 }
 

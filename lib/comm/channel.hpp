@@ -83,16 +83,17 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
 
  private:
   void enqueue(Operation& operation);
-  bool advance(OperationQueue& finished);
+  void complete_finished(std::unique_lock<std::mutex> lock) noexcept;
+  bool advance();
   bool admit(Operation& operation);
-  void advance_collectives(OperationQueue& finished);
-  void advance_messages(OperationQueue& finished);
-  void watch(OperationQueue& finished);
+  void advance_collectives();
+  void advance_messages();
+  void watch();
   std::optional<Verdict> judge();
   bool has_exposed_memory() const noexcept;
-  void retire(Operation& operation, std::exception_ptr error, OperationQueue& finished);
-  void break_group(const Verdict& verdict, OperationQueue& finished);
-  void break_after_error(const std::exception_ptr& error, OperationQueue& finished) noexcept;
+  void retire(Operation& operation, std::exception_ptr error);
+  void break_group(const Verdict& verdict);
+  void break_after_error(const std::exception_ptr& error) noexcept;
 
   std::mutex own_mutex_;
   std::mutex& mutex_;  ///< Shared by all channels where MPI is not thread-safe.
@@ -108,6 +109,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   std::unique_ptr<Mailbox> mailbox_;
   OperationQueue collectives_;
   std::vector<Operation*> messages_;
+  OperationQueue finished_;  ///< Still pending: their `complete` has yet to be called.
   std::optional<Clock::time_point> still_since_;  ///< When any operation was last seen to move.
   std::optional<Verdict> verdict_;
   bool failing_in_step_ = false;
