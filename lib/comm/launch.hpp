@@ -62,13 +62,15 @@ class AsyncOperation final : public ValueState<T>,
 
  private:
   void released() noexcept override {
-    const auto channel = weak_channel_.lock();
-    const bool unwinding = std::uncaught_exceptions() > 0;
-    if (unwinding) this->ignore_error();
-    if (!channel || this->done()) return;
-    if (unwinding) channel->set_impatient(true);
-    wait_until([this] { return this->done(); });
-    if (unwinding) channel->set_impatient(false);
+    if (std::uncaught_exceptions() > 0) {
+      this->ignore_error();
+      if (const auto channel = weak_channel_.lock(); channel && !this->done()) {
+        channel->set_impatient(true);
+        wait_until([this] { return this->done(); });
+        channel->set_impatient(false);
+      }
+    }
+    wait_until([this] { return this->settled(); });
   }
 
   Name title_;

@@ -17,9 +17,17 @@ void FutureState::finish(std::exception_ptr error) {
     const std::lock_guard lock(mutex_);
     error_ = std::move(error);
     continuations.swap(continuations_);
+    if (!continuations.empty()) continuing_thread_ = std::this_thread::get_id();
     done_.store(true, std::memory_order_release);
   }
   for (const auto& continuation : continuations) continuation();
+  continuing_thread_.store({}, std::memory_order_release);
+}
+
+bool FutureState::settled() const noexcept {
+  if (!done()) return false;
+  const std::thread::id thread = continuing_thread_;
+  return thread == std::thread::id() || thread == std::this_thread::get_id();
 }
 
 void FutureState::on_done(std::function<void()> continuation) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -31,6 +32,9 @@ class FutureState {
 
   bool done() const noexcept { return done_.load(std::memory_order_acquire); }
 
+  /// Whether it is done, and no other thread is still running its continuations.
+  bool settled() const noexcept;
+
   /// Called once by the producer, after it has stored any value. Runs the continuations.
   void finish(std::exception_ptr error = nullptr);
 
@@ -55,6 +59,7 @@ class FutureState {
   std::mutex mutex_;
   std::vector<std::function<void()>> continuations_;
   std::exception_ptr error_;
+  std::atomic<std::thread::id> continuing_thread_{std::thread::id()};
   std::atomic<int> handles_ = 0;
   std::atomic<bool> done_ = false;
   std::atomic<bool> error_seen_ = false;
@@ -154,8 +159,9 @@ struct ContinuationResult<Function, void> : std::invoke_result<Function&> {};
 
 /// The result of an asynchronous operation. Copies share the result.
 ///
-/// Dropping the last copy of an unfinished collective's future waits for the collective, so its
-/// buffers are never used after that. docs/errors.md covers dropping one during an exception.
+/// Dropping the last copy of an unfinished collective's future waits for the collective and its
+/// continuations, so what they borrow is never used after that. docs/errors.md covers dropping one
+/// during an exception.
 template <class T>
 class [[nodiscard]] Future {
  public:
