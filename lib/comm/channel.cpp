@@ -108,11 +108,13 @@ void Channel::run(const char* name, Task task, const std::optional<Peer>& peer) 
   operation.peer = peer;
   std::unique_lock lock(mutex_);
   enqueue(operation);
+  const bool overdue = ++blocking_calls_ % thorough_period == 0;
   // Ranks in step finish within this short spin, and never reach the general wait.
   int idle_polls = is_oversubscribed() ? 1 : 128;
   while (idle_polls > 0 && finished_.front() == nullptr) idle_polls -= advance() ? 0 : 1;
   complete_finished(std::move(lock));
   wait_until([&] { return operation.done.load(std::memory_order_acquire); });
+  if (overdue) poll_all(Effort::thorough);
   if (operation.error) std::rethrow_exception(operation.error);
 }
 

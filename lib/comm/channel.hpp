@@ -112,6 +112,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   OperationQueue finished_;  ///< Still pending: their `complete` has yet to be called.
   std::optional<Clock::time_point> still_since_;  ///< When any operation was last seen to move.
   std::optional<Verdict> verdict_;
+  unsigned blocking_calls_ = 0;
   bool failing_in_step_ = false;
   std::atomic<bool> closed_ = false;
   std::atomic<int> pending_operations_ = 0;

@@ -55,13 +55,18 @@ class Backoff {
   Clock::time_point yielding_since_;
 };
 
+/// However busy a thread is, it makes a thorough poll after this many quick steps, so that one
+/// group's traffic never holds up another's, or a deadline.
+constexpr unsigned thorough_period = 1024;
+
 template <class Condition>
 void wait_until(const Condition& condition) {
   Backoff backoff;
+  unsigned busy_polls = 0;
   for (Effort effort = Effort::quick; !condition();) {
     if (poll_all(effort)) {
       backoff.reset();
-      effort = Effort::quick;
+      effort = ++busy_polls % thorough_period == 0 ? Effort::thorough : Effort::quick;
     } else {
       effort = backoff.pause();
     }

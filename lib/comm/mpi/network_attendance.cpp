@@ -48,11 +48,12 @@ class NetworkAttendance final : public Attendance {
 
   std::optional<Verdict> arrive(bool collective) override {
     if (collective) ++operation_;
-    // Only a rank that has been away can be too late, so busy loops skip the look. MPI may need
-    // several polls to turn up a message that has long since reached this host.
-    const auto now = coarse_time();
-    const bool was_away = now - std::exchange(last_arrival_, now) > 100ms;
-    for (int look = 0; was_away && look < 16 && !verdict_; ++look) listen();
+    // Busy loops look only now and then. MPI may need several polls to turn up a message that has
+    // long since reached this host.
+    if (const auto now = coarse_time(); now - last_look_ > 100ms) {
+      last_look_ = now;
+      for (int look = 0; look < 16 && !verdict_; ++look) listen();
+    }
     return verdict_;
   }
 
@@ -201,7 +202,7 @@ class NetworkAttendance final : public Attendance {
   std::uint64_t group_id_;
   Clock::duration patience_;  ///< How long a roll call waits for answers.
   std::uint64_t operation_ = 0;
-  Clock::duration last_arrival_ = coarse_time();
+  Clock::duration last_look_ = coarse_time();
   std::optional<Clock::time_point> last_asked_;
   std::vector<Kind> answers_;
   std::map<int, std::uint64_t> departures_;
