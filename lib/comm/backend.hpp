@@ -84,7 +84,8 @@ class Backend {
   virtual Task all_to_all(std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
                           const LocalCopy& own = no_copy) = 0;
 
-  /// Whether MPI holds memory of the running operation, which can then not be cancelled.
+  /// Whether MPI or another rank holds memory of the running operation, which can then not be
+  /// cancelled.
   virtual bool has_exposed_memory() const noexcept { return false; }
 };
 

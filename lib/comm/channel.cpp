@@ -249,8 +249,8 @@ void Channel::retire(Operation& operation, std::exception_ptr error) {
 
 void Channel::break_group(const Verdict& verdict) {
   if (has_exposed_memory()) {
-    abort_job(fmt::format("rank {}: {}. MPI is still using an operation's buffers, so the job ends",
-                          rank(), verdict.reason));
+    abort_job(fmt::format("rank {}: {}. Its buffers are still in use, so the job ends", rank(),
+                          verdict.reason));
   }
   if (!verdict_) verdict_ = verdict;
   watchdog_.reset();

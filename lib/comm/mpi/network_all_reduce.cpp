@@ -69,8 +69,11 @@ Task sum_with_mpi(Network& network, Bytes data, DType dtype) {
 
 Task all_reduce_accumulators(Network& network, Bytes data, Reduction reduction, double weight) {
   Host& host = *network.host;
-  co_await host_reduce(host, data, network.leads() ? data.data() : nullptr, reduction.partial(),
-                       weight);
+  {
+    const Host::Loan loan(host, data);
+    co_await host_reduce(host, data, network.leads() ? data.data() : nullptr, reduction.partial(),
+                         weight);
+  }
   if (network.leads()) {
     if (network.leaders_comm != MPI_COMM_NULL && reduction.op == ReduceOp::sum &&
         is_floating(reduction.dtype)) {

@@ -49,7 +49,9 @@ class NetworkBackend final : public Backend {
     return network_all_to_all(network_.link, outgoing, incoming, own);
   }
 
-  bool has_exposed_memory() const noexcept override { return network_.link.open_transfers > 0; }
+  bool has_exposed_memory() const noexcept override {
+    return network_.link.open_transfers > 0 || network_.host->has_exposed_memory();
+  }
 
  private:
   Network network_;

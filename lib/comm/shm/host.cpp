@@ -1,5 +1,7 @@
 #include "comm/shm/host.hpp"
 
+#include "comm/shm/shared_arrays.hpp"
+
 namespace cohort::detail {
 namespace {
 
@@ -37,6 +39,10 @@ Host::Host(std::shared_ptr<Segment> segment, int rank, int size)
   scratch.destinations.reserve(size);
   scratch.weights.resize(size);
   scratch.receivers.reserve(size);
+}
+
+bool Host::has_exposed_memory() const noexcept {
+  return !lent_.empty() && find_shared(lent_).segment != 0;
 }
 
 bool Host::anyone_has_more() const noexcept {

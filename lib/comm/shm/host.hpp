@@ -83,6 +83,21 @@ class Host {
   Bytes payload_of(int peer) const noexcept { return payload(in_header(peer)); }
   void reduce_payloads(const Reduction& reduction, std::byte* result);
 
+  /// Marks, while it lives, the array that this rank reduces. If that is in shared memory, other
+  /// ranks may read and write it until the reduction ends, so it cannot be abandoned.
+  class Loan {
+   public:
+    Loan(Host& host, Bytes array) noexcept : host_(host) { host.lent_ = array; }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() { host_.lent_ = {}; }
+
+   private:
+    Host& host_;
+  };
+
+  bool has_exposed_memory() const noexcept;
+
   /// Room for one pointer or weight a rank, so that collectives need not allocate.
   struct Scratch {
     std::vector<const std::byte*> sources;
@@ -103,6 +118,7 @@ class Host {
   }
 
   std::shared_ptr<Segment> segment_;
+  Bytes lent_;
   std::byte* slots_;
   std::size_t box_bytes_;
   std::size_t slot_bytes_;

@@ -29,7 +29,8 @@ class ShmBackend final : public Backend {
   Bytes payload_of(int rank) override { return host_->payload_of(rank); }
 
   Task all_reduce(Bytes data, Reduction reduction, double weight) override {
-    return host_reduce(*host_, data, data.data(), reduction, weight);
+    const Host::Loan loan(*host_, data);
+    co_await host_reduce(*host_, data, data.data(), reduction, weight);
   }
 
   Task broadcast(Pieces data, int root, std::size_t bucket_bytes) override {
@@ -37,7 +38,9 @@ class ShmBackend final : public Backend {
   }
 
   Task reduce(Bytes data, Reduction reduction, int root) override {
-    return host_reduce(*host_, data, host_->rank() == root ? data.data() : nullptr, reduction, 1);
+    const Host::Loan loan(*host_, data);
+    std::byte* const output = host_->rank() == root ? data.data() : nullptr;
+    co_await host_reduce(*host_, data, output, reduction, 1);
   }
 
   Task reduce_scatter(std::span<const Bytes> blocks, std::byte* output,
@@ -61,6 +64,8 @@ class ShmBackend final : public Backend {
                   const LocalCopy& own) override {
     return host_all_to_all(*host_, outgoing, incoming, own);
   }
+
+  bool has_exposed_memory() const noexcept override { return host_->has_exposed_memory(); }
 
  private:
   std::shared_ptr<Host> host_;
