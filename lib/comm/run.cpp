@@ -73,7 +73,7 @@ int wanted_thread_level(const RunOptions& options) {
 int run_started(const std::function<int(Group)>& body, const RunOptions& options) {
   require_mpi("run");
   const Communicator exit_comm =
-      Communicator::duplicate(MPI_COMM_WORLD, resolve_settings(options.runtime)->timeout(), "run");
+      Communicator::duplicate(MPI_COMM_WORLD, *resolve_settings(options.runtime), "run");
   std::optional<Group> world;
   std::exception_ptr failure;
   int exit_code = 0;

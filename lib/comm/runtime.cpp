@@ -22,8 +22,7 @@ Group adopt(Name name, MPI_Comm comm, const std::shared_ptr<Settings>& settings)
   if (inter != 0) {
     fail("{}: this is an intercommunicator; merge it with MPI_Intercomm_merge first", name.text);
   }
-  return Group(
-      open_channel(name, Communicator::duplicate(comm, settings->timeout(), name.text), settings));
+  return Group(open_channel(name, Communicator::duplicate(comm, *settings, name.text), settings));
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "comm/mpi/communicator.hpp"
 
+#include <algorithm>
+
 #include "comm/mpi/process.hpp"
 #include "comm/wording.hpp"
 #include "core/report.hpp"
@@ -12,15 +14,25 @@ Communicator::~Communicator() {
   if (MPI_Comm_free(&comm_) != MPI_SUCCESS) warn("MPI_Comm_free failed");
 }
 
-Communicator Communicator::duplicate(MPI_Comm comm, Clock::duration timeout,
+Communicator Communicator::duplicate(MPI_Comm comm, const Settings& settings,
                                      std::string_view operation) {
   const auto copy = std::make_shared<MPI_Comm>(MPI_COMM_NULL);
   MPI_Request request = MPI_REQUEST_NULL;
+  int rank = 0;
   {
     const auto lock = lock_mpi();
+    check_mpi(MPI_Comm_rank(comm, &rank), "MPI_Comm_rank");
     check_mpi(MPI_Comm_idup(comm, copy.get(), &request), "MPI_Comm_idup");
   }
-  if (!wait_for(request, timeout)) {
+  const Clock::duration timeout = settings.timeout();
+  const Clock::duration quiet = std::min(settings.warn_after(), timeout);
+  if (wait_for(request, quiet)) return Communicator(*copy);
+  // The ranks cannot yet agree on a speaker, so log P of them speak.
+  if (quiet < timeout && (rank & (rank - 1)) == 0) {
+    warn(fmt::format("{} has been waiting {} on rank {} for the rest of the communicator",
+                     operation, in_words(quiet), rank));
+  }
+  if (!wait_for(request, timeout - quiet)) {
     keep_forever(copy);
     fail<TimeoutError>("{}: not every rank of the communicator arrived within {}", operation,
                        in_words(timeout));

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "comm/settings.hpp"
 #include "core/progress.hpp"
 
 namespace cohort::detail {
@@ -21,8 +22,9 @@ class Communicator {
   }
   ~Communicator();
 
-  /// Collective. Drives progress while it waits, and throws `TimeoutError` after `timeout`.
-  static Communicator duplicate(MPI_Comm comm, Clock::duration timeout, std::string_view operation);
+  /// Collective. Drives progress while it waits, warns, and at the deadline throws `TimeoutError`.
+  static Communicator duplicate(MPI_Comm comm, const Settings& settings,
+                                std::string_view operation);
 
   MPI_Comm get() const noexcept { return comm_; }
 
