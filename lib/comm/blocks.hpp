@@ -64,15 +64,15 @@ std::string describe_counts(const MaybeCounts& counts);
 
 /// Checks that every sender and receiver agree on a size, at the price of one word: senders add a
 /// hash of (sender, receiver, size) to the ballot's tally, receivers subtract it, and it must end
-/// at zero.
+/// at zero. The size is hashed first: mixed only once, two errors could cancel.
 class Balance {
  public:
   explicit Balance(Call& call, const Channel& channel) noexcept
       : call_(call), rank_(channel.rank()) {}
 
-  void sends(int peer, std::size_t bytes) { note(sent_, peer, bytes, hash_of(rank_, peer, bytes)); }
+  void sends(int peer, std::size_t bytes) { note(sent_, peer, bytes, hash_of(bytes, rank_, peer)); }
   void expects(int peer, std::size_t bytes) {
-    note(expected_, peer, bytes, -hash_of(peer, rank_, bytes));
+    note(expected_, peer, bytes, -hash_of(bytes, peer, rank_));
   }
 
   bool holds() const noexcept { return call_.ballot.tally == 0; }
