@@ -60,6 +60,77 @@ TEST(Async, DroppingAFutureFinishesItsOperation) {
   EXPECT_THAT(data, Each(world().size()));
 }
 
+TEST(Async, AContinuationMayWaitForAnOperationThatEndedWithItsOwn) {
+  REQUIRE_RANKS(2);
+  const Group group = Runtime(world().mpi_comm(), {.progress_thread = false}).world();
+  const int me = group.rank();
+  int first = 0;
+  int second = 0;
+  bool seen = false;
+  Future<void> later;
+  if (me != 0) MPI_Barrier(world().mpi_comm());
+  const Future<void> earlier = all_reduce_async(group, first).then([&] {
+    for (const auto start = std::chrono::steady_clock::now();
+         me == 0 && !seen && std::chrono::steady_clock::now() - start < 10s;) {
+      seen = later.ready();
+    }
+  });
+  later = all_reduce_async(group, second);
+  if (me == 0) MPI_Barrier(world().mpi_comm());
+  if (me == 0) std::this_thread::sleep_for(50ms);  // Lets one poll find both finished.
+  earlier.wait();
+  later.wait();
+  EXPECT_EQ(seen, me == 0);
+}
+
+TEST(Async, DroppingAFutureWaitsForAContinuationOnAnotherThread) {
+  if (!threads_allowed()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  const int me = world().rank();
+  int value = 0;
+  std::atomic<bool> begun = false;
+  std::atomic<bool> ended = false;
+  std::jthread sender;
+  {
+    const Future<void> dropped = recv_async(world(), value, me).then([&](int) {
+      begun = true;
+      std::this_thread::sleep_for(50ms);
+      ended = true;
+    });
+    sender = std::jthread([&] {
+      send(world(), 1, me);
+      while (!begun) poll();
+    });
+    while (!begun) std::this_thread::yield();
+  }
+  EXPECT_TRUE(ended);
+  while (!ended) std::this_thread::yield();
+}
+
+TEST(Async, AContinuationMayDropItsOwnFuture) {
+  const Group group = Runtime(MPI_COMM_SELF, {.progress_thread = false}).world();
+  int value = 0;
+  Future<void> pending = recv_async(group, value, 0).then([&](int) { pending = {}; });
+  send(group, 1, 0);
+  while (pending.valid()) poll();
+  EXPECT_EQ(value, 1);
+}
+
+TEST(Async, CallsThatNeverWaitStillDriveOtherGroups) {
+  REQUIRE_RANKS(2);
+  const Group group = Runtime(world().mpi_comm(), {.progress_thread = false}).world();
+  const Group alone = Runtime(MPI_COMM_SELF).world();
+  bool arrived = false;
+  if (group.rank() != 0) MPI_Barrier(world().mpi_comm());
+  const Future<void> all_here = barrier_async(group).then([&] { arrived = true; });
+  if (group.rank() != 0) return;
+  MPI_Barrier(world().mpi_comm());
+  for (const auto start = std::chrono::steady_clock::now();
+       !arrived && std::chrono::steady_clock::now() - start < 10s;) {
+    barrier(alone);
+  }
+  EXPECT_TRUE(arrived);
+}
+
 TEST(Async, WaitingOnOneGroupDrivesAnother) {
   const Group other = world().duplicate();
   std::vector<int> a(100000, 1);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <thread>
 
+#include "comm/channel.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {
@@ -106,6 +107,24 @@ TEST(Timeout, OfASendAndAReceive) {
   EXPECT_EQ(value, 1);
 }
 
+TEST(Timeout, ReachesARankThatIsBusyWithMessages) {
+  REQUIRE_RANKS(2);
+  const Group group = hasty_group();
+  const auto keep_busy = [&] {
+    const int value = 0;
+    int copy = 0;
+    for (const auto start = std::chrono::steady_clock::now();
+         std::chrono::steady_clock::now() - start < 20s;) {
+      const Future<void> sent = send_async(group, value, 0);
+      recv_async(group, copy, 0).wait();
+      sent.wait();
+      std::this_thread::sleep_for(10ms);
+    }
+  };
+  expect_timeout([&] { group.rank() == 0 ? keep_busy() : barrier(group); }, {0}, "rank 0");
+  barrier(world());
+}
+
 TEST(Timeout, AtStartUp) {
   REQUIRE_RANKS(2);
   MPI_Comm comm = MPI_COMM_NULL;
@@ -145,6 +164,40 @@ TEST(Lateness, IsOnlyWarnedOf) {
   all_reduce(world(), warnings);
   EXPECT_GE(warnings, 1);
   EXPECT_EQ(value, world().size());
+  EXPECT_FALSE(group.is_broken());
+}
+
+TEST(Lateness, AtStartUpIsWarnedOf) {
+  REQUIRE_RANKS(2);
+  barrier(world());
+  testing::internal::CaptureStderr();
+  if (world().rank() == 0) std::this_thread::sleep_for(1s);
+  const Runtime runtime(world().mpi_comm(), {.warn_after = 100ms});
+  const std::string printed = testing::internal::GetCapturedStderr();
+  if (world().rank() != 1) return;
+  EXPECT_THAT(printed, HasSubstr("Runtime has been waiting 100 ms"));
+}
+
+TEST(Unwinding, DoesNotAbandonMemoryThatOtherRanksWorkOn) {
+  REQUIRE_RANKS(2);
+  const Group group = Runtime(world().mpi_comm(), {.progress_thread = false}).world();
+  Tensor tensor = allocate_shared(group, {100000});
+  bool shared = std::ssize(group.channel().topology().sharing) == group.size() && is_shared(tensor);
+  all_reduce(world(), shared, ReduceOp::logical_and);
+  if (!shared) GTEST_SKIP() << "needs shared memory";
+  if (group.rank() == 0) {
+    MPI_Barrier(world().mpi_comm());
+    thrown_by<std::logic_error>([&] {
+      const Future<void> pending = all_reduce_async(group, tensor);
+      throw std::logic_error("the solver diverged");
+    });
+  } else {
+    const Future<void> pending = all_reduce_async(group, tensor);
+    MPI_Barrier(world().mpi_comm());
+    // Longer than an unwinding rank waits for one that has not arrived.
+    std::this_thread::sleep_for(1500ms);
+    EXPECT_NO_THROW(pending.wait());
+  }
   EXPECT_FALSE(group.is_broken());
 }
 

@@ -67,6 +67,22 @@ TEST(Future, WarnsOfAnErrorThatNobodySaw) {
   EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("nobody saw: disk full"));
 }
 
+TEST(Progress, ABusySourceDoesNotPutOffDeadlines) {
+  struct Busy : Pollable {
+    bool poll(Effort effort) noexcept override {
+      ++polls;
+      thorough |= effort == Effort::thorough;
+      return true;
+    }
+    int polls = 0;
+    bool thorough = false;
+  };
+  const auto busy = std::make_shared<Busy>();
+  register_pollable(busy);
+  wait_until([&] { return busy->thorough || busy->polls > 100000; });
+  EXPECT_TRUE(busy->thorough);
+}
+
 Task inner(const bool& go) {
   co_await until([&] { return go; });
   throw IoError("inner");
