@@ -14,25 +14,34 @@ namespace {
 struct Network {
   std::vector<int> widths;
   int batch;
+  std::size_t bucket_bytes = DataParallelOptions{}.bucket_bytes;
 };
+
+enum class Mode : std::uint8_t { alone, replicated, sharded, no_overlap };
 
 class Trainer {
  public:
-  Trainer(const Network& network, bool distributed)
+  Trainer(const Network& network, Mode mode)
       : model_(mlp(network.widths)),
-        optimizer_(model_.parameters(), {.lr = 1e-4, .momentum = 0.9}),
+        optimizer_(model_.parameters(), sgd),
         inputs_(Tensor::randn({network.batch, network.widths.front()})),
         labels_(argmax(Tensor::randn({network.batch, network.widths.back()}), 1)) {
-    if (distributed) ddp_.emplace(world(), model_);
+    if (mode == Mode::alone) return;
+    ddp_.emplace(world(), model_,
+                 DataParallelOptions{.bucket_bytes = network.bucket_bytes,
+                                     .overlap = mode != Mode::no_overlap});
+    if (mode == Mode::sharded) sharded_.emplace(*ddp_, sgd);
   }
 
   void step() {
     optimizer_.zero_grad();
     cross_entropy(ddp_ ? (*ddp_)(inputs_) : model_(inputs_), labels_).backward();
-    optimizer_.step();
+    sharded_ ? sharded_->step() : optimizer_.step();
   }
 
  private:
+  static constexpr optim::SgdOptions sgd{.lr = 1e-4, .momentum = 0.9};
+
   static nn::Sequential mlp(const std::vector<int>& widths) {
     nn::Sequential model;
     for (std::size_t i = 1; i < widths.size(); ++i) {
@@ -47,6 +56,7 @@ class Trainer {
   Tensor inputs_;
   Tensor labels_;
   std::optional<DistributedDataParallel> ddp_;
+  std::optional<ShardedOptimizer> sharded_;
 };
 
 /// The step's matrix products: one a layer forward, and two backward for all but the first.
@@ -99,13 +109,26 @@ class Products {
   std::vector<Layer> layers_;
 };
 
+Contender training(const char* name, const Network& network, Mode mode) {
+  return {name, [trainer = std::make_shared<Trainer>(network, mode)] { trainer->step(); }};
+}
+
 void add(const std::string& name, const Network& network, int samples) {
   const auto workload = [=]() -> std::vector<Contender> {
-    return {{"cohort", [trainer = std::make_shared<Trainer>(network, true)] { trainer->step(); }},
-            {"alone", [trainer = std::make_shared<Trainer>(network, false)] { trainer->step(); }},
+    return {training("cohort", network, Mode::sharded),
+            training("unsharded", network, Mode::replicated),
+            training("alone", network, Mode::alone),
             {"floor", [products = Products(network)] { products.step(); }}};
   };
   add_comparison("step/" + name, workload, samples);
+}
+
+/// Many equal buckets, and enough arithmetic to hide a slow link behind.
+std::vector<Contender> overlap() {
+  const Network network{std::vector(17, 512), 256, std::size_t{1} << 20};
+  return {training("cohort", network, Mode::replicated),
+          training("no_overlap", network, Mode::no_overlap),
+          training("alone", network, Mode::alone)};
 }
 
 [[maybe_unused]] const bool registered = [] {
@@ -114,6 +137,7 @@ void add(const std::string& name, const Network& network, int samples) {
   add("small", {{784, 256, 128, 10}, 64}, 200);
   add("deep", {deep, 32}, 200);
   add("wide", {{784, 2048, 2048, 2048, 10}, 32}, 30);
+  add_comparison("overlap", overlap, 10);
   return true;
 }();
 

@@ -5,6 +5,8 @@
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
 #include <cohort/data_parallel/distributed_sampler.hpp>
 #include <cohort/data_parallel/reducer.hpp>
+#include <cohort/data_parallel/sharded_optimizer.hpp>
+#include <cohort/data_parallel/sync_batch_norm.hpp>
 #include <cohort/data_parallel/sync_params.hpp>
 #include <cohort/io/safetensors.hpp>
 #include <cohort/nn/nn.hpp>

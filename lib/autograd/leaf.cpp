@@ -23,7 +23,7 @@ bool Tensor::requires_grad() const {
 }
 
 Tensor Tensor::grad() const {
-  const Gradient gradient = gradient_of(*this);
+  const Gradient gradient = autograd::gradient_for(*this, autograd::GradientUse::read);
   return gradient.defined() ? to_dense(gradient, shape()) : Tensor();
 }
 
@@ -85,6 +85,12 @@ std::shared_ptr<LeafHook> hook_of(const Tensor& leaf) {
   if (state == nullptr) return nullptr;
   const std::lock_guard lock(state->mutex);
   return state->hook.lock();
+}
+
+Gradient gradient_for(const Tensor& leaf, GradientUse use) {
+  Gradient gradient = gradient_of(leaf);
+  if (const auto hook = hook_of(leaf); hook && gradient.defined()) hook->check_use(use);
+  return gradient;
 }
 
 void set_leaf_hook(const Tensor& leaf, const std::shared_ptr<LeafHook>& hook) {

@@ -1,10 +1,19 @@
 target_sources(cohort PRIVATE
+  bucket_launcher.cpp
   bucket_plan.cpp
   bucket_reduction.cpp
+  compression.cpp
+  conductor.cpp
   distributed_data_parallel.cpp
   distributed_sampler.cpp
+  drift.cpp
   gradient_slot.cpp
   reducer.cpp
+  reducer_state.cpp
   replica.cpp
+  shard.cpp
+  sharded_optimizer.cpp
+  shared_norms.cpp
   sparse_reducer.cpp
+  sync_batch_norm.cpp
   sync_params.cpp)

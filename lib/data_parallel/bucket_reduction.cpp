@@ -10,34 +10,53 @@ constexpr Name reduction_name = "gradient reduction";
 
 Bytes bytes_in(const Block& block) { return {block.data.get(), block.size}; }
 
+const char* counting(bool counted) {
+  return counted ? "with a sample count" : "without a sample count";
+}
+
 Task mean_task(Channel& channel, Name name, const BucketShare& share) {
-  Call call(channel, name, share.index, share.dtype, share.memory.size, share.samples.has_value());
+  Call call(channel, name, share.index, share.dtype, share.memory.size, share.weight.counted,
+            share.scatter);
   call.prepare([&] {
     if (share.failure) std::rethrow_exception(share.failure);
   });
-  const std::int64_t samples = share.samples.value_or(1);
-  call.ballot.tally = static_cast<std::uint64_t>(samples);
+  call.ballot.tally = share.weight.tally();
   co_await call.agree([&] {
-    return fmt::format("bucket {}, {} bytes of {}, {} a sample count", share.index,
-                       share.memory.size, to_string(share.dtype),
-                       share.samples ? "with" : "without");
+    return fmt::format("bucket {}, {} bytes of {}, {}{}", share.index, share.memory.size,
+                       to_string(share.dtype), share.scatter ? "sharded, " : "",
+                       counting(share.weight.counted));
   });
-  const double weight = call.ballot.tally == 0
-                            ? 1.0 / channel.size()
-                            : static_cast<double>(samples) / static_cast<double>(call.ballot.tally);
+  const double weight = share.weight.share_of(call.ballot.tally);
   const Reduction sum{share.dtype, ReduceOp::sum};
-  co_await channel.backend().all_reduce(bytes_in(share.memory), sum, weight);
+  const Bytes bytes = bytes_in(share.memory);
+  if (!share.scatter) {
+    co_await channel.backend().all_reduce(bytes, sum, weight);
+    co_return;
+  }
+  reduce_alone(sum, bytes, weight);
+  const std::vector<Bytes> slices = slices_of(bytes, channel.size());
+  co_await channel.backend().reduce_scatter(slices, slices[channel.rank()].data(), sum);
 }
 
-Task union_task(Channel& channel, Name name, const Block& flags,
+Task gathering_task(Channel& channel, Name name, const Block& bucket) {
+  Call call(channel, name, bucket.size, 0, 0);
+  co_await call.agree([&] { return fmt::format("gathering {} bytes", bucket.size); });
+  const std::vector<Bytes> slices = slices_of(bytes_in(bucket), channel.size());
+  std::vector<Pieces> messages(slices.size());
+  std::ranges::transform(slices, messages.begin(),
+                         [](const Bytes& slice) { return Pieces(&slice, 1); });
+  co_await channel.backend().all_gather(messages);
+}
+
+Task union_task(Channel& channel, Name name, const Block& flags, bool counted,
                 const std::exception_ptr& failure) {
-  Call call(channel, name, flags.size);
+  Call call(channel, name, flags.size, counted);
   call.prepare([&] {
     if (failure) std::rethrow_exception(failure);
   });
   const Reduction any{DType::uint8, ReduceOp::bit_or};
   const bool rides = call.offer_reduction(any, bytes_in(flags), flags.data.get());
-  co_await call.agree([] { return std::string("the end of a pass"); });
+  co_await call.agree([&] { return fmt::format("the end of a pass, {}", counting(counted)); });
   if (!rides) co_await channel.backend().all_reduce(bytes_in(flags), any, 1);
 }
 
@@ -52,13 +71,25 @@ Future<void> start(const Group& group, const Arguments&... arguments) {
 
 }  // namespace
 
+std::vector<Bytes> slices_of(Bytes bucket, int ranks) {
+  const std::size_t size = round_up((bucket.size() + ranks - 1) / ranks, 64);
+  std::vector<Bytes> slices(ranks);
+  for (std::size_t rank = 0; rank < slices.size(); ++rank)
+    slices[rank] = clip(bucket, rank * size, size);
+  return slices;
+}
+
 Future<void> start_weighted_mean(const Group& group, const BucketShare& share) {
   return start(group, &mean_task, share);
 }
 
-Future<void> start_flag_union(const Group& group, const Block& flags,
+Future<void> start_gathering(const Group& group, const Block& bucket) {
+  return start(group, &gathering_task, bucket);
+}
+
+Future<void> start_flag_union(const Group& group, const Block& flags, bool counted,
                               const std::exception_ptr& failure) {
-  return start(group, &union_task, flags, failure);
+  return start(group, &union_task, flags, counted, failure);
 }
 
 }  // namespace cohort::detail

@@ -2,30 +2,42 @@
 
 #include <cstdint>
 #include <exception>
-#include <optional>
+#include <vector>
 
 #include <cohort/comm/group.hpp>
 #include <cohort/core/dtype.hpp>
 #include <cohort/core/future.hpp>
 #include <cohort/core/memory.hpp>
 
+#include "comm/bytes.hpp"
+#include "data_parallel/sample_window.hpp"
+
+// The collectives behind a reducer.
+
 namespace cohort::detail {
+
+/// Each rank's slice of a bucket: equal shares, cut at cache lines.
+std::vector<Bytes> slices_of(Bytes bucket, int ranks);
 
 /// One rank's part in the reduction of one bucket.
 struct BucketShare {
   Block memory;
   DType dtype;
   std::size_t index;
-  std::optional<std::int64_t> samples;  ///< Its weight. Without, all ranks weigh the same.
-  std::exception_ptr failure;           ///< If set, all ranks throw and nothing is reduced.
+  Weight weight;
+  bool scatter;                ///< Whether each rank needs only its own slice of the result.
+  std::exception_ptr failure;  ///< If set, all ranks throw and nothing is reduced.
 };
 
 /// Starts the weighted mean over ranks. The weights travel with the check, and are applied in the
 /// same pass as the sum, so weighting costs no round and no pass over memory.
 Future<void> start_weighted_mean(const Group& group, const BucketShare& share);
 
-/// Starts an "or" over ranks of the bytes in `flags`.
-Future<void> start_flag_union(const Group& group, const Block& flags,
+/// Starts giving all ranks each rank's slice.
+Future<void> start_gathering(const Group& group, const Block& bucket);
+
+/// Starts the last operation of a pass: an "or" over ranks of the bytes in `flags`.
+Future<void> start_flag_union(const Group& group, const Block& flags, bool counted,
                               const std::exception_ptr& failure);
 
 }  // namespace cohort::detail

@@ -1,7 +1,11 @@
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
 
+#include <cohort/comm/comm.hpp>
+#include <cohort/data_parallel/sharded_optimizer.hpp>
+
 #include "core/report.hpp"
 #include "data_parallel/replica.hpp"
+#include "data_parallel/shard.hpp"
 
 namespace cohort {
 
@@ -10,9 +14,7 @@ using detail::Replica;
 std::shared_ptr<Replica> DistributedDataParallel::replicate(const Group& group,
                                                             const nn::Module& model,
                                                             const DataParallelOptions& options) {
-  auto replica = std::make_shared<Replica>(group, model, options);
-  Replica::attach(replica);
-  return replica;
+  return Replica::make(group, model, options);
 }
 
 Tensor DistributedDataParallel::operator()(const Tensor& input) const {
@@ -26,12 +28,12 @@ Tensor DistributedDataParallel::operator()(const Tensor& input) const {
 
 Tensor DistributedDataParallel::track(const Tensor& output) const {
   return autograd::on_backward(output, [weak = std::weak_ptr(replica_)] {
-    if (const auto replica = weak.lock()) Replica::enter_pass(replica);
+    if (const auto replica = weak.lock()) replica->enter_pass();
   });
 }
 
 void DistributedDataParallel::set_sample_count(std::optional<std::int64_t> count) const {
-  if (count && *count < 0) detail::fail("set_sample_count: {} is negative", *count);
+  detail::SampleWindow::check_count(count);
   replica_->sample_count = count;
 }
 
@@ -45,6 +47,28 @@ DistributedDataParallel::NoSync::~NoSync() {
 }
 
 const nn::Module& DistributedDataParallel::module() const noexcept { return replica_->model(); }
-const Reducer& DistributedDataParallel::reducer() const noexcept { return replica_->reducer(); }
+
+DataParallelStatistics DistributedDataParallel::statistics() const {
+  return replica_->statistics();
+}
+
+void DistributedDataParallel::join_with(const std::vector<Stepped>& states) const {
+  const std::optional<int> root = replica_->join();
+  if (!root) return;
+  const Group& group = replica_->group();
+  for (const Stepped& stepped : states) {
+    if (auto* const* optimizer = std::get_if<optim::Optimizer*>(&stepped)) {
+      NamedTensors state = (*optimizer)->state_dict();
+      broadcast_object(group, state, *root);
+      if (group.rank() != *root) (*optimizer)->load_state_dict(state);
+    } else if (auto* const* scheduler = std::get_if<optim::LrScheduler*>(&stepped)) {
+      std::int64_t steps = (*scheduler)->step_count();
+      broadcast(group, steps, *root);
+      (*scheduler)->set_step_count(steps);
+    } else {
+      std::get<ShardedOptimizer*>(stepped)->shard_->share_rates(*root);
+    }
+  }
+}
 
 }  // namespace cohort

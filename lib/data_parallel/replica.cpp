@@ -1,215 +1,307 @@
 #include "data_parallel/replica.hpp"
 
+#include <unordered_set>
+
 #include <cohort/comm/all_reduce.hpp>
 #include <cohort/data_parallel/sync_params.hpp>
 
 #include "comm/call.hpp"
 #include "core/report.hpp"
+#include "data_parallel/drift.hpp"
 
 namespace cohort::detail {
 namespace {
 
-bool is_dense(const Tensor& parameter) {
-  return parameter.requires_grad() && !expects_sparse_gradient(parameter);
-}
+using Kind = Action::Kind;
 
-/// Compares and synchronises the models, and returns a group for what is not in buckets.
-Group join_ranks(const Group& group, const nn::Module& model, const DataParallelOptions& options) {
+void compare_models(const Group& group, const nn::Module& model,
+                    const DataParallelOptions& options) {
   std::string list;
   for (const auto& [name, parameter] : model.named_parameters()) {
-    const char* kind = is_dense(parameter) ? "" : parameter.requires_grad() ? "sparse " : "frozen ";
-    list += fmt::format("\n{}parameter '{}' {}", kind, name, to_string(parameter.layout()));
+    const char* kind = expects_sparse_gradient(parameter) ? "sparse " : "";
+    list += fmt::format("\n{}parameter '{}' {}", parameter.requires_grad() ? kind : "frozen ", name,
+                        to_string(parameter.layout()));
   }
-  check_together(group.channel(), "DistributedDataParallel",
-                 fmt::format("sync_buffers {}{}", options.sync_buffers, list));
-  sync_params(group, model);
-  return group.duplicate();
-}
-
-std::vector<GradientInfo> dense_gradients(const nn::Module& model) {
-  std::vector<GradientInfo> infos;
-  for (const auto& [name, parameter] : model.named_parameters()) {
-    if (is_dense(parameter)) infos.push_back({name, parameter.dtype(), parameter.shape()});
-  }
-  return infos;
+  check_together(
+      group.channel(), "DistributedDataParallel",
+      fmt::format("sync_buffers {}, check_drift {}, {} SyncBatchNorm layers{}",
+                  options.sync_buffers, options.check_drift, SharedNorms::count_in(model), list));
 }
 
 }  // namespace
 
-class Replica::DenseHook final : public autograd::LeafHook {
+class Replica::Hook final : public autograd::LeafHook {
  public:
-  DenseHook(const std::shared_ptr<Replica>& replica, std::size_t index)
-      : replica_(replica), index_(index) {}
+  Hook(Replica& replica, std::size_t index, bool sparse)
+      : replica_(replica.weak_from_this()), index_(index), sparse_(sparse) {}
 
   Tensor destination(const Tensor& /*leaf*/) override {
-    const Reducer& reducer = entered()->reducer_;
-    return reducer.accepts_in_place(index_) ? reducer.gradient(index_) : Tensor();
+    const ReducerState& reducer = entered()->reducer();
+    if (sparse_ || !reducer.accepts_in_place(index_)) return {};
+    return reducer.slot_at(index_, "gradient").values;
   }
 
   void accept(const Tensor& leaf, const Gradient& gradient) override {
-    const Tensor dense = to_dense(gradient, leaf.shape());
-    entered()->reducer_.submit(index_, dense.view());
+    const auto replica = entered();
+    if (sparse_) return replica->sparse_[index_].submit(gradient);
+    replica->reducer().submit(index_, to_dense(gradient, leaf.shape()).view());
+  }
+
+  void check_use(autograd::GradientUse use) const override {
+    const std::shared_ptr<Replica> replica(replica_);
+    if (!sparse_ && replica->reducer().spread() != Spread::whole) {
+      fail<StateError>(
+          "the gradient is sharded, so no rank holds all of it. Use the ShardedOptimizer's "
+          "step() and clip_grad_norm(), or call its gather_gradients() first");
+    }
+    if (use == autograd::GradientUse::step && replica->options_.check_drift)
+      replica->require_reduced();
   }
 
  private:
   std::shared_ptr<Replica> entered() const {
     std::shared_ptr<Replica> replica(replica_);
-    enter_pass(replica);
+    replica->enter_pass();
     return replica;
   }
 
   std::weak_ptr<Replica> replica_;
   std::size_t index_;
+  bool sparse_;
 };
 
-class Replica::SparseHook final : public autograd::LeafHook {
- public:
-  SparseHook(const std::shared_ptr<Replica>& replica, std::size_t index)
-      : replica_(replica), index_(index) {}
+Replica::Replica(const Group& group, const nn::Module& model, const DataParallelOptions& options)
+    : model_(model), options_(options), conductor_(group) {}
 
-  Tensor destination(const Tensor& /*leaf*/) override { return {}; }
+std::shared_ptr<Replica> Replica::make(const Group& group, const nn::Module& model,
+                                       const DataParallelOptions& options) {
+  compare_models(group, model, options);
+  sync_params(group, model);
+  std::shared_ptr<Replica> replica(new Replica(group, model, options));
+  replica->take_in(replica->newcomers());
+  replica->norms_.attach(replica);
+  return replica;
+}
 
-  void accept(const Tensor& /*leaf*/, const Gradient& gradient) override {
-    const std::shared_ptr<Replica> replica(replica_);
-    enter_pass(replica);
-    replica->sparse_[index_].submit(gradient);
+NamedTensors Replica::newcomers() const {
+  // Every pass asks, so spare it the names when the trainable parameters are the usual ones.
+  std::vector<Tensor> trainable = model_.parameters();
+  std::erase_if(trainable, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  if (std::ranges::equal(trainable, dense_, &Tensor::is)) return {};
+
+  std::unordered_set<const TensorData*> known;
+  for (const Tensor& parameter : dense_) known.insert(&parameter.data());
+  for (const SparseReducer& sparse : sparse_) known.insert(&sparse.parameter().data());
+  NamedTensors parameters = model_.named_parameters();
+  std::erase_if(parameters, [&](const NamedTensor& entry) {
+    return !entry.tensor.requires_grad() || known.contains(&entry.tensor.data());
+  });
+  return parameters;
+}
+
+/// Newcomers go at the end, so that the hooks' indices stay valid.
+void Replica::take_in(const NamedTensors& parameters) {
+  std::vector<GradientInfo> infos = reducer_ ? reducer_->infos() : std::vector<GradientInfo>();
+  for (const auto& [name, parameter] : parameters) {
+    if (!expects_sparse_gradient(parameter))
+      infos.push_back({name, parameter.dtype(), parameter.shape()});
   }
-
- private:
-  std::weak_ptr<Replica> replica_;
-  std::size_t index_;
-};
-
-Replica::Replica(const Group& group, nn::Module model, const DataParallelOptions& options)
-    : model_(std::move(model)),
-      options_(options),
-      group_(join_ranks(group, model_, options)),
-      reducer_(group, dense_gradients(model_), {options.bucket_bytes, options.first_bucket_bytes}) {
-  for (const Tensor& parameter : model_.parameters()) {
-    if (is_dense(parameter)) {
-      dense_.push_back(parameter);
-    } else if (parameter.requires_grad()) {
+  reducer_ = std::make_unique<ReducerState>(
+      group(), std::move(infos),
+      ReducerOptions{options_.bucket_bytes, options_.first_bucket_bytes, options_.overlap,
+                     options_.hook});
+  for (const auto& [name, parameter] : parameters) {
+    const bool sparse = expects_sparse_gradient(parameter);
+    hooks_.push_back(
+        std::make_shared<Hook>(*this, sparse ? sparse_.size() : dense_.size(), sparse));
+    autograd::set_leaf_hook(parameter, hooks_.back());
+    if (sparse) {
       sparse_.emplace_back(parameter);
+    } else {
+      dense_.push_back(parameter);
     }
   }
 }
 
-Replica::~Replica() = default;
-
-void Replica::attach(const std::shared_ptr<Replica>& self) {
-  for (std::size_t i = 0; i < self->dense_.size(); ++i) {
-    autograd::set_leaf_hook(self->dense_[i],
-                            self->hooks_.emplace_back(std::make_shared<DenseHook>(self, i)));
-  }
-  for (std::size_t i = 0; i < self->sparse_.size(); ++i) {
-    autograd::set_leaf_hook(self->sparse_[i].parameter(),
-                            self->hooks_.emplace_back(std::make_shared<SparseHook>(self, i)));
-  }
+void Replica::grow() {
+  const NamedTensors parameters = newcomers();
+  std::string list;
+  for (const NamedTensor& parameter : parameters) list += fmt::format("\n'{}'", parameter.name);
+  check_together(
+      group().channel(), "DistributedDataParallel", "new trainable parameters" + list, [&] {
+        if (!serve_shard && !reducer_->window().is_open()) return;
+        fail<StateError>(
+            "DistributedDataParallel: a parameter was added or unfrozen {}. Have it trainable when "
+            "the model is wrapped, and freeze it afterwards",
+            serve_shard ? "under a ShardedOptimizer" : "amid accumulating passes");
+      });
+  take_in(parameters);
+  adopt_gradients();
 }
 
-void Replica::enter_pass(const std::shared_ptr<Replica>& self) {
-  if (self->in_pass_) return;
-  self->begin_pass();
-  autograd::at_end_of_pass([self](autograd::PassEnd end) { self->end_pass(end); });
-  self->require_same_parameters();  // Now that a failure reaches the other ranks.
+void Replica::enter_pass() {
+  if (in_pass_) return;
+  begin_pass();
+  in_pass_ = true;
+  autograd::at_end_of_pass(
+      [self = shared_from_this()](autograd::PassEnd end) { self->end_pass(end); });
 }
 
 void Replica::begin_pass() {
   adopt_gradients();
+  if (reducer_->spread() != Spread::whole) gather_gradients();
+  if (!newcomers().empty()) {
+    await_turn({Kind::grow});
+    grow();
+  }
   synchronizes_ = no_sync_scopes == 0;
-  reducer_.begin({sample_count, synchronizes_});
-  for (SparseReducer& sparse : sparse_) sparse.begin_pass(!sparse_window_.is_open());
-  sparse_window_.begin_pass(sample_count);
-  in_pass_ = true;
+  for (SparseReducer& sparse : sparse_) sparse.begin_pass(!reducer_->window().is_open());
+  reducer_->begin({sample_count, synchronizes_});
 }
 
-/// Between passes, the program may have cleared a gradient or put another in its place.
 void Replica::adopt_gradients() {
   bool any = std::ranges::any_of(sparse_, [](const SparseReducer& sparse) {
     return gradient_of(sparse.parameter()).defined();
   });
   for (std::size_t i = 0; i < dense_.size(); ++i) {
     const Gradient gradient = gradient_of(dense_[i]);
+    const GradientSlot& slot = reducer_->slot_at(i, "gradient");
     any |= gradient.defined();
     if (!gradient.defined()) {
-      reducer_.clear(i);
-    } else if (!gradient.values.is(reducer_.gradient(i)) || !reducer_.has_gradient(i)) {
-      reducer_.assign(i, to_dense(gradient, dense_[i].shape()).view());
+      reducer_->clear(i);
+    } else if (!gradient.values.is(slot.values) || !slot.held) {
+      reducer_->assign(i, to_dense(gradient, dense_[i].shape()).view());
     }
   }
-  if (any) return;
-  reducer_.clear();
-  sparse_window_.close();
+  if (!any) reducer_->clear();
 }
 
-void Replica::require_same_parameters() const {
-  // Freezing is harmless: the parameter just goes unused.
-  auto dense = dense_.begin();
-  auto sparse = sparse_.begin();
-  for (const Tensor& parameter : model_.parameters()) {
-    if (dense != dense_.end() && parameter.is(*dense)) {
-      ++dense;
-    } else if (sparse != sparse_.end() && parameter.is(sparse->parameter())) {
-      ++sparse;
-    } else if (parameter.requires_grad()) {
-      const NamedTensors named = model_.named_parameters();
-      const auto same = [&](const NamedTensor& entry) { return entry.tensor.is(parameter); };
-      fail<StateError>(
-          "DistributedDataParallel: parameter '{}' was added or unfrozen after "
-          "construction, so its gradient would not be reduced; wrap the model again",
-          std::ranges::find_if(named, same)->name);
-    }
-  }
+void Replica::gather_gradients() {
+  await_turn({Kind::gather});
+  reducer_->spread_to(Spread::whole);
 }
 
 void Replica::end_pass(autograd::PassEnd end) {
   in_pass_ = false;
-  const auto drop_gradients = [this] {
-    publish_gradients();
-    for (const SparseReducer& sparse : sparse_) set_gradient(sparse.parameter(), {});
-  };
-  if (end == autograd::PassEnd::failed) {
-    reducer_.fail(std::make_exception_ptr(Error("its backward pass threw an exception")));
-    return drop_gradients();
-  }
+  Decision decision{{Kind::pass}};
   try {
-    reducer_.finish();
+    if (synchronizes_) {
+      const std::int64_t sample = options_.check_drift ? sample_parameters(dense_, passes_) : 0;
+      decision = await_turn({.kind = Kind::pass,
+                             .parameters = sample,
+                             .counted = reducer_->window().weight().counted});
+    }
   } catch (...) {
+    reducer_->fail(std::current_exception());
     drop_gradients();
     throw;
   }
+  if (end == autograd::PassEnd::completed) return finish_pass(decision, true);
+  reducer_->fail(std::make_exception_ptr(Error("its backward pass threw an exception")));
+  drop_gradients();
+}
+
+void Replica::finish_pass(const Decision& decision, bool active) try {
+  reducer_->finish();
   publish_gradients();
-  for (SparseReducer& sparse : sparse_) sparse.end_pass(sparse_window_);
+  for (SparseReducer& sparse : sparse_) sparse.end_pass(reducer_->window());
   if (!synchronizes_) return;
+  ++passes_;
+  if (decision.drifted) explain_drift(group(), model_, decision.first_active, active);
   reduce_sparse_gradients();
-  if (options_.sync_buffers) sync_buffers();
+  if (options_.sync_buffers) sync_buffers(decision.first_active);
+} catch (...) {
+  drop_gradients();
+  throw;
+}
+
+Decision Replica::await_turn(const Action& wish) {
+  const auto note = [this](const Decision& decision) {
+    if (decision.any_joined) last_active_ = decision.first_active;
+    return decision;
+  };
+  return note(conductor_.await_turn(wish, reducer_->time_waiting(),
+                                    [&](const Decision& other) { serve(note(other)); }));
+}
+
+/// Only the norms are served by ranks that have not joined.
+void Replica::serve(const Decision& decision) {
+  switch (decision.action.kind) {
+    case Kind::norm_forward:
+    case Kind::norm_backward: return norms_.serve(group(), decision.action);
+    case Kind::grow: return grow();
+    case Kind::gather: return reducer_->spread_to(Spread::whole);
+    case Kind::pass:
+      adopt_gradients();
+      if (!reducer_->window().is_open()) drop_gradients();
+      synchronizes_ = true;
+      reducer_->begin_idle(decision.action.counted);
+      return finish_pass(decision, false);
+    default:
+      if (!serve_shard)
+        fail<StateError>("join: other ranks step a ShardedOptimizer, but this one has none");
+      return serve_shard(decision);
+  }
+}
+
+std::optional<int> Replica::join() {
+  await_turn({Kind::join});
+  const std::optional<int> root = std::exchange(last_active_, std::nullopt);
+  if (!root) return {};
+  sync_params(group(), model_, *root, {.buffers = options_.sync_buffers});
+
+  // A joined rank still holds the last mean, which the root may have cleared since.
+  const auto holds = [](const Tensor& parameter) { return gradient_of(parameter).defined(); };
+  bool keep = std::ranges::any_of(model_.parameters(), holds) && !reducer_->window().is_open();
+  broadcast(group(), keep, *root);
+  if (!keep && !reducer_->window().is_open()) drop_gradients();
+  return root;
+}
+
+void Replica::require_reduced() const {
+  if (!reducer_->window().is_open()) return;
+  fail<StateError>(
+      "step: the gradients have not been reduced, so the ranks would drift apart. Run the "
+      "last backward pass before a step outside no_sync()");
 }
 
 void Replica::reduce_sparse_gradients() {
-  sparse_window_.close();
   if (sparse_.empty()) return;
-  const std::int64_t samples = sparse_window_.samples().value_or(1);
-  std::int64_t total = samples;
-  all_reduce(group_, total);
-  const double weight =
-      total == 0 ? 1.0 / group_.size() : static_cast<double>(samples) / static_cast<double>(total);
-  for (SparseReducer& sparse : sparse_) sparse.reduce(group_, weight);
+  const Weight weight = reducer_->window().weight();
+  std::uint64_t total = weight.tally();
+  all_reduce(group(), total);
+  for (SparseReducer& sparse : sparse_) sparse.reduce(group(), weight.share_of(total));
 }
 
-void Replica::sync_buffers() const {
+void Replica::sync_buffers(int root) const {
   // Not counted as a write: a constant buffer may be saved in a graph that is still to be used.
   std::vector<View> views;
   for (const Tensor& buffer : model_.buffers()) {
     const ConstView view = buffer.view();
     views.emplace_back(const_cast<void*>(view.data()), view, view.device(), view.stream());
   }
-  broadcast_coalesced(group_, views, 0);
+  broadcast_coalesced(group(), views, root);
 }
 
 void Replica::publish_gradients() const {
   for (std::size_t i = 0; i < dense_.size(); ++i) {
-    set_gradient(dense_[i], reducer_.has_gradient(i) ? Gradient{reducer_.gradient(i)} : Gradient{});
+    const GradientSlot& slot = reducer_->slot_at(i, "gradient");
+    set_gradient(dense_[i], slot.held ? Gradient{slot.values} : Gradient{});
   }
+}
+
+void Replica::drop_gradients() {
+  reducer_->clear();
+  publish_gradients();
+  for (const SparseReducer& sparse : sparse_) set_gradient(sparse.parameter(), {});
+}
+
+DataParallelStatistics Replica::statistics() const {
+  DataParallelStatistics statistics{reducer_->statistics(), {}, conductor_.slowest_rank()};
+  statistics.time_waiting += conductor_.time_waiting();
+  for (const GradientInfo& info : reducer_->infos())
+    statistics.parameter_names.push_back(info.name);
+  return statistics;
 }
 
 }  // namespace cohort::detail

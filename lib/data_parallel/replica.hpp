@@ -6,50 +6,83 @@
 #include <cohort/autograd/gradient.hpp>
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
 
+#include "data_parallel/conductor.hpp"
+#include "data_parallel/reducer_state.hpp"
+#include "data_parallel/shared_norms.hpp"
 #include "data_parallel/sparse_reducer.hpp"
 
 namespace cohort::detail {
 
 /// One rank's copy of a data-parallel model: turns autograd's events into a reducer's calls.
-class Replica {
+class Replica : public std::enable_shared_from_this<Replica> {
  public:
-  Replica(const Group& group, nn::Module model, const DataParallelOptions& options);
-  Replica(const Replica&) = delete;
-  Replica& operator=(const Replica&) = delete;
-  ~Replica();
-
-  /// Hooks the parameters. Hooks hold the replica weakly.
-  static void attach(const std::shared_ptr<Replica>& self);
+  /// Collective.
+  static std::shared_ptr<Replica> make(const Group& group, const nn::Module& model,
+                                       const DataParallelOptions& options);
 
   /// Begins a reducer pass for the running backward pass, unless it has already.
-  static void enter_pass(const std::shared_ptr<Replica>& self);
+  void enter_pass();
+
+  /// Waits for `wish`'s turn, meanwhile taking part in what other ranks want: see `Conductor`.
+  Decision await_turn(const Action& wish);
+
+  /// Serves the other ranks until all have joined. If any had to, returns the rank that finished
+  /// last, whose model all now have.
+  std::optional<int> join();
+
+  /// Tells the reducer which gradients the program has cleared or replaced since the last pass.
+  void adopt_gradients();
+
+  /// Collective. Completes a sharded reduction.
+  void gather_gradients();
+
+  void drop_gradients();
+
+  /// Throws `StateError` if gradients are only this rank's.
+  void require_reduced() const;
 
   const nn::Module& model() const noexcept { return model_; }
-  const Reducer& reducer() const noexcept { return reducer_; }
+  const Group& group() const noexcept { return conductor_.group(); }
+  ReducerState& reducer() const noexcept { return *reducer_; }
+  SharedNorms& norms() noexcept { return norms_; }
+
+  /// The parameters in the reducer, by its indices, and those with sparse gradients.
+  const std::vector<Tensor>& dense() const noexcept { return dense_; }
+  const std::vector<SparseReducer>& sparse() const noexcept { return sparse_; }
+
+  DataParallelStatistics statistics() const;
 
   std::optional<std::int64_t> sample_count;
   int no_sync_scopes = 0;
+  /// Set while a `ShardedOptimizer` lives: does its part of a step or a clip for a joined rank.
+  std::function<void(const Decision&)> serve_shard;
 
  private:
-  class DenseHook;
-  class SparseHook;
+  class Hook;
 
+  Replica(const Group& group, const nn::Module& model, const DataParallelOptions& options);
+
+  NamedTensors newcomers() const;
+  void take_in(const NamedTensors& parameters);
+  void grow();
   void begin_pass();
-  void adopt_gradients();
-  void require_same_parameters() const;
   void end_pass(autograd::PassEnd end);
+  void finish_pass(const Decision& decision, bool active);
+  void serve(const Decision& decision);
   void reduce_sparse_gradients();
-  void sync_buffers() const;
+  void sync_buffers(int root) const;
   void publish_gradients() const;
 
   nn::Module model_;
   DataParallelOptions options_;
-  Group group_;
+  Conductor conductor_;
+  SharedNorms norms_;
   std::vector<Tensor> dense_;
-  Reducer reducer_;
+  std::unique_ptr<ReducerState> reducer_;
   std::vector<SparseReducer> sparse_;
-  SampleWindow sparse_window_;
   std::vector<std::shared_ptr<autograd::LeafHook>> hooks_;
+  std::uint64_t passes_ = 0;
+  std::optional<int> last_active_;  ///< Set once the ranks' models may differ because some joined.
   bool in_pass_ = false;
   bool synchronizes_ = true;
 };

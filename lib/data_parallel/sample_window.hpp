@@ -2,10 +2,33 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "core/report.hpp"
 
 namespace cohort::detail {
+
+/// A rank's say in a reduction. All ranks' `tally`s are summed, as one word.
+struct Weight {
+  std::int64_t samples = 1;
+  bool counted = false;  ///< Whether `samples` is a real count.
+  bool present = true;   ///< False on a rank that has joined.
+
+  std::uint64_t tally() const noexcept {
+    return present ? (static_cast<std::uint64_t>(samples) << rank_bits) + 1 : 0;
+  }
+
+  /// This rank's share. If no rank has samples, those present share alike what they held before.
+  double share_of(std::uint64_t total) const noexcept {
+    if (!present) return 0;
+    const std::uint64_t all_samples = total >> rank_bits;
+    return all_samples == 0 ? 1 / static_cast<double>(total)
+                            : static_cast<double>(samples) / static_cast<double>(all_samples);
+  }
+
+  static constexpr int rank_bits = 22;
+  static constexpr std::int64_t most_samples = std::int64_t{1} << 36;
+};
 
 /// Weighs the backward passes between two reductions.
 ///
@@ -14,13 +37,27 @@ namespace cohort::detail {
 /// pass makes `total = kept * total + added * (gradient + G)`.
 class SampleWindow {
  public:
+  static void check_count(std::optional<std::int64_t> count) {
+    if (count && (*count < 0 || *count > Weight::most_samples)) {
+      fail("the sample count is {}, but must be from 0 to {}", *count, Weight::most_samples);
+    }
+  }
+
+  /// A pass with nothing in it, on a rank that has joined. An open window still counts.
+  void begin_idle_pass(bool counted) {
+    if (!open_) samples_ = counted ? std::optional<std::int64_t>(0) : std::nullopt;
+    present_ = std::exchange(open_, true);
+    empty_pass_ = true;
+    blends_ = false;
+  }
+
   void begin_pass(std::optional<std::int64_t> count) {
-    if (count && *count < 0) fail("the sample count is {}, but must not be negative", *count);
+    check_count(count);
     if (open_ && count.has_value() != samples_.has_value()) {
       fail<StateError>("passes that accumulate must all have a sample count, or none may");
     }
     const std::int64_t before = open_ ? samples_.value_or(0) : 0;
-    open_ = true;
+    open_ = present_ = true;
     empty_pass_ = count == 0;
     blends_ = before > 0 && !empty_pass_;
     samples_ = count ? std::optional(before + *count) : std::nullopt;
@@ -32,7 +69,7 @@ class SampleWindow {
   bool is_open() const noexcept { return open_; }
 
   /// This rank's weight in the reduction.
-  std::optional<std::int64_t> samples() const noexcept { return samples_; }
+  Weight weight() const noexcept { return {samples_.value_or(1), samples_.has_value(), present_}; }
 
   /// Whether this pass has no samples. Its gradients, which may be NaN, are ignored.
   bool empty_pass() const noexcept { return empty_pass_; }
@@ -47,6 +84,7 @@ class SampleWindow {
   double kept_ = 1;
   double added_ = 1;
   bool open_ = false;
+  bool present_ = true;
   bool empty_pass_ = false;
   bool blends_ = false;
 };

@@ -45,13 +45,6 @@ NamedTensors without_repeats(NamedTensors tensors) {
   return distinct;
 }
 
-std::vector<Tensor> without_names(NamedTensors named) {
-  std::vector<Tensor> tensors;
-  tensors.reserve(named.size());
-  for (NamedTensor& entry : named) tensors.push_back(std::move(entry.tensor));
-  return tensors;
-}
-
 bool can_load(const Tensor& target, const Tensor& value) {
   const bool converts = target.dtype() == value.dtype() ||
                         (is_floating(target.dtype()) && is_floating(value.dtype()));
@@ -108,6 +101,25 @@ struct Module::State {
     return all;
   }
 
+  /// The distinct tensors of one list, here and below. Training steps ask, so it builds no names.
+  std::vector<Tensor> distinct(NamedTensors State::*list) const {
+    std::vector<Tensor> all;
+    gather(list, all);
+    std::vector<const detail::TensorData*> addresses(all.size());
+    std::ranges::transform(all, addresses.begin(),
+                           [](const Tensor& tensor) { return &tensor.data(); });
+    std::ranges::sort(addresses);
+    if (std::ranges::adjacent_find(addresses) == addresses.end()) return all;
+    std::unordered_set<const detail::TensorData*> seen;
+    std::erase_if(all, [&](const Tensor& tensor) { return !seen.insert(&tensor.data()).second; });
+    return all;
+  }
+
+  void gather(NamedTensors State::*list, std::vector<Tensor>& all) const {
+    for (const NamedTensor& entry : this->*list) all.push_back(entry.tensor);
+    for (const NamedModule& child : children) child.module.state().gather(list, all);
+  }
+
   NamedTensors tensors() { return collect({&State::parameters, &State::buffers}); }
 
   template <class Entry>
@@ -128,6 +140,7 @@ struct Module::State {
   NamedTensors parameters;
   NamedTensors buffers;
   std::vector<NamedModule> children;
+  std::shared_ptr<detail::ModuleExtension> extension;
   bool training = true;
 };
 
@@ -173,13 +186,13 @@ Module Module::child(std::string_view name) const {
   return lookup("child", state().children, name).module;
 }
 
-std::vector<Tensor> Module::parameters() const { return without_names(named_parameters()); }
+std::vector<Tensor> Module::parameters() const { return state().distinct(&State::parameters); }
 
 NamedTensors Module::named_parameters() const {
   return without_repeats(state().collect({&State::parameters}));
 }
 
-std::vector<Tensor> Module::buffers() const { return without_names(named_buffers()); }
+std::vector<Tensor> Module::buffers() const { return state().distinct(&State::buffers); }
 
 NamedTensors Module::named_buffers() const {
   return without_repeats(state().collect({&State::buffers}));
@@ -247,5 +260,16 @@ void Module::to(DType dtype) const {
     }
   }
 }
+
+std::vector<Module> Module::modules() const {
+  std::vector<Module> all{*this};
+  for (const NamedModule& child : state().children) {
+    const std::vector<Module> below = child.module.modules();
+    all.insert(all.end(), below.begin(), below.end());
+  }
+  return all;
+}
+
+std::shared_ptr<detail::ModuleExtension>& Module::extension() const { return state().extension; }
 
 }  // namespace cohort::nn

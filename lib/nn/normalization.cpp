@@ -6,6 +6,7 @@
 #include <cohort/autograd/ops.hpp>
 
 #include "autograd/unary.hpp"
+#include "nn/running_statistics.hpp"
 #include "tensor/reduce.hpp"
 
 namespace cohort::nn {
@@ -74,6 +75,23 @@ BatchNorm1d::BatchNorm1d(std::int64_t features, const BatchNormOptions& options)
 }
 
 Tensor BatchNorm1d::operator()(const Tensor& input) const {
+  return apply(input, [this](const Tensor& x) {
+    const std::int64_t count = x.numel() / features_;
+    if (count == 1) {
+      fail(
+          "BatchNorm1d: input {} has one value a feature, and so no variance; give each rank at "
+          "least two samples, or call eval()",
+          to_string(x.shape()));
+    }
+    const DimSet dims = kernels::only(0) | kernels::only(x.ndim() == 2 ? 0 : 2);
+    const Standardized batch = standardize("BatchNorm1d", x, dims, options_.eps);
+    track_statistics(*this, options_, batch.mean, batch.variance, count);
+    return batch.values;
+  });
+}
+
+Tensor BatchNorm1d::apply(const Tensor& input,
+                          const std::function<Tensor(const Tensor&)>& standardize) const {
   if (input.ndim() < 2 || input.ndim() > 3 || input.size(1) != features_) {
     fail("BatchNorm1d: the input is {0}, but must be [samples, {1}] or [samples, {1}, length]",
          to_string(input.shape()), features_);
@@ -89,17 +107,7 @@ Tensor BatchNorm1d::operator()(const Tensor& input) const {
 
   Tensor y;
   if (is_training() || !options_.track_running_stats) {
-    const std::int64_t count = input.numel() / features_;
-    if (count == 1) {
-      fail(
-          "BatchNorm1d: input {} has one value a feature, and so no variance; give each rank at "
-          "least two samples, or call eval()",
-          to_string(input.shape()));
-    }
-    const DimSet dims = kernels::only(0) | kernels::only(input.ndim() == 2 ? 0 : 2);
-    const Standardized batch = standardize("BatchNorm1d", input, dims, options_.eps);
-    if (options_.track_running_stats && count > 0) track(batch.mean, batch.variance, count);
-    y = batch.values;
+    y = standardize(input);
   } else {
     y = (input - by_feature(buffer("running_mean"))) /
         by_feature(sqrt(buffer("running_var") + options_.eps));
@@ -108,16 +116,19 @@ Tensor BatchNorm1d::operator()(const Tensor& input) const {
   return y * by_feature(parameter("weight")) + by_feature(parameter("bias"));
 }
 
-void BatchNorm1d::track(const Tensor& mean, const Tensor& variance, std::int64_t count) const {
-  const Tensor tracked = buffer("num_batches_tracked");
+void track_statistics(const Module& layer, const BatchNormOptions& options, const Tensor& mean,
+                      const Tensor& variance, std::int64_t count) {
+  if (!options.track_running_stats || count < 2) return;
+  const Tensor tracked = layer.buffer("num_batches_tracked");
   const std::int64_t batches = tracked.item<std::int64_t>() + 1;
   tracked.copy_from(batches);
-  const double weight = options_.momentum.value_or(1 / static_cast<double>(batches));
+  const double weight = options.momentum.value_or(1 / static_cast<double>(batches));
   const auto blend = [weight](const Tensor& running, const Tensor& value) {
-    running.copy_from(running * (1 - weight) + reshape(value, running.shape()) * weight);
+    running.copy_from(running * (1 - weight) +
+                      cast(reshape(value, running.shape()), running.dtype()) * weight);
   };
-  blend(buffer("running_mean"), mean);
-  blend(buffer("running_var"),
+  blend(layer.buffer("running_mean"), mean);
+  blend(layer.buffer("running_var"),
         variance * (static_cast<double>(count) / static_cast<double>(count - 1)));
 }
 

@@ -89,7 +89,9 @@ void check_scalable(const std::vector<Gradient>& gradients) {
 std::vector<Gradient> gradients_of(const std::vector<Tensor>& parameters) {
   std::vector<Gradient> gradients;
   gradients.reserve(parameters.size());
-  for (const Tensor& parameter : parameters) gradients.push_back(gradient_of(parameter));
+  for (const Tensor& parameter : parameters) {
+    gradients.push_back(autograd::gradient_for(parameter, autograd::GradientUse::read));
+  }
   return gradients;
 }
 

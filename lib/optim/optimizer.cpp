@@ -1,5 +1,6 @@
 #include <cohort/optim/optimizer.hpp>
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "autograd/graph.hpp"
@@ -75,11 +76,14 @@ void Optimizer::allocate_arrays(State& state, const Tensor& parameter) const {
   }
 }
 
-template <class GradientOf>
-void Optimizer::step_with(const GradientOf& gradient_at) {
+void Optimizer::step(const std::vector<Gradient>& gradients) {
+  if (gradients.size() != parameters_.size()) {
+    fail("{}::step: got {} gradients for {} parameters; pass an empty Gradient to skip one", name_,
+         gradients.size(), parameters_.size());
+  }
   // Whatever can fail comes first, so that an error never leaves half a step behind.
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    const Gradient& gradient = gradient_at(i);
+    const Gradient& gradient = gradients[i];
     if (!gradient.defined()) continue;
     try {
       detail::check_gradient("step", parameters_[i].layout(), view_of(gradient));
@@ -91,7 +95,7 @@ void Optimizer::step_with(const GradientOf& gradient_at) {
 
   // Views are taken anew at each step because storage moves.
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    const Gradient& gradient = gradient_at(i);
+    const Gradient& gradient = gradients[i];
     if (!gradient.defined()) continue;
     State& state = states_[i];
     state_views_.clear();
@@ -103,15 +107,42 @@ void Optimizer::step_with(const GradientOf& gradient_at) {
 }
 
 void Optimizer::step() {
-  step_with([&](std::size_t i) { return gradient_of(parameters_[i]); });
+  std::vector<Gradient> gradients;
+  gradients.reserve(parameters_.size());
+  for (const Tensor& parameter : parameters_) {
+    gradients.push_back(autograd::gradient_for(parameter, autograd::GradientUse::step));
+  }
+  step(gradients);
 }
 
-void Optimizer::step(const std::vector<Gradient>& gradients) {
-  if (gradients.size() != parameters_.size()) {
-    fail("{}::step: got {} gradients for {} parameters; pass an empty Gradient to skip one", name_,
-         gradients.size(), parameters_.size());
+void Optimizer::step_in_parts(std::size_t index, std::int64_t part_size,
+                              const PartGradient& gradient_of_part,
+                              const std::function<void(const ConstView&)>& updated) {
+  if (index >= parameters_.size() || part_size < 1 || !parameters_[index].is_contiguous()) {
+    fail(
+        "{}::step_in_parts: needs a contiguous parameter and a positive size, not parameter {} of "
+        "{} "
+        "in parts of {}",
+        name_, index, parameters_.size(), part_size);
   }
-  step_with([&](std::size_t i) -> const Gradient& { return gradients[i]; });
+  const Tensor& parameter = parameters_[index];
+  State& state = states_[index];
+  allocate_arrays(state, parameter);
+  for (std::int64_t first = 0; first < parameter.numel(); first += part_size) {
+    const Layout layout(parameter.dtype(), {std::min(part_size, parameter.numel() - first)});
+    const auto part_of = [&](const Tensor& whole) {
+      return View(
+          static_cast<std::byte*>(whole.mutable_view().data()) + first * size_of(layout.dtype()),
+          layout, whole.device());
+    };
+    state_views_.clear();
+    for (const Tensor& array : state.arrays) state_views_.push_back(part_of(array));
+    const View part = part_of(parameter);
+    update_in_group(state.group,
+                    {part, gradient_of_part(first, layout.numel()), state_views_, state.step + 1});
+    updated(part);
+  }
+  ++state.step;
 }
 
 void Optimizer::zero_grad() {

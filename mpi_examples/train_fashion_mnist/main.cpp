@@ -9,7 +9,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <memory>
 #include <stdexcept>
 
 #include <fmt/core.h>
@@ -36,24 +35,15 @@ nn::Sequential make_model(std::int64_t inputs, const Options& options) {
   return model;
 }
 
-std::unique_ptr<optim::Optimizer> make_optimizer(const nn::Sequential& model,
-                                                 const Options& options) {
-  if (options.optimizer == "adam") {
-    return std::make_unique<optim::Adam>(model.parameters(), optim::AdamOptions{.lr = options.lr});
-  }
-  return std::make_unique<optim::Sgd>(
-      model.parameters(), optim::SgdOptions{.lr = options.lr, .momentum = options.momentum});
-}
-
 optim::Schedule make_schedule(std::int64_t steps, const Options& options) {
   if (options.schedule == "cosine") return optim::cosine_lr({.steps = steps});
   return [](std::int64_t /*step*/) { return 1.0; };
 }
 
 /// Returns the samples a second, over all ranks.
-double train(const cohort::Group& world, nn::Sequential& model, const Dataset& data,
-             const Options& options) {
-  cohort::DistributedDataParallel ddp(world, model);
+template <class Optimizer>
+double train(const cohort::Group& world, const cohort::DistributedDataParallel& ddp,
+             Optimizer optimizer, const Dataset& data, const Options& options) {
   cohort::DistributedSampler sampler(world, data.size(),
                                      {.batch_size = options.batch_size,
                                       .shuffle = !options.no_shuffle,
@@ -63,8 +53,7 @@ double train(const cohort::Group& world, nn::Sequential& model, const Dataset& d
   const std::int64_t epochs = (steps + batches - 1) / batches;
   if (steps == 0) return 0;
 
-  const auto optimizer = make_optimizer(model, options);
-  optim::LrScheduler scheduler(*optimizer, make_schedule(steps, options));
+  optim::LrScheduler scheduler(optimizer, make_schedule(steps, options));
   Progress progress(
       world.rank() == 0 ? Progress::style_for(options.progress) : Progress::Style::silent, epochs,
       steps);
@@ -76,13 +65,13 @@ double train(const cohort::Group& world, nn::Sequential& model, const Dataset& d
     double sample_count = 0;
     for (std::int64_t batch = 0; batch < batches && scheduler.step_count() < steps; ++batch) {
       const auto samples = sampler.batch(batch);
-      optimizer->zero_grad();
+      optimizer.zero_grad();
       // Shares differ in size, and may be empty; the count gives each its true weight.
       ddp.set_sample_count(std::ssize(samples));
       const cohort::Tensor loss =
           cohort::cross_entropy(ddp(data.images(samples)), data.labels(samples));
       loss.backward();
-      optimizer->step();
+      optimizer.step();
       scheduler.step();
 
       if (!samples.empty()) loss_sum += loss.item() * std::ssize(samples);
@@ -95,6 +84,19 @@ double train(const cohort::Group& world, nn::Sequential& model, const Dataset& d
     total_samples += sample_count;
   }
   return total_samples / progress.seconds();
+}
+
+double train(const cohort::Group& world, const nn::Sequential& model, const Dataset& data,
+             const Options& options) {
+  const cohort::DistributedDataParallel ddp(world, model);
+  const auto with = [&]<class Algorithm>(const Algorithm& algorithm) {
+    using Local = typename Algorithm::Optimizer;
+    return options.shard_optimizer
+               ? train(world, ddp, cohort::ShardedOptimizer(ddp, algorithm), data, options)
+               : train(world, ddp, Local(model.parameters(), algorithm), data, options);
+  };
+  if (options.optimizer == "adam") return with(optim::AdamOptions{.lr = options.lr});
+  return with(optim::SgdOptions{.lr = options.lr, .momentum = options.momentum});
 }
 
 /// Counts the images that the model classifies correctly. Each rank takes a share.

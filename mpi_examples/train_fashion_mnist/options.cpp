@@ -73,6 +73,8 @@ Options parse_options(int argc, const char* const* argv) {
   app.add_option("--epochs", options.epochs, "Passes over the training set");
   app.add_option("--steps", options.steps, "Cap on the steps of all epochs; 0 only evaluates");
   app.add_option("--seed", options.seed, "Seed of the initial weights and the shuffling");
+  app.add_flag("--shard-optimizer", options.shard_optimizer,
+               "Keep and update one slice of the optimizer on each rank");
   app.add_flag("--no-shuffle", options.no_shuffle, "Take the samples in the files' order");
   app.add_option("--init", options.init, "Start from the weights in this safetensors file")
       ->type_name("FILE");

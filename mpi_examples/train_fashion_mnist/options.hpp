@@ -18,6 +18,7 @@ struct Options {
   std::optional<std::int64_t> steps;
   std::int64_t seed = 0;
   bool no_shuffle = false;
+  bool shard_optimizer = false;
   std::optional<std::string> init;
   std::optional<std::string> save;
   std::string progress = "auto";

@@ -87,17 +87,24 @@ TEST(Ddp, KeepsRanksIdenticalWithBatchNorm) {
 }
 
 TEST(Ddp, StartsBucketsWhileBackwardStillRuns) {
-  const DistributedDataParallel* wrapper = nullptr;
-  std::size_t started_midway = 0;
-  const auto spy = [&](const Tensor& x) {
-    return autograd::on_backward(x, [&] { started_midway = wrapper->reducer().buckets_started(); });
-  };
-  const nn::Sequential model(nn::Linear(8, 8), spy, nn::Linear(8, 8), nn::Linear(8, 8));
-  const DistributedDataParallel ddp(world(), model, {.bucket_bytes = 256});
-  wrapper = &ddp;
-  sum(ddp(Tensor::ones({2, 8}))).backward();
-  EXPECT_EQ(started_midway, 2U);
-  EXPECT_EQ(ddp.reducer().buckets_started(), 3U);
+  for (const bool overlap : {true, false}) {
+    std::size_t started = 0;
+    std::size_t started_midway = 0;
+    const auto spy = [&](const Tensor& x) {
+      return autograd::on_backward(x, [&] { started_midway = started; });
+    };
+    // On one rank, a hook never has to wait for the others' weights.
+    const auto count = [&](const GradientBucket& bucket) {
+      ++started;
+      return all_reduce_async(bucket.group, bucket.values);
+    };
+    const nn::Sequential model(nn::Linear(8, 8), spy, nn::Linear(8, 8), nn::Linear(8, 8));
+    const DistributedDataParallel ddp(world().split(me()), model,
+                                      {.bucket_bytes = 256, .overlap = overlap, .hook = count});
+    sum(ddp(Tensor::ones({2, 8}))).backward();
+    EXPECT_EQ(started_midway, overlap ? 2U : 0U);
+    EXPECT_EQ(started, 3U);
+  }
 }
 
 TEST(Ddp, GradientsLiveInTheirBucketsAndSteadyStepsTakeNoNewMemory) {
@@ -120,9 +127,10 @@ TEST(Ddp, GradientsLiveInTheirBucketsAndSteadyStepsTakeNoNewMemory) {
   release_cached_memory();
   mean(ddp(inputs)).backward();
   EXPECT_LT(host_pool_statistics().bytes_cached, model.parameters()[0].layout().nbytes());
-  for (std::size_t i = 0; i < 4; ++i) {
-    EXPECT_EQ(model.parameters()[i].grad().view().data(), ddp.reducer().gradient(i).view().data());
-  }
+  const auto address = [&](int i) {
+    return static_cast<const std::byte*>(model.parameters()[i].grad().view().data());
+  };
+  EXPECT_EQ(address(1) - address(0), 300 * 300 * 4);
 }
 
 TEST(Ddp, AnErrorInOneRanksBackwardReachesAll) {
@@ -145,17 +153,6 @@ TEST(Ddp, AnErrorInOneRanksBackwardReachesAll) {
   explode = false;
   step();
   EXPECT_TRUE(same_everywhere({model.parameters()[0].grad()}));
-}
-
-TEST(Ddp, RefusesToLetALaterParameterDrift) {
-  const nn::Sequential model(nn::Linear(2, 2), nn::Linear(2, 2));
-  model.parameters()[0].set_requires_grad(false);
-  const DistributedDataParallel ddp(world(), model);
-  model.parameters()[0].set_requires_grad();
-  EXPECT_THAT(thrown_by<StateError>([&] {
-                sum(ddp(Tensor::ones({1, 2}))).backward();
-              }),
-              HasSubstr("'0.weight' was added or unfrozen"));
 }
 
 TEST(Ddp, LeavesAnOrdinaryModelBehind) {

@@ -27,6 +27,12 @@ Reducer make_reducer(std::size_t bucket_bytes = 800) {
           {.bucket_bytes = bucket_bytes}};
 }
 
+std::vector<Indices> buckets_of(const Reducer& reducer) {
+  std::vector<Indices> buckets;
+  for (const BucketInfo& bucket : reducer.statistics().buckets) buckets.push_back(bucket.gradients);
+  return buckets;
+}
+
 void submit(Reducer& reducer, std::size_t index, double value) {
   const std::vector<double> values(reducer.gradient(index).numel(), value);
   reducer.submit(index, as_view(values));
@@ -53,7 +59,7 @@ TEST(BucketPlan, KeepsDtypesApartAndOrdersBucketsByWhenTheyFill) {
 
 TEST(Reducer, StartsBucketsInOrderAsTheyFill) {
   Reducer reducer = make_reducer();
-  EXPECT_THAT(reducer.buckets(), ElementsAre(Indices{3}, Indices{1, 2}, Indices{0}));
+  EXPECT_THAT(buckets_of(reducer), ElementsAre(Indices{3}, Indices{1, 2}, Indices{0}));
   reducer.begin();
   submit(reducer, 0, me());
   EXPECT_EQ(reducer.buckets_started(), 0U);
@@ -76,7 +82,7 @@ TEST(Reducer, LaysBucketsOutOnceInRankZerosOrder) {
     reducer.begin();
     for (const std::size_t index : order) submit(reducer, index, static_cast<double>(index) + me());
     reducer.finish();
-    EXPECT_THAT(reducer.buckets(), ElementsAre(Indices{0}, Indices{1, 3}, Indices{2}));
+    EXPECT_THAT(buckets_of(reducer), ElementsAre(Indices{0}, Indices{1, 3}, Indices{2}));
     for (const std::size_t index : order)
       expect_gradient(reducer, index, static_cast<double>(index) + mean_rank());
     EXPECT_EQ(handle.view().data(), reducer.gradient(0).view().data());

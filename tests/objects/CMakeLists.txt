@@ -1,7 +1,8 @@
 include(${PROJECT_SOURCE_DIR}/cmake/PythonTests.cmake)
 
 cohort_add_mpi_test(objects_test SOURCES collectives_test.cpp errors_test.cpp
-                    RUNS shm:1 shm:2 shm:3 mpi:2 mpi:3 mpi:5 hybrid:4 hybrid:5 single:3)
+                    RUNS shm:1 shm:2 shm:3 mpi:2 mpi:3 mpi:5 hybrid:4 hybrid:5 single:3
+                         hosts:2+2 hosts:2+1 hosts:interleaved)
 
 # A program of its own, because it replaces operator new.
 cohort_add_mpi_test(objects_allocation_test SOURCES allocation_test.cpp RUNS shm:2)

@@ -37,6 +37,9 @@ bool expects_sparse_gradient(const Tensor& leaf);
 
 namespace autograd {
 
+/// What a stored gradient is about to be used for.
+enum class GradientUse : std::uint8_t { read, step };
+
 /// Takes over the accumulation of one leaf's gradient. Data parallelism attaches through this.
 class LeafHook {
  public:
@@ -50,7 +53,13 @@ class LeafHook {
   /// Receives the leaf's whole gradient for this pass, once, as soon as it is complete. The
   /// engine does not touch the leaf's stored gradient. `gradient` must not be written to.
   virtual void accept(const Tensor& leaf, const Gradient& gradient) = 0;
+
+  /// Throws if the leaf's stored gradient is not fit for this use at present.
+  virtual void check_use(GradientUse /*use*/) const {}
 };
+
+/// The leaf's gradient, as `gradient_of` gives it, once its hook has allowed the use.
+Gradient gradient_for(const Tensor& leaf, GradientUse use);
 
 /// The leaf holds the hook weakly. Throws `StateError` if it has a live one already.
 void set_leaf_hook(const Tensor& leaf, const std::shared_ptr<LeafHook>& hook);

@@ -5,12 +5,19 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
+#include <variant>
+#include <vector>
 
 #include <cohort/data_parallel/reducer.hpp>
 #include <cohort/nn/module.hpp>
+#include <cohort/optim/optimizer.hpp>
+#include <cohort/optim/schedule.hpp>
 
 namespace cohort {
+
+class ShardedOptimizer;
 
 namespace detail {
 class Replica;
@@ -20,12 +27,25 @@ struct DataParallelOptions {
   /// As in `ReducerOptions`.
   std::size_t bucket_bytes = ReducerOptions{}.bucket_bytes;
   std::size_t first_bucket_bytes = ReducerOptions{}.first_bucket_bytes;
+  bool overlap = true;
+  CommunicationHook hook{};
   /// Whether each synchronised backward pass ends by giving all ranks rank 0's buffers.
   bool sync_buffers = true;
+  /// Whether it is an error for the ranks' parameters to differ, or for an optimizer to step on
+  /// gradients that have not been reduced. Turn it off for methods such as local SGD.
+  bool check_drift = true;
+};
+
+struct DataParallelStatistics : ReducerStatistics {
+  /// What the buckets' gradient indices stand for.
+  std::vector<std::string> parameter_names;
+  /// The rank that has waited least so far, and so kept the others waiting.
+  int slowest_rank = 0;
 };
 
 /// Trains one model on several ranks' samples as if on one: `backward` becomes collective, and
-/// leaves the mean gradient in the parameters. Forward passes never communicate.
+/// leaves the mean gradient in the parameters. Forward passes do not communicate, except through
+/// `SyncBatchNorm` in training.
 ///
 /// A shared handle. Once the last copy goes, the model is an ordinary local one again.
 class DistributedDataParallel {
@@ -64,12 +84,25 @@ class DistributedDataParallel {
   /// While the result lives, backward passes stay local. The next one after that reduces them all.
   NoSync no_sync() const { return NoSync(replica_); }
 
+  /// Collective, for loops in which some ranks run out of data early: call it after the loop, with
+  /// every optimizer and `optim::LrScheduler` that the loop steps. Until all ranks have called it,
+  /// this one takes part in the others' steps with no samples; then all get the model and the state
+  /// of the rank that finished last.
+  template <class Optimizer, class... More>
+  void join(Optimizer& optimizer, More&... more) const {
+    join_with({&optimizer, &more...});
+  }
+
   const nn::Module& module() const noexcept;
 
-  /// Its gradients are the trainable parameters with dense gradients, in the model's order.
-  const Reducer& reducer() const noexcept;
+  /// Local, and cheap.
+  DataParallelStatistics statistics() const;
 
  private:
+  friend class ShardedOptimizer;
+  using Stepped = std::variant<optim::Optimizer*, ShardedOptimizer*, optim::LrScheduler*>;
+
+  void join_with(const std::vector<Stepped>& states) const;
   static std::shared_ptr<detail::Replica> replicate(const Group& group, const nn::Module& model,
                                                     const DataParallelOptions& options);
 

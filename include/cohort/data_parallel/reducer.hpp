@@ -9,9 +9,15 @@
 #include <vector>
 
 #include <cohort/comm/group.hpp>
+#include <cohort/comm/runtime.hpp>
+#include <cohort/data_parallel/communication_hook.hpp>
 #include <cohort/tensor/tensor.hpp>
 
 namespace cohort {
+
+namespace detail {
+class ReducerState;
+}
 
 /// One gradient that a `Reducer` averages. The name appears in errors.
 struct GradientInfo {
@@ -25,6 +31,24 @@ struct ReducerOptions {
   std::size_t bucket_bytes = std::size_t{25} << 20;
   /// The same for the first bucket, which is small so that communication starts early.
   std::size_t first_bucket_bytes = std::size_t{1} << 20;
+  /// False holds every bucket back until the pass ends, to measure what overlap gains.
+  bool overlap = true;
+  /// Reduces the buckets in place of the built-in all-reduce, as `float16_compression` does.
+  CommunicationHook hook{};
+};
+
+struct BucketInfo {
+  std::vector<std::size_t> gradients;  ///< Their indices, ascending.
+  DType dtype;
+  std::size_t bytes;
+};
+
+/// Totals since construction, on this rank.
+struct ReducerStatistics {
+  std::vector<BucketInfo> buckets;  ///< In the order that they start.
+  std::int64_t reductions = 0;      ///< Passes that synchronised.
+  std::size_t bytes_reduced = 0;    ///< Before any compression.
+  Duration time_waiting{};  ///< For other ranks and for communication that overlap did not hide.
 };
 
 struct PassOptions {
@@ -84,15 +108,13 @@ class Reducer {
   void clear(std::size_t index);
   void clear();
 
-  /// The gradients of each bucket, in the order that the buckets start.
-  std::vector<std::vector<std::size_t>> buckets() const;
+  ReducerStatistics statistics() const;
 
   /// How many buckets the current or last pass has started.
   std::size_t buckets_started() const noexcept;
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::ReducerState> state_;
 };
 
 }  // namespace cohort

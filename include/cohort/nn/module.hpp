@@ -7,6 +7,15 @@
 
 #include <cohort/tensor/tensor.hpp>
 
+namespace cohort::detail {
+
+/// Where a higher layer keeps state in a module. This layer never looks inside.
+struct ModuleExtension {
+  virtual ~ModuleExtension() = default;
+};
+
+}  // namespace cohort::detail
+
 namespace cohort::nn {
 
 /// A shared handle to a model's parameters, buffers, children and training flag. A copy, even one
@@ -72,6 +81,12 @@ class Module {
   /// Converts floating-point parameters, gradients and buffers to float32 or float64. Handles to
   /// them follow. Call it before building an optimizer or `DistributedDataParallel` on the model.
   void to(DType dtype) const;
+
+  /// This module and all below it, parents first.
+  std::vector<Module> modules() const;
+
+  /// For the layers above.
+  std::shared_ptr<detail::ModuleExtension>& extension() const;
 
  private:
   struct State;

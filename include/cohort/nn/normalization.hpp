@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include <cohort/nn/module.hpp>
@@ -27,9 +28,12 @@ class BatchNorm1d : public Module {
   /// alone. A single value a feature has no variance, and throws `ArgumentError` in training.
   Tensor operator()(const Tensor& input) const;
 
- private:
-  void track(const Tensor& mean, const Tensor& variance, std::int64_t count) const;
+ protected:
+  /// The layer with another source of batch statistics: `standardize` maps the input to zero mean
+  /// and unit variance, and keeps the running statistics.
+  Tensor apply(const Tensor& input, const std::function<Tensor(const Tensor&)>& standardize) const;
 
+ private:
   std::int64_t features_;
   BatchNormOptions options_;
 };

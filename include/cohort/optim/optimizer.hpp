@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -27,6 +28,15 @@ class Optimizer {
   /// does not fit its parameter, this throws `ArgumentError` and changes nothing.
   void step(const std::vector<Gradient>& gradients);
 
+  /// Gives the gradient of `count` elements from the `first` on, as a one-dimensional view.
+  using PartGradient = std::function<ConstView(std::int64_t first, std::int64_t count)>;
+
+  /// Steps one contiguous parameter `part_size` elements at a time, so that a caller can produce
+  /// each part's gradient, and pass the updated part on, while they are in cache.
+  void step_in_parts(std::size_t index, std::int64_t part_size,
+                     const PartGradient& gradient_of_part,
+                     const std::function<void(const ConstView&)>& updated);
+
   /// Removes every parameter's gradient.
   void zero_grad();
 
@@ -37,6 +47,9 @@ class Optimizer {
 
   /// The learning rate of a group's next step: its own rate times `lr_factor()`.
   double lr(std::size_t group = 0) const { return base_lr(group) * lr_factor_; }
+
+  /// A group's own rate.
+  double base_lr(std::size_t group = 0) const;
 
   /// Sets the own rate of every group, or of one.
   void set_lr(double lr);
@@ -78,7 +91,6 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) noexcept = default;
 
   void add_parameters(const std::vector<Tensor>& parameters, double lr);
-  double base_lr(std::size_t group) const;
 
  private:
   struct State {
@@ -91,8 +103,6 @@ class Optimizer {
   virtual StateLayout group_state(std::size_t group) const = 0;
   virtual void update_in_group(std::size_t group, const Update& update) = 0;
 
-  template <class GradientOf>
-  void step_with(const GradientOf& gradient_at);
   void allocate_arrays(State& state, const Tensor& parameter) const;
   void require_group(std::size_t group) const;
 
@@ -101,7 +111,7 @@ class Optimizer {
   std::vector<State> states_;
   std::vector<double> base_lrs_;
   double lr_factor_ = 1;
-  /// Kept so that a step allocates nothing.
+  /// Kept so that an update allocates nothing.
   std::vector<View> state_views_;
 };
 

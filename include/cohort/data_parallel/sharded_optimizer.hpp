@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include <cohort/core/error.hpp>
+#include <cohort/data_parallel/distributed_data_parallel.hpp>
+#include <cohort/optim/clip.hpp>
+#include <cohort/optim/optimizer.hpp>
+
+namespace cohort {
+
+namespace detail {
+class Shard;
+}
+
+/// An optimizer under `DistributedDataParallel` of which each rank keeps and updates one slice. It
+/// gives the local optimizer's result with 1/P of its state and work.
+///
+/// While it lives, no rank holds the whole mean gradient after `backward`, so `.grad()`,
+/// `optim::clip_grad_norm` and local optimizers throw `StateError` until `gather_gradients`.
+class ShardedOptimizer {
+ public:
+  /// Collective. `Options` is an optimizer's options, such as `optim::AdamOptions`, whose update
+  /// treats each element by itself. The parameters' storage moves; their handles follow.
+  template <class Options>
+  ShardedOptimizer(const DistributedDataParallel& ddp, const Options& options)
+      : ShardedOptimizer(ddp, ddp.module().parameters(), options) {}
+
+  /// The same for some of the model's parameters, as the first group.
+  template <class Options>
+  ShardedOptimizer(const DistributedDataParallel& ddp, const std::vector<Tensor>& parameters,
+                   const Options& options)
+      : shard_(make_shard(ddp)) {
+    options.validate();
+    install(std::make_unique<typename Options::Optimizer>(claim(parameters), options));
+  }
+
+  /// Adds parameters with options of their own, alike on all ranks, and returns the group's index.
+  template <class Options>
+  std::size_t add_group(const std::vector<Tensor>& parameters, const Options& options) {
+    auto* const same_kind = dynamic_cast<optim::BasicOptimizer<Options>*>(&inner());
+    if (same_kind == nullptr) {
+      throw ArgumentError("ShardedOptimizer::add_group: the options are of another optimizer");
+    }
+    options.validate();
+    return same_kind->add_group(claim(parameters), options);
+  }
+
+  /// Collective. Updates each parameter that has a gradient, on all ranks.
+  void step();
+
+  /// Removes the gradients of all the model's parameters.
+  void zero_grad();
+
+  /// Collective. As `optim::clip_grad_norm` on this optimizer's parameters.
+  double clip_grad_norm(double max_norm, const optim::ClipOptions& options = {});
+
+  /// Collective. Completes the reduction, so that `.grad()` can be read until the next `backward`.
+  void gather_gradients();
+
+  /// As in `optim::Optimizer`. All ranks must set the same rates.
+  std::size_t group_count() const { return inner().group_count(); }
+  double lr(std::size_t group = 0) const { return inner().lr(group); }
+  void set_lr(double lr) { inner().set_lr(lr); }
+  void set_lr(std::size_t group, double lr) { inner().set_lr(group, lr); }
+  double lr_factor() const { return inner().lr_factor(); }
+  void set_lr_factor(double factor) { inner().set_lr_factor(factor); }
+
+  /// This rank's slices of the state. They load on the same rank of the same model and buckets.
+  NamedTensors state_dict() const { return inner().state_dict(); }
+  void load_state_dict(const NamedTensors& state) { inner().load_state_dict(state); }
+
+ private:
+  friend class DistributedDataParallel;
+
+  static std::shared_ptr<detail::Shard> make_shard(const DistributedDataParallel& ddp);
+
+  /// This rank's slices of the parameters.
+  std::vector<Tensor> claim(const std::vector<Tensor>& parameters);
+  void install(std::unique_ptr<optim::Optimizer> optimizer);
+  optim::Optimizer& inner() const;
+
+  std::shared_ptr<detail::Shard> shard_;
+};
+
+}  // namespace cohort

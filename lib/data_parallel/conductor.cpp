@@ -1,0 +1,142 @@
+#include "data_parallel/conductor.hpp"
+
+#include <array>
+#include <limits>
+#include <map>
+
+#include "comm/call.hpp"
+#include "core/report.hpp"
+#include "data_parallel/sample_window.hpp"
+
+namespace cohort::detail {
+namespace {
+
+using Kind = Action::Kind;
+
+constexpr Name name = "DistributedDataParallel";
+constexpr int detail_bits = 40;
+constexpr int layer_bits = 18;
+
+/// Reduced by maximum, so a minimum travels negated and `silent` leaves the result to the others.
+struct Header {
+  static constexpr std::int64_t silent = std::numeric_limits<std::int64_t>::min();
+
+  std::int64_t key = silent;
+  std::int64_t minus_key = silent;
+  std::int64_t parameters = silent;
+  std::int64_t minus_parameters = silent;
+  std::int64_t minus_rank = silent;
+  std::int64_t counted = 0;
+  std::int64_t joined = 0;
+  std::int64_t minus_waited = silent;  ///< Microseconds, with the rank in the low bits.
+};
+
+Task header_task(Channel& channel, Header& header) {
+  Call call(channel, name, sizeof(Header));
+  const Reduction maximum{DType::int64, ReduceOp::max};
+  const Bytes bytes = bytes_of(header);
+  const bool rides = call.offer_reduction(maximum, bytes, bytes.data());
+  co_await call.agree([] { return std::string("the next step"); });
+  if (!rides) co_await channel.backend().all_reduce(bytes, maximum, 1);
+}
+
+Action action_of(std::int64_t key) {
+  return {static_cast<Kind>(key >> (detail_bits + layer_bits)),
+          key >> detail_bits & ((1 << layer_bits) - 1),
+          key & ((std::int64_t{1} << detail_bits) - 1)};
+}
+
+const char* in_words(Kind kind) {
+  switch (kind) {
+    case Kind::pass: return "is ending a synchronised backward pass";
+    case Kind::grow: return "has new trainable parameters";
+    case Kind::gather: return "needs the whole gradient, to read it or to add to it";
+    case Kind::clip: return "is in ShardedOptimizer::clip_grad_norm";
+    default: return "is in ShardedOptimizer::step";
+  }
+}
+
+}  // namespace
+
+std::int64_t Action::key() const noexcept {
+  return (static_cast<std::int64_t>(kind) << layer_bits | layer) << detail_bits |
+         (detail & ((std::int64_t{1} << detail_bits) - 1));
+}
+
+Decision Conductor::await_turn(const Action& wish, Duration waited_elsewhere,
+                               const std::function<void(const Decision&)>& serve) {
+  while (true) {
+    if (!conflict_.empty()) throw MismatchError(conflict_);
+    const auto start = Clock::now();
+    const Decision decision = decide(wish, time_waiting_ + waited_elsewhere);
+    time_waiting_ += Clock::now() - start;
+    if (decision.action.key() == wish.key()) return decision;
+    serve(decision);
+  }
+}
+
+Decision Conductor::decide(const Action& wish, Duration waited) {
+  const int rank = group_.rank();
+  Header header{.joined = 1};
+  if (wish.kind != Kind::join) {
+    const auto microseconds = static_cast<std::int64_t>(waited.count() * 1e6);
+    header = {wish.key(),
+              -wish.key(),
+              wish.parameters,
+              -wish.parameters,
+              -rank,
+              wish.counted ? 1 : 0,
+              0,
+              -(microseconds << Weight::rank_bits | rank)};
+  }
+  group_.channel().run(name.text, header_task(group_.channel(), header));
+  if (header.key == Header::silent) return {wish};
+
+  slowest_rank_ = static_cast<int>(-header.minus_waited & ((1 << Weight::rank_bits) - 1));
+  Decision decision{header.key == -header.minus_key ? action_of(header.key) : choose(wish),
+                    static_cast<int>(-header.minus_rank), header.joined != 0,
+                    header.parameters != -header.minus_parameters};
+  decision.action.counted = header.counted != 0;
+  return decision;
+}
+
+Action Conductor::choose(const Action& wish) {
+  const auto wishes =
+      exchange_values(group_.channel(), name, std::array{wish.key(), wish.participants});
+  struct Demand {
+    std::int64_t missing;  ///< Participants that have not asked yet.
+    int first_rank;
+  };
+  std::map<std::int64_t, Demand> demands;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    const auto [key, participants] = wishes[rank];
+    --demands.try_emplace(key, Demand{participants, rank}).first->second.missing;
+  }
+
+  // A norm's backward goes first once all that need it have come. Otherwise the earliest forward
+  // does; failing that, the latest backward, whose other participants are not going to come.
+  std::optional<Action> latest;
+  for (const auto& [key, demand] : demands) {
+    const Action action = action_of(key);
+    if (action.kind == Kind::norm_forward ||
+        (action.kind == Kind::norm_backward && demand.missing == 0))
+      return action;
+    if (action.kind == Kind::norm_backward && (!latest || action.detail > latest->detail))
+      latest = action;
+  }
+  if (latest) return *latest;
+
+  const auto& [key, demand] = *demands.begin();
+  const auto& [other_key, other] = *std::next(demands.begin());
+  const Kind kind = action_of(key).kind;
+  const Kind other_kind = action_of(other_key).kind;
+  conflict_ = fmt::format(
+      "{}: the ranks would drift apart. Rank {} {}, while rank {} {}{}. Every rank must take the "
+      "same "
+      "steps until it calls join(); wrap the model again to go on",
+      name.text, demand.first_rank, in_words(kind), other.first_rank, in_words(other_kind),
+      kind == other_kind ? " with other arguments or learning rates" : "");
+  throw MismatchError(conflict_);
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include <cohort/comm/runtime.hpp>
+
+namespace cohort::detail {
+
+/// Something that all ranks of a data-parallel model must do together.
+struct Action {
+  enum class Kind : std::uint8_t {
+    norm_backward,
+    norm_forward,
+    pass,  ///< Reduce the gradients of a backward pass.
+    grow,  ///< Take in parameters that have become trainable.
+    gather,
+    clip,
+    step,
+    join,
+  };
+
+  Kind kind;
+  std::int64_t layer = 0;  ///< For the norms: which `SyncBatchNorm`.
+  /// Equal on all ranks that want it. A norm's backward numbers its forward; a step hashes its
+  /// rates.
+  std::int64_t detail = 0;
+  std::int64_t participants =
+      0;                        ///< For a norm's backward: the ranks that took part in its forward.
+  std::int64_t parameters = 0;  ///< For a pass: a fingerprint of the parameters' values.
+  bool counted = false;         ///< For a pass: whether it has a sample count.
+
+  std::int64_t key() const noexcept;
+};
+
+struct Decision {
+  Action action;
+  int first_active = 0;  ///< The lowest rank that has not joined.
+  bool any_joined = false;
+  bool drifted = false;  ///< The ranks' fingerprints differ.
+};
+
+/// Lets ranks with different amounts of work take turns.
+///
+/// Each rank says what it wants to do next; all then do one of those things, and the ranks that did
+/// not want it take part with no samples and ask again. Joining is the wish that is granted last.
+/// When all want the same, as they usually do, this costs one small all-reduce.
+class Conductor {
+ public:
+  explicit Conductor(const Group& group) : group_(group.duplicate()) {}
+
+  /// For the actions themselves.
+  const Group& group() const noexcept { return group_; }
+
+  /// Returns when it is `wish`'s turn, after calling `serve` for each turn before. Wishes that
+  /// exclude one another throw `MismatchError` on all ranks, now and at every later call.
+  Decision await_turn(const Action& wish, Duration waited_elsewhere,
+                      const std::function<void(const Decision&)>& serve);
+
+  Duration time_waiting() const noexcept { return time_waiting_; }
+  int slowest_rank() const noexcept { return slowest_rank_; }
+
+ private:
+  Decision decide(const Action& wish, Duration waited);
+  Action choose(const Action& wish);
+
+  Group group_;
+  std::string conflict_;
+  Duration time_waiting_{};
+  int slowest_rank_ = 0;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,257 @@
+#include "data_parallel/reducer_state.hpp"
+
+#include <numeric>
+
+#include <cohort/comm/allocate_shared.hpp>
+#include <cohort/comm/broadcast.hpp>
+
+#include "comm/call.hpp"
+#include "core/copy.hpp"
+#include "core/dispatch.hpp"
+
+namespace cohort::detail {
+namespace {
+
+const Group& checked(const Group& group, const std::vector<GradientInfo>& gradients,
+                     const ReducerOptions& options) {
+  std::string description =
+      fmt::format("{} gradients, buckets of {} bytes and a first of {}, {} hook", gradients.size(),
+                  options.bucket_bytes, options.first_bucket_bytes, options.hook ? "a" : "no");
+  for (const GradientInfo& gradient : gradients) {
+    description += fmt::format("\n'{}' {}{}", gradient.name, to_string(gradient.dtype),
+                               to_string(gradient.shape));
+  }
+  check_together(group.channel(), "Reducer", description, [&] {
+    if (options.bucket_bytes == 0 || options.first_bucket_bytes == 0) {
+      fail("Reducer: bucket_bytes and first_bucket_bytes must be positive");
+    }
+    for (const GradientInfo& gradient : gradients) {
+      require_real(gradient.dtype, fmt::format("Reducer: gradient '{}'", gradient.name));
+      element_count(gradient.shape);
+    }
+  });
+  return group;
+}
+
+}  // namespace
+
+ReducerState::ReducerState(const Group& group, std::vector<GradientInfo> gradients,
+                           const ReducerOptions& options)
+    : infos_(std::move(gradients)),
+      options_(options),
+      slots_(infos_.size()),
+      held_flags_(host_pool().allocate(infos_.size())),
+      launcher_(checked(group, infos_, options), options.hook) {
+  // Until a pass has been seen, guess that gradients arrive in reverse.
+  std::vector<std::size_t> order(infos_.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  adopt(plan_buckets(infos_, order, options_));
+}
+
+void ReducerState::begin(const PassOptions& options) {
+  require_phase(Phase::idle, "begin");
+  launcher_.discard();
+  const bool opens = !window_.is_open();
+  window_.begin_pass(options.sample_count);
+  for (GradientSlot& slot : slots_) {
+    const bool may_be_diluted = slot.held && options.sample_count && !options.synchronize;
+    if (opens) slot.left_over = may_be_diluted ? slot.values.clone() : Tensor();
+  }
+  start_pass(options.synchronize);
+}
+
+void ReducerState::begin_idle(bool counted) {
+  launcher_.discard();
+  if (!window_.is_open()) clear();
+  window_.begin_idle_pass(counted);
+  start_pass(true);
+}
+
+void ReducerState::start_pass(bool synchronizes) {
+  phase_ = Phase::in_pass;
+  synchronizes_ = synchronizes;
+  ready_ = 0;
+  arrivals_.clear();
+  for (std::size_t i = 0; i < awaited_.size(); ++i) awaited_[i] = plan_.buckets[i].members.size();
+  for (GradientSlot& slot : slots_) slot.submitted = false;
+  if (synchronizes) launcher_.begin(goal_, window_.weight());
+}
+
+bool ReducerState::accepts_in_place(std::size_t index) const {
+  const GradientSlot& slot = slot_at(index, "accepts_in_place");
+  return phase_ == Phase::in_pass && !slot.submitted && !slot.held && !window_.blends();
+}
+
+void ReducerState::submit(std::size_t index, const ConstView& values) {
+  require_phase(Phase::in_pass, "submit");
+  check_values(index, values, "submit");
+  const GradientSlot& slot = slots_[index];
+  if (slot.submitted) {
+    detail::fail<StateError>("Reducer::submit: gradient '{}' was already submitted in this pass",
+                             infos_[index].name);
+  }
+  const ConstView place = slot.values.view();
+  const bool in_place =
+      values.data() == place.data() && values.is_contiguous() && accepts_in_place(index);
+  if (!in_place && spans_overlap(values, place)) {
+    detail::fail<StateError>(
+        "Reducer::submit: gradient '{}' was computed in its bucket, over an "
+        "earlier one; call clear() first, or ask accepts_in_place()",
+        infos_[index].name);
+  }
+  complete(index, &values);
+  if (synchronizes_ && options_.overlap) launcher_.start_up_to(ready_, plan_, memory_);
+}
+
+void ReducerState::complete(std::size_t index, const ConstView* values) {
+  GradientSlot& slot = slots_[index];
+  slot.accumulate(values, window_);
+  slot.submitted = true;
+  if (!synchronizes_) return;
+  slot.settle();
+  if (!plan_is_final_) arrivals_.push_back(index);
+  --awaited_[plan_.bucket_of[index]];
+  while (ready_ < awaited_.size() && awaited_[ready_] == 0) ++ready_;
+}
+
+void ReducerState::finish() {
+  require_phase(Phase::in_pass, "finish");
+  for (std::size_t index = slots_.size(); index-- > 0;) {
+    if (!slots_[index].submitted) complete(index, nullptr);
+  }
+  phase_ = Phase::idle;
+  if (!synchronizes_) return;
+  reduce_rest();
+  window_.close();
+  spread_ = goal_;
+  ++totals_.reductions;
+  totals_.bytes_reduced += plan_.bytes;
+  if (!std::exchange(plan_is_final_, true)) replan();
+}
+
+void ReducerState::reduce_rest() {
+  const auto start = Clock::now();
+  std::byte* const flags = held_flags_.data.get();
+  for (std::size_t i = 0; i < slots_.size(); ++i) flags[i] = std::byte{slots_[i].held};
+  try {
+    launcher_.start_rest(plan_, memory_, held_flags_, nullptr);
+    launcher_.wait();
+  } catch (...) {
+    clear();  // Some buckets may be reduced and others not.
+    throw;
+  }
+  for (std::size_t i = 0; i < slots_.size(); ++i) slots_[i].held = flags[i] != std::byte{0};
+  totals_.time_waiting += Clock::now() - start;
+}
+
+void ReducerState::fail(const std::exception_ptr& error) {
+  require_phase(Phase::in_pass, "fail");
+  if (!error) detail::fail("Reducer::fail: the error is null");
+  phase_ = Phase::idle;
+  clear();
+  if (synchronizes_) launcher_.start_rest(plan_, memory_, held_flags_, error);
+}
+
+void ReducerState::aim_for(Spread goal) {
+  // A hook decides for itself how a bucket travels.
+  goal_ = options_.hook ? Spread::whole : goal;
+  plan_is_final_ = true;
+}
+
+void ReducerState::spread_to(Spread goal) {
+  if (spread_ <= goal) return;
+  if (spread_ == Spread::deferred) {
+    launcher_.begin(goal, window_.weight());
+    reduce_rest();
+  } else {
+    std::vector<Future<void>> gatherings;
+    gatherings.reserve(plan_.buckets.size());
+    for (const BucketPlan::Bucket& bucket : plan_.buckets) {
+      gatherings.push_back(
+          start_gathering(launcher_.group(), memory_.slice(bucket.offset, bucket.bytes)));
+    }
+    wait_all(gatherings);
+  }
+  spread_ = goal;
+}
+
+void ReducerState::assign(std::size_t index, const ConstView& values) {
+  require_phase(Phase::idle, "assign");
+  check_values(index, values, "assign");
+  if (spread_ != Spread::whole) {
+    detail::fail<StateError>(
+        "gradient '{}' was replaced while sharded; call gather_gradients() first",
+        infos_[index].name);
+  }
+  launcher_.discard();
+  slots_[index].clear();
+  slots_[index].values.copy_from(values);
+  slots_[index].held = true;
+}
+
+void ReducerState::clear(std::size_t index) {
+  require_phase(Phase::idle, "clear");
+  slot_at(index, "clear");
+  slots_[index].clear();
+}
+
+void ReducerState::clear() {
+  require_phase(Phase::idle, "clear");
+  for (GradientSlot& slot : slots_) slot.clear();
+  window_.close();
+  spread_ = Spread::whole;
+}
+
+ReducerStatistics ReducerState::statistics() const {
+  ReducerStatistics statistics = totals_;
+  for (const BucketPlan::Bucket& bucket : plan_.buckets) {
+    statistics.buckets.push_back({bucket.members, bucket.dtype, bucket.bytes});
+  }
+  return statistics;
+}
+
+const GradientSlot& ReducerState::slot_at(std::size_t index, const char* operation) const {
+  if (index >= slots_.size()) {
+    detail::fail("Reducer::{}: there is no gradient {} among {}", operation, index, slots_.size());
+  }
+  return slots_[index];
+}
+
+void ReducerState::require_phase(Phase phase, const char* operation) const {
+  if (phase_ == phase) return;
+  detail::fail<StateError>("Reducer::{}: {}", operation,
+                           phase == Phase::idle ? "a pass is under way; call finish() first"
+                                                : "no pass is under way; call begin() first");
+}
+
+void ReducerState::check_values(std::size_t index, const ConstView& values,
+                                const char* operation) const {
+  const Layout& expected = slot_at(index, operation).values.layout();
+  if (values.dtype() != expected.dtype() || values.shape() != expected.shape()) {
+    detail::fail("Reducer::{}: gradient '{}' is {}, not {}", operation, infos_[index].name,
+                 to_string(expected), to_string(values));
+  }
+}
+
+void ReducerState::replan() {
+  broadcast(launcher_.group(), arrivals_, 0);
+  BucketPlan plan = plan_buckets(infos_, arrivals_, options_);
+  if (plan.buckets != plan_.buckets) adopt(std::move(plan));
+}
+
+void ReducerState::adopt(BucketPlan plan) {
+  memory_ = allocate_shared(launcher_.group(), {plan.bytes}, DType::uint8).storage()->block();
+  plan_ = std::move(plan);
+  awaited_.resize(plan_.buckets.size());
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    const Layout layout(infos_[i].dtype, infos_[i].shape);
+    Block place = memory_.slice(plan_.offset_of[i], layout.nbytes());
+    if (slots_[i].values.defined()) {
+      slots_[i].values.storage()->relocate(std::move(place));
+    } else {
+      slots_[i].values = Tensor(std::make_shared<Storage>(std::move(place)), layout);
+    }
+  }
+}
+
+}  // namespace cohort::detail

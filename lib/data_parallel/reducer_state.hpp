@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cohort/data_parallel/reducer.hpp>
+
+#include "data_parallel/bucket_launcher.hpp"
+#include "data_parallel/gradient_slot.hpp"
+
+namespace cohort::detail {
+
+/// What stands behind a `Reducer`, whose header describes the calls that they share.
+class ReducerState {
+ public:
+  ReducerState(const Group& group, std::vector<GradientInfo> gradients,
+               const ReducerOptions& options);
+
+  void begin(const PassOptions& options);
+  bool accepts_in_place(std::size_t index) const;
+  void submit(std::size_t index, const ConstView& values);
+  void finish();
+  void fail(const std::exception_ptr& error);
+  void assign(std::size_t index, const ConstView& values);
+  void clear(std::size_t index);
+  void clear();
+  ReducerStatistics statistics() const;
+
+  /// Begins a pass to which this rank adds nothing, because it has joined.
+  void begin_idle(bool counted);
+
+  /// Sets where passes leave the mean, and keeps the buckets as they are from now on.
+  void aim_for(Spread goal);
+
+  /// Collective. Takes the last pass's reduction as far as `goal`, if it has not got there.
+  void spread_to(Spread goal);
+
+  /// Notes that each rank has changed its own slices, so that its copies of the others are stale.
+  void keep_own_slices() noexcept { spread_ = Spread::scattered; }
+
+  const GradientSlot& slot_at(std::size_t index, const char* operation) const;
+  const std::vector<GradientInfo>& infos() const noexcept { return infos_; }
+  const BucketPlan& plan() const noexcept { return plan_; }
+  const Block& memory() const noexcept { return memory_; }
+  const SampleWindow& window() const noexcept { return window_; }
+  const BucketLauncher& launcher() const noexcept { return launcher_; }
+  Spread spread() const noexcept { return spread_; }
+  Duration time_waiting() const noexcept { return totals_.time_waiting; }
+
+ private:
+  enum class Phase : std::uint8_t { idle, in_pass };
+
+  void require_phase(Phase phase, const char* operation) const;
+  void check_values(std::size_t index, const ConstView& values, const char* operation) const;
+  void start_pass(bool synchronizes);
+  void complete(std::size_t index, const ConstView* values);
+  void reduce_rest();
+  void replan();
+  void adopt(BucketPlan plan);
+
+  std::vector<GradientInfo> infos_;
+  ReducerOptions options_;
+  BucketPlan plan_;
+  Block memory_;
+  std::vector<GradientSlot> slots_;
+  Block held_flags_;
+  BucketLauncher launcher_;  ///< After the memory that it uses.
+  SampleWindow window_;
+  Spread goal_ = Spread::whole;
+  Spread spread_ = Spread::whole;
+  bool plan_is_final_ = false;
+  ReducerStatistics totals_;
+
+  Phase phase_ = Phase::idle;
+  bool synchronizes_ = true;
+  std::vector<std::size_t> awaited_;  ///< By bucket: gradients still to come.
+  std::size_t ready_ = 0;             ///< The buckets before this one are full.
+  std::vector<std::size_t> arrivals_;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <cohort/optim/clip.hpp>
+#include <cohort/optim/optimizer.hpp>
+
+#include "data_parallel/replica.hpp"
+
+namespace cohort::detail {
+
+/// What stands behind a `ShardedOptimizer`.
+///
+/// The parameters move to a block with the buckets' layout, so a rank's slice of a gradient bucket
+/// is also its slice of the parameters. A local optimizer updates the pieces of those slices.
+class Shard {
+ public:
+  /// Collective.
+  explicit Shard(std::shared_ptr<Replica> replica);
+  Shard(const Shard&) = delete;
+  Shard& operator=(const Shard&) = delete;
+  ~Shard();
+
+  /// This rank's pieces of some parameters, to be added to `optimizer` in this order.
+  std::vector<Tensor> claim(const std::vector<Tensor>& parameters);
+
+  void step();
+  double clip(double max_norm, const optim::ClipOptions& options);
+
+  /// Collective. Gives all ranks the root's learning rates.
+  void share_rates(int root);
+
+  Replica& replica() const noexcept { return *replica_; }
+
+  std::unique_ptr<optim::Optimizer> optimizer;
+
+ private:
+  /// One of the local optimizer's parameters.
+  struct Piece {
+    std::optional<std::size_t> gradient;  ///< The reducer's index; none if it is not sharded.
+    std::size_t offset = 0;               ///< In the blocks of gradients and of parameters.
+    Tensor values;
+  };
+
+  Decision await_turn(Action::Kind kind, std::uint64_t arguments);
+  std::vector<double> rates() const;
+  /// Gives joined ranks what the others have changed since the last pass.
+  void follow_first_active(const Decision& decision);
+  std::vector<Gradient> gradients() const;
+  void run_step(const Decision& decision);
+  void step_fused();
+  double run_clip(const Decision& decision, double max_norm, optim::ClipOptions options);
+
+  std::shared_ptr<Replica> replica_;
+  ReducerState& reducer_;
+  Block parameters_;
+  std::shared_ptr<Storage> gradients_;
+  /// Every rank's two blocks, if all of them are in this process's view.
+  std::vector<std::byte*> all_gradients_;
+  std::vector<std::byte*> all_parameters_;
+  std::vector<Piece> pieces_;
+  std::vector<Tensor> claimed_;
+};
+
+}  // namespace cohort::detail

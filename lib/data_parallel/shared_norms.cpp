@@ -1,0 +1,64 @@
+#include "data_parallel/shared_norms.hpp"
+
+#include <cohort/autograd/autograd.hpp>
+#include <cohort/comm/all_reduce.hpp>
+
+#include "data_parallel/replica.hpp"
+#include "nn/running_statistics.hpp"
+
+namespace cohort::detail {
+namespace {
+
+NormLink* link_of(const nn::Module& module) {
+  return dynamic_cast<NormLink*>(module.extension().get());
+}
+
+}  // namespace
+
+std::size_t SharedNorms::count_in(const nn::Module& model) {
+  return std::ranges::count_if(model.modules(),
+                               [](const nn::Module& module) { return link_of(module) != nullptr; });
+}
+
+void SharedNorms::attach(const std::shared_ptr<Replica>& replica) {
+  for (const nn::Module& module : replica->model().modules()) {
+    NormLink* const link = link_of(module);
+    if (link == nullptr) continue;
+    link->replica = replica;
+    link->layer = std::ssize(layers_);
+    layers_.push_back(module);
+  }
+}
+
+SharedNorms::Moments SharedNorms::reduce_forward(const Group& group, std::int64_t layer,
+                                                 const Tensor& sums, std::int64_t count) {
+  const NoGrad no_grad;
+  const nn::Module& module = layers_.at(layer);
+  const NormLink& link = *link_of(module);
+  const std::int64_t features = link.features;
+  const Tensor all = Tensor::zeros({2 * features + 2}, DType::float64);
+  if (sums.defined()) {
+    all.copy_from(
+        concatenate({reshape(sums, {-1}), Tensor::from({static_cast<double>(count), 1.0})}));
+  }
+  all_reduce(group, all);
+
+  const auto tail = slice(all, 0, -2, all.numel()).to_vector<std::int64_t>();
+  const auto divisor = static_cast<double>(std::max<std::int64_t>(tail[0], 1));
+  const Tensor mean = slice(all, 0, 0, features) / divisor;
+  const Tensor variance =
+      clamp(slice(all, 0, features, 2 * features) / divisor - mean * mean, 0, HUGE_VAL);
+  nn::track_statistics(module, link.options, mean, variance, tail[0]);
+  return {mean, variance, tail[0], {Action::Kind::norm_backward, layer, ++forwards_, tail[1]}};
+}
+
+void SharedNorms::serve(const Group& group, const Action& action) {
+  if (action.kind == Action::Kind::norm_forward) {
+    reduce_forward(group, action.layer, {}, 0);
+  } else {
+    all_reduce(group,
+               Tensor::zeros({2, link_of(layers_.at(action.layer))->features}, DType::float64));
+  }
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,208 @@
+// What the random schedules cannot show: errors, hooks, statistics and changes to the model.
+
+#include <thread>
+
+#include <cohort/cohort.hpp>
+
+#include "support/mpi_test.hpp"
+
+namespace cohort::test {
+namespace {
+
+using testing::AllOf;
+using testing::Each;
+using testing::FloatNear;
+using testing::HasSubstr;
+
+int me() { return world().rank(); }
+float mean_rank() { return static_cast<float>(world().size() - 1) / 2; }
+
+/// Gives each weight the gradient `value`.
+void backward(const DistributedDataParallel& ddp, double value) {
+  sum(ddp(Tensor::full({1, ddp.module().parameters()[0].size(1)}, value))).backward();
+}
+
+TEST(Drift, AStepOnUnreducedGradientsIsRefused) {
+  const nn::Linear model(2, 2);
+  const DistributedDataParallel ddp(world(), model);
+  optim::Sgd optimizer(model.parameters(), {.lr = 1});
+  const auto before = model.weight().to_vector<float>();
+  {
+    const auto local = ddp.no_sync();
+    backward(ddp, me());
+  }
+  EXPECT_THAT(thrown_by<StateError>([&] { optimizer.step(); }), HasSubstr("no_sync"));
+  EXPECT_EQ(model.weight().to_vector<float>(), before);
+}
+
+TEST(Drift, DifferentParametersAreFoundBeforeTheNextStep) {
+  REQUIRE_RANKS(2);
+  for (const bool check : {true, false}) {
+    const nn::Linear model(2, 2);
+    const DistributedDataParallel ddp(world(), model, {.check_drift = check});
+    optim::Sgd optimizer(model.parameters(), {.lr = me() == 1 ? 0.2 : 0.1});
+    backward(ddp, 1);
+    optimizer.step();
+    optimizer.zero_grad();
+    if (check) {
+      EXPECT_THAT(thrown_by<MismatchError>([&] { backward(ddp, 1); }),
+                  HasSubstr("'weight' differs between ranks 0 and 1"));
+      EXPECT_FALSE(model.weight().grad().defined());
+      sync_params(world(), model);
+    }
+    backward(ddp, me());
+    EXPECT_THAT(model.weight().grad().to_vector<float>(), Each(FloatNear(mean_rank(), 1e-6)));
+  }
+}
+
+TEST(Growth, ParametersThatAreUnfrozenLaterAreReduced) {
+  const nn::Linear model(3, 2);
+  model.weight().set_requires_grad(false);
+  const DistributedDataParallel ddp(world(), model);
+  backward(ddp, me());
+  EXPECT_FALSE(model.weight().grad().defined());
+  model.weight().set_requires_grad();
+  backward(ddp, me());
+  EXPECT_THAT(model.weight().grad().to_vector<float>(), Each(FloatNear(mean_rank(), 1e-6)));
+  EXPECT_THAT(model.bias().grad().to_vector<float>(), Each(FloatNear(2, 1e-6)));
+}
+
+TEST(Buffers, AreLookedUpAfresh) {
+  const nn::Linear model(1, 1);
+  model.register_buffer("scale", Tensor::zeros({2}));
+  const DistributedDataParallel ddp(world(), model);
+  model.register_buffer("scale", Tensor::full({3}, me() + 7));
+  backward(ddp, 1);
+  EXPECT_THAT(model.buffer("scale").to_vector<int>(), Each(7));
+}
+
+TEST(Join, LeavesTheGradientsOfTheLastRank) {
+  for (const bool cleared : {false, true}) {
+    const nn::Linear model(1, 1);
+    const DistributedDataParallel ddp(world(), model);
+    optim::Sgd optimizer(model.parameters(), {.lr = 0});
+    if (me() == world().size() - 1) {
+      backward(ddp, 3);
+      if (cleared) optimizer.zero_grad();
+    }
+    ddp.join(optimizer);
+    backward(ddp, 1);
+    EXPECT_NEAR(model.weight().grad().item(), cleared ? 1 : 4, 1e-6);
+  }
+}
+
+TEST(SyncBatchNorm, TakesSingleSamplesAndSequencesAndEvaluatesAlone) {
+  REQUIRE_RANKS(2);
+  manual_seed(3);
+  for (const Shape& shape : {Shape(world().size(), 2), Shape(world().size(), 2, 5)}) {
+    const Tensor all = Tensor::randn(shape);
+    const SyncBatchNorm norm(2);
+    const nn::BatchNorm1d reference(2);
+    const DistributedDataParallel ddp(world(), norm);
+    const auto mine = [](const Tensor& x) { return slice(x, 0, me(), me() + 1); };
+    const auto near = [](const Tensor& x) {
+      return testing::Pointwise(FloatNear(1e-3), x.to_vector<float>());
+    };
+    EXPECT_THAT(ddp(mine(all)).to_vector<float>(), near(mine(reference(all))));
+    norm.eval();
+    reference.eval();
+    if (me() == 0) EXPECT_THAT(ddp(all).to_vector<float>(), near(reference(all)));
+    barrier(world());
+  }
+}
+
+TEST(Hooks, CompressionRoundsTheMeanAlikeOnAllRanks) {
+  const double value = 1 + 1.0 / 3;
+  for (const auto& [hook, precision] :
+       {std::pair(&float16_compression, 0x1p-10), std::pair(&bfloat16_compression, 0x1p-7)}) {
+    const nn::Linear model(1001, 7);
+    const DistributedDataParallel ddp(world(), model, {.hook = hook});
+    backward(ddp, value * (me() + 1));
+    std::vector<double> gradient = model.weight().grad().to_vector<double>();
+    const double exact = value * (mean_rank() + 1);
+    EXPECT_THAT(gradient, Each(testing::DoubleNear(exact, exact * precision)));
+    EXPECT_EQ(gradient[0], Float16(static_cast<float>(gradient[0])));
+    broadcast(world(), gradient, 0);
+    EXPECT_EQ(gradient, model.weight().grad().to_vector<double>());
+  }
+}
+
+TEST(Hooks, AnErrorLeavesNoGradient) {
+  const nn::Linear model(2, 2);
+  const DistributedDataParallel ddp(
+      world(), model,
+      {.hook = [](const GradientBucket&) -> Future<void> { throw std::range_error("no"); }});
+  thrown_by<std::range_error>([&] { backward(ddp, 1); });
+  EXPECT_FALSE(model.weight().grad().defined());
+}
+
+TEST(Statistics, DescribeBucketsAndFindTheSlowestRank) {
+  const nn::Sequential model(nn::Linear(16, 16), nn::Linear(16, 16));
+  const DistributedDataParallel ddp(world(), model, {.bucket_bytes = 1024});
+  const int slow = world().size() - 1;
+  for (int step = 0; step < 3; ++step) {
+    barrier(world());
+    if (me() == slow && step < 2) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    backward(ddp, 1);
+  }
+  const DataParallelStatistics statistics = ddp.statistics();
+  ASSERT_EQ(statistics.buckets.size(), 2U);
+  EXPECT_EQ(statistics.parameter_names[statistics.buckets[0].gradients[0]], "1.weight");
+  EXPECT_EQ(statistics.buckets[0].bytes, 1088U);
+  EXPECT_EQ(statistics.reductions, 3);
+  EXPECT_EQ(statistics.bytes_reduced, 3U * 2 * 1088);
+  EXPECT_EQ(statistics.slowest_rank, slow);
+  if (me() != slow) EXPECT_GT(statistics.time_waiting.count(), 0);
+}
+
+TEST(Sharding, EachRankKeepsItsShareOfTheStateAndTakesNoNewMemory) {
+  const nn::Sequential model(nn::Linear(300, 300), nn::Linear(300, 10));
+  const DistributedDataParallel ddp(world(), model);
+  ShardedOptimizer optimizer(ddp, optim::AdamOptions{});
+  std::size_t warm = 0;
+  for (int step = 0; step < 6; ++step) {
+    if (step == 3) warm = host_pool_statistics().system_allocations;
+    optimizer.zero_grad();
+    backward(ddp, 1);
+    optimizer.step();
+  }
+  EXPECT_EQ(host_pool_statistics().system_allocations, warm);
+  double bytes = 0;
+  for (const NamedTensor& entry : optimizer.state_dict())
+    bytes += static_cast<double>(entry.tensor.layout().nbytes());
+  EXPECT_NEAR(bytes * world().size() / (2 * sizeof(float) * 301 * 310), 1, 0.05);
+}
+
+TEST(Sharding, GradientsCanBeReadOnlyOnceGathered) {
+  const nn::Linear model(40, 40);
+  const DistributedDataParallel ddp(world(), model);
+  ShardedOptimizer optimizer(ddp, optim::SgdOptions{});
+  backward(ddp, me());
+  EXPECT_THAT(thrown_by<StateError>([&] { model.weight().grad(); }), HasSubstr("gather_gradients"));
+  thrown_by<StateError>([&] { optim::clip_grad_norm(model.parameters(), 1); });
+  thrown_by<StateError>([&] { optim::Sgd(model.parameters(), {}).step(); });
+  EXPECT_NEAR(optimizer.clip_grad_norm(100, {.norm_type = HUGE_VAL}), std::max(1.0F, mean_rank()),
+              1e-6);
+  optimizer.gather_gradients();
+  EXPECT_THAT(model.weight().grad().to_vector<float>(), Each(FloatNear(mean_rank(), 1e-6)));
+}
+
+TEST(Sharding, RefusesMisuse) {
+  const nn::Linear model(4, 4);
+  const DistributedDataParallel ddp(world(), model);
+  thrown_by<ArgumentError>(
+      [&] { const ShardedOptimizer other(ddp, {Tensor::ones({1})}, optim::SgdOptions{}); });
+  ShardedOptimizer optimizer(ddp, {model.weight()}, optim::SgdOptions{.lr = me() == 1 ? 0.2 : 0.1});
+  thrown_by<StateError>([&] { const ShardedOptimizer second(ddp, optim::SgdOptions{}); });
+  thrown_by<ArgumentError>([&] { optimizer.add_group({model.weight()}, optim::SgdOptions{}); });
+  thrown_by<ArgumentError>([&] { optimizer.add_group({model.bias()}, optim::AdamOptions{}); });
+  REQUIRE_RANKS(2);
+  const auto before = model.weight().to_vector<float>();
+  backward(ddp, 1);
+  EXPECT_THAT(thrown_by<MismatchError>([&] { optimizer.step(); }),
+              AllOf(HasSubstr("drift apart"), HasSubstr("learning rates")));
+  EXPECT_EQ(model.weight().to_vector<float>(), before);
+}
+
+}  // namespace
+}  // namespace cohort::test
