@@ -3,6 +3,7 @@
 import array
 import contextlib
 import gzip
+import itertools
 import json
 import os
 import pty
@@ -72,11 +73,11 @@ class LikePyTorch(ExampleTest):
     def test_thirty_steps(self):
         references = sorted(FIXTURES.glob("trained_*.safetensors"))
         self.assertTrue(references)
-        for reference in references:
-            with self.subTest(reference.stem):
+        for reference, extra in itertools.product(references, [[], ["--shard-optimizer"]]):
+            with self.subTest(reference.stem, extra=extra):
                 expected, metadata = read_weights(reference)
                 files = ["--init", FIXTURES / "init.safetensors", "--save", self.folder / "weights"]
-                output = self.succeed(*TINY, *metadata["flags"].split(), *files)
+                output = self.succeed(*TINY, *metadata["flags"].split(), *files, *extra)
                 self.assert_close(read_weights(self.folder / "weights")[0], expected)
                 self.assertIn(f"({metadata['correct']} of 41)", output)
 

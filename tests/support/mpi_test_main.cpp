@@ -47,7 +47,12 @@ const Group& world() { return the_world.value(); }
 int main(int argc, char** argv) {
   using namespace cohort;
   testing::InitGoogleTest(&argc, argv);
-  const auto body = [](const Group& world) {
+  const auto body = [&](const Group& world) {
+    // Under another MPI's launcher, each process would pass every test as a job of one rank.
+    if (argc > 1 && std::to_string(world.size()) != argv[1]) {
+      throw ArgumentError("expected " + std::string(argv[1]) + " ranks, not " +
+                          std::to_string(world.size()));
+    }
     test::the_world = world;
     testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
     if (world.rank() != 0) delete listeners.Release(listeners.default_result_printer());

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdint>
 #include <system_error>
 
 #include "core/report.hpp"
@@ -44,6 +45,31 @@ void require_room(const File& file, std::size_t bytes, const std::string& path) 
   }
 }
 
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+
+/// Gradients and parameters here should have the huge pages that they get from the pool. Shared
+/// memory has them only on request, from Linux 6.1 on; a refusal is harmless.
+void prefer_huge_pages(std::byte* base, std::size_t begin, std::size_t end) {
+  constexpr int collapse = 25;  // MADV_COLLAPSE, which older headers lack.
+  begin = begin / huge_page * huge_page;
+  end = end / huge_page * huge_page;
+  if (begin < end) madvise(base + begin, end - begin, collapse);
+}
+
+/// Reserves an address range that starts at a huge page, or returns null.
+void* reserve_aligned(std::size_t bytes) {
+  const std::size_t page = sysconf(_SC_PAGESIZE);
+  bytes = (bytes + page - 1) / page * page;
+  void* const range = mmap(nullptr, bytes + huge_page, PROT_NONE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (range == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr)
+  const std::size_t lead = -reinterpret_cast<std::uintptr_t>(range) % huge_page;
+  std::byte* const start = static_cast<std::byte*>(range) + lead;
+  if (lead > 0) munmap(range, lead);
+  munmap(start + bytes, huge_page - lead);
+  return start;
+}
+
 }  // namespace
 
 std::shared_ptr<Segment> Segment::attach(const std::string& path, std::size_t bytes, int rank,
@@ -61,6 +87,7 @@ std::shared_ptr<Segment> Segment::attach(const std::string& path, std::size_t by
   while (error == EINTR) error = posix_fallocate(file.descriptor(), begin, length);
   if (error != 0) fail_to("reserve memory for", path, error);
   segment->map(file.descriptor(), bytes, path);
+  prefer_huge_pages(segment->data(), begin, begin + length);
   return segment;
 }
 
@@ -72,8 +99,14 @@ std::shared_ptr<Segment> Segment::anonymous(std::size_t bytes) {
 
 void Segment::map(int descriptor, std::size_t bytes, const std::string& path) {
   const int flags = descriptor < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
-  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, descriptor, 0);
-  if (address == MAP_FAILED) fail_to("map", path, errno);  // NOLINT(performance-no-int-to-ptr)
+  void* const place = bytes >= huge_page ? reserve_aligned(bytes) : nullptr;
+  void* const address = mmap(place, bytes, PROT_READ | PROT_WRITE,
+                             flags | (place != nullptr ? MAP_FIXED : 0), descriptor, 0);
+  if (address == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
+    const int error = errno;
+    if (place != nullptr) munmap(place, bytes);
+    fail_to("map", path, error);
+  }
   data_ = static_cast<std::byte*>(address);
   size_ = bytes;
 }
