@@ -189,6 +189,14 @@ void ReducerState::assign(std::size_t index, const ConstView& values) {
   slots_[index].held = true;
 }
 
+void ReducerState::disown(std::size_t index) {
+  Tensor& values = slots_[index].values;
+  if (values.is_sole_owner()) return;
+  Block place = values.storage()->block();
+  values.storage()->relocate(host_pool().allocate(place.size));
+  values = Tensor(std::make_shared<Storage>(std::move(place)), values.layout());
+}
+
 void ReducerState::clear(std::size_t index) {
   require_phase(Phase::idle, "clear");
   slot_at(index, "clear");
@@ -246,6 +254,9 @@ void ReducerState::adopt(BucketPlan plan) {
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Layout layout(infos_[i].dtype, infos_[i].shape);
     Block place = memory_.slice(plan_.offset_of[i], layout.nbytes());
+    // A reference count of its own, so that `disown` can tell whether anyone else holds it.
+    place.data =
+        std::shared_ptr<std::byte>(place.data.get(), [whole = memory_.data](std::byte*) {});
     if (slots_[i].values.defined()) {
       slots_[i].values.storage()->relocate(std::move(place));
     } else {

@@ -23,6 +23,9 @@ class ReducerState {
   void clear();
   ReducerStatistics statistics() const;
 
+  /// Gives whoever else holds this gradient a copy of their own, so that its place can be reused.
+  void disown(std::size_t index);
+
   /// Begins a pass to which this rank adds nothing, because it has joined.
   void begin_idle(bool counted);
 

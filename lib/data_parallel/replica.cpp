@@ -167,10 +167,14 @@ void Replica::adopt_gradients() {
     const Gradient gradient = gradient_of(dense_[i]);
     const GradientSlot& slot = reducer_->slot_at(i, "gradient");
     any |= gradient.defined();
-    if (!gradient.defined()) {
-      reducer_->clear(i);
-    } else if (!gradient.values.is(slot.values) || !slot.held) {
+    if (gradient.defined() && gradient.values.is(slot.values) && slot.held) continue;
+    // The program may have kept the gradient that it cleared or replaced.
+    reducer_->disown(i);
+    if (gradient.defined()) {
       reducer_->assign(i, to_dense(gradient, dense_[i].shape()).view());
+      set_gradient(dense_[i], {slot.values});
+    } else {
+      reducer_->clear(i);
     }
   }
   if (!any) reducer_->clear();
@@ -233,7 +237,10 @@ void Replica::serve(const Decision& decision) {
     case Kind::gather: return reducer_->spread_to(Spread::whole);
     case Kind::pass:
       adopt_gradients();
-      if (!reducer_->window().is_open()) drop_gradients();
+      if (!reducer_->window().is_open()) {
+        drop_gradients();
+        adopt_gradients();  // Spares those that the program has kept.
+      }
       synchronizes_ = true;
       reducer_->begin_idle(decision.action.counted);
       return finish_pass(decision, false);

@@ -1,0 +1,65 @@
+// Loops that work on one process, and so must work on several.
+
+#include <cohort/cohort.hpp>
+
+#include "support/mpi_test.hpp"
+
+namespace cohort::test {
+namespace {
+
+using testing::Each;
+using testing::FloatNear;
+
+int me() { return world().rank(); }
+bool is_last() { return me() == world().size() - 1; }
+float mean_rank() { return static_cast<float>(world().size() - 1) / 2; }
+
+/// Gives each weight the gradient `value`.
+Tensor loss(const DistributedDataParallel& ddp, double value) {
+  return sum(ddp(Tensor::full({1, ddp.module().parameters()[0].size(1)}, value)));
+}
+
+void expect_all(const Tensor& tensor, float value) {
+  EXPECT_THAT(tensor.to_vector<float>(), Each(FloatNear(value, 1e-5)));
+}
+
+TEST(Loops, AGradientThatIsKeptSurvivesTheNextPass) {
+  const nn::Linear model(3, 2);
+  const DistributedDataParallel ddp(world(), model);
+  optim::Sgd optimizer(model.parameters(), {});
+  loss(ddp, me()).backward();
+  const Tensor first = model.weight().grad();
+  optimizer.zero_grad();
+  loss(ddp, 7).backward();
+  const Tensor row = slice(model.weight().grad(), 0, 0, 1);
+  optimizer.zero_grad();
+  loss(ddp, 9).backward();
+  expect_all(first, mean_rank());
+  expect_all(row, 7);
+  expect_all(model.weight().grad(), 9);
+}
+
+TEST(Loops, AGradientMayBeReplacedBeforeAShardedClip) {
+  const nn::Linear model(40, 40, {.bias = false});
+  model.weight().detach().fill(0);
+  const DistributedDataParallel ddp(world(), model);
+  ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 1});
+  loss(ddp, me()).backward();
+  optimizer.gather_gradients();
+  set_gradient(model.weight(), {Tensor::ones({40, 40})});
+  optimizer.clip_grad_norm(20);
+  optimizer.step();
+  expect_all(model.weight(), -0.5);
+}
+
+TEST(Loops, ARetainedGraphIsReducedEachTime) {
+  const nn::Linear model(3, 2);
+  const DistributedDataParallel ddp(world(), model);
+  const Tensor value = loss(ddp, me());
+  value.backward({.retain_graph = true});
+  value.backward();
+  expect_all(model.weight().grad(), 2 * mean_rank());
+}
+
+}  // namespace
+}  // namespace cohort::test
