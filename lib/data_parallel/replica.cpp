@@ -1,5 +1,6 @@
 #include "data_parallel/replica.hpp"
 
+#include <atomic>
 #include <unordered_set>
 
 #include <cohort/comm/all_reduce.hpp>
@@ -13,6 +14,9 @@ namespace cohort::detail {
 namespace {
 
 using Kind = Action::Kind;
+
+std::atomic<std::uint64_t> replicas_made = 0;
+std::atomic<int> replicas_alive = 0;
 
 void compare_models(const Group& group, const nn::Module& model,
                     const DataParallelOptions& options) {
@@ -71,7 +75,11 @@ class Replica::Hook final : public autograd::LeafHook {
 };
 
 Replica::Replica(const Group& group, const nn::Module& model, const DataParallelOptions& options)
-    : model_(model), options_(options), conductor_(group) {}
+    : model_(model), options_(options), conductor_(group), serial_(replicas_made++) {
+  ++replicas_alive;
+}
+
+Replica::~Replica() { --replicas_alive; }
 
 std::shared_ptr<Replica> Replica::make(const Group& group, const nn::Module& model,
                                        const DataParallelOptions& options) {
@@ -143,8 +151,23 @@ void Replica::enter_pass() {
   if (in_pass_) return;
   begin_pass();
   in_pass_ = true;
-  autograd::at_end_of_pass(
-      [self = shared_from_this()](autograd::PassEnd end) { self->end_pass(end); });
+  autograd::at_end_of_pass([self = shared_from_this()](autograd::PassEnd end) {
+    if (replicas_alive == 1) return self->end_pass(end);
+    self->end_pass_in_order();
+  });
+}
+
+/// Ending a pass waits for the other ranks, which may have reached the models in another order.
+/// So the models of a pass first all line up, and then end from the last wrapped to the first.
+void Replica::end_pass_in_order() {
+  thread_local std::vector<std::shared_ptr<Replica>> line;
+  line.push_back(shared_from_this());
+  autograd::at_end_of_pass([](autograd::PassEnd) {
+    auto replicas = std::exchange(line, {});
+    std::ranges::sort(replicas, std::greater(), &Replica::serial_);
+    for (const auto& replica : replicas)
+      autograd::at_end_of_pass([replica](autograd::PassEnd end) { replica->end_pass(end); });
+  });
 }
 
 void Replica::begin_pass() {

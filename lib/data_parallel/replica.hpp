@@ -20,6 +20,10 @@ class Replica : public std::enable_shared_from_this<Replica> {
   static std::shared_ptr<Replica> make(const Group& group, const nn::Module& model,
                                        const DataParallelOptions& options);
 
+  Replica(const Replica&) = delete;
+  Replica& operator=(const Replica&) = delete;
+  ~Replica();
+
   /// Begins a reducer pass for the running backward pass, unless it has already.
   void enter_pass();
 
@@ -66,6 +70,7 @@ class Replica : public std::enable_shared_from_this<Replica> {
   void take_in(const NamedTensors& parameters);
   void grow();
   void begin_pass();
+  void end_pass_in_order();
   void end_pass(autograd::PassEnd end);
   void finish_pass(const Decision& decision, bool active);
   void serve(const Decision& decision);
@@ -76,6 +81,7 @@ class Replica : public std::enable_shared_from_this<Replica> {
   nn::Module model_;
   DataParallelOptions options_;
   Conductor conductor_;
+  std::uint64_t serial_;  ///< Wrapping is collective, so these have one order on all ranks.
   SharedNorms norms_;
   std::vector<Tensor> dense_;
   std::unique_ptr<ReducerState> reducer_;

@@ -61,5 +61,17 @@ TEST(Loops, ARetainedGraphIsReducedEachTime) {
   expect_all(model.weight().grad(), 2 * mean_rank());
 }
 
+TEST(Loops, RanksMayUseTwoModelsInDifferentOrders) {
+  const nn::Linear a(3, 2);
+  const nn::Linear b(4, 2);
+  const DistributedDataParallel first(world(), a);
+  const DistributedDataParallel second(world(), b);
+  const bool odd = me() % 2 == 1;
+  const Tensor earlier = loss(odd ? first : second, me());
+  (earlier + loss(odd ? second : first, me())).backward();
+  expect_all(a.weight().grad(), mean_rank());
+  expect_all(b.weight().grad(), mean_rank());
+}
+
 }  // namespace
 }  // namespace cohort::test
