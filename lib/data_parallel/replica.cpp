@@ -3,7 +3,7 @@
 #include <atomic>
 #include <unordered_set>
 
-#include <cohort/comm/all_reduce.hpp>
+#include <cohort/comm/comm.hpp>
 #include <cohort/data_parallel/sync_params.hpp>
 
 #include "comm/call.hpp"
@@ -172,7 +172,7 @@ void Replica::end_pass_in_order() {
 
 void Replica::begin_pass() {
   adopt_gradients();
-  if (reducer_->spread() != Spread::whole) gather_gradients();
+  gather_gradients();
   if (!newcomers().empty()) {
     await_turn({Kind::grow});
     grow();
@@ -204,7 +204,15 @@ void Replica::adopt_gradients() {
 }
 
 void Replica::gather_gradients() {
-  await_turn({Kind::gather});
+  if (reducer_->spread() != Spread::whole) gather(await_turn({Kind::gather}));
+}
+
+void Replica::gather(const Decision& decision) {
+  if (decision.any_joined) {
+    check_together(group().channel(), "DistributedDataParallel",
+                   reducer_->spread() == Spread::whole ? "has cleared its shard of the gradient"
+                                                       : "gathers the sharded gradient");
+  }
   reducer_->spread_to(Spread::whole);
 }
 
@@ -257,7 +265,7 @@ void Replica::serve(const Decision& decision) {
     case Kind::norm_forward:
     case Kind::norm_backward: return norms_.serve(group(), decision.action);
     case Kind::grow: return grow();
-    case Kind::gather: return reducer_->spread_to(Spread::whole);
+    case Kind::gather: return gather(decision);
     case Kind::pass:
       adopt_gradients();
       if (!reducer_->window().is_open()) {
@@ -279,13 +287,43 @@ std::optional<int> Replica::join() {
   const std::optional<int> root = std::exchange(last_active_, std::nullopt);
   if (!root) return {};
   sync_params(group(), model_, *root, {.buffers = options_.sync_buffers});
-
-  // A joined rank still holds the last mean, which the root may have cleared since.
-  const auto holds = [](const Tensor& parameter) { return gradient_of(parameter).defined(); };
-  bool keep = std::ranges::any_of(model_.parameters(), holds) && !reducer_->window().is_open();
-  broadcast(group(), keep, *root);
-  if (!keep && !reducer_->window().is_open()) drop_gradients();
+  follow_gradients(*root);
   return root;
+}
+
+void Replica::follow_gradients(int root) {
+  adopt_gradients();
+  const bool accumulates = reducer_->window().is_open();
+  bool whole = reducer_->spread() == Spread::whole;
+  std::vector<std::uint8_t> held(dense_.size());
+  for (std::size_t i = 0; i < held.size(); ++i)
+    held[i] = !accumulates && reducer_->slot_at(i, "join").held ? 1 : 0;
+  broadcast_coalesced(group(), {held, whole}, root);
+
+  const bool follows = group().rank() != root && !accumulates;
+  if (follows && whole && reducer_->spread() != Spread::whole) reducer_->clear();
+  std::vector<Tensor> targets;
+  std::vector<View> views;
+  for (std::size_t i = 0; i < held.size(); ++i) {
+    if (held[i] == 0 && follows) set_gradient(dense_[i], {});
+    if (held[i] == 0 || !whole) continue;
+    const Tensor& values = reducer_->slot_at(i, "join").values;
+    views.push_back(targets.emplace_back(accumulates ? values.clone() : values).mutable_view());
+    if (follows) set_gradient(dense_[i], {values});
+  }
+  broadcast_coalesced(group(), views, root);
+  targets.clear();
+
+  for (const SparseReducer& sparse : sparse_) {
+    const Gradient own = accumulates ? Gradient{} : gradient_of(sparse.parameter());
+    NamedTensors parts;
+    if (group().rank() == root && own.defined()) parts.push_back({"values", own.values});
+    if (group().rank() == root && own.is_sparse()) parts.push_back({"rows", own.rows});
+    broadcast_object(group(), parts, root);
+    parts.resize(2);
+    if (follows) set_gradient(sparse.parameter(), {parts[0].tensor, parts[1].tensor});
+  }
+  adopt_gradients();
 }
 
 void Replica::require_reduced() const {

@@ -40,6 +40,10 @@ class Replica : public std::enable_shared_from_this<Replica> {
   /// Collective. Completes a sharded reduction.
   void gather_gradients();
 
+  /// Collective. A joined rank holds the last mean, which `root` may have cleared or edited since;
+  /// this gives it the root's. What a rank has accumulated but not yet reduced stays its own.
+  void follow_gradients(int root);
+
   void drop_gradients();
 
   /// Throws `StateError` if gradients are only this rank's.
@@ -69,6 +73,7 @@ class Replica : public std::enable_shared_from_this<Replica> {
   NamedTensors newcomers() const;
   void take_in(const NamedTensors& parameters);
   void grow();
+  void gather(const Decision& decision);
   void begin_pass();
   void end_pass_in_order();
   void end_pass(autograd::PassEnd end);

@@ -153,15 +153,24 @@ Decision Shard::await_turn(Kind kind, std::uint64_t arguments) {
 void Shard::follow_first_active(const Decision& decision) {
   if (!decision.any_joined) return;
   share_rates(decision.first_active);
-  const std::vector<Tensor> parameters = replica_->model().parameters();
-  std::vector<std::uint8_t> held(parameters.size());
-  std::ranges::transform(parameters, held.begin(),
-                         [](const Tensor& parameter) { return gradient_of(parameter).defined(); });
-  broadcast(replica_->group(), held, decision.first_active);
-  for (std::size_t i = 0; i < held.size(); ++i) {
-    if (held[i] == 0 && gradient_of(parameters[i]).defined()) set_gradient(parameters[i], {});
-  }
-  if (!reducer_.window().is_open()) replica_->adopt_gradients();
+  // The others have closed their step without what this rank had accumulated.
+  if (reducer_.window().is_open()) replica_->drop_gradients();
+  replica_->follow_gradients(decision.first_active);
+}
+
+std::uint64_t Shard::parameter_writes() const {
+  std::uint64_t writes = 0;
+  for (const Tensor& parameter : replica_->dense()) writes += parameter.storage()->version();
+  return writes;
+}
+
+/// A joined rank hands out its slices, which would undo edits such as a clamp between steps.
+void Shard::follow_parameters(int root) {
+  bool edited = parameter_writes() != writes_when_equal_;
+  broadcast(replica_->group(), edited, root);
+  if (!edited) return;
+  const Layout layout(DType::uint8, {parameters_.size});
+  broadcast(replica_->group(), View(parameters_.data.get(), layout), root);
 }
 
 std::vector<Gradient> Shard::gradients() const {
@@ -187,10 +196,12 @@ void Shard::step() {
 
 void Shard::run_step(const Decision& decision) {
   follow_first_active(decision);
+  if (decision.any_joined) follow_parameters(decision.first_active);
   for (const Tensor& parameter : claimed_) {
     if (gradient_of(parameter).defined()) parameter.storage()->bump_version();
   }
   optimizer->step(gradients());
+  if (decision.any_joined) writes_when_equal_ = parameter_writes();
   if (reducer_.spread() == Spread::deferred) return step_fused();
   std::vector<Future<void>> gatherings;
   for (const BucketPlan::Bucket& bucket : reducer_.plan().buckets) {

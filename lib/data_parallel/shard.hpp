@@ -47,6 +47,8 @@ class Shard {
   std::vector<double> rates() const;
   /// Gives joined ranks what the others have changed since the last pass.
   void follow_first_active(const Decision& decision);
+  void follow_parameters(int root);
+  std::uint64_t parameter_writes() const;
   std::vector<Gradient> gradients() const;
   void run_step(const Decision& decision);
   void step_fused();
@@ -61,6 +63,7 @@ class Shard {
   std::vector<std::byte*> all_parameters_;
   std::vector<Piece> pieces_;
   std::vector<Tensor> claimed_;
+  std::optional<std::uint64_t> writes_when_equal_;  ///< After the last step with a joined rank.
 };
 
 }  // namespace cohort::detail

@@ -73,5 +73,77 @@ TEST(Loops, RanksMayUseTwoModelsInDifferentOrders) {
   expect_all(b.weight().grad(), mean_rank());
 }
 
+TEST(Loops, JoinHandsOnGradientsThatWereZeroedInPlaceOrClearedInPart) {
+  const nn::Linear model(3, 2);
+  const DistributedDataParallel ddp(world(), model);
+  optim::Sgd optimizer(model.parameters(), {.lr = 0});
+  for (const bool in_place : {true, false}) {
+    optimizer.zero_grad();
+    if (is_last()) {
+      loss(ddp, 3).backward();
+      in_place ? void(model.weight().grad().fill(0)) : set_gradient(model.weight(), {});
+    }
+    ddp.join(optimizer);
+    loss(ddp, 1).backward();
+    expect_all(model.weight().grad(), 1);
+    expect_all(model.bias().grad(), 2);
+  }
+}
+
+TEST(Loops, JoinHandsOnSparseGradients) {
+  const nn::Embedding model(5, 2, {.sparse = true});
+  const DistributedDataParallel ddp(world(), model);
+  optim::Sgd optimizer(model.parameters(), {.lr = 0});
+  if (is_last()) {
+    sum(ddp(Tensor::from(std::vector{0, 1, 2, 3, 4}))).backward();
+    gradient_of(model.weight()).values.fill(4);
+  }
+  ddp.join(optimizer);
+  expect_all(model.weight().grad(), 4);
+}
+
+TEST(Loops, JoinedRanksStepTheirSlicesOnWhatTheOthersHaveEdited) {
+  const CommunicationHook sum_hook = [](const GradientBucket& bucket) {
+    return all_reduce_async(bucket.group, bucket.values);
+  };
+  for (const CommunicationHook& hook : {CommunicationHook(), sum_hook}) {
+    const nn::Linear model(40, 40, {.bias = false});
+    model.weight().detach().fill(0);
+    const DistributedDataParallel ddp(world(), model, {.hook = hook});
+    ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 1});
+    for (int step = 0; step < 3 && is_last(); ++step) {
+      optimizer.zero_grad();
+      loss(ddp, 1).backward();
+      optimizer.gather_gradients();
+      optim::clip_grad_norm(model.parameters(), 20);
+      optimizer.step();
+      if (step == 0) model.weight().detach().fill(5);
+    }
+    ddp.join(optimizer);
+    expect_all(model.weight(), 4);
+  }
+}
+
+TEST(Loops, GatheringNeverWaitsForAJoinedRank) {
+  REQUIRE_RANKS(2);
+  const nn::Linear model(40, 40);
+  const DistributedDataParallel ddp(world(), model);
+  ShardedOptimizer optimizer(ddp, optim::SgdOptions{});
+  loss(ddp, 1).backward();
+  if (is_last()) {
+    optimizer.zero_grad();
+    optimizer.gather_gradients();
+  }
+  ddp.join(optimizer);
+
+  optimizer.zero_grad();
+  loss(ddp, 1).backward();
+  thrown_by<MismatchError>([&] {
+    if (is_last()) return optimizer.gather_gradients();
+    optimizer.zero_grad();
+    ddp.join(optimizer);
+  });
+}
+
 }  // namespace
 }  // namespace cohort::test
