@@ -63,10 +63,14 @@ std::int64_t Action::key() const noexcept {
          (detail & ((std::int64_t{1} << detail_bits) - 1));
 }
 
+void Conductor::require_agreement() const {
+  if (!conflict_.empty()) throw MismatchError(conflict_);
+}
+
 Decision Conductor::await_turn(const Action& wish, Duration waited_elsewhere,
                                const std::function<void(const Decision&)>& serve) {
   while (true) {
-    if (!conflict_.empty()) throw MismatchError(conflict_);
+    require_agreement();
     const auto start = Clock::now();
     const Decision decision = decide(wish, time_waiting_ + waited_elsewhere);
     time_waiting_ += Clock::now() - start;

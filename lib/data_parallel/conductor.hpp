@@ -58,6 +58,9 @@ class Conductor {
   Decision await_turn(const Action& wish, Duration waited_elsewhere,
                       const std::function<void(const Decision&)>& serve);
 
+  /// Throws that error again, if there has been one.
+  void require_agreement() const;
+
   Duration time_waiting() const noexcept { return time_waiting_; }
   int slowest_rank() const noexcept { return slowest_rank_; }
 

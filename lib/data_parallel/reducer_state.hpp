@@ -29,6 +29,9 @@ class ReducerState {
   /// Begins a pass to which this rank adds nothing, because it has joined.
   void begin_idle(bool counted);
 
+  /// Waits until the other ranks have heard of a failed pass.
+  void await_failure() noexcept { launcher_.discard(); }
+
   /// Sets where passes leave the mean, and keeps the buckets as they are from now on.
   void aim_for(Spread goal);
 

@@ -170,13 +170,17 @@ void Replica::end_pass_in_order() {
   });
 }
 
+void Replica::admit_newcomers() {
+  if (newcomers().empty()) return;
+  await_turn({Kind::grow});
+  grow();
+}
+
 void Replica::begin_pass() {
+  conductor_.require_agreement();  // Buckets from before the conflict may never be answered.
   adopt_gradients();
   gather_gradients();
-  if (!newcomers().empty()) {
-    await_turn({Kind::grow});
-    grow();
-  }
+  admit_newcomers();
   synchronizes_ = no_sync_scopes == 0;
   for (SparseReducer& sparse : sparse_) sparse.begin_pass(!reducer_->window().is_open());
   reducer_->begin({sample_count, synchronizes_});
@@ -234,6 +238,8 @@ void Replica::end_pass(autograd::PassEnd end) {
   if (end == autograd::PassEnd::completed) return finish_pass(decision, true);
   reducer_->fail(std::make_exception_ptr(Error("its backward pass threw an exception")));
   drop_gradients();
+  // All ranks are here, and need this one's answers before the caller blocks in something else.
+  if (synchronizes_) reducer_->await_failure();
 }
 
 void Replica::finish_pass(const Decision& decision, bool active) try {

@@ -34,6 +34,9 @@ class Replica : public std::enable_shared_from_this<Replica> {
   /// last, whose model all now have.
   std::optional<int> join();
 
+  /// Collective if any parameter has become trainable since the last pass.
+  void admit_newcomers();
+
   /// Tells the reducer which gradients the program has cleared or replaced since the last pass.
   void adopt_gradients();
 

@@ -5,6 +5,8 @@
 namespace cohort {
 
 std::shared_ptr<detail::Shard> ShardedOptimizer::make_shard(const DistributedDataParallel& ddp) {
+  ddp.replica_->adopt_gradients();
+  ddp.replica_->admit_newcomers();
   return std::make_shared<detail::Shard>(ddp.replica_);
 }
 

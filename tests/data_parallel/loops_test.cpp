@@ -145,5 +145,30 @@ TEST(Loops, GatheringNeverWaitsForAJoinedRank) {
   });
 }
 
+TEST(Loops, ARankWhoseBackwardThrowsLeavesNobodyWaiting) {
+  REQUIRE_RANKS(2);
+  const auto faulty = [](const Tensor& x) {
+    return autograd::on_backward(x, [] {
+      if (is_last()) throw std::domain_error("bad derivative");
+    });
+  };
+  const nn::Sequential model(nn::Linear(8, 8), faulty, nn::Linear(8, 8));
+  const DistributedDataParallel ddp(world(), model, {.bucket_bytes = 256});
+  thrown_by<std::exception>([&] { loss(ddp, 1).backward(); });
+  MPI_Barrier(world().mpi_comm());  // Does not drive Cohort's operations.
+}
+
+TEST(Loops, ParametersMayBeUnfrozenJustBeforeSharding) {
+  const nn::Linear model(40, 40);
+  model.weight().detach().fill(0);
+  model.weight().set_requires_grad(false);
+  const DistributedDataParallel ddp(world(), model);
+  model.weight().set_requires_grad();
+  ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 1});
+  loss(ddp, me()).backward();
+  optimizer.step();
+  expect_all(model.weight(), -mean_rank());
+}
+
 }  // namespace
 }  // namespace cohort::test
