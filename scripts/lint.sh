@@ -47,7 +47,12 @@ for file in "${files[@]}"; do
     *.sh) shell+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed_python+=("$file") ;;
-    *) if head -n 1 "$file" | grep -qaE '^#!.*\b(ba)?sh$'; then shell+=("$file"); fi ;;
+    *)
+      if head -n 1 "$file" | grep -qaE '^#!.*\b(ba)?sh$'; then shell+=("$file"); fi
+      if head -n 1 "$file" | grep -qaE '^#!.*python3$'; then
+        python+=("$file") typed_python+=("$file")
+      fi
+      ;;
   esac
 done
 

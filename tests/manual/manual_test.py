@@ -8,7 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = ["README.md", "CONTRIBUTING.md"] + [
-    f"docs/{name}.md" for name in ("architecture", "collectives", "errors", "settings")
+    f"docs/{name}.md"
+    for name in ("architecture", "collectives", "data-parallel", "errors", "settings")
 ]
 PATH = re.compile(r"`((?:include|lib|tests|tools|scripts|cmake|mpi_examples)/[^` ]*)")
 
@@ -58,6 +59,11 @@ class FirstSteps(unittest.TestCase):
         line = "y = 3.00x + 1.00, from 3200 samples"
         self.assertEqual(output().splitlines(), [line])
         self.assertIn(line, read("README.md"))
+
+
+class LearnsTheLine(unittest.TestCase):
+    def test_output(self):
+        self.assertEqual(output().strip(), "y = 3.00x + 1.00")
 
 
 class InsideASolver(unittest.TestCase):
