@@ -10,7 +10,7 @@ constexpr std::size_t text_limit = 1024;
 
 /// A letter on its way out. If it is abandoned, MPI may still read it.
 struct Posting {
-  explicit Posting(std::size_t bytes) : memory(host_pool().allocate(bytes)) {}
+  explicit Posting(Block block) : memory(std::move(block)) {}
   Posting(const Posting&) = delete;
   Posting& operator=(const Posting&) = delete;
   ~Posting() {
@@ -38,24 +38,27 @@ Mailbox::~Mailbox() {
 
 Task Mailbox::post(int destination, const Envelope& envelope, Bytes enclosed,
                    std::string_view text) {
-  // The peer may be sending too, and MPI need not finish either send until it is received.
-  listen();
   text = text.substr(0, text_limit);
-  Posting posting(sizeof(Envelope) + enclosed.size() + text.size());
+  const std::size_t size = sizeof(Envelope) + enclosed.size() + text.size();
+  Posting posting(size <= last_sent_.size ? std::exchange(last_sent_, {})
+                                          : host_pool().allocate(size));
   std::byte* const bytes = posting.memory.data.get();
   auto* const copy = new (bytes) Envelope(envelope);
   copy->enclosed_bytes = static_cast<std::uint32_t>(enclosed.size());
   copy->text_bytes = static_cast<std::uint32_t>(text.size());
   copy_bytes(bytes + sizeof(Envelope), enclosed.data(), enclosed.size());
   copy_bytes(bytes + sizeof(Envelope) + enclosed.size(), text.data(), text.size());
-  check_mpi(MPI_Isend(bytes, static_cast<int>(posting.memory.size), MPI_BYTE, destination,
-                      letter_tag, link_.comm, &posting.request),
+  check_mpi(MPI_Isend(bytes, static_cast<int>(size), MPI_BYTE, destination, letter_tag, link_.comm,
+                      &posting.request),
             "MPI_Isend");
+  // The peer may be sending too, and MPI need not finish either send until it is received.
+  listen();
   co_await until([&posting] {
     int done = 0;
     check_mpi(MPI_Test(&posting.request, &done, MPI_STATUS_IGNORE), "MPI_Test");
     return done != 0;
   });
+  last_sent_ = std::move(posting.memory);
 }
 
 bool Mailbox::Claim::matches(const Letter& candidate) const noexcept {
@@ -96,6 +99,7 @@ Task Mailbox::take(int source, bool answer, std::uint64_t key, Letter& letter) {
 
 void Mailbox::listen() {
   if (listening_ != MPI_REQUEST_NULL) return;
+  last_received_ = {};
   if (!incoming_.data)
     incoming_ = host_pool().allocate(sizeof(Envelope) + enclosure_limit_ + text_limit);
   check_mpi(MPI_Irecv(incoming_.data.get(), static_cast<int>(incoming_.size), MPI_BYTE,
@@ -116,6 +120,7 @@ void Mailbox::poll() {
     const auto claim = std::ranges::find_if(
         claims_, [&](const Claim& candidate) { return candidate.matches(letter); });
     if (claim != claims_.end()) {
+      last_received_ = letter.memory;
       *claim->letter = std::move(letter);
       return;  // Its reader is waiting, so further letters can.
     }

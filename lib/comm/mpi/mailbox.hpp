@@ -97,6 +97,9 @@ class Mailbox {
   std::size_t enclosure_limit_;
   std::uint64_t last_id_ = 0;
   Block incoming_;
+  // These keep the pool's work out of the time between a letter and its answer.
+  Block last_sent_;
+  Block last_received_;
   MPI_Request listening_ = MPI_REQUEST_NULL;
   std::list<Claim> claims_;
   std::list<Letter> unclaimed_;
