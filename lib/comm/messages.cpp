@@ -83,8 +83,8 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
 
   bool head_to_come = offer.head_bytes > offer.enclosed_bytes;
   const Contents& expected = message.contents;
-  if (offer.dtype != expected.dtype || offer.count != expected.count ||
-      offer.fingerprint != expected.fingerprint) {
+  if (!message.failure && (offer.dtype != expected.dtype || offer.count != expected.count ||
+                           offer.fingerprint != expected.fingerprint)) {
     const std::string text = fmt::format(
         "the ranks disagree. With tag {}, rank {} sends {}, but rank {} expects {}", tag,
         letter.source, in_words({offer.dtype, offer.count, offer.fingerprint, letter.text()}),
@@ -97,6 +97,7 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
   std::exception_ptr failure;
   Pieces body;
   try {
+    if (message.failure) std::rethrow_exception(message.failure);
     Bytes head = letter.enclosed();
     message.head_memory = head_to_come ? host_pool().allocate(offer.head_bytes) : letter.memory;
     if (std::exchange(head_to_come, false)) {

@@ -34,7 +34,8 @@ struct Incoming {
   /// Takes the head, which stays valid as long as this object, and returns where the body goes, in
   /// pieces of the sender's sizes. If it throws, a sender with a body gets a `RemoteError`.
   std::function<Pieces(Bytes head)> accept{};
-  int source = -1;  ///< Set to the sender's rank.
+  std::exception_ptr failure{};  ///< Thrown in place of calling `accept`, whatever has come.
+  int source = -1;               ///< Set to the sender's rank.
   Block head_memory{};
 };
 

@@ -35,7 +35,7 @@ Task receive_task(Channel& channel, Name name, const Argument<View>& data, int s
     Staging staging{};
     Bytes bytes{};
   } target{name, data};
-  Incoming message{.contents = {data.view.dtype(), data.view.numel()}};
+  Incoming message{.contents = {data.view.dtype(), data.view.numel()}, .failure = data.error};
   message.accept = [&target](Bytes head) {
     target.staging.open(target.name, target.data, Access::write);
     target.bytes = target.staging.bytes();

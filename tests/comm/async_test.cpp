@@ -220,6 +220,16 @@ TEST(Messages, MatchByTagAndKeepTheirOrder) {
   EXPECT_THAT(small, ElementsAre(2, 3));
 }
 
+TEST(Messages, AReceiverWithoutAnArrayGetsItsOwnError) {
+  const int me = world().rank();
+  const std::vector<int> large(100000, 1);
+  Tensor undefined;
+  const std::string reason = thrown_by<Error>([&] { static_cast<void>(undefined.view()); });
+  const Future<void> sent = send_async(world(), large, me);
+  EXPECT_EQ(thrown_by<Error>([&] { recv(world(), undefined, me); }), reason);
+  EXPECT_THAT(thrown_by<RemoteError>([&] { sent.wait(); }), testing::HasSubstr(reason));
+}
+
 TEST(Messages, OneRankCollectsFromAnySource) {
   if (world().rank() != 0) return send(world(), world().rank() * 10, 0);
   std::vector<int> seen(world().size());
