@@ -136,7 +136,11 @@ void Channel::start(Operation& operation) {
 
 bool Channel::poll(Effort effort) noexcept {
   const bool idle = pending_operations_.load(std::memory_order_relaxed) == 0;
-  if ((idle && effort == Effort::quick) || !may_call_mpi()) return false;
+  if (idle && effort == Effort::quick) return false;
+  if (!may_call_mpi()) {
+    if (!idle && effort == Effort::thorough) watch_main_thread();
+    return false;
+  }
   std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || closed_) return false;
   bool moved = advance();
@@ -146,7 +150,21 @@ bool Channel::poll(Effort effort) noexcept {
   return moved;
 }
 
+// This thread can neither advance an operation nor end it, so all it can do is explain the wait.
+void Channel::watch_main_thread() noexcept {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
+  const auto now = Clock::now();
+  if (!warn_of_neglect_at_) warn_of_neglect_at_ = now + settings_->warn_after();
+  if (now < *warn_of_neglect_at_) return;
+  warn_of_neglect_at_ = Clock::time_point::max();
+  warn(
+      "a thread is waiting for an operation that only the thread that initialised MPI may advance; "
+      "call cohort::poll there, or initialise MPI with MPI_THREAD_MULTIPLE");
+}
+
 bool Channel::advance() {
+  warn_of_neglect_at_.reset();
   const std::uint64_t before = Task::progress();
   try {
     advance_collectives();

@@ -89,6 +89,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   void advance_collectives();
   void advance_messages();
   void watch();
+  void watch_main_thread() noexcept;
   std::optional<Verdict> judge();
   bool has_exposed_memory() const noexcept;
   void retire(Operation& operation, std::exception_ptr error);
@@ -111,6 +112,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   std::vector<Operation*> messages_;
   OperationQueue finished_;  ///< Still pending: their `complete` has yet to be called.
   std::optional<Clock::time_point> still_since_;  ///< When any operation was last seen to move.
+  std::optional<Clock::time_point> warn_of_neglect_at_;
   std::optional<Verdict> verdict_;
   unsigned blocking_calls_ = 0;
   bool failing_in_step_ = false;

@@ -200,6 +200,19 @@ TEST(Threads, AreRefusedWhereMpiForbidsThem) {
   EXPECT_THAT(message, testing::HasSubstr("MPI_THREAD_MULTIPLE"));
 }
 
+TEST(Threads, AreWarnedOfAWaitThatOnlyTheMainThreadCanEnd) {
+  if (threads_allowed()) GTEST_SKIP() << "needs a lower thread level";
+  const Group group = Runtime(MPI_COMM_SELF, {.warn_after = 1ms}).world();
+  int value = 0;
+  const Future<int> received = recv_async(group, value, 0);
+  testing::internal::CaptureStderr();
+  std::jthread([&] {
+    for (int i = 0; i < 3 && !received.ready(); ++i) std::this_thread::sleep_for(2ms);
+  }).join();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("call cohort::poll"));
+  send(group, 1, 0);
+}
+
 TEST(Messages, MatchByTagAndKeepTheirOrder) {
   const int next = (world().rank() + 1) % world().size();
   const int previous = (world().rank() + world().size() - 1) % world().size();
