@@ -73,7 +73,8 @@ void Channel::require_usable(const char* name) const {
 }
 
 Mailbox& Channel::mailbox() {
-  if (!mailbox_) mailbox_ = std::make_unique<Mailbox>(link_, topology_.local_size == size());
+  if (!mailbox_)
+    mailbox_ = std::make_unique<Mailbox>(link_, topology_.group_id, topology_.local_size == size());
   return *mailbox_;
 }
 
@@ -332,7 +333,7 @@ void Channel::close() noexcept {
     backend_comm_.release();
   }
   user_comm_ = {};
-  private_comm_ = {};
+  retire_communicator(std::move(private_comm_));
   backend_comm_ = {};
 }
 

@@ -243,6 +243,22 @@ TEST(Messages, AReceiverWithoutAnArrayGetsItsOwnError) {
   EXPECT_THAT(thrown_by<RemoteError>([&] { sent.wait(); }), testing::HasSubstr(reason));
 }
 
+TEST(Messages, ToAGroupThatHasGoneDoNotReachTheNext) {
+  REQUIRE_RANKS(2);
+  const int me = world().rank();
+  std::optional<Group> group = world().duplicate();
+  if (me == 1) group.reset();
+  barrier(world());
+  if (me == 0) send(*group, -1, 1);
+  group.reset();
+  barrier(world());
+  const Group next = world().duplicate();
+  int value = me == 0 ? 7 : 0;
+  if (me == 0) send(next, value, 1);
+  if (me == 1) recv(next, value, 0);
+  EXPECT_EQ(value, me < 2 ? 7 : 0);
+}
+
 TEST(Messages, OneRankCollectsFromAnySource) {
   if (world().rank() != 0) return send(world(), world().rank() * 10, 0);
   std::vector<int> seen(world().size());

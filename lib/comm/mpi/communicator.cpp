@@ -1,12 +1,27 @@
 #include "comm/mpi/communicator.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "comm/mpi/process.hpp"
 #include "comm/wording.hpp"
 #include "core/report.hpp"
 
 namespace cohort::detail {
+namespace {
+
+struct Retired {
+  std::mutex mutex;
+  std::array<Communicator, 32> ring;
+  std::size_t count = 0;
+};
+
+Retired& retired() {
+  static auto* const instance = new Retired;  // Never destroyed: MPI may end in `atexit`.
+  return *instance;
+}
+
+}  // namespace
 
 Communicator::~Communicator() {
   if (comm_ == MPI_COMM_NULL || !may_call_mpi()) return;
@@ -38,6 +53,16 @@ Communicator Communicator::duplicate(MPI_Comm comm, const Settings& settings,
                        in_words(timeout));
   }
   return Communicator(*copy);
+}
+
+void retire_communicator(Communicator comm) noexcept {
+  Retired& all = retired();
+  const std::lock_guard lock(all.mutex);
+  std::swap(comm, all.ring[all.count++ % all.ring.size()]);
+}
+
+void free_retired_communicators() noexcept {
+  for (std::size_t i = 0; i < retired().ring.size(); ++i) retire_communicator({});
 }
 
 bool wait_for(MPI_Request& request, Clock::duration timeout) {

@@ -35,6 +35,11 @@ class Communicator {
   MPI_Comm comm_ = MPI_COMM_NULL;
 };
 
+/// Frees `comm` once many more have been retired. Other ranks may still send to it, and MPI would
+/// deliver that to the next communicator that takes its place.
+void retire_communicator(Communicator comm) noexcept;
+void free_retired_communicators() noexcept;
+
 /// Drives progress until `request` completes, and returns false if `timeout` passes first.
 bool wait_for(MPI_Request& request, Clock::duration timeout);
 

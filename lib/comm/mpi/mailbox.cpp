@@ -24,8 +24,8 @@ struct Posting {
 }  // namespace
 
 // Enclosing costs two copies and saves a round trip, which is worth more between hosts.
-Mailbox::Mailbox(const Link& link, bool one_host)
-    : link_(link), enclosure_limit_(one_host ? 8 << 10 : 128 << 10) {}
+Mailbox::Mailbox(const Link& link, std::uint64_t group_id, bool one_host)
+    : link_(link), group_id_(group_id), enclosure_limit_(one_host ? 8 << 10 : 128 << 10) {}
 
 Mailbox::~Mailbox() {
   if (listening_ == MPI_REQUEST_NULL) return;
@@ -44,6 +44,7 @@ Task Mailbox::post(int destination, const Envelope& envelope, Bytes enclosed,
                                           : host_pool().allocate(size));
   std::byte* const bytes = posting.memory.data.get();
   auto* const copy = new (bytes) Envelope(envelope);
+  copy->group_id = group_id_;
   copy->enclosed_bytes = static_cast<std::uint32_t>(enclosed.size());
   copy->text_bytes = static_cast<std::uint32_t>(text.size());
   copy_bytes(bytes + sizeof(Envelope), enclosed.data(), enclosed.size());
@@ -117,6 +118,7 @@ void Mailbox::poll() {
     Task::note_progress();
 
     Letter letter{status.MPI_SOURCE, std::exchange(incoming_, {})};
+    if (letter.envelope().group_id != group_id_) continue;  // For a group that has gone.
     const auto claim = std::ranges::find_if(
         claims_, [&](const Claim& candidate) { return candidate.matches(letter); });
     if (claim != claims_.end()) {

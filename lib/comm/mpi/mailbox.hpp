@@ -31,6 +31,7 @@ struct alignas(16) Envelope {
   std::uint64_t head_bytes = 0;
   std::uint32_t enclosed_bytes = 0;
   std::uint32_t text_bytes = 0;
+  std::uint64_t group_id = 0;
 
   bool is_answer() const noexcept { return kind >= Kind::go_ahead; }
 };
@@ -56,7 +57,7 @@ struct Letter {
 /// MPI sees only the mailbox's own memory, so waiting for a letter can be abandoned.
 class Mailbox {
  public:
-  Mailbox(const Link& link, bool one_host);
+  Mailbox(const Link& link, std::uint64_t group_id, bool one_host);
   Mailbox(const Mailbox&) = delete;
   Mailbox& operator=(const Mailbox&) = delete;
   ~Mailbox();
@@ -94,6 +95,7 @@ class Mailbox {
   void listen();
 
   Link link_;
+  std::uint64_t group_id_;
   std::size_t enclosure_limit_;
   std::uint64_t last_id_ = 0;
   Block incoming_;
