@@ -60,8 +60,8 @@ class [[nodiscard]] Task {
   std::exception_ptr error() const noexcept { return handle_ ? handle_.promise().error : nullptr; }
 
   /// Rises whenever a task on this thread moves, at any depth.
-  static std::uint64_t progress() noexcept { return progress_; }
-  static void note_progress() noexcept { ++progress_; }
+  static std::uint64_t progress() noexcept { return steps_taken; }
+  static void note_progress() noexcept { ++steps_taken; }
 
   bool await_ready() { return poll(); }
   void await_suspend(Handle parent) noexcept { resume_when_ready(parent, *this); }
@@ -80,7 +80,7 @@ class [[nodiscard]] Task {
  private:
   explicit Task(Handle handle) noexcept : handle_(handle) {}
 
-  static inline thread_local std::uint64_t progress_ = 0;
+  static inline thread_local std::uint64_t steps_taken = 0;
   Handle handle_;
 };
 
