@@ -109,7 +109,7 @@ void add(const std::string& name, Call ours, Call theirs,
                        MPI_STATUS_IGNORE);
             });
       },
-      {8, 4 << 10, 64 << 10, 1 << 20, 16 << 20}, 2);
+      {8, 4 << 10, 64 << 10, 256 << 10, 1 << 20, 16 << 20}, 2);
   return true;
 }();
 

@@ -32,7 +32,7 @@ done
 install_packages "${test_packages[@]}"
 allow_mpirun
 suppressions=$PWD/tests/slow
-export ASAN_OPTIONS=detect_stack_use_after_return=1:allocator_may_return_null=1
+export ASAN_OPTIONS=detect_stack_use_after_return=1:allocator_may_return_null=1:verify_asan_link_order=0
 export LSAN_OPTIONS=suppressions=$suppressions/mpi_leaks.supp:print_suppressions=0
 export UBSAN_OPTIONS=print_stacktrace=1
 export TSAN_OPTIONS=suppressions=$suppressions/mpi_races.supp:allocator_may_return_null=1
@@ -43,6 +43,10 @@ for sanitizer in "${sanitizers[@]}"; do
   configure -DCMAKE_BUILD_TYPE=Sanitized -DCOHORT_BUILD_BENCHMARKS=OFF \
     -DCMAKE_CXX_FLAGS="-O1 -g1 -fno-omit-frame-pointer ${flags_of[$sanitizer]}"
   build --target "${targets[@]:-all}"
+  # A leak in one of MPI's plug-ins can be told from ours only while the plug-in is loaded.
+  echo 'extern "C" int dlclose(void*) { return 0; }' |
+    "${CXX:-c++}" -shared -fPIC -x c++ -o "$build_dir/keep_plugins.so" -
+  export LD_PRELOAD=$PWD/$build_dir/keep_plugins.so
   say "Testing with the $sanitizer sanitizer"
   # Older sanitizers crash at start-up under the address randomisation of newer kernels.
   fixed_addresses=(setarch --addr-no-randomize)
@@ -50,6 +54,7 @@ for sanitizer in "${sanitizers[@]}"; do
   "${fixed_addresses[@]}" ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
     --label-exclude "^(${labels_left_out[$sanitizer]})\$" "${ctest_options[@]}" ||
     failed+=("$sanitizer")
+  unset LD_PRELOAD
 done
 ((${#failed[@]} == 0)) || die "failed with: ${failed[*]}"
 say "No findings with: ${sanitizers[*]}"

@@ -37,6 +37,7 @@ target_sources(cohort PRIVATE
   shm/host_attendance.cpp
   shm/host_copy.cpp
   shm/host_reduce.cpp
+  shm/letter_box.cpp
   shm/segment.cpp
   shm/shared_arrays.cpp
   staging.cpp

@@ -6,6 +6,7 @@
 
 #include "comm/bytes.hpp"
 #include "comm/reduction.hpp"
+#include "comm/shm/letter_box.hpp"
 #include "core/task.hpp"
 
 namespace cohort::detail {
@@ -49,6 +50,9 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual RiderLimits rider_limits() const noexcept = 0;
+
+  /// One for each rank of the group, if all of them share memory.
+  virtual std::span<LetterBox> letter_boxes() const noexcept { return {}; }
 
   /// Replaces `ballot` with the merger of all ranks' ballots. It works whatever the other ranks
   /// pass, and touches the caller's memory only from inside `poll`.

@@ -74,7 +74,7 @@ void Channel::require_usable(const char* name) const {
 
 Mailbox& Channel::mailbox() {
   if (!mailbox_)
-    mailbox_ = std::make_unique<Mailbox>(link_, topology_.group_id, topology_.local_size == size());
+    mailbox_ = std::make_unique<Mailbox>(link_, topology_.group_id, backend_->letter_boxes());
   return *mailbox_;
 }
 

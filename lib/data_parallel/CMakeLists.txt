@@ -11,6 +11,7 @@ target_sources(cohort PRIVATE
   reducer.cpp
   reducer_state.cpp
   replica.cpp
+  replica_join.cpp
   shard.cpp
   sharded_optimizer.cpp
   shared_norms.cpp

@@ -9,7 +9,7 @@
 namespace cohort::detail {
 
 /// A hash of one element of each parameter, another one each `round`. Whatever makes ranks drift
-/// apart changes nearly every element, so so small a sample shows it at once.
+/// apart changes nearly every element of a dense one, so this small sample shows it at once.
 std::int64_t sample_parameters(const std::vector<Tensor>& parameters, std::uint64_t round);
 
 /// Collective. Throws `MismatchError`, naming the first parameter that differs from `reference`'s

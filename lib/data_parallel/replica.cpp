@@ -225,7 +225,12 @@ void Replica::end_pass(autograd::PassEnd end) {
   Decision decision{{Kind::pass}};
   try {
     if (synchronizes_) {
-      const std::int64_t sample = options_.check_drift ? sample_parameters(dense_, passes_) : 0;
+      std::int64_t sample = 0;
+      if (options_.check_drift) {
+        sample = sample_parameters(dense_, passes_);
+        for (const SparseReducer& sparse : sparse_)
+          sample ^= sample_parameters({sparse.parameter()}, passes_);
+      }
       decision = await_turn({.kind = Kind::pass,
                              .parameters = sample,
                              .counted = reducer_->window().weight().counted});
@@ -263,73 +268,6 @@ Decision Replica::await_turn(const Action& wish) {
   };
   return note(conductor_.await_turn(wish, reducer_->time_waiting(),
                                     [&](const Decision& other) { serve(note(other)); }));
-}
-
-/// Only the norms are served by ranks that have not joined.
-void Replica::serve(const Decision& decision) {
-  switch (decision.action.kind) {
-    case Kind::norm_forward:
-    case Kind::norm_backward: return norms_.serve(group(), decision.action);
-    case Kind::grow: return grow();
-    case Kind::gather: return gather(decision);
-    case Kind::pass:
-      adopt_gradients();
-      if (!reducer_->window().is_open()) {
-        drop_gradients();
-        adopt_gradients();  // Spares those that the program has kept.
-      }
-      synchronizes_ = true;
-      reducer_->begin_idle(decision.action.counted);
-      return finish_pass(decision, false);
-    default:
-      if (!serve_shard)
-        fail<StateError>("join: other ranks step a ShardedOptimizer, but this one has none");
-      return serve_shard(decision);
-  }
-}
-
-std::optional<int> Replica::join() {
-  await_turn({Kind::join});
-  const std::optional<int> root = std::exchange(last_active_, std::nullopt);
-  if (!root) return {};
-  sync_params(group(), model_, *root, {.buffers = options_.sync_buffers});
-  follow_gradients(*root);
-  return root;
-}
-
-void Replica::follow_gradients(int root) {
-  adopt_gradients();
-  const bool accumulates = reducer_->window().is_open();
-  bool whole = reducer_->spread() == Spread::whole;
-  std::vector<std::uint8_t> held(dense_.size());
-  for (std::size_t i = 0; i < held.size(); ++i)
-    held[i] = !accumulates && reducer_->slot_at(i, "join").held ? 1 : 0;
-  broadcast_coalesced(group(), {held, whole}, root);
-
-  const bool follows = group().rank() != root && !accumulates;
-  if (follows && whole && reducer_->spread() != Spread::whole) reducer_->clear();
-  std::vector<Tensor> targets;
-  std::vector<View> views;
-  for (std::size_t i = 0; i < held.size(); ++i) {
-    if (held[i] == 0 && follows) set_gradient(dense_[i], {});
-    if (held[i] == 0 || !whole) continue;
-    const Tensor& values = reducer_->slot_at(i, "join").values;
-    views.push_back(targets.emplace_back(accumulates ? values.clone() : values).mutable_view());
-    if (follows) set_gradient(dense_[i], {values});
-  }
-  broadcast_coalesced(group(), views, root);
-  targets.clear();
-
-  for (const SparseReducer& sparse : sparse_) {
-    const Gradient own = accumulates ? Gradient{} : gradient_of(sparse.parameter());
-    NamedTensors parts;
-    if (group().rank() == root && own.defined()) parts.push_back({"values", own.values});
-    if (group().rank() == root && own.is_sparse()) parts.push_back({"rows", own.rows});
-    broadcast_object(group(), parts, root);
-    parts.resize(2);
-    if (follows) set_gradient(sparse.parameter(), {parts[0].tensor, parts[1].tensor});
-  }
-  adopt_gradients();
 }
 
 void Replica::require_reduced() const {

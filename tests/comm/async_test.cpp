@@ -259,6 +259,23 @@ TEST(Messages, ToAGroupThatHasGoneDoNotReachTheNext) {
   EXPECT_EQ(value, me < 2 ? 7 : 0);
 }
 
+TEST(Messages, KeepTheirOrderWhenTheyOutrunTheReceiver) {
+  const int next = (world().rank() + 1) % world().size();
+  const int previous = (world().rank() + world().size() - 1) % world().size();
+  std::vector<std::vector<int>> messages(60);
+  std::vector<Future<void>> sends;
+  for (int i = 0; i < std::ssize(messages); ++i) {
+    messages[i].assign(i % 3 == 0 ? 15001 : 1 + i, i);
+    sends.push_back(send_async(world(), messages[i], next));
+  }
+  for (const std::vector<int>& expected : messages) {
+    std::vector<int> received(expected.size());
+    recv(world(), received, previous);
+    EXPECT_TRUE(received == expected);
+  }
+  wait_all(sends);
+}
+
 TEST(Messages, OneRankCollectsFromAnySource) {
   if (world().rank() != 0) return send(world(), world().rank() * 10, 0);
   std::vector<int> seen(world().size());

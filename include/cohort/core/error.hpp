@@ -19,7 +19,7 @@ class ArgumentError : public Error {
   using Error::Error;
 };
 
-/// The call is valid, but not now: the group is broken, the graph was freed, MPI has ended.
+/// The call is valid, but not now: the graph was freed, MPI has ended.
 class StateError : public Error {
  public:
   using Error::Error;

@@ -23,43 +23,51 @@ struct Posting {
 
 }  // namespace
 
-// Enclosing costs two copies and saves a round trip, which is worth more between hosts.
-Mailbox::Mailbox(const Link& link, std::uint64_t group_id, bool one_host)
-    : link_(link), group_id_(group_id), enclosure_limit_(one_host ? 8 << 10 : 128 << 10) {}
+// Enclosing costs copies and saves a round trip, which is worth more between hosts.
+Mailbox::Mailbox(const Link& link, std::uint64_t group_id, std::span<LetterBox> boxes)
+    : link_(link),
+      group_id_(group_id),
+      enclosure_limit_(boxes.empty() ? 128 << 10 : 64 << 10),
+      boxes_(boxes) {}
 
 Mailbox::~Mailbox() {
-  if (listening_ == MPI_REQUEST_NULL) return;
-  int done = 0;
-  const bool cancelled = may_call_mpi() && MPI_Cancel(&listening_) == MPI_SUCCESS &&
-                         MPI_Test(&listening_, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS &&
-                         done != 0;
-  if (!cancelled) keep_forever(incoming_.data);
+  if (receiving_ != MPI_REQUEST_NULL) keep_forever(incoming_.memory.data);
 }
 
 Task Mailbox::post(int destination, const Envelope& envelope, Bytes enclosed,
                    std::string_view text) {
-  text = text.substr(0, text_limit);
-  const std::size_t size = sizeof(Envelope) + enclosed.size() + text.size();
-  Posting posting(size <= last_sent_.size ? std::exchange(last_sent_, {})
-                                          : host_pool().allocate(size));
-  std::byte* const bytes = posting.memory.data.get();
-  auto* const copy = new (bytes) Envelope(envelope);
-  copy->group_id = group_id_;
-  copy->enclosed_bytes = static_cast<std::uint32_t>(enclosed.size());
-  copy->text_bytes = static_cast<std::uint32_t>(text.size());
-  copy_bytes(bytes + sizeof(Envelope), enclosed.data(), enclosed.size());
-  copy_bytes(bytes + sizeof(Envelope) + enclosed.size(), text.data(), text.size());
-  check_mpi(MPI_Isend(bytes, static_cast<int>(size), MPI_BYTE, destination, letter_tag, link_.comm,
-                      &posting.request),
+  const Bytes words = bytes_at(text.data(), std::min(text.size(), text_limit));
+  Envelope filled = envelope;
+  filled.group_id = group_id_;
+  filled.enclosed_bytes = static_cast<std::uint32_t>(enclosed.size());
+  filled.text_bytes = static_cast<std::uint32_t>(words.size());
+  if (!boxes_.empty()) {
+    LetterBox& box = boxes_[destination];
+    const auto delivered = [&] {
+      return box.try_put(link_.rank, {bytes_of(filled), enclosed, words});
+    };
+    // Letters that wait for room must not be overtaken by smaller ones.
+    Lane& lane = lanes_[destination];
+    const std::uint64_t ticket = lane.issued++;
+    co_await until([&] { return lane.served == ticket && delivered(); });
+    ++lane.served;
+    co_return;
+  }
+
+  Posting posting(host_pool().allocate(sizeof(Envelope) + enclosed.size() + words.size()));
+  const Bytes wire(posting.memory.data.get(), posting.memory.size);
+  Cursor cursor(Pieces(&wire, 1));
+  cursor.write(bytes_of(filled));
+  cursor.write(enclosed);
+  cursor.write(words);
+  check_mpi(MPI_Isend(wire.data(), static_cast<int>(wire.size()), MPI_BYTE, destination, letter_tag,
+                      link_.comm, &posting.request),
             "MPI_Isend");
-  // The peer may be sending too, and MPI need not finish either send until it is received.
-  listen();
   co_await until([&posting] {
     int done = 0;
     check_mpi(MPI_Test(&posting.request, &done, MPI_STATUS_IGNORE), "MPI_Test");
     return done != 0;
   });
-  last_sent_ = std::move(posting.memory);
 }
 
 bool Mailbox::Claim::matches(const Letter& candidate) const noexcept {
@@ -94,43 +102,48 @@ Task Mailbox::take(int source, bool answer, std::uint64_t key, Letter& letter) {
     std::list<Claim>::iterator entry;
   };
   const Withdrawal withdrawal{claims_, claims_.insert(claims_.end(), claim)};
-  listen();
   co_await until([&letter] { return letter.memory.data != nullptr; });
 }
 
-void Mailbox::listen() {
-  if (listening_ != MPI_REQUEST_NULL) return;
-  last_received_ = {};
-  if (!incoming_.data)
-    incoming_ = host_pool().allocate(sizeof(Envelope) + enclosure_limit_ + text_limit);
-  check_mpi(MPI_Irecv(incoming_.data.get(), static_cast<int>(incoming_.size), MPI_BYTE,
-                      MPI_ANY_SOURCE, letter_tag, link_.comm, &listening_),
-            "MPI_Irecv");
+/// Takes the next letter a step further, and returns whether all of it is in `incoming_`.
+bool Mailbox::fetch() {
+  if (!boxes_.empty()) {
+    LetterBox& box = boxes_[link_.rank];
+    const LetterBox::Label* const label = box.peek();
+    if (label == nullptr) return false;
+    incoming_ = {label->source, host_pool().allocate(label->bytes)};
+    box.take(incoming_.memory.data.get());
+    return true;
+  }
+
+  // Probing first gives the size, and MPICH over UCX can miss a receive from MPI_ANY_SOURCE.
+  int flag = 0;
+  if (receiving_ == MPI_REQUEST_NULL) {
+    MPI_Status status;
+    check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, letter_tag, link_.comm, &flag, &status), "MPI_Iprobe");
+    if (flag == 0) return false;
+    int size = 0;
+    check_mpi(MPI_Get_count(&status, MPI_BYTE, &size), "MPI_Get_count");
+    incoming_ = {status.MPI_SOURCE, host_pool().allocate(size)};
+    check_mpi(MPI_Irecv(incoming_.memory.data.get(), size, MPI_BYTE, status.MPI_SOURCE, letter_tag,
+                        link_.comm, &receiving_),
+              "MPI_Irecv");
+  }
+  check_mpi(MPI_Test(&receiving_, &flag, MPI_STATUS_IGNORE), "MPI_Test");
+  return flag != 0;
 }
 
 void Mailbox::poll() {
-  while (true) {
-    listen();
-    int done = 0;
-    MPI_Status status;
-    check_mpi(MPI_Test(&listening_, &done, &status), "MPI_Test");
-    if (done == 0) return;
+  while (fetch()) {
     Task::note_progress();
-
-    Letter letter{status.MPI_SOURCE, std::exchange(incoming_, {})};
+    Letter letter = std::exchange(incoming_, {});
     if (letter.envelope().group_id != group_id_) continue;  // For a group that has gone.
     const auto claim = std::ranges::find_if(
         claims_, [&](const Claim& candidate) { return candidate.matches(letter); });
     if (claim != claims_.end()) {
-      last_received_ = letter.memory;
       *claim->letter = std::move(letter);
       return;  // Its reader is waiting, so further letters can.
     }
-    // It may stay long, so it should take no more room than it needs.
-    const Block snug =
-        host_pool().allocate(sizeof(Envelope) + letter.enclosed().size() + letter.text().size());
-    std::memcpy(snug.data.get(), letter.memory.data.get(), snug.size);
-    incoming_ = std::exchange(letter.memory, snug);
     unclaimed_.push_back(std::move(letter));
   }
 }

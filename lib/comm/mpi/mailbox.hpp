@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <optional>
 #include <string_view>
 
@@ -8,6 +9,7 @@
 #include <cohort/core/memory.hpp>
 
 #include "comm/mpi/transfer.hpp"
+#include "comm/shm/letter_box.hpp"
 
 namespace cohort::detail {
 
@@ -57,7 +59,8 @@ struct Letter {
 /// MPI sees only the mailbox's own memory, so waiting for a letter can be abandoned.
 class Mailbox {
  public:
-  Mailbox(const Link& link, std::uint64_t group_id, bool one_host);
+  /// Letters go through `boxes` if there are any, and through MPI if not.
+  Mailbox(const Link& link, std::uint64_t group_id, std::span<LetterBox> boxes);
   Mailbox(const Mailbox&) = delete;
   Mailbox& operator=(const Mailbox&) = delete;
   ~Mailbox();
@@ -91,18 +94,22 @@ class Mailbox {
     Letter* letter;
   };
 
+  struct Lane {
+    std::uint64_t issued = 0;
+    std::uint64_t served = 0;
+  };
+
   Task take(int source, bool answer, std::uint64_t key, Letter& letter);
-  void listen();
+  bool fetch();
 
   Link link_;
   std::uint64_t group_id_;
   std::size_t enclosure_limit_;
   std::uint64_t last_id_ = 0;
-  Block incoming_;
-  // These keep the pool's work out of the time between a letter and its answer.
-  Block last_sent_;
-  Block last_received_;
-  MPI_Request listening_ = MPI_REQUEST_NULL;
+  std::span<LetterBox> boxes_;
+  std::map<int, Lane> lanes_;  ///< By destination.
+  Letter incoming_;
+  MPI_Request receiving_ = MPI_REQUEST_NULL;
   std::list<Claim> claims_;
   std::list<Letter> unclaimed_;
 };

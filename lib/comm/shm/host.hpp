@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "comm/backend.hpp"
+#include "comm/shm/letter_box.hpp"
 #include "comm/shm/segment.hpp"
 
 namespace cohort::detail {
@@ -43,6 +44,12 @@ class Host {
   int rank() const noexcept { return rank_; }
   int size() const noexcept { return size_; }
   const std::shared_ptr<Segment>& segment() const noexcept { return segment_; }
+
+  /// One for each rank. They take no part in the rounds.
+  std::span<LetterBox> letter_boxes() const noexcept {
+    const auto count = static_cast<std::size_t>(size_);
+    return {reinterpret_cast<LetterBox*>(slots_ + 2 * count * slot_bytes_), count};
+  }
 
   /// The size of a box, and of its share for one rank: multiples of a cache line.
   std::size_t box_bytes() const noexcept { return box_bytes_; }

@@ -1,0 +1,49 @@
+#include "comm/shm/letter_box.hpp"
+
+namespace cohort::detail {
+namespace {
+
+/// Whole cache lines, so that a label never wraps.
+std::size_t room_for(std::size_t bytes) { return round_up(sizeof(LetterBox::Label) + bytes, 64); }
+
+/// The ring from `position` on, all the way round.
+std::array<Bytes, 2> from(Bytes ring, std::uint64_t position) {
+  return {ring.subspan(position % ring.size()), ring};
+}
+
+}  // namespace
+
+bool LetterBox::try_put(int source, std::initializer_list<Bytes> parts) noexcept {
+  Label label{source, 0};
+  for (const Bytes part : parts) label.bytes += static_cast<std::uint32_t>(part.size());
+  if (writing_.exchange(true, std::memory_order_acquire)) return false;
+  const std::uint64_t end = end_ + room_for(label.bytes);
+  if (end - known_read_ > capacity) known_read_ = read_.load(std::memory_order_acquire);
+  const bool fits = end - known_read_ <= capacity;
+  if (fits) {
+    const auto place = from(ring_, end_);
+    Cursor cursor(place);
+    cursor.write(bytes_of(label));
+    for (const Bytes part : parts) cursor.write(part);
+    end_ = end;
+    written_.store(end, std::memory_order_release);
+  }
+  writing_.store(false, std::memory_order_release);
+  return fits;
+}
+
+const LetterBox::Label* LetterBox::peek() const noexcept {
+  const std::uint64_t position = read_.load(std::memory_order_relaxed);
+  if (written_.load(std::memory_order_acquire) == position) return nullptr;
+  return reinterpret_cast<const Label*>(&ring_[position % capacity]);
+}
+
+void LetterBox::take(std::byte* to) noexcept {
+  const std::uint64_t position = read_.load(std::memory_order_relaxed);
+  const std::size_t bytes = reinterpret_cast<const Label*>(&ring_[position % capacity])->bytes;
+  const auto place = from(ring_, position + sizeof(Label));
+  Cursor(place).read({to, bytes});
+  read_.store(position + room_for(bytes), std::memory_order_release);
+}
+
+}  // namespace cohort::detail
