@@ -98,7 +98,8 @@ def run_rank(rank: int, store: str, pattern: str) -> None:
             seconds = median_seconds(set_up(), repetitions)
             if rank == 0:
                 print(f"{name} {seconds * 1e6:.1f}", flush=True)
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # Gloo's own teardown can hang once the other rank has gone.
 
 
 if __name__ == "__main__":
