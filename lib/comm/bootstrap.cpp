@@ -42,7 +42,6 @@ void close_all_channels() {
     if (const auto channel = entry.lock()) channel->close();
   }
   stop_progress_thread();
-  free_retired_communicators();
 }
 
 void enrol(const std::shared_ptr<Channel>& channel) {

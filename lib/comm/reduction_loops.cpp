@@ -1,10 +1,18 @@
 #include "comm/reduction_loops.hpp"
 
+#include <cmath>
+
 #include "core/dispatch.hpp"
 #include "core/simd.hpp"
 
 namespace cohort::detail {
 namespace {
+
+template <class T>
+COHORT_HOST_DEVICE bool is_nan(T value) {
+  if constexpr (std::is_floating_point_v<T>) return std::isnan(value);
+  return false;
+}
 
 template <ReduceOp Op, class T>
 COHORT_HOST_DEVICE T apply(T a, T b) {
@@ -13,8 +21,8 @@ COHORT_HOST_DEVICE T apply(T a, T b) {
   if constexpr (Op == ReduceOp::sum) return static_cast<T>(Ring(a) + Ring(b));
   if constexpr (Op == ReduceOp::product) return static_cast<T>(Ring(a) * Ring(b));
   // A NaN on any rank wins, so that divergence shows whichever rank it starts on.
-  if constexpr (Op == ReduceOp::min) return b < a || b != b ? b : a;
-  if constexpr (Op == ReduceOp::max) return b > a || b != b ? b : a;
+  if constexpr (Op == ReduceOp::min) return b < a || is_nan(b) ? b : a;
+  if constexpr (Op == ReduceOp::max) return b > a || is_nan(b) ? b : a;
   if constexpr (Op == ReduceOp::bit_and) return a & b;
   if constexpr (Op == ReduceOp::bit_or) return a | b;
   if constexpr (Op == ReduceOp::bit_xor) return a ^ b;

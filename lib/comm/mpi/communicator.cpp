@@ -56,13 +56,18 @@ Communicator Communicator::duplicate(MPI_Comm comm, const Settings& settings,
 }
 
 void retire_communicator(Communicator comm) noexcept {
-  Retired& all = retired();
-  const std::lock_guard lock(all.mutex);
-  std::swap(comm, all.ring[all.count++ % all.ring.size()]);
-}
-
-void free_retired_communicators() noexcept {
-  for (std::size_t i = 0; i < retired().ring.size(); ++i) retire_communicator({});
+  {
+    Retired& all = retired();
+    const std::lock_guard lock(all.mutex);
+    std::swap(comm, all.ring[all.count++ % all.ring.size()]);
+  }
+  if (comm.get() == MPI_COMM_NULL || !may_call_mpi()) return;
+  // With a message that nobody received, MPICH ends the job and Open MPI hands it to the next
+  // owner.
+  const auto lock = lock_mpi();
+  int unread = 0;
+  const int code = MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm.get(), &unread, MPI_STATUS_IGNORE);
+  if (code != MPI_SUCCESS || unread != 0) comm.release();
 }
 
 bool wait_for(MPI_Request& request, Clock::duration timeout) {

@@ -38,7 +38,6 @@ class Communicator {
 /// Frees `comm` once many more have been retired. Other ranks may still send to it, and MPI would
 /// deliver that to the next communicator that takes its place.
 void retire_communicator(Communicator comm) noexcept;
-void free_retired_communicators() noexcept;
 
 /// Drives progress until `request` completes, and returns false if `timeout` passes first.
 bool wait_for(MPI_Request& request, Clock::duration timeout);

@@ -66,8 +66,8 @@ bool may_call_mpi() noexcept {
 bool mpi_is_thread_safe() noexcept { return thread_level == MPI_THREAD_MULTIPLE; }
 
 std::mutex& serial_mpi_mutex() noexcept {
-  static auto* const mutex = new std::mutex;  // Never destroyed: static groups may outlive it.
-  return *mutex;
+  static constinit std::mutex mutex;  // Constant, so it outlives any static group.
+  return mutex;
 }
 
 std::unique_lock<std::mutex> lock_mpi() {
@@ -92,9 +92,14 @@ void at_mpi_finalize(void (*hook)()) {
 
 void keep_forever(std::shared_ptr<const void> memory) noexcept {
   static std::mutex mutex;
-  static auto* const kept = new std::vector<std::shared_ptr<const void>>;
+  // A union's member is never destroyed, and MPI may use the memory until the process ends.
+  static union Kept {
+    Kept() : all() {}
+    ~Kept() {}  // NOLINT(modernize-use-equals-default): that would be deleted.
+    std::vector<std::shared_ptr<const void>> all;
+  } kept;
   const std::lock_guard lock(mutex);
-  kept->push_back(std::move(memory));
+  kept.all.push_back(std::move(memory));
 }
 
 void abort_job(std::string_view message, int exit_code) noexcept {
