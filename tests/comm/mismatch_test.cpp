@@ -61,7 +61,7 @@ std::string provoke(const std::string& name, const Arguments& arguments) {
   const Tensor one = Tensor::full({arguments.count}, world().rank() + 1, arguments.dtype);
   const Tensor all =
       Tensor::full({arguments.count * world().size()}, -1 - world().rank(), arguments.dtype);
-  const std::string message = thrown_by<E>([&] {
+  std::string message = thrown_by<E>([&] {
     collectives().at(name)(arguments.undefined ? Tensor() : one,
                            arguments.undefined ? Tensor() : all, arguments);
   });
