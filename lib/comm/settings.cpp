@@ -28,6 +28,7 @@ RuntimeOptions with_environment(RuntimeOptions options) {
   override_with(options.max_message_bytes, environment.max_message_bytes);
   override_with(options.mpi_all_reduce, environment.mpi_all_reduce);
   override_with(options.progress_thread, environment.progress_thread);
+  override_with(options.nccl, environment.nccl);
   return options;
 }
 

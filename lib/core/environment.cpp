@@ -106,6 +106,7 @@ constexpr std::array variables{
              assign<&E::max_message_bytes, bytes>},
     Variable{"COHORT_MPI_ALL_REDUCE", a_flag, assign<&E::mpi_all_reduce, flag>},
     Variable{"COHORT_PROGRESS_THREAD", a_flag, assign<&E::progress_thread, flag>},
+    Variable{"COHORT_NCCL", a_flag, assign<&E::nccl, flag>},
     Variable{"COHORT_THREAD_LEVEL", "single, funneled, serialized or multiple",
              assign<&E::thread_level, thread_level>},
     Variable{"COHORT_SIMD", "baseline, avx2 or avx512", assign<&E::simd, simd>},

@@ -18,6 +18,7 @@ struct Environment {
   std::optional<std::size_t> max_message_bytes;
   std::optional<bool> mpi_all_reduce;
   std::optional<bool> progress_thread;
+  std::optional<bool> nccl;
   std::optional<int> thread_level;  ///< 0 (single) to 3 (multiple).
   std::optional<int> simd;          ///< 0 (baseline) to 2 (avx512).
 };

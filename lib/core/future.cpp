@@ -41,6 +41,7 @@ void FutureState::on_done(std::function<void()> continuation) {
 
 void FutureState::wait() {
   wait_until([this] { return done(); });
+  observed();
   if (error_) {
     ignore_error();
     std::rethrow_exception(error_);
@@ -54,7 +55,9 @@ const std::shared_ptr<FutureState>& FutureHandle::state() const {
 
 bool FutureHandle::ready() const {
   if (!state()->done()) poll();
-  return state_->done();
+  if (!state_->done()) return false;
+  state_->observed();
+  return true;
 }
 
 }  // namespace cohort::detail

@@ -31,6 +31,8 @@ struct RuntimeOptions {
   bool mpi_all_reduce = false;
   /// Whether a thread advances asynchronous operations meanwhile. Needs `MPI_THREAD_MULTIPLE`.
   bool progress_thread = true;
+  /// Whether data on GPUs moves through NCCL where it can. If not, it goes through host memory.
+  bool nccl = true;
 };
 
 /// Cohort inside a program that owns MPI. It works on duplicates of the program's communicators,

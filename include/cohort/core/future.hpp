@@ -46,6 +46,10 @@ class FutureState {
 
   void ignore_error() noexcept { error_seen_ = true; }
 
+  /// Called whenever a consumer learns that it is done. Work on a GPU is done once it is queued,
+  /// and only now must the consumer's stream wait for it.
+  virtual void observed() {}
+
   /// Whether one handle is the only possible reader of the value.
   bool exclusive() const noexcept { return handles_ == 1 && !continued_; }
 
