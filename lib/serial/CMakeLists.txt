@@ -1,1 +1,1 @@
-target_sources(cohort PRIVATE decoder.cpp description.cpp encoder.cpp serial.cpp)
+target_sources(cohort PRIVATE decoder.cpp description.cpp encoder.cpp references.cpp serial.cpp)

@@ -28,6 +28,7 @@ struct Encoder::SharedTargets {
 Encoder::Encoder(Arrays arrays) noexcept : arrays_(arrays) {}
 
 Encoder::~Encoder() {
+  if (!sent_ && !references_.empty()) take_back_references();
   if (begin_ != small_.data()) std::free(begin_);
 }
 

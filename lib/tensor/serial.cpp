@@ -21,7 +21,7 @@ bool fits(const Shape& shape, DType dtype, std::size_t bytes) {
 
 }  // namespace
 
-void Codec<Tensor>::encode(serial::Encoder& out, const Tensor& tensor) {
+void encode_values(serial::Encoder& out, const Tensor& tensor) {
   if (!tensor.defined()) return out.write_number(undefined_tensor);
   require_host(tensor.device(), "encode");
   out.write_number(static_cast<std::uint64_t>(tensor.dtype()));
@@ -35,7 +35,7 @@ void Codec<Tensor>::encode(serial::Encoder& out, const Tensor& tensor) {
   }
 }
 
-void Codec<Tensor>::decode(serial::Decoder& in, Tensor& tensor) {
+void decode_values(serial::Decoder& in, Tensor& tensor) {
   tensor = {};
   const std::size_t code = in.read_choice(undefined_tensor + 1, "a dtype");
   if (code == undefined_tensor) return;
@@ -53,6 +53,16 @@ void Codec<Tensor>::decode(serial::Decoder& in, Tensor& tensor) {
       std::ranges::any_of(bytes, [](std::uint8_t byte) { return byte > 1; })) {
     in.reject("a bool tensor holds something other than 0 and 1");
   }
+}
+
+void Codec<Tensor>::encode(serial::Encoder& out, const Tensor& tensor) {
+  if (TensorHook* const hook = out.tensor_hook()) return hook->encode(out, tensor);
+  encode_values(out, tensor);
+}
+
+void Codec<Tensor>::decode(serial::Decoder& in, Tensor& tensor) {
+  if (TensorHook* const hook = in.tensor_hook()) return hook->decode(in, tensor);
+  decode_values(in, tensor);
 }
 
 }  // namespace cohort::detail

@@ -10,6 +10,8 @@
 
 namespace cohort::detail {
 
+class TensorHook;
+
 /// What the encoder and the decoder share. The base class makes argument-dependent lookup find
 /// functions that users have put in namespace `cereal`.
 class Archive : cereal::access {
@@ -20,6 +22,10 @@ class Archive : cereal::access {
 
   /// Whether the current object's virtual base is met for the first time.
   bool first_visit(const std::type_info& base);
+
+  /// Has `hook`, unless it is null, handle each tensor from now on. It must outlive that use.
+  void set_tensor_hook(TensorHook* hook) noexcept { tensor_hook_ = hook; }
+  TensorHook* tensor_hook() const noexcept { return tensor_hook_; }
 
   /// Spans one object that has a `serialize` function, with all its bases.
   class [[nodiscard]] ObjectScope {
@@ -41,6 +47,7 @@ class Archive : cereal::access {
  private:
   std::vector<const std::type_info*> bases_;
   std::size_t first_base_ = 0;
+  TensorHook* tensor_hook_ = nullptr;
 };
 
 // These stand between the archives and a user's function: see cereal.hpp.

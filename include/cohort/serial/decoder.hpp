@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include <cohort/serial/archive.hpp>
+#include <cohort/serial/references.hpp>
 
 namespace cohort::serial {
 
@@ -110,6 +111,13 @@ class Decoder : public detail::Archive {
   std::size_t open_shared(std::shared_ptr<void> target, const std::type_info& type);
   void close_shared(std::size_t index) noexcept { shared_[index].open = false; }
 
+  /// Gives the message's remote references, which must outlive the decoding.
+  void set_references(const detail::ReferenceTable& table) noexcept { references_ = &table; }
+
+  /// Reads what `Encoder::put_reference` wrote: an index in `references()`.
+  std::size_t read_reference();
+  const detail::ReferenceTable& references() const noexcept { return *references_; }
+
   detail::ScopedValue<int> nest() {
     if (depth_ == max_depth) reject_depth();
     return {depth_, depth_ + 1};
@@ -150,6 +158,7 @@ class Decoder : public detail::Archive {
   std::size_t size_ = 0;
   std::size_t element_budget_ = 0;
   std::vector<SharedTarget> shared_;
+  const detail::ReferenceTable* references_ = nullptr;
   const char* operation_;
   int sender_;
 };

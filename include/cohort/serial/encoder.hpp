@@ -8,6 +8,7 @@
 
 #include <cohort/core/memory.hpp>
 #include <cohort/serial/archive.hpp>
+#include <cohort/serial/references.hpp>
 
 namespace cohort {
 namespace detail {
@@ -107,6 +108,19 @@ class Encoder : public detail::Archive {
   bool open_shared(std::shared_ptr<const void> target, const std::type_info& type, bool owning);
   void close_shared(const void* target, const std::type_info& type);
 
+  /// Says how many times each object will be received. Without this, the bytes count as a file,
+  /// which cannot hold remote references.
+  void set_recipients(int count) noexcept { recipients_ = count; }
+
+  /// Lends a share of `referent` to each recipient.
+  void put_reference(detail::Referent& referent);
+
+  /// Ends a message with the table of the references in it: see references.hpp.
+  void put_reference_table();
+
+  /// Says whether the recipients may see the tables. If not, the destructor takes the shares back.
+  void set_sent(bool sent) noexcept { sent_ = sent; }
+
   detail::ScopedValue<int> nest() {
     if (depth_ == max_depth) refuse_depth();
     return {depth_, depth_ + 1};
@@ -152,6 +166,7 @@ class Encoder : public detail::Archive {
   void start_object() noexcept;
   void grow(std::size_t extra);
   void add_payload(const void* data, std::size_t size);
+  void take_back_references() noexcept;
   [[noreturn]] static void refuse_depth();
 
   std::array<std::byte, 1024> small_;
@@ -164,6 +179,10 @@ class Encoder : public detail::Archive {
   std::vector<Block> copies_;
   std::unique_ptr<SharedTargets> shared_;
   std::span<const std::byte> owner_;
+  std::vector<detail::ReferenceRecord> references_;
+  std::size_t first_reference_ = 0;  ///< Of the current message.
+  int recipients_ = -1;
+  bool sent_ = false;
   detail::Arrays arrays_;
 };
 

@@ -14,4 +14,22 @@ struct Codec<Tensor> {
   static void decode(serial::Decoder& in, Tensor& tensor);
 };
 
+/// Lets a higher layer see and replace each tensor of a message, at any depth, undefined ones too:
+/// see `Archive::set_tensor_hook`. It may add fields of its own, if both sides do.
+class TensorHook {
+ public:
+  virtual ~TensorHook() = default;
+
+  /// Calls `encode_values`, on `tensor` or on a stand-in. One that will not outlive the message
+  /// goes under `out.at_least(Arrays::copied)`.
+  virtual void encode(serial::Encoder& out, const Tensor& tensor) = 0;
+
+  /// Calls `decode_values`. The elements may arrive later, so a replacement shares their storage.
+  virtual void decode(serial::Decoder& in, Tensor& tensor) = 0;
+};
+
+/// What the codec does where there is no hook.
+void encode_values(serial::Encoder& out, const Tensor& tensor);
+void decode_values(serial::Decoder& in, Tensor& tensor);
+
 }  // namespace cohort::detail

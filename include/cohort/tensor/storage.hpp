@@ -3,11 +3,27 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <utility>
 
 #include <cohort/core/memory.hpp>
 
 namespace cohort {
+namespace detail {
+
+/// Stands for the other ranks that can reach a storage's memory.
+class Custodian {
+ public:
+  virtual ~Custodian() = default;
+
+  /// How often they have written to it.
+  virtual std::uint64_t outside_writes() const noexcept = 0;
+
+  /// Turns them away from the present address for good, and holds them off while the result lives.
+  virtual std::shared_ptr<void> hold_for_move() = 0;
+};
+
+}  // namespace detail
 
 /// The memory behind one or more tensors. Tensors find their elements through it at each use, so
 /// it can move, into a gradient bucket or a shared segment, and every handle follows.
@@ -21,6 +37,9 @@ class Storage {
 
   explicit Storage(Block block, Ownership ownership = Ownership::owned) noexcept
       : block_(std::move(block)), ownership_(ownership) {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage() { delete custodian(); }
 
   const Block& block() const noexcept { return block_; }
 
@@ -30,15 +49,31 @@ class Storage {
   bool is_borrowed() const noexcept { return ownership_ != Ownership::owned; }
 
   /// Rises with every write made through Cohort.
-  std::uint64_t version() const noexcept { return version_.load(std::memory_order_relaxed); }
+  std::uint64_t version() const noexcept {
+    const detail::Custodian* const others = custodian();
+    return version_.load(std::memory_order_relaxed) +
+           (others != nullptr ? others->outside_writes() : 0);
+  }
   void bump_version() noexcept { version_.fetch_add(1, std::memory_order_relaxed); }
 
   /// Copies the contents to `destination`, which must be as large, and lives there from now on.
   /// Views taken earlier dangle. Borrowed memory cannot move.
   void relocate(Block destination);
 
+  /// For remote references. Null until `entrust`.
+  detail::Custodian* custodian() const noexcept {
+    return custodian_.load(std::memory_order_acquire);
+  }
+
+  /// Gives the storage a custodian for life, unless it has one. Returns the one that it has.
+  detail::Custodian& entrust(std::unique_ptr<detail::Custodian> custodian) noexcept;
+
+  /// `relocate` without asking the custodian, for the custodian itself.
+  void move_to(Block destination);
+
  private:
   Block block_;
+  std::atomic<detail::Custodian*> custodian_ = nullptr;
   std::atomic<std::uint64_t> version_ = 0;
   Ownership ownership_;
 };

@@ -59,6 +59,20 @@ constexpr std::size_t modest_bytes = std::size_t{1} << 20;
 // Long enough to hide a message's latency, short enough to pipeline down a tree of hosts.
 constexpr std::size_t pipeline_bytes = std::size_t{2} << 20;
 
+/// Whether `error` comes from a ballot that did not pass, so that no rank went on.
+bool is_refusal(const std::exception_ptr& error) {
+  try {
+    if (error) std::rethrow_exception(error);
+  } catch (const MismatchError&) {
+    return true;
+  } catch (const RemoteError&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+  return false;
+}
+
 /// One stage's messages.
 struct Stage {
   std::vector<std::vector<Bytes>> outgoing;  ///< By index in the outbox.
@@ -89,6 +103,12 @@ class Exchange {
   Task move_bodies(Channel& channel);
   Task move(Backend& backend, Stage& stage) const;
   std::string describe() const;
+
+  /// How many ranks will open each object of this rank's.
+  int recipients() const noexcept {
+    if (kind_.is_personal() || kind_.route == Route::gather) return 1;
+    return delivery_.sink.decode != nullptr ? size_ : size_ - 1;
+  }
 
   /// Which of a sender's objects is for this rank.
   std::size_t own_index() const noexcept { return kind_.is_personal() ? rank_ : 0; }
@@ -130,7 +150,7 @@ void Exchange::prepare(const Channel& channel) {
       fail("{}: rank {} passes {} objects, but must pass one for each of the {} ranks", name().text,
            rank_, offered_count_, size_);
     }
-    outbox_.encode();
+    outbox_.encode(recipients());
   }
   if (delivery_.sink.decode == nullptr || (kind_.route == Route::gather && rank_ != root_)) return;
   parcels_.reserve(delivery_.count);
@@ -197,13 +217,19 @@ Task Exchange::run(Channel& channel) {
     call.ballot.tally = offer(channel, call.rider);
   }
   const bool heads_rode = !anyone_has(Need::heads, call.ballot.tally);
-  co_await call.agree([this] { return describe(); });
+  // If the group breaks, nobody knows who has the references, and keeping a value is the safe side.
+  outbox_.set_sent(true);
+  Task agreement = call.agree([this] { return describe(); });
+  co_await until([&] { return agreement.poll(); });
+  if (failure_ || is_refusal(agreement.error())) outbox_.set_sent(false);
+  agreement.await_resume();
   take_riders(channel.backend());
 
   const std::uint64_t tally = call.ballot.tally;
   const bool needs_memory = anyone_has(Need::memory, tally);
   if (anyone_has(Need::sizes, tally)) co_await move_sizes(channel);
   if (anyone_has(Need::heads, tally)) co_await move_heads(channel, heads_rode, needs_memory);
+  for (Parcel& parcel : parcels_) parcel.claim_references(delivery_);
   if (needs_memory) co_await move_bodies(channel);
 }
 

@@ -42,12 +42,14 @@ std::vector<Bytes> pieces_of(std::span<const Payload> payloads) {
 Outbox::Outbox(const ObjectSource& source) noexcept
     : source_(source), encoder_(source.owner ? Arrays::borrowed_unshared : Arrays::borrowed) {}
 
-void Outbox::encode() {
+void Outbox::encode(int recipients) {
+  encoder_.set_recipients(recipients);
   for (std::size_t index = 0; index < source_.count; ++index) encoder_.put(std::uint64_t{0});
   for (std::size_t index = 0; index < source_.count; ++index) {
     const std::size_t start = encoder_.stream().size();
     const std::size_t earlier_payloads = encoder_.payloads().size();
     source_.encode(encoder_, source_.objects, index);
+    encoder_.put_reference_table();
 
     const auto payloads = encoder_.payloads().subspan(earlier_payloads);
     for (const Payload& payload : payloads) {
@@ -78,13 +80,21 @@ void Parcel::take_own(const Outbox::Item& item) {
   payloads_.assign(item.payloads.begin(), item.payloads.end());
 }
 
-void Parcel::read_payload_list(const Delivery& delivery) {
+void Parcel::require_well_formed(const Delivery& delivery) const {
   if (!is_well_formed(head)) {
     fail<DecodeError>(
         "{}: the message from rank {} is damaged: its {} bytes do not end in a list "
         "of payloads",
         delivery.operation, sender_, head.size());
   }
+}
+
+void Parcel::claim_references(const Delivery& delivery) {
+  require_well_formed(delivery);
+  stream_ = references_.claim(head.first(head.size() - list_bytes(payload_count(head))));
+}
+
+void Parcel::read_payload_list() {
   payloads_.resize(payload_count(head));
   const Bytes list = head.last(list_bytes(payloads_.size()));
   for (std::size_t i = 0; i < payloads_.size(); ++i) {
@@ -93,7 +103,7 @@ void Parcel::read_payload_list(const Delivery& delivery) {
 }
 
 Pieces Parcel::place_body(const Delivery& delivery) {
-  read_payload_list(delivery);
+  read_payload_list();
   if (payloads_.empty()) return {};
   if (delivery.type.fills_in_place) {
     decode(delivery);
@@ -115,11 +125,12 @@ void Parcel::open(const Delivery& delivery) {
   // Back to the pool at once: a finished future may be kept for long.
   head_memory = {};
   body_memory_ = {};
+  references_ = {};
 }
 
 void Parcel::decode(const Delivery& delivery) {
-  const Bytes stream = head.first(head.size() - list_bytes(payloads_.size()));
-  serial::Decoder in(delivery.operation, stream, payloads_, sender_);
+  serial::Decoder in(delivery.operation, stream_, payloads_, sender_);
+  in.set_references(references_);
   delivery.sink.decode(in, delivery.sink.objects, index_, delivery.count);
   decoded_ = true;
 }

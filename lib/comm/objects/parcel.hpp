@@ -9,7 +9,8 @@
 #include "comm/bytes.hpp"
 
 // An object travels as a head and then a body. The body is its payloads, each in a piece of its
-// own. The head is its stream, and then the list of payloads, which lets the receiver place them:
+// own. The head is its stream, which ends in its table of references, and then the list of
+// payloads, which lets the receiver place them:
 //
 //     stream, 0                                    with no payloads
 //     stream, (offset, size)..., their count, 1
@@ -27,7 +28,11 @@ class Outbox {
   /// Borrows from the objects, which must outlive it.
   explicit Outbox(const ObjectSource& source) noexcept;
 
-  void encode();
+  /// Each object will be opened `recipients` times.
+  void encode(int recipients);
+
+  /// See `Encoder::set_sent`.
+  void set_sent(bool sent) noexcept { encoder_.set_sent(sent); }
 
   std::size_t count() const noexcept { return count_; }
 
@@ -78,8 +83,11 @@ class Parcel {
   /// For an object from this very rank, which is decoded straight from the original's memory.
   void take_own(const Outbox::Item& item);
 
-  /// Reads the head, and returns where the body must go: into the object itself where the type
-  /// allows that, and otherwise into one buffer. Runs none of the user's `load` functions.
+  /// Takes over the head's remote references, so that they are returned even if it is not opened.
+  void claim_references(const Delivery& delivery);
+
+  /// After that: reads the head, and returns where the body must go: into the object itself where
+  /// the type allows that, and otherwise into one buffer. Runs none of the user's `load` functions.
   Pieces place_body(const Delivery& delivery);
 
   /// Finishes the object, once everything has arrived.
@@ -91,12 +99,15 @@ class Parcel {
   bool head_arrived = false;
 
  private:
-  void read_payload_list(const Delivery& delivery);
+  void require_well_formed(const Delivery& delivery) const;
+  void read_payload_list();
   void decode(const Delivery& delivery);
 
   int sender_;
   std::size_t index_;
   bool decoded_ = false;
+  std::span<const std::byte> stream_;
+  ReferenceTable references_;
   std::vector<Payload> payloads_;
   std::vector<Bytes> pieces_;
   Block body_memory_;

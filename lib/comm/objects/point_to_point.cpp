@@ -18,7 +18,7 @@ class Sending {
   Sending(const TypeInfo& type, ObjectSource object) noexcept
       : object_(std::move(object)), message_{.contents = contents_of(type)} {
     try {
-      outbox_.encode();
+      outbox_.encode(1);
       outbox_.for_each([this](std::size_t, const Outbox::Item& item) {
         pieces_ = pieces_of(item.payloads);
         message_.head = item.head;
@@ -29,8 +29,15 @@ class Sending {
     }
   }
 
-  static Task run(Channel& channel, Name name, const Sending* self, int destination, int tag) {
-    return send_message(channel, name, destination, tag, self->message_);
+  static Task run(Channel& channel, Name name, Sending* self, int destination, int tag) {
+    check_rank(channel, name, "destination", destination);
+    self->outbox_.set_sent(!self->message_.failure);
+    try {
+      co_await send_message(channel, name, destination, tag, self->message_);
+    } catch (const MismatchError&) {
+      self->outbox_.set_sent(false);
+      throw;
+    }
   }
 
  private:
@@ -48,6 +55,7 @@ class Receiving {
         message_{.contents = contents_of(type)} {
     message_.accept = [this](Bytes head) {
       parcel_.emplace(message_.source, 0).head = head;
+      parcel_->claim_references(delivery_);
       return parcel_->place_body(delivery_);
     };
   }
@@ -76,7 +84,7 @@ class Receiving {
 void send_erased(const Group& group, const TypeInfo& type, const ObjectSource& object,
                  int destination, int tag) {
   Channel& channel = group.channel();
-  const Sending sending(type, object);
+  Sending sending(type, object);
   channel.run(send_name.text, Sending::run(channel, send_name, &sending, destination, tag),
               Peer{destination, tag});
 }
