@@ -8,6 +8,7 @@ target_sources(cohort PRIVATE
   distributed_sampler.cpp
   drift.cpp
   gradient_slot.cpp
+  hook_runner.cpp
   reducer.cpp
   reducer_state.cpp
   replica.cpp

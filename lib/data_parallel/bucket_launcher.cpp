@@ -7,14 +7,14 @@
 namespace cohort::detail {
 
 BucketLauncher::BucketLauncher(const Group& group, CommunicationHook hook)
-    : group_(group.duplicate()), hook_(std::move(hook)) {
-  if (hook_) hook_group_ = group.duplicate();
+    : group_(group.duplicate()) {
+  if (hook) hook_.emplace(group, std::move(hook));
 }
 
 BucketLauncher::~BucketLauncher() {
   // Closing gives up on ranks that do not come, where waiting would take the whole timeout.
   group_.channel().close();
-  if (hook_group_) hook_group_->channel().close();
+  if (hook_) hook_->group().channel().close();
   discard();
 }
 
@@ -22,7 +22,6 @@ void BucketLauncher::begin(Spread goal, const Weight& weight) {
   goal_ = goal;
   weight_ = weight;
   started_ = 0;
-  hook_failure_ = nullptr;
   if (!hook_) return;
   total_weight_ = weight.tally();
   total_known_ = futures_.emplace_back(all_reduce_async(group_, total_weight_));
@@ -38,8 +37,9 @@ void BucketLauncher::start_rest(const BucketPlan& plan, const Block& memory, con
                                 const std::exception_ptr& failure) {
   while (started_ < plan.buckets.size() && goal_ != Spread::deferred)
     start_next(plan, memory, failure);
-  futures_.push_back(
-      start_flag_union(group_, flags, weight_.counted, failure ? failure : hook_failure_));
+  if (hook_) hook_->end_round(failure);
+  const std::exception_ptr error = hook_ && !failure ? hook_->await_own_error() : failure;
+  futures_.push_back(start_flag_union(group_, flags, weight_.counted, error));
 }
 
 void BucketLauncher::start_next(const BucketPlan& plan, const Block& memory,
@@ -51,17 +51,19 @@ void BucketLauncher::start_next(const BucketPlan& plan, const Block& memory,
     return futures_.push_back(start_weighted_mean(
         group_, {block, bucket.dtype, index, weight_, goal_ == Spread::scattered, failure}));
   }
-  try {
-    if (!failure) {
-      total_known_.wait();
-      reduce_alone({bucket.dtype, ReduceOp::sum}, {block.data.get(), block.size},
-                   weight_.share_of(total_weight_));
-    }
-    const Layout layout(bucket.dtype, {block.size / size_of(bucket.dtype)});
-    futures_.push_back(hook_({*hook_group_, index, View(block.data.get(), layout)}));
-  } catch (...) {
-    if (!hook_failure_) hook_failure_ = std::current_exception();
-  }
+  if (failure) return;
+  total_known_.wait();
+  reduce_alone({bucket.dtype, ReduceOp::sum}, {block.data.get(), block.size},
+               weight_.share_of(total_weight_));
+  const Layout layout(bucket.dtype, {block.size / size_of(bucket.dtype)});
+  hook_->run(index, View(block.data.get(), layout));
+}
+
+void BucketLauncher::wait() {
+  std::vector<Future<void>> futures = std::exchange(futures_, {});
+  // The hook's come last: the union names the rank that failed, where they show only the effect.
+  if (hook_) std::ranges::move(hook_->release(), std::back_inserter(futures));
+  wait_all(futures);
 }
 
 void BucketLauncher::discard() noexcept {

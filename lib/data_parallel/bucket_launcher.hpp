@@ -5,6 +5,7 @@
 
 #include "data_parallel/bucket_plan.hpp"
 #include "data_parallel/bucket_reduction.hpp"
+#include "data_parallel/hook_runner.hpp"
 
 namespace cohort::detail {
 
@@ -34,10 +35,11 @@ class BucketLauncher {
 
   /// Starts the remaining buckets and the union of `flags`. With a `failure`, the other ranks
   /// throw; they start every bucket whatever happens, so this rank must still answer each.
+  /// Without one, this waits for any hook, so that the union can carry its error.
   void start_rest(const BucketPlan& plan, const Block& memory, const Block& flags,
                   const std::exception_ptr& failure);
 
-  void wait() { wait_all(std::exchange(futures_, {})); }
+  void wait();
 
   /// Waits for what a failed pass left running, whose error the caller has already had.
   void discard() noexcept;
@@ -48,12 +50,10 @@ class BucketLauncher {
   void start_next(const BucketPlan& plan, const Block& memory, const std::exception_ptr& failure);
 
   Group group_;
-  CommunicationHook hook_;
-  std::optional<Group> hook_group_;
+  std::optional<HookRunner> hook_;
   Spread goal_ = Spread::whole;
   Weight weight_;
   std::size_t started_ = 0;
-  std::exception_ptr hook_failure_;
   std::uint64_t total_weight_ = 0;  ///< A hook is handed weighted values, so it needs this first.
   Future<void> total_known_;
   std::vector<Future<void>> futures_;

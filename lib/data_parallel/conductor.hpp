@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <utility>
 
 #include <cohort/comm/runtime.hpp>
 
@@ -17,7 +18,8 @@ struct Action {
     grow,  ///< Take in parameters that have become trainable.
     gather,
     clip,
-    step,
+    step,        ///< Of a `ShardedOptimizer`.
+    local_step,  ///< Of any other optimizer.
     join,
   };
 
@@ -28,10 +30,13 @@ struct Action {
   std::int64_t detail = 0;
   std::int64_t participants =
       0;                        ///< For a norm's backward: the ranks that took part in its forward.
-  std::int64_t parameters = 0;  ///< For a pass: a fingerprint of the parameters' values.
+  std::int64_t parameters = 0;  ///< For a pass or a local step: see `DriftWatch`.
   bool counted = false;         ///< For a pass: whether it has a sample count.
+  std::int64_t model = 0;       ///< Which of the models on the group.
 
-  std::int64_t key() const noexcept;
+  /// Equal for the same action: what it is, then on which model.
+  using Key = std::pair<std::int64_t, std::int64_t>;
+  Key key() const noexcept;
 };
 
 struct Decision {
@@ -46,9 +51,12 @@ struct Decision {
 /// Each rank says what it wants to do next; all then do one of those things, and the ranks that did
 /// not want it take part with no samples and ask again. Joining is the wish that is granted last.
 /// When all want the same, as they usually do, this costs one small all-reduce.
+///
+/// It runs on the program's own group. So the models on a group hear of one another's actions, and
+/// a rank that has gone on to another collective causes an error at once rather than a wait.
 class Conductor {
  public:
-  explicit Conductor(const Group& group) : group_(group.duplicate()) {}
+  explicit Conductor(Group group) : group_(std::move(group)) {}
 
   /// For the actions themselves.
   const Group& group() const noexcept { return group_; }
@@ -60,6 +68,9 @@ class Conductor {
 
   /// Throws that error again, if there has been one.
   void require_agreement() const;
+
+  /// Takes on the error of another model's conductor, if that has had one.
+  void share_conflict(const Conductor& other);
 
   Duration time_waiting() const noexcept { return time_waiting_; }
   int slowest_rank() const noexcept { return slowest_rank_; }

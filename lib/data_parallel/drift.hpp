@@ -1,20 +1,61 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include <cohort/comm/group.hpp>
-#include <cohort/nn/module.hpp>
+
+#include "optim/step_guard.hpp"
 
 namespace cohort::detail {
 
-/// A hash of one element of each parameter, another one each `round`. Whatever makes ranks drift
-/// apart changes nearly every element of a dense one, so this small sample shows it at once.
-std::int64_t sample_parameters(const std::vector<Tensor>& parameters, std::uint64_t round);
+/// Tells cheaply whether the ranks may be about to drift apart, and at leisure whether they are.
+///
+/// Ranks that do the same make the same number of writes to each parameter and gradient, so the
+/// cheap test compares counts of writes, and a few elements of what the program has written itself.
+/// It never reads device memory. A difference is only a suspicion, which `compare` settles.
+class DriftWatch {
+ public:
+  using Updates = std::span<const PlannedUpdate>;
 
-/// Collective. Throws `MismatchError`, naming the first parameter that differs from `reference`'s
-/// on any rank that is `active`.
-[[noreturn]] void explain_drift(const Group& group, const nn::Module& model, int reference,
-                                bool active);
+  /// Returns its number.
+  std::size_t add(const NamedTensor& parameter);
+
+  /// Counts writes from now on: to the gradients, or to them and the parameters.
+  void mark_gradients();
+  void mark_all();
+
+  /// Whether the program has overwritten every gradient with zeros since they were marked.
+  bool gradients_are_zeroed() const;
+
+  /// A hash of one element of each parameter, another one each `round`. It shows the writes that
+  /// are not counted, such as those through a pointer that was kept.
+  std::int64_t sample_parameters(std::uint64_t round) const;
+
+  /// A hash of all that decides the outcome of a step.
+  std::int64_t fingerprint(Updates updates, std::uint64_t round) const;
+
+  /// Notes that all ranks are going to make these updates.
+  void expect(Updates updates);
+
+  /// Collective. Throws `MismatchError`, naming the first parameter whose value or update differs
+  /// from `reference`'s on any rank that is `active`.
+  void compare(const Group& group, Updates updates, int reference, bool active) const;
+
+ private:
+  struct Watched {
+    void mark_gradient(const Gradient& gradient);
+    /// Since it was marked. A gradient that has been replaced has had more than any other.
+    std::uint64_t writes_to(const Gradient& gradient) const;
+
+    NamedTensor parameter;
+    std::uint64_t version = 0;  ///< The parameter's, unless the program has written to it.
+    const Storage* gradient_storage = nullptr;  ///< Only compared, so it may dangle.
+    std::uint64_t gradient_version = 0;
+  };
+
+  std::vector<Watched> watched_;
+};
 
 }  // namespace cohort::detail

@@ -29,6 +29,9 @@ class ReducerState {
   /// Begins a pass to which this rank adds nothing, because it has joined.
   void begin_idle(bool counted);
 
+  /// Forgets the samples of the passes that have accumulated, whose gradients are now zeros.
+  void abandon_window() noexcept { window_.close(); }
+
   /// Waits until the other ranks have heard of a failed pass.
   void await_failure() noexcept { launcher_.discard(); }
 

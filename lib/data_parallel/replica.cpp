@@ -1,6 +1,8 @@
 #include "data_parallel/replica.hpp"
 
 #include <atomic>
+#include <map>
+#include <mutex>
 #include <unordered_set>
 
 #include <cohort/comm/comm.hpp>
@@ -8,15 +10,40 @@
 
 #include "comm/call.hpp"
 #include "core/report.hpp"
-#include "data_parallel/drift.hpp"
 
 namespace cohort::detail {
 namespace {
 
 using Kind = Action::Kind;
 
-std::atomic<std::uint64_t> replicas_made = 0;
+std::atomic<std::int64_t> next_serial = 0;
 std::atomic<int> replicas_alive = 0;
+
+/// Every replica, by its group and its serial number.
+struct Registry {
+  std::mutex mutex;
+  std::map<std::pair<const Channel*, std::int64_t>, std::weak_ptr<Replica>> replicas;
+};
+
+/// Never destroyed, since a model may be a static object.
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+std::int64_t agree_on_serial(const Group& group) {
+  std::int64_t serial = next_serial;
+  all_reduce(group, serial, ReduceOp::max);
+  const std::lock_guard lock(registry().mutex);
+  next_serial = std::max(next_serial.load(), serial + 1);
+  return serial;
+}
+
+std::string listing(const NamedTensors& parameters) {
+  std::string list;
+  for (const NamedTensor& parameter : parameters) list += fmt::format("\n'{}'", parameter.name);
+  return list;
+}
 
 void compare_models(const Group& group, const nn::Module& model,
                     const DataParallelOptions& options) {
@@ -34,10 +61,15 @@ void compare_models(const Group& group, const nn::Module& model,
 
 }  // namespace
 
-class Replica::Hook final : public autograd::LeafHook {
+class Replica::Hook final : public GuardedLeaf {
  public:
-  Hook(Replica& replica, std::size_t index, bool sparse)
-      : replica_(replica.weak_from_this()), index_(index), sparse_(sparse) {}
+  Hook(Replica& replica, std::size_t index, bool sparse, std::size_t watched)
+      : replica_(replica.weak_from_this()), index_(index), sparse_(sparse), watched_(watched) {}
+
+  Guard guard() const override {
+    std::shared_ptr<Replica> replica(replica_);
+    return replica->options_.check_drift ? Guard{std::move(replica), watched_} : Guard{};
+  }
 
   Tensor destination(const Tensor& /*leaf*/) override {
     const ReducerState& reducer = entered()->reducer();
@@ -72,23 +104,41 @@ class Replica::Hook final : public autograd::LeafHook {
   std::weak_ptr<Replica> replica_;
   std::size_t index_;
   bool sparse_;
+  std::size_t watched_;
 };
 
-Replica::Replica(const Group& group, const nn::Module& model, const DataParallelOptions& options)
-    : model_(model), options_(options), conductor_(group), serial_(replicas_made++) {
+Replica::Replica(const Group& group, const nn::Module& model, const DataParallelOptions& options,
+                 std::int64_t serial)
+    : model_(model), options_(options), conductor_(group), serial_(serial) {
   ++replicas_alive;
 }
 
-Replica::~Replica() { --replicas_alive; }
+Replica::~Replica() {
+  --replicas_alive;
+  const std::lock_guard lock(registry().mutex);
+  registry().replicas.erase({&group().channel(), serial_});
+}
 
 std::shared_ptr<Replica> Replica::make(const Group& group, const nn::Module& model,
                                        const DataParallelOptions& options) {
   compare_models(group, model, options);
   sync_params(group, model);
-  std::shared_ptr<Replica> replica(new Replica(group, model, options));
-  replica->take_in(replica->newcomers());
+  std::shared_ptr<Replica> replica(new Replica(group, model, options, agree_on_serial(group)));
+  replica->take_in(replica->newcomers(), Place::in_buckets);
   replica->norms_.attach(replica);
+  const std::lock_guard lock(registry().mutex);
+  registry().replicas[{&group.channel(), replica->serial_}] = replica;
   return replica;
+}
+
+std::vector<std::shared_ptr<Replica>> Replica::peers() const {
+  std::vector<std::shared_ptr<Replica>> found;
+  const std::lock_guard lock(registry().mutex);
+  for (const auto& [key, weak] : registry().replicas) {
+    if (key.first != &group().channel()) continue;
+    if (auto replica = weak.lock()) found.push_back(std::move(replica));
+  }
+  return found;
 }
 
 NamedTensors Replica::newcomers() const {
@@ -108,20 +158,23 @@ NamedTensors Replica::newcomers() const {
 }
 
 /// Newcomers go at the end, so that the hooks' indices stay valid.
-void Replica::take_in(const NamedTensors& parameters) {
-  std::vector<GradientInfo> infos = reducer_ ? reducer_->infos() : std::vector<GradientInfo>();
-  for (const auto& [name, parameter] : parameters) {
-    if (!expects_sparse_gradient(parameter))
-      infos.push_back({name, parameter.dtype(), parameter.shape()});
+void Replica::take_in(const NamedTensors& parameters, Place place) {
+  if (place == Place::in_buckets) {
+    std::vector<GradientInfo> infos = reducer_ ? reducer_->infos() : std::vector<GradientInfo>();
+    for (const auto& [name, parameter] : parameters) {
+      if (!expects_sparse_gradient(parameter))
+        infos.push_back({name, parameter.dtype(), parameter.shape()});
+    }
+    reducer_ = std::make_unique<ReducerState>(
+        group(), std::move(infos),
+        ReducerOptions{options_.bucket_bytes, options_.first_bucket_bytes, options_.overlap,
+                       options_.hook});
   }
-  reducer_ = std::make_unique<ReducerState>(
-      group(), std::move(infos),
-      ReducerOptions{options_.bucket_bytes, options_.first_bucket_bytes, options_.overlap,
-                     options_.hook});
-  for (const auto& [name, parameter] : parameters) {
-    const bool sparse = expects_sparse_gradient(parameter);
-    hooks_.push_back(
-        std::make_shared<Hook>(*this, sparse ? sparse_.size() : dense_.size(), sparse));
+  for (const NamedTensor& entry : parameters) {
+    const Tensor& parameter = entry.tensor;
+    const bool sparse = place == Place::outside_buckets || expects_sparse_gradient(parameter);
+    hooks_.push_back(std::make_shared<Hook>(*this, sparse ? sparse_.size() : dense_.size(), sparse,
+                                            watch_.add(entry)));
     autograd::set_leaf_hook(parameter, hooks_.back());
     if (sparse) {
       sparse_.emplace_back(parameter);
@@ -131,19 +184,30 @@ void Replica::take_in(const NamedTensors& parameters) {
   }
 }
 
-void Replica::grow() {
-  const NamedTensors parameters = newcomers();
-  std::string list;
-  for (const NamedTensor& parameter : parameters) list += fmt::format("\n'{}'", parameter.name);
+void Replica::grow(const Decision& decision, bool active) {
+  NamedTensors parameters = active ? newcomers() : model_.named_parameters();
+  std::string list = listing(parameters);
+  if (decision.any_joined) {  // A rank that has joined has not unfrozen them.
+    std::string wanted = list;
+    broadcast_object(group(), wanted, decision.first_active);
+    if (!active) {
+      list = wanted;
+      std::erase_if(parameters, [&](const NamedTensor& entry) {
+        return wanted.find(listing({entry})) == std::string::npos;
+      });
+    }
+  }
   check_together(
       group().channel(), "DistributedDataParallel", "new trainable parameters" + list, [&] {
-        if (!serve_shard && !reducer_->window().is_open()) return;
+        if (listing(parameters) == list) return;
         fail<StateError>(
-            "DistributedDataParallel: a parameter was added or unfrozen {}. Have it trainable when "
-            "the model is wrapped, and freeze it afterwards",
-            serve_shard ? "under a ShardedOptimizer" : "amid accumulating passes");
+            "DistributedDataParallel: a parameter was added after this rank had joined. Register "
+            "it beforehand, frozen, and unfreeze it when it is needed");
       });
-  take_in(parameters);
+  // Slices of optimizer state, and gradients that are accumulating, depend on the buckets' layout.
+  int buckets_are_fixed = serve_shard || reducer_->window().is_open() ? 1 : 0;
+  all_reduce(group(), buckets_are_fixed, ReduceOp::max);
+  take_in(parameters, buckets_are_fixed != 0 ? Place::outside_buckets : Place::in_buckets);
   adopt_gradients();
 }
 
@@ -171,9 +235,7 @@ void Replica::end_pass_in_order() {
 }
 
 void Replica::admit_newcomers() {
-  if (newcomers().empty()) return;
-  await_turn({Kind::grow});
-  grow();
+  if (!newcomers().empty()) grow(await_turn({Kind::grow}), true);
 }
 
 void Replica::begin_pass() {
@@ -187,6 +249,7 @@ void Replica::begin_pass() {
 }
 
 void Replica::adopt_gradients() {
+  if (reducer_->window().is_open() && watch_.gradients_are_zeroed()) reducer_->abandon_window();
   bool any = std::ranges::any_of(sparse_, [](const SparseReducer& sparse) {
     return gradient_of(sparse.parameter()).defined();
   });
@@ -222,26 +285,23 @@ void Replica::gather(const Decision& decision) {
 
 void Replica::end_pass(autograd::PassEnd end) {
   in_pass_ = false;
+  const bool failed = end == autograd::PassEnd::failed;
+  if (failed)
+    reducer_->fail(std::make_exception_ptr(Error("its backward pass threw an exception")));
   Decision decision{{Kind::pass}};
   try {
     if (synchronizes_) {
-      std::int64_t sample = 0;
-      if (options_.check_drift) {
-        sample = sample_parameters(dense_, passes_);
-        for (const SparseReducer& sparse : sparse_)
-          sample ^= sample_parameters({sparse.parameter()}, passes_);
-      }
-      decision = await_turn({.kind = Kind::pass,
-                             .parameters = sample,
-                             .counted = reducer_->window().weight().counted});
+      decision =
+          await_turn({.kind = Kind::pass,
+                      .parameters = options_.check_drift ? watch_.sample_parameters(passes_) : 0,
+                      .counted = reducer_->window().weight().counted});
     }
   } catch (...) {
-    reducer_->fail(std::current_exception());
+    if (!failed) reducer_->fail(std::current_exception());
     drop_gradients();
     throw;
   }
-  if (end == autograd::PassEnd::completed) return finish_pass(decision, true);
-  reducer_->fail(std::make_exception_ptr(Error("its backward pass threw an exception")));
+  if (!failed) return finish_pass(decision, true);
   drop_gradients();
   // All ranks are here, and need this one's answers before the caller blocks in something else.
   if (synchronizes_) reducer_->await_failure();
@@ -251,23 +311,40 @@ void Replica::finish_pass(const Decision& decision, bool active) try {
   reducer_->finish();
   publish_gradients();
   for (SparseReducer& sparse : sparse_) sparse.end_pass(reducer_->window());
-  if (!synchronizes_) return;
-  ++passes_;
-  if (decision.drifted) explain_drift(group(), model_, decision.first_active, active);
-  reduce_sparse_gradients();
-  if (options_.sync_buffers) sync_buffers(decision.first_active);
+  if (synchronizes_) {
+    ++passes_;
+    if (decision.drifted) watch_.compare(group(), {}, decision.first_active, active);
+    reduce_sparse_gradients();
+    if (options_.sync_buffers) sync_buffers(decision.first_active);
+  }
+  watch_.mark_gradients();
 } catch (...) {
   drop_gradients();
   throw;
 }
 
-Decision Replica::await_turn(const Action& wish) {
-  const auto note = [this](const Decision& decision) {
-    if (decision.any_joined) last_active_ = decision.first_active;
+void Replica::check_step(std::span<const PlannedUpdate> updates) {
+  const Decision decision =
+      await_turn({.kind = Kind::local_step, .parameters = watch_.fingerprint(updates, passes_)});
+  if (decision.drifted) watch_.compare(group(), updates, decision.first_active, true);
+  watch_.expect(updates);
+}
+
+Decision Replica::await_turn(Action wish) {
+  conductor_.require_agreement();
+  wish.model = serial_;
+  try {
+    const Decision decision =
+        conductor_.await_turn(wish, reducer_->time_waiting(), [this](const Decision& other) {
+          note(other);
+          subject_of(other)->serve(other);
+        });
+    note(decision);
     return decision;
-  };
-  return note(conductor_.await_turn(wish, reducer_->time_waiting(),
-                                    [&](const Decision& other) { serve(note(other)); }));
+  } catch (const MismatchError&) {
+    for (const auto& peer : peers()) peer->conductor_.share_conflict(conductor_);
+    throw;
+  }
 }
 
 void Replica::require_reduced() const {

@@ -7,6 +7,7 @@
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
 
 #include "data_parallel/conductor.hpp"
+#include "data_parallel/drift.hpp"
 #include "data_parallel/reducer_state.hpp"
 #include "data_parallel/shared_norms.hpp"
 #include "data_parallel/sparse_reducer.hpp"
@@ -14,7 +15,7 @@
 namespace cohort::detail {
 
 /// One rank's copy of a data-parallel model: turns autograd's events into a reducer's calls.
-class Replica : public std::enable_shared_from_this<Replica> {
+class Replica final : public StepGuard, public std::enable_shared_from_this<Replica> {
  public:
   /// Collective.
   static std::shared_ptr<Replica> make(const Group& group, const nn::Module& model,
@@ -22,16 +23,19 @@ class Replica : public std::enable_shared_from_this<Replica> {
 
   Replica(const Replica&) = delete;
   Replica& operator=(const Replica&) = delete;
-  ~Replica();
+  ~Replica() override;
 
   /// Begins a reducer pass for the running backward pass, unless it has already.
   void enter_pass();
 
   /// Waits for `wish`'s turn, meanwhile taking part in what other ranks want: see `Conductor`.
-  Decision await_turn(const Action& wish);
+  Decision await_turn(Action wish);
 
-  /// Serves the other ranks until all have joined. If any had to, returns the rank that finished
-  /// last, whose model all now have.
+  /// Collective. Throws `MismatchError` unless all ranks are about to make the same updates.
+  void check_step(std::span<const PlannedUpdate> updates) override;
+
+  /// Serves the other ranks, for every model on the group, until all have joined. If any had to,
+  /// returns the rank that finished last, whose models all now have.
   std::optional<int> join();
 
   /// Collective if any parameter has become trainable since the last pass.
@@ -57,7 +61,7 @@ class Replica : public std::enable_shared_from_this<Replica> {
   ReducerState& reducer() const noexcept { return *reducer_; }
   SharedNorms& norms() noexcept { return norms_; }
 
-  /// The parameters in the reducer, by its indices, and those with sparse gradients.
+  /// The parameters in the reducer, by its indices, and those outside its buckets.
   const std::vector<Tensor>& dense() const noexcept { return dense_; }
   const std::vector<SparseReducer>& sparse() const noexcept { return sparse_; }
 
@@ -71,11 +75,20 @@ class Replica : public std::enable_shared_from_this<Replica> {
  private:
   class Hook;
 
-  Replica(const Group& group, const nn::Module& model, const DataParallelOptions& options);
+  Replica(const Group& group, const nn::Module& model, const DataParallelOptions& options,
+          std::int64_t serial);
+
+  /// The live replicas on this one's group, itself included, from the first wrapped to the last.
+  std::vector<std::shared_ptr<Replica>> peers() const;
+  std::shared_ptr<Replica> subject_of(const Decision& decision);
+  void note(const Decision& decision);
+  void catch_up(int root);
+
+  enum class Place : std::uint8_t { in_buckets, outside_buckets };
 
   NamedTensors newcomers() const;
-  void take_in(const NamedTensors& parameters);
-  void grow();
+  void take_in(const NamedTensors& parameters, Place place);
+  void grow(const Decision& decision, bool active);
   void gather(const Decision& decision);
   void begin_pass();
   void end_pass_in_order();
@@ -89,14 +102,16 @@ class Replica : public std::enable_shared_from_this<Replica> {
   nn::Module model_;
   DataParallelOptions options_;
   Conductor conductor_;
-  std::uint64_t serial_;  ///< Wrapping is collective, so these have one order on all ranks.
+  std::int64_t serial_;  ///< The same on all ranks, and higher for a model that is wrapped later.
   SharedNorms norms_;
   std::vector<Tensor> dense_;
   std::unique_ptr<ReducerState> reducer_;
   std::vector<SparseReducer> sparse_;
   std::vector<std::shared_ptr<autograd::LeafHook>> hooks_;
+  DriftWatch watch_;
   std::uint64_t passes_ = 0;
   std::optional<int> last_active_;  ///< Set once the ranks' models may differ because some joined.
+  bool has_lagged_ = false;         ///< Whether this model was trained while some rank had joined.
   bool in_pass_ = false;
   bool synchronizes_ = true;
 };

@@ -10,12 +10,31 @@ namespace cohort::detail {
 
 using Kind = Action::Kind;
 
+std::shared_ptr<Replica> Replica::subject_of(const Decision& decision) {
+  if (decision.action.model == serial_) return shared_from_this();
+  for (const auto& peer : peers()) {
+    if (peer->serial_ == decision.action.model) return peer;
+  }
+  fail<StateError>(
+      "DistributedDataParallel: other ranks still train a model whose DistributedDataParallel "
+      "this rank has destroyed; keep it until join() has returned");
+}
+
+void Replica::note(const Decision& decision) {
+  if (!decision.any_joined) return;
+  for (const auto& peer : peers()) peer->last_active_ = decision.first_active;
+  subject_of(decision)->has_lagged_ = true;
+}
+
 /// Only the norms are served by ranks that have not joined.
 void Replica::serve(const Decision& decision) {
   switch (decision.action.kind) {
     case Kind::norm_forward:
     case Kind::norm_backward: return norms_.serve(group(), decision.action);
-    case Kind::grow: return grow();
+    case Kind::grow: return grow(decision, false);
+    case Kind::local_step:
+      if (decision.drifted) watch_.compare(group(), {}, decision.first_active, false);
+      return;
     case Kind::gather: return gather(decision);
     case Kind::pass:
       adopt_gradients();
@@ -35,11 +54,27 @@ void Replica::serve(const Decision& decision) {
 
 std::optional<int> Replica::join() {
   await_turn({Kind::join});
-  const std::optional<int> root = std::exchange(last_active_, std::nullopt);
-  if (!root) return {};
-  sync_params(group(), model_, *root, {.buffers = options_.sync_buffers});
-  follow_gradients(*root);
-  return root;
+  // The other models keep their `last_active_`, for optimizers that a later join() may list.
+  for (const auto& peer : peers()) {
+    if (peer->last_active_ && (peer->has_lagged_ || peer.get() == this))
+      peer->catch_up(*peer->last_active_);
+  }
+  return std::exchange(last_active_, std::nullopt);
+}
+
+void Replica::catch_up(int root) {
+  has_lagged_ = false;
+  sync_params(group(), model_, root, {.buffers = options_.sync_buffers});
+  const std::vector<Tensor> parameters = model_.parameters();
+  std::vector<std::uint8_t> trainable(parameters.size());
+  std::ranges::transform(parameters, trainable.begin(), &Tensor::requires_grad);
+  broadcast(group(), trainable, root);
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].requires_grad() != (trainable[i] != 0))
+      parameters[i].set_requires_grad(trainable[i] != 0);
+  }
+  follow_gradients(root);
+  watch_.mark_all();
 }
 
 void Replica::follow_gradients(int root) {

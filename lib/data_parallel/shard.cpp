@@ -104,7 +104,7 @@ std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
   std::byte* const base = parameters_.data.get();
   for (const Tensor& parameter : parameters) {
     const auto index = index_in(replica_->dense(), parameter);
-    if (!index) {  // Frozen, or sparse and so cheap to update everywhere.
+    if (!index) {  // Outside the buckets, and so updated everywhere.
       pieces_.push_back({{}, 0, parameter});
       continue;
     }
@@ -120,7 +120,8 @@ std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
     pieces_.push_back({index, begin, Tensor(storage, layout, static_cast<std::int64_t>(begin))});
   }
   std::vector<Tensor> values;
-  for (std::size_t i = first; i < pieces_.size(); ++i) values.push_back(pieces_[i].values);
+  // Detached, since a step on the parameter itself would announce itself as a local optimizer's.
+  for (std::size_t i = first; i < pieces_.size(); ++i) values.push_back(pieces_[i].values.detach());
   return values;
 }
 
@@ -191,6 +192,8 @@ std::vector<Gradient> Shard::gradients() const {
 void Shard::step() {
   Hash hash;
   for (const double rate : rates()) hash.add(std::bit_cast<std::uint64_t>(rate));
+  for (std::size_t group = 0; group < optimizer->group_count(); ++group)
+    hash.add(optimizer->hash_options(group));
   run_step(await_turn(Kind::step, hash.value()));
 }
 

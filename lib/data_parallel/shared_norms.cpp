@@ -1,5 +1,7 @@
 #include "data_parallel/shared_norms.hpp"
 
+#include <atomic>
+
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/comm/all_reduce.hpp>
 
@@ -8,6 +10,9 @@
 
 namespace cohort::detail {
 namespace {
+
+/// Rank 0's count orders the forward calls of all models on a group.
+std::atomic<std::int64_t> forwards = 0;
 
 NormLink* link_of(const nn::Module& module) {
   return dynamic_cast<NormLink*>(module.extension().get());
@@ -36,20 +41,20 @@ SharedNorms::Moments SharedNorms::reduce_forward(const Group& group, std::int64_
   const nn::Module& module = layers_.at(layer);
   const NormLink& link = *link_of(module);
   const std::int64_t features = link.features;
-  const Tensor all = Tensor::zeros({2 * features + 2}, DType::float64);
-  if (sums.defined()) {
-    all.copy_from(
-        concatenate({reshape(sums, {-1}), Tensor::from({static_cast<double>(count), 1.0})}));
-  }
+  const Tensor counts = Tensor::from({static_cast<double>(count), sums.defined() ? 1.0 : 0.0,
+                                      group.rank() == 0 ? static_cast<double>(++forwards) : 0.0});
+  const Tensor all = concatenate(
+      {sums.defined() ? reshape(sums, {-1}) : Tensor::zeros({2 * features}, DType::float64),
+       counts});
   all_reduce(group, all);
 
-  const auto tail = slice(all, 0, -2, all.numel()).to_vector<std::int64_t>();
+  const auto tail = slice(all, 0, -3, all.numel()).to_vector<std::int64_t>();
   const auto divisor = static_cast<double>(std::max<std::int64_t>(tail[0], 1));
   const Tensor mean = slice(all, 0, 0, features) / divisor;
   const Tensor variance =
       clamp(slice(all, 0, features, 2 * features) / divisor - mean * mean, 0, HUGE_VAL);
   nn::track_statistics(module, link.options, mean, variance, tail[0]);
-  return {mean, variance, tail[0], {Action::Kind::norm_backward, layer, ++forwards_, tail[1]}};
+  return {mean, variance, tail[0], {Action::Kind::norm_backward, layer, tail[2], tail[1]}};
 }
 
 void SharedNorms::serve(const Group& group, const Action& action) {

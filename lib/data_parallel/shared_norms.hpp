@@ -43,7 +43,6 @@ class SharedNorms {
 
  private:
   std::vector<nn::Module> layers_;
-  std::int64_t forwards_ = 0;
 };
 
 }  // namespace cohort::detail

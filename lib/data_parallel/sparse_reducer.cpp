@@ -1,6 +1,7 @@
 #include "data_parallel/sparse_reducer.hpp"
 
 #include <cohort/autograd/autograd.hpp>
+#include <cohort/comm/all_reduce.hpp>
 
 #include "comm/call.hpp"
 
@@ -61,11 +62,21 @@ void SparseReducer::reduce(const Group& group, double weight) {
   Gradient mine = scaled(gradient_of(parameter_), weight);
   Offer offer{Form::absent, 0};
   if (mine.defined()) {
-    offer = {mine.is_sparse() ? Form::sparse : Form::dense, mine.values.size(0)};
+    offer = mine.is_sparse() ? Offer{Form::sparse, mine.values.size(0)} : Offer{Form::dense, 0};
     if (!mine.values.is_contiguous()) mine.values = mine.values.clone();
     if (mine.is_sparse()) mine.rows = mine.rows.clone();
   }
   const std::vector<Offer> offers = exchange_values(channel, name, offer);
+  left_over_ = {};
+
+  // One dense gradient makes the sum dense, and then an all-reduce moves the least.
+  if (std::ranges::find(offers, Form::dense, &Offer::form) != offers.end()) {
+    const Shape& shape = parameter_.shape();
+    const Tensor sum =
+        mine.defined() ? to_dense(mine, shape) : Tensor::zeros(shape, parameter_.dtype());
+    all_reduce(group, sum);
+    return set_gradient(parameter_, {sum});
+  }
 
   std::vector<Gradient> parts(offers.size());
   for (std::size_t rank = 0; rank < parts.size(); ++rank) {
@@ -73,8 +84,7 @@ void SparseReducer::reduce(const Group& group, double weight) {
     Shape shape = parameter_.shape();
     shape[0] = offers[rank].rows;
     parts[rank].values = Tensor::empty(shape, parameter_.dtype());
-    if (offers[rank].form == Form::sparse)
-      parts[rank].rows = Tensor::empty({shape[0]}, DType::int64);
+    parts[rank].rows = Tensor::empty({shape[0]}, DType::int64);
   }
   parts[group.rank()] = mine;
   channel.run(name.text, gather_task(channel, parts));
@@ -86,7 +96,6 @@ void SparseReducer::reduce(const Group& group, double weight) {
     }
   }
   set_gradient(parameter_, parts.front());
-  left_over_ = {};
 }
 
 }  // namespace cohort::detail

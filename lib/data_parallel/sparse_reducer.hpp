@@ -10,6 +10,7 @@ namespace cohort::detail {
 /// Averages one parameter's sparse gradient by gathering the touched rows, so the cost does not
 /// depend on the table's size and optimizers update the same rows as they would on one rank.
 /// It accumulates in the parameter's own gradient, weighted as in `SampleWindow`.
+/// It also serves dense parameters that became trainable when the buckets could not change.
 class SparseReducer {
  public:
   explicit SparseReducer(Tensor parameter) : parameter_(std::move(parameter)) {}

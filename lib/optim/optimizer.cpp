@@ -1,13 +1,16 @@
 #include <cohort/optim/optimizer.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <unordered_map>
 
 #include "autograd/graph.hpp"
 #include "core/copy.hpp"
 #include "core/dispatch.hpp"
+#include "core/hash.hpp"
 #include "core/report.hpp"
 #include "optim/checks.hpp"
+#include "optim/step_guard.hpp"
 
 namespace cohort::optim {
 namespace {
@@ -76,6 +79,41 @@ void Optimizer::allocate_arrays(State& state, const Tensor& parameter) const {
   }
 }
 
+std::uint64_t Optimizer::hash_options(std::size_t group) const {
+  detail::Hash hash;
+  hash.add(name_);
+  for (const double value : group_option_values(group))
+    hash.add(std::bit_cast<std::uint64_t>(value));
+  return hash.value();
+}
+
+void Optimizer::consult_guards(const std::vector<Gradient>& gradients) const {
+  struct Plan {
+    std::shared_ptr<detail::StepGuard> guard;
+    std::vector<detail::PlannedUpdate> updates;
+  };
+  std::vector<Plan> plans;
+  std::size_t group = group_count();
+  std::uint64_t options = 0;
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    const auto hook = autograd::hook_of(parameters_[i]);
+    const auto* const leaf = dynamic_cast<const detail::GuardedLeaf*>(hook.get());
+    if (leaf == nullptr) continue;
+    const auto [guard, number] = leaf->guard();
+    if (!guard) continue;
+    auto plan = std::ranges::find(plans, guard, &Plan::guard);
+    if (plan == plans.end()) {
+      plan = plans.insert(plan, {guard, {}});
+      plan->updates.reserve(parameters_.size() - i);
+    }
+    const State& state = states_[i];
+    if (std::exchange(group, state.group) != state.group) options = hash_options(state.group);
+    plan->updates.push_back(
+        {number, &gradients[i], lr(group), options, state.arrays.empty() ? 0 : state.step});
+  }
+  for (const Plan& plan : plans) plan.guard->check_step(plan.updates);
+}
+
 void Optimizer::step(const std::vector<Gradient>& gradients) {
   if (gradients.size() != parameters_.size()) {
     fail("{}::step: got {} gradients for {} parameters; pass an empty Gradient to skip one", name_,
@@ -92,6 +130,7 @@ void Optimizer::step(const std::vector<Gradient>& gradients) {
     }
     allocate_arrays(states_[i], parameters_[i]);
   }
+  consult_guards(gradients);
 
   // Views are taken anew at each step because storage moves.
   for (std::size_t i = 0; i < parameters_.size(); ++i) {

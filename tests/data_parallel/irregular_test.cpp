@@ -22,39 +22,6 @@ void backward(const DistributedDataParallel& ddp, double value) {
   sum(ddp(Tensor::full({1, ddp.module().parameters()[0].size(1)}, value))).backward();
 }
 
-TEST(Drift, AStepOnUnreducedGradientsIsRefused) {
-  const nn::Linear model(2, 2);
-  const DistributedDataParallel ddp(world(), model);
-  optim::Sgd optimizer(model.parameters(), {.lr = 1});
-  const auto before = model.weight().to_vector<float>();
-  {
-    const auto local = ddp.no_sync();
-    backward(ddp, me());
-  }
-  EXPECT_THAT(thrown_by<StateError>([&] { optimizer.step(); }), HasSubstr("no_sync"));
-  EXPECT_EQ(model.weight().to_vector<float>(), before);
-}
-
-TEST(Drift, DifferentParametersAreFoundBeforeTheNextStep) {
-  REQUIRE_RANKS(2);
-  for (const bool check : {true, false}) {
-    const nn::Linear model(2, 2);
-    const DistributedDataParallel ddp(world(), model, {.check_drift = check});
-    optim::Sgd optimizer(model.parameters(), {.lr = me() == 1 ? 0.2 : 0.1});
-    backward(ddp, 1);
-    optimizer.step();
-    optimizer.zero_grad();
-    if (check) {
-      EXPECT_THAT(thrown_by<MismatchError>([&] { backward(ddp, 1); }),
-                  HasSubstr("'weight' differs between ranks 0 and 1"));
-      EXPECT_FALSE(model.weight().grad().defined());
-      sync_params(world(), model);
-    }
-    backward(ddp, me());
-    EXPECT_THAT(model.weight().grad().to_vector<float>(), Each(FloatNear(mean_rank(), 1e-6)));
-  }
-}
-
 TEST(Growth, ParametersThatAreUnfrozenLaterAreReduced) {
   const nn::Linear model(3, 2);
   model.weight().set_requires_grad(false);
@@ -65,6 +32,62 @@ TEST(Growth, ParametersThatAreUnfrozenLaterAreReduced) {
   backward(ddp, me());
   EXPECT_THAT(model.weight().grad().to_vector<float>(), Each(FloatNear(mean_rank(), 1e-6)));
   EXPECT_THAT(model.bias().grad().to_vector<float>(), Each(FloatNear(2, 1e-6)));
+}
+
+/// Gradual unfreezing: the weight joins in at the second of three steps, or amid its passes.
+template <class Optimizer>
+void unfreeze_midway(const DistributedDataParallel& ddp, Optimizer& optimizer, int steps,
+                     int passes_before) {
+  const Tensor weight = ddp.module().parameter("weight");
+  ddp.set_sample_count(1);
+  for (int step = 0; step < steps; ++step) {
+    optimizer.zero_grad();
+    for (int pass = 0; pass < 2; ++pass) {
+      if (step == 1 && pass == passes_before) weight.set_requires_grad();
+      std::optional<DistributedDataParallel::NoSync> local;
+      if (pass == 0) local.emplace(ddp.no_sync());
+      backward(ddp, me() + 1);
+    }
+    optimizer.step();
+  }
+  ddp.join(optimizer);
+}
+
+TEST(Growth, WorksUnderShardingAmidAccumulationAndWithJoinedRanks) {
+  const bool is_last = me() == world().size() - 1;
+  for (int variant = 0; variant < 8; ++variant) {
+    SCOPED_TRACE(variant);
+    const bool sharded = (variant & 1) != 0;
+    const bool amid = (variant & 2) != 0;
+    const bool uneven = (variant & 4) != 0;
+    const nn::Linear model(30, 20);
+    for (const Tensor& parameter : model.parameters()) parameter.detach().fill(0);
+    model.weight().set_requires_grad(false);
+    const DistributedDataParallel ddp(world(), model);
+    const auto train = [&](auto optimizer) {
+      unfreeze_midway(ddp, optimizer, uneven && !is_last ? 1 : 3, amid ? 1 : 0);
+    };
+    if (sharded) {
+      train(ShardedOptimizer(ddp, optim::SgdOptions{.lr = 1}));
+    } else {
+      train(optim::Sgd(model.parameters(), {.lr = 1}));
+    }
+    const float gradient = uneven ? static_cast<float>(world().size()) : mean_rank() + 1;
+    EXPECT_THAT(model.weight().to_vector<float>(),
+                Each(FloatNear(-gradient * (amid ? 1.5F : 2), 1e-5)));
+    EXPECT_THAT(model.bias().to_vector<float>(), Each(FloatNear(-3, 1e-5)));
+    EXPECT_TRUE(model.weight().requires_grad());
+  }
+}
+
+TEST(Growth, AParameterThatAJoinedRankLacksIsAnError) {
+  REQUIRE_RANKS(2);
+  const nn::Linear model(3, 2);
+  const DistributedDataParallel ddp(world(), model);
+  optim::Sgd optimizer(model.parameters(), {});
+  if (me() == 0) model.register_parameter("extra", Tensor::zeros({2}).set_requires_grad());
+  EXPECT_THAT(thrown_by<Error>([&] { me() == 0 ? backward(ddp, 1) : ddp.join(optimizer); }),
+              HasSubstr("added after this rank had joined"));
 }
 
 TEST(Buffers, AreLookedUpAfresh) {
@@ -134,6 +157,62 @@ TEST(Hooks, AnErrorLeavesNoGradient) {
       {.hook = [](const GradientBucket&) -> Future<void> { throw std::range_error("no"); }});
   thrown_by<std::range_error>([&] { backward(ddp, 1); });
   EXPECT_FALSE(model.weight().grad().defined());
+}
+
+TEST(Hooks, AnErrorOnOneRankReachesAllAndTheNextPassWorks) {
+  REQUIRE_RANKS(2);
+  enum class Fault : std::uint8_t { none, before, between, in_continuation, in_backward };
+  for (const bool blocks : {false, true}) {
+    Fault fault = Fault::none;
+    std::size_t faulty_bucket = 0;
+    const auto trip = [&](Fault place, std::size_t bucket) {
+      if (me() == 1 && fault == place && bucket == faulty_bucket) throw std::range_error("no");
+    };
+    const auto hook = [&](const GradientBucket& bucket) {
+      trip(Fault::before, bucket.index);
+      if (blocks) barrier(bucket.group);
+      trip(Fault::between, bucket.index);
+      return all_reduce_async(bucket.group, bucket.values).then([&, index = bucket.index] {
+        trip(Fault::in_continuation, index);
+      });
+    };
+    const auto faulty = [&](const Tensor& x) {
+      return autograd::on_backward(x, [&] { trip(Fault::in_backward, faulty_bucket); });
+    };
+    const nn::Sequential model(nn::Linear(8, 8), nn::Linear(8, 8), faulty, nn::Linear(8, 8));
+    const DistributedDataParallel ddp(world(), model,
+                                      {.bucket_bytes = 256, .overlap = !blocks, .hook = hook});
+    optim::Sgd optimizer(model.parameters(), {.lr = 0});
+    const Tensor last_bias = model.parameters().back();
+    for (const Fault place :
+         {Fault::before, Fault::between, Fault::in_continuation, Fault::in_backward}) {
+      for (faulty_bucket = 0; faulty_bucket < 3; faulty_bucket += 2) {
+        fault = place;
+        if (me() == 1) {
+          thrown_by<std::range_error>([&] { backward(ddp, 1); });
+        } else {
+          EXPECT_THAT(thrown_by<RemoteError>([&] { backward(ddp, 1); }),
+                      HasSubstr("rank 1 failed"));
+        }
+        EXPECT_FALSE(last_bias.grad().defined());
+        fault = Fault::none;
+        (me() * sum(ddp(Tensor::ones({1, 8})))).backward();
+        EXPECT_THAT(last_bias.grad().to_vector<float>(), Each(FloatNear(mean_rank(), 1e-6)));
+        optimizer.zero_grad();
+      }
+    }
+  }
+}
+
+TEST(Hooks, ARankThatSkipsACollectiveCausesAnError) {
+  REQUIRE_RANKS(2);
+  const auto hook = [](const GradientBucket& bucket) {
+    if (me() == 0) barrier(bucket.group);
+    return all_reduce_async(bucket.group, bucket.values);
+  };
+  const nn::Linear model(2, 2);
+  const DistributedDataParallel ddp(world(), model, {.overlap = false, .hook = hook});
+  thrown_by<MismatchError>([&] { backward(ddp, 1); });
 }
 
 TEST(Statistics, DescribeBucketsAndFindTheSlowestRank) {

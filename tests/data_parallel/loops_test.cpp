@@ -73,6 +73,97 @@ TEST(Loops, RanksMayUseTwoModelsInDifferentOrders) {
   expect_all(b.weight().grad(), mean_rank());
 }
 
+/// A GAN's loop: the critic steps alone, then the generator steps through the critic.
+struct Gan {
+  template <class Generate, class Judge, class Optimizer>
+  void step(const Tensor& noise, const Generate& generate, const Judge& judge,
+            Optimizer& generator_optimizer, Optimizer& critic_optimizer) const {
+    critic_optimizer.zero_grad();
+    mean(pow(judge(generate(noise).detach()), 2)).backward();
+    critic_optimizer.step();
+    generator_optimizer.zero_grad();
+    mean(pow(judge(generate(noise)) - 1, 2)).backward();
+    generator_optimizer.step();
+  }
+
+  nn::Linear generator{3, 4, {.dtype = DType::float64}};
+  nn::Linear critic{4, 1, {.dtype = DType::float64}};
+};
+
+TEST(Loops, JoinServesEveryModelOnTheGroup) {
+  constexpr optim::AdamOptions adam{.lr = 0.01};
+  const int ranks = world().size();
+  for (int variant = 0; variant < 4; ++variant) {
+    SCOPED_TRACE(variant);
+    manual_seed(5);
+    const Gan alone;
+    const Tensor noise = Tensor::randn({ranks, 3}, DType::float64);
+    manual_seed(5);
+    const Gan gan;
+    const DistributedDataParallel generator(world(), gan.generator);
+    const DistributedDataParallel critic(world(), gan.critic);
+    const auto train = [&](auto first, auto second) {
+      for (int epoch = 0; epoch < 2; ++epoch) {
+        for (int step = 0; step <= me(); ++step)
+          gan.step(slice(noise, 0, me(), me() + 1), generator, critic, first, second);
+        if (variant % 2 == 0) {
+          generator.join(first, second);
+        } else {
+          critic.join(second);
+          generator.join(first);
+        }
+      }
+    };
+    if (variant < 2) {
+      train(optim::Adam(gan.generator.parameters(), adam),
+            optim::Adam(gan.critic.parameters(), adam));
+    } else {
+      train(ShardedOptimizer(generator, adam), ShardedOptimizer(critic, adam));
+    }
+
+    optim::Adam first(alone.generator.parameters(), adam);
+    optim::Adam second(alone.critic.parameters(), adam);
+    for (int step = 0; step < 2 * ranks; ++step)
+      alone.step(slice(noise, 0, step % ranks, ranks), alone.generator, alone.critic, first,
+                 second);
+    const auto near = [](const nn::Linear& model) {
+      return testing::Pointwise(testing::DoubleNear(1e-9), model.weight().to_vector<double>());
+    };
+    EXPECT_THAT(gan.generator.weight().to_vector<double>(), near(alone.generator));
+    EXPECT_THAT(gan.critic.weight().to_vector<double>(), near(alone.critic));
+  }
+}
+
+TEST(Loops, RanksMayCallTheNormsOfTwoModelsInDifferentOrders) {
+  const SyncBatchNorm a(2);
+  const SyncBatchNorm b(3);
+  const DistributedDataParallel first(world(), a);
+  const DistributedDataParallel second(world(), b);
+  const auto through = [](const DistributedDataParallel& ddp) {
+    return sum(ddp(Tensor::randn({2, ddp.module().parameters()[0].size(0)}).set_requires_grad()));
+  };
+  const bool odd = me() % 2 == 1;
+  const Tensor earlier = through(odd ? first : second);
+  (earlier + through(odd ? second : first)).backward();
+  expect_all(a.parameter("bias").grad(), 2);
+  expect_all(b.parameter("bias").grad(), 2);
+}
+
+TEST(Loops, ZeroingInPlaceAbandonsThePassesThatHaveAccumulated) {
+  for (const bool zeroes : {true, false}) {
+    const nn::Linear model(3, 2);
+    const DistributedDataParallel ddp(world(), model);
+    ddp.set_sample_count(1);
+    {
+      const auto local = ddp.no_sync();
+      loss(ddp, 100).backward();
+    }
+    for (const Tensor& parameter : model.parameters()) parameter.grad().fill(zeroes ? 0 : 2);
+    loss(ddp, 6).backward();
+    expect_all(model.weight().grad(), zeroes ? 6 : 4);
+  }
+}
+
 TEST(Loops, JoinHandsOnGradientsThatWereZeroedInPlaceOrClearedInPart) {
   const nn::Linear model(3, 2);
   const DistributedDataParallel ddp(world(), model);

@@ -20,7 +20,8 @@ struct GradientBucket {
 };
 
 /// Replaces the reduction of a bucket. Once the future is ready, `values` must hold their sum over
-/// the ranks, or an approximation of it with the same bits on all ranks.
+/// the ranks, or an approximation of it with the same bits on all ranks. A hook that waits for
+/// other ranks before it returns needs `overlap = false`. If it throws on any rank, all throw.
 using CommunicationHook = std::function<Future<void>(const GradientBucket&)>;
 
 /// Hooks that send 16 bits an element. Float16 is the more precise, and overflows past 65,504.

@@ -31,8 +31,8 @@ struct DataParallelOptions {
   CommunicationHook hook{};
   /// Whether each synchronised backward pass ends by giving all ranks rank 0's buffers.
   bool sync_buffers = true;
-  /// Whether it is an error for the ranks' parameters to differ, or for an optimizer to step on
-  /// gradients that have not been reduced. Turn it off for methods such as local SGD.
+  /// Whether an optimizer's `step` is collective, and throws rather than let the ranks' parameters
+  /// come to differ. Turn it off for methods such as local SGD.
   bool check_drift = true;
 };
 
@@ -45,7 +45,8 @@ struct DataParallelStatistics : ReducerStatistics {
 
 /// Trains one model on several ranks' samples as if on one: `backward` becomes collective, and
 /// leaves the mean gradient in the parameters. Forward passes do not communicate, except through
-/// `SyncBatchNorm` in training.
+/// `SyncBatchNorm` in training. Backward passes and steps take their place in the order of the
+/// group's collectives, so models that train in different threads need a `duplicate()` each.
 ///
 /// A shared handle. Once the last copy goes, the model is an ordinary local one again.
 class DistributedDataParallel {
@@ -87,7 +88,7 @@ class DistributedDataParallel {
   /// Collective, for loops in which some ranks run out of data early: call it after the loop, with
   /// every optimizer and `optim::LrScheduler` that the loop steps. Until all ranks have called it,
   /// this one takes part in the others' steps with no samples; then all get the model and the state
-  /// of the rank that finished last.
+  /// of the rank that finished last. One call serves every model that is wrapped on this group.
   template <class Optimizer, class... More>
   void join(Optimizer& optimizer, More&... more) const {
     join_with({&optimizer, &more...});

@@ -9,7 +9,12 @@
 
 #include <cohort/autograd/gradient.hpp>
 #include <cohort/optim/gradient_view.hpp>
+#include <cohort/optim/option_values.hpp>
 #include <cohort/tensor/tensor.hpp>
+
+namespace cohort::detail {
+class Shard;
+}
 
 namespace cohort::optim {
 
@@ -22,6 +27,7 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   /// Updates each parameter that has a gradient. A sparse gradient updates only its rows.
+  /// Collective on a model under `DistributedDataParallel`, which first compares the ranks' steps.
   void step();
 
   /// The same with one gradient for each of `parameters()` in place of the stored ones. If one
@@ -93,6 +99,8 @@ class Optimizer {
   void add_parameters(const std::vector<Tensor>& parameters, double lr);
 
  private:
+  friend class detail::Shard;
+
   struct State {
     std::size_t group = 0;
     std::int64_t step = 0;
@@ -102,7 +110,11 @@ class Optimizer {
 
   virtual StateLayout group_state(std::size_t group) const = 0;
   virtual void update_in_group(std::size_t group, const Update& update) = 0;
+  virtual std::vector<double> group_option_values(std::size_t group) const = 0;
 
+  /// A hash of the algorithm and a group's options, its learning rate aside.
+  std::uint64_t hash_options(std::size_t group) const;
+  void consult_guards(const std::vector<Gradient>& gradients) const;
   void allocate_arrays(State& state, const Tensor& parameter) const;
   void require_group(std::size_t group) const;
 
@@ -166,6 +178,12 @@ class BasicOptimizer : public Optimizer {
     Options current = options_[group];
     current.lr = lr(group);
     update(current, arguments);
+  }
+
+  std::vector<double> group_option_values(std::size_t group) const final {
+    Options others = options_[group];
+    others.lr = 0;
+    return detail::option_values(others);
   }
 
   std::vector<Options> options_;

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include <cohort/autograd/gradient.hpp>
+
+namespace cohort::detail {
+
+/// What a step is about to do to one parameter.
+struct PlannedUpdate {
+  std::size_t parameter;  ///< The guard's own number for it.
+  const Gradient* gradient;
+  double lr;
+  std::uint64_t options;  ///< A hash of the algorithm and its other options.
+  std::int64_t steps;     ///< The updates that its state stands for; 0 if it has none.
+};
+
+/// Sees every optimizer step on some parameters before anything is written, and throws to stop it.
+/// Data parallelism compares the ranks' steps through this, so that optimizers need not know them.
+class StepGuard {
+ public:
+  virtual ~StepGuard() = default;
+  virtual void check_step(std::span<const PlannedUpdate> updates) = 0;
+};
+
+/// The hook of a parameter that has a guard.
+class GuardedLeaf : public autograd::LeafHook {
+ public:
+  struct Guard {
+    std::shared_ptr<StepGuard> guard;  ///< Null if steps need no check.
+    std::size_t parameter = 0;
+  };
+
+  virtual Guard guard() const = 0;
+};
+
+}  // namespace cohort::detail
