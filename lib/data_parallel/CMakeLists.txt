@@ -11,6 +11,7 @@ target_sources(cohort PRIVATE
   hook_runner.cpp
   reducer.cpp
   reducer_state.cpp
+  repeated_gradients.cpp
   replica.cpp
   replica_join.cpp
   shard.cpp

@@ -29,6 +29,7 @@ struct Header {
   std::int64_t minus_parameters = silent;
   std::int64_t minus_rank = silent;
   std::int64_t counted = 0;
+  std::int64_t repeats = 0;
   std::int64_t joined = 0;
   std::int64_t minus_waited = silent;  ///< Microseconds, with the rank in the low bits.
 };
@@ -105,6 +106,7 @@ Decision Conductor::decide(const Action& wish, Duration waited) {
               -wish.parameters,
               -rank,
               wish.counted ? 1 : 0,
+              wish.repeats ? 1 : 0,
               0,
               -(microseconds << Weight::rank_bits | rank)};
   }
@@ -124,6 +126,7 @@ Decision Conductor::decide(const Action& wish, Duration waited) {
                     static_cast<int>(-header.minus_rank), header.joined != 0,
                     header.parameters != -header.minus_parameters};
   decision.action.counted = header.counted != 0;
+  decision.action.repeats = header.repeats != 0;
   return decision;
 }
 

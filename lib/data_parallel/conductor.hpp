@@ -32,6 +32,7 @@ struct Action {
       0;                        ///< For a norm's backward: the ranks that took part in its forward.
   std::int64_t parameters = 0;  ///< For a pass or a local step: see `DriftWatch`.
   bool counted = false;         ///< For a pass: whether it has a sample count.
+  bool repeats = false;         ///< For a pass: whether it has `RepeatedGradients`.
   std::int64_t model = 0;       ///< Which of the models on the group.
 
   /// Equal for the same action: what it is, then on which model.

@@ -80,7 +80,11 @@ class Replica::Hook final : public GuardedLeaf {
   void accept(const Tensor& leaf, const Gradient& gradient) override {
     const auto replica = entered();
     if (sparse_) return replica->sparse_[index_].submit(gradient);
-    replica->reducer().submit(index_, to_dense(gradient, leaf.shape()).view());
+    ReducerState& reducer = replica->reducer();
+    const Tensor values = to_dense(gradient, leaf.shape());
+    if (reducer.slot_at(index_, "backward").submitted)
+      return replica->repeated_.add(index_, values, reducer.window());
+    reducer.submit(index_, values.view());
   }
 
   void check_use(autograd::GradientUse use) const override {
@@ -294,7 +298,8 @@ void Replica::end_pass(autograd::PassEnd end) {
       decision =
           await_turn({.kind = Kind::pass,
                       .parameters = options_.check_drift ? watch_.sample_parameters(passes_) : 0,
-                      .counted = reducer_->window().weight().counted});
+                      .counted = reducer_->window().weight().counted,
+                      .repeats = repeated_.any()});
     }
   } catch (...) {
     if (!failed) reducer_->fail(std::current_exception());
@@ -314,9 +319,10 @@ void Replica::finish_pass(const Decision& decision, bool active) try {
   if (synchronizes_) {
     ++passes_;
     if (decision.drifted) watch_.compare(group(), {}, decision.first_active, active);
-    reduce_sparse_gradients();
+    reduce_outside_buckets(decision.action);
     if (options_.sync_buffers) sync_buffers(decision.first_active);
   }
+  repeated_.move_into(*reducer_);
   watch_.mark_gradients();
 } catch (...) {
   drop_gradients();
@@ -354,12 +360,13 @@ void Replica::require_reduced() const {
       "last backward pass before a step outside no_sync()");
 }
 
-void Replica::reduce_sparse_gradients() {
-  if (sparse_.empty()) return;
+void Replica::reduce_outside_buckets(const Action& pass) {
+  if (sparse_.empty() && !pass.repeats) return;
   const Weight weight = reducer_->window().weight();
   std::uint64_t total = weight.tally();
   all_reduce(group(), total);
   for (SparseReducer& sparse : sparse_) sparse.reduce(group(), weight.share_of(total));
+  if (pass.repeats) repeated_.reduce(group(), *reducer_, weight.share_of(total));
 }
 
 void Replica::sync_buffers(int root) const {
@@ -380,6 +387,7 @@ void Replica::publish_gradients() const {
 }
 
 void Replica::drop_gradients() {
+  repeated_.clear();
   reducer_->clear();
   publish_gradients();
   for (const SparseReducer& sparse : sparse_) set_gradient(sparse.parameter(), {});

@@ -9,6 +9,7 @@
 #include "data_parallel/conductor.hpp"
 #include "data_parallel/drift.hpp"
 #include "data_parallel/reducer_state.hpp"
+#include "data_parallel/repeated_gradients.hpp"
 #include "data_parallel/shared_norms.hpp"
 #include "data_parallel/sparse_reducer.hpp"
 
@@ -95,7 +96,7 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
   void end_pass(autograd::PassEnd end);
   void finish_pass(const Decision& decision, bool active);
   void serve(const Decision& decision);
-  void reduce_sparse_gradients();
+  void reduce_outside_buckets(const Action& pass);
   void sync_buffers(int root) const;
   void publish_gradients() const;
 
@@ -108,6 +109,7 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
   std::unique_ptr<ReducerState> reducer_;
   std::vector<SparseReducer> sparse_;
   std::vector<std::shared_ptr<autograd::LeafHook>> hooks_;
+  RepeatedGradients repeated_;
   DriftWatch watch_;
   std::uint64_t passes_ = 0;
   std::optional<int> last_active_;  ///< Set once the ranks' models may differ because some joined.

@@ -46,7 +46,9 @@ void SparseReducer::begin_pass(bool opens_window) {
   submitted_ = {};
 }
 
-void SparseReducer::submit(const Gradient& gradient) { submitted_ = gradient; }
+void SparseReducer::submit(const Gradient& gradient) {
+  submitted_ = add_gradients(submitted_, gradient, parameter_.shape());
+}
 
 void SparseReducer::end_pass(const SampleWindow& window) {
   Gradient term = std::exchange(submitted_, {});

@@ -61,6 +61,48 @@ TEST(Loops, ARetainedGraphIsReducedEachTime) {
   expect_all(model.weight().grad(), 2 * mean_rank());
 }
 
+/// `value`, whose backward runs a whole pass of its own, as recomputing a layer does.
+Tensor nesting(const Tensor& value, const Tensor& inner_loss) {
+  return autograd::on_backward(value, [inner_loss] { inner_loss.backward(); });
+}
+
+TEST(Loops, NestedPassesMayReachTheSameParameters) {
+  const int ranks = world().size();
+  for (int variant = 0; variant < 4; ++variant) {
+    SCOPED_TRACE(variant);
+    const int first_active = variant < 2 ? 0 : ranks / 2;
+    const nn::Linear model(40, 40, {.bias = false});
+    model.weight().detach().fill(0);
+    const DistributedDataParallel ddp(world(), model);
+    const auto train = [&](auto optimizer) {
+      for (int pass = 0; pass < 2 && me() >= first_active; ++pass) {
+        std::optional<DistributedDataParallel::NoSync> local;
+        if (pass == 0) local.emplace(ddp.no_sync());
+        ddp.set_sample_count(pass == 0 ? 1 : 3);
+        Tensor total = loss(ddp, 1);
+        for (int k = 0; k < 2 && is_last(); ++k) total = nesting(total, loss(ddp, pass + 1));
+        ddp.track(total).backward();
+        if (pass == 1) optimizer.step();
+      }
+      ddp.join(optimizer);
+    };
+    if (variant % 2 == 0) {
+      train(optim::Sgd(model.parameters(), {.lr = 1}));
+    } else {
+      train(ShardedOptimizer(ddp, optim::SgdOptions{.lr = 1}));
+    }
+    expect_all(model.weight(), -1 - 3.5F / static_cast<float>(ranks - first_active));
+  }
+}
+
+TEST(Loops, NestedPassesMayReachTheSameSparseTable) {
+  const nn::Embedding model(2, 2, {.sparse = true});
+  const DistributedDataParallel ddp(world(), model);
+  const auto row = [&](int index) { return sum(ddp(Tensor::from(std::vector{index}))); };
+  ddp.track(nesting(row(0), row(1))).backward();
+  expect_all(model.weight().grad(), 1);
+}
+
 TEST(Loops, RanksMayUseTwoModelsInDifferentOrders) {
   const nn::Linear a(3, 2);
   const nn::Linear b(4, 2);
