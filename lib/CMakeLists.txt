@@ -26,6 +26,7 @@ target_compile_options(cohort PRIVATE $<$<CONFIG:>:-O3>)
 target_compile_options(cohort PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno
                                       -fno-trapping-math -fno-semantic-interposition)
 
-foreach(layer core serial tensor autograd comm comm/objects nn optim io data_parallel)
+foreach(layer core serial tensor autograd comm comm/objects nn optim io rpc/references
+              data_parallel)
   add_subdirectory(${layer})
 endforeach()

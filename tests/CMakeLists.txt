@@ -4,6 +4,6 @@ add_library(cohort_mpi_test_main STATIC support/mpi_test_main.cpp)
 cohort_test_settings(cohort_mpi_test_main)
 
 foreach(folder core serial tensor autograd comm objects nn optim io data_parallel
-               jobs tools slow examples manual project)
+               references jobs tools slow examples manual project)
   add_subdirectory(${folder})
 endforeach()

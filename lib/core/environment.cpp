@@ -52,8 +52,8 @@ std::optional<std::chrono::nanoseconds> duration(Text text) {
 }
 
 template <class T>
-std::optional<T> whole(std::optional<double> number) {
-  if (!number || *number != std::floor(*number) || *number > 0x7fffffff) return {};
+std::optional<T> whole(std::optional<double> number, double most = 0x7fffffff) {
+  if (!number || *number != std::floor(*number) || *number > most) return {};
   return static_cast<T>(*number);
 }
 
@@ -82,10 +82,11 @@ bool assign(Environment& environment, Text text) {
 
 std::optional<std::string> path(Text text) { return std::string(text); }
 std::optional<int> count(Text text) { return whole<int>(quantity(text, {{"", 1}})); }
-std::optional<std::size_t> bytes(Text text) {
-  return whole<std::size_t>(
-      quantity(text, {{"", 1}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}}));
+std::optional<double> size(Text text) {
+  return quantity(text, {{"", 1}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}});
 }
+std::optional<std::size_t> bytes(Text text) { return whole<std::size_t>(size(text)); }
+std::optional<std::size_t> many_bytes(Text text) { return whole<std::size_t>(size(text), 0x1p46); }
 std::optional<int> thread_level(Text text) {
   return choice(text, {"single", "funneled", "serialized", "multiple"});
 }
@@ -107,6 +108,9 @@ constexpr std::array variables{
     Variable{"COHORT_MPI_ALL_REDUCE", a_flag, assign<&E::mpi_all_reduce, flag>},
     Variable{"COHORT_PROGRESS_THREAD", a_flag, assign<&E::progress_thread, flag>},
     Variable{"COHORT_NCCL", a_flag, assign<&E::nccl, flag>},
+    Variable{"COHORT_ONE_SIDED", a_flag, assign<&E::one_sided, flag>},
+    Variable{"COHORT_HEAP_BYTES", "a size such as 64MiB or 8GiB",
+             assign<&E::heap_bytes, many_bytes>},
     Variable{"COHORT_THREAD_LEVEL", "single, funneled, serialized or multiple",
              assign<&E::thread_level, thread_level>},
     Variable{"COHORT_SIMD", "baseline, avx2 or avx512", assign<&E::simd, simd>},

@@ -19,6 +19,8 @@ struct Environment {
   std::optional<bool> mpi_all_reduce;
   std::optional<bool> progress_thread;
   std::optional<bool> nccl;
+  std::optional<bool> one_sided;
+  std::optional<std::size_t> heap_bytes;
   std::optional<int> thread_level;  ///< 0 (single) to 3 (multiple).
   std::optional<int> simd;          ///< 0 (baseline) to 2 (avx512).
 };

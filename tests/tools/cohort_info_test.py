@@ -56,6 +56,14 @@ class Report(InfoTest):
         self.assertEqual(report["mpi_messages"]["listed"][0]["for_collectives"], BACKEND != "shm")
         self.assertEqual("shared_memory" in report["advice"], BACKEND == "mpi")
 
+        paths = [kind["path"] for kind in report["references"]["listed"]]
+        if BACKEND == "shm":
+            self.assertEqual(paths, ["group_window"])
+            self.assertNotIn("references", report["advice"])
+        elif BACKEND == "hosts" and paths != ["group_window"]:
+            self.assertEqual(paths, ["host_window", "messages"])
+            self.assertIn("--mca osc sm,pt2pt", report["advice"]["references"])
+
         self.assertTrue(report["correct"])
         checks = {check["name"]: check for check in report["checks"]}
         by_mpi = set() if BACKEND == "shm" else {"all_reduce, by MPI"}
@@ -89,11 +97,14 @@ class Usage(InfoTest):
         report = self.report(
             COHORT_THREAD_LEVEL="single",
             COHORT_SIMD="baseline",
+            COHORT_ONE_SIDED="off",
             COHORT_SHARED_MEMORY_DIRECTORY="/no/such/directory",
         )
         self.assertIn("COHORT_THREAD_LEVEL", report["advice"]["progress"])
         self.assertIn("/no/such/directory", report["advice"]["shared_memory"])
         self.assertIn("cannot create", report["shared_memory"]["listed"][0]["why_not"])
+        self.assertIn("COHORT_ONE_SIDED", report["advice"]["references"])
+        self.assertEqual(report["references"]["listed"][0]["path"], "messages")
         cpu = report["cpu"]["listed"][0]
         self.assertEqual(cpu["simd"], "baseline")
         self.assertEqual("simd" in report["advice"], cpu["best_simd"] != "baseline")

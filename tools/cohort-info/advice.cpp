@@ -162,6 +162,13 @@ Text on_blas_threads(const Findings& findings) {
   });
 }
 
+Text on_one_sided(const Findings& findings) {
+  return for_ranks(findings, [](const Rank& rank) -> Text {
+    if (rank.one_sided.advice.empty()) return {};
+    return "remote references could do better. " + rank.one_sided.advice;
+  });
+}
+
 Text on_all_reduce(const Findings& findings) {
   const auto own = std::ranges::find(findings.checks, own_all_reduce, &CheckResult::name);
   const auto mpi = std::ranges::find(findings.checks, mpi_all_reduce, &CheckResult::name);
@@ -201,6 +208,7 @@ std::vector<Advice> advise(const Findings& findings) {
       {"binding", on_binding},
       {"idle_cores", on_idle_cores},
       {"progress", on_progress},
+      {"references", on_one_sided},
       {"simd", on_simd},
       {"blas_kernels", on_blas_kernels},
       {"blas_threads", on_blas_threads},

@@ -33,6 +33,13 @@ struct Blas {
   bool correct = true;
 };
 
+/// How an RPC agent would reach other ranks' tensors.
+struct OneSided {
+  std::string path;    ///< "group_window", "host_window" or "messages".
+  std::string advice;  ///< Empty if there is no better path.
+  std::size_t heap_bytes = 0;
+};
+
 struct Rank {
   std::string host;
   std::uint64_t machine = 0;  ///< Containers on one machine share it, and its cores.
@@ -40,6 +47,7 @@ struct Rank {
   Processor processor;
   SharedMemory shared_memory;
   Blas blas;
+  OneSided one_sided{};
 };
 
 /// Times are medians of the slowest rank's.

@@ -83,6 +83,16 @@ Description describe_messages(const Rank& rank, int size) {
           {{"for_collectives", needed}}};
 }
 
+Description describe_one_sided(const Rank& rank) {
+  const OneSided& access = rank.one_sided;
+  const char* const reach = access.path == "group_window" ? "one-sided on all ranks"
+                                                          : "one-sided within the host, else calls";
+  return {access.path == "messages"
+              ? "served by calls to their owners"
+              : fmt::format("{}, with a heap of {} MiB", reach, access.heap_bytes >> 20),
+          {{"path", access.path}, {"heap_bytes", access.heap_bytes}}};
+}
+
 Description describe_blas(const Rank& rank) {
   const Blas& blas = rank.blas;
   Description description{blas.library, {{"library", blas.library}, {"correct", blas.correct}}};
@@ -116,6 +126,7 @@ std::vector<Section> sort_into_kinds(const Findings& findings) {
   return {{"Hosts", "hosts", kinds_by(describe_host)},
           {"Shared memory", "shared_memory", kinds_by(describe_shared_memory)},
           {"MPI messages", "mpi_messages", kinds_by(messages)},
+          {"References", "references", kinds_by(describe_one_sided)},
           {"CPU", "cpu", kinds_by(describe_processor)},
           {"Binding", "binding", kinds_by(binding)},
           {"BLAS", "blas", kinds_by(describe_blas)}};

@@ -19,6 +19,7 @@
 #include "comm/mpi/process.hpp"
 #include "core/report.hpp"
 #include "core/simd.hpp"
+#include "rpc/references/window.hpp"
 
 namespace cohort::info {
 namespace {
@@ -150,6 +151,15 @@ Blas inspect_blas() {
   return blas;
 }
 
+/// Collective. Makes the window that an agent would.
+OneSided inspect_one_sided(const Group& world) {
+  detail::Window window(world.channel(), "cohort-info", {});
+  OneSided found{to_string(window.path()), window.advice(), window.memory().size()};
+  detail::check_together(world.channel(), "cohort-info", "");
+  window.close();
+  return found;
+}
+
 void inspect_mpi(Findings& findings) {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> library{};
   int length = 0;
@@ -190,7 +200,8 @@ Findings survey(const Group& world) {
                   .ranks_on_host = world.local_size(),
                   .processor = inspect_processor(world),
                   .shared_memory = inspect_shared_memory(world),
-                  .blas = inspect_blas()};
+                  .blas = inspect_blas(),
+                  .one_sided = inspect_one_sided(world)};
   findings.ranks = gather_object(world, mine, 0);
   return findings;
 }

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <type_traits>
+
+#include <cohort/comm/reduce_op.hpp>
+#include <cohort/core/future.hpp>
+#include <cohort/rpc/references/part.hpp>
+#include <cohort/rpc/references/write_guard.hpp>
+#include <cohort/serial/serial.hpp>
+#include <cohort/tensor/serial.hpp>
+
+// Where the templates of rref.hpp end: the compiled library sees a value through callbacks.
+
+namespace cohort::rpc {
+
+/// Specialise this as true for a type that cannot be encoded, such as a class that holds a file.
+/// References to it travel as any others do, but have no `to_here`.
+template <class T>
+inline constexpr bool stays_with_owner = false;
+
+}  // namespace cohort::rpc
+
+namespace cohort::detail {
+
+class Holding;
+
+/// A value on its owner.
+struct KeptValue {
+  std::shared_ptr<void> object;
+  void (*encode)(serial::Encoder& out, const void* object) = nullptr;
+  bool is_tensor = false;
+};
+
+template <class T>
+KeptValue keep_value(T value) {
+  KeptValue kept{std::make_shared<T>(std::move(value)), nullptr, std::is_same_v<T, Tensor>};
+  if constexpr (!rpc::stays_with_owner<T>) {
+    kept.encode = [](serial::Encoder& out, const void* object) {
+      out.put(*static_cast<const T*>(object));
+    };
+  }
+  return kept;
+}
+
+/// What other ranks need to know of a value once it exists.
+struct Placement {
+  bool is_tensor = false;  ///< A defined one.
+  bool has_autograd = false;
+  DType dtype = DType::float32;
+  Shape shape{};
+  std::uint64_t latch = 0;  ///< Offsets in the owner's window. 0 if the value is not there.
+  std::uint64_t elements = 0;
+};
+
+/// What a writer does with its values.
+struct Update {
+  std::optional<ReduceOp> op{};  ///< They replace the old ones if there is none.
+  bool fetch = false;            ///< Whether to return the old ones.
+};
+
+/// Decodes the owner's answer into the object that the second argument points to.
+using DecodeValue = void (*)(serial::Decoder& in, void* slot);
+
+/// An `RRef` of any type.
+class Reference {
+ public:
+  Reference() = default;
+  explicit Reference(std::shared_ptr<Holding> holding) noexcept : holding_(std::move(holding)) {}
+
+  bool valid() const noexcept { return holding_ != nullptr; }
+  int owner() const;
+  bool is_owner() const;
+  bool is_one_sided() const;
+  bool refers_to_same(const Reference& other) const noexcept;
+
+  /// With the agent, this names the value in the whole job.
+  std::uint64_t id() const;
+
+  /// These wait until the value exists.
+  const Placement& placement(const char* operation) const;
+  const Placement& tensor_placement(const char* operation) const;
+  void* local_object(const char* operation) const;
+
+  Tensor read(const rpc::Part& part) const;
+  Future<Tensor> read_async(rpc::Part part) const;
+
+  /// Gives the old values if the update asks for them, and otherwise an undefined tensor.
+  Tensor write(const char* operation, const rpc::Part& part, const ConstView& values,
+               const Update& update) const;
+  Future<Tensor> write_async(const char* operation, rpc::Part part, const ConstView& values,
+                             const Update& update) const;
+
+  /// Throws `StateError` if the reference is empty.
+  const std::shared_ptr<Holding>& holding(const char* operation) const;
+
+ private:
+  friend struct Codec<Reference>;
+
+  std::shared_ptr<Holding> holding_;
+};
+
+template <>
+struct Codec<Reference> {
+  static void describe(Description& type) { type.word("reference"); }
+  static void encode(serial::Encoder& out, const Reference& reference);
+  static void decode(serial::Decoder& in, Reference& reference);
+};
+
+/// Locks in an order that all threads keep, and each storage once.
+rpc::WriteLock lock_references(std::span<const Reference> references);
+
+}  // namespace cohort::detail

@@ -1,0 +1,117 @@
+#include "rpc/references/heap.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "comm/bytes.hpp"
+
+namespace cohort::detail {
+namespace {
+
+constexpr std::size_t line = 64;
+
+}  // namespace
+
+Heap::Heap(std::span<std::byte> memory) : memory_(memory) {
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+  const std::size_t first = round_up(address + line, line) - address;
+  if (memory.size() >= first + line) add_gap(first, (memory.size() - first) / line * line);
+}
+
+std::optional<Block> Heap::allocate(std::size_t bytes) {
+  if (bytes > memory_.size()) return {};
+  const std::size_t size = round_up(std::max<std::size_t>(bytes, 1), line);
+  const std::optional<std::size_t> offset = take(size);
+  if (!offset) return {};
+  const auto release = [self = shared_from_this(), size](std::byte* address) {
+    self->give_back(self->offset_of(address), size);
+  };
+  return Block{{memory_.data() + *offset, release}, bytes, Device::cpu};
+}
+
+std::optional<std::size_t> Heap::take(std::size_t size) {
+  const std::lock_guard lock(mutex_);
+  const auto best = gaps_by_size_.lower_bound({size, 0});
+  if (closed_ || best == gaps_by_size_.end()) return {};
+  const auto [room, offset] = *best;
+  if (!commit(offset + size)) return {};
+  remove_gap(gaps_.find(offset));
+  if (room > size) add_gap(offset + size, room - size);
+  in_use_ += size;
+  return offset;
+}
+
+void Heap::give_back(std::size_t offset, std::size_t size) noexcept {
+  const std::lock_guard lock(mutex_);
+  in_use_ -= size;
+  if (const auto after = gaps_.find(offset + size); after != gaps_.end()) {
+    size += after->second;
+    remove_gap(after);
+  }
+  if (auto before = gaps_.lower_bound(offset); before != gaps_.begin()) {
+    --before;
+    if (before->first + before->second == offset) {
+      offset = before->first;
+      size += before->second;
+      remove_gap(before);
+    }
+  }
+  add_gap(offset, size);
+}
+
+void Heap::add_gap(std::size_t offset, std::size_t size) {
+  gaps_.emplace(offset, size);
+  gaps_by_size_.emplace(size, offset);
+}
+
+void Heap::remove_gap(std::map<std::size_t, std::size_t>::iterator gap) noexcept {
+  gaps_by_size_.erase({gap->second, gap->first});
+  gaps_.erase(gap);
+}
+
+// Shared memory gets its pages at the first touch, which is a SIGBUS if the file system has filled
+// up since. Asking for them turns that into a refusal, from Linux 5.14 on.
+bool Heap::commit(std::size_t end) noexcept {
+  if (end <= committed_) return true;
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack.
+  end = std::min(round_up(end, std::size_t{256} << 10), memory_.size());
+  std::byte* const from = memory_.data() + committed_;
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(from) % sysconf(_SC_PAGESIZE);
+  if (madvise(from - lead, lead + end - committed_, populate_write) != 0 &&
+      (errno == EFAULT || errno == ENOMEM)) {
+    return false;
+  }
+  committed_ = end;
+  return true;
+}
+
+std::size_t Heap::bytes_in_use() const {
+  const std::lock_guard lock(mutex_);
+  return in_use_;
+}
+
+void Heap::enrol(const Custodian* key, const std::shared_ptr<Storage>& storage) {
+  const std::lock_guard lock(mutex_);
+  residents_[key] = storage;
+}
+
+void Heap::forget(const Custodian* key) noexcept {
+  const std::lock_guard lock(mutex_);
+  residents_.erase(key);
+}
+
+std::vector<std::shared_ptr<Storage>> Heap::close() {
+  std::vector<std::shared_ptr<Storage>> storages;
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  storages.reserve(residents_.size());
+  for (const auto& [key, resident] : residents_) {
+    if (auto storage = resident.lock()) storages.push_back(std::move(storage));
+  }
+  return storages;
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include <cohort/tensor/storage.hpp>
+
+namespace cohort::detail {
+
+/// Divides a rank's part of the window, and knows which storages live there. Its books are kept
+/// outside that memory, so blocks may be dropped after the window has gone. Thread-safe.
+class Heap : public std::enable_shared_from_this<Heap> {
+ public:
+  /// Offsets count from the start of `memory`, whose first bytes are the window's own.
+  explicit Heap(std::span<std::byte> memory);
+
+  /// A block that starts at a cache line, or nothing if the heap or the system has no room.
+  std::optional<Block> allocate(std::size_t bytes);
+
+  std::uint64_t offset_of(const void* address) const noexcept {
+    return static_cast<const std::byte*>(address) - memory_.data();
+  }
+
+  std::size_t size() const noexcept { return memory_.size(); }
+  std::size_t bytes_in_use() const;
+
+  void enrol(const Custodian* key, const std::shared_ptr<Storage>& storage);
+  void forget(const Custodian* key) noexcept;
+
+  /// Refuses to allocate from now on, and returns the storages that must move out.
+  std::vector<std::shared_ptr<Storage>> close();
+
+ private:
+  std::optional<std::size_t> take(std::size_t size);
+  void give_back(std::size_t offset, std::size_t size) noexcept;
+  void add_gap(std::size_t offset, std::size_t size);
+  void remove_gap(std::map<std::size_t, std::size_t>::iterator gap) noexcept;
+  bool commit(std::size_t end) noexcept;
+
+  const std::span<std::byte> memory_;
+  mutable std::mutex mutex_;
+  std::map<std::size_t, std::size_t> gaps_;                     ///< Sizes by offset.
+  std::set<std::pair<std::size_t, std::size_t>> gaps_by_size_;  ///< Size and offset.
+  std::map<const Custodian*, std::weak_ptr<Storage>> residents_;
+  std::size_t committed_ = 0;
+  std::size_t in_use_ = 0;
+  bool closed_ = false;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,118 @@
+#include "rpc/references/one_sided.hpp"
+
+#include "comm/mpi/process.hpp"
+#include "rpc/references/cell.hpp"
+
+namespace cohort::detail {
+namespace {
+
+constexpr int most_retries = 3;
+constexpr std::size_t most_requests = 256;
+
+}  // namespace
+
+Attempt NeighbourTensor::read(const Selection& selection, std::byte* to, LockAttempt& attempt,
+                              int& retries) const {
+  for (; retries < most_retries; ++retries) {
+    const std::uint64_t before = latch_.stamp();
+    if (Latch::is_vacated(before)) return Attempt::ask_owner;
+    if (!Latch::is_steady(before)) continue;
+    get(selection, to);
+    std::atomic_thread_fence(std::memory_order_acquire);
+    if (latch_.stamp() == before) return Attempt::done;
+  }
+  if (!attempt.try_lock(latch_)) return is_present() ? Attempt::locked : Attempt::ask_owner;
+  const Unlock unlock(latch_);
+  if (!is_present()) return Attempt::ask_owner;
+  get(selection, to);
+  return Attempt::done;
+}
+
+Attempt NeighbourTensor::write(Change& change, LockAttempt& attempt) const {
+  if (!is_present()) return Attempt::ask_owner;
+  if (!attempt.try_lock(latch_)) return Attempt::locked;
+  const Unlock unlock(latch_);
+  if (!is_present()) return Attempt::ask_owner;
+  latch_.begin_write();
+  change.apply(owner_.memory + elements_);
+  return Attempt::done;
+}
+
+void NeighbourTensor::get(const Selection& selection, std::byte* to) const {
+  const auto lock = lock_mpi();
+  const std::size_t bytes = selection.run_bytes();
+  for (std::size_t run = 0; run < selection.run_count(); ++run) {
+    window_.get(owner_, elements_ + selection.offset(run), to + run * bytes, bytes);
+  }
+  window_.flush(owner_);
+}
+
+DistantRead::DistantRead(const Window& window, int owner, const Placement& placement,
+                         const Selection& selection, std::byte* to)
+    : window_(window),
+      owner_(owner),
+      placement_(placement),
+      selection_(selection),
+      to_(to),
+      task_(run()) {}
+
+bool DistantRead::poll() {
+  const auto lock = lock_mpi();
+  if (!task_.poll()) return false;
+  task_.await_resume();
+  return true;
+}
+
+// Gets are not ordered, so each stage ends before the next begins.
+Task DistantRead::run() {
+  co_await get_stamp();
+  for (; retries_ < most_retries && !Latch::is_vacated(stamp_); ++retries_) {
+    const std::uint64_t before = stamp_;
+    if (Latch::is_steady(before)) co_await get_elements();
+    co_await get_stamp();
+    succeeded_ = Latch::is_steady(before) && stamp_ == before;
+    if (succeeded_) break;
+  }
+}
+
+Task DistantRead::get_stamp() {
+  start(placement_.latch, &stamp_, sizeof(stamp_));
+  return complete();
+}
+
+Task DistantRead::get_elements() {
+  const std::size_t run_bytes = selection_.run_bytes();
+  for (std::size_t run = 0; run < selection_.run_count();) {
+    const std::size_t offset = selection_.offset(run);
+    std::byte* const to = to_ + run * run_bytes;
+    std::size_t bytes = 0;
+    for (; run < selection_.run_count() && selection_.offset(run) == offset + bytes; ++run) {
+      bytes += run_bytes;
+    }
+    for (std::size_t done = 0; done < bytes; done += window_.max_get_bytes()) {
+      start(placement_.elements + offset + done, to + done,
+            std::min(window_.max_get_bytes(), bytes - done));
+      if (requests_.size() == most_requests) co_await complete();
+    }
+  }
+  co_await complete();
+}
+
+void DistantRead::start(std::uint64_t offset, void* to, std::size_t bytes) {
+  requests_.push_back(window_.start_get(owner_, offset, to, static_cast<int>(bytes)));
+}
+
+Task DistantRead::complete() {
+  int code = MPI_SUCCESS;
+  const auto all_done = [&] {
+    int done = 0;
+    code = MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done,
+                       MPI_STATUSES_IGNORE);
+    return done != 0 || code != MPI_SUCCESS;
+  };
+  co_await until(all_done);
+  check_mpi(code, "MPI_Testall");
+  requests_.clear();
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,188 @@
+#include "rpc/references/selection.hpp"
+
+#include <cstring>
+
+#include "core/copy.hpp"
+#include "core/report.hpp"
+
+namespace cohort::detail {
+namespace {
+
+using Kind = rpc::Part::Kind;
+
+std::size_t product(const Shape& shape, int begin, int end) {
+  std::size_t count = 1;
+  for (int dim = begin; dim < end; ++dim) count *= static_cast<std::size_t>(shape[dim]);
+  return count;
+}
+
+std::byte* bytes_in(const Tensor& tensor) {
+  return static_cast<std::byte*>(tensor.mutable_view().data());
+}
+
+/// Some bytes of a packed array, on its device and stream.
+template <class Void>
+BasicView<Void> run_of(const BasicView<Void>& packed, std::size_t offset, std::size_t bytes) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  return {static_cast<Byte*>(packed.data()) + offset, Layout(DType::uint8, {bytes}),
+          packed.device(), packed.stream()};
+}
+
+}  // namespace
+
+rpc::Part listed_rows(const ConstView& indices) {
+  if (!is_integer(indices.dtype())) {
+    fail("rows: the indices are {}, but must be integers", to_string(indices.dtype()));
+  }
+  rpc::Part part{.kind = Kind::rows, .index_shape = indices.shape()};
+  part.indices.resize(static_cast<std::size_t>(indices.numel()));
+  copy(View(part.indices.data(), indices.shape()), indices);
+  return part;
+}
+
+Selection::Selection(const char* operation, const Placement& tensor, const rpc::Part& part) {
+  switch (part.kind) {
+    case Kind::slice: select_slice(operation, tensor, part); break;
+    case Kind::rows: select_rows(operation, tensor, part); break;
+    case Kind::element:
+      if (part.begin < 0 || part.begin >= element_count(tensor.shape)) {
+        fail("{}: shape {} has no element {}", operation, to_string(tensor.shape), part.begin);
+      }
+      layout_ = Layout(tensor.dtype, Shape());
+      bytes_ = layout_.nbytes();
+      first_ = static_cast<std::size_t>(part.begin) * bytes_;
+      break;
+    default: layout_ = Layout(tensor.dtype, tensor.shape); bytes_ = layout_.nbytes();
+  }
+  if (bytes_ == 0) count_ = 0;
+}
+
+void Selection::select_slice(const char* operation, const Placement& tensor,
+                             const rpc::Part& part) {
+  Shape shape = tensor.shape;
+  if (part.dim < -shape.size() || part.dim >= shape.size()) {
+    fail("{}: shape {} has no dimension {}", operation, to_string(shape), part.dim);
+  }
+  const int dim = part.dim < 0 ? part.dim + shape.size() : part.dim;
+  if (part.begin < 0 || part.begin > part.end || part.end > shape[dim]) {
+    fail("{}: the slice from {} to {} does not lie within dimension {} of shape {}", operation,
+         part.begin, part.end, dim, to_string(shape));
+  }
+  const std::size_t step = product(shape, dim + 1, shape.size()) * size_of(tensor.dtype);
+  count_ = product(shape, 0, dim);
+  bytes_ = static_cast<std::size_t>(part.end - part.begin) * step;
+  first_ = static_cast<std::size_t>(part.begin) * step;
+  stride_ = static_cast<std::size_t>(shape[dim]) * step;
+  shape[dim] = part.end - part.begin;
+  layout_ = Layout(tensor.dtype, shape);
+}
+
+void Selection::select_rows(const char* operation, const Placement& tensor, const rpc::Part& part) {
+  if (tensor.shape.empty()) fail("{}: a tensor with no dimensions has no rows", operation);
+  if (element_count(part.index_shape) != std::ssize(part.indices)) {
+    fail("{}: {} indices do not fill shape {}", operation, part.indices.size(),
+         to_string(part.index_shape));
+  }
+  for (const std::int64_t row : part.indices) {
+    if (row < 0 || row >= tensor.shape[0]) {
+      fail("{}: shape {} has no row {}", operation, to_string(tensor.shape), row);
+    }
+  }
+  Shape shape = part.index_shape;
+  for (int dim = 1; dim < tensor.shape.size(); ++dim) shape.push_back(tensor.shape[dim]);
+  layout_ = Layout(tensor.dtype, shape);
+  count_ = part.indices.size();
+  bytes_ = stride_ = product(tensor.shape, 1, tensor.shape.size()) * size_of(tensor.dtype);
+  rows_ = part.indices.data();
+}
+
+Tensor copy_out(const Tensor& tensor, const Selection& selection) {
+  const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
+  const ConstView from = packed.view();
+  Tensor result = Tensor::empty(selection.layout().shape(), tensor.dtype());
+  std::byte* to = bytes_in(result);
+  const std::size_t bytes = selection.run_bytes();
+  for (std::size_t run = 0; run < selection.run_count(); ++run, to += bytes) {
+    if (from.device() == Device::cpu) {
+      std::memcpy(to, static_cast<const std::byte*>(from.data()) + selection.offset(run), bytes);
+    } else {
+      pack(to, run_of(from, selection.offset(run), bytes));
+    }
+  }
+  return result;
+}
+
+void check_update(const char* operation, const Selection& selection, const Layout& values,
+                  const Update& update) {
+  const Layout& target = selection.layout();
+  // A number, as a view, may have a dimension that a single element lacks.
+  if (values.numel() != 1 && !broadcasts_to(values.shape(), target.shape())) {
+    fail("{}: values of shape {} do not broadcast to {}", operation, to_string(values.shape()),
+         to_string(target.shape()));
+  }
+  if (update.op == ReduceOp::average) fail("{}: an average cannot be accumulated", operation);
+  if (update.op) make_reduction(operation, target.dtype(), *update.op, 1);
+}
+
+Change::Change(const char* operation, const Selection& selection, const ConstView& values,
+               const Update& update)
+    : selection_(selection), values_(static_cast<const std::byte*>(values.data())) {
+  check_update(operation, selection, values, update);
+  const Layout& layout = selection.layout();
+  if (update.op) reduction_ = Reduction{layout.dtype(), *update.op};
+  if (values.dtype() != layout.dtype() || values.numel() != layout.numel() ||
+      !values.is_contiguous() || values.device() != Device::cpu) {
+    converted_ = Tensor::empty(layout.shape(), layout.dtype());
+    const ConstView number(values.data(), Layout(values.dtype(), Shape()), values.device(),
+                           values.stream());
+    copy(converted_.mutable_view(), values.numel() == 1 ? number : values);
+    values_ = bytes_in(converted_);
+  }
+  if (update.fetch) {
+    old_ = Tensor::empty(layout.shape(), layout.dtype());
+    old_bytes_ = bytes_in(old_);
+  }
+}
+
+void Change::apply(std::byte* elements) {
+  for (std::size_t run = 0; run < selection_.run_count(); ++run) {
+    apply_run(run, elements + selection_.offset(run));
+  }
+}
+
+void Change::apply(const Tensor& tensor) {
+  if (spans_overlap(tensor.view(), ConstView(values_, selection_.layout()))) {
+    converted_ = Tensor::from(ConstView(values_, selection_.layout()));
+    values_ = bytes_in(converted_);
+  }
+  const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
+  if (packed.device() == Device::cpu) {
+    apply(bytes_in(packed));
+  } else {
+    apply_on_device(packed.mutable_view());
+  }
+  if (!packed.is(tensor)) tensor.copy_from(packed);
+}
+
+void Change::apply_run(std::size_t run, std::byte* elements) {
+  const std::size_t bytes = selection_.run_bytes();
+  if (old_bytes_ != nullptr) std::memcpy(old_bytes_ + run * bytes, elements, bytes);
+  if (reduction_) {
+    reduce_pair(*reduction_, elements, elements, values_ + run * bytes, bytes);
+  } else {
+    std::memcpy(elements, values_ + run * bytes, bytes);
+  }
+}
+
+// The host does the arithmetic, so that every dtype and reduction gives the same bits as there.
+void Change::apply_on_device(const View& packed) {
+  const Block stage = host_pool().allocate(selection_.run_bytes());
+  for (std::size_t run = 0; run < selection_.run_count(); ++run) {
+    const View place = run_of(packed, selection_.offset(run), selection_.run_bytes());
+    if (reduction_ || old_bytes_ != nullptr) pack(stage.data.get(), place);
+    apply_run(run, stage.data.get());
+    unpack(place, stage.data.get());
+  }
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <cohort/rpc/references/reference.hpp>
+
+#include "rpc/references/cell.hpp"
+
+namespace cohort::detail {
+
+/// What a rank knows of a value: at first nothing, and then for good either its placement or why it
+/// could not be made. On the owner, it holds the value too. Thread-safe.
+class Value {
+ public:
+  /// Gets null once the value is known, or else the error that ended the wait.
+  using Waiter = std::function<void(const std::exception_ptr&)>;
+
+  bool is_known() const noexcept { return known_.load(std::memory_order_acquire); }
+
+  /// Whether it is known, and to exist.
+  bool exists() const noexcept { return is_known() && !failure_; }
+
+  // The first of these two to be called decides.
+
+  void settle(const Placement& placement, KeptValue kept = {}, std::shared_ptr<Cell> cell = {});
+  void fail(std::exception_ptr failure);
+
+  /// Notes that news will come unasked.
+  void expect_news() noexcept { expected_ = true; }
+
+  /// Calls `waiter` now or later. Returns true if the caller must ask the owner for news.
+  bool when_known(Waiter waiter);
+
+  /// Gives up on the news for now, and passes `error` to those who wait.
+  void disappoint(const std::exception_ptr& error);
+
+  /// Frees the value, whoever still refers to it.
+  void discard() noexcept;
+
+  // These need `is_known`.
+
+  /// Throws the failure, if there was one.
+  const Placement& placement() const {
+    if (failure_) std::rethrow_exception(failure_);
+    return placement_;
+  }
+  const KeptValue& kept() const noexcept { return kept_; }
+  const Tensor& tensor() const noexcept { return *static_cast<const Tensor*>(kept_.object.get()); }
+  const std::shared_ptr<Cell>& cell() const noexcept { return cell_; }
+
+ private:
+  void wake(std::unique_lock<std::mutex> lock, const std::exception_ptr& error);
+
+  std::mutex mutex_;
+  std::atomic<bool> known_ = false;
+  std::atomic<bool> expected_ = false;
+  std::vector<Waiter> waiters_;
+  Placement placement_;
+  std::exception_ptr failure_;
+  KeptValue kept_;
+  std::shared_ptr<Cell> cell_;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,293 @@
+#include "rpc/references/window.hpp"
+
+#include <sys/statvfs.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <random>
+
+#include "comm/mpi/process.hpp"
+#include "core/environment.hpp"
+#include "core/report.hpp"
+
+namespace cohort::rpc {
+
+std::string to_string(AccessPath path) {
+  if (path == AccessPath::messages) return "messages";
+  return path == AccessPath::host_window ? "host_window" : "group_window";
+}
+
+}  // namespace cohort::rpc
+
+namespace cohort::detail {
+
+/// What each rank tells the others before any window is made.
+struct Window::Offer {
+  std::uint64_t bytes;  ///< 0 if it wants none.
+  std::uint64_t shared_room;
+  std::uint64_t nonce;
+};
+
+namespace {
+
+constexpr std::size_t granule = std::size_t{64} << 10;
+constexpr std::size_t least_room = std::size_t{1} << 20;
+
+/// The free space where MPI backs a shared window. With too little, Open MPI 4 fails on one rank
+/// and leaves the others waiting, so this must be known before.
+std::uint64_t room_for_shared_windows() {
+  const char* const chosen = std::getenv("OMPI_MCA_osc_sm_backing_directory");
+  struct statvfs status {};
+  if (statvfs(chosen != nullptr ? chosen : "/dev/shm", &status) != 0) return 0;
+  if (status.f_blocks == 0) return UINT64_MAX;  // It has no limit.
+  return status.f_bavail * status.f_frsize;
+}
+
+class Info {
+ public:
+  Info(const char* key, const char* value) {
+    check_mpi(MPI_Info_create(&info_), "MPI_Info_create");
+    check_mpi(MPI_Info_set(info_, key, value), "MPI_Info_set");
+  }
+  Info(const Info&) = delete;
+  Info& operator=(const Info&) = delete;
+  ~Info() { MPI_Info_free(&info_); }
+
+  MPI_Info get() const noexcept { return info_; }
+
+ private:
+  MPI_Info info_ = MPI_INFO_NULL;
+};
+
+/// Owners store to their memory directly, which other ranks see only under the unified model.
+bool begin_epoch(MPI_Win window) {
+  int* model = nullptr;
+  int known = 0;
+  check_mpi(MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN), "MPI_Win_set_errhandler");
+  check_mpi(MPI_Win_get_attr(window, MPI_WIN_MODEL, &model, &known), "MPI_Win_get_attr");
+  check_mpi(MPI_Win_lock_all(MPI_MODE_NOCHECK, window), "MPI_Win_lock_all");
+  return known != 0 && *model == MPI_WIN_UNIFIED;
+}
+
+void free_window(MPI_Win& window) {
+  if (window == MPI_WIN_NULL) return;
+  const auto lock = lock_mpi();
+  check_mpi(MPI_Win_unlock_all(window), "MPI_Win_unlock_all");
+  check_mpi(MPI_Win_free(&window), "MPI_Win_free");
+}
+
+std::uint64_t first_word(const std::byte* memory) noexcept {
+  std::uint64_t word = 0;
+  std::memcpy(&word, memory, sizeof(word));
+  return word;
+}
+
+/// Collective. Whether `mine` is true on all of `ranks`, or on every rank if that is null.
+bool all_say(Channel& channel, Name name, bool mine, const std::vector<int>* ranks = nullptr) {
+  const auto answers = exchange_values<std::uint8_t>(channel, name, mine ? 1 : 0);
+  if (ranks == nullptr) return std::ranges::count(answers, 0) == 0;
+  return std::ranges::all_of(*ranks, [&](int rank) { return answers[rank] != 0; });
+}
+
+}  // namespace
+
+Window::Window(Channel& channel, Name name, const rpc::ReferenceOptions& options)
+    : group_size_(channel.size()), max_get_bytes_(channel.link().max_message_bytes) {
+  const Environment environment = read_environment();
+  const bool wanted = environment.one_sided.value_or(options.one_sided);
+  const std::size_t bytes =
+      std::min(environment.heap_bytes.value_or(options.heap_bytes), std::size_t{1} << 46);
+  std::random_device entropy;
+  const Offer mine{wanted ? round_up(bytes, granule) : 0, room_for_shared_windows(),
+                   hash_of(entropy(), entropy())};
+  const std::vector<Offer> offers = exchange_values(channel, name, mine);
+
+  const auto refusal = std::ranges::find(offers, 0U, &Offer::bytes);
+  if (refusal != offers.end()) {
+    add_advice(fmt::format(
+        "One-sided access is switched off on rank {}: see COHORT_ONE_SIDED and ReferenceOptions.",
+        refusal - offers.begin()));
+    return;
+  }
+  open_on_host(channel, name, offers);
+  // Equal on all ranks: a host's ranks keep their window together or not at all.
+  if (std::ssize(neighbours_) < group_size_) open_on_group(channel, name, offers);
+}
+
+Window::~Window() {
+  if (group_window_ != MPI_WIN_NULL) keep_forever(private_memory_);
+}
+
+void Window::close() {
+  free_window(group_window_);
+  free_window(host_window_);
+  private_memory_.reset();
+}
+
+void Window::open_on_host(Channel& channel, Name name, const std::vector<Offer>& offers) {
+  const std::vector<int>& sharing = channel.topology().sharing;
+  const Offer& mine = offers[channel.rank()];
+  // Half is left for MPI's own segments, which take their pages lazily too.
+  std::uint64_t room = UINT64_MAX;
+  for (const int rank : sharing) room = std::min(room, offers[rank].shared_room);
+  room = room / 2 / channel.topology().local_size / granule * granule;
+  const bool useful = sharing.size() > 1 || group_size_ == 1;
+  const bool possible = useful && room >= least_room;
+
+  const bool made = allocate_on_host(channel, possible ? std::min(mine.bytes, room) : 0);
+  if (made) std::memcpy(memory_.data(), &mine.nonce, sizeof(mine.nonce));
+  const bool made_on_all = all_say(channel, name, made, &sharing);
+  bool sound = made_on_all;
+  if (made_on_all) {
+    const auto lock = lock_mpi();
+    sound = begin_epoch(host_window_) && neighbours_hold(offers);
+  }
+  if (all_say(channel, name, sound, &sharing)) {
+    if (room < mine.bytes) {
+      add_advice(
+          fmt::format("The heap has only {} MiB a rank: make more room in /dev/shm.", room >> 20));
+    }
+    return;
+  }
+
+  if (made_on_all) free_window(host_window_);
+  host_window_ = MPI_WIN_NULL;
+  memory_ = {};
+  neighbours_.clear();
+  if (useful) {
+    add_advice(!possible      ? "There is no window within the host: make more room in /dev/shm."
+               : !made_on_all ? "MPI made no shared window within the host: with Open MPI, keep "
+                                "sm among the osc components."
+                              : "MPI's shared window within the host failed its check.");
+  } else if (channel.topology().local_size > 1) {
+    add_advice("There is no window within the host, because its ranks share no memory.");
+  }
+}
+
+/// Collective over the group. A rank that passes 0 stays out.
+bool Window::allocate_on_host(Channel& channel, std::size_t bytes) {
+  const std::vector<int>& sharing = channel.topology().sharing;
+  Communicator host;  // Declared first, to be freed after the lock is.
+  const auto lock = lock_mpi();
+  MPI_Comm comm = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_split(channel.link().comm, bytes > 0 ? sharing.front() : MPI_UNDEFINED,
+                           channel.rank(), &comm),
+            "MPI_Comm_split");
+  host = Communicator(comm);
+  if (bytes == 0) return false;
+
+  check_mpi(MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+  const Info apart("alloc_shared_noncontig", "true");
+  std::byte* base = nullptr;
+  if (MPI_Win_allocate_shared(static_cast<MPI_Aint>(bytes), 1, apart.get(), comm, &base,
+                              &host_window_) != MPI_SUCCESS) {
+    return false;
+  }
+  memory_ = {base, bytes};
+  for (int index = 0; index < std::ssize(sharing); ++index) {
+    MPI_Aint size = 0;
+    int unit = 0;
+    check_mpi(MPI_Win_shared_query(host_window_, index, &size, &unit, &base),
+              "MPI_Win_shared_query");
+    neighbours_.push_back({sharing[index], index, base});
+  }
+  return true;
+}
+
+bool Window::neighbours_hold(const std::vector<Offer>& offers) const {
+  check_mpi(MPI_Win_sync(host_window_), "MPI_Win_sync");
+  return std::ranges::all_of(neighbours_, [&](const Neighbour& other) {
+    const std::uint64_t nonce = offers[other.rank].nonce;
+    if (other.memory == nullptr || first_word(other.memory) != nonce) return false;
+    std::array<std::byte, sizeof(nonce)> word{};
+    get(other, 0, word.data(), word.size());
+    flush(other);
+    return first_word(word.data()) == nonce;
+  });
+}
+
+void Window::open_on_group(Channel& channel, Name name, const std::vector<Offer>& offers) {
+  const Offer& mine = offers[channel.rank()];
+  check_together(channel, name, "", [&] {
+    if (!memory_.empty()) return;
+    private_memory_ = Segment::anonymous(mine.bytes);
+    memory_ = {private_memory_->data(), private_memory_->size()};
+    std::memcpy(memory_.data(), &mine.nonce, sizeof(mine.nonce));
+  });
+  auto lock = lock_mpi();
+  const bool made =
+      MPI_Win_create(memory_.data(), static_cast<MPI_Aint>(memory_.size()), 1, MPI_INFO_NULL,
+                     channel.link().comm, &group_window_) == MPI_SUCCESS;
+  const bool unified = made && begin_epoch(group_window_);
+  lock = {};
+
+  const bool made_on_all = all_say(channel, name, made);
+  if (made_on_all && all_say(channel, name, unified && next_rank_holds(channel, offers))) return;
+
+  if (made_on_all) {
+    free_window(group_window_);
+  } else if (made) {
+    keep_forever(private_memory_);
+  }
+  group_window_ = MPI_WIN_NULL;
+  if (std::exchange(private_memory_, nullptr)) memory_ = {};
+  add_advice(made_on_all
+                 ? "MPI's window between hosts failed its check."
+                 : "MPI made no window between hosts. Use an RDMA fabric, Open MPI 5 or MPICH; "
+                   "Open MPI 4 over TCP needs --mca osc sm,pt2pt and "
+                   "COHORT_THREAD_LEVEL=serialized, which gives up the progress thread.");
+}
+
+// Open MPI 4 can give two windows that are made at once the same memory, and report success.
+bool Window::next_rank_holds(Channel& channel, const std::vector<Offer>& offers) const {
+  const int next = (channel.rank() + 1) % group_size_;
+  const auto word = std::make_shared<std::uint64_t>(0);
+  auto lock = lock_mpi();
+  MPI_Request request = start_get(next, 0, word.get(), sizeof(*word));
+  lock = {};
+  if (!wait_for(request, channel.settings()->timeout())) {
+    keep_forever(word);
+    return false;
+  }
+  return *word == offers[next].nonce && first_word(memory_.data()) == offers[channel.rank()].nonce;
+}
+
+void Window::add_advice(const std::string& sentence) {
+  advice_ += (advice_.empty() ? "" : " ") + sentence;
+}
+
+rpc::AccessPath Window::path() const noexcept {
+  if (spans_hosts() || std::ssize(neighbours_) == group_size_) return rpc::AccessPath::group_window;
+  return neighbours_.empty() ? rpc::AccessPath::messages : rpc::AccessPath::host_window;
+}
+
+const Window::Neighbour* Window::neighbour(int rank) const noexcept {
+  const auto found = std::ranges::lower_bound(neighbours_, rank, {}, &Neighbour::rank);
+  return found != neighbours_.end() && found->rank == rank ? &*found : nullptr;
+}
+
+void Window::get(const Neighbour& from, std::uint64_t offset, std::byte* to,
+                 std::size_t bytes) const {
+  for (std::size_t done = 0; done < bytes; done += max_get_bytes_) {
+    const auto count = static_cast<int>(std::min(max_get_bytes_, bytes - done));
+    check_mpi(MPI_Get(to + done, count, MPI_BYTE, from.host_rank,
+                      static_cast<MPI_Aint>(offset + done), count, MPI_BYTE, host_window_),
+              "MPI_Get");
+  }
+}
+
+void Window::flush(const Neighbour& from) const {
+  check_mpi(MPI_Win_flush_local(from.host_rank, host_window_), "MPI_Win_flush_local");
+}
+
+MPI_Request Window::start_get(int from, std::uint64_t offset, void* to, int bytes) const {
+  MPI_Request request = MPI_REQUEST_NULL;
+  check_mpi(MPI_Rget(to, bytes, MPI_BYTE, from, static_cast<MPI_Aint>(offset), bytes, MPI_BYTE,
+                     group_window_, &request),
+            "MPI_Rget");
+  return request;
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <cohort/rpc/references/options.hpp>
+
+#include "comm/call.hpp"
+#include "comm/shm/segment.hpp"
+
+namespace cohort::detail {
+
+/// The memory that a group's ranks offer each other. Up to two MPI windows cover it: one shared
+/// within a host, and one over the whole group where that has several hosts. Both stay in a passive
+/// epoch for life.
+///
+/// Freeing a window is collective, so a `Window` that is destroyed without `close` is leaked.
+class Window {
+ public:
+  /// Collective. Makes and verifies what MPI allows, which may be nothing.
+  Window(Channel& channel, Name name, const rpc::ReferenceOptions& options);
+  Window(const Window&) = delete;
+  Window& operator=(const Window&) = delete;
+  ~Window();
+
+  /// Collective, and blocks in MPI: call it once all ranks are known to have come.
+  void close();
+
+  rpc::AccessPath path() const noexcept;
+
+  /// See `ReferenceCounters::advice`.
+  const std::string& advice() const noexcept { return advice_; }
+
+  /// This rank's part, which is empty if no window covers it. The first 8 bytes are taken.
+  std::span<std::byte> memory() const noexcept { return memory_; }
+
+  /// A rank in the host's window.
+  struct Neighbour {
+    int rank = 0;
+    int host_rank = 0;
+    std::byte* memory = nullptr;
+  };
+
+  /// Null if `rank` is none.
+  const Neighbour* neighbour(int rank) const noexcept;
+
+  /// Whether there is a window over the group, for the ranks that are no neighbours.
+  bool spans_hosts() const noexcept { return group_window_ != MPI_WIN_NULL; }
+
+  // Call these under `lock_mpi`.
+
+  /// Reads a neighbour's memory. The bytes are there after `flush`, which never waits for it.
+  void get(const Neighbour& from, std::uint64_t offset, std::byte* to, std::size_t bytes) const;
+  void flush(const Neighbour& from) const;
+
+  /// Starts to read any rank's memory through the window over the group.
+  MPI_Request start_get(int from, std::uint64_t offset, void* to, int bytes) const;
+
+  /// The most that `start_get` takes.
+  std::size_t max_get_bytes() const noexcept { return max_get_bytes_; }
+
+ private:
+  struct Offer;
+
+  void open_on_host(Channel& channel, Name name, const std::vector<Offer>& offers);
+  void open_on_group(Channel& channel, Name name, const std::vector<Offer>& offers);
+  bool allocate_on_host(Channel& channel, std::size_t bytes);
+  bool neighbours_hold(const std::vector<Offer>& offers) const;
+  bool next_rank_holds(Channel& channel, const std::vector<Offer>& offers) const;
+  void add_advice(const std::string& sentence);
+
+  int group_size_;
+  std::size_t max_get_bytes_;
+  MPI_Win host_window_ = MPI_WIN_NULL;
+  MPI_Win group_window_ = MPI_WIN_NULL;
+  std::shared_ptr<Segment> private_memory_;  ///< Where there is no window on the host.
+  std::span<std::byte> memory_;
+  std::vector<Neighbour> neighbours_;  ///< By rank.
+  std::string advice_;
+};
+
+}  // namespace cohort::detail

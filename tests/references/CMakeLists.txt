@@ -1,0 +1,1 @@
+cohort_add_test(references_parts_test ledger_test.cpp heap_test.cpp)
