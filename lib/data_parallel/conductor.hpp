@@ -57,7 +57,7 @@ struct Decision {
 /// a rank that has gone on to another collective causes an error at once rather than a wait.
 class Conductor {
  public:
-  explicit Conductor(Group group) : group_(std::move(group)) {}
+  explicit Conductor(const Group& group) : group_(group) {}
 
   /// For the actions themselves.
   const Group& group() const noexcept { return group_; }

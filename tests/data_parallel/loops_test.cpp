@@ -176,6 +176,26 @@ TEST(Loops, JoinServesEveryModelOnTheGroup) {
   }
 }
 
+TEST(Loops, APassThatReachesOtherModelsOnOneRankIsAnError) {
+  REQUIRE_RANKS(2);
+  const DistributedDataParallel first(world(), nn::Linear(3, 2));
+  const DistributedDataParallel second(world(), nn::Linear(3, 2));
+  EXPECT_THAT(thrown_by<MismatchError>([&] {
+                (is_last() ? loss(first, 1) : loss(first, 1) + loss(second, 1)).backward();
+              }),
+              testing::HasSubstr("on another model"));
+}
+
+TEST(Loops, ACollectiveThatAJoinedRankMissesIsAnError) {
+  REQUIRE_RANKS(2);
+  const nn::Linear model(3, 2);
+  const DistributedDataParallel ddp(world(), model);
+  optim::Sgd optimizer(model.parameters(), {});
+  EXPECT_THAT(thrown_by<MismatchError>([&] { is_last() ? barrier(world()) : ddp.join(optimizer); }),
+              testing::HasSubstr("is in join"));
+  ddp.join(optimizer);
+}
+
 TEST(Loops, RanksMayCallTheNormsOfTwoModelsInDifferentOrders) {
   const SyncBatchNorm a(2);
   const SyncBatchNorm b(3);
