@@ -9,9 +9,6 @@ namespace {
 
 using Kind = Envelope::Kind;
 
-/// Keeps concurrent transfers between two ranks apart. MPI promises tags up to 32767.
-int transfer_tag(std::uint64_t id) { return first_message_tag + static_cast<int>(id % 32000); }
-
 std::string in_words(const Contents& contents) {
   if (contents.fingerprint != 0) return fmt::format("an object of type {}", contents.type_name);
   return fmt::format("{} elements of {}", contents.count, to_string(contents.dtype));
@@ -28,21 +25,12 @@ Task send_when_asked(Channel& channel, Name name, int destination, std::uint64_t
     throw RemoteError(fmt::format("{}: rank {} failed: {}", name.text, destination, answer.text()),
                       destination);
   }
-  Transfer transfer(channel.mailbox().link(), transfer_tag(id));
-  transfer.send(pieces, destination);
-  co_await transfer.finish();
+  co_await channel.mailbox().deliver(destination, id, pieces);
 }
 
 Task answer_offer(Channel& channel, const Letter& offer, Kind kind, std::string_view text) {
   const Envelope envelope{.kind = kind, .id = offer.envelope().id};
   co_await channel.mailbox().post(offer.source, envelope, Bytes(), text);
-}
-
-Task ask_and_receive(Channel& channel, const Letter& offer, Pieces pieces) {
-  Transfer transfer(channel.mailbox().link(), transfer_tag(offer.envelope().id));
-  transfer.receive(pieces, offer.source);
-  co_await answer_offer(channel, offer, Kind::go_ahead, "");
-  co_await transfer.finish();
 }
 
 }  // namespace
@@ -102,7 +90,7 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
     message.head_memory = head_to_come ? host_pool().allocate(offer.head_bytes) : letter.memory;
     if (std::exchange(head_to_come, false)) {
       head = Bytes(message.head_memory.data.get(), offer.head_bytes);
-      co_await ask_and_receive(channel, letter, Pieces(&head, 1));
+      co_await channel.mailbox().accept(letter, Pieces(&head, 1));
     }
     body = message.accept(head);
   } catch (...) {
@@ -113,7 +101,7 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
     if (head_to_come || offer.has_body) co_await answer_offer(channel, letter, Kind::refusal, text);
     std::rethrow_exception(failure);
   }
-  if (offer.has_body) co_await ask_and_receive(channel, letter, body);
+  if (offer.has_body) co_await channel.mailbox().accept(letter, body);
 }
 
 }  // namespace cohort::detail

@@ -1,4 +1,6 @@
 #include <atomic>
+#include <deque>
+#include <numeric>
 #include <thread>
 
 #include "support/mpi_test.hpp"
@@ -274,6 +276,29 @@ TEST(Messages, KeepTheirOrderWhenTheyOutrunTheReceiver) {
     EXPECT_TRUE(received == expected);
   }
   wait_all(sends);
+}
+
+TEST(Messages, LargeOnesInFlightTogetherDoNotMix) {
+  constexpr int each = 3;
+  const auto message = [](int source, int tag) {
+    std::vector<int> values(70001 + 9000 * tag);
+    std::iota(values.begin(), values.end(), (source * each + tag) << 20);
+    return values;
+  };
+  std::vector<std::vector<int>> mine;
+  std::deque<std::vector<int>> received;
+  for (int tag = 0; tag < each; ++tag) mine.push_back(message(world().rank(), tag));
+  std::vector<Future<int>> receives;
+  for (int i = 0; world().rank() == 0 && i < world().size() * each; ++i) {
+    received.emplace_back(mine[i % each].size());
+    receives.push_back(recv_async(world(), received.back(), i / each, i % each));
+  }
+  std::vector<Future<void>> sends;
+  for (int tag = each; tag-- > 0;) sends.push_back(send_async(world(), mine[tag], 0, tag));
+  wait_all(sends);
+  wait_all(receives);
+  for (int i = 0; i < std::ssize(received); ++i)
+    EXPECT_TRUE(received[i] == message(i / each, i % each)) << i;
 }
 
 TEST(Messages, OneRankCollectsFromAnySource) {

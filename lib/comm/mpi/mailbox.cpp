@@ -8,6 +8,29 @@ namespace {
 
 constexpr std::size_t text_limit = 1024;
 
+/// Several fit in a box, so that the sender fills one while the receiver empties another.
+constexpr std::size_t piece_bytes = 32 << 10;
+
+/// Keeps concurrent transfers between two ranks apart. MPI promises tags up to 32767.
+int transfer_tag(std::uint64_t id) { return first_message_tag + static_cast<int>(id % 32000); }
+
+/// A place in a list, which a task gives up when it ends or is cancelled.
+template <class T>
+class Listing {
+ public:
+  Listing(std::list<T>& list, const T& value)
+      : list_(list), entry_(list.insert(list.end(), value)) {}
+  Listing(const Listing&) = delete;
+  Listing& operator=(const Listing&) = delete;
+  ~Listing() { list_.erase(entry_); }
+
+  const T* operator->() const noexcept { return &*entry_; }
+
+ private:
+  std::list<T>& list_;
+  typename std::list<T>::iterator entry_;
+};
+
 /// A letter on its way out. If it is abandoned, MPI may still read it.
 struct Posting {
   explicit Posting(Block block) : memory(std::move(block)) {}
@@ -96,26 +119,72 @@ Task Mailbox::take(int source, bool answer, std::uint64_t key, Letter& letter) {
     co_return;
   }
 
-  struct Withdrawal {
-    ~Withdrawal() { claims.erase(entry); }
-    std::list<Claim>& claims;
-    std::list<Claim>::iterator entry;
-  };
-  const Withdrawal withdrawal{claims_, claims_.insert(claims_.end(), claim)};
+  const Listing listing(claims_, claim);
   co_await until([&letter] { return letter.memory.data != nullptr; });
 }
 
-/// Takes the next letter a step further, and returns whether all of it is in `incoming_`.
-bool Mailbox::fetch() {
-  if (!boxes_.empty()) {
-    LetterBox& box = boxes_[link_.rank];
-    const LetterBox::Label* const label = box.peek();
-    if (label == nullptr) return false;
-    incoming_ = {label->source, host_pool().allocate(label->bytes)};
-    box.take(incoming_.memory.data.get());
-    return true;
+Task Mailbox::deliver(int destination, std::uint64_t id, Pieces pieces) {
+  if (boxes_.empty()) {
+    Transfer transfer(link_, transfer_tag(id));
+    transfer.send(pieces, destination);
+    co_await transfer.finish();
+    co_return;
   }
+  const Envelope envelope{.kind = Envelope::Kind::piece, .id = id};
+  for (Cursor cursor(pieces); !cursor.at_end();) {
+    const Bytes piece = clip(cursor.run(), 0, piece_bytes);
+    co_await post(destination, envelope, piece, "");
+    cursor.advance(piece.size());
+  }
+}
 
+Task Mailbox::accept(const Letter& offer, Pieces pieces) {
+  const Envelope go_ahead{.kind = Envelope::Kind::go_ahead, .id = offer.envelope().id};
+  if (boxes_.empty()) {
+    Transfer transfer(link_, transfer_tag(go_ahead.id));
+    transfer.receive(pieces, offer.source);
+    co_await post(offer.source, go_ahead, Bytes(), "");
+    co_await transfer.finish();
+    co_return;
+  }
+  const Listing inflow(inflows_, Inflow{offer.source, go_ahead.id, Cursor(pieces)});
+  co_await post(offer.source, go_ahead, Bytes(), "");
+  // Each piece counts as progress, or a long transfer would look stalled.
+  while (!inflow->cursor.at_end()) {
+    const std::uint64_t seen = inflow->pieces;
+    co_await until([&] { return inflow->pieces != seen; });
+  }
+}
+
+/// Copies pieces to their places, and returns whether another letter is in `incoming_`.
+bool Mailbox::fetch_from_box() {
+  LetterBox& box = boxes_[link_.rank];
+  for (; const auto message = box.peek(); box.pop()) {
+    const Cargo& letter = message->contents;
+    if (static_cast<Envelope::Kind>(letter.first[offsetof(Envelope, kind)]) !=
+        Envelope::Kind::piece) {
+      incoming_ = {message->source, host_pool().allocate(letter.size())};
+      letter.copy_to(incoming_.memory.data.get());
+      box.pop();
+      return true;
+    }
+    const std::array runs{letter.first, letter.second};
+    Cursor contents(runs);
+    Envelope envelope;
+    contents.read(bytes_of(envelope));
+    const auto inflow = std::ranges::find_if(inflows_, [&](const Inflow& candidate) {
+      return candidate.source == message->source && candidate.id == envelope.id;
+    });
+    if (inflow == inflows_.end()) continue;  // Its receive has timed out.
+    for (; !contents.at_end(); contents.advance(contents.run().size()))
+      inflow->cursor.write(contents.run());
+    ++inflow->pieces;
+  }
+  return false;
+}
+
+/// Takes the next letter a step further, and returns whether all of it is in `incoming_`.
+bool Mailbox::fetch_from_mpi() {
   // Probing first gives the size, and MPICH over UCX can miss a receive from MPI_ANY_SOURCE.
   int flag = 0;
   if (receiving_ == MPI_REQUEST_NULL) {
@@ -134,7 +203,7 @@ bool Mailbox::fetch() {
 }
 
 void Mailbox::poll() {
-  while (fetch()) {
+  while (boxes_.empty() ? fetch_from_mpi() : fetch_from_box()) {
     Task::note_progress();
     Letter letter = std::exchange(incoming_, {});
     if (letter.envelope().group_id != group_id_) continue;  // For a group that has gone.

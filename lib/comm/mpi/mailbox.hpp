@@ -18,6 +18,7 @@ struct alignas(16) Envelope {
   enum class Kind : std::uint8_t {
     offer,     ///< A message, whole or announced.
     apology,   ///< In place of a message that could not be prepared.
+    piece,     ///< Part of what an offer announced.
     go_ahead,  ///< This and the rest answer an offer.
     mismatch,
     refusal,
@@ -56,7 +57,7 @@ struct Letter {
 };
 
 /// Carries the short letters that sends and receives exchange, and matches them to those who wait.
-/// MPI sees only the mailbox's own memory, so waiting for a letter can be abandoned.
+/// Until a go-ahead, MPI sees only the mailbox's own memory, so a wait can be abandoned.
 class Mailbox {
  public:
   /// Letters go through `boxes` if there are any, and through MPI if not.
@@ -65,8 +66,7 @@ class Mailbox {
   Mailbox& operator=(const Mailbox&) = delete;
   ~Mailbox();
 
-  /// For the transfers that follow a go-ahead.
-  Link& link() noexcept { return link_; }
+  const Link& link() const noexcept { return link_; }
 
   /// The most bytes that a letter can enclose.
   std::size_t enclosure_limit() const noexcept { return enclosure_limit_; }
@@ -80,6 +80,12 @@ class Mailbox {
   /// any.
   Task take_offer(int source, int tag, Letter& letter);
   Task take_answer(int source, std::uint64_t id, Letter& letter);
+
+  /// Sends what offer `id` announced, once its go-ahead has come.
+  Task deliver(int destination, std::uint64_t id, Pieces pieces);
+
+  /// Gives `offer` the go-ahead, and waits until `pieces` are filled.
+  Task accept(const Letter& offer, Pieces pieces);
 
   /// Takes in the letters that have arrived.
   void poll();
@@ -99,8 +105,17 @@ class Mailbox {
     std::uint64_t served = 0;
   };
 
+  /// Where the pieces of an accepted offer go.
+  struct Inflow {
+    int source;
+    std::uint64_t id;
+    Cursor cursor;
+    std::uint64_t pieces = 0;
+  };
+
   Task take(int source, bool answer, std::uint64_t key, Letter& letter);
-  bool fetch();
+  bool fetch_from_box();
+  bool fetch_from_mpi();
 
   Link link_;
   std::uint64_t group_id_;
@@ -111,6 +126,7 @@ class Mailbox {
   Letter incoming_;
   MPI_Request receiving_ = MPI_REQUEST_NULL;
   std::list<Claim> claims_;
+  std::list<Inflow> inflows_;
   std::list<Letter> unclaimed_;
 };
 

@@ -3,12 +3,21 @@
 namespace cohort::detail {
 namespace {
 
+struct Label {
+  std::int32_t source;
+  std::uint32_t bytes;
+};
+
 /// Whole cache lines, so that a label never wraps.
-std::size_t room_for(std::size_t bytes) { return round_up(sizeof(LetterBox::Label) + bytes, 64); }
+std::size_t room_for(std::size_t bytes) { return round_up(sizeof(Label) + bytes, 64); }
 
 /// The ring from `position` on, all the way round.
 std::array<Bytes, 2> from(Bytes ring, std::uint64_t position) {
   return {ring.subspan(position % ring.size()), ring};
+}
+
+Label label_at(Bytes ring, std::uint64_t position) {
+  return *reinterpret_cast<const Label*>(&ring[position % ring.size()]);
 }
 
 }  // namespace
@@ -32,18 +41,18 @@ bool LetterBox::try_put(int source, std::initializer_list<Bytes> parts) noexcept
   return fits;
 }
 
-const LetterBox::Label* LetterBox::peek() const noexcept {
+std::optional<LetterBox::Message> LetterBox::peek() noexcept {
   const std::uint64_t position = read_.load(std::memory_order_relaxed);
-  if (written_.load(std::memory_order_acquire) == position) return nullptr;
-  return reinterpret_cast<const Label*>(&ring_[position % capacity]);
+  if (written_.load(std::memory_order_acquire) == position) return {};
+  const Label label = label_at(ring_, position);
+  const auto [rest, ring] = from(ring_, position + sizeof(Label));
+  const Bytes first = clip(rest, 0, label.bytes);
+  return Message{label.source, {first, ring.first(label.bytes - first.size())}};
 }
 
-void LetterBox::take(std::byte* to) noexcept {
+void LetterBox::pop() noexcept {
   const std::uint64_t position = read_.load(std::memory_order_relaxed);
-  const std::size_t bytes = reinterpret_cast<const Label*>(&ring_[position % capacity])->bytes;
-  const auto place = from(ring_, position + sizeof(Label));
-  Cursor(place).read({to, bytes});
-  read_.store(position + room_for(bytes), std::memory_order_release);
+  read_.store(position + room_for(label_at(ring_, position).bytes), std::memory_order_release);
 }
 
 }  // namespace cohort::detail

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 
 #include "comm/bytes.hpp"
 
@@ -18,16 +19,14 @@ class LetterBox {
   /// Adds the parts as one message. Returns false if there is no room, or another rank is writing.
   bool try_put(int source, std::initializer_list<Bytes> parts) noexcept;
 
-  struct Label {
-    std::int32_t source;
-    std::uint32_t bytes;
+  struct Message {
+    int source;
+    Cargo contents;  ///< In the ring. Unless it is empty, neither is its first run.
   };
 
-  /// The oldest message's label, or null.
-  const Label* peek() const noexcept;
-
-  /// Removes that message, after copying it to `to`.
-  void take(std::byte* to) noexcept;
+  /// The oldest message, which stays in place until `pop`.
+  std::optional<Message> peek() noexcept;
+  void pop() noexcept;
 
  private:
   // Positions only grow. Each side has cache lines of its own, and writers keep a copy of the
