@@ -82,6 +82,9 @@ struct Reflection<0> {
     }                                                                                           \
   };
 
+// Counting tries too few initialisers on purpose.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 // One more than the most, to tell a struct that has too many.
 COHORT_DETAIL_REFLECT(1) COHORT_DETAIL_REFLECT(2) COHORT_DETAIL_REFLECT(3)
 COHORT_DETAIL_REFLECT(4) COHORT_DETAIL_REFLECT(5) COHORT_DETAIL_REFLECT(6)
@@ -94,10 +97,11 @@ COHORT_DETAIL_REFLECT(22) COHORT_DETAIL_REFLECT(23) COHORT_DETAIL_REFLECT(24)
 COHORT_DETAIL_REFLECT(25) COHORT_DETAIL_REFLECT(26) COHORT_DETAIL_REFLECT(27)
 COHORT_DETAIL_REFLECT(28) COHORT_DETAIL_REFLECT(29) COHORT_DETAIL_REFLECT(30)
 COHORT_DETAIL_REFLECT(31) COHORT_DETAIL_REFLECT(32) COHORT_DETAIL_REFLECT(33)
-    // clang-format on
+#pragma GCC diagnostic pop
 
-    template <class T, std::size_t Count = 0>
-    constexpr std::size_t count_fields() {
+template <class T, std::size_t Count = 0>
+constexpr std::size_t count_fields() {
+  // clang-format on
   if constexpr (Count > max_reflected_fields) {
     return Count;
   } else if constexpr (requires(T * type) { Reflection<Count + 1>::initialise(type); }) {
