@@ -15,7 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CLANG_TIDY = ["clang-tidy", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+OPTIONS = [
+    "--quiet",
+    "--extra-arg=-Wno-unknown-warning-option",
+    # libstdc++ 12's own std::stable_sort sets this off. The compiler still checks our code for it.
+    "--extra-arg=-Wno-deprecated-declarations",
+]
 
 
 @dataclass(frozen=True)
@@ -56,30 +61,32 @@ def digest(path: Path) -> str:
 
 
 @functools.cache
-def tool_version() -> str:
+def tool_version(program: str) -> str:
     """The version, without the lines that describe the host."""
-    text = subprocess.check_output([CLANG_TIDY[0], "--version"], text=True)
+    text = subprocess.check_output([program, "--version"], text=True)
     return next(line for line in text.splitlines() if "version" in line)
 
 
-def cache_key(unit: Unit, inputs: list[Path]) -> str:
+def cache_key(program: str, unit: Unit, inputs: list[Path]) -> str:
     configurations = [folder / ".clang-tidy" for folder in unit.source.parents]
     files = inputs + [path for path in configurations if path.exists()]
-    parts = [tool_version(), *CLANG_TIDY, *unit.command, *(f"{f} {digest(f)}" for f in files)]
+    parts = [tool_version(program), *OPTIONS, *unit.command, *(f"{f} {digest(f)}" for f in files)]
     # Without the checkout's location, so that a fresh clone finds the same entries.
     return hashlib.sha256("\n".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def check(unit: Unit, wanted: set[Path], build_dir: Path, cache_dir: Path) -> str | None:
+def check(
+    unit: Unit, program: str, wanted: set[Path], build_dir: Path, cache_dir: Path
+) -> str | None:
     """Returns "passed", "cached" or "failed", or None if the unit involves no wanted file."""
     inputs = inputs_of(unit)
     if wanted.isdisjoint(inputs or [unit.source]):
         return None
-    stamp = cache_dir / cache_key(unit, inputs) if inputs else None
+    stamp = cache_dir / cache_key(program, unit, inputs) if inputs else None
     if stamp and stamp.exists():
         return "cached"
 
-    command = [*CLANG_TIDY, "-p", str(build_dir), str(unit.source)]
+    command = [program, *OPTIONS, "-p", str(build_dir), str(unit.source)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(f"{unit.source}:\n{result.stdout or result.stderr}", flush=True)
@@ -91,6 +98,7 @@ def check(unit: Unit, wanted: set[Path], build_dir: Path, cache_dir: Path) -> st
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--program", default="clang-tidy")
     parser.add_argument("--build-dir", type=Path, required=True)
     parser.add_argument("--cache-dir", type=Path, required=True)
     parser.add_argument("--jobs", type=int, default=2)
@@ -107,7 +115,11 @@ def main() -> int:
 
     arguments.cache_dir.mkdir(parents=True, exist_ok=True)
     check_one = functools.partial(
-        check, wanted=wanted, build_dir=arguments.build_dir, cache_dir=arguments.cache_dir
+        check,
+        program=arguments.program,
+        wanted=wanted,
+        build_dir=arguments.build_dir,
+        cache_dir=arguments.cache_dir,
     )
     with ThreadPoolExecutor(arguments.jobs) as pool:
         outcomes = list(pool.map(check_one, units))

@@ -16,8 +16,12 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then
   exit
 fi
 
-install_packages "${test_packages[@]}" clang-format:clang-format clang-tidy:clang-tidy \
-  shellcheck:shellcheck python3-venv
+install_packages "${test_packages[@]}" clang-format:clang-format shellcheck:shellcheck python3-venv
+
+# This version skips the system's headers, which makes it three times as fast as Debian 12's own.
+clang_tidy=clang-tidy-22
+have "$clang_tidy" || apt_knows "$clang_tidy" || clang_tidy=clang-tidy
+install_packages "$clang_tidy:$clang_tidy"
 
 install_python_tools() {
   local stamp=$python_tools_dir/installed
@@ -79,8 +83,8 @@ fi
 if ((${#cpp[@]} > 0)); then
   check clang-format clang-format --dry-run --Werror "${cpp[@]}"
   configure --log-level=WARNING
-  check clang-tidy python3 scripts/clang_tidy.py --build-dir "$build_dir" --jobs "$jobs" \
-    --cache-dir "$cache_dir/clang-tidy" "${cpp[@]}"
+  check clang-tidy python3 scripts/clang_tidy.py --program "$clang_tidy" --jobs "$jobs" \
+    --build-dir "$build_dir" --cache-dir "$cache_dir/clang-tidy" "${cpp[@]}"
 fi
 
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

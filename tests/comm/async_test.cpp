@@ -285,9 +285,9 @@ TEST(Messages, LargeOnesInFlightTogetherDoNotMix) {
     std::iota(values.begin(), values.end(), (source * each + tag) << 20);
     return values;
   };
-  std::vector<std::vector<int>> mine;
+  std::vector<std::vector<int>> mine(each);
   std::deque<std::vector<int>> received;
-  for (int tag = 0; tag < each; ++tag) mine.push_back(message(world().rank(), tag));
+  for (int tag = 0; tag < each; ++tag) mine[tag] = message(world().rank(), tag);
   std::vector<Future<int>> receives;
   for (int i = 0; world().rank() == 0 && i < world().size() * each; ++i) {
     received.emplace_back(mine[i % each].size());

@@ -56,6 +56,7 @@ TEST(Timeout, NamesTheMissingRankAndLeavesBuffersAlone) {
 
   if (world().rank() != 0) {
     std::vector<Future<void>> futures;
+    futures.reserve(groups.size());
     for (std::size_t i = 0; i < groups.size(); ++i)
       futures.push_back(operations[i].second(groups[i]));
     for (std::size_t i = 0; i < groups.size(); ++i) {

@@ -51,7 +51,7 @@ TEST(Module, TiedWeightsGetBothGradients) {
 
 TEST(Module, CopiesAreOneModel) {
   const Tied model;
-  const nn::Module sliced = model;
+  const nn::Module sliced = model;  // NOLINT(performance-unnecessary-copy-initialization)
   model(Tensor::from({0}), 0);
   EXPECT_EQ(sliced.buffers().at(0).item(), 1);
   sliced.eval();

@@ -47,8 +47,8 @@ TEST(LargeObjects, ManySmallArraysAreSent) {
   constexpr std::size_t row = 2048;  // Short enough to stay in the stream.
   constexpr std::size_t rows = two_gib / row + 1;
   if (world().rank() == 0) {
-    std::vector<Words> table;
-    for (std::size_t i = 0; i < rows; ++i) table.push_back(pattern(row, i));
+    std::vector<Words> table(rows);
+    for (std::size_t i = 0; i < rows; ++i) table[i] = pattern(row, i);
     send_object(world(), table, 1);
   } else if (world().rank() == 1) {
     const auto table = recv_object<std::vector<Words>>(world(), 0);
