@@ -21,6 +21,7 @@ endif()
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Kernels.cmake)
 
 add_subdirectory(lib)
 if(COHORT_INSTALL)

@@ -73,6 +73,8 @@ if(COHORT_BUILD_BENCHMARKS)
 endif()
 cohort_optional_part(BENCHMARKS benchmark::benchmark "Google Benchmark (libbenchmark-dev)")
 
+include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)
+
 function(cohort_print_summary)
   set(kind static)
   if(BUILD_SHARED_LIBS)
@@ -91,6 +93,7 @@ function(cohort_print_summary)
       "  fmt            ${fmt_VERSION} (${fmt_DIR})"
       "  nlohmann-json  ${nlohmann_json_VERSION} (${nlohmann_json_DIR})"
       "  cereal         ${cereal_VERSION} (${cereal_DIR})"
+      "  CUDA           ${cohort_status_CUDA}"
       "  Examples       ${cohort_status_EXAMPLES}"
       "  Tests          ${cohort_status_TESTS}"
       "  Benchmarks     ${cohort_status_BENCHMARKS}"

@@ -30,3 +30,4 @@ foreach(layer core serial tensor autograd comm comm/objects nn optim io rpc/refe
               data_parallel)
   add_subdirectory(${layer})
 endforeach()
+cohort_build_device_objects()

@@ -2,6 +2,7 @@
 
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/comm/comm.hpp>
+#include <cohort/core/cuda.hpp>
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
 #include <cohort/data_parallel/distributed_sampler.hpp>
 #include <cohort/data_parallel/reducer.hpp>

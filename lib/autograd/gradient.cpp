@@ -57,6 +57,26 @@ void autograd::check_gradient(std::string_view operation, const Gradient& gradie
   }
 }
 
+void autograd::check_device(std::string_view operation, const Gradient& gradient, Device device) {
+  for (const Tensor* part : {&gradient.values, &gradient.rows}) {
+    if (part->defined() && part->device() != device) {
+      fail("{}: the gradient is on {}, but must be on {}; move it with to()", operation,
+           to_string(part->device()), to_string(device));
+    }
+  }
+}
+
+Gradient autograd::moved(const Gradient& gradient, Device device) {
+  if (!gradient.defined()) return {};
+  const Tensor values = kernels::moved(gradient.values, device);
+  if (!gradient.is_sparse()) return {values};
+  const Tensor rows = kernels::moved(gradient.rows, device);
+  if (device != Device::cpu) return {values, rows};
+  std::vector<std::int64_t> numbers = rows.to_vector<std::int64_t>();
+  while (!numbers.empty() && numbers.back() == -1) numbers.pop_back();
+  return {kernels::sliced(values, 0, 0, std::ssize(numbers)), Tensor::from(numbers)};
+}
+
 void autograd::add_in_place(const Tensor& total, const Gradient& term) {
   if (term.is_sparse()) {
     kernels::scatter_add(total, term.values, {.to = kernels::contiguous(term.rows)});

@@ -45,6 +45,7 @@ Edge::Edge(const Tensor& input) {
   if (!input.defined()) return;
   shape = input.shape();
   dtype = input.dtype();
+  device = input.device();
   if (!input.requires_grad()) return;
   if (find_leaf(input) != nullptr) {
     leaf = input;

@@ -44,6 +44,7 @@ struct Edge {
   Tensor leaf;
   Shape shape;
   DType dtype = DType::float32;
+  Device device = Device::cpu;
 };
 
 /// A recorded operation. It holds nothing of any pass: see `Pass`.
@@ -81,6 +82,12 @@ void accumulate(const Tensor& leaf, Gradient gradient);
 /// Throws unless `gradient` fits a tensor of this dtype and shape.
 void check_gradient(std::string_view operation, const Gradient& gradient, DType dtype,
                     const Shape& shape);
+
+/// Throws unless `gradient` is absent or on this device.
+void check_device(std::string_view operation, const Gradient& gradient, Device device);
+
+/// The gradient on `device`. On the way to the host, a sparse one loses its padding.
+Gradient moved(const Gradient& gradient, Device device);
 
 /// `total += term`, in place, for a contiguous dense total.
 void add_in_place(const Tensor& total, const Gradient& term);

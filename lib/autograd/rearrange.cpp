@@ -105,6 +105,14 @@ Tensor concatenate(const std::vector<Tensor>& parts, int dim) {
                 });
 }
 
+Tensor Tensor::to(Device device) const {
+  const Device origin = this->device();
+  if (origin == device) return *this;
+  return record("to", kernels::moved(*this, device), {*this}, [origin](Backward& pass) {
+    pass.give(0, kernels::moved(pass.gradient(), origin));
+  });
+}
+
 Tensor cast(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
   return record("cast", kernels::converted(x, dtype), {x},

@@ -3,46 +3,14 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <limits>
 
+#include "core/convert.hpp"
 #include "core/dispatch.hpp"
+#include "core/gpu/copy.hpp"
 #include "core/map.hpp"
 
 namespace cohort::detail {
 namespace {
-
-template <class T>
-constexpr bool is_half_type = is_any_of<T, Float16, BFloat16>;
-
-struct Convert {
-  template <class To, class From>
-  COHORT_HOST_DEVICE static To value(From from) {
-    if constexpr (std::is_same_v<To, From>) {
-      return from;
-    } else if constexpr (is_complex(dtype_of<From>) && !is_complex(dtype_of<To>)) {
-      return value<To>(from.real());
-    } else if constexpr (is_half_type<From>) {
-      return value<To>(static_cast<float>(from));
-    } else if constexpr (is_half_type<To>) {
-      return To(static_cast<float>(from));
-    } else if constexpr (is_complex(dtype_of<To>) && !is_complex(dtype_of<From>)) {
-      return To(static_cast<typename To::value_type>(from));
-    } else if constexpr (std::is_floating_point_v<From> && is_integer(dtype_of<To>)) {
-      // Saturates, and sends NaN to zero: C++ leaves both undefined.
-      using Limits = std::numeric_limits<To>;
-      if (from >= static_cast<From>(Limits::max())) return Limits::max();
-      if (from > static_cast<From>(Limits::min())) return static_cast<To>(from);
-      return from < 0 ? Limits::min() : To{0};
-    } else {
-      return static_cast<To>(from);
-    }
-  }
-
-  template <class To, class From>
-  COHORT_HOST_DEVICE void operator()(To& to, const From& from) const {
-    to = value<To>(from);
-  }
-};
 
 template <std::size_t Width>
 void copy_loop(const void* /*body*/, std::byte* const* data, std::int64_t count) {
@@ -69,6 +37,7 @@ constexpr Convert converter;
 }  // namespace
 
 void copy(const View& to, const ConstView& from) {
+  if (to.device() != Device::cpu || from.device() != Device::cpu) return gpu::copy(to, from);
   const std::array operands{operand(to), operand(from)};
   walk(operands, conversion(to.dtype(), from.dtype()), &converter);
 }
@@ -80,8 +49,9 @@ void convert(void* to, DType to_dtype, const void* from, DType from_dtype, std::
 }
 
 void fill(const View& to, double value) {
+  if (to.device() != Device::cpu) return gpu::fill(to, value);
   const bool zero_bits = std::bit_cast<std::uint64_t>(value) == 0;
-  if (zero_bits && to.is_contiguous() && to.device() == Device::cpu && to.numel() > 0) {
+  if (zero_bits && to.is_contiguous() && to.numel() > 0) {
     std::memset(to.data(), 0, to.nbytes());
   } else {
     copy(to, ConstView(&value, Shape{}));

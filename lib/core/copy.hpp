@@ -8,14 +8,15 @@
 namespace cohort::detail {
 
 /// Copies `from`, broadcast to `to`'s shape and converted to its dtype. They must not overlap.
+/// Either may be on the GPU: see `gpu::copy`.
 void copy(const View& to, const ConstView& from);
 
-/// The same for `count` contiguous elements.
+/// The same for `count` contiguous elements on the host.
 void convert(void* to, DType to_dtype, const void* from, DType from_dtype, std::int64_t count);
 
 void fill(const View& to, double value);
 
-/// Writes the elements to `bytes` in row-major order, and back.
+/// Writes the elements to `bytes`, on the host, in row-major order, and back.
 void pack(void* bytes, const ConstView& from);
 void unpack(const View& to, const void* bytes);
 

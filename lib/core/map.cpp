@@ -6,50 +6,8 @@
 namespace cohort::detail {
 namespace {
 
-using Steps = std::array<std::int64_t, max_operands>;
-using Pointers = std::array<std::byte*, max_operands>;
-
-/// One loop of the nest: its length, and each operand's step in bytes.
-struct Axis {
-  std::int64_t extent = 1;
-  Steps steps{};
-};
-
-/// The loops from innermost to outermost, with neighbours merged wherever memory allows.
-struct Nest {
-  std::array<Axis, Dims::capacity> axes;
-  std::size_t depth = 0;
-};
-
 std::int64_t width_of(const Operand& operand) {
   return static_cast<std::int64_t>(size_of(operand.layout->dtype()));
-}
-
-Nest plan(std::span<const Operand> operands) {
-  const Shape& shape = operands[0].layout->shape();
-  Nest nest;
-  for (int back = 1; back <= shape.size(); ++back) {
-    Axis axis{shape[shape.size() - back], {}};
-    if (axis.extent == 1) continue;
-    bool merges = nest.depth > 0;
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      const Layout& layout = *operands[i].layout;
-      const int dim = layout.ndim() - back;
-      if (dim >= 0 && layout.shape()[dim] != 1) {
-        axis.steps[i] = layout.strides()[dim] * width_of(operands[i]);
-      }
-      if (merges) {
-        const Axis& inner = nest.axes[nest.depth - 1];
-        merges = axis.steps[i] == inner.steps[i] * inner.extent;
-      }
-    }
-    if (merges) {
-      nest.axes[nest.depth - 1].extent *= axis.extent;
-    } else {
-      nest.axes[nest.depth++] = axis;
-    }
-  }
-  return nest;
 }
 
 template <std::size_t Width>
@@ -97,6 +55,33 @@ void run_staged(std::span<const Operand> operands, const Axis& row, const Pointe
 
 }  // namespace
 
+Nest plan_nest(std::span<const Operand> operands) {
+  const Shape& shape = operands[0].layout->shape();
+  Nest nest;
+  for (int back = 1; back <= shape.size(); ++back) {
+    Axis axis{shape[shape.size() - back], {}};
+    if (axis.extent == 1) continue;
+    bool merges = nest.depth > 0;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const Layout& layout = *operands[i].layout;
+      const int dim = layout.ndim() - back;
+      if (dim >= 0 && layout.shape()[dim] != 1) {
+        axis.steps[i] = layout.strides()[dim] * width_of(operands[i]);
+      }
+      if (merges) {
+        const Axis& inner = nest.axes[nest.depth - 1];
+        merges = axis.steps[i] == inner.steps[i] * inner.extent;
+      }
+    }
+    if (merges) {
+      nest.axes[nest.depth - 1].extent *= axis.extent;
+    } else {
+      nest.axes[nest.depth++] = axis;
+    }
+  }
+  return nest;
+}
+
 void walk(std::span<const Operand> operands, InnerLoop loop, const void* body) {
   const std::int64_t count = operands[0].layout->numel();
   if (count == 0) return;
@@ -108,7 +93,7 @@ void walk(std::span<const Operand> operands, InnerLoop loop, const void* body) {
   }
   if (flat) return loop(body, data.data(), count);
 
-  const Nest nest = plan(operands);
+  const Nest nest = plan_nest(operands);
   const Axis& row = nest.axes[0];
   bool packed = true;
   for (std::size_t i = 0; i < operands.size(); ++i) packed &= row.steps[i] == width_of(operands[i]);

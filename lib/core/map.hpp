@@ -9,18 +9,11 @@
 
 #include <cohort/core/view.hpp>
 
+#include "core/nest.hpp"
 #include "core/report.hpp"
 #include "core/simd.hpp"
 
 namespace cohort::detail {
-
-inline constexpr std::size_t max_operands = 5;
-
-struct Operand {
-  const Layout* layout;
-  std::byte* data;
-  bool written;
-};
 
 /// Processes `count` elements that are contiguous in every operand.
 using InnerLoop = void (*)(const void* body, std::byte* const* data, std::int64_t count);

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
 
 namespace cohort {
@@ -119,6 +120,9 @@ HostPool& pool() {
 }  // namespace
 
 Allocator& host_pool() { return pool(); }
+Allocator& default_allocator(Device device) {
+  return device == Device::cpu ? host_pool() : detail::gpu::device_pool();
+}
 PoolStatistics host_pool_statistics() { return pool().statistics(); }
 void release_cached_memory() { pool().release(); }
 

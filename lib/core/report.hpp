@@ -28,7 +28,7 @@ std::string message_of(const std::exception_ptr& error);
 
 inline void require_host(Device device, std::string_view operation) {
   if (device != Device::cpu) {
-    fail("{}: the data is on a GPU, but this build of Cohort supports host memory only", operation);
+    fail("{}: the data is on a GPU, but must be in host memory here", operation);
   }
 }
 

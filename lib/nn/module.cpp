@@ -80,6 +80,26 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
   return problems;
 }
 
+/// Passes each tensor's values, and its gradient, through `change`. Handles to them follow.
+template <class Change>
+void replace_values(const NamedTensors& tensors, const Change& change) {
+  for (const auto& [name, tensor] : tensors) {
+    if (autograd::hook_of(tensor)) {
+      fail<StateError>(
+          "Module::to: a hook has the gradient of \"{}\"; convert the model before "
+          "wrapping it in DistributedDataParallel",
+          name);
+    }
+  }
+  for (const auto& [name, tensor] : tensors) {
+    const Tensor values = change(Gradient{tensor}).values;
+    Gradient gradient = gradient_of(tensor);
+    if (gradient.defined()) gradient = change(gradient);
+    tensor.data() = {values.storage(), 0, values.layout(), tensor.data().autograd};
+    if (gradient.defined()) set_gradient(tensor, std::move(gradient));
+  }
+}
+
 }  // namespace
 
 struct Module::State {
@@ -243,22 +263,16 @@ void Module::to(DType dtype) const {
   std::erase_if(changing, [dtype](const NamedTensor& entry) {
     return !is_floating(entry.tensor.dtype()) || entry.tensor.dtype() == dtype;
   });
-  for (const auto& [name, tensor] : changing) {
-    if (autograd::hook_of(tensor)) {
-      fail<StateError>(
-          "Module::to: a hook has the gradient of \"{}\"; convert the model before "
-          "wrapping it in DistributedDataParallel",
-          name);
-    }
-  }
-  for (const auto& [name, tensor] : changing) {
-    const Tensor converted = kernels::converted(tensor, dtype);
-    const Gradient gradient = gradient_of(tensor);
-    tensor.data() = {converted.storage(), 0, converted.layout(), tensor.data().autograd};
-    if (gradient.defined()) {
-      set_gradient(tensor, {kernels::converted(gradient.values, dtype), gradient.rows});
-    }
-  }
+  replace_values(changing, [dtype](const Gradient& old) {
+    return Gradient{kernels::converted(old.values, dtype), old.rows};
+  });
+}
+
+void Module::to(Device device) const {
+  NamedTensors changing = without_repeats(state().tensors());
+  std::erase_if(changing,
+                [device](const NamedTensor& entry) { return entry.tensor.device() == device; });
+  replace_values(changing, [device](const Gradient& old) { return autograd::moved(old, device); });
 }
 
 std::vector<Module> Module::modules() const {

@@ -97,21 +97,21 @@ std::vector<Gradient> gradients_of(const std::vector<Tensor>& parameters) {
 
 }  // namespace
 
-double grad_norm(const std::vector<Tensor>& parameters, double norm_type) {
+Norm grad_norm(const std::vector<Tensor>& parameters, double norm_type) {
   return grad_norm(gradients_of(parameters), norm_type);
 }
 
-double grad_norm(const std::vector<Gradient>& gradients, double norm_type) {
-  return norm_of("grad_norm", gradients, norm_type);
+Norm grad_norm(const std::vector<Gradient>& gradients, double norm_type) {
+  return Norm(norm_of("grad_norm", gradients, norm_type));
 }
 
-double clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm,
-                      const ClipOptions& options) {
+Norm clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm,
+                    const ClipOptions& options) {
   return clip_grad_norm(gradients_of(parameters), max_norm, options);
 }
 
-double clip_grad_norm(const std::vector<Gradient>& gradients, double max_norm,
-                      const ClipOptions& options) {
+Norm clip_grad_norm(const std::vector<Gradient>& gradients, double max_norm,
+                    const ClipOptions& options) {
   if (std::isnan(max_norm) || max_norm < 0) {
     fail("clip_grad_norm: max_norm must be at least 0, not {}", max_norm);
   }
@@ -124,14 +124,14 @@ double clip_grad_norm(const std::vector<Gradient>& gradients, double max_norm,
         norm);
   }
   const double factor = max_norm / (norm + 1e-6);
-  if (factor >= 1) return norm;
+  if (factor >= 1) return Norm(norm);
   for (const Gradient& gradient : gradients) {
     if (!gradient.defined()) continue;
     detail::dispatch_real(gradient.values.dtype(), "clip_grad_norm", [&]<class T>(T) {
       detail::map<T>(Scale<T>{static_cast<T>(factor)}, gradient.values.mutable_view());
     });
   }
-  return norm;
+  return Norm(norm);
 }
 
 }  // namespace cohort::optim

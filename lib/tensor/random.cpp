@@ -86,10 +86,10 @@ struct Draw {
 
 template <class Distribution>
 Tensor draw(std::string_view operation, const Distribution& distribution, const Shape& shape,
-            DType dtype, Generator& generator) {
+            DType dtype, Device device, Generator& generator) {
   return detail::dispatch_real(dtype, operation, [&]<class T>(T) {
     constexpr std::int64_t chunk = 8192;  // Keeps the indices small beside a large table.
-    Tensor result = Tensor::empty(shape, dtype);
+    Tensor result = Tensor::empty(shape, dtype, device);
     const std::int64_t total = result.numel();
     const Tensor indices = Tensor::arange(std::min(chunk, total));
     Generator::State state = generator.advance(static_cast<std::uint64_t>(total));
@@ -132,20 +132,20 @@ std::vector<std::int64_t> random_permutation(std::int64_t n, Generator& generato
   return order;
 }
 
-Tensor Tensor::randn(const Shape& shape, DType dtype, Generator& generator) {
-  return draw("Tensor::randn", Normal{}, shape, dtype, generator);
+Tensor Tensor::randn(const Shape& shape, DType dtype, Device device, Generator& generator) {
+  return draw("Tensor::randn", Normal{}, shape, dtype, device, generator);
 }
 
-Tensor Tensor::rand(const Shape& shape, DType dtype, Generator& generator) {
-  return draw("Tensor::rand", Uniform{0, 1}, shape, dtype, generator);
+Tensor Tensor::rand(const Shape& shape, DType dtype, Device device, Generator& generator) {
+  return draw("Tensor::rand", Uniform{0, 1}, shape, dtype, device, generator);
 }
 
-Tensor Tensor::uniform(const Shape& shape, double low, double high, DType dtype,
+Tensor Tensor::uniform(const Shape& shape, double low, double high, DType dtype, Device device,
                        Generator& generator) {
   if (low > high || !std::isfinite(high - low)) {
     fail("Tensor::uniform: the bounds {} and {} must be finite and in order", low, high);
   }
-  return draw("Tensor::uniform", Uniform{low, high - low}, shape, dtype, generator);
+  return draw("Tensor::uniform", Uniform{low, high - low}, shape, dtype, device, generator);
 }
 
 }  // namespace cohort

@@ -37,8 +37,16 @@ Dims subrange(const Dims& dims, int begin, int end) {
   return result;
 }
 
+void require_same_device(std::string_view operation, const Tensor& a, const Tensor& b) {
+  if (a.device() != b.device()) {
+    fail("{}: {} is on {} and {} is on {}; move one with to()", operation, to_string(a.layout()),
+         to_string(a.device()), to_string(b.layout()), to_string(b.device()));
+  }
+}
+
 void require_same_real(std::string_view operation, const Tensor& a, const Tensor& b) {
   detail::require_real(a.dtype(), operation);
+  require_same_device(operation, a, b);
   if (a.dtype() != b.dtype()) {
     fail("{}: {} and {} differ in dtype; convert one with cast()", operation, to_string(a.layout()),
          to_string(b.layout()));
@@ -56,7 +64,14 @@ Tensor contiguous(const Tensor& tensor) { return tensor.is_contiguous() ? tensor
 
 Tensor converted(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
-  Tensor result = Tensor::empty(tensor.shape(), dtype);
+  Tensor result = Tensor::empty(tensor.shape(), dtype, tensor.device());
+  detail::copy(result.mutable_view(), tensor.view());
+  return result;
+}
+
+Tensor moved(const Tensor& tensor, Device device) {
+  if (tensor.device() == device) return tensor;
+  Tensor result = Tensor::empty(tensor.shape(), tensor.dtype(), device);
   detail::copy(result.mutable_view(), tensor.view());
   return result;
 }

@@ -18,16 +18,19 @@ Shape broadcast_shapes(std::string_view operation, const Shape& a, const Shape& 
 /// Dimensions `begin` to `end` - 1 of a shape or its strides.
 Dims subrange(const Dims& dims, int begin, int end);
 
-/// Checks that both are float32, or both float64.
+void require_same_device(std::string_view operation, const Tensor& a, const Tensor& b);
+
+/// Checks that both are float32, or both float64, and on one device.
 void require_same_real(std::string_view operation, const Tensor& a, const Tensor& b);
 
 /// Another arrangement of the same storage, starting `skipped` elements after `tensor` does.
 Tensor alias(const Tensor& tensor, const Shape& shape, const Strides& strides,
              std::int64_t skipped = 0);
 
-// These three return the argument itself if it needs no change.
+// These four return the argument itself if it needs no change.
 Tensor contiguous(const Tensor& tensor);
 Tensor converted(const Tensor& tensor, DType dtype);
+Tensor moved(const Tensor& tensor, Device device);
 Tensor reshaped(const Tensor& tensor, const Shape& shape);
 
 // These share the argument's storage.

@@ -1,6 +1,7 @@
 #include <cohort/tensor/storage.hpp>
 
 #include "core/copy.hpp"
+#include "core/gpu/copy.hpp"
 #include "core/report.hpp"
 
 namespace cohort {
@@ -23,10 +24,7 @@ void Storage::move_to(Block destination) {
     detail::fail("relocate: {} bytes do not fit in a block of {}", block_.size, destination.size);
   }
   destination.size = block_.size;
-  const auto bytes_of = [](const Block& block) {
-    return View(block.data.get(), {block.size}).on(block.device);
-  };
-  detail::copy(bytes_of(destination), bytes_of(block_));
+  detail::copy(detail::gpu::bytes_of(destination), detail::gpu::bytes_of(block_));
   block_ = std::move(destination);
 }
 

@@ -3,11 +3,24 @@
 #include <numeric>
 
 #include "core/copy.hpp"
+#include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
 
 namespace cohort {
 
 using detail::fail;
+
+namespace {
+
+/// The stream on which the caller is about to use a block.
+Stream stream_for(const Block& block) {
+  if (block.device == Device::cpu) return {};
+  const Stream stream = cuda::current_stream();
+  detail::gpu::record_use(block, stream);
+  return stream;
+}
+
+}  // namespace
 
 Tensor::Tensor(std::shared_ptr<Storage> storage, const Layout& layout, std::int64_t offset) {
   if (!storage) fail("Tensor: the storage is null");
@@ -26,29 +39,34 @@ Tensor Tensor::empty(const Shape& shape, DType dtype, Allocator& allocator) {
   return {std::make_shared<Storage>(allocator.allocate(layout.nbytes())), layout};
 }
 
-Tensor Tensor::zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
+Tensor Tensor::zeros(const Shape& shape, DType dtype, Device device) {
+  return full(shape, 0, dtype, device);
+}
 
-Tensor Tensor::ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
+Tensor Tensor::ones(const Shape& shape, DType dtype, Device device) {
+  return full(shape, 1, dtype, device);
+}
 
-Tensor Tensor::full(const Shape& shape, double value, DType dtype) {
-  Tensor tensor = empty(shape, dtype);
+Tensor Tensor::full(const Shape& shape, double value, DType dtype, Device device) {
+  Tensor tensor = empty(shape, dtype, device);
   tensor.fill(value);
   return tensor;
 }
 
-Tensor Tensor::arange(std::int64_t count, DType dtype) {
+Tensor Tensor::arange(std::int64_t count, DType dtype, Device device) {
   if (count < 0) fail("Tensor::arange: the count is {}, but cannot be negative", count);
   Tensor numbers = empty({count}, DType::int64);
   auto* first = static_cast<std::int64_t*>(numbers.mutable_view().data());
   std::iota(first, first + count, std::int64_t{0});
-  if (dtype == DType::int64) return numbers;
-  Tensor converted = empty({count}, dtype);
+  if (dtype == DType::int64 && device == Device::cpu) return numbers;
+  Tensor converted = empty({count}, dtype, device);
   converted.copy_from(numbers);
   return converted;
 }
 
 Tensor Tensor::wrap(const View& view, const WrapOptions& options) {
   if (view.data() == nullptr && view.numel() > 0) fail("Tensor::wrap: the pointer is null");
+  if (view.device() != Device::cpu) detail::gpu::order(view.stream(), cuda::current_stream());
   const auto [low, high] = detail::byte_range(view);
   const std::shared_ptr<std::byte> unowned(std::shared_ptr<void>(),
                                            static_cast<std::byte*>(view.data()) + low);
@@ -62,8 +80,10 @@ Tensor Tensor::copy_of(const ConstView& values, const Shape& shape) {
   if (element_count(shape) != values.numel()) {
     fail("Tensor::from: {} values do not fill shape {}", values.numel(), to_string(shape));
   }
-  Tensor tensor = empty(shape, values.dtype());
-  detail::pack(tensor.mutable_view().data(), values);
+  Tensor tensor = empty(shape, values.dtype(), values.device());
+  const View to = tensor.mutable_view();
+  detail::copy({to.data(), Layout(values.dtype(), values.shape()), to.device(), to.stream()},
+               values);
   return tensor;
 }
 
@@ -76,13 +96,13 @@ std::int64_t Tensor::size(int dim) const {
 
 ConstView Tensor::view() const {
   const Block& block = storage()->block();
-  return {block.data.get() + data_->offset, data_->layout, block.device};
+  return {block.data.get() + data_->offset, data_->layout, block.device, stream_for(block)};
 }
 
 View Tensor::mutable_view() const {
   storage()->bump_version();
   const Block& block = storage()->block();
-  return {block.data.get() + data_->offset, data_->layout, block.device};
+  return {block.data.get() + data_->offset, data_->layout, block.device, stream_for(block)};
 }
 
 void Tensor::read_into(const View& values) const {

@@ -11,7 +11,8 @@ namespace cohort {
 struct Gradient {
   /// Dense: the tensor's shape. Sparse: one row for each entry of `rows`.
   Tensor values{};
-  /// Undefined if dense. Otherwise int64 row numbers, ascending and distinct.
+  /// Undefined if dense. Otherwise int64 row numbers, ascending and distinct. On a GPU they may
+  /// end in entries of -1 whose values are zero, so that the host need not wait for their count.
   Tensor rows{};
 
   bool defined() const noexcept { return values.defined(); }

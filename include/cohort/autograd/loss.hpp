@@ -15,7 +15,8 @@ struct LossOptions {
 };
 
 /// Minus the log-softmax of `logits` [samples, classes] at each sample's label. `labels` [samples]
-/// has any integer dtype, and a label that is no class throws `ArgumentError`.
+/// has any integer dtype, and a label that is no class throws `ArgumentError`: on a GPU, from a
+/// later call.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const LossOptions& options = {});
 
 /// The squared differences between two tensors of one shape.

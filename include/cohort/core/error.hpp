@@ -37,6 +37,12 @@ class MpiError : public Error {
   using Error::Error;
 };
 
+/// There is no GPU, its memory is used up, or CUDA, cuBLAS or NCCL returned an error.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Ranks disagree about an operation. No buffer was touched and the group stays usable.
 class MismatchError : public Error {
  public:

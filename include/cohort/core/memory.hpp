@@ -31,6 +31,9 @@ class Allocator {
 /// The default allocator: 64-byte aligned host memory that is reused once freed. Thread-safe.
 Allocator& host_pool();
 
+/// `host_pool()`, or the pool of the rank's GPU, which allocates in the current stream's order.
+Allocator& default_allocator(Device device);
+
 struct PoolStatistics {
   std::size_t bytes_in_use = 0;
   std::size_t bytes_cached = 0;

@@ -82,6 +82,9 @@ class Module {
   /// them follow. Call it before building an optimizer or `DistributedDataParallel` on the model.
   void to(DType dtype) const;
 
+  /// Moves all parameters, gradients and buffers to `device`, likewise.
+  void to(Device device) const;
+
   /// This module and all below it, parents first.
   std::vector<Module> modules() const;
 

@@ -14,7 +14,8 @@
 
 namespace cohort::detail {
 class Shard;
-}
+class UpdateBatch;
+}  // namespace cohort::detail
 
 namespace cohort::optim {
 
@@ -89,6 +90,8 @@ class Optimizer {
     std::span<const View> state;
     /// How many times this parameter has been updated, this time included.
     std::int64_t step;
+    /// Lets the built-in algorithms share kernel launches between parameters.
+    detail::UpdateBatch* batch = nullptr;
   };
 
   /// `name` starts the error messages, and must stay valid as long as the optimizer.

@@ -6,7 +6,8 @@
 
 namespace cohort::detail {
 
-/// A tensor travels as its dtype, shape and values. It arrives contiguous, with no history.
+/// A tensor travels as its dtype, shape and values. It arrives contiguous, in host memory, with no
+/// history.
 template <>
 struct Codec<Tensor> {
   static void describe(Description& type) { type.word("tensor"); }

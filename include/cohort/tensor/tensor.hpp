@@ -55,26 +55,46 @@ class Tensor {
   /// Uninitialised elements.
   static Tensor empty(const Shape& shape, DType dtype = DType::float32,
                       Allocator& allocator = host_pool());
-  static Tensor zeros(const Shape& shape, DType dtype = DType::float32);
-  static Tensor ones(const Shape& shape, DType dtype = DType::float32);
-  static Tensor full(const Shape& shape, double value, DType dtype = DType::float32);
+  static Tensor empty(const Shape& shape, DType dtype, Device device) {
+    return empty(shape, dtype, default_allocator(device));
+  }
+
+  static Tensor zeros(const Shape& shape, DType dtype = DType::float32,
+                      Device device = Device::cpu);
+  static Tensor ones(const Shape& shape, DType dtype = DType::float32, Device device = Device::cpu);
+  static Tensor full(const Shape& shape, double value, DType dtype = DType::float32,
+                     Device device = Device::cpu);
 
   /// 0, 1, ..., `count` - 1.
-  static Tensor arange(std::int64_t count, DType dtype = DType::int64);
+  static Tensor arange(std::int64_t count, DType dtype = DType::int64, Device device = Device::cpu);
+
+  // A generator gives the same numbers on every device.
 
   /// Standard normal numbers, in float32 or float64.
-  static Tensor randn(const Shape& shape, DType dtype = DType::float32,
+  static Tensor randn(const Shape& shape, DType dtype, Device device,
                       Generator& generator = default_generator());
+  static Tensor randn(const Shape& shape, DType dtype = DType::float32,
+                      Generator& generator = default_generator()) {
+    return randn(shape, dtype, Device::cpu, generator);
+  }
 
   /// Numbers uniform in [0, 1).
-  static Tensor rand(const Shape& shape, DType dtype = DType::float32,
+  static Tensor rand(const Shape& shape, DType dtype, Device device,
                      Generator& generator = default_generator());
+  static Tensor rand(const Shape& shape, DType dtype = DType::float32,
+                     Generator& generator = default_generator()) {
+    return rand(shape, dtype, Device::cpu, generator);
+  }
 
   /// Numbers uniform between `low` and `high`.
-  static Tensor uniform(const Shape& shape, double low, double high, DType dtype = DType::float32,
+  static Tensor uniform(const Shape& shape, double low, double high, DType dtype, Device device,
                         Generator& generator = default_generator());
+  static Tensor uniform(const Shape& shape, double low, double high, DType dtype = DType::float32,
+                        Generator& generator = default_generator()) {
+    return uniform(shape, low, high, dtype, Device::cpu, generator);
+  }
 
-  /// Copies anything viewable, keeping its dtype and shape.
+  /// Copies anything viewable, keeping its dtype, shape and device.
   template <Viewable Array>
   static Tensor from(const Array& values) {
     const ConstView view = as_view(values);
@@ -97,7 +117,8 @@ class Tensor {
     return copy_of(as_view(values), shape);
   }
 
-  /// Uses the caller's memory without copying. It must outlive the tensor.
+  /// Uses the caller's memory without copying. It must outlive the tensor. On a GPU, the current
+  /// stream waits for the view's, and the memory must also outlive the work queued on it.
   static Tensor wrap(const View& view, const WrapOptions& options = {});
 
   bool defined() const noexcept { return data_ != nullptr; }
@@ -116,11 +137,14 @@ class Tensor {
   /// Whether both handles refer to one tensor.
   bool is(const Tensor& other) const noexcept { return data_ == other.data_; }
 
-  /// The elements where they are now. Take a new view after the storage may have moved.
+  /// The elements where they are now. Take a new view after the storage may have moved. On a GPU
+  /// it has the current stream.
   ConstView view() const;
 
   /// The same for writing. It counts as a write, so backward refuses a value saved earlier.
   View mutable_view() const;
+
+  // These two wait for a GPU, and throw any error that its kernels have left.
 
   /// The only element, converted to `T`.
   template <Element T = double>
@@ -146,7 +170,7 @@ class Tensor {
 
   // These act on the values alone: autograd does not record them.
 
-  /// Overwrites the elements with `source`, broadcast and converted.
+  /// Overwrites the elements with `source`, broadcast and converted. It may be on another device.
   template <Viewable Array>
   void copy_from(const Array& source) const {
     write_from(as_view(source));
@@ -160,6 +184,10 @@ class Tensor {
   Tensor detach() const;
 
   // The autograd layer defines these.
+
+  /// This tensor if it is on `device`, and otherwise a contiguous copy there, through which
+  /// gradients flow back. Moving to a GPU does not wait for it; moving to the host does.
+  Tensor to(Device device) const;
 
   /// Makes backward passes compute, or stop computing, this tensor's gradient, and returns the
   /// same handle. The tensor must be a leaf: one that no recorded operation produced.

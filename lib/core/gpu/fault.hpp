@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <string>
+
+#include <cohort/core/device.hpp>
+
+/// A kernel cannot throw, and asking whether it met a bad index would make the host wait. So it
+/// leaves a note in pinned memory, which a later call turns into an error.
+namespace cohort::detail::gpu {
+
+struct Fault {
+  std::int64_t message;  ///< Counted from 1, or 0 while there is no fault.
+  std::int64_t value;
+  std::int64_t position;
+  std::int64_t bound;
+};
+
+/// Lets one thread of a kernel leave the note. The first note stands.
+struct FaultReporter {
+  Fault* fault;
+  std::int64_t message;
+
+  COHORT_HOST_DEVICE void operator()(std::int64_t value, std::int64_t position,
+                                     std::int64_t bound) const {
+    if (fault->message == 0) *fault = {message, value, position, bound};
+  }
+};
+
+/// In `message`, {0} stands for the value, {1} for its position and {2} for the bound.
+FaultReporter fault_reporter(const std::string& message);
+
+/// Has the next read of a result throw `failure`, because queued work was abandoned. The first
+/// failure stands.
+void report_failure(std::exception_ptr failure) noexcept;
+
+/// Throws a reported failure, or `ArgumentError` for a note, once each. Only the latter waits.
+void throw_any_fault();
+
+}  // namespace cohort::detail::gpu

@@ -1,0 +1,161 @@
+// Device memory comes from CUDA's stream-ordered pool, and pinned memory from a cache of our own.
+
+#include <algorithm>
+#include <bit>
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "core/gpu/driver.hpp"
+#include "core/gpu/stream_uses.hpp"
+#include "core/report.hpp"
+
+namespace cohort {
+namespace detail::gpu {
+namespace {
+
+struct IdlePinned {
+  std::byte* memory;
+  Event last_use;
+};
+
+struct Pools {
+  std::mutex mutex;
+  cuda::MemoryStatistics statistics;
+  std::map<std::size_t, std::list<IdlePinned>> idle_pinned;  ///< By size, oldest first.
+};
+
+Pools& pools() {
+  static auto* const instance = new Pools;  // Never destroyed: static tensors may outlive it.
+  return *instance;
+}
+
+/// The deleter of a block, through which `record_use` finds its streams.
+struct Release {
+  void operator()(std::byte* memory) const noexcept {
+    try {
+      pinned ? release_pinned(memory) : release_device(memory);
+    } catch (const std::exception&) {
+      // CUDA has failed for good, which the next call reports, or is being unloaded.
+    }
+  }
+
+  void release_device(std::byte* memory) const {
+    uses.finish([memory](Stream last) { driver::free(memory, last); });
+    const std::lock_guard lock(pools().mutex);
+    pools().statistics.bytes_in_use -= size;
+  }
+
+  void release_pinned(std::byte* memory) const {
+    IdlePinned idle{memory, {}};
+    uses.finish([&](Stream last) { idle.last_use.record(last); });
+    const std::lock_guard lock(pools().mutex);
+    pools().idle_pinned[size].push_back(std::move(idle));
+  }
+
+  std::size_t size;
+  bool pinned;
+  StreamUses uses{};
+};
+
+std::byte* take_idle_pinned(std::size_t size) {
+  const std::lock_guard lock(pools().mutex);
+  auto& idle = pools().idle_pinned[size];
+  // The oldest is the likeliest to be ready, and the newest may never have been on a stream.
+  if (idle.empty()) return nullptr;
+  auto found = idle.begin();
+  if (!found->last_use.ready()) {
+    if (idle.size() == 1 || !(found = std::prev(idle.end()))->last_use.ready()) return nullptr;
+  }
+  std::byte* memory = found->memory;
+  idle.erase(found);
+  return memory;
+}
+
+/// Lets the frees that are queued take effect, and hands what is then unused back.
+void trim(Stream stream) {
+  synchronize(stream);
+  synchronize(reclaiming_stream());
+  driver::trim_pool();
+}
+
+class DevicePool final : public Allocator {
+ public:
+  Block allocate(std::size_t bytes) override {
+    return gpu::allocate(bytes, cuda::current_stream());
+  }
+};
+
+}  // namespace
+
+Block allocate(std::size_t bytes, Stream stream) {
+  const std::size_t size = std::max<std::size_t>(bytes, 1);
+  void* memory = driver::allocate(size, stream);
+  if (memory == nullptr) {
+    trim(stream);
+    memory = driver::allocate(size, stream);
+  }
+  if (memory == nullptr) {
+    fail<DeviceError>(
+        "cuda: cannot allocate {} bytes on GPU {}, of whose {} bytes this rank uses {}; use a "
+        "smaller batch or model",
+        bytes, cuda::device(), describe(cuda::device()).memory_bytes,
+        cuda::memory_statistics().bytes_in_use);
+  }
+  {
+    const std::lock_guard lock(pools().mutex);
+    cuda::MemoryStatistics& statistics = pools().statistics;
+    statistics.bytes_in_use += size;
+    statistics.peak_bytes_in_use = std::max(statistics.peak_bytes_in_use, statistics.bytes_in_use);
+  }
+  Block block{{static_cast<std::byte*>(memory), Release{size, false}}, bytes, Device::cuda};
+  record_use(block, stream);
+  return block;
+}
+
+Allocator& device_pool() {
+  static auto* const instance = new DevicePool;
+  return *instance;
+}
+
+Block allocate_pinned(std::size_t bytes) {
+  const std::size_t size = std::bit_ceil(std::max<std::size_t>(bytes, 4096));
+  std::byte* memory = take_idle_pinned(size);
+  if (memory == nullptr) {
+    memory = static_cast<std::byte*>(driver::allocate_pinned(size));
+    const std::lock_guard lock(pools().mutex);
+    pools().statistics.pinned_bytes += size;
+  }
+  return {{memory, Release{size, true}}, bytes, Device::cpu};
+}
+
+void record_use(const Block& block, Stream stream) {
+  if (auto* release = std::get_deleter<Release>(block.data)) release->uses.add(stream);
+}
+
+}  // namespace detail::gpu
+
+cuda::MemoryStatistics cuda::memory_statistics() {
+  const std::lock_guard lock(detail::gpu::pools().mutex);
+  return detail::gpu::pools().statistics;
+}
+
+void cuda::release_cached_memory() {
+  namespace gpu = detail::gpu;
+  gpu::require("cuda::release_cached_memory");
+  gpu::trim(current_stream());
+  const std::lock_guard lock(gpu::pools().mutex);
+  for (auto& [size, idle] : gpu::pools().idle_pinned) {
+    for (auto entry = idle.begin(); entry != idle.end();) {
+      if (!entry->last_use.ready()) {
+        ++entry;
+        continue;
+      }
+      gpu::driver::free_pinned(entry->memory);
+      gpu::pools().statistics.pinned_bytes -= size;
+      entry = idle.erase(entry);
+    }
+  }
+}
+
+}  // namespace cohort
