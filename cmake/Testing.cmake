@@ -101,3 +101,53 @@ function(cohort_add_driven_test name)
       LABELS "${arg_LABEL};${backend}" PROCESSORS ${processes} SKIP_RETURN_CODE 77)
   endforeach()
 endfunction()
+
+# cohort_add_gpu_test(<name> SOURCES <source>... [RUNS <backend>:<ranks>...]
+#                     [ENVIRONMENT <name=value>...] [SIMULATED_ONLY])
+# Compiles a GoogleTest program once, and links it twice. <name>_simulated runs on the simulated
+# GPU, under the label "simulated". <name>_gpu needs a real one, has the label "gpu", and is skipped
+# without. With RUNS they run on all ranks, as cohort_add_mpi_test's do.
+function(cohort_add_gpu_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg SIMULATED_ONLY "" "SOURCES;RUNS;ENVIRONMENT")
+  set(devices simulated gpu)
+  if(arg_SIMULATED_ONLY)
+    set(devices simulated)
+  endif()
+  if(NOT COHORT_WITH_CUDA)
+    foreach(device IN LISTS devices)
+      cohort_add_skipped_test(${name}.${device} ${device} "built without CUDA")
+    endforeach()
+    return()
+  endif()
+
+  add_library(${name}_objects OBJECT ${arg_SOURCES})
+  cohort_test_settings(${name}_objects)
+  target_link_libraries(${name}_objects PRIVATE cohort::cuda)
+  set(library_simulated cohort_simulated)
+  set(library_gpu cohort::cohort cohort::cuda fmt::fmt)
+
+  foreach(device IN LISTS devices)
+    set(program ${name}_${device})
+    add_executable(${program} $<TARGET_OBJECTS:${name}_objects>
+                              $<TARGET_OBJECTS:cohort_test_on_${device}>)
+    target_link_libraries(${program} PRIVATE ${library_${device}} GTest::gmock GTest::gtest)
+    set(tests "")
+    if(arg_RUNS)
+      # The objects alone, since that library would bring the real Cohort with it.
+      target_sources(${program} PRIVATE $<TARGET_OBJECTS:cohort_mpi_test_main>)
+    else()
+      target_link_libraries(${program} PRIVATE GTest::gtest_main)
+      set(tests ${name}.${device})
+      add_test(NAME ${tests} COMMAND ${program})
+      set_tests_properties(${tests} PROPERTIES TIMEOUT 120)
+    endif()
+    foreach(run IN LISTS arg_RUNS)
+      cohort_parse_run(${run})
+      cohort_add_mpi_run(${name}.${device} ${run} $<TARGET_FILE:${program}> ${processes})
+      list(APPEND tests ${name}.${device}.${backend}.${ranks})
+    endforeach()
+    set_tests_properties(${tests} PROPERTIES
+      LABELS ${device} SKIP_REGULAR_EXPRESSION "skipped: needs a GPU")
+    set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT ${arg_ENVIRONMENT})
+  endforeach()
+endfunction()

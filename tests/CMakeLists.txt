@@ -3,7 +3,11 @@ include(${PROJECT_SOURCE_DIR}/cmake/Testing.cmake)
 add_library(cohort_mpi_test_main STATIC support/mpi_test_main.cpp)
 cohort_test_settings(cohort_mpi_test_main)
 
+if(COHORT_WITH_CUDA)
+  add_subdirectory(simulator)
+endif()
+
 foreach(folder core serial tensor autograd comm objects nn optim io data_parallel
-               references jobs tools slow examples manual project)
+               references gpu jobs tools slow examples manual project)
   add_subdirectory(${folder})
 endforeach()
