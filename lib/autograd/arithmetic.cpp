@@ -1,9 +1,8 @@
 // Element-wise functions of two operands. `Backward::give` undoes the broadcasts.
 
-#include <cmath>
-
 #include <cohort/autograd/ops.hpp>
 
+#include "autograd/arithmetic_kernels.hpp"
 #include "autograd/unary.hpp"
 
 namespace cohort {
@@ -18,63 +17,10 @@ using kernels::mapped;
 using kernels::WithScalar;
 
 template <class Function>
-struct Flipped {
-  template <class T>
-  COHORT_HOST_DEVICE T operator()(T a, T b) const {
-    return Function{}(b, a);
-  }
-};
-
-struct DivisorGradient {
-  template <class T>
-  COHORT_HOST_DEVICE T operator()(T gradient, T a, T b) const {
-    return -gradient * (a / b / b);
-  }
-};
-
-struct Reciprocal {
-  static constexpr autograd::Saves saves = autograd::Saves::input;
-  double numerator;
-
-  template <class T>
-  COHORT_HOST_DEVICE T operator()(T x) const {
-    return static_cast<T>(numerator) / x;
-  }
-  template <class T>
-  COHORT_HOST_DEVICE T backward(T gradient, T x) const {
-    return DivisorGradient{}(gradient, static_cast<T>(numerator), x);
-  }
-};
-
-struct Pow {
-  template <class T>
-  COHORT_HOST_DEVICE T operator()(T base, T exponent) const {
-    return std::pow(base, exponent);
-  }
-};
-
-// Where the formulas give 0 times infinity, both gradients take their limit, zero.
-
-struct BaseGradient {
-  template <class T>
-  COHORT_HOST_DEVICE T operator()(T gradient, T base, T exponent) const {
-    return exponent == 0 ? T{0} : gradient * (exponent * std::pow(base, exponent - 1));
-  }
-};
-
-struct ExponentGradient {
-  template <class T>
-  COHORT_HOST_DEVICE T operator()(T gradient, T base, T exponent) const {
-    if (base == 0 && exponent >= 0) return 0;
-    return gradient * (std::pow(base, exponent) * std::log(base));
-  }
-};
-
-template <class Function>
 Tensor combine(std::string_view name, const Tensor& a, const Tensor& b) {
   kernels::require_same_real(name, a, b);
   const Shape shape = kernels::broadcast_shapes(name, a.shape(), b.shape());
-  return kernels::map_into(Tensor::empty(shape, a.dtype()), Function{}, a, b);
+  return kernels::map_into(Tensor::empty(shape, a.dtype(), a.device()), Function{}, a, b);
 }
 
 /// `Function(x, scalar)`, whose gradient is `backward(gradient)`.
@@ -127,22 +73,23 @@ Tensor operator/(const Tensor& a, const Tensor& b) {
                 [left = saved_for(b, a), right = Saved(b)](Backward& pass) {
                   const Tensor& gradient = pass.gradient();
                   if (pass.needs(1)) {
-                    pass.give(1, mapped(DivisorGradient{}, gradient, left.get(), right.get()));
+                    pass.give(
+                        1, mapped(kernels::DivisorGradient{}, gradient, left.get(), right.get()));
                   }
                   if (pass.needs(0)) pass.give(0, gradient / right.get());
                 });
 }
 
 Tensor pow(const Tensor& base, const Tensor& exponent) {
-  Tensor result = combine<Pow>("pow", base, exponent);
+  Tensor result = combine<kernels::Pow>("pow", base, exponent);
   if (!records(base, exponent)) return result;
   return record("pow", std::move(result), {base, exponent},
                 [a = Saved(base), b = Saved(exponent)](Backward& pass) {
                   const Tensor& gradient = pass.gradient();
                   if (pass.needs(1))
-                    pass.give(1, mapped(ExponentGradient{}, gradient, a.get(), b.get()));
+                    pass.give(1, mapped(kernels::ExponentGradient{}, gradient, a.get(), b.get()));
                   if (pass.needs(0))
-                    pass.give(0, mapped(BaseGradient{}, gradient, a.get(), b.get()));
+                    pass.give(0, mapped(kernels::BaseGradient{}, gradient, a.get(), b.get()));
                 });
 }
 
@@ -167,13 +114,15 @@ Tensor operator/(const Tensor& a, double b) {
 Tensor operator+(double a, const Tensor& b) { return b + a; }
 
 Tensor operator-(double a, const Tensor& b) {
-  return with_scalar<Flipped<kernels::Subtract>>("subtract", b, a,
-                                                 [](const Tensor& gradient) { return -gradient; });
+  return with_scalar<kernels::Flipped<kernels::Subtract>>(
+      "subtract", b, a, [](const Tensor& gradient) { return -gradient; });
 }
 
 Tensor operator*(double a, const Tensor& b) { return b * a; }
 
-Tensor operator/(double a, const Tensor& b) { return autograd::unary("divide", Reciprocal{a}, b); }
+Tensor operator/(double a, const Tensor& b) {
+  return autograd::unary("divide", kernels::Reciprocal{a}, b);
+}
 
 Tensor operator-(const Tensor& x) {
   return with_scalar<kernels::Multiply>("negate", x, -1,

@@ -23,6 +23,10 @@ class LeafSink final : public autograd::Sink {
       fail<StateError>("backward: a leaf has changed from {} to {} since the forward pass",
                        to_string(gradient.values.dtype()), to_string(leaf.layout()));
     }
+    if (gradient.values.device() != leaf.device()) {
+      fail<StateError>("backward: a leaf has moved from {} to {} since the forward pass",
+                       to_string(gradient.values.device()), to_string(leaf.device()));
+    }
     if (const auto hook = autograd::hook_of(leaf)) {
       hook->accept(leaf, {kernels::contiguous(gradient.values), gradient.rows});
     } else {
@@ -38,7 +42,7 @@ void Tensor::backward(const BackwardOptions& options) const {
     fail("backward: {} is not a single value; reduce it with sum() or mean(), or pass a seed",
          to_string(layout()));
   }
-  backward(ones(shape(), dtype()), options);
+  backward(ones(shape(), dtype(), device()), options);
 }
 
 void Tensor::backward(const Tensor& seed, const BackwardOptions& options) const {

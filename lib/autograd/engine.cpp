@@ -84,6 +84,7 @@ void Pass::run(std::span<const Seed> seeds, Sink& sink) {
   for (const Seed& seed : seeds) {
     const Edge edge(seed.root);
     check_gradient("backward", seed.gradient, edge.dtype, edge.shape);
+    check_device("backward", seed.gradient, edge.device);
     deliver(edge, seed.gradient);
   }
   while (!ready_.empty()) {
@@ -128,10 +129,11 @@ Tensor Pass::destination(const Edge& edge) {
              to_string(offered.layout()), to_string(offered.layout().strides()),
              to_string(Layout(edge.dtype, edge.shape)));
       }
+      check_device("backward", {offered}, edge.device);
       return offered;
     }
   }
-  return Tensor::empty(edge.shape, edge.dtype);
+  return Tensor::empty(edge.shape, edge.dtype, edge.device);
 }
 
 void Pass::deliver(const Edge& edge, Gradient gradient) {
@@ -164,6 +166,7 @@ void Backward::give(std::size_t input, Gradient gradient) {
   if (given_[input]) fail<StateError>("{}: input {} is given a second gradient", node_.name, input);
   const Edge& edge = node_.inputs[input];
   if (gradient.defined()) {
+    check_device(node_.name, gradient, edge.device);
     Tensor& values = gradient.values;
     if (!gradient.is_sparse() && values.shape() != edge.shape &&
         detail::broadcasts_to(edge.shape, values.shape())) {

@@ -16,6 +16,9 @@ void check_rows(std::string_view operation, const Tensor& rows, std::int64_t bou
     fail("{}: the rows of a sparse gradient must be a list of int64, not {}", operation,
          to_string(rows.layout()));
   }
+  if (rows.device() != Device::cpu) {
+    return kernels::check_rows_on_gpu(operation, kernels::contiguous(rows).view(), bound);
+  }
   std::int64_t previous = -1;
   for (const std::int64_t row : rows.to_vector<std::int64_t>()) {
     if (row <= previous || row >= bound) {
@@ -27,12 +30,14 @@ void check_rows(std::string_view operation, const Tensor& rows, std::int64_t bou
 }
 
 Gradient add_sparse(const Gradient& a, const Gradient& b, Shape shape) {
-  const auto [rows, slots] = kernels::distinct_rows(concatenate({a.rows, b.rows}));
+  const auto [rows, slots] = kernels::distinct_rows(concatenate({a.rows, b.rows}), shape[0]);
   shape[0] = rows.numel();
-  const Tensor values = Tensor::zeros(shape, a.values.dtype());
+  const Tensor values = Tensor::zeros(shape, a.values.dtype(), a.values.device());
   const std::int64_t from_a = a.rows.numel();
-  kernels::scatter_add(values, a.values, {.to = kernels::sliced(slots, 0, 0, from_a)});
-  kernels::scatter_add(values, b.values, {.to = kernels::sliced(slots, 0, from_a, b.rows.numel())});
+  kernels::scatter_add(values, a.values,
+                       {.to = kernels::sliced(slots, 0, 0, from_a), .grouped = true});
+  kernels::scatter_add(values, b.values,
+                       {.to = kernels::sliced(slots, 0, from_a, b.rows.numel()), .grouped = true});
   return {values, rows};
 }
 
@@ -48,6 +53,7 @@ void autograd::check_gradient(std::string_view operation, const Gradient& gradie
   if (gradient.is_sparse()) {
     if (shape.empty())
       fail("{}: a scalar has no rows, so its gradient cannot be sparse", operation);
+    check_device(operation, gradient, gradient.values.device());
     check_rows(operation, gradient.rows, shape[0]);
     expected[0] = gradient.rows.numel();
   }
@@ -73,13 +79,14 @@ Gradient autograd::moved(const Gradient& gradient, Device device) {
   const Tensor rows = kernels::moved(gradient.rows, device);
   if (device != Device::cpu) return {values, rows};
   std::vector<std::int64_t> numbers = rows.to_vector<std::int64_t>();
-  while (!numbers.empty() && numbers.back() == -1) numbers.pop_back();
+  while (!numbers.empty() && numbers.back() == kernels::no_row) numbers.pop_back();
   return {kernels::sliced(values, 0, 0, std::ssize(numbers)), Tensor::from(numbers)};
 }
 
 void autograd::add_in_place(const Tensor& total, const Gradient& term) {
   if (term.is_sparse()) {
-    kernels::scatter_add(total, term.values, {.to = kernels::contiguous(term.rows)});
+    kernels::scatter_add(total, term.values,
+                         {.to = kernels::contiguous(term.rows), .grouped = true});
   } else {
     kernels::map_into(total, kernels::Add{}, total, term.values);
   }
@@ -92,6 +99,7 @@ Gradient add_gradients(const Gradient& a, const Gradient& b, const Shape& shape)
   detail::require_real(dtype, "add_gradients");
   autograd::check_gradient("add_gradients", a, dtype, shape);
   autograd::check_gradient("add_gradients", b, dtype, shape);
+  autograd::check_device("add_gradients", b, a.values.device());
   if (a.is_sparse() && b.is_sparse()) return add_sparse(a, b, shape);
   if (!a.is_sparse() && !b.is_sparse())
     return {kernels::mapped(kernels::Add{}, a.values, b.values)};
@@ -104,7 +112,7 @@ Tensor to_dense(const Gradient& gradient, const Shape& shape) {
   if (!gradient.defined()) return {};
   autograd::check_gradient("to_dense", gradient, gradient.values.dtype(), shape);
   if (!gradient.is_sparse()) return gradient.values;
-  Tensor dense = Tensor::zeros(shape, gradient.values.dtype());
+  Tensor dense = Tensor::zeros(shape, gradient.values.dtype(), gradient.values.device());
   autograd::add_in_place(dense, gradient);
   return dense;
 }

@@ -36,6 +36,7 @@ Gradient gradient_of(const Tensor& leaf) {
 
 void set_gradient(const Tensor& leaf, Gradient gradient) {
   autograd::check_gradient("set_gradient", gradient, leaf.dtype(), leaf.shape());
+  autograd::check_device("set_gradient", gradient, leaf.device());
   Leaf& state = leaf_state("set_gradient", leaf);
   // History could lead back to the leaf, and such a cycle would never be freed.
   if (gradient.defined() && gradient.values.data().autograd) {

@@ -4,6 +4,7 @@
 
 #include "autograd/graph.hpp"
 #include "autograd/softmax.hpp"
+#include "autograd/softmax_kernels.hpp"
 #include "tensor/elementwise.hpp"
 #include "tensor/scatter.hpp"
 
@@ -18,19 +19,11 @@ Tensor reduced(const Tensor& terms, const LossOptions& options) {
   return options.reduction == Reduction::sum ? sum(terms) : mean(terms);
 }
 
-/// Turns a sample's label into the position of its logit among all logits.
-struct FlatPosition {
-  std::int64_t classes;
-
-  COHORT_HOST_DEVICE void operator()(std::int64_t& label, std::int64_t sample) const {
-    label += sample * classes;
-  }
-};
-
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const LossOptions& options) {
   detail::require_real(logits.dtype(), "cross_entropy");
+  kernels::require_same_device("cross_entropy", logits, labels);
   if (logits.ndim() != 2 || labels.shape() != Shape{logits.size(0)}) {
     fail(
         "cross_entropy: logits {} and labels {} do not fit: they must be [samples, classes] and "
@@ -40,8 +33,9 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const LossOptio
   const std::int64_t samples = logits.size(0);
   const std::int64_t classes = logits.size(1);
   const Tensor positions = kernels::checked_indices("cross_entropy", "label", labels, classes);
-  detail::map<std::int64_t, const std::int64_t>(FlatPosition{classes}, positions.mutable_view(),
-                                                Tensor::arange(samples).view());
+  detail::map_anywhere<std::int64_t, const std::int64_t>(
+      kernels::FlatPosition{classes}, positions.mutable_view(),
+      Tensor::arange(samples, DType::int64, logits.device()).view());
 
   const autograd::SoftmaxTerms terms = autograd::softmax_terms(logits, 1);
   const Tensor chosen = kernels::gather(reshaped(terms.shifted, {logits.numel()}), positions);
@@ -52,7 +46,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const LossOptio
                    positions](autograd::Backward& pass) {
     Tensor gradient = exponentials * (reshaped(pass.gradient(), totals.shape()) / totals);
     kernels::scatter_add(reshaped(gradient, {gradient.numel()}), -pass.gradient(),
-                         {.to = positions});
+                         {.to = positions, .grouped = true});
     pass.give(0, std::move(gradient));
   };
   return reduced(

@@ -48,14 +48,14 @@ void give_product(Backward& pass, std::size_t input, const Tensor& a, const Tens
           ? pass.destination(input)
           : Tensor::empty(with_matrix(batch_of(gradient), a.size(options.transpose_a ? -1 : -2),
                                       b.size(options.transpose_b ? -2 : -1)),
-                          gradient.dtype());
+                          gradient.dtype(), gradient.device());
   gemm(product, a, b, options);
   pass.give(input, std::move(product));
 }
 
 Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
   const Shape batch = kernels::broadcast_shapes("matmul", batch_of(a), batch_of(b));
-  Tensor result = Tensor::empty(with_matrix(batch, a.size(-2), b.size(-1)), a.dtype());
+  Tensor result = Tensor::empty(with_matrix(batch, a.size(-2), b.size(-1)), a.dtype(), a.device());
   gemm(result, a, b);
   if (!records(a, b)) return result;
   return record("matmul", std::move(result), {a, b},
@@ -69,7 +69,7 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear_on_matrix(const Tensor& input, const Tensor& weight, const Tensor& bias) {
-  Tensor result = Tensor::empty({input.size(0), weight.size(0)}, input.dtype());
+  Tensor result = Tensor::empty({input.size(0), weight.size(0)}, input.dtype(), input.device());
   if (bias.defined()) detail::copy(result.mutable_view(), bias.view());
   gemm(result, input, weight, {.transpose_b = true, .accumulate = bias.defined()});
   if (!records(input, weight, bias)) return result;

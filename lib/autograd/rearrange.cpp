@@ -83,6 +83,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, int dim) {
   Shape shape = first.shape();
   std::vector<std::int64_t> bounds{0};
   for (const Tensor& part : parts) {
+    kernels::require_same_device("concatenate", first, part);
     if (part.ndim() == first.ndim()) shape[dim] = part.size(dim);
     if (part.dtype() != first.dtype() || part.shape() != shape) {
       fail("concatenate: tensor {} is {} and tensor 0 is {}, but only dimension {} may differ",
@@ -95,7 +96,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, int dim) {
     return kernels::sliced(whole, dim, bounds[i], bounds[i + 1] - bounds[i]);
   };
 
-  Tensor result = Tensor::empty(shape, first.dtype());
+  Tensor result = Tensor::empty(shape, first.dtype(), first.device());
   for (std::size_t i = 0; i < parts.size(); ++i) {
     detail::copy(piece(result, i).mutable_view(), parts[i].view());
   }

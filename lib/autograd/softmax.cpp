@@ -2,31 +2,14 @@
 
 #include <cohort/autograd/ops.hpp>
 
+#include "autograd/softmax_kernels.hpp"
 #include "autograd/unary.hpp"
-#include "tensor/math.hpp"
 #include "tensor/reduce.hpp"
 
 namespace cohort {
-namespace {
 
 using autograd::Backward;
 using autograd::Saved;
-
-struct SoftmaxGradient {
-  template <class T>
-  COHORT_HOST_DEVICE T operator()(T gradient, T probability, T expected_gradient) const {
-    return probability * (gradient - expected_gradient);
-  }
-};
-
-struct LogSoftmaxGradient {
-  template <class T>
-  COHORT_HOST_DEVICE T operator()(T gradient, T log_probability, T total_gradient) const {
-    return gradient - kernels::math::exp(log_probability) * total_gradient;
-  }
-};
-
-}  // namespace
 
 autograd::SoftmaxTerms autograd::softmax_terms(const Tensor& x, int dim) {
   const Tensor shifted = kernels::mapped(kernels::Subtract{}, x, kernels::max_over(x, dim));
@@ -41,7 +24,7 @@ Tensor softmax(const Tensor& x, int dim) {
   const Tensor result = terms.exponentials / terms.totals;
   return autograd::record("softmax", result, {x}, [y = Saved(result), dim](Backward& pass) {
     const Tensor expected = kernels::sum_over(pass.gradient() * y.get(), kernels::only(dim));
-    pass.give(0, autograd::map_gradient(pass, SoftmaxGradient{}, y.get(), expected));
+    pass.give(0, autograd::map_gradient(pass, kernels::SoftmaxGradient{}, y.get(), expected));
   });
 }
 
@@ -52,7 +35,7 @@ Tensor log_softmax(const Tensor& x, int dim) {
   const Tensor result = terms.shifted - log(terms.totals);
   return autograd::record("log_softmax", result, {x}, [y = Saved(result), dim](Backward& pass) {
     const Tensor total = kernels::sum_over(pass.gradient(), kernels::only(dim));
-    pass.give(0, autograd::map_gradient(pass, LogSoftmaxGradient{}, y.get(), total));
+    pass.give(0, autograd::map_gradient(pass, kernels::LogSoftmaxGradient{}, y.get(), total));
   });
 }
 

@@ -1,26 +1,13 @@
 #pragma once
 
-#include <cstdint>
 #include <string_view>
 #include <utility>
 
 #include "autograd/graph.hpp"
+#include "autograd/unary_kernels.hpp"
 #include "tensor/elementwise.hpp"
 
 namespace cohort::autograd {
-
-/// Which value an element-wise function needs for its gradient.
-enum class Saves : std::uint8_t { input, result };
-
-template <class Function>
-struct GradientOf {
-  Function function;
-
-  template <class T>
-  COHORT_HOST_DEVICE T operator()(T gradient, T saved) const {
-    return function.backward(gradient, saved);
-  }
-};
 
 /// `function(gradient, rest...)` at each element, overwriting the gradient if nobody else has it,
 /// since its memory is still in the cache.
@@ -38,9 +25,9 @@ Tensor unary(std::string_view name, const Function& function, const Tensor& x) {
   detail::require_real(x.dtype(), name);
   Tensor result = kernels::mapped(function, x);
   if (!records(x)) return result;
-  Saved saved(Function::saves == Saves::input ? x : result);
+  Saved saved(Function::saves == kernels::Saves::input ? x : result);
   return record(name, std::move(result), {x}, [function, saved = std::move(saved)](Backward& pass) {
-    Tensor gradient = map_gradient(pass, GradientOf<Function>{function}, saved.get());
+    Tensor gradient = map_gradient(pass, kernels::GradientOf<Function>{function}, saved.get());
     pass.give(0, std::move(gradient));
   });
 }

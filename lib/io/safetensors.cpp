@@ -7,6 +7,7 @@
 #include "core/report.hpp"
 #include "io/file.hpp"
 #include "io/safetensors_header.hpp"
+#include "tensor/shape.hpp"
 
 namespace cohort {
 namespace {
@@ -84,9 +85,7 @@ void save_safetensors(const NamedTensors& tensors, const std::filesystem::path& 
     file.write(&length, sizeof length);
     file.write(text.data(), text.size());
     for (const std::size_t index : header.data_order()) {
-      const Tensor& tensor = tensors[index].tensor;
-      detail::require_host(tensor.device(), "save_safetensors");
-      const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
+      const Tensor packed = kernels::contiguous(kernels::moved(tensors[index].tensor, Device::cpu));
       file.write(packed.view().data(), packed.layout().nbytes());
     }
     file.commit();

@@ -1,13 +1,14 @@
 #include <cohort/nn/embedding.hpp>
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <vector>
 
 #include <cohort/autograd/ops.hpp>
 
 #include "autograd/graph.hpp"
+#include "nn/embedding_kernels.hpp"
+#include "nn/layer_kernels.hpp"
 #include "tensor/elementwise.hpp"
 #include "tensor/scatter.hpp"
 
@@ -30,17 +31,19 @@ Tensor make_table(std::string_view layer, std::int64_t rows, std::int64_t width,
 }
 
 /// The table may have been replaced since the layer was made.
-void check_table(std::string_view layer, const Tensor& table) {
+void check_table(std::string_view layer, const Tensor& table, const Tensor& indices) {
+  kernels::require_same_device(layer, table, indices);
   if (table.ndim() != 2)
     fail("{}: the weight is {}, but must be a matrix", layer, to_string(table.shape()));
 }
 
 /// Gives the table, input 0, the sum of the rows of `values` that `routes` lead to each of its own.
 template <class Options>
-void give_rows(Backward& pass, const Tensor& values, const Routes& routes, const Options& options) {
+void give_rows(Backward& pass, std::int64_t table_rows, const Tensor& values, const Routes& routes,
+               const Options& options) {
   if (options.sparse) {
-    auto [rows, slots] = kernels::distinct_rows(routes.to);
-    Tensor sums = Tensor::zeros({rows.numel(), values.size(1)}, values.dtype());
+    auto [rows, slots] = kernels::distinct_rows(routes.to, table_rows);
+    Tensor sums = Tensor::zeros({rows.numel(), values.size(1)}, values.dtype(), values.device());
     kernels::scatter_add(sums, values, {.to = slots, .from = routes.from});
     pass.give(0, Gradient{std::move(sums), std::move(rows)});
   } else {
@@ -57,7 +60,20 @@ struct Bags {
   Tensor sizes;   ///< [bags, 1].
 };
 
-Bags make_bags(const Tensor& rows, const std::vector<std::int64_t>& starts) {
+Bags make_bags_on_gpu(const Tensor& rows, const Tensor& offsets) {
+  const std::int64_t* starts = kernels::numbers_of(offsets);
+  const std::int64_t count = offsets.numel();
+  const Tensor owners = Tensor::arange(rows.numel(), DType::int64, rows.device());
+  const Tensor sizes = Tensor::arange(count, DType::int64, rows.device());
+  detail::map_anywhere<std::int64_t>(kernels::OwnerOfEntry{starts, count}, owners.mutable_view());
+  detail::map_anywhere<std::int64_t>(kernels::SizeOfBag{starts, count, rows.numel()},
+                                     sizes.mutable_view());
+  return {rows, owners, kernels::reshaped(sizes, {count, 1})};
+}
+
+Bags make_bags(const Tensor& rows, const Tensor& offsets) {
+  if (rows.device() != Device::cpu) return make_bags_on_gpu(rows, offsets);
+  const auto starts = offsets.to_vector<std::int64_t>();
   std::vector<std::int64_t> owners;
   std::vector<std::int64_t> sizes(starts.size());
   for (std::size_t bag = 0; bag < starts.size(); ++bag) {
@@ -69,73 +85,67 @@ Bags make_bags(const Tensor& rows, const std::vector<std::int64_t>& starts) {
 }
 
 Tensor sum_bags(const Tensor& table, const Bags& bags, const EmbeddingBagOptions& options) {
-  Tensor sums = Tensor::zeros({bags.sizes.size(0), table.size(1)}, table.dtype());
-  kernels::scatter_add(sums, table, {.to = bags.owners, .from = bags.rows});
-  return autograd::record(
-      "EmbeddingBag", std::move(sums), {table}, [bags, options](Backward& pass) {
-        give_rows(pass, pass.gradient(), {.to = bags.rows, .from = bags.owners}, options);
-      });
+  Tensor sums = Tensor::zeros({bags.sizes.size(0), table.size(1)}, table.dtype(), table.device());
+  kernels::scatter_add(sums, table, {.to = bags.owners, .from = bags.rows, .grouped = true});
+  return autograd::record("EmbeddingBag", std::move(sums), {table},
+                          [bags, options, table_rows = table.size(0)](Backward& pass) {
+                            give_rows(pass, table_rows, pass.gradient(),
+                                      {.to = bags.rows, .from = bags.owners}, options);
+                          });
 }
-
-constexpr std::int64_t no_entry = -1;
-
-struct StartMaximum {
-  template <class T>
-  COHORT_HOST_DEVICE void operator()(T& maximum, std::int64_t size) const {
-    maximum = size > 0 ? -std::numeric_limits<T>::infinity() : T{0};
-  }
-};
-
-struct Nominate {
-  template <class T>
-  COHORT_HOST_DEVICE void operator()(std::int64_t& nominee, T value, T maximum,
-                                     std::int64_t entry) const {
-    nominee = value == maximum || std::isnan(value) ? entry : no_entry;
-  }
-};
-
-struct KeepFirst {
-  COHORT_HOST_DEVICE std::int64_t operator()(std::int64_t winner, std::int64_t nominee) const {
-    return winner == no_entry ? nominee : winner;
-  }
-};
-
-struct KeepIfWinner {
-  template <class T>
-  COHORT_HOST_DEVICE void operator()(T& gradient, std::int64_t winner, std::int64_t entry) const {
-    gradient = winner == entry ? gradient : T{0};
-  }
-};
 
 /// In each column, the gradient goes to the first entry of the bag that attains the maximum.
 template <class T>
 Tensor max_bags(const Tensor& table, const Bags& bags, const EmbeddingBagOptions& options) {
   using Index = std::int64_t;
-  Tensor maxima = Tensor::empty({bags.sizes.size(0), table.size(1)}, table.dtype());
-  detail::map<T, const Index>(StartMaximum{}, maxima.mutable_view(), bags.sizes.view());
-  kernels::scatter<T>(kernels::Maximum{}, maxima, table, {.to = bags.owners, .from = bags.rows});
+  Tensor maxima = Tensor::empty({bags.sizes.size(0), table.size(1)}, table.dtype(), table.device());
+  detail::map_anywhere<T, const Index>(kernels::StartMaximum{}, maxima.mutable_view(),
+                                       bags.sizes.view());
+  kernels::scatter<T>(kernels::Maximum{}, maxima, table,
+                      {.to = bags.owners, .from = bags.rows, .grouped = true});
   if (!autograd::records(table)) return maxima;
 
   const Index count = bags.rows.numel();
-  const Tensor entries = kernels::reshaped(Tensor::arange(count), {count, 1});
-  const Tensor nominees = Tensor::empty({count, table.size(1)}, DType::int64);
-  detail::map<Index, const T, const T, const Index>(
-      Nominate{}, nominees.mutable_view(), gather(table, bags.rows).view(),
+  const Tensor entries =
+      kernels::reshaped(Tensor::arange(count, DType::int64, table.device()), {count, 1});
+  const Tensor nominees = Tensor::empty({count, table.size(1)}, DType::int64, table.device());
+  detail::map_anywhere<Index, const T, const T, const Index>(
+      kernels::Nominate{}, nominees.mutable_view(), gather(table, bags.rows).view(),
       gather(maxima, bags.owners).view(), entries.view());
-  const Tensor winners = Tensor::full(maxima.shape(), no_entry, DType::int64);
-  kernels::scatter<Index>(KeepFirst{}, winners, nominees, {.to = bags.owners});
+  const Tensor winners =
+      Tensor::full(maxima.shape(), kernels::no_entry, DType::int64, table.device());
+  kernels::scatter<Index>(kernels::KeepFirst{}, winners, nominees,
+                          {.to = bags.owners, .grouped = true});
 
-  return autograd::record("EmbeddingBag", std::move(maxima), {table}, [=](Backward& pass) {
-    const Tensor shares = gather(pass.gradient(), bags.owners);
-    detail::map<T, const Index, const Index>(KeepIfWinner{}, shares.mutable_view(),
-                                             gather(winners, bags.owners).view(), entries.view());
-    give_rows(pass, shares, {.to = bags.rows}, options);
-  });
+  return autograd::record("EmbeddingBag", std::move(maxima), {table},
+                          [=, table_rows = table.size(0)](Backward& pass) {
+                            const Tensor shares = gather(pass.gradient(), bags.owners);
+                            detail::map_anywhere<T, const Index, const Index>(
+                                kernels::KeepIfWinner{}, shares.mutable_view(),
+                                gather(winners, bags.owners).view(), entries.view());
+                            give_rows(pass, table_rows, shares, {.to = bags.rows}, options);
+                          });
 }
 
-Tensor combine_bags(const Tensor& table, const Tensor& indices,
-                    const std::vector<std::int64_t>& starts, const EmbeddingBagOptions& options) {
-  check_table("EmbeddingBag", table);
+void check_offsets(const Tensor& offsets, std::int64_t entries) {
+  if (offsets.device() != Device::cpu && offsets.numel() > 0) {
+    return kernels::check_on_gpu(
+        "EmbeddingBag",
+        "offset {0} at position {1} is out of order: offsets must start at 0 and not decrease",
+        offsets.view(), kernels::IndexRule::offsets, entries + 1);
+  }
+  const auto starts = offsets.to_vector<std::int64_t>();
+  if (const std::int64_t skipped = starts.empty() ? entries : starts[0]; skipped > 0) {
+    fail("EmbeddingBag: the first {} indices are in no bag; the offsets must start at 0", skipped);
+  }
+  if (const auto drop = std::is_sorted_until(starts.begin(), starts.end()); drop != starts.end()) {
+    fail("EmbeddingBag: offset {} follows {}, but offsets must not decrease", drop[0], drop[-1]);
+  }
+}
+
+Tensor combine_bags(const Tensor& table, const Tensor& indices, const Tensor& starts,
+                    const EmbeddingBagOptions& options) {
+  check_table("EmbeddingBag", table, indices);
   const Bags bags =
       make_bags(kernels::checked_indices("EmbeddingBag", "index", indices, table.size(0)), starts);
   if (options.mode == BagMode::max) {
@@ -156,12 +166,13 @@ Embedding::Embedding(std::int64_t rows, std::int64_t width, const EmbeddingOptio
 
 Tensor Embedding::operator()(const Tensor& indices) const {
   const Tensor table = weight();
-  check_table("Embedding", table);
+  check_table("Embedding", table, indices);
   const Tensor rows = kernels::checked_indices("Embedding", "index", indices, table.size(0));
-  const Tensor vectors = autograd::record("Embedding", gather(table, rows), {table},
-                                          [rows, options = options_](Backward& pass) {
-                                            give_rows(pass, pass.gradient(), {.to = rows}, options);
-                                          });
+  const Tensor vectors =
+      autograd::record("Embedding", gather(table, rows), {table},
+                       [rows, options = options_, table_rows = table.size(0)](Backward& pass) {
+                         give_rows(pass, table_rows, pass.gradient(), {.to = rows}, options);
+                       });
   Shape shape = indices.shape();
   shape.push_back(table.size(1));
   return reshape(vectors, shape);
@@ -178,8 +189,8 @@ Tensor EmbeddingBag::operator()(const Tensor& indices) const {
     fail("EmbeddingBag: the indices are {}, but without offsets they must be [bags, size]",
          to_string(indices.shape()));
   }
-  std::vector<std::int64_t> starts = Tensor::arange(indices.size(0)).to_vector<std::int64_t>();
-  for (std::int64_t& start : starts) start *= indices.size(1);
+  const Tensor starts = Tensor::arange(indices.size(0), DType::int64, indices.device());
+  detail::map_anywhere<std::int64_t>(kernels::Affine{indices.size(1), 0}, starts.mutable_view());
   return combine_bags(weight(), indices, starts, options_);
 }
 
@@ -188,15 +199,10 @@ Tensor EmbeddingBag::operator()(const Tensor& indices, const Tensor& offsets) co
     fail("EmbeddingBag: indices {} and offsets {} must each have one dimension",
          to_string(indices.shape()), to_string(offsets.shape()));
   }
-  const auto starts =
-      kernels::checked_indices("EmbeddingBag", "offset", offsets, indices.numel() + 1)
-          .to_vector<std::int64_t>();
-  if (const std::int64_t skipped = starts.empty() ? indices.numel() : starts[0]; skipped > 0) {
-    fail("EmbeddingBag: the first {} indices are in no bag; the offsets must start at 0", skipped);
-  }
-  if (const auto drop = std::is_sorted_until(starts.begin(), starts.end()); drop != starts.end()) {
-    fail("EmbeddingBag: offset {} follows {}, but offsets must not decrease", drop[0], drop[-1]);
-  }
+  kernels::require_same_device("EmbeddingBag", indices, offsets);
+  const Tensor starts =
+      kernels::checked_indices("EmbeddingBag", "offset", offsets, indices.numel() + 1);
+  check_offsets(starts, indices.numel());
   return combine_bags(weight(), indices, starts, options_);
 }
 

@@ -6,6 +6,7 @@
 #include <cohort/autograd/ops.hpp>
 
 #include "autograd/unary.hpp"
+#include "nn/layer_kernels.hpp"
 #include "nn/running_statistics.hpp"
 #include "tensor/reduce.hpp"
 
@@ -15,14 +16,6 @@ namespace {
 using detail::fail;
 using kernels::DimSet;
 using kernels::mean_over;
-
-/// Removes from a gradient what would only shift the mean or stretch the variance.
-struct Project {
-  template <class T>
-  COHORT_HOST_DEVICE T operator()(T gradient, T y, T mean_gradient, T mean_product) const {
-    return gradient - mean_gradient - y * mean_product;
-  }
-};
 
 struct Standardized {
   Tensor values;  ///< With history, through the statistics too.
@@ -41,7 +34,8 @@ Standardized standardize(std::string_view name, const Tensor& x, DimSet dims, do
   auto backward = [y = autograd::Saved(y), scale, dims](autograd::Backward& pass) {
     const Tensor mean_gradient = mean_over(pass.gradient(), dims);
     const Tensor mean_product = mean_over(pass.gradient() * y.get(), dims);
-    Tensor gradient = autograd::map_gradient(pass, Project{}, y.get(), mean_gradient, mean_product);
+    Tensor gradient =
+        autograd::map_gradient(pass, kernels::Project{}, y.get(), mean_gradient, mean_product);
     kernels::map_into(gradient, kernels::Multiply{}, gradient, scale);
     pass.give(0, std::move(gradient));
   };
@@ -120,12 +114,18 @@ void track_statistics(const Module& layer, const BatchNormOptions& options, cons
                       const Tensor& variance, std::int64_t count) {
   if (!options.track_running_stats || count < 2) return;
   const Tensor tracked = layer.buffer("num_batches_tracked");
-  const std::int64_t batches = tracked.item<std::int64_t>() + 1;
-  tracked.copy_from(batches);
-  const double weight = options.momentum.value_or(1 / static_cast<double>(batches));
-  const auto blend = [weight](const Tensor& running, const Tensor& value) {
-    running.copy_from(running * (1 - weight) +
-                      cast(reshape(value, running.shape()), running.dtype()) * weight);
+  // The count stays where it is: reading it would make the host wait for a GPU.
+  const Tensor batches = kernels::converted(tracked, DType::int64);
+  detail::map_anywhere<std::int64_t>(kernels::Affine{1, 1}, batches.mutable_view());
+  if (!batches.is(tracked)) tracked.copy_from(batches);
+  const kernels::Track track{!options.momentum, options.momentum.value_or(0)};
+  const auto blend = [&](const Tensor& running, const Tensor& value) {
+    const Tensor newest =
+        cast(reshape(value, running.shape()), running.dtype()).to(running.device());
+    detail::dispatch_real(running.dtype(), "BatchNorm1d", [&]<class T>(T) {
+      detail::map_anywhere<T, const T, const std::int64_t>(
+          track, running.mutable_view(), newest.view(), batches.to(running.device()).view());
+    });
   };
   blend(layer.buffer("running_mean"), mean);
   blend(layer.buffer("running_var"),

@@ -1,30 +1,18 @@
 #include <cohort/optim/adagrad.hpp>
 
 #include <array>
-#include <cmath>
 
+#include "optim/rules.hpp"
 #include "optim/update.hpp"
 
 namespace cohort::optim {
 namespace {
 
-template <class T>
-struct AdagradRule {
-  AdagradRule(const AdagradOptions& options, std::int64_t step)
-      : descent(options.maximize, options.weight_decay),
-        lr(options.lr / (1 + static_cast<double>(step - 1) * options.lr_decay)),
-        eps(options.eps) {}
-
-  COHORT_HOST_DEVICE void operator()(T& parameter, T gradient, T& sum) const {
-    const T slope = descent(parameter, gradient);
-    sum += slope * slope;
-    parameter -= lr * slope / (std::sqrt(sum) + eps);
-  }
-
-  detail::Descent<T> descent;
-  T lr;
-  T eps;
-};
+void run_adagrad(detail::UpdateBatch* batch, const View& parameter, const GradientView& gradient,
+                 const AdagradState& state, std::int64_t step, const AdagradOptions& options) {
+  detail::run_update<kernels::AdagradRule>(batch, "adagrad_update", options, step, parameter,
+                                           gradient, detail::Written{"sum", state.sum});
+}
 
 }  // namespace
 
@@ -38,8 +26,7 @@ void AdagradOptions::validate() const {
 
 void adagrad_update(const View& parameter, const GradientView& gradient, const AdagradState& state,
                     std::int64_t step, const AdagradOptions& options) {
-  detail::run_update<AdagradRule>("adagrad_update", options, step, parameter, gradient,
-                                  detail::Written{"sum", state.sum});
+  run_adagrad(nullptr, parameter, gradient, state, step, options);
 }
 
 Adagrad::StateLayout Adagrad::state_layout(const AdagradOptions& options) const {
@@ -48,7 +35,8 @@ Adagrad::StateLayout Adagrad::state_layout(const AdagradOptions& options) const 
 }
 
 void Adagrad::update(const AdagradOptions& options, const Update& update) {
-  adagrad_update(update.parameter, update.gradient, {update.state[0]}, update.step, options);
+  run_adagrad(update.batch, update.parameter, update.gradient, {update.state[0]}, update.step,
+              options);
 }
 
 }  // namespace cohort::optim

@@ -1,59 +1,12 @@
 #include <cohort/optim/adam.hpp>
 
 #include <array>
-#include <cmath>
 
+#include "optim/rules.hpp"
 #include "optim/update.hpp"
 
 namespace cohort::optim {
 namespace {
-
-template <class Options>
-constexpr bool decoupled = std::is_same_v<Options, AdamWOptions>;
-
-template <class T>
-struct AdamRule {
-  template <class Options>
-  AdamRule(const Options& options, std::int64_t step)
-      : descent(options.maximize, decoupled<Options> ? 0 : options.weight_decay),
-        shrink(decoupled<Options> ? 1 - options.lr * options.weight_decay : 1),
-        mean_intake(1 - options.beta1),
-        beta2(options.beta2),
-        square_intake(1 - options.beta2),
-        step_size(options.lr / (1 - std::pow(options.beta1, step))),
-        root_correction(1 / std::sqrt(1 - std::pow(options.beta2, step))),
-        eps(options.eps) {}
-
-  COHORT_HOST_DEVICE void operator()(T& parameter, T gradient, T& mean, T& square) const {
-    update_moments(descent(parameter, gradient), mean, square);
-    descend(parameter, mean, square);
-  }
-
-  /// AMSGrad.
-  COHORT_HOST_DEVICE void operator()(T& parameter, T gradient, T& mean, T& square, T& peak) const {
-    update_moments(descent(parameter, gradient), mean, square);
-    peak = peak > square ? peak : square;
-    descend(parameter, mean, peak);
-  }
-
-  COHORT_HOST_DEVICE void update_moments(T slope, T& mean, T& square) const {
-    mean += mean_intake * (slope - mean);
-    square = beta2 * square + square_intake * slope * slope;
-  }
-
-  COHORT_HOST_DEVICE void descend(T& parameter, T mean, T square) const {
-    parameter = shrink * parameter - step_size * mean / (std::sqrt(square) * root_correction + eps);
-  }
-
-  detail::Descent<T> descent;
-  T shrink;
-  T mean_intake;
-  T beta2;
-  T square_intake;
-  T step_size;
-  T root_correction;
-  T eps;
-};
 
 template <class Options>
 void validate_adam(std::string_view name, const Options& options) {
@@ -80,15 +33,18 @@ AdamState state_from(std::span<const View> arrays) {
 }
 
 template <class Options>
-void run_adam(std::string_view operation, const View& parameter, const GradientView& gradient,
-              const AdamState& state, std::int64_t step, const Options& options) {
+void run_adam(detail::UpdateBatch* batch, std::string_view operation, const View& parameter,
+              const GradientView& gradient, const AdamState& state, std::int64_t step,
+              const Options& options) {
   const detail::Written mean{state_names[0], state.exp_avg};
   const detail::Written square{state_names[1], state.exp_avg_sq};
   const detail::Written peak{state_names[2], state.max_exp_avg_sq};
   if (options.amsgrad) {
-    detail::run_update<AdamRule>(operation, options, step, parameter, gradient, mean, square, peak);
+    detail::run_update<kernels::AdamRule>(batch, operation, options, step, parameter, gradient,
+                                          mean, square, peak);
   } else {
-    detail::run_update<AdamRule>(operation, options, step, parameter, gradient, mean, square);
+    detail::run_update<kernels::AdamRule>(batch, operation, options, step, parameter, gradient,
+                                          mean, square);
   }
 }
 
@@ -100,12 +56,12 @@ void AdamWOptions::validate() const { validate_adam("AdamW", *this); }
 
 void adam_update(const View& parameter, const GradientView& gradient, const AdamState& state,
                  std::int64_t step, const AdamOptions& options) {
-  run_adam("adam_update", parameter, gradient, state, step, options);
+  run_adam(nullptr, "adam_update", parameter, gradient, state, step, options);
 }
 
 void adamw_update(const View& parameter, const GradientView& gradient, const AdamState& state,
                   std::int64_t step, const AdamWOptions& options) {
-  run_adam("adamw_update", parameter, gradient, state, step, options);
+  run_adam(nullptr, "adamw_update", parameter, gradient, state, step, options);
 }
 
 Adam::StateLayout Adam::state_layout(const AdamOptions& options) const {
@@ -113,7 +69,8 @@ Adam::StateLayout Adam::state_layout(const AdamOptions& options) const {
 }
 
 void Adam::update(const AdamOptions& options, const Update& update) {
-  adam_update(update.parameter, update.gradient, state_from(update.state), update.step, options);
+  run_adam(update.batch, "adam_update", update.parameter, update.gradient, state_from(update.state),
+           update.step, options);
 }
 
 AdamW::StateLayout AdamW::state_layout(const AdamWOptions& options) const {
@@ -121,7 +78,8 @@ AdamW::StateLayout AdamW::state_layout(const AdamWOptions& options) const {
 }
 
 void AdamW::update(const AdamWOptions& options, const Update& update) {
-  adamw_update(update.parameter, update.gradient, state_from(update.state), update.step, options);
+  run_adam(update.batch, "adamw_update", update.parameter, update.gradient,
+           state_from(update.state), update.step, options);
 }
 
 }  // namespace cohort::optim

@@ -5,17 +5,28 @@
 #include "core/copy.hpp"
 #include "core/dispatch.hpp"
 #include "core/report.hpp"
+#include "tensor/scatter.hpp"
 
 namespace cohort::detail {
 namespace {
 
-void check_rows(std::string_view operation, const Layout& parameter, const ConstView& rows) {
+void check_device(std::string_view operation, const ConstView& parameter, std::string_view name,
+                  const ConstView& array) {
+  if (array.device() != parameter.device()) {
+    fail("{}: {} is on {}, but the parameter is on {}", operation, name, to_string(array.device()),
+         to_string(parameter.device()));
+  }
+}
+
+void check_rows(std::string_view operation, const ConstView& parameter, const ConstView& rows) {
   if (parameter.ndim() == 0) fail("{}: a scalar cannot have a sparse gradient", operation);
-  require_host(rows.device(), operation);
+  check_device(operation, parameter, "the list of rows", rows);
   if (rows.dtype() != DType::int64 || rows.ndim() != 1 || !rows.is_contiguous()) {
     fail("{}: a sparse gradient's rows must be a contiguous int64 vector, not {} with strides {}",
          operation, to_string(rows), to_string(rows.strides()));
   }
+  if (rows.device() != Device::cpu)
+    return kernels::check_rows_on_gpu(operation, rows, parameter.shape()[0]);
   std::int64_t previous = -1;
   for (const std::int64_t row : row_numbers(rows)) {
     if (row < 0 || row >= parameter.shape()[0]) {
@@ -44,8 +55,9 @@ void require_non_negative(std::string_view operation, std::string_view name, dou
   }
 }
 
-void check_gradient(std::string_view operation, const Layout& parameter,
+void check_gradient(std::string_view operation, const ConstView& parameter,
                     const optim::GradientView& gradient) {
+  check_device(operation, parameter, "the gradient", gradient.values);
   Shape expected = parameter.shape();
   if (gradient.rows) {
     check_rows(operation, parameter, *gradient.rows);
@@ -69,6 +81,7 @@ void check_update(std::string_view operation, std::span<const Written> arrays,
       fail("{}: {} is {}, but must match the parameter, {}", operation, name, to_string(view),
            to_string(parameter));
     }
+    check_device(operation, parameter, name, view);
     if (overlaps_itself(view)) {
       fail("{}: the strides {} of {} make its elements overlap", operation,
            to_string(view.strides()), name);

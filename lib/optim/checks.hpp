@@ -11,8 +11,8 @@ namespace cohort::detail {
 /// Refuses negative, infinite and NaN values.
 void require_non_negative(std::string_view operation, std::string_view name, double value);
 
-/// Checks dtype and shape, and the row numbers of a sparse gradient.
-void check_gradient(std::string_view operation, const Layout& parameter,
+/// Checks dtype, shape and device, and the row numbers of a sparse gradient.
+void check_gradient(std::string_view operation, const ConstView& parameter,
                     const optim::GradientView& gradient);
 
 /// An array that an update writes.

@@ -1,5 +1,6 @@
 #include <cohort/optim/clip.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -9,7 +10,11 @@
 
 #include "core/copy.hpp"
 #include "core/dispatch.hpp"
-#include "core/map.hpp"
+#include "core/gpu/copy.hpp"
+#include "core/gpu/map.hpp"
+#include "optim/clip.hpp"
+#include "optim/norm_kernels.hpp"
+#include "tensor/shape.hpp"
 
 namespace cohort::optim {
 namespace {
@@ -35,15 +40,18 @@ double fold(const T* values, std::int64_t count, Term term, Combine combine) {
   return total;
 }
 
+bool is_on(Device device, const Gradient& gradient) {
+  return gradient.defined() && gradient.values.device() == device;
+}
+
+/// The same over the gradients on the host.
 template <class Term, class Combine>
 double fold(std::string_view operation, const std::vector<Gradient>& gradients, Term term,
             Combine combine) {
   double total = 0;
   for (const Gradient& gradient : gradients) {
-    if (!gradient.defined()) continue;
-    const Tensor& values = gradient.values;
-    detail::require_host(values.device(), operation);
-    const Tensor packed = values.is_contiguous() ? values : values.clone();
+    if (!is_on(Device::cpu, gradient)) continue;
+    const Tensor packed = kernels::contiguous(gradient.values);
     detail::dispatch_real(packed.dtype(), operation, [&]<class T>(T) {
       const auto* data = static_cast<const T*>(packed.view().data());
       total = combine(total, fold(data, packed.numel(), term, combine));
@@ -52,16 +60,37 @@ double fold(std::string_view operation, const std::vector<Gradient>& gradients, 
   return total;
 }
 
-double norm_of(std::string_view operation, const std::vector<Gradient>& gradients, double p) {
-  if (std::isnan(p) || p <= 0) fail("{}: norm_type must be above 0, not {}", operation, p);
+/// Each p has a loop of its own, which vectorises.
+double total_on_host(std::string_view operation, const std::vector<Gradient>& gradients, double p) {
   const auto magnitude = [](double x) { return std::abs(x); };
   const auto square = [](double x) { return x * x; };
   const auto power = [p](double x) { return std::pow(std::abs(x), p); };
   const auto larger = [](double a, double b) { return a > b || std::isnan(a) ? a : b; };
-  if (p == 2) return std::sqrt(fold(operation, gradients, square, std::plus()));
+  if (p == 2) return fold(operation, gradients, square, std::plus());
   if (p == 1) return fold(operation, gradients, magnitude, std::plus());
   if (std::isinf(p)) return fold(operation, gradients, magnitude, larger);
-  return std::pow(fold(operation, gradients, power, std::plus()), 1 / p);
+  return fold(operation, gradients, power, std::plus());
+}
+
+/// On the GPU if any gradient is.
+Norm norm_of(std::string_view operation, const std::vector<Gradient>& gradients, double p) {
+  if (std::isnan(p) || p <= 0) fail("{}: norm_type must be above 0, not {}", operation, p);
+  const kernels::PowerSum sum{p, total_on_host(operation, gradients, p)};
+  std::vector<Tensor> packed;
+  std::vector<detail::gpu::Run> floats;
+  std::vector<detail::gpu::Run> doubles;
+  for (const Gradient& gradient : gradients) {
+    if (!is_on(Device::cuda, gradient)) continue;
+    detail::require_real(gradient.values.dtype(), operation);
+    const ConstView values = packed.emplace_back(kernels::contiguous(gradient.values)).view();
+    auto* data = static_cast<std::byte*>(const_cast<void*>(values.data()));
+    (values.dtype() == DType::float32 ? floats : doubles).push_back({{data}, values.numel()});
+  }
+  if (packed.empty()) return Norm(sum.finish(0));
+  const Tensor norm = Tensor::empty({}, DType::float64, Device::cuda);
+  const View out = norm.mutable_view();
+  kernels::norm_on_gpu(out.stream(), sum, floats, doubles, static_cast<double*>(out.data()));
+  return Norm(norm);
 }
 
 template <class T>
@@ -70,6 +99,34 @@ struct Scale {
 
   T factor;
 };
+
+void clip_on_host(const std::vector<Gradient>& gradients, double norm, double max_norm) {
+  double factor = 1;
+  kernels::ClipFactor{max_norm}(factor, norm);
+  if (factor == 1) return;
+  for (const Gradient& gradient : gradients) {
+    if (!is_on(Device::cpu, gradient)) continue;
+    detail::dispatch_real(gradient.values.dtype(), "clip_grad_norm", [&]<class T>(T) {
+      detail::map<T>(Scale<T>{static_cast<T>(factor)}, gradient.values.mutable_view());
+    });
+  }
+}
+
+/// Scales even by 1, since only the GPU knows the factor.
+void clip_on_gpu(const std::vector<Gradient>& gradients, const Tensor& norm, double max_norm) {
+  const Tensor factor = Tensor::empty({}, DType::float64, Device::cuda);
+  const View scale = factor.mutable_view();
+  detail::map_anywhere<double, const double>(kernels::ClipFactor{max_norm}, scale,
+                                             kernels::moved(norm, Device::cuda).view());
+  std::vector<detail::gpu::Transfer> transfers;
+  for (const Gradient& gradient : gradients) {
+    if (!is_on(Device::cuda, gradient)) continue;
+    const View values = gradient.values.mutable_view();
+    transfers.push_back({values, values});
+  }
+  detail::gpu::copy_all(scale.stream(), transfers,
+                        {.device_scale = static_cast<const double*>(scale.data())});
+}
 
 /// Scaling in place would scale shared elements more than once.
 void check_scalable(const std::vector<Gradient>& gradients) {
@@ -102,7 +159,7 @@ Norm grad_norm(const std::vector<Tensor>& parameters, double norm_type) {
 }
 
 Norm grad_norm(const std::vector<Gradient>& gradients, double norm_type) {
-  return Norm(norm_of("grad_norm", gradients, norm_type));
+  return norm_of("grad_norm", gradients, norm_type);
 }
 
 Norm clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm,
@@ -116,22 +173,25 @@ Norm clip_grad_norm(const std::vector<Gradient>& gradients, double max_norm,
     fail("clip_grad_norm: max_norm must be at least 0, not {}", max_norm);
   }
   check_scalable(gradients);
-  const double norm = norm_of("clip_grad_norm", gradients, options.norm_type);
-  if (options.error_if_nonfinite && !std::isfinite(norm)) {
+  Norm norm = norm_of("clip_grad_norm", gradients, options.norm_type);
+  if (options.error_if_nonfinite && !std::isfinite(static_cast<double>(norm))) {
     fail<StateError>(
         "clip_grad_norm: the norm of the gradients is {}; skip this step or lower the "
         "learning rate",
-        norm);
+        static_cast<double>(norm));
   }
-  const double factor = max_norm / (norm + 1e-6);
-  if (factor >= 1) return Norm(norm);
-  for (const Gradient& gradient : gradients) {
-    if (!gradient.defined()) continue;
-    detail::dispatch_real(gradient.values.dtype(), "clip_grad_norm", [&]<class T>(T) {
-      detail::map<T>(Scale<T>{static_cast<T>(factor)}, gradient.values.mutable_view());
-    });
-  }
-  return Norm(norm);
+  detail::clip_to(gradients, norm.tensor(), max_norm);
+  return norm;
 }
 
 }  // namespace cohort::optim
+
+void cohort::detail::clip_to(const std::vector<Gradient>& gradients, const Tensor& norm,
+                             double max_norm) {
+  const auto any_on = [&](Device device) {
+    return std::ranges::any_of(gradients,
+                               [&](const Gradient& each) { return optim::is_on(device, each); });
+  };
+  if (any_on(Device::cuda)) optim::clip_on_gpu(gradients, norm, max_norm);
+  if (any_on(Device::cpu)) optim::clip_on_host(gradients, norm.item(), max_norm);
+}

@@ -11,6 +11,7 @@
 #include "core/report.hpp"
 #include "optim/checks.hpp"
 #include "optim/step_guard.hpp"
+#include "optim/update_batch.hpp"
 
 namespace cohort::optim {
 namespace {
@@ -74,8 +75,12 @@ void Optimizer::allocate_arrays(State& state, const Tensor& parameter) const {
   const StateLayout layout = group_state(state.group);
   state.arrays.resize(layout.names.size());
   for (Tensor& array : state.arrays) {
-    if (array.defined()) continue;
-    array = Tensor::full(parameter.shape(), layout.initial_value, parameter.dtype());
+    if (!array.defined()) {
+      array = Tensor::full(parameter.shape(), layout.initial_value, parameter.dtype(),
+                           parameter.device());
+    } else if (array.device() != parameter.device()) {
+      array = array.to(parameter.device());
+    }
   }
 }
 
@@ -124,7 +129,7 @@ void Optimizer::step(const std::vector<Gradient>& gradients) {
     const Gradient& gradient = gradients[i];
     if (!gradient.defined()) continue;
     try {
-      detail::check_gradient("step", parameters_[i].layout(), view_of(gradient));
+      detail::check_gradient("step", parameters_[i].view(), view_of(gradient));
     } catch (const ArgumentError& error) {
       fail("{}::{} (parameter {})", name_, error.what(), i);
     }
@@ -132,6 +137,7 @@ void Optimizer::step(const std::vector<Gradient>& gradients) {
   }
   consult_guards(gradients);
 
+  detail::UpdateBatch batch;
   // Views are taken anew at each step because storage moves.
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const Gradient& gradient = gradients[i];
@@ -140,9 +146,11 @@ void Optimizer::step(const std::vector<Gradient>& gradients) {
     state_views_.clear();
     for (const Tensor& array : state.arrays) state_views_.push_back(array.mutable_view());
     const View parameter = parameters_[i].mutable_view();
-    update_in_group(state.group, {parameter, view_of(gradient), state_views_, state.step + 1});
+    update_in_group(state.group,
+                    {parameter, view_of(gradient), state_views_, state.step + 1, &batch});
     ++state.step;
   }
+  batch.launch();
 }
 
 void Optimizer::step() {
@@ -170,9 +178,9 @@ void Optimizer::step_in_parts(std::size_t index, std::int64_t part_size,
   for (std::int64_t first = 0; first < parameter.numel(); first += part_size) {
     const Layout layout(parameter.dtype(), {std::min(part_size, parameter.numel() - first)});
     const auto part_of = [&](const Tensor& whole) {
-      return View(
-          static_cast<std::byte*>(whole.mutable_view().data()) + first * size_of(layout.dtype()),
-          layout, whole.device());
+      const View all = whole.mutable_view();
+      return View(static_cast<std::byte*>(all.data()) + first * size_of(layout.dtype()), layout,
+                  all.device(), all.stream());
     };
     state_views_.clear();
     for (const Tensor& array : state.arrays) state_views_.push_back(part_of(array));

@@ -31,7 +31,8 @@ class SavedState {
   bool has(const std::string& name) const { return left_.contains(name); }
 
   /// A copy of an entry with this layout.
-  Tensor take(const std::string& name, const Shape& shape, DType dtype) {
+  Tensor take(const std::string& name, const Shape& shape, DType dtype,
+              Device device = Device::cpu) {
     const auto entry = left_.extract(name);
     if (!entry) fail("{}: '{}' is missing; {}", operation_, name, remedy);
     const Tensor& saved = entry.mapped();
@@ -40,7 +41,7 @@ class SavedState {
       fail("{}: '{}' is {}, but must be {}; {}", operation_, name, to_string(saved.layout()),
            to_string(Layout(dtype, shape)), remedy);
     }
-    Tensor copy = Tensor::empty(shape, dtype);
+    Tensor copy = Tensor::empty(shape, dtype, device);
     copy.copy_from(saved);
     return copy;
   }
@@ -99,8 +100,8 @@ void Optimizer::load_state_dict(const NamedTensors& state) {
     if (!saved.has(state_key(i, "step"))) continue;
     loaded.step = saved.take_number<std::int64_t>(state_key(i, "step"));
     for (const std::string_view name : group_state(loaded.group).names) {
-      loaded.arrays.push_back(
-          saved.take(state_key(i, name), parameters_[i].shape(), parameters_[i].dtype()));
+      loaded.arrays.push_back(saved.take(state_key(i, name), parameters_[i].shape(),
+                                         parameters_[i].dtype(), parameters_[i].device()));
     }
   }
   saved.require_all_taken();

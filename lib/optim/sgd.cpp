@@ -2,38 +2,21 @@
 
 #include <array>
 
+#include "optim/rules.hpp"
 #include "optim/update.hpp"
 
 namespace cohort::optim {
 namespace {
 
-template <class T>
-struct SgdRule {
-  // The first step sets the buffer to the gradient, undamped.
-  SgdRule(const SgdOptions& options, std::int64_t step)
-      : descent(options.maximize, options.weight_decay),
-        lr(options.lr),
-        momentum(options.momentum),
-        intake(step == 1 ? 1 : 1 - options.dampening),
-        nesterov(options.nesterov) {}
-
-  COHORT_HOST_DEVICE void operator()(T& parameter, T gradient) const {
-    parameter -= lr * descent(parameter, gradient);
+void run_sgd(detail::UpdateBatch* batch, const View& parameter, const GradientView& gradient,
+             const SgdState& state, std::int64_t step, const SgdOptions& options) {
+  if (options.momentum == 0) {
+    detail::run_update<kernels::SgdRule>(batch, "sgd_update", options, step, parameter, gradient);
+  } else {
+    detail::run_update<kernels::SgdRule>(batch, "sgd_update", options, step, parameter, gradient,
+                                         detail::Written{"momentum_buffer", state.momentum_buffer});
   }
-
-  COHORT_HOST_DEVICE void operator()(T& parameter, T gradient, T& buffer) const {
-    const T slope = descent(parameter, gradient);
-    const T velocity = momentum * buffer + intake * slope;
-    buffer = velocity;
-    parameter -= lr * (nesterov ? slope + momentum * velocity : velocity);
-  }
-
-  detail::Descent<T> descent;
-  T lr;
-  T momentum;
-  T intake;
-  bool nesterov;
-};
+}
 
 }  // namespace
 
@@ -50,12 +33,7 @@ void SgdOptions::validate() const {
 
 void sgd_update(const View& parameter, const GradientView& gradient, const SgdState& state,
                 std::int64_t step, const SgdOptions& options) {
-  if (options.momentum == 0) {
-    detail::run_update<SgdRule>("sgd_update", options, step, parameter, gradient);
-  } else {
-    detail::run_update<SgdRule>("sgd_update", options, step, parameter, gradient,
-                                detail::Written{"momentum_buffer", state.momentum_buffer});
-  }
+  run_sgd(nullptr, parameter, gradient, state, step, options);
 }
 
 Sgd::StateLayout Sgd::state_layout(const SgdOptions& options) const {
@@ -65,7 +43,7 @@ Sgd::StateLayout Sgd::state_layout(const SgdOptions& options) const {
 
 void Sgd::update(const SgdOptions& options, const Update& update) {
   const SgdState state{update.state.empty() ? View() : update.state[0]};
-  sgd_update(update.parameter, update.gradient, state, update.step, options);
+  run_sgd(update.batch, update.parameter, update.gradient, state, update.step, options);
 }
 
 }  // namespace cohort::optim

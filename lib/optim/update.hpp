@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <concepts>
 #include <cstddef>
@@ -10,8 +11,9 @@
 #include <cohort/optim/gradient_view.hpp>
 
 #include "core/dispatch.hpp"
-#include "core/map.hpp"
+#include "core/gpu/map.hpp"
 #include "optim/checks.hpp"
+#include "optim/update_batch.hpp"
 
 namespace cohort::detail {
 
@@ -30,6 +32,8 @@ class Rows {
             array_.stream()};
   }
 
+  std::int64_t pitch() const { return pitch_; }
+
  private:
   static Dims tail(const Dims& dims) { return std::span(dims.begin() + 1, dims.end()); }
 
@@ -38,26 +42,38 @@ class Rows {
   std::int64_t pitch_;
 };
 
-/// The gradient that a rule descends: negated to maximise, with L2 weight decay added.
-template <class T>
-struct Descent {
-  Descent(bool maximize, double weight_decay)
-      : sign(maximize ? -1 : 1), decay(static_cast<T>(weight_decay)) {}
-
-  COHORT_HOST_DEVICE T operator()(T parameter, T gradient) const {
-    // Without decay, an infinite parameter (a mask, say) must not turn into NaN.
-    return decay == 0 ? sign * gradient : sign * gradient + decay * parameter;
+/// `arrays` are the parameter, the gradient's values and the state.
+template <class Body, std::size_t N>
+void update_on_gpu(UpdateBatch* batch, const Body& body, std::array<ConstView, N> arrays,
+                   const std::optional<ConstView>& rows) {
+  if (!rows) {
+    if (batch == nullptr || !std::ranges::all_of(arrays, &Layout::is_contiguous)) {
+      return gpu::map(body, arrays);
+    }
+    const gpu::Walk walk = gpu::plan_walk(arrays);
+    return batch->add(arrays[0].stream(), body, {walk.data, walk.count});
   }
-
-  T sign;
-  T decay;
-};
+  gpu::RowChoice choice{static_cast<const std::int64_t*>(rows->data()), arrays[0].shape()[0]};
+  std::array<ConstView, N + 1> used;
+  for (std::size_t i = 0; i < N; ++i) {
+    const Rows<const void> array(arrays[i]);
+    choice.pitches[i] = array.pitch();
+    used[i] = array[0];
+  }
+  used[N] = *rows;
+  choice.width = used[0].numel();
+  const gpu::Joined joined(used);
+  gpu::RowMap<Body>::run(joined.stream(), gpu::plan_walk(std::span(used).first(N)), choice,
+                         rows->numel(), body);
+}
 
 /// Checks the arguments and calls `Rule<T>(options, step)(parameter, gradient, state...)` on each
-/// element, or on those in a sparse gradient's rows.
+/// element, or on those in a sparse gradient's rows. With a `batch`, whose views must all
+/// be on one stream, a GPU's work may wait for its launch.
 template <template <class> class Rule, class Options, std::same_as<Written>... State>
-void run_update(std::string_view operation, const Options& options, std::int64_t step,
-                const View& parameter, const optim::GradientView& gradient, const State&... state) {
+void run_update(UpdateBatch* batch, std::string_view operation, const Options& options,
+                std::int64_t step, const View& parameter, const optim::GradientView& gradient,
+                const State&... state) {
   options.validate();
   check_update(operation, std::array{Written{"the parameter", parameter}, state...}, gradient,
                step);
@@ -65,6 +81,11 @@ void run_update(std::string_view operation, const Options& options, std::int64_t
 
   dispatch_real(parameter.dtype(), operation, [&]<class T>(T) {
     const Rule<T> rule(options, step);
+    if (parameter.device() != Device::cpu) {
+      using Body = gpu::Typed<Rule<T>, T, const T, std::conditional_t<true, T, State>...>;
+      const std::array<ConstView, Body::operands> arrays{parameter, gradient.values, state.view...};
+      return update_on_gpu(batch, Body{rule}, arrays, gradient.rows);
+    }
     const auto apply = [&](const View& weights, const ConstView& values, const auto&... arrays) {
       map<T, const T, std::conditional_t<true, T, decltype(arrays)>...>(rule, weights, values,
                                                                         arrays...);

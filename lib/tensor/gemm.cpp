@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/dispatch.hpp"
+#include "core/gpu/driver.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::kernels {
@@ -38,7 +39,12 @@ class Matrices {
   /// The matrix that goes with the `index`th matrix of a result with shape `result`.
   template <class T>
   const T* at(const Shape& result, std::int64_t index) const {
-    const T* first = static_cast<const T*>(tensor_.view().data());
+    return static_cast<const T*>(tensor_.view().data()) + offset(result, index);
+  }
+
+  /// Where that matrix starts, in elements.
+  std::int64_t offset(const Shape& result, std::int64_t index) const {
+    std::int64_t first = 0;
     for (int back = 3; back <= tensor_.ndim(); ++back) {
       const std::int64_t extent = result[result.size() - back];
       const int dim = tensor_.ndim() - back;
@@ -70,10 +76,43 @@ constexpr auto blas_gemm() {
   }
 }
 
+/// Hands cuBLAS the longest runs of products whose operands are evenly spaced.
+template <class T>
+void multiply_on_gpu(const View& out, const Matrices& left, const Matrices& right, int k,
+                     bool accumulate) {
+  const Shape& shape = out.shape();
+  const auto m = static_cast<int>(shape[shape.size() - 2]);
+  const auto n = static_cast<int>(shape.back());
+  const std::int64_t total = out.numel() / m / n;
+  const auto spacings_after = [&](std::int64_t index) {
+    return std::pair(left.offset(shape, index + 1) - left.offset(shape, index),
+                     right.offset(shape, index + 1) - right.offset(shape, index));
+  };
+  for (std::int64_t first = 0; first < total;) {
+    const auto spacings = spacings_after(first);
+    const bool ascends = spacings.first >= 0 && spacings.second >= 0;
+    int count = 1;
+    while (ascends && first + count < total && count < blas_limit &&
+           spacings_after(first + count - 1) == spacings) {
+      ++count;
+    }
+    const auto operand = [&](const Matrices& matrices, std::int64_t spacing) {
+      return detail::gpu::driver::Products::Operand{matrices.at<T>(shape, first),
+                                                    matrices.transpose() == CblasTrans,
+                                                    matrices.leading(), spacing};
+    };
+    detail::gpu::driver::multiply(
+        {out.dtype(), m, n, k, operand(left, spacings.first), operand(right, spacings.second),
+         static_cast<T*>(out.data()) + first * m * n, accumulate, count},
+        out.stream());
+    first += count;
+  }
+}
+
 }  // namespace
 
 void gemm(const Tensor& out, const Tensor& a, const Tensor& b, const GemmOptions& options) {
-  for (const Tensor* operand : {&out, &a, &b}) detail::require_host(operand->device(), "matmul");
+  for (const Tensor* operand : {&a, &b}) require_same_device("matmul", out, *operand);
   const std::int64_t m = out.size(-2);
   const std::int64_t n = out.size(-1);
   const std::int64_t k = a.size(options.transpose_a ? -2 : -1);
@@ -88,6 +127,10 @@ void gemm(const Tensor& out, const Tensor& a, const Tensor& b, const GemmOptions
   const Matrices left(a, options.transpose_a);
   const Matrices right(b, options.transpose_b);
   detail::dispatch_real(out.dtype(), "matmul", [&]<class T>(T) {
+    if (out.device() != Device::cpu) {
+      return multiply_on_gpu<T>(out.mutable_view(), left, right, static_cast<int>(k),
+                                options.accumulate);
+    }
     T* result = static_cast<T*>(out.mutable_view().data());
     for (std::int64_t i = 0; i * m * n < out.numel(); ++i) {
       blas_gemm<T>()(CblasRowMajor, left.transpose(), right.transpose(), static_cast<int>(m),

@@ -1,7 +1,5 @@
 #include "tensor/reduce.hpp"
 
-#include <cmath>
-#include <limits>
 #include <utility>
 
 #include "tensor/elementwise.hpp"
@@ -9,45 +7,6 @@
 
 namespace cohort::kernels {
 namespace {
-
-struct Sum {
-  double divisor;
-
-  COHORT_HOST_DEVICE static double start() { return 0; }
-  COHORT_HOST_DEVICE static double load(double value, std::int64_t /*position*/) { return value; }
-  COHORT_HOST_DEVICE static double merge(double a, double b) { return a + b; }
-  COHORT_HOST_DEVICE double finish(double total) const { return total / divisor; }
-};
-
-template <class T>
-struct Max {
-  COHORT_HOST_DEVICE static T start() { return -std::numeric_limits<T>::infinity(); }
-  COHORT_HOST_DEVICE static T load(T value, std::int64_t /*position*/) { return value; }
-  COHORT_HOST_DEVICE static T merge(T a, T b) { return Maximum{}(a, b); }
-  COHORT_HOST_DEVICE static T finish(T largest) { return largest; }
-};
-
-template <class T>
-struct ArgMax {
-  struct Best {
-    T value;
-    std::int64_t position;
-  };
-
-  COHORT_HOST_DEVICE static Best start() {
-    return {Max<T>::start(), std::numeric_limits<std::int64_t>::max()};
-  }
-  COHORT_HOST_DEVICE static Best load(T value, std::int64_t position) { return {value, position}; }
-  COHORT_HOST_DEVICE static Best merge(Best a, Best b) {
-    if (beats(a.value, b.value)) return a;
-    return beats(b.value, a.value) || b.position < a.position ? b : a;
-  }
-  COHORT_HOST_DEVICE static std::int64_t finish(Best best) { return best.position; }
-
-  COHORT_HOST_DEVICE static bool beats(T a, T b) {
-    return a > b || (std::isnan(a) && !std::isnan(b));
-  }
-};
 
 /// Reduces dimensions `begin` to `end` - 1.
 template <class Out, class T, class Reducer>
@@ -63,7 +22,7 @@ Tensor reduce_dims(const Reducer& reducer, const Tensor& tensor, int begin, int 
       rows.inner *= shape[dim];
     }
   }
-  Tensor result = Tensor::empty(shape, dtype_of<Out>);
+  Tensor result = Tensor::empty(shape, dtype_of<Out>, tensor.device());
   reduce_rows<Out, T>(reducer, result.mutable_view(), contiguous(tensor).view(), rows);
   return result;
 }

@@ -6,17 +6,10 @@
 
 #include <cohort/core/view.hpp>
 
-#include "core/report.hpp"
 #include "core/simd.hpp"
+#include "tensor/reducers.hpp"
 
 namespace cohort::kernels {
-
-/// A contiguous array seen as [outer, extent, inner], of which the middle is to be reduced.
-struct Rows {
-  std::int64_t outer = 1;
-  std::int64_t extent = 1;
-  std::int64_t inner = 1;
-};
 
 /// Reduces neighbouring elements. The number of partial results is fixed, not the vector width,
 /// so that every instruction set adds in the same order.
@@ -64,12 +57,16 @@ void reduce_columns(const Reducer& reducer, Out* out, const T* in, std::int64_t 
   }
 }
 
-/// The row-reduction primitive, between contiguous arrays. A reducer has `start()`, the neutral
-/// state; `load(element, position)`, the state of one element; an associative and commutative
-/// `merge(state, state)`; and `finish(state)`.
+/// The row-reduction primitive, between contiguous arrays on one device and stream. A reducer has
+/// `start()`, the neutral state; `load(element, position)`, the state of one element; an
+/// associative and commutative `merge(state, state)`; and `finish(state)`.
 template <class Out, class T, class Reducer>
 void reduce_rows(const Reducer& reducer, const View& result, const ConstView& input, Rows rows) {
-  detail::require_host(input.device(), "a reduction");
+  if (input.device() != Device::cpu) {
+    return DeviceReduction<Reducer, Out, T>::run(input.stream(), reducer,
+                                                 static_cast<Out*>(result.data()),
+                                                 static_cast<const T*>(input.data()), rows);
+  }
   detail::vectorized([reducer, rows, out = static_cast<Out*>(result.data()),
                       in = static_cast<const T*>(input.data())] {
     for (std::int64_t i = 0; i < rows.outer; ++i) {

@@ -5,6 +5,7 @@
 #include <cohort/serial/vocabulary.hpp>
 
 #include "core/report.hpp"
+#include "tensor/shape.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -23,11 +24,12 @@ bool fits(const Shape& shape, DType dtype, std::size_t bytes) {
 
 void encode_values(serial::Encoder& out, const Tensor& tensor) {
   if (!tensor.defined()) return out.write_number(undefined_tensor);
-  require_host(tensor.device(), "encode");
   out.write_number(static_cast<std::uint64_t>(tensor.dtype()));
   out.put(tensor.shape());
   const std::size_t bytes = tensor.layout().nbytes();
-  if (tensor.is_contiguous()) {
+  if (tensor.device() != Device::cpu) {
+    out.put_block(kernels::moved(tensor, Device::cpu).storage()->block().slice(0, bytes));
+  } else if (tensor.is_contiguous()) {
     const auto arrays = out.behind_handle(tensor.is_sole_owner());
     out.put_array(tensor.view().data(), bytes);
   } else {

@@ -4,7 +4,9 @@
 
 #include "core/copy.hpp"
 #include "core/gpu/gpu.hpp"
+#include "core/gpu/kernel.hpp"
 #include "core/report.hpp"
+#include "tensor/scatter_kernels.hpp"
 
 namespace cohort {
 
@@ -55,10 +57,15 @@ Tensor Tensor::full(const Shape& shape, double value, DType dtype, Device device
 
 Tensor Tensor::arange(std::int64_t count, DType dtype, Device device) {
   if (count < 0) fail("Tensor::arange: the count is {}, but cannot be negative", count);
-  Tensor numbers = empty({count}, DType::int64);
-  auto* first = static_cast<std::int64_t*>(numbers.mutable_view().data());
-  std::iota(first, first + count, std::int64_t{0});
-  if (dtype == DType::int64 && device == Device::cpu) return numbers;
+  Tensor numbers = empty({count}, DType::int64, device);
+  const View view = numbers.mutable_view();
+  auto* first = static_cast<std::int64_t*>(view.data());
+  if (device == Device::cpu) {
+    std::iota(first, first + count, std::int64_t{0});
+  } else {
+    detail::gpu::for_each(view.stream(), count, kernels::Enumerate{first});
+  }
+  if (dtype == DType::int64) return numbers;
   Tensor converted = empty({count}, dtype, device);
   converted.copy_from(numbers);
   return converted;

@@ -95,7 +95,7 @@ TEST(Update, RefusesArraysThatDoNotFit) {
   EXPECT_REFUSED("exp_avg and exp_avg_sq share memory",
                  adam_update(w, g, {View(&longer[0], {2}), View(&longer[1], {2})}, 1, {}));
   EXPECT_REFUSED("elements overlap", sgd_update(View(weights.data(), {2}, {0}), g, {}, 1, {}));
-  EXPECT_REFUSED("on a GPU", sgd_update(w.on(Device::cuda), g, {}, 1, {}));
+  EXPECT_REFUSED("the parameter is on cuda", sgd_update(w.on(Device::cuda), g, {}, 1, {}));
 
   const auto update_rows = [&](const std::vector<std::int64_t>& rows) {
     sgd_update(w, {g, as_view(rows)}, {}, 1, {});

@@ -15,7 +15,7 @@ namespace {
 struct Faults {
   std::mutex mutex;
   Fault* note = nullptr;
-  std::vector<std::string> messages;
+  std::vector<std::pair<std::string, std::string>> messages;  ///< Each with its operation.
   std::exception_ptr failure;
 };
 
@@ -31,12 +31,13 @@ bool has_note(Faults& all) {
 
 }  // namespace
 
-FaultReporter fault_reporter(const std::string& message) {
+FaultReporter fault_reporter(std::string_view operation, const std::string& message) {
+  const std::pair entry{std::string(operation), message};
   Faults& all = faults();
   const std::lock_guard lock(all.mutex);
   if (all.note == nullptr) all.note = new (driver::allocate_pinned(sizeof(Fault))) Fault{};
-  auto known = std::ranges::find(all.messages, message);
-  if (known == all.messages.end()) known = all.messages.insert(known, message);
+  auto known = std::ranges::find(all.messages, entry);
+  if (known == all.messages.end()) known = all.messages.insert(known, entry);
   return {all.note, known - all.messages.begin() + 1};
 }
 
@@ -55,9 +56,9 @@ void throw_any_fault() {
   const std::lock_guard lock(all.mutex);
   const Fault note = std::exchange(*all.note, {});
   if (note.message == 0) return;
-  fail("{} (found on the GPU after the call returned, so the results since then are wrong)",
-       fmt::format(fmt::runtime(all.messages[note.message - 1]), note.value, note.position,
-                   note.bound));
+  const auto& [operation, message] = all.messages[note.message - 1];
+  fail("{}: {} (found on the GPU after the call returned, so the results since then are wrong)",
+       operation, fmt::format(fmt::runtime(message), note.value, note.position, note.bound));
 }
 
 }  // namespace cohort::detail::gpu

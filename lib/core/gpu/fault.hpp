@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <string>
+#include <string_view>
 
 #include <cohort/core/device.hpp>
 
@@ -29,7 +30,7 @@ struct FaultReporter {
 };
 
 /// In `message`, {0} stands for the value, {1} for its position and {2} for the bound.
-FaultReporter fault_reporter(const std::string& message);
+FaultReporter fault_reporter(std::string_view operation, const std::string& message);
 
 /// Has the next read of a result throw `failure`, because queued work was abandoned. The first
 /// failure stands.
