@@ -90,9 +90,9 @@ endif()
 string(TOUPPER "${COHORT_CUDA}" cohort_cuda_choice)
 if(NOT cohort_cuda_obstacle)
   set(COHORT_WITH_CUDA ON)
-  list(JOIN cohort_cuda_targets " " cohort_cuda_targets)
+  list(JOIN cohort_cuda_targets " " cohort_status_CUDA)
   set(cohort_status_CUDA
-      "${CUDAToolkit_VERSION} (${CUDAToolkit_NVCC_EXECUTABLE}), for ${cohort_cuda_targets}")
+      "${CUDAToolkit_VERSION} (${CUDAToolkit_NVCC_EXECUTABLE}), for ${cohort_status_CUDA}")
   # The static runtime loads the driver only when asked to, so a program starts without either.
   add_library(cohort::cuda INTERFACE IMPORTED)
   target_link_libraries(cohort::cuda INTERFACE CUDA::cudart_static)

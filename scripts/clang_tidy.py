@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# A .cu file is checked as the C++ that it is for the simulator, or in a build without CUDA.
+SOURCES = {".cpp", ".cu"}
 OPTIONS = [
     "--quiet",
     "--extra-arg=-Wno-unknown-warning-option",
@@ -39,7 +41,7 @@ def read_units(build_dir: Path) -> list[Unit]:
         command = shlex.split(entry["command"])
         output = command.index("-o")
         del command[output : output + 2]
-        if source.suffix == ".cpp" and not source.is_relative_to(build_dir.resolve()):
+        if source.suffix in SOURCES and not source.is_relative_to(build_dir.resolve()):
             units[source] = Unit(source, Path(entry["directory"]), tuple(command))
     return list(units.values())
 
@@ -107,10 +109,10 @@ def main() -> int:
 
     wanted = {path.resolve() for path in arguments.files}
     units = read_units(arguments.build_dir)
-    unbuilt = {path for path in wanted if path.suffix == ".cpp"} - {u.source for u in units}
+    unbuilt = {path for path in wanted if path.suffix in SOURCES} - {u.source for u in units}
     for path in sorted(unbuilt):
         print(f"not checked, since this build does not compile it: {path}")
-    if all(path.suffix == ".cpp" for path in wanted):
+    if all(path.suffix in SOURCES for path in wanted):
         units = [unit for unit in units if unit.source in wanted]
 
     arguments.cache_dir.mkdir(parents=True, exist_ok=True)

@@ -83,7 +83,7 @@ configure() {
   local options=()
   # A directory that exists keeps its generator.
   if [[ ! -f $build_dir/CMakeCache.txt ]] && have ninja; then options+=(-G Ninja); fi
-  if have ccache; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  if have ccache; then options+=(-DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache); fi
   say "Configuring in $build_dir"
   cmake -S . -B "$build_dir" "${options[@]}" "$@"
 }

@@ -5,10 +5,12 @@ cohort_add_python_test(project.package_installation SCRIPT packages_test.py LABE
 
 # Outside projects get this build's toolchain and flags, which also lets ccache reuse its objects.
 set(toolchain "")
+set(CMAKE_CUDA_ARCHITECTURES ${cohort_cuda_targets})
 foreach(variable
     CMAKE_CXX_COMPILER CMAKE_CXX_COMPILER_LAUNCHER CMAKE_CXX_FLAGS CMAKE_PREFIX_PATH
     CMAKE_MAKE_PROGRAM MPI_CXX_COMPILER MPI_CXX_SKIP_MPICXX COHORT_CBLAS_LIBRARIES
-    COHORT_CBLAS_INCLUDE_DIR COHORT_WERROR BUILD_SHARED_LIBS fmt_DIR nlohmann_json_DIR cereal_DIR)
+    COHORT_CBLAS_INCLUDE_DIR COHORT_WERROR BUILD_SHARED_LIBS fmt_DIR nlohmann_json_DIR cereal_DIR
+    CMAKE_CUDA_ARCHITECTURES CMAKE_CUDA_COMPILER_LAUNCHER CMAKE_CUDA_HOST_COMPILER CUDAToolkit_ROOT)
   if(${variable})
     string(APPEND toolchain "set(${variable} [[${${variable}}]] CACHE STRING \"\")\n")
   endif()

@@ -90,7 +90,8 @@ class FetchContent(BuildTest):
         self.call(*git, "add", ".")
         self.call(*git, "commit", "--no-verify", "--no-gpg-sign", "--message=Snapshot")
 
-        self.configure(CONSUMER, f"-DCOHORT_URL={origin.as_uri()}")
+        # Without CUDA, so that a machine which has it builds the stub too.
+        self.configure(CONSUMER, f"-DCOHORT_URL={origin.as_uri()}", "-DCOHORT_CUDA=OFF")
         for command in self.library_commands(self.build_dir / "_deps" / "cohort-src"):
             self.assertIn("-O3", command)
         self.assertIn("CMAKE_BUILD_TYPE:STRING=\n", (self.build_dir / "CMakeCache.txt").read_text())
@@ -103,6 +104,12 @@ class MissingDependencies(BuildTest):
         self.assertRegex(output, "Examples +skipped: did not find CLI11")
         self.assertRegex(output, "Tests +skipped: did not find GoogleTest")
         self.assertRegex(output, "Benchmarks +skipped: did not find Google Benchmark")
+
+    def test_cuda_is_skipped_unless_it_was_asked_for(self):
+        absent = ["-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON", "-DCOHORT_BUILD_BENCHMARKS=OFF"]
+        self.assertRegex(self.configure(ROOT, *absent), "CUDA +skipped: did not find the CUDA")
+        output = self.configure(ROOT, "-DCOHORT_CUDA=ON", succeeds=False)
+        self.assertIn("COHORT_CUDA is on, but did not find", output)
 
     def test_all_missing_requirements_are_named(self):
         # The maths library exists, but is no BLAS.
