@@ -11,7 +11,7 @@ TEST(NoGpu, AskingForOneIsAnErrorAndTheCpuStillTrains) {
   EXPECT_FALSE(cuda::is_available());
   EXPECT_EQ(cuda::device_count(), 0);
   const nn::Linear model(1, 1);
-  EXPECT_REFUSED(DeviceError, model.to(Device::cuda), "cuda: ");
+  EXPECT_REFUSED(DeviceError, model.to(Device::cuda), "Device::cuda: needs a GPU, but");
   EXPECT_REFUSED(DeviceError, Tensor::zeros({2}, DType::float32, Device::cuda), "needs a GPU, but");
   EXPECT_REFUSED(DeviceError, cuda::set_device(0), "cuda::set_device: needs a GPU, but");
   EXPECT_REFUSED(DeviceError, cuda::synchronize(), "needs a GPU, but");

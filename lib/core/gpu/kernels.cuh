@@ -5,6 +5,13 @@
 #include "core/gpu/kernel.hpp"
 #include "launch.cuh"  // The backend's: the build puts its folder on the include path.
 
+/// Keeps nvcc from unrolling a loop that mostly runs once, which would cost registers.
+#ifdef __CUDACC__
+#define COHORT_ROLLED _Pragma("unroll 1")
+#else
+#define COHORT_ROLLED
+#endif
+
 namespace cohort::detail::gpu {
 
 /// The base of a kernel whose threads do not cooperate.
@@ -34,6 +41,7 @@ void ForEach<Body>::run(Stream stream, std::int64_t count, const Body& body) {
 template <std::size_t N>
 COHORT_HOST_DEVICE void locate(const Walk& walk, std::int64_t index, std::byte* (&at)[N]) {
   for (std::size_t i = 0; i < N; ++i) at[i] = walk.data[i];
+  COHORT_ROLLED
   for (std::size_t level = 0; level < walk.nest.depth; ++level) {
     const Axis& axis = walk.nest.axes[level];
     const std::int64_t outer = level + 1 < walk.nest.depth ? index / axis.extent : 0;

@@ -7,7 +7,7 @@
 namespace cohort::detail::gpu {
 namespace {
 
-[[noreturn]] void refuse() { fail<DeviceError>("cuda: {}", absence()); }
+[[noreturn]] void refuse() { fail<DeviceError>("Device::cuda: needs a GPU, but {}", absence()); }
 
 }  // namespace
 
