@@ -10,6 +10,7 @@ find_package(Threads REQUIRED)
 find_package(MPI 3.1 QUIET COMPONENTS CXX)
 find_package(fmt 8 QUIET CONFIG)
 find_package(nlohmann_json 3.9 QUIET CONFIG)
+find_package(Boost 1.71 QUIET CONFIG COMPONENTS context)
 find_package(cereal QUIET CONFIG)
 if(NOT TARGET cereal::cereal)
   set(cereal_FOUND OFF)  # Older releases are found, but have no such target.
@@ -28,6 +29,7 @@ cohort_require(cohort_cblas_found "a BLAS with cblas.h" libopenblas-dev
 cohort_require(fmt_FOUND "fmt 8 or later" libfmt-dev fmt_ROOT)
 cohort_require(nlohmann_json_FOUND "nlohmann-json 3.9 or later" nlohmann-json3-dev
                nlohmann_json_ROOT)
+cohort_require(Boost_FOUND "Boost.Context 1.71 or later" libboost-context-dev Boost_ROOT)
 cohort_require(cereal_FOUND "cereal 1.3.1 or later" libcereal-dev cereal_ROOT)
 if(cohort_missing)
   message(FATAL_ERROR "Cohort needs these, and did not find them:\n${cohort_missing}")
@@ -94,6 +96,7 @@ function(cohort_print_summary)
       "  nlohmann-json  ${nlohmann_json_VERSION} (${nlohmann_json_DIR})"
       "  cereal         ${cereal_VERSION} (${cereal_DIR})"
       "  CUDA           ${cohort_status_CUDA}"
+      "  Boost.Context  ${Boost_VERSION} (${Boost_DIR})"
       "  Examples       ${cohort_status_EXAMPLES}"
       "  Tests          ${cohort_status_TESTS}"
       "  Benchmarks     ${cohort_status_BENCHMARKS}"

@@ -14,7 +14,7 @@ target_include_directories(cohort
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(cohort
   PUBLIC MPI::MPI_CXX cereal::cereal
-  PRIVATE cohort::cblas Threads::Threads fmt::fmt ${CMAKE_DL_LIBS}
+  PRIVATE cohort::cblas Boost::context Threads::Threads fmt::fmt ${CMAKE_DL_LIBS}
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # A parent project with no build type would otherwise get kernels that are not optimised.
@@ -26,7 +26,7 @@ target_compile_options(cohort PRIVATE $<$<CONFIG:>:-O3>)
 target_compile_options(cohort PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno
                                       -fno-trapping-math -fno-semantic-interposition)
 
-foreach(layer core serial tensor autograd comm comm/objects nn optim io rpc/references
+foreach(layer core serial tensor autograd comm comm/objects nn optim io rpc rpc/references
               data_parallel)
   add_subdirectory(${layer})
 endforeach()

@@ -12,5 +12,6 @@
 #include <cohort/io/safetensors.hpp>
 #include <cohort/nn/nn.hpp>
 #include <cohort/optim/optim.hpp>
+#include <cohort/rpc/rpc.hpp>
 #include <cohort/tensor/random.hpp>
 #include <cohort/tensor/tensor.hpp>

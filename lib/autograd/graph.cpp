@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/dispatch.hpp"
+#include "core/fiber.hpp"
 
 namespace cohort {
 
@@ -36,10 +37,7 @@ Tensor attach_node(std::string_view name, Tensor result, const std::vector<Tenso
 
 }  // namespace
 
-ThreadState& thread_state() noexcept {
-  thread_local ThreadState state;
-  return state;
-}
+ThreadState& thread_state() noexcept { return detail::fiber_local<ThreadState>(); }
 
 Edge::Edge(const Tensor& input) {
   if (!input.defined()) return;

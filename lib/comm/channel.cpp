@@ -80,6 +80,7 @@ Mailbox& Channel::mailbox() {
 
 void Channel::enqueue(Operation& operation) {
   if (closed_) require_usable(operation.name);
+  if (!operation.peer) refuse_in_handler(operation.name);
   if (operation.peer) {
     messages_.push_back(&operation);
   } else {
@@ -91,6 +92,7 @@ void Channel::enqueue(Operation& operation) {
 
 // One at a time, leaving the rest where a poll finds them: a continuation may wait for the next.
 void Channel::complete_finished(std::unique_lock<std::mutex> lock) noexcept {
+  if (current_fiber() != nullptr) return;  // Others' continuations must not run inside a handler.
   while (finished_.front() != nullptr) {
     Operation& operation = finished_.pop();
     const bool last = finished_.front() == nullptr;

@@ -1,5 +1,8 @@
 #include <cohort/core/future.hpp>
 
+#include <cohort/core/promise.hpp>
+
+#include "core/fiber.hpp"
 #include "core/progress.hpp"
 #include "core/report.hpp"
 
@@ -11,16 +14,30 @@ FutureState::~FutureState() {
   }
 }
 
-void FutureState::finish(std::exception_ptr error) {
-  std::vector<std::function<void()>> continuations;
+Continuations FutureState::publish(std::exception_ptr error) {
+  Continuations continuations;
+  Fiber* sleeper = nullptr;
   {
     const std::lock_guard lock(mutex_);
     error_ = std::move(error);
     continuations.swap(continuations_);
+    sleeper = std::exchange(sleepers_, nullptr);
     if (!continuations.empty()) continuing_thread_ = std::this_thread::get_id();
     done_.store(true, std::memory_order_release);
   }
+  while (sleeper != nullptr) std::exchange(sleeper, sleeper->next_sleeper)->wake();
+  return continuations;
+}
+
+void run_continuations(const Continuations& continuations) {
+  if (continuations.empty()) return;
+  const ContextScope none(nullptr);  // They have nothing to do with whoever finished the future.
   for (const auto& continuation : continuations) continuation();
+}
+
+void FutureState::finish(std::exception_ptr error) {
+  const Continuations continuations = publish(std::move(error));
+  run_continuations(continuations);
   continuing_thread_.store({}, std::memory_order_release);
 }
 
@@ -32,6 +49,12 @@ bool FutureState::settled() const noexcept {
 
 void FutureState::on_done(std::function<void()> continuation) {
   continued_ = true;
+  if (std::shared_ptr<Context> context = current_context()) {
+    continuation = [context = std::move(context), body = std::move(continuation)] {
+      const ContextScope scope(context);
+      body();
+    };
+  }
   {
     const std::lock_guard lock(mutex_);
     if (!done()) return continuations_.push_back(std::move(continuation));
@@ -39,7 +62,17 @@ void FutureState::on_done(std::function<void()> continuation) {
   continuation();
 }
 
+void FutureState::sleep_until_done(Fiber& fiber) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (done()) return;
+    fiber.next_sleeper = std::exchange(sleepers_, &fiber);
+  }
+  fiber.sleep();
+}
+
 void FutureState::wait() {
+  if (Fiber* const fiber = current_fiber()) sleep_until_done(*fiber);
   wait_until([this] { return done(); });
   observed();
   if (error_) {
@@ -58,6 +91,25 @@ bool FutureHandle::ready() const {
   if (!state_->done()) return false;
   state_->observed();
   return true;
+}
+
+PromiseState::~PromiseState() {
+  if (claimed_) return;
+  state_.ignore_error();
+  state_.finish(std::make_exception_ptr(
+      StateError("the promise was destroyed before it was given a value or an error")));
+}
+
+void PromiseState::claim(const char* operation) {
+  if (claimed_.exchange(true)) {
+    fail<StateError>("{}: the promise already has a value or an error", operation);
+  }
+}
+
+void PromiseState::set_error(std::exception_ptr error) {
+  if (!error) fail("set_error: the exception pointer is null");
+  claim("set_error");
+  state_.finish(std::move(error));
 }
 
 }  // namespace cohort::detail

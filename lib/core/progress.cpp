@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "core/progress_thread.hpp"
+
 namespace cohort::detail {
 namespace {
 
@@ -42,6 +44,10 @@ void register_pollable(const std::shared_ptr<Pollable>& source) {
 }
 
 bool poll_all(Effort effort) {
+  if (Fiber* const fiber = current_fiber()) {
+    fiber->yield(false);
+    return false;
+  }
   polls.store(poll_count() + 1, std::memory_order_relaxed);  // A lost increment does no harm.
   const auto sources = current_sources();
   bool moved = false;
@@ -74,9 +80,15 @@ Effort Backoff::pause() noexcept {
     std::this_thread::yield();
     return yields % 8 == 7 ? Effort::thorough : Effort::quick;
   }
+  if (!std::exchange(dozing_, true)) relieve_progress_thread(true);
   // Sleeping for a fraction of the time waited bounds the delay that sleep adds.
   std::this_thread::sleep_for(std::min<Clock::duration>(waited / 64, 1ms));
   return Effort::thorough;
+}
+
+void Backoff::stop_dozing() noexcept {
+  dozing_ = false;
+  relieve_progress_thread(false);
 }
 
 }  // namespace cohort::detail

@@ -6,6 +6,8 @@
 
 #include <cohort/core/progress.hpp>
 
+#include "core/fiber.hpp"
+
 namespace cohort::detail {
 
 using Clock = std::chrono::steady_clock;
@@ -31,6 +33,7 @@ class Pollable {
 /// Polls `source` from now until it is destroyed.
 void register_pollable(const std::shared_ptr<Pollable>& source);
 
+/// On a fiber, this lets the thread under it poll instead, and returns false.
 bool poll_all(Effort effort);
 
 bool any_wants_progress_thread();
@@ -45,12 +48,23 @@ bool is_oversubscribed() noexcept;
 /// Paces a wait: spins briefly, then yields, then sleeps.
 class Backoff {
  public:
+  Backoff() = default;
+  Backoff(const Backoff&) = delete;
+  Backoff& operator=(const Backoff&) = delete;
+  ~Backoff() { reset(); }
+
   /// Pauses after a poll that moved nothing, and says how hard the next one should look.
   Effort pause() noexcept;
 
-  void reset() noexcept { idle_polls_ = 0; }
+  void reset() noexcept {
+    idle_polls_ = 0;
+    if (dozing_) stop_dozing();
+  }
 
  private:
+  void stop_dozing() noexcept;
+
+  bool dozing_ = false;
   std::int64_t idle_polls_ = 0;
   Clock::time_point yielding_since_;
 };
@@ -59,8 +73,14 @@ class Backoff {
 /// group's traffic never holds up another's, or a deadline.
 constexpr unsigned thorough_period = 1024;
 
+/// Drives progress until `condition()` holds. A fiber is suspended instead, and may go on on
+/// another thread, so hold no lock.
 template <class Condition>
 void wait_until(const Condition& condition) {
+  if (Fiber* const fiber = current_fiber()) {
+    for (bool first = true; !condition(); first = false) fiber->yield(first);
+    return;
+  }
   Backoff backoff;
   unsigned busy_polls = 0;
   for (Effort effort = Effort::quick; !condition();) {

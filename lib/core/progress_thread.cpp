@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <csignal>
 #include <cstdlib>
 #include <mutex>
@@ -15,6 +16,8 @@ namespace cohort::detail {
 namespace {
 
 using namespace std::chrono_literals;
+
+thread_local bool is_progress_thread = false;
 
 class ProgressThread {
  public:
@@ -53,23 +56,36 @@ class ProgressThread {
       thread.swap(thread_);
       stopping_ = true;
     }
+    needed_.notify_one();
     thread.join();
     const std::lock_guard lock(mutex_);
     stopping_ = running_ = false;
+  }
+
+  void relieve(bool relieved) noexcept {
+    const std::lock_guard lock(mutex_);
+    relievers_ += relieved ? 1 : -1;
+    if (relievers_ == 0) needed_.notify_one();
   }
 
  private:
   void serve() {
     // Lingering spares a loop of short operations the cost of starting a thread for each.
     constexpr auto linger = 50ms;
-    constexpr auto period = 500us;
+    is_progress_thread = true;
     auto last_work = Clock::now();
+    auto last_activity = last_work;
     while (!stopping_) {
+      if (relievers_ > 0) {
+        std::unique_lock lock(mutex_);
+        needed_.wait_for(lock, linger, [this] { return relievers_ == 0 || stopping_; });
+      }
       const std::uint64_t polls = poll_count();
-      std::this_thread::sleep_for(period);
+      std::this_thread::sleep_for(last_work - last_activity < linger ? 500us : 1000us);
       if (any_wants_progress_thread()) {
-        if (poll_count() == polls) poll_while_moving();
+        const bool active = poll_count() != polls || poll_while_moving();
         last_work = Clock::now();
+        if (active) last_activity = last_work;
       } else if (Clock::now() - last_work > linger) {
         const std::lock_guard lock(mutex_);
         running_ = std::exchange(requested_, false);
@@ -78,14 +94,22 @@ class ProgressThread {
     }
   }
 
-  void poll_while_moving() const {
-    constexpr auto patience = 50us;
-    poll_all(Effort::thorough);
+  /// Returns whether anything moved.
+  bool poll_while_moving() const {
+    // Long enough for the next step of an exchange to cross a network and come back.
+    constexpr auto patience = 100us;
+    // MPI may find a message in one call and deliver it only in the next.
+    if (!poll_all(Effort::thorough) && !poll_all(Effort::quick)) return false;
+    unsigned polls = 0;
     for (auto moved = Clock::now(); Clock::now() - moved < patience && !stopping_;) {
-      if (poll_all(Effort::quick)) moved = Clock::now();
+      const bool thorough = ++polls % thorough_period == 0;
+      if (poll_all(thorough ? Effort::thorough : Effort::quick)) moved = Clock::now();
     }
+    return true;
   }
 
+  std::condition_variable needed_;
+  std::atomic<int> relievers_ = 0;
   std::mutex mutex_;
   std::thread thread_;
   bool running_ = false;
@@ -96,6 +120,12 @@ class ProgressThread {
 }  // namespace
 
 void request_progress_thread() { ProgressThread::instance().request(); }
+
+bool on_progress_thread() noexcept { return is_progress_thread; }
+
+void relieve_progress_thread(bool relieved) noexcept {
+  ProgressThread::instance().relieve(relieved);
+}
 
 void stop_progress_thread() noexcept { ProgressThread::instance().stop(); }
 

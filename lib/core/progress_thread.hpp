@@ -9,4 +9,10 @@ void request_progress_thread();
 /// Ends the thread and waits for it. A later request starts another.
 void stop_progress_thread() noexcept;
 
+bool on_progress_thread() noexcept;
+
+/// Says that the caller starts or stops polling at the thread's own pace, in a long wait. The
+/// thread sleeps meanwhile, so that an idle process wakes one thread and not two.
+void relieve_progress_thread(bool relieved) noexcept;
+
 }  // namespace cohort::detail

@@ -20,6 +20,10 @@ class Future;
 
 namespace detail {
 
+class Fiber;
+
+using Continuations = std::vector<std::function<void()>>;
+
 /// What a future and its producer share, whatever the value's type.
 class FutureState {
  public:
@@ -38,7 +42,11 @@ class FutureState {
   /// Called once by the producer, after it has stored any value. Runs the continuations.
   void finish(std::exception_ptr error = nullptr);
 
-  /// Runs `continuation` now if the state is done, and otherwise in `finish`.
+  /// The same, but leaves the continuations for the caller to pass to `run_continuations`.
+  [[nodiscard]] Continuations publish(std::exception_ptr error);
+
+  /// Runs `continuation` now if the state is done, and otherwise in `finish`. Either way it runs
+  /// in the caller's `Context`.
   void on_done(std::function<void()> continuation);
 
   /// Drives progress until done, then rethrows the error, if any.
@@ -60,8 +68,11 @@ class FutureState {
  private:
   friend class FutureHandle;
 
+  void sleep_until_done(Fiber& fiber);
+
   std::mutex mutex_;
-  std::vector<std::function<void()>> continuations_;
+  Continuations continuations_;
+  Fiber* sleepers_ = nullptr;
   std::exception_ptr error_;
   std::atomic<std::thread::id> continuing_thread_{std::thread::id()};
   std::atomic<int> handles_ = 0;
@@ -69,6 +80,8 @@ class FutureState {
   std::atomic<bool> error_seen_ = false;
   std::atomic<bool> continued_ = false;
 };
+
+void run_continuations(const Continuations& continuations);
 
 /// A reference to a state from the consumer's side. Producers hold plain shared pointers.
 class FutureHandle {
@@ -210,11 +223,12 @@ class [[nodiscard]] Future {
     return result;
   }
 
- private:
+  /// For Cohort's own layers.
   detail::ValueState<T>& state() const {
     return static_cast<detail::ValueState<T>&>(*handle_.state());
   }
 
+ private:
   detail::FutureHandle handle_;
 };
 

@@ -152,6 +152,9 @@ class Encoder : public detail::Archive {
   std::span<const std::byte> stream() const noexcept { return {begin_, cursor_}; }
   std::span<detail::Payload> payloads() noexcept { return payloads_; }
 
+  /// The memory of the payloads that are copies, for a transport that outlives the encoder.
+  std::vector<Block> take_copies() noexcept { return std::move(copies_); }
+
   /// The bytes so far, payloads included.
   std::size_t size() const noexcept { return stream().size() + payload_bytes_; }
 

@@ -1,5 +1,6 @@
 #include "comm/mpi/process.hpp"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdio>
@@ -22,9 +23,11 @@ bool is_main_thread() noexcept {
   return main;
 }
 
+std::atomic<int> finalize_hooks = 0;
+
 int on_finalize(MPI_Comm /*comm*/, int /*key*/, void* hook, void* /*state*/) {
   reinterpret_cast<void (*)()>(hook)();
-  running = false;
+  if (--finalize_hooks == 0) running = false;
   return MPI_SUCCESS;
 }
 
@@ -76,18 +79,21 @@ std::unique_lock<std::mutex> lock_mpi() {
 }
 
 void at_mpi_finalize(void (*hook)()) {
-  static std::once_flag once;
-  std::call_once(once, [hook] {
-    // MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF.
-    const auto lock = lock_mpi();
-    int key = 0;
-    check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &key, nullptr),
-              "MPI_Comm_create_keyval");
-    check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, reinterpret_cast<void*>(hook)),
-              "MPI_Comm_set_attr");
-    check_mpi(MPI_Comm_free_keyval(&key), "MPI_Comm_free_keyval");
-    running = true;
-  });
+  static std::mutex mutex;
+  static std::vector<void (*)()> hooks;
+  const std::lock_guard guard(mutex);
+  if (std::ranges::find(hooks, hook) != hooks.end()) return;
+  // MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF, the newest first.
+  const auto lock = lock_mpi();
+  int key = 0;
+  check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &key, nullptr),
+            "MPI_Comm_create_keyval");
+  check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, reinterpret_cast<void*>(hook)),
+            "MPI_Comm_set_attr");
+  check_mpi(MPI_Comm_free_keyval(&key), "MPI_Comm_free_keyval");
+  hooks.push_back(hook);
+  ++finalize_hooks;
+  running = true;
 }
 
 void keep_forever(std::shared_ptr<const void> memory) noexcept {

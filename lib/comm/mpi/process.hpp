@@ -30,7 +30,7 @@ std::mutex& serial_mpi_mutex() noexcept;
 /// Holds `serial_mpi_mutex` where that is needed.
 std::unique_lock<std::mutex> lock_mpi();
 
-/// Has `MPI_Finalize` call `hook` while MPI still works. Later calls do nothing.
+/// Has `MPI_Finalize` call `hook` while MPI still works: once, and before those that came earlier.
 void at_mpi_finalize(void (*hook)());
 
 /// Keeps memory that an abandoned MPI request may still use.

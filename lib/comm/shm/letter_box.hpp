@@ -24,6 +24,11 @@ class LetterBox {
     Cargo contents;  ///< In the ring. Unless it is empty, neither is its first run.
   };
 
+  /// A hint that any thread may ask for.
+  bool empty() const noexcept {
+    return written_.load(std::memory_order_relaxed) == read_.load(std::memory_order_relaxed);
+  }
+
   /// The oldest message, which stays in place until `pop`.
   std::optional<Message> peek() noexcept;
   void pop() noexcept;

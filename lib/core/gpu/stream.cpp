@@ -1,5 +1,6 @@
 #include <mutex>
 
+#include "core/fiber.hpp"
 #include "core/gpu/driver.hpp"
 #include "core/gpu/fault.hpp"
 #include "core/gpu/stream_uses.hpp"
@@ -62,20 +63,20 @@ namespace {
 
 namespace gpu = detail::gpu;
 
-thread_local Stream current;
+Stream& current() { return detail::fiber_local<Stream>(); }
 
 }  // namespace
 
-Stream current_stream() noexcept { return current; }
+Stream current_stream() noexcept { return current(); }
 
 void synchronize() {
   gpu::require("cuda::synchronize");
-  gpu::synchronize(current);
+  gpu::synchronize(current());
   gpu::throw_any_fault();
 }
 
 StreamGuard::StreamGuard(Stream stream, const StreamGuardOptions& options)
-    : stream_(stream), outer_(current), ordered_(options.ordered) {
+    : stream_(stream), outer_(current()), ordered_(options.ordered) {
   gpu::require("cuda::StreamGuard");
   if (!gpu::driver::is_shareable(stream)) {
     detail::fail(
@@ -84,11 +85,11 @@ StreamGuard::StreamGuard(Stream stream, const StreamGuardOptions& options)
   }
   if (ordered_) gpu::order(outer_, stream_);
   gpu::begin_loan(stream_);
-  current = stream_;
+  current() = stream_;
 }
 
 StreamGuard::~StreamGuard() {
-  current = outer_;
+  current() = outer_;
   gpu::end_loan(stream_);
   try {
     if (ordered_) gpu::order(stream_, outer_);

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cohort/core/future.hpp>
+
+namespace cohort {
+namespace detail {
+
+/// What the copies of a promise share. It fails the future if it goes unused.
+class PromiseState {
+ public:
+  explicit PromiseState(FutureState& state) noexcept : state_(state) {}
+  PromiseState(const PromiseState&) = delete;
+  PromiseState& operator=(const PromiseState&) = delete;
+  ~PromiseState();
+
+  /// Throws `StateError` if it has been claimed before.
+  void claim(const char* operation);
+
+  void set_error(std::exception_ptr error);
+
+ private:
+  FutureState& state_;
+  std::atomic<bool> claimed_ = false;
+};
+
+}  // namespace detail
+
+/// The producing end of a `Future`, with which an RPC handler answers later. Copies are the same
+/// promise, and any thread may use it. If the last copy goes unused, the future gets `StateError`.
+template <class T>
+class Promise {
+ public:
+  Promise() = default;
+
+  // No moves, so that a promise is never empty.
+  Promise(const Promise&) = default;
+  Promise& operator=(const Promise&) = default;
+  ~Promise() = default;
+
+  Future<T> future() const { return shared_->future; }
+
+  /// Makes the value from the arguments, and runs the future's continuations. If making it throws,
+  /// the future gets that error. Throws `StateError` if the promise has been used.
+  template <class... Arguments>
+  void set_value(Arguments&&... arguments) const {
+    static_assert(std::is_void_v<T> == (sizeof...(Arguments) == 0),
+                  "cohort: set_value takes a value, unless the promise is of void");
+    const auto shared = shared_;  // A continuation may destroy this copy.
+    shared->producer.claim("set_value");
+    std::exception_ptr error;
+    if constexpr (!std::is_void_v<T>) {
+      try {
+        shared->future.state().value.emplace(std::forward<Arguments>(arguments)...);
+      } catch (...) {
+        error = std::current_exception();
+      }
+    }
+    shared->future.state().finish(error);
+  }
+
+  /// The same for an error.
+  void set_error(std::exception_ptr error) const {
+    const auto shared = shared_;
+    shared->producer.set_error(std::move(error));
+  }
+
+ private:
+  struct Shared {
+    Future<T> future{std::make_shared<detail::ValueState<T>>()};
+    detail::PromiseState producer{future.state()};
+  };
+
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+};
+
+}  // namespace cohort

@@ -1,0 +1,5 @@
+#pragma once
+
+// Remote calls and references: see docs/rpc.md.
+
+#include <cohort/rpc/agent.hpp>

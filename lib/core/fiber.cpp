@@ -1,0 +1,43 @@
+#include "core/fiber.hpp"
+
+#include "core/report.hpp"
+
+namespace cohort::detail {
+namespace {
+
+thread_local Fiber* running_fiber = nullptr;
+thread_local const ContextScope* thread_scope = nullptr;
+constinit const std::shared_ptr<Context> no_context;
+
+const ContextScope*& innermost_scope() noexcept {
+  Fiber* const fiber = current_fiber();
+  return fiber != nullptr ? fiber->scope : thread_scope;
+}
+
+}  // namespace
+
+// Not inlined: a caller could otherwise keep the variable's address across a change of thread.
+[[gnu::noinline]] Fiber* current_fiber() noexcept { return running_fiber; }
+
+void set_current_fiber(Fiber* fiber) noexcept { running_fiber = fiber; }
+
+const std::shared_ptr<Context>& current_context() noexcept {
+  const ContextScope* const scope = innermost_scope();
+  return scope != nullptr ? scope->context() : no_context;
+}
+
+ContextScope::ContextScope(std::shared_ptr<Context> context) noexcept
+    : context_(std::move(context)),
+      innermost_(innermost_scope()),
+      outer_(std::exchange(innermost_, this)) {}
+
+void refuse_in_handler(const char* collective) {
+  const Fiber* const fiber = current_fiber();
+  if (fiber == nullptr || fiber->caller < 0) return;
+  fail<StateError>(
+      "{}: an RPC handler may not start a collective, because ranks run their handlers in no "
+      "common order. Have the handler pass the work to the main program",
+      collective);
+}
+
+}  // namespace cohort::detail

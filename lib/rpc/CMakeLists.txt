@@ -1,0 +1,14 @@
+target_sources(cohort PRIVATE
+  agent.cpp
+  call_table.cpp
+  calling.cpp
+  census.cpp
+  courier.cpp
+  ending.cpp
+  engine.cpp
+  offers.cpp
+  roster.cpp
+  scheduler.cpp
+  serving.cpp
+  stack.cpp
+  transport.cpp)

@@ -1,0 +1,42 @@
+#include <cohort/rpc/agent.hpp>
+
+#include "core/report.hpp"
+#include "rpc/engine.hpp"
+
+namespace cohort::rpc {
+
+Agent::Agent(const Group& group, const AgentOptions& options)
+    : group_(group), engine_(detail::calls::Engine::open(group, options)) {}
+
+Agent::~Agent() {
+  if (engine_->desert() && std::uncaught_exceptions() == 0) {
+    detail::warn(fmt::format(
+        "rank {} destroyed an RPC agent without calling shutdown, so calls may be lost", rank()));
+  }
+}
+
+void Agent::start() { engine_->start(); }
+
+void Agent::shutdown() { engine_->shutdown(); }
+
+const std::string& Agent::name_of(int rank) const {
+  return engine_->roster().name_of("name_of", rank);
+}
+
+int Agent::rank_of(std::string_view name) const {
+  return engine_->roster().rank_of("rank_of", name);
+}
+
+int Agent::caller() const {  // NOLINT(readability-convert-member-functions-to-static)
+  const detail::Fiber* const fiber = detail::current_fiber();
+  if (fiber == nullptr || fiber->caller < 0) {
+    detail::fail<StateError>("caller: only a handler has one");
+  }
+  return fiber->caller;
+}
+
+Mode Agent::mode() const noexcept { return engine_->mode(); }
+
+Counters Agent::counters() const { return engine_->counters(); }
+
+}  // namespace cohort::rpc

@@ -1,0 +1,101 @@
+#include "rpc/call_table.hpp"
+
+namespace cohort::detail::calls {
+namespace {
+
+/// Cheaper than an atomic addition, where one thread writes at a time. It wraps.
+template <class T>
+void add(std::atomic<T>& counter, std::type_identity_t<T> amount) noexcept {
+  counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_release);
+}
+
+constexpr std::size_t minus_one = -std::size_t{1};
+
+std::uint32_t index_of(std::uint64_t id) { return static_cast<std::uint32_t>(id); }
+
+}  // namespace
+
+CallTable::CallTable(int ranks, const rpc::AgentOptions& options)
+    : max_calls_(options.max_pending_calls), max_bytes_(options.max_pending_bytes), loads_(ranks) {}
+
+std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string_view name) {
+  const std::lock_guard lock(mutex_);
+  call.name = &names_.try_emplace(function, name).first->second;
+  if (free_.empty()) {
+    slots_.emplace_back();
+    free_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
+  }
+  Slot& slot = slots_[free_.back()];
+  add(opened_, 1);
+  slot.id = (opened_ << 33) | (std::uint64_t{1} << 32) | free_.back();
+  free_.pop_back();
+  add(size_, 1);
+  if (call.charge > 0) {
+    add(loads_[call.callee].calls, 1);
+    add(loads_[call.callee].bytes, call.charge);
+  }
+  const auto check = std::min(call.deadline, call.warn_at);
+  if (check < next_check_.load(std::memory_order_relaxed)) next_check_ = check;
+  slot.call = std::move(call);
+  return slot.id;
+}
+
+OpenCall CallTable::vacate(Slot& slot) {
+  free_.push_back(index_of(std::exchange(slot.id, 0)));
+  add(size_, minus_one);
+  if (slot.call.charge > 0) {
+    add(loads_[slot.call.callee].calls, minus_one);
+    add(loads_[slot.call.callee].bytes, -slot.call.charge);
+  }
+  return std::move(slot.call);
+}
+
+std::optional<OpenCall> CallTable::find(std::uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  const Slot& slot = slots_[index_of(id)];
+  if (slot.id != id) return {};
+  return slot.call;
+}
+
+std::optional<OpenCall> CallTable::close(std::uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  Slot& slot = slots_[index_of(id)];
+  if (slot.id != id) return {};
+  return vacate(slot);
+}
+
+std::vector<OpenCall> CallTable::close_all(std::optional<int> callee) {
+  std::vector<OpenCall> closed;
+  const std::lock_guard lock(mutex_);
+  for (Slot& slot : slots_) {
+    if (slot.id != 0 && (!callee || slot.call.callee == *callee)) closed.push_back(vacate(slot));
+  }
+  return closed;
+}
+
+// Deadlines are seldom reached, so a scan now and then beats keeping them sorted.
+CallTable::Overdue CallTable::find_overdue() {
+  Overdue overdue;
+  if (size_ == 0) return overdue;
+  const auto now = Clock::now();
+  if (now < next_check_.load()) return overdue;
+  const std::lock_guard lock(mutex_);
+  auto next = Clock::time_point::max();
+  for (auto& [id, call] : slots_) {
+    if (id == 0 || !call.state) continue;
+    if (call.deadline <= now) {
+      overdue.expired.push_back(call);
+      call.state.reset();
+      continue;
+    }
+    if (call.warn_at <= now) {
+      if (!overdue.slow) overdue.slow = call;
+      call.warn_at = Clock::time_point::max();
+    }
+    next = std::min({next, call.deadline, call.warn_at});
+  }
+  next_check_ = next;
+  return overdue;
+}
+
+}  // namespace cohort::detail::calls

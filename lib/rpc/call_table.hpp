@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include <cohort/rpc/erasure.hpp>
+
+#include "core/progress.hpp"
+
+namespace cohort::detail::calls {
+
+/// A call that this rank has made, until its reply arrives.
+struct OpenCall {
+  std::shared_ptr<FutureState> state;  ///< Null once the call has timed out.
+  Sink result;
+  std::shared_ptr<Context> context;
+  const std::string* name = nullptr;
+  const Signature* signature = nullptr;
+  int callee = -1;
+  std::size_t charge = 0;  ///< Its bytes, if they count towards back-pressure.
+  Clock::duration timeout{};
+  Clock::time_point deadline = Clock::time_point::max();
+  Clock::time_point warn_at = Clock::time_point::max();
+};
+
+/// A rank's open calls, their deadlines, and the load that they put on each callee. Thread-safe.
+class CallTable {
+ public:
+  CallTable(int ranks, const rpc::AgentOptions& options);
+
+  /// Whether back-pressure lets another call go to `callee`.
+  bool has_room(int callee) const noexcept {
+    return loads_[callee].calls.load(std::memory_order_relaxed) < max_calls_ &&
+           loads_[callee].bytes.load(std::memory_order_relaxed) < max_bytes_;
+  }
+
+  /// Returns the call's id. `function` is the hash of `name`, of which the table keeps a copy.
+  std::uint64_t open(OpenCall call, std::uint64_t function, std::string_view name);
+
+  /// These give nothing if the call has been closed already.
+  std::optional<OpenCall> find(std::uint64_t id);
+  std::optional<OpenCall> close(std::uint64_t id);
+
+  /// Closes the calls to `callee`, or all.
+  std::vector<OpenCall> close_all(std::optional<int> callee = {});
+
+  struct Overdue {
+    std::vector<OpenCall> expired;  ///< They stay open, with no state, for their late replies.
+    std::optional<OpenCall> slow;   ///< One of those that have newly passed `warn_at`.
+  };
+  Overdue find_overdue();
+
+  std::size_t size() const noexcept { return size_; }
+  std::uint64_t opened() const noexcept { return opened_; }
+
+ private:
+  struct Slot {
+    std::uint64_t id = 0;  ///< A serial number above its index, or 0 if it is free.
+    OpenCall call;
+  };
+
+  struct Load {
+    std::atomic<std::size_t> calls = 0;
+    std::atomic<std::size_t> bytes = 0;
+  };
+
+  OpenCall vacate(Slot& slot);
+
+  const std::size_t max_calls_;
+  const std::size_t max_bytes_;
+
+  // The atomics change only under the lock.
+  std::mutex mutex_;
+  std::vector<Load> loads_;
+  std::vector<Slot> slots_;
+  std::vector<std::uint32_t> free_;
+  std::unordered_map<std::uint64_t, std::string> names_;
+  std::atomic<std::size_t> size_ = 0;
+  std::atomic<std::uint64_t> opened_ = 0;
+  std::atomic<Clock::time_point> next_check_ = Clock::time_point::max();
+};
+
+}  // namespace cohort::detail::calls

@@ -1,0 +1,243 @@
+// The caller's end of a call.
+
+#include "comm/mpi/process.hpp"
+#include "comm/wording.hpp"
+#include "core/hash.hpp"
+#include "core/report.hpp"
+#include "rpc/engine.hpp"
+
+namespace cohort::detail::calls {
+namespace {
+
+/// A continuation may wait, so it needs a fiber as a handler does.
+class ContinuationJob final : public Job {
+ public:
+  ContinuationJob(std::shared_ptr<FutureState> state, Continuations continuations)
+      : state_(std::move(state)), continuations_(std::move(continuations)) {}
+
+  void run() noexcept override { run_continuations(continuations_); }
+
+ private:
+  std::shared_ptr<FutureState> state_;
+  Continuations continuations_;
+};
+
+std::string title(std::string_view name) { return fmt::format("call \"{}\"", name); }
+
+}  // namespace
+
+class Engine::LargeReply final : public Job {
+ public:
+  LargeReply(Engine& engine, Message message) : engine_(engine), reply_(std::move(message)) {}
+
+  // The call stays open meanwhile, so that it can still time out.
+  void run() noexcept override {
+    const std::uint64_t id = reply_.message.header.id;
+    const std::optional<OpenCall> before = engine_.calls_.find(id);
+    const auto error = before && before->state ? engine_.read_reply(reply_, *before) : nullptr;
+    engine_.courier_.discard(reply_);
+    if (const auto after = engine_.calls_.close(id)) engine_.conclude(*after, error);
+  }
+
+ private:
+  Engine& engine_;
+  Arrival reply_;
+};
+
+void Engine::require_serving(const CallSpec& spec) const {
+  const Phase phase = phase_;
+  if (phase > Phase::stopping) {
+    fail<StateError>("{}: the agent has been shut down", title(spec.name));
+  }
+  if (spec.lane == Lane::system) return;
+  if (phase == Phase::created) {
+    fail<StateError>("{}: the agent has not been started; call start first", title(spec.name));
+  }
+  if (!may_call_mpi()) require_mpi(title(spec.name));
+}
+
+void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
+  if (spec.options.timeout) {
+    call.timeout = checked_timeout("call", *spec.options.timeout);
+  } else {
+    call.timeout = spec.lane == Lane::user ? timeout_ : Clock::duration::max();
+  }
+  if (call.timeout == Clock::duration::max()) return;
+  const auto now = Clock::now();
+  call.deadline = now + call.timeout;
+  if (!spec.options.timeout) call.warn_at = now + warn_after_;
+}
+
+void Engine::wait_for_room(const OpenCall& call, std::string_view name) {
+  // Calls that each end at once would otherwise leave deadlines, and MPI, unattended.
+  if (calls_.opened() % thorough_period == thorough_period - 1) poll_all(Effort::thorough);
+  if (calls_.has_room(call.callee)) return;
+  ++calls_held_back_;
+  bool room = false;
+  wait_until([&] {
+    room = calls_.has_room(call.callee);
+    return room || Clock::now() >= call.deadline;
+  });
+  if (room) return;
+  ++calls_timed_out_;
+  throw TimeoutError(
+      fmt::format("{}: not sent, because for {} {} left too many earlier calls unanswered. If "
+                  "those wait for later ones, raise max_pending_calls or max_pending_bytes",
+                  title(name), in_words(call.timeout), roster_.describe(call.callee)),
+      {call.callee});
+}
+
+std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
+                           std::shared_ptr<FutureState> state, const Sink& result, bool awaited) {
+  require_serving(spec);
+  const int callee = roster_.rank_of("call", spec.callee);
+  const std::shared_ptr<Context> context = tracker_ ? current_context() : nullptr;
+  OpenCall call{std::move(state), result, context, nullptr, &spec.signature, callee};
+  set_deadline(call, spec);
+  // A handler that had to wait for room could be the very one whose end would make it.
+  const bool nested = spec.lane == Lane::system || current_fiber() != nullptr;
+  if (!nested) wait_for_room(call, spec.name);
+
+  Departure message(callee, arguments);
+  message.header = {.kind = Kind::call,
+                    .awaited = awaited,
+                    .nested = nested,
+                    .has_context = context != nullptr,
+                    .keeps_result = spec.keep_as.object != nullptr,
+                    .function = hash_of(spec.name),
+                    .signature = spec.signature.fingerprint};
+  const auto hook = context ? tracker_->attach(*context, {callee, false}, message.out) : nullptr;
+  try {
+    if (spec.keep_as.object != nullptr) spec.keep_as.encode(message.out, spec.keep_as.object);
+    message.write_value(hook.get());
+  } catch (...) {
+    if (context) tracker_->finished(*context, callee);
+    throw;
+  }
+  if (!nested) call.charge = message.out.size();
+  message.header.id = calls_.open(std::move(call), message.header.function, spec.name);
+  if (courier_.send(message)) return message.offer;
+  if (calls_.close(message.header.id) && context) tracker_->finished(*context, callee);
+  fail<StateError>("{}: the agent has been shut down", title(spec.name));
+}
+
+void Engine::post(const CallSpec& spec, const Source& arguments) {
+  Departure message(roster_.rank_of("post", spec.callee), arguments);
+  message.header = {.kind = Kind::post,
+                    .nested = true,
+                    .function = hash_of(spec.name),
+                    .signature = spec.signature.fingerprint};
+  message.write_value(nullptr);
+  courier_.send(message);
+}
+
+void Engine::take_reply(Message message) {
+  if (message.header.arrays > 0) {
+    return receivers_.submit(std::make_shared<LargeReply>(*this, std::move(message)));
+  }
+  Arrival reply(std::move(message));
+  if (const auto call = calls_.close(reply.message.header.id)) {
+    conclude(*call, call->state ? read_reply(reply, *call) : nullptr);
+  }
+}
+
+std::exception_ptr Engine::read_reply(Arrival& reply, const OpenCall& call) noexcept try {
+  const Header& header = reply.message.header;
+  if (header.kind == Kind::result) {
+    courier_.read(reply, call.result.fills_in_place, [&](serial::Decoder& in) {
+      std::unique_ptr<TensorHook> hook;
+      if (header.has_context) {
+        std::shared_ptr<Context> context = call.context;
+        hook = tracker_->adopt(context, {call.callee, true}, in);
+        in.set_tensor_hook(hook.get());
+      }
+      if (call.result.decode != nullptr) call.result.decode(in, call.result.slot);
+    });
+    return nullptr;
+  }
+  std::string text;
+  courier_.read(reply, true, [&](serial::Decoder& in) { in.get_object(text); });
+  const std::string callee = roster_.describe(call.callee);
+  if (header.kind == Kind::mismatched) {
+    const std::string own = readable_name(*call.signature->type);
+    fail<MismatchError>("{}: it is {} here, but {} on {}. {}", title(*call.name), own, text, callee,
+                        own == text ? "The fields of a type in it differ between the programs"
+                                    : "Declare it once, in a header that both sides include");
+  }
+  throw RemoteError(header.kind == Kind::threw
+                        ? fmt::format("{} failed on {}: {}", title(*call.name), callee, text)
+                        : fmt::format("{}: {} has no such function; define it there before start. "
+                                      "It has {}",
+                                      title(*call.name), callee, text),
+                    call.callee);
+} catch (...) {
+  return std::current_exception();
+}
+
+void Engine::conclude(const OpenCall& call, std::exception_ptr error) {
+  if (call.context) tracker_->finished(*call.context, call.callee);
+  complete(call, std::move(error));
+}
+
+void Engine::complete(const OpenCall& call, std::exception_ptr error) {
+  if (!call.state) return;
+  if (phase_ > Phase::stopping) return call.state->finish(std::move(error));
+  Continuations continuations = call.state->publish(std::move(error));
+  if (continuations.empty()) return;
+  handlers_.submit(std::make_shared<ContinuationJob>(call.state, std::move(continuations)));
+}
+
+void Engine::fail_calls_to(int deserter) {
+  for (const OpenCall& call : calls_.close_all(deserter)) {
+    conclude(call, std::make_exception_ptr(RemoteError(
+                       fmt::format("{}: {} has destroyed its agent without calling shutdown",
+                                   title(*call.name), roster_.describe(deserter)),
+                       deserter)));
+  }
+}
+
+bool Engine::check_deadlines() {
+  const CallTable::Overdue overdue = calls_.find_overdue();
+  if (overdue.slow && Clock::now() - last_warning_.load() >= warn_after_) {
+    last_warning_ = Clock::now();
+    warn(fmt::format("{} has been waiting {} for {}", title(*overdue.slow->name),
+                     in_words(warn_after_), roster_.describe(overdue.slow->callee)));
+  }
+  for (const OpenCall& call : overdue.expired) {
+    ++calls_timed_out_;
+    complete(call, std::make_exception_ptr(TimeoutError(
+                       fmt::format("{}: {} has not answered within {}, and may yet run it. Check "
+                                   "that its agent is started and polled, or raise the timeout",
+                                   title(*call.name), roster_.describe(call.callee),
+                                   in_words(call.timeout)),
+                       {call.callee})));
+  }
+  return !overdue.expired.empty();
+}
+
+Signature make_signature(const TypeInfo& arguments, const TypeInfo* result,
+                         const std::type_info& result_type, const std::type_info& type) {
+  const std::uint64_t of_result =
+      result != nullptr ? result->fingerprint : hash_of(readable_name(result_type));
+  return {hash_of(arguments.fingerprint, of_result), &type};
+}
+
+void start_call(Engine& engine, const CallSpec& call, const Source& arguments,
+                std::shared_ptr<FutureState> state, const Sink& result) {
+  engine.call(call, arguments, std::move(state), result, false);
+}
+
+void call_and_wait(Engine& engine, const CallSpec& call, const Source& arguments,
+                   const std::shared_ptr<FutureState>& state, const Sink& result) {
+  if (const std::uint64_t offer = engine.call(call, arguments, state, result, true)) {
+    wait_until([&] { return state->done(); });
+    engine.reclaim(offer);
+  }
+  state->wait();
+}
+
+void post_call(Engine& engine, const CallSpec& call, const Source& arguments) {
+  engine.post(call, arguments);
+}
+
+}  // namespace cohort::detail::calls

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+namespace cohort::detail::calls {
+
+/// Finds the moment when all ranks are quiet for good, by counting messages in rounds.
+///
+/// A rank joins a round only while it has nothing to do, and only a message can give it more. If
+/// two rounds in a row count the same messages sent, and as many handled, then none was sent or in
+/// flight between them, and no rank can wake again. Call it under `lock_mpi`.
+class Census {
+ public:
+  enum class Verdict : std::uint8_t { undecided, quiet, deserted };
+
+  explicit Census(MPI_Comm comm) noexcept : comm_(comm) {}
+
+  bool in_round() const noexcept { return in_round_; }
+
+  /// `deserter` is this rank, if its agent has been destroyed.
+  void join(std::uint64_t sent, std::uint64_t handled, std::optional<int> deserter);
+
+  /// Gives the round's verdict, the same on all ranks, once it has ended.
+  std::optional<Verdict> test();
+
+  /// The lowest, after `deserted`.
+  int deserter() const noexcept { return deserter_; }
+
+ private:
+  MPI_Comm comm_;
+  std::array<MPI_Request, 2> requests_{};
+  std::array<std::uint64_t, 2> counts_{};
+  std::optional<std::array<std::uint64_t, 2>> previous_counts_;
+  int deserter_ = 0;
+  bool in_round_ = false;
+};
+
+}  // namespace cohort::detail::calls

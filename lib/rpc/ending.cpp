@@ -1,0 +1,164 @@
+// How an agent ends: together with the others in `shutdown`, or alone.
+
+#include "comm/mpi/process.hpp"
+#include "core/report.hpp"
+#include "rpc/engine.hpp"
+
+namespace cohort::detail::calls {
+namespace {
+
+struct Engines {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<Engine>> list;
+};
+
+Engines& engines() {
+  static auto* const instance = new Engines;  // Never destroyed: MPI may end in `atexit`.
+  return *instance;
+}
+
+}  // namespace
+
+void Engine::enrol() {
+  at_mpi_finalize(end_all);
+  const std::lock_guard lock(engines().mutex);
+  std::erase_if(engines().list, [](const auto& entry) { return entry.expired(); });
+  engines().list.push_back(weak_from_this());
+}
+
+// Ranks that are in `shutdown` wait for this one's word, and MPI_Finalize would wait for them.
+void Engine::end_all() noexcept {
+  std::vector<std::shared_ptr<Engine>> open;
+  {
+    const std::lock_guard lock(engines().mutex);
+    for (const auto& entry : engines().list) {
+      if (auto engine = entry.lock()) open.push_back(std::move(engine));
+    }
+  }
+  for (const auto& engine : open) {
+    if (engine->desert()) warn("MPI is being finalised before an RPC agent's shutdown");
+  }
+  for (const auto& engine : open) {
+    const auto start = Clock::now();
+    wait_until(
+        [&] { return engine->phase_ == Phase::ended || Clock::now() - start > engine->timeout_; });
+  }
+}
+
+void Engine::shutdown() {
+  if (current_fiber() != nullptr) {
+    fail<StateError>("shutdown: a handler or continuation cannot call it, as it waits for them");
+  }
+  if (phase_ >= Phase::deserted) return;
+  require_mpi("shutdown");
+  if (phase_ == Phase::created) start();
+  Phase phase = Phase::serving;
+  if (!phase_.compare_exchange_strong(phase, Phase::stopping)) {
+    fail<StateError>("shutdown: another thread is already in it");
+  }
+  await_quiet();
+  // Another thread may still send, as by dropping a reference. MPI must be left with no message.
+  stop_serving();
+  await_quiet();
+  courier_.transport().close();
+  phase_ = Phase::ended;
+  handlers_.stop();
+  receivers_.stop();
+  {
+    decltype(definitions_) definitions;
+    const std::lock_guard lock(definitions_mutex_);
+    definitions.swap(definitions_);
+  }
+  for (const auto& extension : std::exchange(extensions_, {})) extension->close();
+  keeper_.reset();
+  comm_ = {};
+}
+
+void Engine::await_quiet() {
+  for (auto verdict = Census::Verdict::undecided; verdict != Census::Verdict::quiet;) {
+    wait_until([&] {
+      const auto outcome = advance_census();
+      verdict = outcome.value_or(verdict);
+      return outcome.has_value();
+    });
+    // A round can end without a wait, and the messages that it missed need a poll.
+    poll_all(Effort::thorough);
+    if (verdict != Census::Verdict::deserted) continue;
+    abandon();
+    courier_.transport().close();
+    phase_ = Phase::ended;
+    throw RemoteError(fmt::format("shutdown: {} has destroyed its agent without calling shutdown, "
+                                  "so calls may have been lost",
+                                  roster_.describe(census_.deserter())),
+                      census_.deserter());
+  }
+}
+
+// In the order in which one kind of work leads to the next.
+bool Engine::is_passive() {
+  const auto busy = [](const auto& extension) { return extension->busy(); };
+  return receivers_.idle() && handlers_.idle() && calls_.size() == 0 && courier_.idle() &&
+         (phase_ == Phase::sealed || std::ranges::none_of(extensions_, busy));
+}
+
+std::optional<Census::Verdict> Engine::advance_census() {
+  if (!census_.in_round()) {
+    const bool deserted = phase_ == Phase::deserted;
+    // A message that is counted as handled must have no work left, so look at that in between.
+    const std::uint64_t handled = messages_handled_;
+    if (!deserted && !is_passive()) return {};
+    const std::uint64_t sent = courier_.transport().messages_sent();
+    const auto lock = lock_mpi();
+    census_.join(sent, handled, deserted ? std::optional(link_.rank) : std::nullopt);
+  }
+  const auto lock = lock_mpi();
+  return census_.test();
+}
+
+void Engine::stop_serving() noexcept {
+  if (phase_ != Phase::deserted) phase_ = Phase::sealed;
+  courier_.transport().seal();
+  for (const OpenCall& call : calls_.close_all()) {
+    if (call.state) call.state->ignore_error();
+    conclude(call, std::make_exception_ptr(StateError(fmt::format(
+                       "call \"{}\": the agent ended before the reply came", *call.name))));
+  }
+}
+
+// Suspended handlers may use what the program is about to destroy, so they are never resumed, and
+// MPI may still be using their memory and ours.
+void Engine::abandon() noexcept {
+  keep_forever(shared_from_this());
+  handlers_.stop();
+  receivers_.stop();
+  stop_serving();
+  for (const auto& extension : extensions_) extension->abandon();
+}
+
+bool Engine::desert() noexcept {
+  Phase phase = phase_;
+  do {
+    if (phase >= Phase::deserted) return false;
+  } while (!phase_.compare_exchange_weak(phase, Phase::deserted));
+  abandon();
+  try {
+    for (const int rank : courier_.transport().acquaintances()) {
+      courier_.transport().send(rank, {.kind = Kind::gone});
+    }
+    if (may_call_mpi()) see_others_out();
+  } catch (const MpiError& error) {
+    warn(fmt::format("the other ranks cannot be told that an agent has gone: {}", error.what()));
+  }
+  return phase != Phase::created;
+}
+
+bool Engine::see_others_out() {
+  const std::unique_lock lock(census_mutex_, std::try_to_lock);
+  if (!lock || phase_ != Phase::deserted) return false;
+  if (advance_census() != Census::Verdict::deserted) return false;
+  courier_.transport().close();
+  phase_ = Phase::ended;
+  return true;
+}
+
+}  // namespace cohort::detail::calls

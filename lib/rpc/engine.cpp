@@ -1,0 +1,131 @@
+#include "rpc/engine.hpp"
+
+#include "comm/call.hpp"
+#include "comm/mpi/process.hpp"
+#include "core/progress_thread.hpp"
+#include "core/report.hpp"
+
+namespace cohort::detail::calls {
+namespace {
+
+constexpr std::size_t smallest_stack = 64 << 10;
+
+void validate(const rpc::AgentOptions& options) {
+  if (options.timeout) checked_timeout("Agent", *options.timeout);
+  if (options.max_pending_calls == 0 || options.max_pending_bytes == 0) {
+    fail("Agent: max_pending_calls ({}) and max_pending_bytes ({}) must be positive",
+         options.max_pending_calls, options.max_pending_bytes);
+  }
+  if (options.stack_bytes < smallest_stack || options.stack_bytes > std::size_t{1} << 32) {
+    fail("Agent: stack_bytes is {}, but must be from 64 KiB to 4 GiB", options.stack_bytes);
+  }
+}
+
+rpc::Mode possible_mode(const Channel& channel, rpc::Mode wanted) {
+  const bool has_thread = mpi_is_thread_safe() && channel.settings()->options.progress_thread;
+  return has_thread ? wanted : rpc::Mode::polled;
+}
+
+}  // namespace
+
+Clock::duration checked_timeout(std::string_view operation, Duration timeout) {
+  if (!(timeout.count() > 0)) {
+    fail("{}: the timeout is {} s, but must be positive; for none, pass rpc::no_timeout", operation,
+         timeout.count());
+  }
+  if (timeout > std::chrono::years(100)) return Clock::duration::max();
+  return std::chrono::ceil<Clock::duration>(timeout);
+}
+
+std::shared_ptr<Engine> Engine::open(const Group& group, const rpc::AgentOptions& options) {
+  Channel& channel = group.channel();
+  check_together(channel, "Agent", "", [&] { validate(options); });
+  Communicator comm = Communicator::duplicate(channel.link().comm, *channel.settings(), "Agent");
+  const std::shared_ptr<Engine> engine(new Engine(group, options, std::move(comm)));
+  engine->enrol();
+  register_pollable(engine);
+  return engine;
+}
+
+Engine::Engine(const Group& group, const rpc::AgentOptions& options, Communicator comm)
+    : comm_(std::move(comm)),
+      link_{comm_.get(), group.rank(), group.size(), group.channel().link().max_message_bytes},
+      roster_(group, options.name),
+      mode_(possible_mode(group.channel(), options.mode)),
+      timeout_(checked_timeout(
+          "Agent", options.timeout.value_or(group.channel().settings()->options.timeout))),
+      warn_after_(group.channel().settings()->warn_after()),
+      courier_(group.channel(), link_),
+      calls_(group.size(), options),
+      handlers_(options.stack_bytes),
+      receivers_(options.stack_bytes),
+      census_(comm_.get()) {}
+
+void Engine::start() {
+  Phase phase = Phase::created;
+  if (!phase_.compare_exchange_strong(phase, Phase::serving)) {
+    fail<StateError>("start: the agent has {}", phase <= Phase::stopping
+                                                    ? "already been started"
+                                                    : "been shut down; make a new one");
+  }
+  if (mode_ == rpc::Mode::threaded) request_progress_thread();
+}
+
+void Engine::add_extension(std::shared_ptr<Extension> extension) {
+  extensions_.push_back(std::move(extension));
+}
+
+rpc::Counters Engine::counters() const {
+  return {.calls_made = calls_.opened(),
+          .calls_pending = calls_.size(),
+          .calls_held_back = calls_held_back_,
+          .calls_timed_out = calls_timed_out_,
+          .calls_served = calls_served_,
+          .messages_sent = courier_.transport().messages_sent(),
+          .packets_sent = courier_.transport().packets_sent()};
+}
+
+bool Engine::wants_progress_thread() const noexcept {
+  const Phase phase = phase_;
+  return mode_ == rpc::Mode::threaded && phase != Phase::created && phase != Phase::ended;
+}
+
+bool Engine::poll(Effort effort) noexcept try {
+  const Phase phase = phase_;
+  if (phase == Phase::created || phase == Phase::ended || !may_call_mpi()) return false;
+  if (mode_ == rpc::Mode::polled && on_progress_thread()) return false;
+  const bool moved = advance(effort);
+  return (phase == Phase::deserted && effort == Effort::thorough && see_others_out()) || moved;
+} catch (...) {
+  // Only MPI or the allocator can have failed, and a message may be lost.
+  abort_job(fmt::format("rank {}: remote calls cannot go on: {}", link_.rank,
+                        message_of(std::current_exception())));
+}
+
+bool Engine::advance(Effort effort) {
+  std::vector<Message> messages;
+  bool moved = courier_.poll(messages, effort);
+  for (Message& message : messages) route(std::move(message));
+  if (!messages.empty()) messages_handled_ += messages.size();
+  if (effort == Effort::thorough) moved |= check_deadlines();
+  moved |= receivers_.poll();
+  moved |= handlers_.poll();
+  if (moved) courier_.transport().flush();
+  return moved;
+}
+
+void Engine::route(Message message) {
+  switch (message.header.kind) {
+    case Kind::call:
+    case Kind::post: return take_call(std::move(message));
+    case Kind::result:
+    case Kind::threw:
+    case Kind::undefined:
+    case Kind::mismatched: return take_reply(std::move(message));
+    case Kind::accept:
+    case Kind::decline: return courier_.settle_offer(message);
+    case Kind::gone: return fail_calls_to(message.source);
+  }
+}
+
+}  // namespace cohort::detail::calls

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include <cohort/rpc/erasure.hpp>
+
+#include "rpc/call_table.hpp"
+#include "rpc/census.hpp"
+#include "rpc/courier.hpp"
+#include "rpc/extension.hpp"
+#include "rpc/roster.hpp"
+#include "rpc/scheduler.hpp"
+
+namespace cohort::detail::calls {
+
+/// What stands behind an `Agent`. Every wait in the process polls it. Thread-safe, and no lock is
+/// held while the user's code runs.
+///
+/// engine.cpp sets it up and routes what arrives, calling.cpp and serving.cpp are the two ends of a
+/// call, and ending.cpp shuts it down.
+class Engine final : public Pollable, public std::enable_shared_from_this<Engine> {
+ public:
+  /// Collective.
+  static std::shared_ptr<Engine> open(const Group& group, const rpc::AgentOptions& options);
+
+  void start();
+
+  /// Collective.
+  void shutdown();
+
+  /// Ends it without the other ranks, unless it has ended. Returns whether it was serving.
+  bool desert() noexcept;
+
+  // Set these before `start`. The engine drops its extensions when it ends.
+  void add_extension(std::shared_ptr<Extension> extension);
+  void set_keeper(std::shared_ptr<Keeper> keeper) { keeper_ = std::move(keeper); }
+  void set_tracker(std::shared_ptr<Tracker> tracker) { tracker_ = std::move(tracker); }
+
+  void add_handler(std::string_view name, const Signature& signature,
+                   std::unique_ptr<Handler> handler);
+
+  /// Returns the offer of its large arrays, or 0. `awaited` means that the caller will now wait.
+  std::uint64_t call(const CallSpec& spec, const Source& arguments,
+                     std::shared_ptr<FutureState> state, const Sink& result, bool awaited);
+
+  void post(const CallSpec& spec, const Source& arguments);
+
+  /// See `Offers::reclaim`.
+  void reclaim(std::uint64_t offer) { courier_.offers().reclaim(offer); }
+
+  /// For tests: holds each message that arrives for a random time, which also reorders them.
+  void scramble(std::uint64_t seed, Clock::duration longest_delay) {
+    courier_.scramble(seed, longest_delay);
+  }
+
+  const Roster& roster() const noexcept { return roster_; }
+  rpc::Mode mode() const noexcept { return mode_; }
+  rpc::Counters counters() const;
+
+  bool poll(Effort effort) noexcept override;
+  bool wants_progress_thread() const noexcept override;
+
+ private:
+  friend class Request;
+  class LargeReply;
+
+  enum class Phase : std::uint8_t {
+    created,
+    serving,
+    stopping,  ///< In `shutdown`, and still serving.
+    sealed,    ///< All was quiet. What is sent now is dropped, and stragglers are collected.
+    deserted,  ///< The agent is gone, and this lives on to tell the others.
+    ended,
+  };
+
+  struct Definition {
+    std::string name;
+    const Signature* signature;
+    std::unique_ptr<Handler> handler;
+  };
+
+  Engine(const Group& group, const rpc::AgentOptions& options, Communicator comm);
+
+  bool advance(Effort effort);
+  void route(Message message);
+
+  void require_serving(const CallSpec& spec) const;
+  void set_deadline(OpenCall& call, const CallSpec& spec) const;
+  void wait_for_room(const OpenCall& call, std::string_view name);
+  void take_reply(Message message);
+  std::exception_ptr read_reply(Arrival& reply, const OpenCall& call) noexcept;
+  void conclude(const OpenCall& call, std::exception_ptr error);
+  void complete(const OpenCall& call, std::exception_ptr error);
+  void fail_calls_to(int deserter);
+  bool check_deadlines();
+
+  void take_call(Message message);
+  const Definition* find_definition(std::uint64_t function);
+  std::string defined_names();
+
+  void enrol();
+  bool is_passive();
+  std::optional<Census::Verdict> advance_census();
+  void await_quiet();
+  void stop_serving() noexcept;
+  void abandon() noexcept;
+  bool see_others_out();
+  static void end_all() noexcept;
+
+  Communicator comm_;
+  const Link link_;
+  const Roster roster_;
+  const rpc::Mode mode_;
+  const Clock::duration timeout_;
+  const Clock::duration warn_after_;
+  std::atomic<Phase> phase_ = Phase::created;
+  Courier courier_;
+  CallTable calls_;
+  Scheduler handlers_;   ///< Runs the user's code.
+  Scheduler receivers_;  ///< Fetches large results, which need not wait for a slow handler.
+  std::shared_ptr<Keeper> keeper_;
+  std::shared_ptr<Tracker> tracker_;
+  std::vector<std::shared_ptr<Extension>> extensions_;
+
+  std::mutex definitions_mutex_;
+  std::unordered_map<std::uint64_t, Definition> definitions_;
+
+  std::mutex census_mutex_;
+  Census census_;
+
+  std::atomic<std::uint64_t> messages_handled_ = 0;
+  std::atomic<std::uint64_t> calls_served_ = 0;
+  std::atomic<std::uint64_t> calls_held_back_ = 0;
+  std::atomic<std::uint64_t> calls_timed_out_ = 0;
+  std::atomic<Clock::time_point> last_warning_{};
+};
+
+/// In the clock's units, with `no_timeout` as their maximum. Throws unless it is positive.
+Clock::duration checked_timeout(std::string_view operation, Duration timeout);
+
+}  // namespace cohort::detail::calls

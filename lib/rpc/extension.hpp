@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include <cohort/rpc/references/reference.hpp>
+
+#include "core/fiber.hpp"
+
+// How other parts attach to an agent. They define and call functions of their own with `define`,
+// `system_call` and `post` of <cohort/rpc/erasure.hpp>.
+
+namespace cohort::detail::calls {
+
+/// State that lives and ends with an agent. Exactly one of `close` and `abandon` is called.
+class Extension {
+ public:
+  virtual ~Extension() = default;
+
+  /// Whether it has work that shutdown must wait for.
+  virtual bool busy() = 0;
+
+  /// Collective, once every call anywhere has finished and the handlers have been destroyed.
+  virtual void close() = 0;
+
+  /// Local: some rank's agent has ended without a shutdown.
+  virtual void abandon() noexcept = 0;
+};
+
+/// Takes the results of calls that leave them on the callee. Both run on the handler's behalf.
+class Keeper {
+ public:
+  virtual ~Keeper() = default;
+
+  /// Reads what `CallSpec::keep_as` wrote.
+  virtual Reference read_reference(serial::Decoder& in) = 0;
+
+  virtual Placement keep(const Reference& reference, KeptValue result) = 0;
+};
+
+/// One message of a call.
+struct Hop {
+  int peer;
+  bool is_reply;
+};
+
+/// Carries the current `Context` along with calls and replies. It is asked only where there is one,
+/// from any thread, and never about a `post`. A hook that it returns sees the message's tensors.
+class Tracker {
+ public:
+  virtual ~Tracker() = default;
+
+  /// Writes whatever the peer needs to find its part of the context.
+  virtual std::unique_ptr<TensorHook> attach(Context& context, Hop hop, serial::Encoder& out) = 0;
+
+  /// Reads that. For a call it sets `context`, which is then current in the handler and goes with
+  /// its reply. For a reply, `context` is the one that the call was made in.
+  virtual std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, Hop hop,
+                                            serial::Decoder& in) = 0;
+
+  /// Follows each call that `attach` has passed, once the callee has done with it or it cannot be
+  /// sent: before its future is ready, unless that has timed out.
+  virtual void finished(Context& context, int callee) noexcept = 0;
+};
+
+}  // namespace cohort::detail::calls

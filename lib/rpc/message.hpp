@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+// A message is a header, then a list of its large arrays if it has any, then its stream:
+//
+//     Header, [offer, (offset, size)...], [context], [reference to keep], value, table of
+//     references
+
+namespace cohort::detail::calls {
+
+enum class Kind : std::uint8_t {
+  call,
+  post,    ///< A call with no reply.
+  result,  ///< This and the next three are replies. The others hold a text.
+  threw,
+  undefined,
+  mismatched,
+  accept,  ///< Asks for an offer's arrays, with a tag. This and the rest are headers alone.
+  decline,
+  gone,  ///< The sender's agent has been destroyed, and will answer nothing.
+};
+
+struct Header {
+  std::uint64_t bytes = 0;  ///< Of the whole message.
+  Kind kind = Kind::call;
+  bool awaited : 1 = false;  ///< The caller is blocked, so neither call nor reply joins a batch.
+  bool nested : 1 = false;   ///< Made by a handler, a continuation or Cohort itself.
+  bool has_context : 1 = false;
+  bool keeps_result : 1 = false;
+  std::uint8_t unused_bits : 4 = 0;
+  std::uint16_t unused = 0;
+  std::uint32_t arrays = 0;
+  std::uint64_t id = 0;        ///< Of the call, or of the offer.
+  std::uint64_t function = 0;  ///< A hash of its name, or the tag in `accept`.
+  std::uint64_t signature = 0;
+};
+
+static_assert(sizeof(Header) == 40, "a small call should fit in one cache line");
+
+/// A message that has arrived.
+struct Message {
+  Header header;
+  int source = -1;
+  std::span<const std::byte> body;
+  std::shared_ptr<const std::byte[]> memory;  // NOLINT(modernize-avoid-c-arrays)
+};
+
+}  // namespace cohort::detail::calls

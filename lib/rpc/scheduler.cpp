@@ -1,0 +1,157 @@
+#include "rpc/scheduler.hpp"
+
+#include <thread>
+
+#include "core/fiber.hpp"
+#include "core/report.hpp"
+#include "rpc/stack.hpp"
+
+namespace cohort::detail::calls {
+namespace {
+
+/// Bounds a turn, so that the thread gets back to what it is waiting for.
+constexpr int jobs_a_turn = 64;
+
+constexpr std::size_t most_spare = 64;
+
+}  // namespace
+
+class Scheduler::Runner final : public Fiber, public Stack {
+ public:
+  enum class Pause : std::uint8_t { finished, sleeping, yielded, yielded_in_place };
+
+  Runner(Scheduler& scheduler, std::size_t place)
+      : Stack(scheduler.stack_bytes_), index(place), owner(scheduler) {}
+
+  void yield(bool moved) noexcept override {
+    pause = moved ? Pause::yielded : Pause::yielded_in_place;
+    leave();
+  }
+
+  void sleep() noexcept override {
+    pause = Pause::sleeping;
+    leave();
+  }
+
+  void wake() noexcept override { owner.wake(*this); }
+
+  std::shared_ptr<Job> job;
+  Pause pause = Pause::finished;
+  std::size_t index;  ///< In `runners_`.
+  Scheduler& owner;
+
+ private:
+  void body() noexcept override {
+    job->run();
+    job.reset();
+    caller = -1;
+    while (!locals.empty()) std::exchange(locals, {});
+    pause = Pause::finished;
+  }
+};
+
+Scheduler::Scheduler(std::size_t stack_bytes) : stack_bytes_(stack_bytes) {}
+
+Scheduler::~Scheduler() = default;
+
+void Scheduler::submit(std::shared_ptr<Job> job) {
+  ++unfinished_;
+  const std::lock_guard lock(mutex_);
+  queued_.push_back(std::move(job));
+  wanted_.store(true, std::memory_order_relaxed);
+}
+
+void Scheduler::wake(Runner& runner) noexcept {
+  const std::lock_guard lock(mutex_);
+  woken_.push_back(&runner);
+  wanted_.store(true, std::memory_order_relaxed);
+}
+
+bool Scheduler::take_turn() {
+  if (turn_taken_.load(std::memory_order_relaxed) || turn_taken_.exchange(true)) return false;
+  bool moved = false;
+  revisited_.swap(yielded_);
+  for (Runner* const runner : revisited_) {
+    if (!stopped_) moved |= resume(*runner);
+  }
+  revisited_.clear();
+  for (int count = 0; count < jobs_a_turn && !stopped_; ++count) {
+    Runner* const runner = next_runner();
+    if (runner == nullptr) break;
+    resume(*runner);
+    moved = true;
+  }
+  turn_taken_.store(false, std::memory_order_release);
+  return moved;
+}
+
+Scheduler::Runner* Scheduler::next_runner() {
+  const std::lock_guard lock(mutex_);
+  if (!woken_.empty()) {
+    Runner* const runner = woken_.front();
+    woken_.pop_front();
+    return runner;
+  }
+  if (runners_.size() - spare_.size() < crowd) {
+    if (!held_.empty()) return runner_for(held_);
+  } else {
+    for (; !queued_.empty() && queued_.front()->can_be_held; queued_.pop_front()) {
+      held_.push_back(std::move(queued_.front()));
+    }
+  }
+  if (!queued_.empty()) return runner_for(queued_);
+  wanted_.store(!yielded_.empty(), std::memory_order_relaxed);
+  return nullptr;
+}
+
+Scheduler::Runner* Scheduler::runner_for(std::deque<std::shared_ptr<Job>>& jobs) {
+  if (spare_.empty()) {
+    try {
+      runners_.push_back(std::make_unique<Runner>(*this, runners_.size()));
+    } catch (const Error& error) {
+      if (!std::exchange(warned_, true)) {
+        warn(fmt::format("calls must wait for one of {} suspended handlers to finish: {}",
+                         runners_.size(), error.what()));
+      }
+      return nullptr;
+    }
+    spare_.push_back(runners_.back().get());
+  }
+  Runner* const runner = spare_.back();
+  spare_.pop_back();
+  runner->job = std::move(jobs.front());
+  jobs.pop_front();
+  return runner;
+}
+
+bool Scheduler::resume(Runner& runner) {
+  set_current_fiber(&runner);
+  runner.enter();
+  set_current_fiber(nullptr);
+  const Runner::Pause pause = runner.pause;
+  if (pause == Runner::Pause::finished) {
+    if (spare_.size() < most_spare) {
+      spare_.push_back(&runner);
+    } else {
+      runners_.back()->index = runner.index;
+      runners_[runner.index].swap(runners_.back());
+      runners_.pop_back();
+    }
+    --unfinished_;
+  } else if (pause != Runner::Pause::sleeping) {
+    yielded_.push_back(&runner);
+  }
+  return pause != Runner::Pause::yielded_in_place;
+}
+
+void Scheduler::stop() noexcept {
+  if (stopped_.exchange(true)) return;
+  const auto* const running = static_cast<const Runner*>(current_fiber());
+  if (running != nullptr && &running->owner == this) return;
+  while (turn_taken_.exchange(true)) std::this_thread::yield();
+  if (!idle()) return;
+  spare_.clear();
+  runners_.clear();
+}
+
+}  // namespace cohort::detail::calls

@@ -1,0 +1,176 @@
+// The callee's end of a call.
+
+#include <algorithm>
+
+#include "core/hash.hpp"
+#include "core/report.hpp"
+#include "rpc/engine.hpp"
+
+namespace cohort::detail::calls {
+
+/// A call that has arrived, until it is answered.
+class Request final : public Job, public std::enable_shared_from_this<Request> {
+ public:
+  Request(Engine& engine, Message message) : engine_(engine), call_(std::move(message)) {
+    can_be_held = !header().nested;
+  }
+
+  void run() noexcept override {
+    current_fiber()->caller = caller();
+    guarded([this] { serve(); });
+    scope_.reset();
+  }
+
+  bool keeps_result() const noexcept { return header().keeps_result; }
+
+  void read(const Sink& arguments) {
+    engine_.courier_.read(call_, arguments.fills_in_place, [&](serial::Decoder& in) {
+      std::unique_ptr<TensorHook> hook;
+      if (header().has_context) {
+        if (!engine_.tracker_) {
+          fail<StateError>("the call carries a context, which this rank has not enabled");
+        }
+        hook = engine_.tracker_->adopt(context_, {caller(), false}, in);
+        scope_.emplace(context_);
+      }
+      if (keeps_result()) kept_as_ = engine_.keeper_->read_reference(in);
+      in.set_tensor_hook(hook.get());
+      arguments.decode(in, arguments.slot);
+    });
+    // A call that waits for long must not pin its packet, or what its references refer to.
+    call_.message.memory.reset();
+    call_.references = {};
+  }
+
+  void answer(const Source& result) { reply(Kind::result, result); }
+
+  void answer_by_keeping(KeptValue result) {
+    const Placement placement = engine_.keeper_->keep(kept_as_, std::move(result));
+    answer({&placement, encode_result<Placement>});
+  }
+
+  void answer_later(FutureState& state, std::function<void(Request&)> deliver) {
+    state.on_done([self = shared_from_this(), engine = engine_.shared_from_this(), &state,
+                   deliver = std::move(deliver)] {
+      self->guarded([&] {
+        state.wait();
+        deliver(*self);
+      });
+    });
+  }
+
+ private:
+  const Header& header() const noexcept { return call_.message.header; }
+  int caller() const noexcept { return call_.message.source; }
+
+  template <class Body>
+  void guarded(Body body) noexcept {
+    try {
+      body();
+    } catch (...) {
+      refuse(Kind::threw, message_of(std::current_exception()));
+    }
+  }
+
+  void serve() {
+    const Engine::Definition* const definition = engine_.find_definition(header().function);
+    if (definition == nullptr) return refuse(Kind::undefined, engine_.defined_names());
+    if (definition->signature->fingerprint != header().signature) {
+      return refuse(Kind::mismatched, readable_name(*definition->signature->type));
+    }
+    engine_.calls_served_.fetch_add(1, std::memory_order_relaxed);
+    definition->handler->serve(*this);
+  }
+
+  void refuse(Kind kind, const std::string& text) {
+    engine_.courier_.discard(call_);
+    if (header().kind == Kind::post) {
+      warn(fmt::format("a notice from rank {} failed: {}", caller(), text));
+    }
+    reply(kind, {&text, encode_result<std::string>});
+  }
+
+  void reply(Kind kind, const Source& value) {
+    if (header().kind == Kind::post) return;
+    const bool tracked = context_ && kind == Kind::result;
+    Departure message(caller(), value);
+    message.header = {
+        .kind = kind, .awaited = header().awaited, .has_context = tracked, .id = header().id};
+    const auto hook =
+        tracked ? engine_.tracker_->attach(*context_, {caller(), true}, message.out) : nullptr;
+    message.write_value(hook.get());
+    engine_.courier_.send(message);
+  }
+
+  Engine& engine_;
+  Arrival call_;
+  Reference kept_as_;
+  std::shared_ptr<Context> context_;
+  std::optional<ContextScope> scope_;
+};
+
+void Engine::take_call(Message message) {
+  if (phase_ <= Phase::stopping) {
+    return handlers_.submit(std::make_shared<Request>(*this, std::move(message)));
+  }
+  Arrival call(std::move(message));
+  courier_.discard(call);
+  if (phase_ == Phase::deserted)
+    courier_.transport().send(call.message.source, {.kind = Kind::gone});
+}
+
+void Engine::add_handler(std::string_view name, const Signature& signature,
+                         std::unique_ptr<Handler> handler) {
+  if (name.empty()) fail("define: the function's name is empty");
+  if (phase_ > Phase::stopping) {
+    fail<StateError>("define \"{}\": the agent has been shut down", name);
+  }
+  Definition definition{std::string(name), &signature, std::move(handler)};
+  const std::lock_guard lock(definitions_mutex_);
+  if (!definitions_.try_emplace(hash_of(name), std::move(definition)).second) {
+    fail("define \"{}\": this agent already has a function of that name", name);
+  }
+}
+
+const Engine::Definition* Engine::find_definition(std::uint64_t function) {
+  const std::lock_guard lock(definitions_mutex_);
+  const auto entry = definitions_.find(function);
+  return entry != definitions_.end() ? &entry->second : nullptr;
+}
+
+std::string Engine::defined_names() {
+  constexpr std::size_t most_shown = 16;
+  const std::lock_guard lock(definitions_mutex_);
+  std::vector<std::string_view> names;
+  for (const auto& [function, definition] : definitions_) {
+    if (!definition.name.starts_with("cohort.")) names.push_back(definition.name);
+  }
+  if (names.empty()) return "none";
+  std::ranges::sort(names);
+  std::string text;
+  for (std::size_t i = 0; i < std::min(names.size(), most_shown); ++i) {
+    text += fmt::format("{}\"{}\"", i == 0 ? "" : ", ", names[i]);
+  }
+  return names.size() > most_shown ? text + " and more" : text;
+}
+
+void add_handler(Engine& engine, std::string_view name, const Signature& signature,
+                 std::unique_ptr<Handler> handler) {
+  engine.add_handler(name, signature, std::move(handler));
+}
+
+void read_arguments(Request& request, const Sink& arguments) { request.read(arguments); }
+
+bool keeps_result(const Request& request) noexcept { return request.keeps_result(); }
+
+void answer(Request& request, const Source& result) { request.answer(result); }
+
+void answer_by_keeping(Request& request, KeptValue result) {
+  request.answer_by_keeping(std::move(result));
+}
+
+void answer_later(Request& request, FutureState& state, std::function<void(Request&)> deliver) {
+  request.answer_later(state, std::move(deliver));
+}
+
+}  // namespace cohort::detail::calls

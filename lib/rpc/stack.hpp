@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace cohort::detail::calls {
+
+/// A call stack that threads take turns on, with its own record of exceptions in flight.
+class Stack {
+ public:
+  /// Throws `Error` if the memory cannot be mapped.
+  explicit Stack(std::size_t bytes);
+  Stack(const Stack&) = delete;
+  Stack& operator=(const Stack&) = delete;
+
+  /// Runs on this stack until `body` calls `leave` or returns. In the latter case, the next call
+  /// starts it afresh.
+  void enter() noexcept;
+  void leave() noexcept;
+
+ protected:
+  /// `body` must not be suspended.
+  ~Stack();
+
+  virtual void body() noexcept = 0;
+
+ private:
+  /// The Itanium ABI's `__cxa_eh_globals`.
+  struct Exceptions {
+    void* caught = nullptr;
+    unsigned uncaught = 0;
+  };
+
+  [[noreturn]] void loop(void* outside) noexcept;
+  void note_arrival() noexcept;
+
+  std::byte* memory_ = nullptr;
+  std::size_t bytes_ = 0;
+  void* inside_ = nullptr;
+  void* outside_ = nullptr;
+  Exceptions exceptions_;
+  bool ending_ = false;
+
+  /// What the sanitizers need in order to follow a switch.
+  struct {
+    void* self = nullptr;
+    void* outside = nullptr;
+    void* fake_stack = nullptr;
+    const void* outside_bottom = nullptr;
+    std::size_t outside_bytes = 0;
+  } sanitizer_;
+};
+
+}  // namespace cohort::detail::calls

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <thread>
+
+#include <cohort/rpc/agent.hpp>
+
+#include "core/progress.hpp"
+#include "support/mpi_test.hpp"
+
+namespace cohort::test {
+
+using namespace std::chrono_literals;
+using rpc::Agent;
+using rpc::Function;
+using testing::AllOf;
+using testing::HasSubstr;
+
+constexpr Function<int(int, int)> add{"add"};
+
+/// Runs a test threaded and polled, with an agent that is not yet started and knows `add`.
+class AgentTest : public testing::TestWithParam<rpc::Mode> {
+ protected:
+  AgentTest() {
+    agent.define(add, [](int a, int b) { return a + b; });
+  }
+
+  void SetUp() override {
+    if (agent.mode() != GetParam()) GTEST_SKIP() << "this MPI thread level allows no thread";
+  }
+
+  /// A test whose handlers use its local variables must shut down before those go.
+  void TearDown() override { agent.shutdown(); }
+
+  const int rank = world().rank();
+  const int size = world().size();
+  const int next = (rank + 1) % size;
+  const int last = size - 1;
+  Agent agent{world(), {.mode = GetParam()}};
+};
+
+using detail::wait_until;
+
+}  // namespace cohort::test
+
+#define IN_BOTH_MODES(Suite)                                            \
+  class Suite : public AgentTest {};                                    \
+  INSTANTIATE_TEST_SUITE_P(                                             \
+      , Suite, testing::Values(rpc::Mode::threaded, rpc::Mode::polled), \
+      [](const auto& mode) { return mode.index == 0 ? "threaded" : "polled"; })

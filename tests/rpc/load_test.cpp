@@ -1,0 +1,78 @@
+#include "rpc/agents.hpp"
+
+namespace cohort::test {
+namespace {
+
+IN_BOTH_MODES(Load);
+
+TEST_P(Load, RepliesAreBatchedWhenCallsHavePiledUp) {
+  REQUIRE_RANKS(2);
+  std::vector<Future<int>> sums;
+  if (rank == 0) {
+    agent.start();
+    for (int i = 0; i < 2000; ++i) sums.push_back(agent.call_async(last, add, i, 1));
+  }
+  barrier(world());
+  agent.shutdown();
+  for (int i = 0; i < std::ssize(sums); ++i) ASSERT_EQ(sums[i].get(), i + 1);
+  if (rank != last) return;
+  EXPECT_EQ(agent.counters().messages_sent, 2000U);
+  EXPECT_LT(agent.counters().packets_sent, 2000U);
+}
+
+TEST_P(Load, RanksThatFloodEachOtherStayWithinTheirLimits) {
+  constexpr Function<int(std::vector<char>)> bounce{"bounce"};
+  constexpr std::size_t most_calls = 8;
+  Agent narrow(world(),
+               {.mode = GetParam(), .max_pending_calls = most_calls, .max_pending_bytes = 100'000});
+  std::size_t inside = 0;
+  std::size_t bytes_inside = 0;
+  narrow.define(add, std::plus());
+  narrow.define(bounce, [&](const std::vector<char>& bulk) {
+    EXPECT_LE(++inside, most_calls);
+    EXPECT_LT(bytes_inside, 100'000U);
+    bytes_inside += bulk.size();
+    const int sum = narrow.call(narrow.caller(), add, 1, 1);  // Back, against a full window.
+    bytes_inside -= bulk.size();
+    --inside;
+    return sum;
+  });
+  narrow.start();
+  std::vector<Future<int>> sums(300);
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    sums[i] = narrow.call_async(next, bounce, std::vector<char>(i < 250 ? 10 : 40'000));
+  }
+  for (const Future<int>& sum : sums) EXPECT_EQ(sum.get(), 2);
+  narrow.shutdown();
+}
+
+TEST_P(Load, ACalleeThatNeverCatchesUpGivesATimeout) {
+  constexpr Function<void()> stall{"stall"};
+  Agent narrow(world(), {.mode = GetParam(), .max_pending_calls = 2});
+  const Promise<void> go;
+  narrow.define(stall, [&] { return go.future(); });
+  narrow.start();
+  const std::array stalled{narrow.call_async(next, stall), narrow.call_async(next, stall)};
+  EXPECT_THAT(thrown_by<TimeoutError>([&] { narrow.call(next, {.timeout = 5ms}, stall); }),
+              HasSubstr("max_pending_calls"));
+  EXPECT_EQ(narrow.counters().calls_held_back, 1U);
+  EXPECT_EQ(narrow.counters().calls_pending, 2U);
+  barrier(world());
+  go.set_value();
+  wait_all(stalled);
+  narrow.shutdown();
+}
+
+TEST_P(Load, MessagesOutrunTheLetterBoxAndStraddlePackets) {
+  constexpr Function<std::size_t(std::string)> measure{"measure"};
+  agent.define(measure, [](const std::string& text) { return text.find_first_not_of('x'); });
+  agent.start();
+  std::vector<Future<std::size_t>> lengths(600);
+  for (std::size_t i = 0; i < lengths.size(); ++i) {
+    lengths[i] = agent.call_async(0, measure, std::string(i * 7, 'x') + "y");
+  }
+  for (std::size_t i = 0; i < lengths.size(); ++i) ASSERT_EQ(lengths[i].get(), i * 7);
+}
+
+}  // namespace
+}  // namespace cohort::test
