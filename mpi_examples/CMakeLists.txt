@@ -1,3 +1,4 @@
 add_subdirectory(train_fashion_mnist)
 add_subdirectory(objects)
 add_subdirectory(manual)
+add_subdirectory(distributed_table)

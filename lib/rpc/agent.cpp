@@ -2,11 +2,19 @@
 
 #include "core/report.hpp"
 #include "rpc/engine.hpp"
+#include "rpc/references/references.hpp"
 
 namespace cohort::rpc {
 
 Agent::Agent(const Group& group, const AgentOptions& options)
-    : group_(group), engine_(detail::calls::Engine::open(group, options)) {}
+    : group_(group), engine_(detail::calls::Engine::open(group, options)) {
+  try {
+    references_ = detail::References::open(group, engine_, options);
+  } catch (...) {
+    engine_->desert();
+    throw;
+  }
+}
 
 Agent::~Agent() {
   if (engine_->desert() && std::uncaught_exceptions() == 0) {

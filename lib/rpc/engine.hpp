@@ -60,6 +60,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   const Roster& roster() const noexcept { return roster_; }
   rpc::Mode mode() const noexcept { return mode_; }
+  Clock::duration timeout() const noexcept { return timeout_; }
   rpc::Counters counters() const;
 
   bool poll(Effort effort) noexcept override;

@@ -8,6 +8,11 @@
 #include <cohort/core/progress.hpp>
 #include <cohort/core/promise.hpp>
 #include <cohort/rpc/erasure.hpp>
+#include <cohort/rpc/references/rref.hpp>
+
+namespace cohort::detail {
+class References;
+}
 
 namespace cohort::rpc {
 
@@ -68,6 +73,34 @@ class Agent {
         *engine_, detail::calls::spec_of(callee, function, options), arguments...);
   }
 
+  /// As `call_async`, but the result stays on the callee, who owns it. An error in the call is
+  /// thrown wherever the reference is used.
+  template <class Result, class... Parameters>
+  RRef<Result> remote(const Worker& callee, const Function<Result(Parameters...)>& function,
+                      detail::calls::Plain<Parameters>... arguments) {
+    return remote(callee, CallOptions{}, function, std::move(arguments)...);
+  }
+
+  template <class Result, class... Parameters>
+  RRef<Result> remote(const Worker& callee, const CallOptions& options,
+                      const Function<Result(Parameters...)>& function,
+                      detail::calls::Plain<Parameters>... arguments) {
+    static_assert(!std::is_void_v<Result>, "cohort: remote needs a result. Use call_async");
+    using namespace detail;
+    Reference reference = reference_on(callee);
+    calls::CallSpec spec = calls::spec_of(callee, function, options);
+    spec.keep_as = {&reference, calls::encode_result<Reference>};
+    await_creation(reference, calls::call_async<Placement>(*engine_, spec, arguments...));
+    return RRef<Result>(std::move(reference));
+  }
+
+  /// Local. A reference to `value`, which this rank owns. A tensor is shared with the caller, and
+  /// its storage may move into the window, so views taken earlier dangle.
+  template <class T>
+  RRef<T> own(T value) {
+    return RRef<T>(own_erased(detail::keep_value(std::move(value))));
+  }
+
   /// Collective. Serves calls, with no deadline, until every rank is here and every call anywhere
   /// has finished. Throws `RemoteError` if a rank destroyed its agent instead.
   void shutdown();
@@ -87,13 +120,19 @@ class Agent {
   Mode mode() const noexcept;
 
   Counters counters() const;
+  ReferenceCounters reference_counters() const;
 
   /// For Cohort's own layers.
   const std::shared_ptr<detail::calls::Engine>& engine() const noexcept { return engine_; }
+  detail::References& references() const noexcept { return *references_; }
 
  private:
+  detail::Reference own_erased(detail::KeptValue value);
+  detail::Reference reference_on(const Worker& callee);
+
   Group group_;
   std::shared_ptr<detail::calls::Engine> engine_;
+  std::shared_ptr<detail::References> references_;
 };
 
 }  // namespace cohort::rpc

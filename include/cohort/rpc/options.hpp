@@ -7,6 +7,7 @@
 #include <string>
 
 #include <cohort/comm/runtime.hpp>
+#include <cohort/rpc/references/options.hpp>
 
 namespace cohort::rpc {
 
@@ -34,6 +35,7 @@ struct AgentOptions {
   std::size_t max_pending_bytes = std::size_t{64} << 20;
   /// The stack of each handler. Pages that it never touches cost no memory.
   std::size_t stack_bytes = std::size_t{1} << 20;
+  ReferenceOptions references{};
 };
 
 struct CallOptions {

@@ -1,2 +1,3 @@
-target_sources(cohort PRIVATE cell.cpp heap.cpp ledger.cpp one_sided.cpp pending.cpp selection.cpp
-                              value.cpp window.cpp)
+target_sources(cohort PRIVATE access.cpp calls.cpp cell.cpp heap.cpp holding.cpp ledger.cpp
+                              lifetimes.cpp local.cpp one_sided.cpp pending.cpp references.cpp
+                              selection.cpp value.cpp window.cpp)

@@ -80,6 +80,11 @@ bool Cell::move_in(const std::shared_ptr<Storage>& storage, const std::shared_pt
   return true;
 }
 
+bool Cell::is_in_heap() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return heap_ && !Latch::is_vacated(latch_->stamp());
+}
+
 void Cell::evacuate(Storage& storage) {
   // A lock that stays taken is a `WriteLock` of this process, and must not hold up the shutdown.
   const bool locked = lock_within(100ms);

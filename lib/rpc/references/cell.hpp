@@ -31,6 +31,8 @@ class Cell final : public Custodian {
   /// Returns false if only room was lacking.
   bool place(const Tensor& tensor, const std::shared_ptr<Heap>& heap, Placement& placement);
 
+  bool is_in_heap() const noexcept;
+
   /// Takes the storage and the latch out of the heap, whose memory is about to go.
   void evacuate(Storage& storage);
 

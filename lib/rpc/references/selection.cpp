@@ -16,10 +16,6 @@ std::size_t product(const Shape& shape, int begin, int end) {
   return count;
 }
 
-std::byte* bytes_in(const Tensor& tensor) {
-  return static_cast<std::byte*>(tensor.mutable_view().data());
-}
-
 /// Some bytes of a packed array, on its device and stream.
 template <class Void>
 BasicView<Void> run_of(const BasicView<Void>& packed, std::size_t offset, std::size_t bytes) {
@@ -96,10 +92,25 @@ void Selection::select_rows(const char* operation, const Placement& tensor, cons
   rows_ = part.indices.data();
 }
 
+Tensor empty_for(const Selection& selection) {
+  const Layout& layout = selection.layout();
+  return {std::make_shared<Storage>(host_pool().allocate(layout.nbytes())), layout};
+}
+
+std::byte* bytes_in(const Tensor& tensor) {
+  return static_cast<std::byte*>(tensor.mutable_view().data());
+}
+
+Tensor host_copy(const ConstView& values) {
+  Tensor result = Tensor::empty(values.shape(), values.dtype());
+  pack(bytes_in(result), values);
+  return result;
+}
+
 Tensor copy_out(const Tensor& tensor, const Selection& selection) {
   const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
   const ConstView from = packed.view();
-  Tensor result = Tensor::empty(selection.layout().shape(), tensor.dtype());
+  Tensor result = empty_for(selection);
   std::byte* to = bytes_in(result);
   const std::size_t bytes = selection.run_bytes();
   for (std::size_t run = 0; run < selection.run_count(); ++run, to += bytes) {
@@ -115,8 +126,7 @@ Tensor copy_out(const Tensor& tensor, const Selection& selection) {
 void check_update(const char* operation, const Selection& selection, const Layout& values,
                   const Update& update) {
   const Layout& target = selection.layout();
-  // A number, as a view, may have a dimension that a single element lacks.
-  if (values.numel() != 1 && !broadcasts_to(values.shape(), target.shape())) {
+  if (!broadcasts_to(values.shape(), target.shape())) {
     fail("{}: values of shape {} do not broadcast to {}", operation, to_string(values.shape()),
          to_string(target.shape()));
   }
@@ -132,14 +142,12 @@ Change::Change(const char* operation, const Selection& selection, const ConstVie
   if (update.op) reduction_ = Reduction{layout.dtype(), *update.op};
   if (values.dtype() != layout.dtype() || values.numel() != layout.numel() ||
       !values.is_contiguous() || values.device() != Device::cpu) {
-    converted_ = Tensor::empty(layout.shape(), layout.dtype());
-    const ConstView number(values.data(), Layout(values.dtype(), Shape()), values.device(),
-                           values.stream());
-    copy(converted_.mutable_view(), values.numel() == 1 ? number : values);
+    converted_ = empty_for(selection);
+    copy(converted_.mutable_view(), values);
     values_ = bytes_in(converted_);
   }
   if (update.fetch) {
-    old_ = Tensor::empty(layout.shape(), layout.dtype());
+    old_ = empty_for(selection);
     old_bytes_ = bytes_in(old_);
   }
 }
@@ -152,7 +160,7 @@ void Change::apply(std::byte* elements) {
 
 void Change::apply(const Tensor& tensor) {
   if (spans_overlap(tensor.view(), ConstView(values_, selection_.layout()))) {
-    converted_ = Tensor::from(ConstView(values_, selection_.layout()));
+    converted_ = host_copy(ConstView(values_, selection_.layout()));
     values_ = bytes_in(converted_);
   }
   const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();

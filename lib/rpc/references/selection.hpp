@@ -38,6 +38,15 @@ class Selection {
   const std::int64_t* rows_ = nullptr;
 };
 
+/// Room in host memory for the selected elements.
+Tensor empty_for(const Selection& selection);
+
+/// The first byte of a packed tensor, for writing.
+std::byte* bytes_in(const Tensor& tensor);
+
+/// A packed copy in host memory.
+Tensor host_copy(const ConstView& values);
+
 /// A copy in host memory of the selected elements of `tensor`, which has any strides and device.
 Tensor copy_out(const Tensor& tensor, const Selection& selection);
 

@@ -62,9 +62,6 @@ struct Update {
   bool fetch = false;            ///< Whether to return the old ones.
 };
 
-/// Decodes the owner's answer into the object that the second argument points to.
-using DecodeValue = void (*)(serial::Decoder& in, void* slot);
-
 /// An `RRef` of any type.
 class Reference {
  public:

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <exception>
+
+#include <cohort/rpc/references/reference.hpp>
+
+#include "rpc/references/value.hpp"
+
+namespace cohort::detail {
+
+class References;
+
+/// Drives progress once in so many calls, so that a loop of operations that never wait still serves
+/// other ranks and sends its releases.
+void serve_now_and_then();
+
+/// Opens a public operation: throws `StateError` unless the reference can be used on this thread.
+References& enter(const char* operation, const Reference& reference);
+
+/// Calls `waiter` once the value is known, asking its owner if need be.
+void when_known(const Reference& reference, Value::Waiter waiter);
+
+/// The placement of a known value. Throws unless that is a defined tensor.
+const Placement& require_tensor(const char* operation, const Holding& holding);
+
+std::exception_ptr lock_timeout(const char* operation, const Holding& holding);
+
+// These pass no hook, and never block.
+
+Future<Tensor> start_read(const Reference& reference, rpc::Part part);
+
+/// Nobody may change `values` meanwhile.
+Future<Tensor> start_write(const char* operation, const Reference& reference, rpc::Part part,
+                           Tensor values, const Update& update);
+
+/// Takes the lock of a known value on its owner, and holds it and the value while the result lives.
+Future<std::shared_ptr<void>> start_lock(const char* operation, const Reference& reference);
+
+}  // namespace cohort::detail

@@ -1,0 +1,177 @@
+#include "rpc/references/calls.hpp"
+
+#include <cohort/rpc/references/rref.hpp>
+
+#include "core/report.hpp"
+#include "rpc/references/access.hpp"
+#include "rpc/references/holding.hpp"
+#include "rpc/references/references.hpp"
+
+namespace cohort::detail {
+namespace {
+
+/// A value of any type, which stays locked until it has been encoded. The caller decodes it as the
+/// type that it knows from its reference.
+struct LockedValue {
+  KeptValue value;
+  mutable std::shared_ptr<void> lock;
+};
+
+}  // namespace
+
+template <>
+struct Codec<LockedValue> {
+  static void describe(Description& type) { type.word("any value"); }
+
+  static void encode(serial::Encoder& out, const LockedValue& locked) {
+    const std::shared_ptr<void> lock = std::move(locked.lock);
+    const auto arrays = out.at_least(Arrays::copied);
+    locked.value.encode(out, locked.value.object.get());
+  }
+};
+
+namespace {
+
+// Each request carries a reference, whose weight keeps the value alive even after a timeout.
+constexpr rpc::Function<Placement(Reference)> locate_call{"cohort.rref.locate"};
+constexpr rpc::Function<LockedValue(Reference)> fetch_call{"cohort.rref.fetch"};
+constexpr rpc::Function<Tensor(Reference, rpc::Part)> read_call{"cohort.rref.read"};
+constexpr rpc::Function<Tensor(Reference, rpc::Part, Tensor, Update)> write_call{
+    "cohort.rref.write"};
+constexpr rpc::Function<void(Reference, std::string)> failure_notice{"cohort.rref.failed"};
+constexpr rpc::Function<void(std::vector<Release>)> release_notice{"cohort.rref.release"};
+
+/// Starts a call to the owner of `reference`, which is its first argument.
+template <class Result, class... Parameters>
+void call_owner(const rpc::Function<Result(Reference, Parameters...)>& function,
+                std::shared_ptr<FutureState> state, const calls::Sink& result,
+                const Reference& reference, const Parameters&... arguments) {
+  using Tuple = std::tuple<Reference, Parameters...>;
+  const References& references = References::of(*reference.holding("rpc"), "rpc");
+  const rpc::CallOptions options{.timeout = references.timeout()};
+  const auto tuple = std::make_shared<const Tuple>(reference, arguments...);
+  calls::start_call(*references.engine(),
+                    calls::spec_of(reference.owner(), function, options, calls::Lane::system),
+                    {tuple.get(), calls::encode_arguments<Tuple>, Arrays::borrowed, tuple},
+                    std::move(state), result);
+}
+
+References::Tally& tally_of(const Reference& reference) {
+  return References::of(*reference.holding("rpc"), "rpc").tally;
+}
+
+LockedValue serve_fetch(const Reference& reference) {
+  ++tally_of(reference).served_requests;
+  reference.placement("to_here");
+  const KeptValue& value = reference.holding("to_here")->value().kept();
+  if (value.encode == nullptr) fail("to_here: a value of this type stays with its owner");
+  const Future<std::shared_ptr<void>> lock = start_lock("to_here", reference);
+  return {value, std::move(lock.get())};
+}
+
+Future<Tensor> serve_write(const Reference& reference, rpc::Part part, Tensor values,
+                           const Update& update) {
+  ++tally_of(reference).served_requests;
+  const char* const operation = update.fetch ? "fetch_and_add" : update.op ? "accumulate" : "put";
+  return start_write(operation, reference, std::move(part), std::move(values), update);
+}
+
+void note_failure(const Reference& reference, const std::string& cause) {
+  const RemoteError error(fmt::format("the value that rank {} was to own could not be made: {}",
+                                      reference.owner(), cause),
+                          reference.owner());
+  reference.holding("remote")->value().fail(std::make_exception_ptr(error));
+}
+
+/// Passes the outcome of `answer` to the reference's `Value`, or else to `on_error`.
+template <class OnError>
+void settle_by(const Reference& reference, const Future<Placement>& answer, OnError on_error) {
+  const ContextScope no_context(nullptr);
+  answer.state().on_done([reference, answer, on_error] {
+    try {
+      reference.holding("remote")->value().settle(answer.get());
+    } catch (...) {
+      on_error(reference, std::current_exception());
+    }
+  });
+}
+
+}  // namespace
+
+void define_reference_calls(calls::Engine& engine, const std::shared_ptr<References>& references) {
+  calls::define(engine, locate_call, [](const Reference& reference) {
+    ++tally_of(reference).served_requests;
+    return reference.placement("to_here");
+  });
+  calls::define(engine, read_call, [](const Reference& reference, rpc::Part part) {
+    ++tally_of(reference).served_requests;
+    return start_read(reference, std::move(part));
+  });
+  calls::define(engine, fetch_call, serve_fetch);
+  calls::define(engine, write_call, serve_write);
+  calls::define(engine, failure_notice, note_failure);
+  calls::define(engine, release_notice, [references](const std::vector<Release>& releases) {
+    references->lifetimes().take_back(releases);
+  });
+}
+
+// The caller sees every way in which a creation can fail, so it is the one to tell the owner.
+void await_creation(const Reference& reference, const Future<Placement>& placement) {
+  settle_by(reference, placement, [](const Reference& failed, const std::exception_ptr& error) {
+    const Holding& holding = *failed.holding("remote");
+    holding.value().fail(error);
+    if (holding.is_owner()) return;
+    try {
+      calls::post(*holding.references()->engine(), holding.owner(), failure_notice, failed,
+                  message_of(error));
+    } catch (const StateError&) {  // NOLINT(bugprone-empty-catch): the agent has ended.
+    }
+  });
+}
+
+void call_to_locate(const Reference& reference) {
+  const ContextScope no_context(nullptr);
+  const auto state = std::make_shared<ValueState<Placement>>();
+  call_owner(locate_call, state, calls::sink_of(*state), reference);
+  // The error may be a timeout, so the next use asks again.
+  settle_by(reference, Future<Placement>(state),
+            [](const Reference& lost, const std::exception_ptr& error) {
+              lost.holding("to_here")->value().disappoint(error);
+            });
+}
+
+void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
+                 const calls::Sink& result) {
+  enter("to_here", reference);
+  when_known(reference, [=, context = current_context()](const std::exception_ptr& error) {
+    try {
+      if (error) std::rethrow_exception(error);
+      reference.placement("to_here");
+      const ContextScope scope(context);
+      if (!reference.is_owner()) ++tally_of(reference).message_reads;
+      call_owner(fetch_call, state, result, reference);
+    } catch (...) {
+      state->finish(std::current_exception());
+    }
+  });
+}
+
+void call_to_read(const Reference& reference, const rpc::Part& part,
+                  const std::shared_ptr<ValueState<Tensor>>& result) {
+  const ContextScope no_context(nullptr);
+  ++tally_of(reference).message_reads;
+  call_owner(read_call, result, calls::sink_of(*result), reference, part);
+}
+
+void call_to_write(const Reference& reference, const rpc::Part& part, const Tensor& values,
+                   const Update& update, const std::shared_ptr<ValueState<Tensor>>& result) {
+  const ContextScope no_context(nullptr);
+  ++tally_of(reference).message_writes;
+  call_owner(write_call, result, calls::sink_of(*result), reference, part, values, update);
+}
+
+void post_releases(calls::Engine& engine, int owner, std::vector<Release> releases) {
+  calls::post(engine, owner, release_notice, std::move(releases));
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <cohort/rpc/erasure.hpp>
+
+#include "rpc/references/ledger.hpp"
+
+// The messages between a value's holders and its owner. None waits in starting.
+
+namespace cohort::detail {
+
+class References;
+
+void define_reference_calls(calls::Engine& engine, const std::shared_ptr<References>& references);
+
+/// Settles, fails or disappoints the reference's `Value`.
+void call_to_locate(const Reference& reference);
+
+// These finish `result`, unless they throw.
+
+void call_to_read(const Reference& reference, const rpc::Part& part,
+                  const std::shared_ptr<ValueState<Tensor>>& result);
+
+/// Nobody may change `values` meanwhile.
+void call_to_write(const Reference& reference, const rpc::Part& part, const Tensor& values,
+                   const Update& update, const std::shared_ptr<ValueState<Tensor>>& result);
+
+void post_releases(calls::Engine& engine, int owner, std::vector<Release> releases);
+
+}  // namespace cohort::detail

@@ -1,0 +1,231 @@
+#include "rpc/references/references.hpp"
+
+#include <map>
+#include <thread>
+
+#include <cohort/rpc/agent.hpp>
+
+#include "comm/mpi/process.hpp"
+#include "core/progress_thread.hpp"
+#include "core/report.hpp"
+#include "rpc/engine.hpp"
+#include "rpc/references/access.hpp"
+#include "rpc/references/calls.hpp"
+#include "rpc/references/holding.hpp"
+
+namespace cohort::detail {
+namespace {
+
+constexpr Name agent_name = "Agent";
+
+/// A reference may arrive by any group, so it finds its agent here.
+struct Registry {
+  std::mutex mutex;
+  std::map<std::uint64_t, std::weak_ptr<References>> by_id;
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;  // Never destroyed: static references may outlive it.
+  return *instance;
+}
+
+std::shared_ptr<References> find_agent(std::uint64_t id) {
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().by_id.find(id);
+  return found != registry().by_id.end() ? found->second.lock() : nullptr;
+}
+
+[[noreturn]] void refuse_ended(const char* operation) {
+  fail<StateError>("{}: the agent has shut down, and its references with it", operation);
+}
+
+}  // namespace
+
+std::shared_ptr<References> References::open(const Group& group,
+                                             const std::shared_ptr<calls::Engine>& engine,
+                                             const rpc::AgentOptions& options) {
+  set_reference_claimer(
+      [](const ReferenceRecord& record) -> std::shared_ptr<Referent> { return claim(record); });
+  auto references = std::make_shared<References>(group.channel(), engine, options);
+  {
+    const std::lock_guard lock(registry().mutex);
+    registry().by_id[references->id_] = references;
+  }
+  engine->add_extension(references);
+  engine->set_keeper(references);
+  define_reference_calls(*engine, references);
+  register_pollable(references);
+  // No rank may send a reference before all can take one.
+  check_together(group.channel(), agent_name, "");
+  return references;
+}
+
+References::References(Channel& channel, const std::shared_ptr<calls::Engine>& engine,
+                       const rpc::AgentOptions& options)
+    : rank_(channel.rank()),
+      size_(channel.size()),
+      id_(hash_of(channel.topology().group_id, channel.topology().segments++)),
+      timeout_(engine->timeout()),
+      polled_(engine->mode() == rpc::Mode::polled),
+      engine_(engine),
+      window_(channel, agent_name, options.references),
+      path_(window_.path()),
+      heap_(window_.memory().empty() ? nullptr : std::make_shared<Heap>(window_.memory())) {}
+
+std::shared_ptr<Holding> References::claim(const ReferenceRecord& record) {
+  std::shared_ptr<References> references = record.weight > 0 ? find_agent(record.agent) : nullptr;
+  std::shared_ptr<Value> value;
+  if (references && references->rank_ == record.owner) {
+    value = references->lifetimes_.mention(record.value);
+  }
+  if (!value) value = std::make_shared<Value>();
+  return std::make_shared<Holding>(std::move(references), record, std::move(value));
+}
+
+References& References::of(const Holding& holding, const char* operation) {
+  References* const references = holding.references();
+  if (references == nullptr) {
+    fail<StateError>(
+        "{}: the reference is of an agent that has shut down, or in which this rank "
+        "has no part",
+        operation);
+  }
+  if (references->ended_) refuse_ended(operation);
+  return *references;
+}
+
+References::Use::Use(const Holding& holding, const char* operation)
+    : references_(of(holding, operation)) {
+  if (!references_.try_enter()) refuse_ended(operation);
+}
+
+bool References::try_enter() noexcept {
+  ++users_;
+  if (!ended_) return true;
+  leave();
+  return false;
+}
+
+void References::leave() noexcept {
+  if (--users_ == 0 && last_user_frees_ && last_user_frees_.exchange(false)) free_all();
+}
+
+Reference References::make_reference(const char* operation, int owner) {
+  if (ended_) refuse_ended(operation);
+  if (owner < 0 || owner >= size_) {
+    fail("{}: the callee is rank {}, but the group has ranks 0 to {}", operation, owner, size_ - 1);
+  }
+  const std::uint64_t id = new_id();
+  std::shared_ptr<Value> value =
+      owner == rank_ ? lifetimes_.mention(id) : std::make_shared<Value>();
+  if (!value) refuse_ended(operation);
+  value->expect_news();
+  const ReferenceRecord record{id_, id, id, full_weight, owner};
+  return Reference(std::make_shared<Holding>(shared_from_this(), record, std::move(value)));
+}
+
+Placement References::keep(const Reference& reference, KeptValue result) {
+  Value& value = reference.holding("remote")->value();
+  Placement placement;
+  std::shared_ptr<Cell> cell;
+  {
+    const Use use(*reference.holding("remote"), "remote");
+    const auto* const tensor = static_cast<const Tensor*>(result.object.get());
+    if (result.is_tensor && tensor->defined()) {
+      placement = {true, tensor->data().autograd != nullptr, tensor->dtype(), tensor->shape()};
+      cell = Cell::of(tensor->storage());
+      if (!cell->place(*tensor, heap_, placement)) ++tally.heap_overflows;
+    } else {
+      cell = std::make_shared<Cell>();
+    }
+  }
+  value.settle(placement, std::move(result), std::move(cell));
+  return value.placement();
+}
+
+std::shared_ptr<calls::Engine> References::engine() const {
+  std::shared_ptr<calls::Engine> engine = engine_.lock();
+  if (!engine) refuse_ended("rpc");
+  return engine;
+}
+
+bool References::poll(Effort effort) noexcept {
+  if (pending_.empty() && !lifetimes_.has_outgoing()) return false;
+  if (!may_call_mpi() || (polled_ && on_progress_thread()) || !try_enter()) return false;
+  bool moved = false;
+  try {
+    moved = pending_.poll(effort);
+    for (auto& [owner, releases] : lifetimes_.take_outgoing()) {
+      post_releases(*engine(), owner, std::move(releases));
+      moved = true;
+    }
+  } catch (const std::exception& error) {
+    warn(fmt::format("some remote values will live until shutdown: {}", error.what()));
+  }
+  leave();
+  return moved;
+}
+
+void References::close() {
+  ended_ = true;
+  while (users_ > 0) std::this_thread::yield();
+  free_all();
+  window_.close();
+}
+
+// This may run below one of this rank's own accesses, so it cannot wait for them.
+void References::abandon() noexcept {
+  ended_ = true;
+  ++users_;
+  last_user_frees_ = true;
+  leave();
+}
+
+void References::free_all() noexcept {
+  {
+    const std::lock_guard lock(registry().mutex);
+    registry().by_id.erase(id_);
+  }
+  const auto error = std::make_exception_ptr(StateError("rpc: the agent has shut down"));
+  pending_.abandon(error);
+  lifetimes_.close(error);
+  if (!heap_) return;
+  for (const auto& storage : heap_->close()) Cell::of(storage)->evacuate(*storage);
+}
+
+rpc::ReferenceCounters References::counters() const {
+  return {.path = path_,
+          .advice = window_.advice(),
+          .heap_bytes = heap_ ? heap_->size() : 0,
+          .heap_bytes_in_use = heap_ ? heap_->bytes_in_use() : 0,
+          .heap_overflows = tally.heap_overflows,
+          .live_values = lifetimes_.live_values(),
+          .live_references = tally.live_references,
+          .weight_refills = tally.weight_refills,
+          .one_sided_reads = tally.one_sided_reads,
+          .one_sided_writes = tally.one_sided_writes,
+          .message_reads = tally.message_reads,
+          .message_writes = tally.message_writes,
+          .read_retries = tally.read_retries,
+          .served_requests = tally.served_requests};
+}
+
+}  // namespace cohort::detail
+
+namespace cohort::rpc {
+
+detail::Reference Agent::own_erased(detail::KeptValue value) {
+  detail::Reference reference = references_->make_reference("own", rank());
+  references_->keep(reference, std::move(value));
+  detail::serve_now_and_then();
+  return reference;
+}
+
+detail::Reference Agent::reference_on(const Worker& callee) {
+  return references_->make_reference("remote",
+                                     callee.name() ? rank_of(*callee.name()) : callee.rank());
+}
+
+ReferenceCounters Agent::reference_counters() const { return references_->counters(); }
+
+}  // namespace cohort::rpc

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include <cohort/rpc/options.hpp>
+
+#include "rpc/extension.hpp"
+#include "rpc/references/heap.hpp"
+#include "rpc/references/lifetimes.hpp"
+#include "rpc/references/pending.hpp"
+#include "rpc/references/window.hpp"
+
+namespace cohort::detail {
+
+namespace calls {
+class Engine;
+}
+
+/// One rank's state for the remote references of an agent. References keep it alive, but it is
+/// empty once the agent has ended. Thread-safe.
+class References final : public Pollable,
+                         public calls::Extension,
+                         public calls::Keeper,
+                         public std::enable_shared_from_this<References> {
+ public:
+  /// Collective. Makes the window, and attaches to `engine`.
+  static std::shared_ptr<References> open(const Group& group,
+                                          const std::shared_ptr<calls::Engine>& engine,
+                                          const rpc::AgentOptions& options);
+
+  References(Channel& channel, const std::shared_ptr<calls::Engine>& engine,
+             const rpc::AgentOptions& options);
+
+  /// Takes over a record's weight, whichever agent it is of.
+  static std::shared_ptr<Holding> claim(const ReferenceRecord& record);
+
+  /// Throws `StateError` unless the holding's agent is running on this rank.
+  static References& of(const Holding& holding, const char* operation);
+
+  /// Keeps the window and the values from going, on another thread, while it lives. Throws as `of`.
+  class [[nodiscard]] Use {
+   public:
+    Use(const Holding& holding, const char* operation);
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+    ~Use() { references_.leave(); }
+
+   private:
+    References& references_;
+  };
+
+  /// The first reference to a value that `owner` has yet to be given.
+  Reference make_reference(const char* operation, int owner);
+
+  /// Unique in the agent, and never 0.
+  std::uint64_t new_id() noexcept { return ids_.fetch_add(1) * size_ + rank_ + 1; }
+
+  /// Polls `access` until it ends or the timeout passes.
+  void drive(std::shared_ptr<PendingAccess> access) { pending_.add(std::move(access), timeout_); }
+
+  /// Lets a higher layer, such as autograd, see the reads of tensors and replace their results.
+  /// The hook runs where a read is started, and what it returns, unless that is empty, gets the
+  /// values. Set it before the first read.
+  using ReadFinisher = std::function<Tensor(Tensor values)>;
+  using ReadHook = std::function<ReadFinisher(const Reference& source, const rpc::Part& part)>;
+  void set_read_hook(ReadHook hook) { read_hook_ = std::move(hook); }
+  const ReadHook& read_hook() const noexcept { return read_hook_; }
+
+  int rank() const noexcept { return rank_; }
+  Clock::duration timeout() const noexcept { return timeout_; }
+  const Window& window() const noexcept { return window_; }
+  Lifetimes& lifetimes() noexcept { return lifetimes_; }
+
+  /// Throws `StateError` if the agent has gone.
+  std::shared_ptr<calls::Engine> engine() const;
+
+  rpc::ReferenceCounters counters() const;
+
+  /// See `ReferenceCounters`.
+  struct Tally {
+    std::atomic<std::uint64_t> heap_overflows, live_references, weight_refills, one_sided_reads,
+        one_sided_writes, message_reads, message_writes, read_retries, served_requests;
+  } tally;
+
+  bool poll(Effort effort) noexcept override;
+
+  bool busy() override { return !pending_.empty(); }
+  void close() override;
+  void abandon() noexcept override;
+
+  Reference read_reference(serial::Decoder& in) override { return in.take<Reference>(); }
+  Placement keep(const Reference& reference, KeptValue result) override;
+
+ private:
+  bool try_enter() noexcept;
+  void leave() noexcept;
+  void free_all() noexcept;
+
+  const int rank_;
+  const int size_;
+  const std::uint64_t id_;
+  const Clock::duration timeout_;
+  const bool polled_;
+  const std::weak_ptr<calls::Engine> engine_;
+  Window window_;
+  const rpc::AccessPath path_;
+  const std::shared_ptr<Heap> heap_;  ///< Null if there is no window.
+  Lifetimes lifetimes_;
+  PendingAccesses pending_;
+  ReadHook read_hook_;
+  std::atomic<std::uint64_t> ids_ = 0;
+  std::atomic<int> users_ = 0;
+  std::atomic<bool> ended_ = false;
+  std::atomic<bool> last_user_frees_ = false;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,3 @@
+add_executable(distributed_table main.cpp)
+cohort_target_defaults(distributed_table)
+target_link_libraries(distributed_table PRIVATE cohort::cohort)
