@@ -1,4 +1,4 @@
-"""Times torch.distributed (Gloo) on the workloads of cohort_benchmarks.
+"""Times torch.distributed (Gloo, TensorPipe) on the workloads of cohort_benchmarks.
 
 usage: python torch_peer.py PATTERN
 Starts two ranks on loopback, one core and one compute thread each, and prints a line
@@ -19,6 +19,7 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 from torch import nn
+from torch.distributed import rpc
 
 RANKS = 2
 Call = Callable[[], object]
@@ -73,8 +74,35 @@ def workloads() -> Iterator[tuple[str, Callable[[], Call], int]]:
     yield "all_gather_object/16MiB", partial(all_gather_object, large), 10
 
 
-def median_seconds(call: Call, repetitions: int) -> float:
-    """The median of the slowest rank's time."""
+def echo(value: object) -> object:
+    return value
+
+
+def round_trip(value: object) -> Call:
+    return lambda: rpc.rpc_sync("worker1", echo, (value,))
+
+
+def thousand_calls() -> Call:
+    return lambda: torch.futures.wait_all(
+        [rpc.rpc_async("worker1", echo, (1,)) for _ in range(1000)]
+    )
+
+
+def to_here(size: int) -> Call:
+    reference = rpc.remote("worker1", torch.ones, (size // 4,))
+    return lambda: reference.to_here()
+
+
+def remote_workloads() -> Iterator[tuple[str, Callable[[], Call], int]]:
+    """The same for those that rank 0 runs while rank 1 serves."""
+    yield "rpc/round_trip", partial(round_trip, 1), 1000
+    yield "rpc/1000_async", thousand_calls, 10
+    yield "rpc/16MiB", lambda: round_trip(torch.ones(4 << 20)), 20
+    yield "to_here/8B", partial(to_here, 8), 500
+    yield "to_here/16MiB", partial(to_here, 16 << 20), 20
+
+
+def time_calls(call: Call, repetitions: int) -> list[float]:
     for _ in range(max(3, repetitions // 10)):
         call()
     times = []
@@ -82,9 +110,25 @@ def median_seconds(call: Call, repetitions: int) -> float:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    slowest = torch.tensor(times)
+    return times
+
+
+def median_seconds(call: Call, repetitions: int) -> float:
+    """The median of the slowest rank's time."""
+    slowest = torch.tensor(time_calls(call, repetitions))
     dist.all_reduce(slowest, dist.ReduceOp.MAX)
     return float(statistics.median(slowest.tolist()))
+
+
+def run_remote(rank: int, store: str, pattern: str) -> None:
+    chosen = [workload for workload in remote_workloads() if re.search(pattern, workload[0])]
+    if not chosen:
+        return
+    options = rpc.TensorPipeRpcBackendOptions(init_method=f"file://{store}-rpc")
+    rpc.init_rpc(f"worker{rank}", rank=rank, world_size=RANKS, rpc_backend_options=options)
+    for name, set_up, repetitions in chosen if rank == 0 else []:
+        seconds = statistics.median(time_calls(set_up(), repetitions))
+        print(f"{name} {seconds * 1e6:.1f}", flush=True)
 
 
 def run_rank(rank: int, store: str, pattern: str) -> None:
@@ -98,11 +142,12 @@ def run_rank(rank: int, store: str, pattern: str) -> None:
             seconds = median_seconds(set_up(), repetitions)
             if rank == 0:
                 print(f"{name} {seconds * 1e6:.1f}", flush=True)
+    run_remote(rank, store, pattern)
     dist.barrier()
     os._exit(0)  # Gloo's own teardown can hang once the other rank has gone.
 
 
 if __name__ == "__main__":
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["TP_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
         mp.spawn(run_rank, args=(f"{folder}/store", sys.argv[1]), nprocs=RANKS)

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/doorbell.hpp"
 #include "core/progress_thread.hpp"
 
 namespace cohort::detail {
@@ -30,6 +31,7 @@ std::shared_ptr<const Sources> current_sources() {
   return registry().sources;
 }
 
+std::atomic<int> deep_sleepers = 0;
 std::atomic<bool> oversubscribed = false;
 std::atomic<std::uint64_t> polls = 0;
 
@@ -64,6 +66,37 @@ bool any_wants_progress_thread() {
   });
 }
 
+void sleep_deeply() noexcept {
+  ++deep_sleepers;
+  std::shared_ptr<Doorbell> bell;
+  bool suffices = true;
+  const auto sources = current_sources();
+  for (const auto& entry : *sources) {
+    const auto source = entry.lock();
+    Doorbell* const own = source ? source->doorbell() : nullptr;
+    if (own == nullptr) continue;
+    suffices = bell == nullptr;
+    bell = {source, own};
+  }
+  if (bell && suffices) bell->arm();
+  suffices = bell && suffices && std::ranges::none_of(*sources, [](const auto& entry) {
+               const auto source = entry.lock();
+               return source && source->needs_polls();
+             });
+  if (suffices) bell->sleep(20ms);
+  --deep_sleepers;
+  if (!suffices) std::this_thread::sleep_for(longest_nap);
+}
+
+void end_deep_sleep() noexcept {
+  if (deep_sleepers == 0) return;
+  const auto sources = current_sources();
+  for (const auto& entry : *sources) {
+    const auto source = entry.lock();
+    if (Doorbell* const bell = source ? source->doorbell() : nullptr) bell->ring();
+  }
+}
+
 std::uint64_t poll_count() noexcept { return polls.load(std::memory_order_relaxed); }
 
 void set_oversubscribed() noexcept { oversubscribed = true; }
@@ -82,7 +115,11 @@ Effort Backoff::pause() noexcept {
   }
   if (!std::exchange(dozing_, true)) relieve_progress_thread(true);
   // Sleeping for a fraction of the time waited bounds the delay that sleep adds.
-  std::this_thread::sleep_for(std::min<Clock::duration>(waited / 64, 1ms));
+  if (sleep_ == Sleep::deep && waited / 64 > longest_nap) {
+    sleep_deeply();
+  } else {
+    std::this_thread::sleep_for(std::min<Clock::duration>(waited / 64, longest_nap));
+  }
   return Effort::thorough;
 }
 

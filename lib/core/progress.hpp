@@ -10,6 +10,8 @@
 
 namespace cohort::detail {
 
+class Doorbell;
+
 using Clock = std::chrono::steady_clock;
 
 /// How hard a poll looks.
@@ -28,6 +30,12 @@ class Pollable {
 
   /// Whether there is work that the progress thread should serve.
   virtual bool wants_progress_thread() const noexcept { return false; }
+
+  /// One that rings whenever another process gives it work, if it has any.
+  virtual Doorbell* doorbell() noexcept { return nullptr; }
+
+  /// Whether it may have work that no doorbell would announce.
+  virtual bool needs_polls() noexcept { return wants_progress_thread(); }
 };
 
 /// Polls `source` from now until it is destroyed.
@@ -37,6 +45,15 @@ void register_pollable(const std::shared_ptr<Pollable>& source);
 bool poll_all(Effort effort);
 
 bool any_wants_progress_thread();
+
+/// Sleeps for `longest_nap`, or for longer if one doorbell would announce all work.
+void sleep_deeply() noexcept;
+
+/// Ends that, for a thread that has just made a source need polls.
+void end_deep_sleep() noexcept;
+
+/// How a long wait sleeps. After a deep sleep, its condition may have held for 20 ms.
+enum class Sleep : std::uint8_t { light, deep };
 
 /// Counts calls of `poll_all`, so the progress thread can tell that others are polling.
 std::uint64_t poll_count() noexcept;
@@ -48,7 +65,7 @@ bool is_oversubscribed() noexcept;
 /// Paces a wait: spins briefly, then yields, then sleeps.
 class Backoff {
  public:
-  Backoff() = default;
+  explicit Backoff(Sleep sleep = Sleep::light) noexcept : sleep_(sleep) {}
   Backoff(const Backoff&) = delete;
   Backoff& operator=(const Backoff&) = delete;
   ~Backoff() { reset(); }
@@ -64,6 +81,7 @@ class Backoff {
  private:
   void stop_dozing() noexcept;
 
+  Sleep sleep_;
   bool dozing_ = false;
   std::int64_t idle_polls_ = 0;
   Clock::time_point yielding_since_;
@@ -76,12 +94,12 @@ constexpr unsigned thorough_period = 1024;
 /// Drives progress until `condition()` holds. A fiber is suspended instead, and may go on on
 /// another thread, so hold no lock.
 template <class Condition>
-void wait_until(const Condition& condition) {
+void wait_until(const Condition& condition, Sleep sleep = Sleep::light) {
   if (Fiber* const fiber = current_fiber()) {
     for (bool first = true; !condition(); first = false) fiber->yield(first);
     return;
   }
-  Backoff backoff;
+  Backoff backoff(sleep);
   unsigned busy_polls = 0;
   for (Effort effort = Effort::quick; !condition();) {
     if (poll_all(effort)) {

@@ -1,6 +1,8 @@
 #include "core/progress_thread.hpp"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -18,6 +20,20 @@ namespace {
 using namespace std::chrono_literals;
 
 thread_local bool is_progress_thread = false;
+
+/// From Linux 6.12 on, a thread with a short time slice preempts one that computes as soon as it
+/// wakes, and gets no more of the core for that. A refusal is harmless.
+void ask_for_short_slices() noexcept {
+  struct {  // The kernel's `sched_attr`, which older C libraries lack.
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::uint32_t nice, priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) != 0) return;
+  attributes.runtime = std::chrono::nanoseconds(300us).count();
+  if (attributes.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
 
 class ProgressThread {
  public:
@@ -57,6 +73,7 @@ class ProgressThread {
       stopping_ = true;
     }
     needed_.notify_one();
+    end_deep_sleep();
     thread.join();
     const std::lock_guard lock(mutex_);
     stopping_ = running_ = false;
@@ -73,6 +90,7 @@ class ProgressThread {
     // Lingering spares a loop of short operations the cost of starting a thread for each.
     constexpr auto linger = 50ms;
     is_progress_thread = true;
+    ask_for_short_slices();
     auto last_work = Clock::now();
     auto last_activity = last_work;
     while (!stopping_) {
@@ -81,7 +99,7 @@ class ProgressThread {
         needed_.wait_for(lock, linger, [this] { return relievers_ == 0 || stopping_; });
       }
       const std::uint64_t polls = poll_count();
-      std::this_thread::sleep_for(last_work - last_activity < linger ? 500us : 1000us);
+      last_work - last_activity < linger ? std::this_thread::sleep_for(500us) : sleep_deeply();
       if (any_wants_progress_thread()) {
         const bool active = poll_count() != polls || poll_while_moving();
         last_work = Clock::now();
@@ -119,7 +137,10 @@ class ProgressThread {
 
 }  // namespace
 
-void request_progress_thread() { ProgressThread::instance().request(); }
+void request_progress_thread() {
+  ProgressThread::instance().request();
+  end_deep_sleep();
+}
 
 bool on_progress_thread() noexcept { return is_progress_thread; }
 

@@ -77,6 +77,9 @@ class Courier {
 
   bool idle() const noexcept { return transport_.idle() && offers_.idle(); }
 
+  /// Whether a poll may move something, though no doorbell rings.
+  bool needs_polls() const noexcept { return !idle() || transport_.may_have_mail() || scrambling_; }
+
   /// See `Engine::scramble`.
   void scramble(std::uint64_t seed, Clock::duration longest_delay);
 

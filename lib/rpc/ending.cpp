@@ -76,11 +76,13 @@ void Engine::shutdown() {
 
 void Engine::await_quiet() {
   for (auto verdict = Census::Verdict::undecided; verdict != Census::Verdict::quiet;) {
-    wait_until([&] {
-      const auto outcome = advance_census();
-      verdict = outcome.value_or(verdict);
-      return outcome.has_value();
-    });
+    wait_until(
+        [&] {
+          const auto outcome = advance_census();
+          verdict = outcome.value_or(verdict);
+          return outcome.has_value();
+        },
+        Sleep::deep);
     // A round can end without a wait, and the messages that it missed need a poll.
     poll_all(Effort::thorough);
     if (verdict != Census::Verdict::deserted) continue;

@@ -68,7 +68,7 @@ void Engine::start() {
                                                     ? "already been started"
                                                     : "been shut down; make a new one");
   }
-  if (mode_ == rpc::Mode::threaded) request_progress_thread();
+  mode_ == rpc::Mode::threaded ? request_progress_thread() : end_deep_sleep();
 }
 
 void Engine::add_extension(std::shared_ptr<Extension> extension) {
@@ -90,12 +90,27 @@ bool Engine::wants_progress_thread() const noexcept {
   return mode_ == rpc::Mode::threaded && phase != Phase::created && phase != Phase::ended;
 }
 
-bool Engine::poll(Effort effort) noexcept try {
+bool Engine::is_served_here() const noexcept {
   const Phase phase = phase_;
-  if (phase == Phase::created || phase == Phase::ended || !may_call_mpi()) return false;
-  if (mode_ == rpc::Mode::polled && on_progress_thread()) return false;
+  return phase != Phase::created && phase != Phase::ended && may_call_mpi() &&
+         (mode_ == rpc::Mode::threaded || !on_progress_thread());
+}
+
+Doorbell* Engine::doorbell() noexcept {
+  const Phase phase = phase_;
+  if (phase == Phase::created || phase == Phase::ended) return nullptr;
+  return &courier_.transport().doorbell();
+}
+
+bool Engine::needs_polls() noexcept {
+  return is_served_here() &&
+         (courier_.needs_polls() || handlers_.needs_polls() || receivers_.needs_polls());
+}
+
+bool Engine::poll(Effort effort) noexcept try {
+  if (!is_served_here()) return false;
   const bool moved = advance(effort);
-  return (phase == Phase::deserted && effort == Effort::thorough && see_others_out()) || moved;
+  return (phase_ == Phase::deserted && effort == Effort::thorough && see_others_out()) || moved;
 } catch (...) {
   // Only MPI or the allocator can have failed, and a message may be lost.
   abort_job(fmt::format("rank {}: remote calls cannot go on: {}", link_.rank,

@@ -65,6 +65,8 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   bool poll(Effort effort) noexcept override;
   bool wants_progress_thread() const noexcept override;
+  Doorbell* doorbell() noexcept override;
+  bool needs_polls() noexcept override;
 
  private:
   friend class Request;
@@ -87,6 +89,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   Engine(const Group& group, const rpc::AgentOptions& options, Communicator comm);
 
+  bool is_served_here() const noexcept;
   bool advance(Effort effort);
   void route(Message message);
 

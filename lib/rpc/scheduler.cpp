@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "core/fiber.hpp"
+#include "core/progress.hpp"
 #include "core/report.hpp"
 #include "rpc/stack.hpp"
 
@@ -62,9 +63,12 @@ void Scheduler::submit(std::shared_ptr<Job> job) {
 }
 
 void Scheduler::wake(Runner& runner) noexcept {
-  const std::lock_guard lock(mutex_);
-  woken_.push_back(&runner);
-  wanted_.store(true, std::memory_order_relaxed);
+  {
+    const std::lock_guard lock(mutex_);
+    woken_.push_back(&runner);
+    wanted_ = true;
+  }
+  end_deep_sleep();
 }
 
 bool Scheduler::take_turn() {

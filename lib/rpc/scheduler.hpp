@@ -37,6 +37,8 @@ class Scheduler {
   /// whether any moved.
   bool poll() { return wanted_.load(std::memory_order_relaxed) && take_turn(); }
 
+  bool needs_polls() const noexcept { return wanted_ && !stopped_; }
+
   /// Whether every job so far has finished.
   bool idle() const noexcept { return unfinished_ == 0; }
 

@@ -53,11 +53,10 @@ Transport::Transport(Channel& channel, const Link& link)
       packet_bytes_(std::min(largest_packet, link.max_message_bytes)),
       neighbours_(channel.topology().sharing),
       peers_(link.size) {
-  segment_ =
-      map_together(channel, "Agent", neighbours_, neighbours_.size() * sizeof(LetterBox)).segment;
+  segment_ = map_together(channel, "Agent", neighbours_, neighbours_.size() * sizeof(Box)).segment;
   if (!segment_) {
     neighbours_ = {link.rank};
-    segment_ = Segment::anonymous(sizeof(LetterBox));
+    segment_ = Segment::anonymous(sizeof(Box));
   }
   own_box_ = peer_at(link.rank).box;
 }
@@ -68,7 +67,7 @@ Transport::Peer& Transport::peer_at(int rank) {
   peer = std::make_unique<Peer>();
   peer->rank = rank;
   if (const auto place = std::ranges::find(neighbours_, rank); place != neighbours_.end()) {
-    peer->box = reinterpret_cast<LetterBox*>(segment_->data()) + (place - neighbours_.begin());
+    peer->box = reinterpret_cast<Box*>(segment_->data()) + (place - neighbours_.begin());
   }
   return *peer;
 }
@@ -78,7 +77,7 @@ bool Transport::send(int rank, Header header, std::span<const std::byte> list,
   header.bytes = sizeof(header) + list.size() + stream.size();
   const std::array parts{bytes_of(header), bytes_at(list.data(), list.size()),
                          bytes_at(stream.data(), stream.size())};
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (closed_ || (sealed_ && header.kind < Kind::accept)) return false;
   Peer& peer = peer_at(rank);
   const bool batched = joins_batch(peer, header);
@@ -94,6 +93,8 @@ bool Transport::send(int rank, Header header, std::span<const std::byte> list,
     }
   }
   ++messages_sent_;
+  lock.unlock();
+  if (!idle()) end_deep_sleep();
   return true;
 }
 
@@ -111,9 +112,10 @@ bool Transport::joins_batch(Peer& peer, const Header& header) const noexcept {
 bool Transport::send_packet(Peer& peer, Bytes first, Bytes second, Bytes third) {
   if (peer.box != nullptr) {
     // Another rank may be writing, which takes only a moment.
-    for (int tries = 1; !peer.box->try_put(link_.rank, {first, second, third}); ++tries) {
+    for (int tries = 1; !peer.box->letters.try_put(link_.rank, {first, second, third}); ++tries) {
       if (tries == 8) return false;
     }
+    peer.box->bell.ring();
   } else {
     const MpiTurn turn;
     if (!turn || peer.packets_in_flight == most_packets_in_flight) return false;
@@ -176,21 +178,20 @@ bool Transport::retire_sent_packets() {
 }
 
 bool Transport::receive(std::vector<Message>& messages, Effort effort) {
-  const bool uses_mpi = std::ssize(neighbours_) < link_.size;
-  if (!uses_mpi && own_box_->empty()) return false;
+  if (!may_have_mail()) return false;
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || closed_) return false;
   int packets = 0;
   for (; packets < packets_a_poll; ++packets) {
-    const auto letter = own_box_->peek();
+    const auto letter = own_box_->letters.peek();
     if (!letter) break;
     const std::size_t bytes = letter->contents.size();
     const Packet packet{&peer_at(letter->source), make_buffer(bytes), bytes};
     letter->contents.copy_to(packet.memory.get());
-    own_box_->pop();
+    own_box_->letters.pop();
     unpack(packet, messages);
   }
-  return (uses_mpi && receive_by_mpi(messages, effort)) || packets > 0;
+  return (uses_mpi() && receive_by_mpi(messages, effort)) || packets > 0;
 }
 
 bool Transport::receive_by_mpi(std::vector<Message>& messages, Effort effort) {

@@ -7,6 +7,7 @@
 
 #include "comm/channel.hpp"
 #include "comm/shm/segment.hpp"
+#include "core/doorbell.hpp"
 #include "rpc/message.hpp"
 
 namespace cohort::detail::calls {
@@ -32,6 +33,11 @@ class Transport {
 
   bool idle() const noexcept { return !sending_; }
 
+  Doorbell& doorbell() noexcept { return own_box_->bell; }
+
+  /// Whether a packet has arrived, or may do so without ringing.
+  bool may_have_mail() const noexcept { return uses_mpi() || !own_box_->letters.empty(); }
+
   /// Drops all calls and replies from now on.
   void seal();
 
@@ -47,9 +53,14 @@ class Transport {
  private:
   using Buffer = std::shared_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays)
 
+  struct Box {
+    LetterBox letters;
+    Doorbell bell;
+  };
+
   struct Peer {
     int rank = 0;
-    LetterBox* box = nullptr;
+    Box* box = nullptr;
     std::vector<std::byte> queue;
     std::size_t queue_start = 0;
     bool backlogged = false;
@@ -73,6 +84,7 @@ class Transport {
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
+  bool uses_mpi() const noexcept { return std::ssize(neighbours_) < link_.size; }
   Peer& peer_at(int rank);
   bool joins_batch(Peer& peer, const Header& header) const noexcept;
   bool send_packet(Peer& peer, Bytes first, Bytes second = {}, Bytes third = {});
@@ -86,7 +98,7 @@ class Transport {
   const std::size_t packet_bytes_;
   std::vector<int> neighbours_;  ///< The ranks that have letter boxes in the segment.
   std::shared_ptr<Segment> segment_;
-  LetterBox* own_box_ = nullptr;
+  Box* own_box_ = nullptr;
   std::atomic<bool> sending_ = false;
 
   mutable std::mutex mutex_;

@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = ["README.md", "CONTRIBUTING.md"] + [
     f"docs/{name}.md"
-    for name in ("architecture", "collectives", "data-parallel", "errors", "settings")
+    for name in ("architecture", "collectives", "data-parallel", "errors", "rpc", "settings")
 ]
 PATH = re.compile(r"`((?:include|lib|tests|tools|scripts|cmake|mpi_examples)/[^` ]*)")
 
@@ -92,6 +92,11 @@ class Collectives(unittest.TestCase):
                 "shared: 1",
             ],
         )
+
+
+class RemoteCalls(unittest.TestCase):
+    def test_output(self):
+        self.assertEqual(output(), "energy: -1.5\n")
 
 
 class Recovering(unittest.TestCase):

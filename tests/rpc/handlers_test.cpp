@@ -155,6 +155,7 @@ TEST_P(Handlers, RunWhileTheHostComputesOrSitsInItsOwnCollective) {
   std::atomic<bool> stopped = false;
   agent.define(stop, [&](const std::vector<char>&) { stopped = true; });
   agent.start();
+  if (rank == 0) std::this_thread::sleep_for(80ms);  // Until the callee's thread sleeps deeply.
   if (rank == 0) agent.call(last, stop, std::vector<char>(100'000));
   while (rank == last && !stopped) {
   }

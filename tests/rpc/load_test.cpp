@@ -5,19 +5,21 @@ namespace {
 
 IN_BOTH_MODES(Load);
 
-TEST_P(Load, RepliesAreBatchedWhenCallsHavePiledUp) {
+TEST_P(Load, CallsAreBatchedWhenTheyPileUp) {
   REQUIRE_RANKS(2);
+  constexpr int count = 4000;  // More than a letter box holds.
   std::vector<Future<int>> sums;
   if (rank == 0) {
     agent.start();
-    for (int i = 0; i < 2000; ++i) sums.push_back(agent.call_async(last, add, i, 1));
+    for (int i = 0; i < count; ++i) sums.push_back(agent.call_async(last, add, i, 1));
   }
   barrier(world());
   agent.shutdown();
   for (int i = 0; i < std::ssize(sums); ++i) ASSERT_EQ(sums[i].get(), i + 1);
-  if (rank != last) return;
-  EXPECT_EQ(agent.counters().messages_sent, 2000U);
-  EXPECT_LT(agent.counters().packets_sent, 2000U);
+  std::array sent{agent.counters().messages_sent, agent.counters().packets_sent};
+  all_reduce(world(), sent);
+  EXPECT_EQ(sent[0], 2U * count);
+  EXPECT_LT(sent[1], sent[0]);
 }
 
 TEST_P(Load, RanksThatFloodEachOtherStayWithinTheirLimits) {

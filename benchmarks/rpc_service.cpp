@@ -1,0 +1,76 @@
+// What a threaded agent costs while it is idle, and how soon it answers while its rank computes.
+// Run it on two ranks.
+
+#include <algorithm>
+#include <cstdio>
+#include <ctime>
+#include <thread>
+
+#include <cohort/comm/comm.hpp>
+#include <cohort/rpc/agent.hpp>
+
+namespace {
+
+using namespace cohort;
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr rpc::Function<void(bool)> ping{"ping"};
+
+double milliseconds_since(Clock::time_point start) {
+  return Duration(Clock::now() - start).count() * 1e3;
+}
+
+/// The process's CPU time during `body`, as a percentage of one core.
+double load_during(const std::function<void()>& body) {
+  const auto start = Clock::now();
+  const std::clock_t before = std::clock();
+  body();
+  return 1e5 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC /
+         milliseconds_since(start);
+}
+
+void time_calls(rpc::Agent& agent, std::size_t count, std::chrono::milliseconds gap) {
+  std::vector<double> times(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    std::this_thread::sleep_for(gap + i % 18 * 100us);  // Meets the callee's thread in all phases.
+    const auto start = Clock::now();
+    agent.call(1, ping, false);
+    times[i] = milliseconds_since(start);
+  }
+  std::ranges::sort(times);
+  std::printf("%zu calls to a computing rank, %d ms apart: median %.2f ms, 95%% %.2f, most %.2f\n",
+              count, static_cast<int>(gap.count()), times[count / 2], times[count * 95 / 100],
+              times.back());
+}
+
+void measure(const Group& world) {
+  if (world.size() != 2) throw ArgumentError("this needs two ranks");
+  const bool serves = world.rank() == 1;
+  barrier(world);
+  const auto start = Clock::now();
+  rpc::Agent(world).shutdown();
+  if (!serves) std::printf("start-up and shutdown: %.1f ms\n", milliseconds_since(start));
+
+  std::atomic<bool> finished = false;
+  rpc::Agent agent(world);
+  agent.define(ping, [&](bool last) { finished = last; });
+  agent.start();
+  std::this_thread::sleep_for(100ms);  // The thread is more watchful at first.
+  const double asleep = load_during([] { std::this_thread::sleep_for(2s); });
+  if (!serves) {
+    time_calls(agent, 500, 1ms);
+    time_calls(agent, 54, 60ms);
+    agent.call(1, ping, true);
+    std::this_thread::sleep_for(5s);
+    return agent.shutdown();
+  }
+  while (!finished) {
+  }
+  const double waiting = load_during([&] { agent.shutdown(); });
+  std::printf("idle: %.1f%% of a core beside the program, %.1f%% in shutdown\n", asleep, waiting);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return run(argc, argv, measure); }

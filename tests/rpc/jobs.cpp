@@ -1,0 +1,129 @@
+// Whole programs with agents, for jobs_test.py to judge.
+
+#include <unistd.h>
+
+#include <fstream>
+#include <thread>
+
+#include <cohort/rpc/agent.hpp>
+
+#include "jobs/scenario.hpp"
+
+namespace cohort::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct Point {
+  double x = 0;
+  double y = 0;
+};
+
+/// client.cpp has a type of this name with other fields.
+struct Record {
+  int key = 0;
+};
+
+constexpr rpc::Function<int(int)> twice{"twice"};
+
+int doubled(int value) { return 2 * value; }
+
+SCENARIO(server) {
+  return run_job([](const Group& world) {
+    rpc::Agent agent(world, {.name = "server" + std::to_string(world.rank())});
+    agent.define(rpc::Function<void(Record)>("file"), [](Record) {});
+    agent.define(rpc::Function<Point(Point)>("scale"), [&](Point point) {
+      const double factor = agent.call(agent.caller(), rpc::Function<double()>("factor"));
+      return Point{factor * point.x, world.rank() * point.y};
+    });
+    agent.start();
+    agent.shutdown();
+    say("done");
+  });
+}
+
+SCENARIO(alone) {
+  return run_job([](const Group& world) {
+    rpc::Agent agent(world);
+    agent.define(twice, doubled);
+    agent.start();
+    CHECK(agent.call(world.rank(), twice, 4) == 8);
+    agent.shutdown();
+    say("done");
+  });
+}
+
+/// Rank 0 stays away for longer than the runtime's timeout, and then makes a slow call.
+SCENARIO(long_wait) {
+  return run_job(
+      [](const Group& world) {
+        rpc::Agent agent(world);
+        agent.define(twice, [](int value) {
+          std::this_thread::sleep_for(value * 1ms);
+          return 2 * value;
+        });
+        agent.start();
+        if (world.rank() == 0) {
+          std::this_thread::sleep_for(2200ms);
+          CHECK(agent.call(1, twice, 1200) == 2400);
+        }
+        agent.shutdown();
+        say("done");
+      },
+      {.runtime = {.timeout = 2s, .warn_after = 1s}});
+}
+
+/// Prints the error with which the other ranks learn of it.
+void shut_down_without_rank_0(rpc::Agent& agent) {
+  agent.start();
+  if (agent.rank() != 0) say(message_thrown_by<RemoteError>([&] { agent.shutdown(); }));
+  say("done");
+}
+
+SCENARIO(forgotten_shutdown) {
+  return run_job([](const Group& world) {
+    rpc::Agent agent(world);
+    shut_down_without_rank_0(agent);
+  });
+}
+
+SCENARIO(agent_outlives_mpi) {
+  MPI_Init(nullptr, nullptr);
+  const Runtime runtime(MPI_COMM_WORLD);
+  rpc::Agent agent(runtime.world());
+  shut_down_without_rank_0(agent);
+  MPI_Finalize();
+  message_thrown_by<StateError>([&] { agent.call(0, twice, 1); });
+  return 0;
+}
+
+std::size_t resident_bytes() {
+  std::size_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
+/// Both ranks flood each other, and keep no future.
+SCENARIO(million_calls) {
+  return run_job([](const Group& world) {
+    rpc::Agent agent(world, {.max_pending_calls = 1024});
+    agent.define(twice, doubled);
+    agent.start();
+    const auto flood = [&](int calls) {
+      const int peer = 1 - world.rank();
+      for (int i = 0; i < calls; ++i) (void)agent.call_async(peer, twice, i);
+      while (agent.counters().calls_pending > 0) poll();
+      barrier(world);
+      return resident_bytes();
+    };
+    const std::size_t before = flood(50'000);
+    const std::size_t after = flood(500'000);
+    agent.shutdown();
+    CHECK(agent.counters().calls_served == 550'000);
+    say("grew by " + std::to_string(after - std::min(before, after)) + " bytes");
+    say("done");
+  });
+}
+
+}  // namespace
+}  // namespace cohort::test
