@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "autograd/pins.hpp"
 #include "core/copy.hpp"
 #include "core/report.hpp"
 #include "tensor/reduce.hpp"
@@ -50,9 +51,25 @@ const Edge& input_of(const Node& node, std::size_t input) {
   return node.inputs[input];
 }
 
+void require_saved_values(const Node& node) {
+  if (node.backward) return;
+  fail<StateError>(
+      "backward: an earlier pass through {} has freed its saved values; give that pass "
+      "{{.retain_graph = true}}, or detach() what is carried over from it",
+      node.name);
+}
+
 }  // namespace
 
 std::vector<Tensor> Pass::reachable(std::span<const Tensor> roots) {
+  std::vector<Tensor> leaves;
+  for (const Tensor& root : roots) {
+    for (Tensor& leaf : reachable(Edge(root))) leaves.push_back(std::move(leaf));
+  }
+  return leaves;
+}
+
+std::vector<Tensor> Pass::reachable(const Edge& root) {
   std::vector<Tensor> leaves;
   std::vector<const Node*> unexplored;
   const auto mark = [&](const Edge& edge) {
@@ -63,16 +80,11 @@ std::vector<Tensor> Pass::reachable(std::span<const Tensor> roots) {
       leaves.push_back(edge.leaf);
     }
   };
-  for (const Tensor& root : roots) mark(roots_.emplace_back(root));
+  mark(roots_.emplace_back(root));
   while (!unexplored.empty()) {
     const Node& node = *unexplored.back();
     unexplored.pop_back();
-    if (!node.backward) {
-      fail<StateError>(
-          "backward: an earlier pass through {} has freed its saved values; give that pass "
-          "{{.retain_graph = true}}, or detach() what is carried over from it",
-          node.name);
-    }
+    require_saved_values(node);
     for (const Edge& input : node.inputs) mark(input);
   }
   return leaves;
@@ -81,12 +93,24 @@ std::vector<Tensor> Pass::reachable(std::span<const Tensor> roots) {
 void Pass::run(std::span<const Seed> seeds, Sink& sink) {
   const Running running(*this);
   sink_ = &sink;
-  for (const Seed& seed : seeds) {
-    const Edge edge(seed.root);
-    check_gradient("backward", seed.gradient, edge.dtype, edge.shape);
-    check_device("backward", seed.gradient, edge.device);
-    deliver(edge, seed.gradient);
-  }
+  for (const Seed& seed : seeds) plant(Edge(seed.root), seed.gradient);
+  run_ready();
+}
+
+void Pass::run(const Edge& root, Gradient seed, Sink& sink) {
+  const Running running(*this);
+  sink_ = &sink;
+  plant(root, std::move(seed));
+  run_ready();
+}
+
+void Pass::plant(const Edge& root, Gradient seed) {
+  check_gradient("backward", seed, root.dtype, root.shape);
+  check_device("backward", seed, root.device);
+  deliver(root, std::move(seed));
+}
+
+void Pass::run_ready() {
   while (!ready_.empty()) {
     Node& node = *ready_.top();
     ready_.pop();
@@ -110,6 +134,8 @@ void Pass::finish(std::exception_ptr error) {
 }
 
 void Pass::run_node(Node& node) {
+  require_saved_values(node);  // Another pass may have run since this one marked it.
+  const PinsInUse pins;
   Backward step(*this, node, std::move(marks_.at(&node).sum.values));
   thread_state().node = &node;
   if (step.gradient().defined()) node.backward(step);

@@ -23,6 +23,20 @@ class Sink {
   virtual void accept(const Tensor& leaf, Gradient gradient) = 0;
 };
 
+/// The sink of an ordinary pass: each gradient goes to its leaf's hook, or into the leaf.
+class LeafSink : public Sink {
+ public:
+  Tensor destination(const Tensor& leaf) override;
+  void accept(const Tensor& leaf, Gradient gradient) override;
+
+ private:
+  /// Takes the gradient of a leaf that has no hook.
+  virtual void store(const Tensor& leaf, Gradient gradient);
+};
+
+/// Throws unless `root` has a history or asks for a gradient.
+void require_history(const Tensor& root);
+
 /// A root and its gradient, which may be absent.
 struct Seed {
   Tensor root;
@@ -40,9 +54,11 @@ class Pass {
 
   /// Marks what `roots` depend on, and returns the leaves that were not marked before.
   std::vector<Tensor> reachable(std::span<const Tensor> roots);
+  std::vector<Tensor> reachable(const Edge& root);
 
   /// Runs every operation whose gradient is complete with these seeds, latest first.
   void run(std::span<const Seed> seeds, Sink& sink);
+  void run(const Edge& root, Gradient seed, Sink& sink);
 
   /// Runs the callbacks, then throws `error` or, without one, the first callback's.
   void finish(std::exception_ptr error);
@@ -62,6 +78,8 @@ class Pass {
     bool operator()(const Node* a, const Node* b) const { return a->sequence < b->sequence; }
   };
 
+  void plant(const Edge& root, Gradient seed);
+  void run_ready();
   void run_node(Node& node);
   Tensor destination(const Edge& edge);
   void deliver(const Edge& edge, Gradient gradient);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <utility>
 
+#include "autograd/pins.hpp"
 #include "core/dispatch.hpp"
 #include "core/fiber.hpp"
 
@@ -79,9 +80,11 @@ Saved::Saved(const Tensor& value) {
   const bool unguarded = value.storage()->ownership() == Storage::Ownership::borrowed;
   value_ = unguarded ? value.clone() : value.detach();
   version_ = value_.storage()->version();
+  if (!unguarded) pin_ = Pin::if_needed(value);
 }
 
 const Tensor& Saved::get() const {
+  if (const Tensor* preserved = pin_ ? pin_->read(thread_state().pins) : nullptr) return *preserved;
   if (value_.defined() && value_.storage()->version() != version_) {
     const Node* node = thread_state().node;
     detail::fail<StateError>(

@@ -26,6 +26,9 @@ struct Leaf final : Vertex {
 
   bool requires_grad = false;
   bool expects_sparse = false;
+  /// Set if the tensor came from another rank, where its history goes on. This layer never looks
+  /// inside.
+  std::shared_ptr<const void> origin;
 
   std::mutex mutex;  ///< Guards the rest, since passes on several threads may share a leaf.
   Gradient gradient;
@@ -60,11 +63,14 @@ struct Node final : Vertex {
   std::function<void(Backward&)> backward;  ///< Empty once a pass has freed the saved values.
 };
 
+class PinsInUse;
+
 /// All that autograd keeps for a thread, in one piece so that a fiber can swap it.
 struct ThreadState {
   bool grad_enabled = true;
   Pass* pass = nullptr;
   const Node* node = nullptr;  ///< The one whose backward is running.
+  PinsInUse* pins = nullptr;   ///< What that is reading.
 };
 ThreadState& thread_state() noexcept;
 
@@ -76,7 +82,10 @@ Leaf& leaf_state(std::string_view operation, const Tensor& tensor);
 
 std::shared_ptr<LeafHook> hook_of(const Tensor& leaf);
 
-/// Adds to the gradient stored in a leaf, keeping `gradient`'s memory if nobody else has it.
+/// Adds to a stored gradient, keeping `gradient`'s memory if nobody else has it.
+void accumulate(Gradient& total, Gradient gradient, const Shape& shape);
+
+/// The same for the one that is stored in a leaf.
 void accumulate(const Tensor& leaf, Gradient gradient);
 
 /// Throws unless `gradient` fits a tensor of this dtype and shape.

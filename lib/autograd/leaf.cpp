@@ -106,18 +106,21 @@ void set_leaf_hook(const Tensor& leaf, const std::shared_ptr<LeafHook>& hook) {
   state.hook = hook;
 }
 
-void accumulate(const Tensor& leaf, Gradient gradient) {
-  Leaf& state = leaf_state("backward", leaf);
-  const std::lock_guard lock(state.mutex);
-  Gradient& total = state.gradient;
+void accumulate(Gradient& total, Gradient gradient, const Shape& shape) {
   if (!total.defined()) {
     total = {owned(std::move(gradient.values)), owned(std::move(gradient.rows))};
   } else if (!total.is_sparse() && total.values.is_contiguous() &&
              !detail::spans_overlap(total.values.view(), gradient.values.view())) {
     add_in_place(total.values, gradient);
   } else {
-    total = add_gradients(total, gradient, leaf.shape());
+    total = add_gradients(total, gradient, shape);
   }
+}
+
+void accumulate(const Tensor& leaf, Gradient gradient) {
+  Leaf& state = leaf_state("backward", leaf);
+  const std::lock_guard lock(state.mutex);
+  accumulate(state.gradient, std::move(gradient), leaf.shape());
 }
 
 }  // namespace autograd

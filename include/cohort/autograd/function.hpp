@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -13,6 +14,7 @@
 namespace cohort::autograd {
 
 class Pass;
+class Pin;
 struct Node;
 
 /// A value kept for backward, without its history. Borrowed memory is copied: see `WrapOptions`.
@@ -21,12 +23,14 @@ class Saved {
   Saved() = default;
   explicit Saved(const Tensor& value);
 
-  /// Throws `StateError` if the value has been written to since it was saved.
+  /// Throws `StateError` if the value has been written to since it was saved, except by a
+  /// `DistributedOptimizer` after it was saved in an `AutogradContext`.
   const Tensor& get() const;
 
  private:
   Tensor value_;
   std::uint64_t version_ = 0;
+  std::shared_ptr<Pin> pin_;
 };
 
 /// One operation's turn in a backward pass. Inputs are numbered as they were passed to `record`.
