@@ -7,7 +7,7 @@ if(COHORT_WITH_CUDA)
   add_subdirectory(simulator)
 endif()
 
-foreach(folder core serial tensor autograd comm objects nn optim io data_parallel
+foreach(folder core serial tensor autograd comm objects nn optim io data_parallel model_parallel
                rpc references gpu jobs tools slow examples manual project)
   add_subdirectory(${folder})
 endforeach()

@@ -10,6 +10,7 @@
 #include <cohort/data_parallel/sync_batch_norm.hpp>
 #include <cohort/data_parallel/sync_params.hpp>
 #include <cohort/io/safetensors.hpp>
+#include <cohort/model_parallel/model_parallel.hpp>
 #include <cohort/nn/nn.hpp>
 #include <cohort/optim/optim.hpp>
 #include <cohort/rpc/rpc.hpp>

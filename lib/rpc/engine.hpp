@@ -40,6 +40,8 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void add_extension(std::shared_ptr<Extension> extension);
   void set_keeper(std::shared_ptr<Keeper> keeper) { keeper_ = std::move(keeper); }
   void set_tracker(std::shared_ptr<Tracker> tracker) { tracker_ = std::move(tracker); }
+  const Tracker* tracker() const noexcept { return tracker_.get(); }
+  bool has_started() const noexcept { return phase_ != Phase::created; }
 
   void add_handler(std::string_view name, const Signature& signature,
                    std::unique_ptr<Handler> handler);

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <cohort/autograd/gradient.hpp>
+
+// docs/distributed-autograd.md explains the model.
+
+namespace cohort {
+
+namespace rpc {
+class Agent;
+template <class T>
+class RRef;
+}  // namespace rpc
+
+namespace detail {
+class Context;
+class ContextScope;
+}  // namespace detail
+
+/// The history and the gradients of one training step that spans ranks.
+///
+/// It is current on the thread, or in the handler, that makes it, and follows from there into calls
+/// and continuations. Where it is current, tensors keep their history as they travel in arguments,
+/// in results and through `to_here`. A newer context hides an older one while it lives.
+class AutogradContext {
+ public:
+  /// Local. The agent needs `enable_model_parallel`.
+  [[nodiscard]] explicit AutogradContext(rpc::Agent& agent);
+  AutogradContext(const AutogradContext&) = delete;
+  AutogradContext& operator=(const AutogradContext&) = delete;
+
+  /// Never waits, and must run where the constructor did. Each rank that the context has reached
+  /// frees its part once the calls that were made in it have finished.
+  ~AutogradContext();
+
+  /// Adds the gradient of a single value to this context, on the rank of each leaf that the value
+  /// was computed from, and blocks until all have finished. Parameters of a local
+  /// `DistributedDataParallel` get theirs as from `Tensor::backward`.
+  /// Throws `RemoteError` if the pass fails on another rank.
+  void backward(const Tensor& root, const BackwardOptions& options = {}) const;
+
+  /// The same for the sum of several values.
+  void backward(const std::vector<Tensor>& roots, const BackwardOptions& options = {}) const;
+
+  /// The gradient that a leaf on this rank has in this context, or an undefined tensor. A dense
+  /// one is shared with the context; a sparse one comes as a dense copy.
+  Tensor gradient(const Tensor& leaf) const;
+
+  /// The same for a leaf on any rank, as a copy in host memory. Blocks.
+  Tensor gradient(const rpc::RRef<Tensor>& leaf) const;
+
+  /// For Cohort's own layers.
+  const std::shared_ptr<detail::Context>& erased() const noexcept;
+
+ private:
+  std::unique_ptr<detail::ContextScope> scope_;
+};
+
+/// The gradient that a leaf on this rank has in the current context, as it is stored. This is how a
+/// handler reads its caller's gradients. Throws `StateError` if no context is current.
+Gradient context_gradient(const Tensor& leaf);
+
+/// One rank's part in distributed autograd.
+struct AutogradCounters {
+  std::uint64_t live_contexts = 0;  ///< Those for which it holds state, other ranks' included.
+  std::uint64_t edges_marked = 0;   ///< Tensors from this rank that backward passes have reached.
+  std::uint64_t edges_crossed = 0;  ///< Gradients that have come back for them.
+};
+
+AutogradCounters autograd_counters(const rpc::Agent& agent);
+
+}  // namespace cohort

@@ -1,0 +1,4 @@
+#pragma once
+
+#include <cohort/model_parallel/autograd_context.hpp>
+#include <cohort/model_parallel/enable.hpp>

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cohort/model_parallel/enable.hpp>
+
+namespace cohort::detail {
+
+/// Attaches distributed autograd to an agent. Returns false if that has been done before.
+bool enable_autograd(rpc::Agent& agent);
+
+}  // namespace cohort::detail

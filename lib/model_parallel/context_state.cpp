@@ -1,0 +1,97 @@
+#include "model_parallel/context_state.hpp"
+
+#include "autograd/graph.hpp"
+#include "core/report.hpp"
+#include "model_parallel/contexts.hpp"
+
+namespace cohort::detail {
+
+ContextState::ContextState(std::shared_ptr<Contexts> contexts, std::uint64_t id)
+    : contexts_(std::move(contexts)), id_(id) {}
+
+ContextState::~ContextState() {
+  // First, so that a context that no longer counts as live holds no memory.
+  passes_.clear();
+  sent_.clear();
+  totals_.clear();
+  contexts_->forget(id_, callees_);
+}
+
+void ContextState::note_callee(int rank) {
+  const std::lock_guard lock(mutex_);
+  callees_.insert(rank);
+}
+
+std::uint64_t ContextState::note_sent(History history) {
+  const std::uint64_t edge = contexts_->new_id();
+  const std::lock_guard lock(mutex_);
+  sent_.emplace(edge, std::move(history));
+  return edge;
+}
+
+History ContextState::sent(std::uint64_t edge) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = sent_.find(edge);
+  if (found == sent_.end()) fail<StateError>("backward: the context has been destroyed");
+  return found->second;
+}
+
+// The sum is made with no lock held, since work for a GPU may suspend a handler. Another pass may
+// store a total meanwhile, which is then added too.
+void ContextState::add_gradient(const Tensor& leaf, Gradient gradient) {
+  Gradient total;
+  autograd::accumulate(total, std::move(gradient), leaf.shape());
+  while (true) {
+    Gradient earlier;
+    {
+      const std::lock_guard lock(mutex_);
+      Gradient& stored = totals_.try_emplace(&leaf.data(), Total{leaf, {}}).first->second.gradient;
+      if (!stored.defined()) {
+        stored = std::move(total);
+        return;
+      }
+      earlier = std::exchange(stored, {});
+    }
+    autograd::accumulate(earlier, std::move(total), leaf.shape());
+    total = std::move(earlier);
+  }
+}
+
+void ContextState::set_gradient(const Tensor& leaf, Gradient gradient) {
+  const std::lock_guard lock(mutex_);
+  std::swap(totals_.try_emplace(&leaf.data(), Total{leaf, {}}).first->second.gradient, gradient);
+}
+
+Gradient ContextState::gradient(const Tensor& leaf) const {
+  const TensorData* const key = &leaf.data();
+  const std::lock_guard lock(mutex_);
+  const auto found = totals_.find(key);
+  return found != totals_.end() ? found->second.gradient : Gradient();
+}
+
+void ContextState::add_pass(std::uint64_t pass, std::shared_ptr<PassShare> share) {
+  const std::lock_guard lock(mutex_);
+  passes_.emplace(pass, std::move(share));
+}
+
+std::shared_ptr<PassShare> ContextState::find_pass(std::uint64_t pass) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = passes_.find(pass);
+  return found != passes_.end() ? found->second : nullptr;
+}
+
+void ContextState::remove_pass(std::uint64_t pass) {
+  decltype(passes_)::node_type removed;  // Its graph is freed once the lock is.
+  const std::lock_guard lock(mutex_);
+  removed = passes_.extract(pass);
+}
+
+const Visit& Visit::current(const char* operation) {
+  const Visit* const visit = of(current_context().get());
+  if (visit == nullptr) {
+    fail<StateError>("{}: no AutogradContext is current here, or came with the call", operation);
+  }
+  return *visit;
+}
+
+}  // namespace cohort::detail

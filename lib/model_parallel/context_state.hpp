@@ -1,0 +1,78 @@
+#pragma once
+
+#include <mutex>
+#include <set>
+#include <unordered_map>
+
+#include "core/fiber.hpp"
+#include "model_parallel/local_engine.hpp"
+
+namespace cohort::detail {
+
+class Contexts;
+class PassShare;
+
+/// One rank's part of an `AutogradContext`. Thread-safe.
+class ContextState {
+ public:
+  ContextState(std::shared_ptr<Contexts> contexts, std::uint64_t id);
+  ContextState(const ContextState&) = delete;
+  ContextState& operator=(const ContextState&) = delete;
+
+  /// Has each callee release its part.
+  ~ContextState();
+
+  Contexts& contexts() const noexcept { return *contexts_; }
+  std::uint64_t id() const noexcept { return id_; }
+
+  void note_callee(int rank);
+
+  /// Keeps the history of a tensor that is being sent, and returns the id of its edge.
+  std::uint64_t note_sent(History history);
+
+  /// Throws `StateError` if there is no such edge.
+  History sent(std::uint64_t edge) const;
+
+  void add_gradient(const Tensor& leaf, Gradient gradient);
+  void set_gradient(const Tensor& leaf, Gradient gradient);
+  Gradient gradient(const Tensor& leaf) const;
+
+  // The backward passes that are under way.
+
+  void add_pass(std::uint64_t pass, std::shared_ptr<PassShare> share);
+  std::shared_ptr<PassShare> find_pass(std::uint64_t pass) const;
+  void remove_pass(std::uint64_t pass);
+
+ private:
+  struct Total {
+    Tensor leaf;  ///< Keeps the key from being reused.
+    Gradient gradient;
+  };
+
+  const std::shared_ptr<Contexts> contexts_;
+  const std::uint64_t id_;
+
+  mutable std::mutex mutex_;
+  std::set<int> callees_;
+  std::unordered_map<std::uint64_t, History> sent_;
+  std::unordered_map<const TensorData*, Total> totals_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<PassShare>> passes_;
+};
+
+/// A context as a thread, a handler or a continuation sees it. Each call holds the one that it was
+/// made in until it is answered, so a rank releases no callee that a call has yet to reach.
+struct Visit final : Context {
+  explicit Visit(std::shared_ptr<ContextState> visited, bool with_history = true)
+      : state(std::move(visited)), replies_with_history(with_history) {}
+
+  /// Null if the context is of some other kind.
+  static const Visit* of(const Context* context) { return dynamic_cast<const Visit*>(context); }
+
+  /// Throws `StateError` if no `AutogradContext` is current.
+  static const Visit& current(const char* operation);
+
+  const std::shared_ptr<ContextState> state;
+  const bool replies_with_history;  ///< False in a handler whose caller is under `NoGrad`.
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include <cohort/model_parallel/autograd_context.hpp>
+
+#include "core/progress.hpp"
+#include "rpc/extension.hpp"
+
+namespace cohort::detail {
+
+namespace calls {
+class Engine;
+}
+
+class ContextState;
+
+/// The contexts that have reached this rank through one agent, and their release. Thread-safe.
+///
+/// A context's state lives while some `Visit` holds it. On ranks other than its maker's, it is also
+/// held from the first call until a release arrives. It then passes the release to its own callees.
+class Contexts final : public calls::Extension,
+                       public Pollable,
+                       public std::enable_shared_from_this<Contexts> {
+ public:
+  /// Attaches to an agent that has not started.
+  static std::shared_ptr<Contexts> open(const rpc::Agent& agent);
+
+  explicit Contexts(const rpc::Agent& agent);
+
+  /// Throws `StateError` unless `enable_model_parallel` was called on the agent.
+  static Contexts& of(const char* operation, const calls::Engine& engine);
+
+  /// The state of a new context, which the caller alone holds.
+  std::shared_ptr<ContextState> create();
+
+  /// The state of the context that a call has brought, made if need be.
+  std::shared_ptr<ContextState> join(std::uint64_t id);
+
+  /// Null if there is none.
+  std::shared_ptr<ContextState> find(std::uint64_t id) const;
+
+  /// For a state that is being destroyed, on any thread.
+  void forget(std::uint64_t id, const std::set<int>& callees);
+
+  /// For a context, an edge or a pass. Unique in the agent, and never 0.
+  std::uint64_t new_id() noexcept { return ids_.fetch_add(1) * size_ + rank_ + 1; }
+
+  int rank() const noexcept { return rank_; }
+
+  /// Throws `StateError` if the agent has ended.
+  std::shared_ptr<calls::Engine> engine(const char* operation) const;
+
+  AutogradCounters counters() const;
+  std::atomic<std::uint64_t> edges_marked = 0;
+  std::atomic<std::uint64_t> edges_crossed = 0;
+
+  bool poll(Effort effort) noexcept override;
+
+  bool busy() override { return false; }  // Releases need not arrive: `close` frees everything.
+  void close() override { abandon(); }
+  void abandon() noexcept override;
+
+ private:
+  struct Entry {
+    std::weak_ptr<ContextState> state;
+    std::shared_ptr<ContextState> hold;
+  };
+
+  void release(std::uint64_t id);
+
+  const int rank_;
+  const int size_;
+  const bool polled_;
+  const std::weak_ptr<calls::Engine> engine_;
+  std::atomic<std::uint64_t> ids_ = 0;
+  std::atomic<bool> ended_ = false;
+  std::atomic<bool> has_releases_ = false;
+
+  mutable std::mutex mutex_;
+  std::unordered_map<std::uint64_t, Entry> entries_;
+  std::map<int, std::vector<std::uint64_t>> releases_;  ///< To be sent, by rank.
+};
+
+/// Throws `ArgumentError` if the context was made with another agent.
+void require_context_of(const char* operation, const AutogradContext& context,
+                        const calls::Engine& engine);
+
+}  // namespace cohort::detail

@@ -1,0 +1,153 @@
+#include "model_parallel/coordinator.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "comm/wording.hpp"
+#include "core/report.hpp"
+#include "model_parallel/context_state.hpp"
+#include "model_parallel/contexts.hpp"
+#include "model_parallel/pass_share.hpp"
+#include "rpc/engine.hpp"
+
+namespace cohort::detail {
+namespace {
+
+template <class T>
+struct Pending {
+  int rank;
+  Future<Report<T>> report;
+
+  bool done() const { return report.state().done(); }
+};
+
+class Coordinator final : public PassShare {
+ public:
+  Coordinator(ContextState& context, const PassId& id, std::unique_ptr<LocalEngine> engine,
+              const BackwardOptions& options)
+      : PassShare(context, id, std::move(engine)),
+        calls_(context.contexts().engine("backward")),
+        options_(options) {}
+
+  /// Returns the error, once no rank that answers is working on the pass any more.
+  std::exception_ptr run(std::vector<Root> roots) {
+    std::exception_ptr error;
+    try {
+      mark_everywhere(std::move(roots));
+      run_everywhere();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    if (error) abort_everywhere();
+    return error;
+  }
+
+  void finish(std::exception_ptr error) { engine_->finish(std::move(error)); }
+
+ private:
+  /// Each round asks the senders of the edges that the round before has found.
+  void mark_everywhere(std::vector<Root> roots) {
+    std::vector<CutEdge> found;
+    const auto add = [&](std::vector<CutEdge> edges) {
+      std::ranges::move(edges, std::back_inserter(found));
+    };
+    for (Root& root : roots) add(add_root(std::move(root.history), std::move(root.seed)));
+    while (!found.empty()) {
+      std::map<int, std::vector<CutEdge>> by_sender;
+      for (CutEdge& edge : mark(std::exchange(found, {}))) {
+        by_sender[edge.sender].push_back(std::move(edge));
+      }
+      for (auto& [rank, edges] : by_sender) {
+        participants_.insert(rank);
+        marking_.push_back(ask(rank, mark_call, id_, options_, std::move(edges)));
+      }
+      while (!marking_.empty()) add(collect(marking_, marking_.end() - 1));
+    }
+  }
+
+  void run_everywhere() {
+    while (true) {
+      work();
+      hand_on();
+      if (running_.empty() && is_complete()) return;
+      await_news();
+      const auto done = std::ranges::find_if(running_, &Pending<Crossings>::done);
+      if (done != running_.end()) receive(collect(running_, done));
+    }
+  }
+
+  void hand_on() override {
+    if (std::exchange(started_, true)) return send_outgoing();
+    for (const int rank : participants_) {
+      running_.push_back(ask(rank, run_call, id_, take_outgoing(rank)));
+    }
+  }
+
+  // The calls have deadlines of their own. Gradients that a reply has overtaken need one too.
+  void await_news() {
+    const Clock::time_point start = Clock::now();
+    wait_until([&] {
+      if (has_work() || std::ranges::any_of(running_, &Pending<Crossings>::done)) return true;
+      if (!running_.empty() || Clock::now() - start < calls_->timeout()) return false;
+      throw TimeoutError(
+          fmt::format("backward: gradients that other ranks have sent did not arrive within {}",
+                      in_words(calls_->timeout())),
+          std::vector<int>(participants_.begin(), participants_.end()));
+    });
+  }
+
+  void abort_everywhere() {
+    settle(marking_);  // A mark that came after the abort would start the pass anew.
+    for (const int rank : participants_) calls::post(*calls_, rank, abort_notice, id_);
+    settle(running_);
+  }
+
+  template <class T, class... Parameters>
+  Pending<T> ask(int rank, const rpc::Function<Report<T>(Parameters...)>& function,
+                 calls::Plain<Parameters>... arguments) {
+    const calls::CallSpec spec =
+        calls::spec_of(rank, function, {.timeout = calls_->timeout()}, calls::Lane::system);
+    return {rank, calls::call_async<Report<T>>(*calls_, spec, arguments...)};
+  }
+
+  /// Takes one reply off a list, and waits for it.
+  template <class T>
+  T collect(std::vector<Pending<T>>& list, typename std::vector<Pending<T>>::iterator place) {
+    const Pending<T> pending = std::move(*place);
+    list.erase(place);
+    Report<T>& report = pending.report.get();
+    if (!report.failure) return std::move(report.value);
+    throw RemoteError(fmt::format("backward failed on {}: {}",
+                                  calls_->roster().describe(pending.rank), *report.failure),
+                      pending.rank);
+  }
+
+  template <class T>
+  static void settle(const std::vector<Pending<T>>& list) {
+    for (const Pending<T>& pending : list) {
+      pending.report.state().ignore_error();
+      wait_until([&] { return pending.done(); });
+    }
+  }
+
+  const std::shared_ptr<calls::Engine> calls_;
+  const BackwardOptions options_;
+  std::set<int> participants_;
+  std::vector<Pending<std::vector<CutEdge>>> marking_;
+  std::vector<Pending<Crossings>> running_;
+  bool started_ = false;
+};
+
+}  // namespace
+
+void coordinate_backward(ContextState& context, std::unique_ptr<LocalEngine> engine,
+                         std::vector<Root> roots, const BackwardOptions& options) {
+  const PassId id{context.id(), context.contexts().new_id(), context.contexts().rank()};
+  const auto coordinator = std::make_shared<Coordinator>(context, id, std::move(engine), options);
+  context.add_pass(id.pass, coordinator);
+  std::exception_ptr error = coordinator->run(std::move(roots));
+  context.remove_pass(id.pass);
+  coordinator->finish(std::move(error));
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <cohort/autograd/gradient.hpp>
+#include <cohort/rpc/references/reference.hpp>
+
+// All that the coordinator of a distributed backward pass knows of the graph on each rank.
+
+namespace cohort::detail {
+
+/// Where a tensor crossed from one rank to another, as its receiver knows it.
+struct CutEdge {
+  std::uint64_t id = 0;  ///< Unique in the agent.
+  int sender = 0;
+  /// For a one-sided read, of which the sender knows nothing: what was read.
+  std::optional<Reference> source{};
+};
+
+/// An engine's own handle to a tensor's history, from which a pass can start.
+using History = std::shared_ptr<const void>;
+
+/// One backward pass over one rank's graph, for one thread at a time.
+class LocalEngine {
+ public:
+  using Sink = std::function<void(const CutEdge& edge, Gradient gradient)>;
+
+  virtual ~LocalEngine() = default;
+
+  /// Announces a seed for each root, and returns the cut edges that no earlier root depends on.
+  virtual std::vector<CutEdge> reachable(std::span<const History> roots) = 0;
+
+  /// Gives one announcement its seed, which may be absent or in host memory, and runs whatever that
+  /// completes. All announcements come first. Over the pass, `sink` gets each cut edge once.
+  virtual void run(const History& root, Gradient seed, const Sink& sink) = 0;
+
+  /// Ends the pass, and throws `error` if there is one.
+  virtual void finish(std::exception_ptr error) = 0;
+};
+
+}  // namespace cohort::detail

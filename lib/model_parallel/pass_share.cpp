@@ -1,0 +1,107 @@
+#include "model_parallel/pass_share.hpp"
+
+#include <cohort/rpc/erasure.hpp>
+
+#include "core/report.hpp"
+#include "model_parallel/context_state.hpp"
+#include "model_parallel/contexts.hpp"
+#include "model_parallel/native_engine.hpp"
+
+namespace cohort::detail {
+namespace {
+
+/// With so many bytes to send, a rank does not first run the other gradients that it has. The
+/// stages of a pipeline then work on different micro-batches at once.
+constexpr std::size_t worth_a_message = 4096;
+
+}  // namespace
+
+PassShare::PassShare(ContextState& context, const PassId& id, std::unique_ptr<LocalEngine> engine)
+    : context_(context), id_(id), engine_(std::move(engine)) {}
+
+History PassShare::find_history(const CutEdge& edge) const {
+  if (!edge.source) return context_.sent(edge.id);
+  return history_of(*static_cast<const Tensor*>(edge.source->local_object("backward")));
+}
+
+std::vector<CutEdge> PassShare::mark(std::vector<CutEdge> edges) {
+  std::vector<CutEdge> foreign;
+  while (!edges.empty()) {
+    std::vector<History> roots;
+    for (CutEdge& edge : edges) {
+      if (edge.sender == context_.contexts().rank()) {
+        awaited_.emplace(edge.id, roots.emplace_back(find_history(edge)));
+      } else {
+        foreign.push_back(std::move(edge));
+      }
+    }
+    context_.contexts().edges_marked += roots.size();
+    edges = engine_->reachable(roots);
+  }
+  return foreign;
+}
+
+std::vector<CutEdge> PassShare::add_root(History root, Gradient seed) {
+  std::vector<CutEdge> edges = engine_->reachable({&root, 1});
+  const std::uint64_t id = context_.contexts().new_id();
+  awaited_.emplace(id, std::move(root));
+  const std::lock_guard lock(mutex_);
+  incoming_.push_back({id, std::move(seed)});
+  has_work_ = true;
+  return edges;
+}
+
+void PassShare::receive(Crossings crossings) {
+  if (crossings.empty()) return;
+  context_.contexts().edges_crossed += crossings.size();
+  const std::lock_guard lock(mutex_);
+  for (Crossing& crossing : crossings) incoming_.push_back(std::move(crossing));
+  has_work_ = true;
+}
+
+std::optional<Crossing> PassShare::next_incoming() {
+  const std::lock_guard lock(mutex_);
+  if (incoming_.empty()) return {};
+  Crossing next = std::move(incoming_.front());
+  incoming_.pop_front();
+  has_work_ = !incoming_.empty();
+  return next;
+}
+
+void PassShare::work() {
+  const int rank = context_.contexts().rank();
+  const LocalEngine::Sink sink = [&](const CutEdge& edge, Gradient gradient) {
+    // A custom backward function may reuse wrapped memory as soon as it has given it.
+    for (Tensor* part : {&gradient.values, &gradient.rows}) {
+      if (part->defined() && part->storage()->is_borrowed()) *part = part->clone();
+    }
+    if (edge.sender != rank && gradient.defined()) {
+      outgoing_bytes_ += gradient.values.layout().nbytes();
+    }
+    outgoing_[edge.sender].push_back({edge.id, std::move(gradient)});
+  };
+  while (std::optional<Crossing> next = next_incoming()) {
+    if (outgoing_bytes_ >= worth_a_message) hand_on();
+    const auto root = awaited_.extract(next->edge);
+    if (!root) fail<StateError>("backward: a gradient has come for a tensor that expects none");
+    engine_->run(root.mapped(), std::move(next->gradient), sink);
+    PassShare::receive(take_outgoing(rank));
+  }
+}
+
+Crossings PassShare::take_outgoing(int rank) {
+  auto entry = outgoing_.extract(rank);
+  if (outgoing_.empty()) outgoing_bytes_ = 0;
+  return entry ? std::move(entry.mapped()) : Crossings();
+}
+
+void PassShare::send_outgoing() {
+  if (outgoing_.empty()) return;
+  const auto engine = context_.contexts().engine("backward");
+  outgoing_bytes_ = 0;
+  for (auto& [rank, crossings] : std::exchange(outgoing_, {})) {
+    calls::post(*engine, rank, gradient_notice, id_, std::move(crossings));
+  }
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "model_parallel/protocol.hpp"
+
+namespace cohort::detail {
+
+class ContextState;
+
+/// One rank's share of a backward pass: its engine, the edges that await gradients, and the
+/// gradients on their way in and out. All but `receive` is for one thread at a time.
+class PassShare {
+ public:
+  /// `context` must outlive it.
+  PassShare(ContextState& context, const PassId& id, std::unique_ptr<LocalEngine> engine);
+  virtual ~PassShare() = default;
+
+  /// Takes gradients for marked edges, from any thread.
+  virtual void receive(Crossings crossings);
+
+  /// Marks what this rank's `edges` depend on here, and returns the new edges to other ranks.
+  std::vector<CutEdge> mark(std::vector<CutEdge> edges);
+
+ protected:
+  /// Marks what a root depends on here, as `mark` does, and queues its seed.
+  std::vector<CutEdge> add_root(History root, Gradient seed);
+
+  bool has_work() const noexcept { return has_work_; }
+
+  /// Runs until there is no gradient to go on with.
+  void work();
+
+  /// Whether every marked edge has had its gradient run.
+  bool is_complete() const noexcept { return awaited_.empty(); }
+
+  /// The gradients for a rank that have not been sent.
+  Crossings take_outgoing(int rank);
+
+  /// Sends all of them.
+  void send_outgoing();
+
+  ContextState& context_;
+  const PassId id_;
+  const std::unique_ptr<LocalEngine> engine_;
+
+ private:
+  History find_history(const CutEdge& edge) const;
+  std::optional<Crossing> next_incoming();
+
+  /// Called between two gradients, once enough has gathered for other ranks to be worth a message.
+  virtual void hand_on() { send_outgoing(); }
+
+  std::unordered_map<std::uint64_t, History> awaited_;
+  std::map<int, Crossings> outgoing_;
+  std::size_t outgoing_bytes_ = 0;
+
+  std::mutex mutex_;
+  std::deque<Crossing> incoming_;
+  std::atomic<bool> has_work_ = false;
+};
+
+}  // namespace cohort::detail
