@@ -145,8 +145,10 @@ TEST_P(Training, Clipping) {
   }
 }
 
-TEST_P(Training, AWholeLoopMatchesTheCpuAndNeverWaits) {
+TEST_P(Training, AWholeLoopOnAnotherStreamMatchesTheCpuAndNeverWaits) {
   expect_same([](Device device) {
+    const detail::gpu::OwnedStream stream;
+    const cuda::StreamGuard guard(stream.get());
     const auto table = placed(nn::EmbeddingBag(40, 8, {.sparse = true}), dtype(), device);
     const auto head = placed(nn::Sequential(nn::BatchNorm1d(8), nn::Linear(8, 16), nn::ReLU(),
                                             nn::Dropout(0.2), nn::Linear(16, 3)),
