@@ -76,6 +76,7 @@ endif()
 cohort_optional_part(BENCHMARKS benchmark::benchmark "Google Benchmark (libbenchmark-dev)")
 
 include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/Nccl.cmake)
 
 function(cohort_print_summary)
   set(kind static)
@@ -96,6 +97,7 @@ function(cohort_print_summary)
       "  nlohmann-json  ${nlohmann_json_VERSION} (${nlohmann_json_DIR})"
       "  cereal         ${cereal_VERSION} (${cereal_DIR})"
       "  CUDA           ${cohort_status_CUDA}"
+      "  NCCL           ${cohort_status_NCCL}"
       "  Boost.Context  ${Boost_VERSION} (${Boost_DIR})"
       "  Examples       ${cohort_status_EXAMPLES}"
       "  Tests          ${cohort_status_TESTS}"

@@ -11,6 +11,14 @@ target_sources(cohort PRIVATE
   ending.cpp
   explain.cpp
   gather.cpp
+  gpu/arithmetic.cpp
+  gpu/buckets.cpp
+  gpu/handover.cpp
+  gpu/lane.cpp
+  gpu/messages.cpp
+  gpu/routes.cpp
+  gpu/staged_transport.cpp
+  gpu/turn.cpp
   group.cpp
   machine.cpp
   messages.cpp
@@ -25,6 +33,8 @@ target_sources(cohort PRIVATE
   mpi/process.cpp
   mpi/reducing_exchange.cpp
   mpi/transfer.cpp
+  nccl/nccl_copy.cpp
+  nccl/nccl_reduce.cpp
   point_to_point.cpp
   reduce.cpp
   reduction.cpp
@@ -43,3 +53,15 @@ target_sources(cohort PRIVATE
   staging.cpp
   watchdog.cpp
   wording.cpp)
+cohort_add_kernels(gpu/arithmetic_kernels.cu)
+
+if(COHORT_WITH_NCCL)
+  target_sources(cohort PRIVATE nccl/communicator.cpp)
+  cohort_add_vendor_sources(nccl/library.cpp)
+  set_source_files_properties(nccl/communicator.cpp TARGET_DIRECTORY cohort
+                              PROPERTIES COMPILE_OPTIONS -isystem${COHORT_NCCL_INCLUDE_DIR})
+  set_source_files_properties(nccl/library.cpp TARGET_DIRECTORY cohort
+                              PROPERTIES COMPILE_DEFINITIONS COHORT_NCCL_LIBRARY="${COHORT_NCCL_LIBRARY}")
+else()
+  target_sources(cohort PRIVATE nccl/absent.cpp)
+endif()

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "comm/gpu/buckets.hpp"
 #include "comm/launch.hpp"
 #include "comm/staging.hpp"
 #include "core/report.hpp"
@@ -13,6 +14,7 @@ using namespace detail;
 
 Task all_reduce_task(Channel& channel, Name name, const Argument<View>& data, ReduceOp op) {
   Call call(channel, name, data.view.dtype(), data.view.numel(), op);
+  call.place_on(data.view.device());
   Staging staging;
   Reduction reduction;
   call.prepare([&] {
@@ -22,7 +24,7 @@ Task all_reduce_task(Channel& channel, Name name, const Argument<View>& data, Re
   const Bytes bytes = staging.bytes();
   const bool rides = call.offer_reduction(reduction, bytes, bytes.data());
   co_await call.agree([&] { return fmt::format("{}, {}", to_string(data.view), to_string(op)); });
-  if (!rides) co_await channel.backend().all_reduce(bytes, reduction, 1);
+  if (!rides) co_await call.transport().all_reduce(bytes, reduction, 1);
   staging.write_back();
 }
 
@@ -56,23 +58,32 @@ Task reduce_in_buckets(Backend& backend, Pieces pieces, Reduction reduction,
 Task coalesced_task(Channel& channel, Name name, const ArgumentList& arrays, ReduceOp op,
                     std::size_t bucket_bytes) {
   Call call(channel, name, hash_list(arrays), op, bucket_bytes);
+  call.place_on(device_of(arrays));
   ListStaging staging;
-  std::map<DType, std::vector<Bytes>> by_dtype;
+  std::map<std::pair<Device, DType>, std::vector<Bytes>> kinds;
   call.prepare([&] {
     if (bucket_bytes == 0) fail("{}: bucket_bytes must be positive", name.text);
     staging.open(name, arrays, Access::read_write);
-    for (std::size_t i = 0; i < staging.pieces().size(); ++i) {
-      by_dtype[arrays.views()[i].dtype()].push_back(staging.pieces()[i]);
+    std::size_t on_host = 0;
+    std::size_t on_gpu = 0;
+    for (const View& view : arrays.views()) {
+      kinds[{view.device(), view.dtype()}].push_back(view.device() == Device::cpu
+                                                         ? staging.host_pieces()[on_host++]
+                                                         : staging.gpu_pieces()[on_gpu++]);
     }
-    for (const auto& entry : by_dtype) make_reduction(name.text, entry.first, op, channel.size());
+    for (const auto& kind : kinds) make_reduction(name.text, kind.first.second, op, channel.size());
   });
   co_await call.agree([&] {
     return fmt::format("{} arrays, {}, bucket_bytes {}{}", arrays.views().size(), to_string(op),
                        bucket_bytes, describe_list(arrays));
   });
-  for (const auto& entry : by_dtype) {
-    const Reduction reduction = make_reduction(name.text, entry.first, op, channel.size());
-    co_await reduce_in_buckets(channel.backend(), entry.second, reduction, bucket_bytes);
+  for (const auto& kind : kinds) {
+    const Reduction reduction = make_reduction(name.text, kind.first.second, op, channel.size());
+    if (kind.first.first == Device::cpu) {
+      co_await reduce_in_buckets(channel.backend(), kind.second, reduction, bucket_bytes);
+    } else {
+      co_await reduce_gpu_buckets(call.transport(), kind.second, reduction, bucket_bytes);
+    }
   }
   staging.write_back();
 }

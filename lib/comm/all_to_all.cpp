@@ -16,6 +16,7 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
   const int ranks = channel.size();
   const bool even = !send_counts;
   Call call(channel, name, input.view.dtype(), even ? input.view.numel() : -1);
+  call.place_on(input.view.device());
   Balance balance(call, channel);
   Operands arrays;
   Blocks outgoing;
@@ -36,7 +37,7 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
     }
   });
   const std::size_t block = input.view.nbytes() / ranks;
-  const bool rides = even && block * (ranks - 1) <= channel.backend().rider_limits().from_each;
+  const bool rides = even && call.can_carry(block * (ranks - 1), &RiderLimits::from_each);
   call.prepare([&] {
     if (rides) call.rider.payload = Cargo::without(arrays.in.bytes(), outgoing[me]);
   });
@@ -50,7 +51,7 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
     }
   } else {
     const LocalCopy own{incoming[me].data(), outgoing[me]};
-    co_await channel.backend().all_to_all(outgoing.messages(), incoming.messages(), own);
+    co_await call.transport().all_to_all(outgoing.messages(), incoming.messages(), own);
   }
   arrays.out.write_back();
 }

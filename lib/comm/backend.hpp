@@ -7,6 +7,7 @@
 #include "comm/bytes.hpp"
 #include "comm/reduction.hpp"
 #include "comm/shm/letter_box.hpp"
+#include "comm/transport.hpp"
 #include "core/task.hpp"
 
 namespace cohort::detail {
@@ -43,12 +44,9 @@ struct RiderLimits {
   std::size_t from_each;  ///< When every rank sends. At least 64.
 };
 
-/// Moves a group's bytes. Every call is collective, and one runs at a time. All but `agree` take
-/// it for granted that a ballot has just passed, so arguments are valid and match across ranks.
-class Backend {
+/// The transport of host memory, which also holds the ballots.
+class Backend : public Transport {
  public:
-  virtual ~Backend() = default;
-
   virtual RiderLimits rider_limits() const noexcept = 0;
 
   /// One for each rank of the group, if all of them share memory.
@@ -60,33 +58,6 @@ class Backend {
 
   /// A payload of the last ballot, valid until the next call.
   virtual Bytes payload_of(int rank) = 0;
-
-  /// This rank's elements count `weight` times; only a floating-point sum may have one.
-  virtual Task all_reduce(Bytes data, Reduction reduction, double weight) = 0;
-
-  virtual Task broadcast(Pieces data, int root, std::size_t bucket_bytes) = 0;
-
-  /// Only the root's `data` changes.
-  virtual Task reduce(Bytes data, Reduction reduction, int root) = 0;
-
-  /// Rank r gets the reduction of `blocks[r]`, which lie one after another, in `output`. That may
-  /// be its own block.
-  virtual Task reduce_scatter(std::span<const Bytes> blocks, std::byte* output,
-                              Reduction reduction) = 0;
-
-  // These take a message for each rank. A rank's message to itself is left out, but `own` is
-  // copied meanwhile.
-
-  /// `blocks[r]` goes from rank r to all the others.
-  virtual Task all_gather(std::span<const Pieces> blocks, const LocalCopy& own = no_copy) = 0;
-
-  /// `blocks[r]` goes from rank r to the root, or the other way. Other ranks fill only their entry.
-  virtual Task gather(std::span<const Pieces> blocks, int root, const LocalCopy& own = no_copy) = 0;
-  virtual Task scatter(std::span<const Pieces> blocks, int root,
-                       const LocalCopy& own = no_copy) = 0;
-
-  virtual Task all_to_all(std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
-                          const LocalCopy& own = no_copy) = 0;
 
   /// Whether MPI or another rank holds memory of the running operation, which can then not be
   /// cancelled.

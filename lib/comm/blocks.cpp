@@ -60,6 +60,10 @@ void Operands::open(Name name, const Argument<ConstView>& input, const Argument<
     fail("{}: the input is {} and the output {}, but they need one dtype", name.text,
          to_string(input.view), to_string(output.view));
   }
+  if (input.view.device() != output.view.device()) {
+    fail("{}: the input is on {} and the output on {}, but they need one device", name.text,
+         to_string(input.view.device()), to_string(output.view.device()));
+  }
 }
 
 bool Operands::separate(std::optional<std::size_t> offset) {

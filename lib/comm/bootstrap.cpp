@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "comm/gpu/lane.hpp"
 #include "comm/machine.hpp"
 #include "comm/mpi/network_attendance.hpp"
 #include "comm/mpi/network_backend.hpp"
@@ -41,6 +42,7 @@ void close_all_channels() {
   for (const auto& entry : channels) {
     if (const auto channel = entry.lock()) channel->close();
   }
+  drain_lane();
   stop_progress_thread();
 }
 

@@ -1,5 +1,6 @@
 #include <cohort/comm/broadcast.hpp>
 
+#include "comm/gpu/buckets.hpp"
 #include "comm/launch.hpp"
 #include "comm/staging.hpp"
 #include "core/report.hpp"
@@ -17,22 +18,22 @@ Access access_for(const Channel& channel, int root) {
 }
 
 Task broadcast_task(Channel& channel, Name name, const Argument<View>& data, int root) {
-  Backend& backend = channel.backend();
   Call call(channel, name, data.view.dtype(), data.view.numel(), root);
+  call.place_on(data.view.device());
   Staging staging;
   call.prepare([&] {
     check_rank(channel, name, "root", root);
     staging.open(name, data, access_for(channel, root));
   });
   const Bytes bytes = staging.bytes();
-  const bool rides = bytes.size() <= backend.rider_limits().from_one;
+  const bool rides = call.can_carry(bytes.size(), &RiderLimits::from_one);
   if (rides && channel.rank() == root) call.rider.payload = bytes;
   co_await call.agree([&] { return fmt::format("{}, root {}", to_string(data.view), root); });
 
   if (!rides) {
-    co_await backend.broadcast(Pieces(&bytes, 1), root, pipeline_bytes);
+    co_await call.transport().broadcast(Pieces(&bytes, 1), root, pipeline_bytes);
   } else if (channel.rank() != root) {
-    copy_bytes(bytes.data(), backend.payload_of(root).data(), bytes.size());
+    copy_bytes(bytes.data(), channel.backend().payload_of(root).data(), bytes.size());
   }
   staging.write_back();
 }
@@ -40,6 +41,7 @@ Task broadcast_task(Channel& channel, Name name, const Argument<View>& data, int
 Task coalesced_task(Channel& channel, Name name, const ArgumentList& arrays, int root,
                     std::size_t bucket_bytes) {
   Call call(channel, name, hash_list(arrays), root, bucket_bytes);
+  call.place_on(device_of(arrays));
   ListStaging staging;
   call.prepare([&] {
     check_rank(channel, name, "root", root);
@@ -50,7 +52,12 @@ Task coalesced_task(Channel& channel, Name name, const ArgumentList& arrays, int
     return fmt::format("{} arrays, root {}, bucket_bytes {}{}", arrays.views().size(), root,
                        bucket_bytes, describe_list(arrays));
   });
-  co_await channel.backend().broadcast(staging.pieces(), root, bucket_bytes);
+  // The GPU's part first, so that it runs while the host's moves.
+  if (!staging.gpu_pieces().empty()) {
+    co_await broadcast_gpu_buckets(call.transport(), staging.gpu_pieces(), root, channel.rank(),
+                                   bucket_bytes);
+  }
+  co_await channel.backend().broadcast(staging.host_pieces(), root, bucket_bytes);
   staging.write_back();
 }
 

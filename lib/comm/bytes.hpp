@@ -5,6 +5,7 @@
 #include <cstring>
 #include <span>
 #include <type_traits>
+#include <vector>
 
 namespace cohort::detail {
 
@@ -35,6 +36,28 @@ inline Bytes clip(Bytes bytes, std::size_t offset, std::size_t length) noexcept 
 
 constexpr std::size_t round_up(std::size_t value, std::size_t multiple) noexcept {
   return (value + multiple - 1) / multiple * multiple;
+}
+
+/// Each rank's slice of an array: equal shares, cut at cache lines.
+inline std::vector<Bytes> slices_of(Bytes array, int ranks) {
+  const std::size_t size = round_up((array.size() + ranks - 1) / ranks, 64);
+  std::vector<Bytes> slices(ranks);
+  for (std::size_t rank = 0; rank < slices.size(); ++rank)
+    slices[rank] = clip(array, rank * size, size);
+  return slices;
+}
+
+/// The array that consecutive blocks were cut from.
+inline Bytes whole_of(std::span<const Bytes> blocks) noexcept {
+  return {blocks.front().data(), blocks.back().data() + blocks.back().size()};
+}
+
+/// Each block as a message of one piece, valid as long as `blocks`.
+inline std::vector<Pieces> as_messages(std::span<const Bytes> blocks) {
+  std::vector<Pieces> messages(blocks.size());
+  std::ranges::transform(blocks, messages.begin(),
+                         [](const Bytes& block) { return Pieces(&block, 1); });
+  return messages;
 }
 
 /// One or two runs of bytes that travel as one.

@@ -23,6 +23,10 @@ struct Name {
 Task explain(Channel& channel, Name name, const Ballot& outcome, std::uint64_t signature,
              std::string description, std::exception_ptr failure);
 
+/// Sets up the group's transport between GPUs, unless it has one. For use after a ballot.
+Task connect_gpus(Channel& channel);
+Transport& gpu_transport(Channel& channel);
+
 /// The check at the start of every collective: all ranks have come, with matching arguments, and
 /// none has failed. Until it passes, nothing may be written to the caller's memory.
 class Call {
@@ -33,6 +37,21 @@ class Call {
       : channel_(channel), name_(name) {
     ballot.signature = hash_of(name.hash, terms...);
   }
+
+  /// Says where the data is, which the ranks must also agree on. The host is the default.
+  void place_on(Device device) noexcept {
+    if (device == Device::cpu) return;
+    on_gpu_ = true;
+    ballot.signature = hash_of(ballot.signature, device);
+  }
+
+  /// Whether a payload of `bytes` can travel with the ballot. None can from a GPU.
+  bool can_carry(std::size_t bytes, std::size_t RiderLimits::*limit) const noexcept {
+    return !on_gpu_ && bytes <= channel_.backend().rider_limits().*limit;
+  }
+
+  /// What moves the data, once the ballot has passed.
+  Transport& transport() const { return on_gpu_ ? gpu_transport(channel_) : channel_.backend(); }
 
   /// Runs this rank's validation and set-up, keeping any exception for `agree` to report.
   template <class Body>
@@ -47,7 +66,7 @@ class Call {
   /// Sends `input` along with the ballot if it is small, and returns whether it did. The reduction
   /// over all ranks is then in `result`, unless that is null, as soon as the ballot has passed.
   bool offer_reduction(const Reduction& reduction, Bytes input, std::byte* result) noexcept {
-    const bool rides = input.size() <= channel_.backend().rider_limits().reduced &&
+    const bool rides = can_carry(input.size(), &RiderLimits::reduced) &&
                        reduction.accumulator() == reduction.dtype;
     if (rides) rider = {input, &reduction, result};
     return rides;
@@ -60,8 +79,12 @@ class Call {
     ballot.failed = failure_ != nullptr;
     if (ballot.failed) rider = {};
     co_await channel_.backend().agree(ballot, rider);
-    if (ballot.passed()) co_return;
-    Task explanation = explain(channel_, name_, ballot, signature, describe(), failure_);
+    if (ballot.passed()) {
+      if (on_gpu_) co_await connect_gpus(channel_);
+      co_return;
+    }
+    const std::string terms = (on_gpu_ ? "on a GPU: " : "") + std::string(describe());
+    Task explanation = explain(channel_, name_, ballot, signature, terms, failure_);
     co_await explanation;
   }
 
@@ -72,6 +95,7 @@ class Call {
   Channel& channel_;
   Name name_;
   std::exception_ptr failure_;
+  bool on_gpu_ = false;
 };
 
 /// Throws `ArgumentError` unless `rank` is in the group. `role` is "root" or the like.

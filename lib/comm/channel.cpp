@@ -1,5 +1,7 @@
 #include "comm/channel.hpp"
 
+#include "comm/gpu/routes.hpp"
+#include "comm/gpu/turn.hpp"
 #include "comm/mpi/process.hpp"
 #include "core/progress_thread.hpp"
 #include "core/report.hpp"
@@ -76,6 +78,11 @@ Mailbox& Channel::mailbox() {
   if (!mailbox_)
     mailbox_ = std::make_unique<Mailbox>(link_, topology_.group_id, backend_->letter_boxes());
   return *mailbox_;
+}
+
+GpuRoutes& Channel::gpu_routes() {
+  if (!gpu_routes_) gpu_routes_ = std::make_unique<GpuRoutes>();
+  return *gpu_routes_;
 }
 
 void Channel::enqueue(Operation& operation) {
@@ -226,6 +233,7 @@ void Channel::watch() try {
   check_mpi(MPI_Iprobe(link_.rank, notice_tag, link_.comm, &flag, MPI_STATUS_IGNORE), "MPI_Iprobe");
   if (mailbox_) mailbox_->poll();
   if (!verdict_) verdict_ = attendance_->listen();
+  if (gpu_routes_) watch_gpu();
   if (pending_operations_ == 0) return;
 
   if (!still_since_) still_since_ = Clock::now();
@@ -240,11 +248,22 @@ void Channel::watch() try {
   break_after_error(std::current_exception());
 }
 
+// Work on a GPU outlasts its operation, so it can fail, or need ending, while none is pending.
+void Channel::watch_gpu() {
+  if (verdict_) return gpu_routes_->abandon(*verdict_);
+  if (const std::exception_ptr failure = gpu_routes_->failure()) std::rethrow_exception(failure);
+}
+
 std::optional<Verdict> Channel::judge() {
   const Operation* const collective = collectives_.front();
   if (collective != nullptr) {
-    if (auto verdict = watchdog_.check(collective->name, size(), *attendance_, *settings_))
+    if (auto verdict = watchdog_.check(collective->name, size(), *attendance_, *settings_)) {
+      if (gpu_routes_ && Turn::is_contended()) {
+        verdict->reason +=
+            ". All ranks must issue GPU collectives in one order, even across groups";
+      }
       return verdict;
+    }
   }
   for (Operation* const message : messages_) {
     if (auto verdict = check_peer(message->name, *message->peer, *attendance_, *settings_))
@@ -274,6 +293,8 @@ void Channel::break_group(const Verdict& verdict) {
                           verdict.reason));
   }
   if (!verdict_) verdict_ = verdict;
+  settings_->any_group_broken = true;
+  if (gpu_routes_) gpu_routes_->abandon(verdict);
   watchdog_.reset();
   while (const Operation* const operation = collectives_.front()) {
     retire(collectives_.pop(), broken_error(*operation, verdict));
@@ -325,6 +346,8 @@ void Channel::close() noexcept {
   } catch (const MpiError& error) {
     warn(error.what());
   }
+  if (gpu_routes_ && verdict_) gpu_routes_->abandon(*verdict_);
+  gpu_routes_.reset();
   watchdog_.reset();
   attendance_.reset();
   backend_.reset();

@@ -18,6 +18,8 @@
 
 namespace cohort::detail {
 
+class GpuRoutes;
+
 /// Where a group's ranks are, as seen from one of them.
 struct Topology {
   std::uint64_t group_id = 0;  ///< Random, and the same on all ranks.
@@ -53,6 +55,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   /// For running tasks only.
   Backend& backend() const noexcept { return *backend_; }
   Mailbox& mailbox();
+  GpuRoutes& gpu_routes();
 
   /// Marks the running collective's coming exception as one that all ranks throw at the same point.
   /// Any other exception leaves the ranks out of step, and breaks the group.
@@ -89,6 +92,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   void advance_collectives();
   void advance_messages();
   void watch();
+  void watch_gpu();
   void watch_main_thread() noexcept;
   std::optional<Verdict> judge();
   bool has_exposed_memory() const noexcept;
@@ -108,6 +112,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   std::unique_ptr<Attendance> attendance_;
   Watchdog watchdog_;
   std::unique_ptr<Mailbox> mailbox_;
+  std::unique_ptr<GpuRoutes> gpu_routes_;
   OperationQueue collectives_;
   std::vector<Operation*> messages_;
   OperationQueue finished_;  ///< Still pending: their `complete` has yet to be called.

@@ -20,10 +20,11 @@ Task all_gather_task(Channel& channel, Name name, const Argument<ConstView>& inp
                      const Argument<View>& output, const MaybeCounts& counts) {
   Call call(channel, name, input.view.dtype(), counts ? -1 : input.view.numel(),
             hash_counts(counts));
+  call.place_on(input.view.device());
   Operands arrays;
   Blocks blocks;
   call.prepare([&] { arrays.open_for_gather(name, input, output, counts, channel, blocks); });
-  const bool rides = blocks.largest() <= channel.backend().rider_limits().from_each;
+  const bool rides = call.can_carry(blocks.largest(), &RiderLimits::from_each);
   if (rides) call.rider.payload = arrays.in.bytes();
   co_await call.agree([&] { return to_string(input.view) + describe_counts(counts); });
 
@@ -32,7 +33,7 @@ Task all_gather_task(Channel& channel, Name name, const Argument<ConstView>& inp
   } else {
     const LocalCopy own{std::exchange(blocks[channel.rank()], arrays.in.bytes()).data(),
                         arrays.in.bytes()};
-    co_await channel.backend().all_gather(blocks.messages(), own);
+    co_await call.transport().all_gather(blocks.messages(), own);
   }
   arrays.out.write_back();
 }
@@ -41,10 +42,11 @@ Task gather_task(Channel& channel, Name name, const Argument<ConstView>& input,
                  const Argument<View>& output, const MaybeCounts& counts, int root) {
   const int me = channel.rank();
   Call call(channel, name, input.view.dtype(), counts ? -1 : input.view.numel(), root);
+  call.place_on(input.view.device());
   Balance balance(call, channel);
   Operands arrays;
   Blocks blocks;
-  const bool rides = !counts && input.view.nbytes() <= channel.backend().rider_limits().from_each;
+  const bool rides = !counts && call.can_carry(input.view.nbytes(), &RiderLimits::from_each);
   call.prepare([&] {
     check_rank(channel, name, "root", root);
     if (me == root) {
@@ -66,7 +68,7 @@ Task gather_task(Channel& channel, Name name, const Argument<ConstView>& input,
 
   if (!rides) {
     const LocalCopy own{blocks[me].data(), arrays.in.bytes()};
-    co_await channel.backend().gather(blocks.messages(), root, own);
+    co_await call.transport().gather(blocks.messages(), root, own);
   } else if (me == root) {
     copy_payloads(channel, blocks, arrays.in.bytes());
   }

@@ -7,6 +7,7 @@
 
 #include "comm/call.hpp"
 #include "comm/channel.hpp"
+#include "comm/gpu/handover.hpp"
 
 namespace cohort::detail {
 
@@ -42,7 +43,10 @@ class AsyncOperation final : public ValueState<T>,
   Future<T> start(Body body, Arguments... arguments) {
     const auto channel = channel_;
     const auto self = this->shared_from_this();
+    if (!peer) handover = hand_over(arguments...);
+    if (handover) handover->keep(owners_of(arguments...));
     task = with_copies(*channel, title_, body, std::move(arguments)...);
+    if (handover && !peer) task = on_lane(*channel, title_, handover, std::move(task));
     self_ = self;
     try {
       channel->start(*this);
@@ -60,6 +64,13 @@ class AsyncOperation final : public ValueState<T>,
     this->finish(error);
   }
 
+  void observed() override {
+    if (handover) handover->join();
+  }
+
+  /// Set if an array is on a GPU. A send or a receive makes its own, before it starts.
+  std::shared_ptr<Handover> handover;
+
  private:
   void released() noexcept override {
     if (std::uncaught_exceptions() > 0) {
@@ -71,6 +82,7 @@ class AsyncOperation final : public ValueState<T>,
       }
     }
     wait_until([this] { return this->settled(); });
+    if (handover) handover->join();
   }
 
   Name title_;
@@ -84,7 +96,12 @@ enum class Service : std::uint8_t { progress_thread, caller };
 
 template <class Body, class... Arguments>
 void run_now(const Group& group, Name name, Body body, const Arguments&... arguments) {
-  group.channel().run(name.text, body(group.channel(), name, arguments...));
+  Channel& channel = group.channel();
+  if (const auto handover = hand_over(arguments...)) [[unlikely]] {
+    return run_and_join(channel, name, *handover,
+                        on_lane(channel, name, handover, body(channel, name, arguments...)));
+  }
+  channel.run(name.text, body(channel, name, arguments...));
 }
 
 template <Service Served = Service::progress_thread, class Body, class... Arguments>

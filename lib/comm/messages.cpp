@@ -18,13 +18,7 @@ std::string in_words(const Contents& contents) {
 Task send_when_asked(Channel& channel, Name name, int destination, std::uint64_t id,
                      Pieces pieces) {
   Letter answer;
-  co_await channel.mailbox().take_answer(destination, id, answer);
-  if (answer.envelope().kind == Kind::mismatch)
-    fail<MismatchError>("{}: {}", name.text, answer.text());
-  if (answer.envelope().kind == Kind::refusal) {
-    throw RemoteError(fmt::format("{}: rank {} failed: {}", name.text, destination, answer.text()),
-                      destination);
-  }
+  co_await await_go_ahead(channel, name, destination, id, answer);
   co_await channel.mailbox().deliver(destination, id, pieces);
 }
 
@@ -34,6 +28,17 @@ Task answer_offer(Channel& channel, const Letter& offer, Kind kind, std::string_
 }
 
 }  // namespace
+
+Task await_go_ahead(Channel& channel, Name name, int destination, std::uint64_t id,
+                    Letter& answer) {
+  co_await channel.mailbox().take_answer(destination, id, answer);
+  if (answer.envelope().kind == Kind::mismatch)
+    fail<MismatchError>("{}: {}", name.text, answer.text());
+  if (answer.envelope().kind == Kind::refusal) {
+    throw RemoteError(fmt::format("{}: rank {} failed: {}", name.text, destination, answer.text()),
+                      destination);
+  }
+}
 
 Task send_message(Channel& channel, Name name, int destination, int tag, const Outgoing& message) {
   check_rank(channel, name, "destination", destination);
@@ -46,15 +51,25 @@ Task send_message(Channel& channel, Name name, int destination, int tag, const O
   }
 
   const Contents& contents = message.contents;
-  const Envelope offer{
-      Kind::offer,       contents.dtype,       !message.body.empty(), tag,
-      mailbox.next_id(), contents.fingerprint, contents.count,        message.head.size()};
+  const bool from_gpu = message.from_gpu != nullptr;
+  const Envelope offer{.kind = Kind::offer,
+                       .dtype = contents.dtype,
+                       .has_body = from_gpu || !message.body.empty(),
+                       .from_gpu = from_gpu,
+                       .tag = tag,
+                       .id = mailbox.next_id(),
+                       .fingerprint = contents.fingerprint,
+                       .count = contents.count,
+                       .head_bytes = message.head.size()};
   const bool enclosed = message.head.size() <= mailbox.enclosure_limit();
   co_await mailbox.post(destination, offer, message.head.first(enclosed ? message.head.size() : 0),
                         contents.type_name);
   if (!enclosed)
     co_await send_when_asked(channel, name, destination, offer.id, Pieces(&message.head, 1));
-  if (offer.has_body) co_await send_when_asked(channel, name, destination, offer.id, message.body);
+  if (!offer.has_body) co_return;
+  Task delivery = from_gpu ? message.from_gpu(offer.id)
+                           : send_when_asked(channel, name, destination, offer.id, message.body);
+  co_await delivery;
 }
 
 Task receive_message(Channel& channel, Name name, int source, int tag, Incoming& message) {
@@ -101,7 +116,9 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
     if (head_to_come || offer.has_body) co_await answer_offer(channel, letter, Kind::refusal, text);
     std::rethrow_exception(failure);
   }
-  if (offer.has_body) co_await channel.mailbox().accept(letter, body);
+  if (!offer.has_body) co_return;
+  Task arrival = message.to_gpu ? message.to_gpu(letter) : channel.mailbox().accept(letter, body);
+  co_await arrival;
 }
 
 }  // namespace cohort::detail

@@ -27,6 +27,8 @@ struct Outgoing {
   Bytes head{};  ///< Of any size. It is all that the receiver needs to place `body`.
   Pieces body{};
   std::exception_ptr failure{};  ///< Thrown here, once the receiver has been sent a `RemoteError`.
+  /// If set, the body is on a GPU, and this delivers it for the offer with that id.
+  std::function<Task(std::uint64_t id)> from_gpu{};
 };
 
 struct Incoming {
@@ -37,9 +39,14 @@ struct Incoming {
   std::exception_ptr failure{};  ///< Thrown in place of calling `accept`, whatever has come.
   int source = -1;               ///< Set to the sender's rank.
   Block head_memory{};
+  /// If set, this receives any body, which goes to a GPU.
+  std::function<Task(const Letter& offer)> to_gpu{};
 };
 
 Task send_message(Channel& channel, Name name, int destination, int tag, const Outgoing& message);
+
+/// Waits for the answer to an offer, and throws unless it is a go-ahead.
+Task await_go_ahead(Channel& channel, Name name, int destination, std::uint64_t id, Letter& answer);
 
 /// `source` may be `any_source`.
 Task receive_message(Channel& channel, Name name, int source, int tag, Incoming& message);

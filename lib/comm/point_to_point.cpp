@@ -1,5 +1,6 @@
 #include <cohort/comm/point_to_point.hpp>
 
+#include "comm/gpu/messages.hpp"
 #include "comm/launch.hpp"
 #include "comm/messages.hpp"
 #include "comm/staging.hpp"
@@ -51,24 +52,45 @@ Task receive_task(Channel& channel, Name name, const Argument<View>& data, int s
 
 void send(const Group& group, const Input& data, int destination, int tag) {
   Channel& channel = group.channel();
+  if (const auto handover = hand_over(data)) {
+    return run_and_join(channel, "send", *handover,
+                        send_from_gpu(channel, "send", data, destination, tag, handover.get()),
+                        Peer{destination, tag});
+  }
   channel.run("send", send_task(channel, "send", data, destination, tag), Peer{destination, tag});
 }
 
 Future<void> send_async(const Group& group, const AsyncInput& data, int destination, int tag) {
   const auto operation = AsyncOperation<void>::make(group, "send", Peer{destination, tag});
+  operation->handover = hand_over(data);
+  if (Handover* const handover = operation->handover.get()) {
+    return operation->start(send_from_gpu, data, destination, tag, handover);
+  }
   return operation->start(send_task, data, destination, tag);
 }
 
 int recv(const Group& group, const Output& data, int source, int tag) {
   Channel& channel = group.channel();
   int sender = source;
-  channel.run("recv", receive_task(channel, "recv", data, source, tag, &sender), Peer{source, tag});
+  if (const auto handover = hand_over(data)) {
+    run_and_join(channel, "recv", *handover,
+                 receive_on_gpu(channel, "recv", data, source, tag, &sender, handover.get()),
+                 Peer{source, tag});
+  } else {
+    channel.run("recv", receive_task(channel, "recv", data, source, tag, &sender),
+                Peer{source, tag});
+  }
   return sender;
 }
 
 Future<int> recv_async(const Group& group, const AsyncOutput& data, int source, int tag) {
   const auto operation = AsyncOperation<int>::make(group, "recv", Peer{source, tag});
-  return operation->start(receive_task, data, source, tag, &operation->value.emplace(source));
+  int* const sender = &operation->value.emplace(source);
+  operation->handover = hand_over(data);
+  if (Handover* const handover = operation->handover.get()) {
+    return operation->start(receive_on_gpu, data, source, tag, sender, handover);
+  }
+  return operation->start(receive_task, data, source, tag, sender);
 }
 
 }  // namespace cohort

@@ -12,6 +12,7 @@ using namespace detail;
 Task reduce_task(Channel& channel, Name name, const Argument<View>& data, int root, ReduceOp op) {
   const bool is_root = channel.rank() == root;
   Call call(channel, name, data.view.dtype(), data.view.numel(), root, op);
+  call.place_on(data.view.device());
   Staging staging;
   Reduction reduction;
   call.prepare([&] {
@@ -23,20 +24,21 @@ Task reduce_task(Channel& channel, Name name, const Argument<View>& data, int ro
   const bool rides = call.offer_reduction(reduction, bytes, is_root ? bytes.data() : nullptr);
   co_await call.agree(
       [&] { return fmt::format("{}, root {}, {}", to_string(data.view), root, to_string(op)); });
-  if (!rides) co_await channel.backend().reduce(bytes, reduction, root);
+  if (!rides) co_await call.transport().reduce(bytes, reduction, root);
   staging.write_back();
 }
 
 Task reduce_scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
                          const Argument<View>& output, const MaybeCounts& counts, ReduceOp op) {
   Call call(channel, name, input.view.dtype(), input.view.numel(), hash_counts(counts), op);
+  call.place_on(input.view.device());
   Operands arrays;
   Blocks blocks;
   Reduction reduction;
   const int me = channel.rank();
   const std::size_t block = input.view.nbytes() / channel.size();
   const bool rides =
-      !counts && block * (channel.size() - 1) <= channel.backend().rider_limits().from_each;
+      !counts && call.can_carry(block * (channel.size() - 1), &RiderLimits::from_each);
   call.prepare([&] {
     arrays.open_for_scatter(name, input, output, counts, channel, blocks);
     reduction = make_reduction(name.text, input.view.dtype(), op, channel.size());
@@ -54,7 +56,7 @@ Task reduce_scatter_task(Channel& channel, Name name, const Argument<ConstView>&
     }
     detail::reduce(reduction, sources, std::span(&result, 1), block);
   } else {
-    co_await channel.backend().reduce_scatter(blocks.all(), result, reduction);
+    co_await call.transport().reduce_scatter(blocks.all(), result, reduction);
   }
   arrays.out.write_back();
 }

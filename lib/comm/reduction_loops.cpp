@@ -1,35 +1,11 @@
 #include "comm/reduction_loops.hpp"
 
-#include <cmath>
-
+#include "comm/reduction_bodies.hpp"
 #include "core/dispatch.hpp"
 #include "core/simd.hpp"
 
 namespace cohort::detail {
 namespace {
-
-template <class T>
-COHORT_HOST_DEVICE bool is_nan(T value) {
-  if constexpr (std::is_floating_point_v<T>) return std::isnan(value);
-  return false;
-}
-
-template <ReduceOp Op, class T>
-COHORT_HOST_DEVICE T apply(T a, T b) {
-  // Unsigned and at least as wide as int, so that overflow wraps and is not undefined.
-  using Ring = std::conditional_t<std::is_integral_v<T> && sizeof(T) < 4, unsigned, T>;
-  if constexpr (Op == ReduceOp::sum) return static_cast<T>(Ring(a) + Ring(b));
-  if constexpr (Op == ReduceOp::product) return static_cast<T>(Ring(a) * Ring(b));
-  // A NaN on any rank wins, so that divergence shows whichever rank it starts on.
-  if constexpr (Op == ReduceOp::min) return b < a || is_nan(b) ? b : a;
-  if constexpr (Op == ReduceOp::max) return b > a || is_nan(b) ? b : a;
-  if constexpr (Op == ReduceOp::bit_and) return a & b;
-  if constexpr (Op == ReduceOp::bit_or) return a | b;
-  if constexpr (Op == ReduceOp::bit_xor) return a ^ b;
-  if constexpr (Op == ReduceOp::logical_and) return (a != 0) & (b != 0);
-  if constexpr (Op == ReduceOp::logical_or) return (a != 0) | (b != 0);
-  if constexpr (Op == ReduceOp::logical_xor) return (a != 0) ^ (b != 0);
-}
 
 template <class T, class Body>
 void run(const Combination& arrays, Body body) {
@@ -46,7 +22,7 @@ void run(const Combination& arrays, Body body) {
 
 template <ReduceOp Op, class T>
 void combine(const Combination& arrays) {
-  run<T>(arrays, [](T a, T b) { return apply<Op>(a, b); });
+  run<T>(arrays, [](T a, T b) { return combined<Op>(a, b); });
 }
 
 template <class T>
@@ -74,20 +50,12 @@ CombineLoop integer_loop(ReduceOp op) {
   }
 }
 
-CombineLoop boolean_loop(ReduceOp op) {
-  const bool any = op == ReduceOp::sum || op == ReduceOp::max || op == ReduceOp::bit_or ||
-                   op == ReduceOp::logical_or;
-  const bool odd = op == ReduceOp::bit_xor || op == ReduceOp::logical_xor;
-  if (any) return integer_loop<std::uint8_t>(ReduceOp::logical_or);
-  return integer_loop<std::uint8_t>(odd ? ReduceOp::logical_xor : ReduceOp::logical_and);
-}
-
 }  // namespace
 
 CombineLoop combine_loop(DType dtype, ReduceOp op, bool weighted) {
   return dispatch(dtype, [&]<class T>(T) -> CombineLoop {
     if constexpr (std::is_same_v<T, bool>) {
-      return boolean_loop(op);
+      return integer_loop<std::uint8_t>(logical_form(op));
     } else if constexpr (std::is_integral_v<T>) {
       return integer_loop<T>(op);
     } else if constexpr (is_any_of<T, Float16, BFloat16>) {

@@ -1,7 +1,10 @@
 #include <cohort/comm/runtime.hpp>
 
+#include <cstdlib>
+
 #include "comm/bootstrap.hpp"
 #include "comm/mpi/process.hpp"
+#include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
 
 namespace cohort {
@@ -26,10 +29,28 @@ Group adopt(Name name, MPI_Comm comm, const std::shared_ptr<Settings>& settings)
   return Group(open_channel(name, Communicator::duplicate(comm, *settings, name.text), settings));
 }
 
+/// Runtimes on two halves of a host would each count from 0, so there the launcher knows better.
+int rank_in_host(const Group& group) {
+  int job_size = 0;
+  {
+    const auto lock = lock_mpi();
+    check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &job_size), "MPI_Comm_size");
+  }
+  if (group.size() == job_size) return group.local_rank();
+  // Slurm's comes last: under mpirun, it describes the daemon that started the rank.
+  for (const char* variable :
+       {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"}) {
+    if (const char* value = std::getenv(variable)) return std::max(0, std::atoi(value));
+  }
+  return group.local_rank();
+}
+
 }  // namespace
 
 Runtime::Runtime(MPI_Comm comm, const RuntimeOptions& options)
-    : world_(adopt("Runtime", comm, resolve_settings(options))) {}
+    : world_(adopt("Runtime", comm, resolve_settings(options))) {
+  gpu::prefer_device(rank_in_host(world_));
+}
 
 Group Runtime::group(MPI_Comm comm) const {
   return adopt("Runtime::group", comm, world_.channel().settings());

@@ -14,11 +14,12 @@ Task scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
   const int me = channel.rank();
   const std::size_t share = output.view.nbytes();
   Call call(channel, name, output.view.dtype(), counts ? -1 : output.view.numel(), root);
+  call.place_on(output.view.device());
   Balance balance(call, channel);
   Operands arrays;
   Blocks blocks;
   const bool rides =
-      !counts && share * (channel.size() - 1) <= channel.backend().rider_limits().from_one;
+      !counts && call.can_carry(share * (channel.size() - 1), &RiderLimits::from_one);
   call.prepare([&] {
     check_rank(channel, name, "root", root);
     if (me == root) {
@@ -41,7 +42,7 @@ Task scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
 
   const LocalCopy own{arrays.out.bytes().data(), me == root ? blocks[me] : Bytes()};
   if (!rides) {
-    co_await channel.backend().scatter(blocks.messages(), root, own);
+    co_await call.transport().scatter(blocks.messages(), root, own);
   } else if (me == root) {
     own.run();
   } else {

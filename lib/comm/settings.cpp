@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <climits>
 
+#include <cohort/core/cuda.hpp>
+
 #include "core/environment.hpp"
 #include "core/report.hpp"
 
@@ -47,6 +49,14 @@ void validate(const RuntimeOptions& options) {
   }
 }
 
+void choose_gpu(int ordinal) {
+  try {
+    cuda::set_device(ordinal);
+  } catch (const Error& error) {
+    fail("COHORT_GPU={} cannot be obeyed: {}", ordinal, error.what());
+  }
+}
+
 }  // namespace
 
 Clock::duration Settings::timeout() const noexcept { return bounded(options.timeout); }
@@ -57,6 +67,7 @@ std::shared_ptr<Settings> resolve_settings(const RuntimeOptions& options) {
   try {
     const RuntimeOptions resolved = with_environment(options);
     validate(resolved);
+    if (const auto gpu = read_environment().gpu) choose_gpu(*gpu);
     settings->options = resolved;
   } catch (const ArgumentError&) {
     settings->error = std::current_exception();

@@ -10,9 +10,16 @@ namespace cohort::detail {
 /// What a collective does with an array on this rank.
 enum class Access : std::uint8_t { read, write, read_write };
 
-/// An array as contiguous bytes: its own memory if it is contiguous, and a pooled copy if not.
+/// Throws `ArgumentError` unless the array can be used so.
+void check_array(Name name, const Layout& layout, const void* data, Access access);
+
+/// An array as contiguous bytes: its own memory if it is contiguous, and a pooled copy if not. On a
+/// GPU, the copies are queued on a stream of the lane: the main one, unless another is given.
 class Staging {
  public:
+  Staging() = default;
+  explicit Staging(Stream stream) noexcept : stream_(stream) {}
+
   /// Validates the argument, and packs it if it is read.
   template <class ViewType>
   void open(Name name, const Argument<ViewType>& argument, Access access) {
@@ -34,33 +41,39 @@ class Staging {
   }
 
  private:
+  void make_copy(std::size_t bytes);
   void unpack_copy() const;
 
   Bytes bytes_;
   Block copy_;
   const Layout* strided_ = nullptr;
   void* destination_ = nullptr;
+  Device device_ = Device::cpu;
+  Stream stream_;
 };
 
-/// Several arrays as the pieces of one message.
+/// Several arrays as the pieces of two messages, one for each device.
 class ListStaging {
  public:
   void open(Name name, const ArgumentList& arrays, Access access);
 
-  Pieces pieces() const noexcept { return pieces_; }
-  std::size_t total_bytes() const noexcept { return total_bytes_; }
+  Pieces host_pieces() const noexcept { return host_pieces_; }
+  Pieces gpu_pieces() const noexcept { return gpu_pieces_; }
 
   void write_back() const {
     for (const Staging& staging : strided_) staging.write_back();
   }
 
  private:
-  std::vector<Bytes> pieces_;
+  std::vector<Bytes> host_pieces_;
+  std::vector<Bytes> gpu_pieces_;
   std::vector<Staging> strided_;
-  std::size_t total_bytes_ = 0;
 };
 
-/// A hash of each array's dtype and element count, and the same in words, a line each.
+/// The GPU, if any of the arrays is there.
+Device device_of(const ArgumentList& arrays) noexcept;
+
+/// A hash of each array's dtype, element count and device, and the same in words, a line each.
 std::uint64_t hash_list(const ArgumentList& arrays) noexcept;
 std::string describe_list(const ArgumentList& arrays);
 

@@ -85,6 +85,7 @@ std::optional<int> count(Text text) { return whole<int>(quantity(text, {{"", 1}}
 std::optional<double> size(Text text) {
   return quantity(text, {{"", 1}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}});
 }
+std::optional<int> ordinal(Text text) { return lower(text) == "0" ? 0 : count(text); }
 std::optional<std::size_t> bytes(Text text) { return whole<std::size_t>(size(text)); }
 std::optional<std::size_t> many_bytes(Text text) { return whole<std::size_t>(size(text), 0x1p46); }
 std::optional<int> thread_level(Text text) {
@@ -111,6 +112,7 @@ constexpr std::array variables{
     Variable{"COHORT_ONE_SIDED", a_flag, assign<&E::one_sided, flag>},
     Variable{"COHORT_HEAP_BYTES", "a size such as 64MiB or 8GiB",
              assign<&E::heap_bytes, many_bytes>},
+    Variable{"COHORT_GPU", "the number of a visible GPU, from 0", assign<&E::gpu, ordinal>},
     Variable{"COHORT_THREAD_LEVEL", "single, funneled, serialized or multiple",
              assign<&E::thread_level, thread_level>},
     Variable{"COHORT_SIMD", "baseline, avx2 or avx512", assign<&E::simd, simd>},

@@ -19,6 +19,7 @@ struct Environment {
   std::optional<bool> mpi_all_reduce;
   std::optional<bool> progress_thread;
   std::optional<bool> nccl;
+  std::optional<int> gpu;
   std::optional<bool> one_sided;
   std::optional<std::size_t> heap_bytes;
   std::optional<int> thread_level;  ///< 0 (single) to 3 (multiple).

@@ -8,7 +8,10 @@ target_sources(cohort PRIVATE
   distributed_sampler.cpp
   drift.cpp
   gradient_slot.cpp
+  gpu_launcher.cpp
   hook_runner.cpp
+  host_launcher.cpp
+  late_sample.cpp
   reducer.cpp
   reducer_state.cpp
   repeated_gradients.cpp

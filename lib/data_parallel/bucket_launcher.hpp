@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -19,44 +20,61 @@ enum class Spread : std::uint8_t {
 /// Runs one round of reductions over the buckets, in their order.
 class BucketLauncher {
  public:
-  /// Collective.
-  BucketLauncher(const Group& group, CommunicationHook hook);
   BucketLauncher(const BucketLauncher&) = delete;
   BucketLauncher& operator=(const BucketLauncher&) = delete;
-  ~BucketLauncher();
+  virtual ~BucketLauncher() = default;
 
-  /// Its own, so that buckets need no order relative to the caller's collectives.
+  /// Its own, so that buckets need no order relative to the caller's collectives on the host.
   const Group& group() const noexcept { return group_; }
 
-  void begin(Spread goal, const Weight& weight);
+  /// The plan and the memory stay as they are until the round has ended.
+  void begin(Spread goal, const Weight& weight, const BucketPlan& plan, const Block& memory);
 
-  /// Starts the buckets before `ready`, as far as that needs no wait.
-  void start_up_to(std::size_t ready, const BucketPlan& plan, const Block& memory);
+  /// Notes that the buckets before `ready` are full, and starts those before `allowed` as far as
+  /// that needs no wait.
+  virtual void advance(std::size_t ready, std::size_t allowed) = 0;
 
   /// Starts the remaining buckets and the union of `flags`. With a `failure`, the other ranks
   /// throw; they start every bucket whatever happens, so this rank must still answer each.
   /// Without one, this waits for any hook, so that the union can carry its error.
-  void start_rest(const BucketPlan& plan, const Block& memory, const Block& flags,
-                  const std::exception_ptr& failure);
+  void start_rest(const Block& flags, const std::exception_ptr& failure);
 
-  void wait();
+  /// Ends a round that the other ranks are not going to take part in.
+  virtual void abandon(const Block& flags, const std::exception_ptr& cause) {
+    start_rest(flags, cause);
+  }
+
+  virtual void wait();
 
   /// Waits for what a failed pass left running, whose error the caller has already had.
   void discard() noexcept;
 
   std::size_t started() const noexcept { return started_; }
 
- private:
-  void start_next(const BucketPlan& plan, const Block& memory, const std::exception_ptr& failure);
+ protected:
+  /// Collective.
+  BucketLauncher(const Group& group, CommunicationHook hook);
+
+  /// For destructors. Gives up on ranks that do not come, where waiting would take the timeout.
+  void close() noexcept;
+
+  virtual void open() = 0;
+  virtual void start_remaining(const std::exception_ptr& failure) = 0;
+
+  Block memory_of(std::size_t index) const;
 
   Group group_;
   std::optional<HookRunner> hook_;
+  const BucketPlan* plan_ = nullptr;
+  const Block* memory_ = nullptr;
   Spread goal_ = Spread::whole;
   Weight weight_;
   std::size_t started_ = 0;
-  std::uint64_t total_weight_ = 0;  ///< A hook is handed weighted values, so it needs this first.
-  Future<void> total_known_;
   std::vector<Future<void>> futures_;
 };
+
+/// Collective.
+std::shared_ptr<BucketLauncher> make_host_launcher(const Group& group, CommunicationHook hook);
+std::shared_ptr<BucketLauncher> make_gpu_launcher(const Group& group, CommunicationHook hook);
 
 }  // namespace cohort::detail

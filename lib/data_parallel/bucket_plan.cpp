@@ -40,7 +40,7 @@ std::vector<Filling> fill(std::span<const GradientInfo> gradients,
 }  // namespace
 
 BucketPlan plan_buckets(std::span<const GradientInfo> gradients, std::span<const std::size_t> order,
-                        const ReducerOptions& options) {
+                        const ReducerOptions& options, int ranks) {
   std::vector<Filling> fillings = fill(gradients, order, options);
   std::ranges::sort(fillings, {}, &Filling::ready_at);
 
@@ -56,7 +56,10 @@ BucketPlan plan_buckets(std::span<const GradientInfo> gradients, std::span<const
       plan.offset_of[member] = plan.bytes;
       plan.bytes += round_up(bytes_of(gradients[member]), 64);
     }
-    bucket.bytes = plan.bytes - bucket.offset;
+    // NCCL's reduce-scatter and all-gather need slices of one size.
+    bucket.bytes =
+        round_up(plan.bytes - bucket.offset, options.device == Device::cpu ? 1 : 64 * ranks);
+    plan.bytes = bucket.offset + bucket.bytes;
     plan.buckets.push_back(std::move(bucket));
   }
   return plan;

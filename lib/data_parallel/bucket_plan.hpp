@@ -26,6 +26,6 @@ struct BucketPlan {
 
 /// Fills buckets of one dtype each with the gradients in `order`, the order that they become ready.
 BucketPlan plan_buckets(std::span<const GradientInfo> gradients, std::span<const std::size_t> order,
-                        const ReducerOptions& options);
+                        const ReducerOptions& options, int ranks);
 
 }  // namespace cohort::detail

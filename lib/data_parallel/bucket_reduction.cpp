@@ -1,6 +1,9 @@
 #include "data_parallel/bucket_reduction.hpp"
 
+#include <cohort/comm/allocate_shared.hpp>
+
 #include "comm/launch.hpp"
+#include "core/gpu/copy.hpp"
 #include "core/report.hpp"
 
 namespace cohort::detail {
@@ -38,14 +41,16 @@ Task mean_task(Channel& channel, Name name, const BucketShare& share) {
   co_await channel.backend().reduce_scatter(slices, slices[channel.rank()].data(), sum);
 }
 
-Task gathering_task(Channel& channel, Name name, const Block& bucket) {
-  Call call(channel, name, bucket.size, 0, 0);
-  co_await call.agree([&] { return fmt::format("gathering {} bytes", bucket.size); });
-  const std::vector<Bytes> slices = slices_of(bytes_in(bucket), channel.size());
-  std::vector<Pieces> messages(slices.size());
-  std::ranges::transform(slices, messages.begin(),
-                         [](const Bytes& slice) { return Pieces(&slice, 1); });
-  co_await channel.backend().all_gather(messages);
+Task gathering_task(Channel& channel, Name name, const BucketPlan& plan, const View& memory) {
+  Call call(channel, name, plan.bytes, plan.buckets.size(), 0);
+  call.place_on(memory.device());
+  co_await call.agree([&] { return fmt::format("gathering {} bytes", plan.bytes); });
+  for (const BucketPlan::Bucket& bucket : plan.buckets) {
+    const Bytes bytes = bytes_at(memory.data(), plan.bytes).subspan(bucket.offset, bucket.bytes);
+    const std::vector<Bytes> slices = slices_of(bytes, channel.size());
+    const std::vector<Pieces> messages = as_messages(slices);
+    co_await call.transport().all_gather(messages);
+  }
 }
 
 Task union_task(Channel& channel, Name name, const Block& flags, bool counted,
@@ -71,20 +76,21 @@ Future<void> start(const Group& group, const Arguments&... arguments) {
 
 }  // namespace
 
-std::vector<Bytes> slices_of(Bytes bucket, int ranks) {
-  const std::size_t size = round_up((bucket.size() + ranks - 1) / ranks, 64);
-  std::vector<Bytes> slices(ranks);
-  for (std::size_t rank = 0; rank < slices.size(); ++rank)
-    slices[rank] = clip(bucket, rank * size, size);
-  return slices;
+Block allocate_buckets(const Group& group, std::size_t bytes, Device device) {
+  if (device == Device::cpu)
+    return allocate_shared(group, {bytes}, DType::uint8).storage()->block();
+  Block block;
+  check_together(group.channel(), "allocating buckets", "",
+                 [&] { block = Tensor::zeros({bytes}, DType::uint8, device).storage()->block(); });
+  return block;
 }
 
 Future<void> start_weighted_mean(const Group& group, const BucketShare& share) {
   return start(group, &mean_task, share);
 }
 
-Future<void> start_gathering(const Group& group, const Block& bucket) {
-  return start(group, &gathering_task, bucket);
+void gather_slices(const Group& group, const BucketPlan& plan, const Block& memory) {
+  run_now(group, reduction_name, gathering_task, plan, gpu::bytes_of(memory));
 }
 
 Future<void> start_flag_union(const Group& group, const Block& flags, bool counted,

@@ -10,14 +10,15 @@
 #include <cohort/core/memory.hpp>
 
 #include "comm/bytes.hpp"
+#include "data_parallel/bucket_plan.hpp"
 #include "data_parallel/sample_window.hpp"
 
 // The collectives behind a reducer.
 
 namespace cohort::detail {
 
-/// Each rank's slice of a bucket: equal shares, cut at cache lines.
-std::vector<Bytes> slices_of(Bytes bucket, int ranks);
+/// Collective. Zeros for `bytes` of buckets, which on the host the other ranks can see if possible.
+Block allocate_buckets(const Group& group, std::size_t bytes, Device device);
 
 /// One rank's part in the reduction of one bucket.
 struct BucketShare {
@@ -33,8 +34,8 @@ struct BucketShare {
 /// same pass as the sum, so weighting costs no round and no pass over memory.
 Future<void> start_weighted_mean(const Group& group, const BucketShare& share);
 
-/// Starts giving all ranks each rank's slice.
-Future<void> start_gathering(const Group& group, const Block& bucket);
+/// Gives all ranks each rank's slice of every bucket.
+void gather_slices(const Group& group, const BucketPlan& plan, const Block& memory);
 
 /// Starts the last operation of a pass: an "or" over ranks of the bytes in `flags`.
 Future<void> start_flag_union(const Group& group, const Block& flags, bool counted,

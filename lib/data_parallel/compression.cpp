@@ -1,6 +1,8 @@
 #include <cohort/data_parallel/communication_hook.hpp>
 
 #include "comm/blocks.hpp"
+#include "comm/gpu/arithmetic.hpp"
+#include "comm/gpu/lane.hpp"
 #include "comm/launch.hpp"
 #include "core/copy.hpp"
 #include "core/dispatch.hpp"
@@ -10,13 +12,48 @@ namespace {
 
 using namespace detail;
 
+/// Scratch and arithmetic on the bucket's device.
+struct Workshop {
+  Block allocate(std::size_t bytes) const {
+    return on_gpu ? lane().scratch(bytes) : host_pool().allocate(bytes);
+  }
+
+  View view(const void* data, DType dtype, std::int64_t count) const {
+    const View plain(const_cast<void*>(data), Layout(dtype, {count}));
+    return on_gpu ? plain.on(Device::cuda, lane().main()) : plain;
+  }
+
+  /// Sums the ranks' blocks in float32, and rounds once.
+  void add(const Blocks& blocks, DType narrow, Bytes sum) const {
+    const auto ranks = static_cast<int>(blocks.all().size());
+    if (!on_gpu) {
+      std::vector<const std::byte*> sources(ranks);
+      std::ranges::transform(blocks.all(), sources.begin(), &Bytes::data);
+      std::byte* const destination = sum.data();
+      return detail::reduce({narrow, ReduceOp::sum}, sources, {&destination, 1}, sum.size());
+    }
+    const auto each = static_cast<std::int64_t>(sum.size() / size_of(narrow));
+    const Block wide = allocate(each * ranks * sizeof(float));
+    std::byte* const first = wide.data.get();
+    copy(view(first, DType::float32, each * ranks), view(blocks[0].data(), narrow, each * ranks));
+    combine_on_gpu({DType::float32, ReduceOp::sum}, {first, each * sizeof(float)}, first, ranks,
+                   lane().main());
+    copy(view(sum.data(), narrow, each), view(first, DType::float32, each));
+  }
+
+  bool on_gpu;
+};
+
 // An all-reduce would widen its partial sums on the wire. Here each slice goes narrow to the rank
 // that sums it, and narrow from there to all, so every element is rounded twice, whatever P is.
 Task compressed_sum(Channel& channel, Name name, const View& values, DType narrow) {
   const int ranks = channel.size();
-  const std::int64_t each = (values.numel() + ranks - 1) / ranks;
+  const std::int64_t count = values.numel();
+  const std::int64_t each = (count + ranks - 1) / ranks;
   const Layout padded(narrow, Shape(each * ranks));
-  Call call(channel, name, values.numel(), narrow);
+  const Workshop shop{values.device() != Device::cpu};
+  Call call(channel, name, count, narrow);
+  call.place_on(values.device());
   Block mine;
   Block others;
   Blocks outgoing;
@@ -24,27 +61,22 @@ Task compressed_sum(Channel& channel, Name name, const View& values, DType narro
   call.prepare([&] {
     require_real(values.dtype(), name.text);
     if (!values.is_contiguous()) fail("{}: the bucket is not contiguous", name.text);
-    mine = host_pool().allocate(padded.nbytes());
-    others = host_pool().allocate(padded.nbytes());
+    mine = shop.allocate(padded.nbytes());
+    others = shop.allocate(padded.nbytes());
     outgoing.cut(name, "bucket", padded, {mine.data.get(), mine.size}, ranks, {}, each);
     incoming.cut(name, "bucket", padded, {others.data.get(), others.size}, ranks, {}, each);
-    convert(mine.data.get(), narrow, values.data(), values.dtype(), values.numel());
-    std::fill(mine.data.get() + values.numel() * size_of(narrow), mine.data.get() + mine.size,
-              std::byte{0});
+    copy(shop.view(mine.data.get(), narrow, count),
+         shop.view(values.data(), values.dtype(), count));
+    fill(shop.view(mine.data.get() + count * size_of(narrow), narrow, each * ranks - count), 0);
   });
   co_await call.agree(
       [&] { return fmt::format("{} as {}", to_string(values), to_string(narrow)); });
 
-  co_await channel.backend().all_to_all(outgoing.messages(), incoming.messages());
-  const Bytes own = outgoing[channel.rank()];
-  std::vector<const std::byte*> sources(ranks);
-  for (int rank = 0; rank < ranks; ++rank)
-    sources[rank] = (rank == channel.rank() ? own : incoming[rank]).data();
-  std::byte* const sum = own.data();
-  const Reduction addition{narrow, ReduceOp::sum};
-  detail::reduce(addition, sources, std::span(&sum, 1), own.size());
-  co_await channel.backend().all_gather(outgoing.messages());
-  convert(values.data(), values.dtype(), mine.data.get(), narrow, values.numel());
+  const LocalCopy own{incoming[channel.rank()].data(), outgoing[channel.rank()]};
+  co_await call.transport().all_to_all(outgoing.messages(), incoming.messages(), own);
+  shop.add(incoming, narrow, own.from);
+  co_await call.transport().all_gather(outgoing.messages());
+  copy(shop.view(values.data(), values.dtype(), count), shop.view(mine.data.get(), narrow, count));
 }
 
 }  // namespace

@@ -32,6 +32,9 @@ struct Header {
   std::int64_t repeats = 0;
   std::int64_t joined = 0;
   std::int64_t minus_waited = silent;  ///< Microseconds, with the rank in the low bits.
+  std::int64_t late_sample = silent;
+  std::int64_t minus_late_sample = silent;
+  std::int64_t minus_full_buckets = 0;
 };
 
 const char* in_words(Kind kind) {
@@ -108,7 +111,10 @@ Decision Conductor::decide(const Action& wish, Duration waited) {
               wish.counted ? 1 : 0,
               wish.repeats ? 1 : 0,
               0,
-              -(microseconds << Weight::rank_bits | rank)};
+              -(microseconds << Weight::rank_bits | rank),
+              wish.late_sample,
+              -wish.late_sample,
+              -wish.full_buckets};
   }
   try {
     group_.channel().run(name.text, header_task(group_.channel(), header, wish.kind));
@@ -127,6 +133,9 @@ Decision Conductor::decide(const Action& wish, Duration waited) {
                     header.parameters != -header.minus_parameters};
   decision.action.counted = header.counted != 0;
   decision.action.repeats = header.repeats != 0;
+  decision.sampled = -header.minus_late_sample >= 0;
+  decision.drifted |= decision.sampled && header.late_sample != -header.minus_late_sample;
+  if (unanimous) decision.full_buckets = -header.minus_full_buckets;
   return decision;
 }
 

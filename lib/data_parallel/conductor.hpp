@@ -34,6 +34,8 @@ struct Action {
   bool counted = false;         ///< For a pass: whether it has a sample count.
   bool repeats = false;         ///< For a pass: whether it has `RepeatedGradients`.
   std::int64_t model = 0;       ///< Which of the models on the group.
+  std::int64_t late_sample = -1;  ///< For a pass: the hash of a `LateSample`, if one has arrived.
+  std::int64_t full_buckets = 0;  ///< For a norm's backward: those that could start.
 
   /// Equal for the same action: what it is, then on which model.
   using Key = std::pair<std::int64_t, std::int64_t>;
@@ -44,7 +46,9 @@ struct Decision {
   Action action;
   int first_active = 0;  ///< The lowest rank that has not joined.
   bool any_joined = false;
-  bool drifted = false;  ///< The ranks' fingerprints differ.
+  bool drifted = false;          ///< The ranks' fingerprints differ.
+  bool sampled = false;          ///< All had a late sample.
+  std::size_t full_buckets = 0;  ///< On every rank, if all wanted this.
 };
 
 /// Lets ranks with different amounts of work take turns.

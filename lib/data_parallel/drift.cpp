@@ -82,6 +82,7 @@ void DriftWatch::mark_gradients() {
 }
 
 void DriftWatch::mark_all() {
+  late_.reset();
   mark_gradients();
   for (Watched& watched : watched_) watched.version = watched.parameter.tensor.storage()->version();
 }
@@ -108,6 +109,18 @@ std::int64_t DriftWatch::sample_parameters(std::uint64_t round) const {
   const std::uint64_t draw = hash_of(round);
   for (const Watched& watched : watched_) add_samples(hash, watched.parameter.tensor, draw, 1);
   return non_negative(hash);
+}
+
+std::int64_t DriftWatch::late_sample() const { return late_ ? late_->hash().value_or(-1) : -1; }
+
+void DriftWatch::renew_late_sample(bool all_have_it, std::uint64_t round) {
+  if (late_ && !all_have_it) return;
+  std::vector<Tensor> on_gpu;
+  for (const Watched& watched : watched_) {
+    const Tensor& parameter = watched.parameter.tensor;
+    if (parameter.device() != Device::cpu && parameter.numel() > 0) on_gpu.push_back(parameter);
+  }
+  if (!on_gpu.empty()) late_.emplace(on_gpu, hash_of(round));
 }
 
 std::int64_t DriftWatch::fingerprint(Updates updates, std::uint64_t round) const {

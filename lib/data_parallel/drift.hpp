@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include <cohort/comm/group.hpp>
 
+#include "data_parallel/late_sample.hpp"
 #include "optim/step_guard.hpp"
 
 namespace cohort::detail {
@@ -14,7 +16,8 @@ namespace cohort::detail {
 ///
 /// Ranks that do the same make the same number of writes to each parameter and gradient, so the
 /// cheap test compares counts of writes, and a few elements of what the program has written itself.
-/// It never reads device memory. A difference is only a suspicion, which `compare` settles.
+/// A GPU is sampled only between passes, with no wait. A difference is only a suspicion, which
+/// `compare` settles.
 class DriftWatch {
  public:
   using Updates = std::span<const PlannedUpdate>;
@@ -32,6 +35,12 @@ class DriftWatch {
   /// A hash of one element of each parameter, another one each `round`. It shows the writes that
   /// are not counted, such as those through a pointer that was kept.
   std::int64_t sample_parameters(std::uint64_t round) const;
+
+  /// The same for parameters on a GPU, as they were some passes ago, or -1 if that has yet to come.
+  std::int64_t late_sample() const;
+
+  /// Starts the next of those, if all ranks have had the last or none has been started.
+  void renew_late_sample(bool all_have_it, std::uint64_t round);
 
   /// A hash of all that decides the outcome of a step.
   std::int64_t fingerprint(Updates updates, std::uint64_t round) const;
@@ -56,6 +65,7 @@ class DriftWatch {
   };
 
   std::vector<Watched> watched_;
+  std::optional<LateSample> late_;
 };
 
 }  // namespace cohort::detail

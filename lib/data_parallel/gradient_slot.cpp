@@ -2,7 +2,8 @@
 
 #include "core/copy.hpp"
 #include "core/dispatch.hpp"
-#include "core/map.hpp"
+#include "core/gpu/copy.hpp"
+#include "core/gpu/map.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -18,6 +19,11 @@ struct Blend {
 };
 
 void blend(const Tensor& total, double kept, const ConstView& term, double added) {
+  if (total.device() != Device::cpu) {
+    const gpu::Transfer transfer{total.mutable_view(), term};
+    const gpu::Joined joined(std::array<ConstView, 2>{transfer.to, term});
+    return gpu::copy_all(joined.stream(), {&transfer, 1}, {.scale = added, .kept = kept});
+  }
   dispatch_real(total.dtype(), "Reducer", [&]<class T>(T) {
     map<T, const T>(Blend<T>{static_cast<T>(kept), static_cast<T>(added)}, total.mutable_view(),
                     term);

@@ -2,12 +2,12 @@
 
 #include <numeric>
 
-#include <cohort/comm/allocate_shared.hpp>
 #include <cohort/comm/broadcast.hpp>
 
 #include "comm/call.hpp"
 #include "core/copy.hpp"
 #include "core/dispatch.hpp"
+#include "core/gpu/gpu.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -15,8 +15,9 @@ namespace {
 const Group& checked(const Group& group, const std::vector<GradientInfo>& gradients,
                      const ReducerOptions& options) {
   std::string description =
-      fmt::format("{} gradients, buckets of {} bytes and a first of {}, {} hook", gradients.size(),
-                  options.bucket_bytes, options.first_bucket_bytes, options.hook ? "a" : "no");
+      fmt::format("{} gradients on {}, buckets of {} bytes and a first of {}, {} hook",
+                  gradients.size(), to_string(options.device), options.bucket_bytes,
+                  options.first_bucket_bytes, options.hook ? "a" : "no");
   for (const GradientInfo& gradient : gradients) {
     description += fmt::format("\n'{}' {}{}", gradient.name, to_string(gradient.dtype),
                                to_string(gradient.shape));
@@ -41,16 +42,17 @@ ReducerState::ReducerState(const Group& group, std::vector<GradientInfo> gradien
       options_(options),
       slots_(infos_.size()),
       held_flags_(host_pool().allocate(infos_.size())),
-      launcher_(checked(group, infos_, options), options.hook) {
+      launcher_((options.device == Device::cpu ? make_host_launcher : make_gpu_launcher)(
+          checked(group, infos_, options), options.hook)) {
   // Until a pass has been seen, guess that gradients arrive in reverse.
   std::vector<std::size_t> order(infos_.size());
   std::iota(order.rbegin(), order.rend(), 0);
-  adopt(plan_buckets(infos_, order, options_));
+  adopt(plan_buckets(infos_, order, options_, group.size()));
 }
 
 void ReducerState::begin(const PassOptions& options) {
   require_phase(Phase::idle, "begin");
-  launcher_.discard();
+  launcher_->discard();
   const bool opens = !window_.is_open();
   window_.begin_pass(options.sample_count);
   for (GradientSlot& slot : slots_) {
@@ -61,7 +63,7 @@ void ReducerState::begin(const PassOptions& options) {
 }
 
 void ReducerState::begin_idle(bool counted) {
-  launcher_.discard();
+  launcher_->discard();
   if (!window_.is_open()) clear();
   window_.begin_idle_pass(counted);
   start_pass(true);
@@ -71,10 +73,11 @@ void ReducerState::start_pass(bool synchronizes) {
   phase_ = Phase::in_pass;
   synchronizes_ = synchronizes;
   ready_ = 0;
+  allowed_ = options_.overlap ? plan_.buckets.size() : 0;
   arrivals_.clear();
   for (std::size_t i = 0; i < awaited_.size(); ++i) awaited_[i] = plan_.buckets[i].members.size();
   for (GradientSlot& slot : slots_) slot.submitted = false;
-  if (synchronizes) launcher_.begin(goal_, window_.weight());
+  if (synchronizes) launcher_->begin(goal_, window_.weight(), plan_, memory_);
 }
 
 bool ReducerState::accepts_in_place(std::size_t index) const {
@@ -99,8 +102,14 @@ void ReducerState::submit(std::size_t index, const ConstView& values) {
         "earlier one; call clear() first, or ask accepts_in_place()",
         infos_[index].name);
   }
+  if (in_place && device() != Device::cpu) gpu::order(values.stream(), place.stream());
   complete(index, &values);
-  if (synchronizes_ && options_.overlap) launcher_.start_up_to(ready_, plan_, memory_);
+  if (synchronizes_) launcher_->advance(ready_, allowed_);
+}
+
+void ReducerState::release(std::size_t count) {
+  allowed_ = std::max(allowed_, count);
+  launcher_->advance(ready_, allowed_);
 }
 
 void ReducerState::complete(std::size_t index, const ConstView* values) {
@@ -134,8 +143,8 @@ void ReducerState::reduce_rest() {
   std::byte* const flags = held_flags_.data.get();
   for (std::size_t i = 0; i < slots_.size(); ++i) flags[i] = std::byte{slots_[i].held};
   try {
-    launcher_.start_rest(plan_, memory_, held_flags_, nullptr);
-    launcher_.wait();
+    launcher_->start_rest(held_flags_, nullptr);
+    launcher_->wait();
   } catch (...) {
     clear();  // Some buckets may be reduced and others not.
     throw;
@@ -149,7 +158,13 @@ void ReducerState::fail(const std::exception_ptr& error) {
   if (!error) detail::fail("Reducer::fail: the error is null");
   phase_ = Phase::idle;
   clear();
-  if (synchronizes_) launcher_.start_rest(plan_, memory_, held_flags_, error);
+  if (synchronizes_) launcher_->start_rest(held_flags_, error);
+}
+
+void ReducerState::abandon(const std::exception_ptr& cause) {
+  phase_ = Phase::idle;
+  clear();
+  if (synchronizes_) launcher_->abandon(held_flags_, cause);
 }
 
 void ReducerState::aim_for(Spread goal) {
@@ -161,16 +176,10 @@ void ReducerState::aim_for(Spread goal) {
 void ReducerState::spread_to(Spread goal) {
   if (spread_ <= goal) return;
   if (spread_ == Spread::deferred) {
-    launcher_.begin(goal, window_.weight());
+    launcher_->begin(goal, window_.weight(), plan_, memory_);
     reduce_rest();
   } else {
-    std::vector<Future<void>> gatherings;
-    gatherings.reserve(plan_.buckets.size());
-    for (const BucketPlan::Bucket& bucket : plan_.buckets) {
-      gatherings.push_back(
-          start_gathering(launcher_.group(), memory_.slice(bucket.offset, bucket.bytes)));
-    }
-    wait_all(gatherings);
+    gather_slices(launcher_->group(), plan_, memory_);
   }
   spread_ = goal;
 }
@@ -183,7 +192,7 @@ void ReducerState::assign(std::size_t index, const ConstView& values) {
         "gradient '{}' was replaced while sharded; call gather_gradients() first",
         infos_[index].name);
   }
-  launcher_.discard();
+  launcher_->discard();
   slots_[index].clear();
   slots_[index].values.copy_from(values);
   slots_[index].held = true;
@@ -193,7 +202,7 @@ void ReducerState::disown(std::size_t index) {
   Tensor& values = slots_[index].values;
   if (values.is_sole_owner()) return;
   Block place = values.storage()->block();
-  values.storage()->relocate(host_pool().allocate(place.size));
+  values.storage()->relocate(default_allocator(device()).allocate(place.size));
   values = Tensor(std::make_shared<Storage>(std::move(place)), values.layout());
 }
 
@@ -239,16 +248,20 @@ void ReducerState::check_values(std::size_t index, const ConstView& values,
     detail::fail("Reducer::{}: gradient '{}' is {}, not {}", operation, infos_[index].name,
                  to_string(expected), to_string(values));
   }
+  if (values.device() != device()) {
+    detail::fail("Reducer::{}: gradient '{}' is on {}, but the reducer's device is {}", operation,
+                 infos_[index].name, to_string(values.device()), to_string(device()));
+  }
 }
 
 void ReducerState::replan() {
-  broadcast(launcher_.group(), arrivals_, 0);
-  BucketPlan plan = plan_buckets(infos_, arrivals_, options_);
+  broadcast(launcher_->group(), arrivals_, 0);
+  BucketPlan plan = plan_buckets(infos_, arrivals_, options_, launcher_->group().size());
   if (plan.buckets != plan_.buckets) adopt(std::move(plan));
 }
 
 void ReducerState::adopt(BucketPlan plan) {
-  memory_ = allocate_shared(launcher_.group(), {plan.bytes}, DType::uint8).storage()->block();
+  memory_ = allocate_buckets(launcher_->group(), plan.bytes, device());
   plan_ = std::move(plan);
   awaited_.resize(plan_.buckets.size());
   for (std::size_t i = 0; i < slots_.size(); ++i) {

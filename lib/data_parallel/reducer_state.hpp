@@ -29,11 +29,25 @@ class ReducerState {
   /// Begins a pass to which this rank adds nothing, because it has joined.
   void begin_idle(bool counted);
 
+  /// Like `fail`, for a pass that the other ranks are not going to take part in.
+  void abandon(const std::exception_ptr& cause);
+
+  /// Keeps this pass's buckets from starting as they fill, until `release`.
+  void hold_back() noexcept { allowed_ = 0; }
+
+  /// Starts the first `count` buckets, which are full on every rank.
+  void release(std::size_t count);
+
+  /// How many of this pass's buckets could start.
+  std::size_t full_buckets() const noexcept {
+    return phase_ == Phase::in_pass && options_.overlap ? ready_ : 0;
+  }
+
   /// Forgets the samples of the passes that have accumulated, whose gradients are now zeros.
   void abandon_window() noexcept { window_.close(); }
 
   /// Waits until the other ranks have heard of a failed pass.
-  void await_failure() noexcept { launcher_.discard(); }
+  void await_failure() noexcept { launcher_->discard(); }
 
   /// Sets where passes leave the mean, and keeps the buckets as they are from now on.
   void aim_for(Spread goal);
@@ -49,7 +63,8 @@ class ReducerState {
   const BucketPlan& plan() const noexcept { return plan_; }
   const Block& memory() const noexcept { return memory_; }
   const SampleWindow& window() const noexcept { return window_; }
-  const BucketLauncher& launcher() const noexcept { return launcher_; }
+  const BucketLauncher& launcher() const noexcept { return *launcher_; }
+  Device device() const noexcept { return options_.device; }
   Spread spread() const noexcept { return spread_; }
   Duration time_waiting() const noexcept { return totals_.time_waiting; }
 
@@ -70,7 +85,7 @@ class ReducerState {
   Block memory_;
   std::vector<GradientSlot> slots_;
   Block held_flags_;
-  BucketLauncher launcher_;  ///< After the memory that it uses.
+  std::shared_ptr<BucketLauncher> launcher_;  ///< After the memory that it uses.
   SampleWindow window_;
   Spread goal_ = Spread::whole;
   Spread spread_ = Spread::whole;
@@ -81,6 +96,7 @@ class ReducerState {
   bool synchronizes_ = true;
   std::vector<std::size_t> awaited_;  ///< By bucket: gradients still to come.
   std::size_t ready_ = 0;             ///< The buckets before this one are full.
+  std::size_t allowed_ = 0;           ///< Those before this one may start.
   std::vector<std::size_t> arrivals_;
 };
 

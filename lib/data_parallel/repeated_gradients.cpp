@@ -20,7 +20,7 @@ void RepeatedGradients::reduce(const Group& group, const ReducerState& reducer, 
     if (repeated[index] == 0) continue;
     const GradientInfo& info = reducer.infos()[index];
     Tensor& sum = sums_[index];
-    sum = sum.defined() ? sum * weight : Tensor::zeros(info.shape, info.dtype);
+    sum = sum.defined() ? sum * weight : Tensor::zeros(info.shape, info.dtype, reducer.device());
     all_reduce(group, sum);
   }
 }

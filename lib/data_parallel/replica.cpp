@@ -18,6 +18,7 @@ using Kind = Action::Kind;
 
 std::atomic<std::int64_t> next_serial = 0;
 std::atomic<int> replicas_alive = 0;
+std::atomic<int> replicas_on_gpu = 0;
 
 /// Every replica, by its group and its serial number.
 struct Registry {
@@ -45,13 +46,19 @@ std::string listing(const NamedTensors& parameters) {
   return list;
 }
 
+Device device_of(const nn::Module& model) {
+  const auto on_gpu = [](const Tensor& parameter) { return parameter.device() != Device::cpu; };
+  return std::ranges::any_of(model.parameters(), on_gpu) ? Device::cuda : Device::cpu;
+}
+
 void compare_models(const Group& group, const nn::Module& model,
                     const DataParallelOptions& options) {
   std::string list;
   for (const auto& [name, parameter] : model.named_parameters()) {
     const char* kind = expects_sparse_gradient(parameter) ? "sparse " : "";
-    list += fmt::format("\n{}parameter '{}' {}", parameter.requires_grad() ? kind : "frozen ", name,
-                        to_string(parameter.layout()));
+    list += fmt::format("\n{}parameter '{}' {}{}", parameter.requires_grad() ? kind : "frozen ",
+                        name, to_string(parameter.layout()),
+                        parameter.device() == Device::cpu ? "" : " on a GPU");
   }
   check_together(
       group.channel(), "DistributedDataParallel",
@@ -113,12 +120,18 @@ class Replica::Hook final : public GuardedLeaf {
 
 Replica::Replica(const Group& group, const nn::Module& model, const DataParallelOptions& options,
                  std::int64_t serial)
-    : model_(model), options_(options), conductor_(group), serial_(serial) {
+    : model_(model),
+      options_(options),
+      conductor_(group),
+      serial_(serial),
+      device_(device_of(model)) {
   ++replicas_alive;
+  if (device_ != Device::cpu) ++replicas_on_gpu;
 }
 
 Replica::~Replica() {
   --replicas_alive;
+  if (device_ != Device::cpu) --replicas_on_gpu;
   const std::lock_guard lock(registry().mutex);
   registry().replicas.erase({&group().channel(), serial_});
 }
@@ -163,20 +176,23 @@ NamedTensors Replica::newcomers() const {
 
 /// Newcomers go at the end, so that the hooks' indices stay valid.
 void Replica::take_in(const NamedTensors& parameters, Place place) {
+  const auto fits = [&](const Tensor& parameter) {
+    return place == Place::in_buckets && !expects_sparse_gradient(parameter) &&
+           parameter.device() == device_;
+  };
   if (place == Place::in_buckets) {
     std::vector<GradientInfo> infos = reducer_ ? reducer_->infos() : std::vector<GradientInfo>();
     for (const auto& [name, parameter] : parameters) {
-      if (!expects_sparse_gradient(parameter))
-        infos.push_back({name, parameter.dtype(), parameter.shape()});
+      if (fits(parameter)) infos.push_back({name, parameter.dtype(), parameter.shape()});
     }
     reducer_ = std::make_unique<ReducerState>(
         group(), std::move(infos),
         ReducerOptions{options_.bucket_bytes, options_.first_bucket_bytes, options_.overlap,
-                       options_.hook});
+                       options_.hook, device_});
   }
   for (const NamedTensor& entry : parameters) {
     const Tensor& parameter = entry.tensor;
-    const bool sparse = place == Place::outside_buckets || expects_sparse_gradient(parameter);
+    const bool sparse = !fits(parameter);
     hooks_.push_back(std::make_shared<Hook>(*this, sparse ? sparse_.size() : dense_.size(), sparse,
                                             watch_.add(entry)));
     autograd::set_leaf_hook(parameter, hooks_.back());
@@ -250,6 +266,9 @@ void Replica::begin_pass() {
   synchronizes_ = no_sync_scopes == 0;
   for (SparseReducer& sparse : sparse_) sparse.begin_pass(!reducer_->window().is_open());
   reducer_->begin({sample_count, synchronizes_});
+  // GPUs need one order of collectives, but ranks may meet other models' buckets, or the norms, at
+  // different points of their passes. So buckets then start only where all ranks have just met.
+  if (device_ != Device::cpu && (replicas_on_gpu > 1 || !norms_.empty())) reducer_->hold_back();
 }
 
 void Replica::adopt_gradients() {
@@ -290,8 +309,12 @@ void Replica::gather(const Decision& decision) {
 void Replica::end_pass(autograd::PassEnd end) {
   in_pass_ = false;
   const bool failed = end == autograd::PassEnd::failed;
-  if (failed)
+  const auto answer_buckets = [this] {
     reducer_->fail(std::make_exception_ptr(Error("its backward pass threw an exception")));
+  };
+  // On a GPU, they must come after the norms that this rank may yet have to serve.
+  const bool answers_first = failed && device_ == Device::cpu;
+  if (answers_first) answer_buckets();
   Decision decision{{Kind::pass}};
   try {
     if (synchronizes_) {
@@ -299,14 +322,18 @@ void Replica::end_pass(autograd::PassEnd end) {
           await_turn({.kind = Kind::pass,
                       .parameters = options_.check_drift ? watch_.sample_parameters(passes_) : 0,
                       .counted = reducer_->window().weight().counted,
-                      .repeats = repeated_.any()});
+                      .repeats = repeated_.any(),
+                      .late_sample = watch_.late_sample()});
+      if (options_.check_drift && device_ != Device::cpu)
+        watch_.renew_late_sample(decision.sampled, passes_);
     }
   } catch (...) {
-    if (!failed) reducer_->fail(std::current_exception());
+    if (!answers_first) reducer_->abandon(std::current_exception());
     drop_gradients();
     throw;
   }
   if (!failed) return finish_pass(decision, true);
+  if (!answers_first) answer_buckets();
   drop_gradients();
   // All ranks are here, and need this one's answers before the caller blocks in something else.
   if (synchronizes_) reducer_->await_failure();
@@ -339,6 +366,8 @@ void Replica::check_step(std::span<const PlannedUpdate> updates) {
 Decision Replica::await_turn(Action wish) {
   conductor_.require_agreement();
   wish.model = serial_;
+  if (wish.kind == Kind::norm_backward && device_ != Device::cpu)
+    wish.full_buckets = static_cast<std::int64_t>(reducer_->full_buckets());
   try {
     const Decision decision =
         conductor_.await_turn(wish, reducer_->time_waiting(), [this](const Decision& other) {
@@ -346,6 +375,7 @@ Decision Replica::await_turn(Action wish) {
           subject_of(other)->serve(other);
         });
     note(decision);
+    if (decision.full_buckets > 0) reducer_->release(decision.full_buckets);
     return decision;
   } catch (const MismatchError&) {
     for (const auto& peer : peers()) peer->conductor_.share_conflict(conductor_);

@@ -104,6 +104,7 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
   DataParallelOptions options_;
   Conductor conductor_;
   std::int64_t serial_;  ///< The same on all ranks, and higher for a model that is wrapped later.
+  Device device_;        ///< Of the buckets: the GPU, if any parameter is there.
   SharedNorms norms_;
   std::vector<Tensor> dense_;
   std::unique_ptr<ReducerState> reducer_;

@@ -106,6 +106,7 @@ void Replica::follow_gradients(int root) {
     if (group().rank() == root && own.defined()) parts.push_back({"values", own.values});
     if (group().rank() == root && own.is_sparse()) parts.push_back({"rows", own.rows});
     broadcast_object(group(), parts, root);
+    for (NamedTensor& part : parts) part.tensor = part.tensor.to(sparse.parameter().device());
     parts.resize(2);
     if (follows) set_gradient(sparse.parameter(), {parts[0].tensor, parts[1].tensor});
   }

@@ -8,7 +8,9 @@
 
 #include "comm/call.hpp"
 #include "comm/shm/shared_arrays.hpp"
+#include "core/gpu/copy.hpp"
 #include "core/report.hpp"
+#include "optim/clip.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -57,7 +59,7 @@ Shard::Shard(std::shared_ptr<Replica> replica)
       require_movable(dense[i], reducer_.infos()[i].name);
   });
   const BucketPlan& plan = reducer_.plan();
-  parameters_ = allocate_shared(group, {plan.bytes}, DType::uint8).storage()->block();
+  parameters_ = allocate_buckets(group, plan.bytes, reducer_.device());
   gradients_ = std::make_shared<Storage>(reducer_.memory());
   for (std::size_t i = 0; i < dense.size(); ++i) {
     dense[i].storage()->relocate(parameters_.slice(plan.offset_of[i], dense[i].layout().nbytes()));
@@ -98,7 +100,7 @@ std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
 
   // An empty piece, because a group must not be empty although a rank's slices may be.
   const std::size_t first = pieces_.size();
-  pieces_.push_back({{}, 0, Tensor::empty({0})});
+  pieces_.push_back({{}, 0, Tensor::empty({0}, DType::float32, reducer_.device())});
   const BucketPlan& plan = reducer_.plan();
   const auto storage = std::make_shared<Storage>(parameters_);
   std::byte* const base = parameters_.data.get();
@@ -170,8 +172,7 @@ void Shard::follow_parameters(int root) {
   bool edited = parameter_writes() != writes_when_equal_;
   broadcast(replica_->group(), edited, root);
   if (!edited) return;
-  const Layout layout(DType::uint8, {parameters_.size});
-  broadcast(replica_->group(), View(parameters_.data.get(), layout), root);
+  broadcast(replica_->group(), gpu::bytes_of(parameters_), root);
 }
 
 std::vector<Gradient> Shard::gradients() const {
@@ -206,12 +207,7 @@ void Shard::run_step(const Decision& decision) {
   optimizer->step(gradients());
   if (decision.any_joined) writes_when_equal_ = parameter_writes();
   if (reducer_.spread() == Spread::deferred) return step_fused();
-  std::vector<Future<void>> gatherings;
-  for (const BucketPlan::Bucket& bucket : reducer_.plan().buckets) {
-    gatherings.push_back(
-        start_gathering(replica_->group(), parameters_.slice(bucket.offset, bucket.bytes)));
-  }
-  wait_all(gatherings);
+  gather_slices(replica_->group(), reducer_.plan(), parameters_);
 }
 
 /// Reduces, updates and hands out one cache-sized part at a time, straight from and to the other
@@ -257,22 +253,22 @@ void Shard::step_fused() {
   });
 }
 
-double Shard::clip(double max_norm, const optim::ClipOptions& options) {
+optim::Norm Shard::clip(double max_norm, const optim::ClipOptions& options) {
   optim::clip_grad_norm(std::vector<Gradient>(), max_norm, options);  // Checks the arguments.
   const auto bits = [](double value) { return std::bit_cast<std::uint64_t>(value); };
   const Decision decision =
       await_turn(Kind::clip, hash_of(bits(max_norm), bits(options.norm_type)));
-  const double norm = run_clip(decision, max_norm, options);
-  if (options.error_if_nonfinite && !std::isfinite(norm)) {
+  optim::Norm norm = run_clip(decision, max_norm, options);
+  if (options.error_if_nonfinite && !std::isfinite(static_cast<double>(norm))) {
     fail<StateError>(
         "clip_grad_norm: the norm of the gradients is {}; skip this step or lower the learning "
         "rate",
-        norm);
+        static_cast<double>(norm));
   }
   return norm;
 }
 
-double Shard::run_clip(const Decision& decision, double max_norm, optim::ClipOptions options) {
+optim::Norm Shard::run_clip(const Decision& decision, double max_norm, optim::ClipOptions options) {
   const Group& group = replica_->group();
   follow_first_active(decision);
   if (decision.any_joined) {
@@ -285,17 +281,17 @@ double Shard::run_clip(const Decision& decision, double max_norm, optim::ClipOpt
   for (std::size_t i = 0; i < held.size(); ++i) {
     if (!pieces_[i].gradient && group.rank() != 0) counted[i] = {};  // Every rank has these whole.
   }
-  const double p = options.norm_type;
-  double norm = std::pow(optim::grad_norm(counted, p), std::isinf(p) ? 1 : p);
-  all_reduce(group, norm, std::isinf(p) ? ReduceOp::max : ReduceOp::sum);
-  if (!std::isinf(p)) norm = std::pow(norm, 1 / p);
-
-  const double factor = max_norm / (norm + 1e-6);
-  if (factor >= 1 || (options.error_if_nonfinite && !std::isfinite(norm))) return norm;
   const NoGrad no_grad;
-  for (const Gradient& gradient : held) {
-    if (gradient.defined()) gradient.values.copy_from(gradient.values * factor);
-  }
+  const double p = options.norm_type;
+  Tensor total =
+      pow(optim::grad_norm(counted, p).tensor().to(reducer_.device()), std::isinf(p) ? 1 : p);
+  all_reduce(group, total, std::isinf(p) ? ReduceOp::max : ReduceOp::sum);
+  if (!std::isinf(p)) total = pow(total, 1 / p);
+  optim::Norm norm(total);
+  if (options.error_if_nonfinite && !std::isfinite(static_cast<double>(norm))) return norm;
+  // To learn that nothing needs clipping, the host would have to wait for a GPU.
+  if (total.device() == Device::cpu && max_norm / (norm + 1e-6) >= 1) return norm;
+  clip_to(held, total, max_norm);
   reducer_.keep_own_slices();
   return norm;
 }

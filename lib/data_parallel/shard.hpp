@@ -26,7 +26,7 @@ class Shard {
   std::vector<Tensor> claim(const std::vector<Tensor>& parameters);
 
   void step();
-  double clip(double max_norm, const optim::ClipOptions& options);
+  optim::Norm clip(double max_norm, const optim::ClipOptions& options);
 
   /// Collective. Gives all ranks the root's learning rates.
   void share_rates(int root);
@@ -52,7 +52,7 @@ class Shard {
   std::vector<Gradient> gradients() const;
   void run_step(const Decision& decision);
   void step_fused();
-  double run_clip(const Decision& decision, double max_norm, optim::ClipOptions options);
+  optim::Norm run_clip(const Decision& decision, double max_norm, optim::ClipOptions options);
 
   std::shared_ptr<Replica> replica_;
   ReducerState& reducer_;

@@ -24,7 +24,7 @@ void ShardedOptimizer::step() { shard_->step(); }
 
 void ShardedOptimizer::zero_grad() { shard_->replica().drop_gradients(); }
 
-double ShardedOptimizer::clip_grad_norm(double max_norm, const optim::ClipOptions& options) {
+optim::Norm ShardedOptimizer::clip_grad_norm(double max_norm, const optim::ClipOptions& options) {
   return shard_->clip(max_norm, options);
 }
 

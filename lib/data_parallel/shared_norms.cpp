@@ -31,6 +31,8 @@ void SharedNorms::attach(const std::shared_ptr<Replica>& replica) {
     if (link == nullptr) continue;
     link->replica = replica;
     link->layer = std::ssize(layers_);
+    const NamedTensors state = module.state_dict();
+    link->device = state.empty() ? replica->reducer().device() : state.front().tensor.device();
     layers_.push_back(module);
   }
 }
@@ -43,12 +45,15 @@ SharedNorms::Moments SharedNorms::reduce_forward(const Group& group, std::int64_
   const std::int64_t features = link.features;
   const Tensor counts = Tensor::from({static_cast<double>(count), sums.defined() ? 1.0 : 0.0,
                                       group.rank() == 0 ? static_cast<double>(++forwards) : 0.0});
-  const Tensor all = concatenate(
-      {sums.defined() ? reshape(sums, {-1}) : Tensor::zeros({2 * features}, DType::float64),
-       counts});
+  // The host needs the counts, and must not wait for a GPU to get them.
+  const bool apart = link.device != Device::cpu;
+  Tensor all = sums.defined() ? reshape(sums, {-1}).to(link.device)
+                              : Tensor::zeros({2 * features}, DType::float64, link.device);
+  if (!apart) all = concatenate({all, counts});
   all_reduce(group, all);
+  if (apart) all_reduce(group, counts);
 
-  const auto tail = slice(all, 0, -3, all.numel()).to_vector<std::int64_t>();
+  const auto tail = (apart ? counts : slice(all, 0, -3, all.numel())).to_vector<std::int64_t>();
   const auto divisor = static_cast<double>(std::max<std::int64_t>(tail[0], 1));
   const Tensor mean = slice(all, 0, 0, features) / divisor;
   const Tensor variance =
@@ -61,8 +66,8 @@ void SharedNorms::serve(const Group& group, const Action& action) {
   if (action.kind == Action::Kind::norm_forward) {
     reduce_forward(group, action.layer, {}, 0);
   } else {
-    all_reduce(group,
-               Tensor::zeros({2, link_of(layers_.at(action.layer))->features}, DType::float64));
+    const NormLink& link = *link_of(layers_.at(action.layer));
+    all_reduce(group, Tensor::zeros({2, link.features}, DType::float64, link.device));
   }
 }
 

@@ -17,6 +17,7 @@ struct NormLink final : ModuleExtension {
   nn::BatchNormOptions options;
   std::weak_ptr<Replica> replica;
   std::int64_t layer = 0;
+  Device device = Device::cpu;  ///< Where the sums are taken.
 };
 
 /// The sums over ranks that a model's `SyncBatchNorm` layers need. All are float64.
@@ -32,6 +33,7 @@ class SharedNorms {
   static std::size_t count_in(const nn::Module& model);
 
   void attach(const std::shared_ptr<Replica>& replica);
+  bool empty() const noexcept { return layers_.empty(); }
 
   /// Collective. `sums` is [2, features]: of the values and of their squares, over `count` values.
   /// A rank that only serves the others passes none. Updates the running statistics.

@@ -3,7 +3,7 @@
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/comm/all_reduce.hpp>
 
-#include "comm/call.hpp"
+#include "comm/launch.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -24,7 +24,9 @@ Gradient scaled(const Gradient& gradient, double factor) {
   return {gradient.values * factor, gradient.rows};
 }
 
-Task gather_task(Channel& channel, const std::vector<Gradient>& parts) {
+/// `place` has the device and the stream of all the parts.
+Task gather_task(Channel& channel, Name title, const std::vector<Gradient>& parts,
+                 const ConstView& place) {
   std::vector<std::array<Bytes, 2>> blocks(parts.size());
   for (std::size_t rank = 0; rank < parts.size(); ++rank) {
     const auto bytes_in = [](const Tensor& tensor) {
@@ -33,9 +35,10 @@ Task gather_task(Channel& channel, const std::vector<Gradient>& parts) {
     blocks[rank] = {bytes_in(parts[rank].rows), bytes_in(parts[rank].values)};
   }
   const std::vector<Pieces> messages(blocks.begin(), blocks.end());
-  Call call(channel, name);
+  Call call(channel, title);
+  call.place_on(place.device());
   co_await call.agree([] { return std::string(); });
-  co_await channel.backend().all_gather(messages);
+  co_await call.transport().all_gather(messages);
 }
 
 }  // namespace
@@ -74,8 +77,9 @@ void SparseReducer::reduce(const Group& group, double weight) {
   // One dense gradient makes the sum dense, and then an all-reduce moves the least.
   if (std::ranges::find(offers, Form::dense, &Offer::form) != offers.end()) {
     const Shape& shape = parameter_.shape();
-    const Tensor sum =
-        mine.defined() ? to_dense(mine, shape) : Tensor::zeros(shape, parameter_.dtype());
+    const Tensor sum = mine.defined()
+                           ? to_dense(mine, shape)
+                           : Tensor::zeros(shape, parameter_.dtype(), parameter_.device());
     all_reduce(group, sum);
     return set_gradient(parameter_, {sum});
   }
@@ -85,11 +89,11 @@ void SparseReducer::reduce(const Group& group, double weight) {
     if (offers[rank].form == Form::absent || static_cast<int>(rank) == group.rank()) continue;
     Shape shape = parameter_.shape();
     shape[0] = offers[rank].rows;
-    parts[rank].values = Tensor::empty(shape, parameter_.dtype());
-    parts[rank].rows = Tensor::empty({shape[0]}, DType::int64);
+    parts[rank].values = Tensor::empty(shape, parameter_.dtype(), parameter_.device());
+    parts[rank].rows = Tensor::empty({shape[0]}, DType::int64, parameter_.device());
   }
   parts[group.rank()] = mine;
-  channel.run(name.text, gather_task(channel, parts));
+  run_now(group, name, gather_task, parts, parameter_.view());
 
   // In pairs, so that no row is copied more than log P times.
   for (std::size_t stride = 1; stride < parts.size(); stride *= 2) {

@@ -20,7 +20,7 @@ Tensor feature_sums(const Tensor& a, const Tensor& b) {
 
 /// One value a feature, made fit to combine with `x`.
 Tensor like(const Tensor& x, const Tensor& values) {
-  return cast(reshape(values, x.ndim() == 2 ? Shape{-1} : Shape{-1, 1}), x.dtype());
+  return cast(reshape(values, x.ndim() == 2 ? Shape{-1} : Shape{-1, 1}), x.dtype()).to(x.device());
 }
 
 Tensor standardize(const std::shared_ptr<Replica>& replica, const NormLink& link,
@@ -33,15 +33,15 @@ Tensor standardize(const std::shared_ptr<Replica>& replica, const NormLink& link
   const Tensor scale = like(x, 1 / sqrt(moments.variance + link.options.eps));
   const Tensor y = (x - like(x, moments.mean)) * scale;
 
-  const auto backward = [weak = link.replica, saved = autograd::Saved(y), scale,
-                         moments](autograd::Backward& pass) {
+  const auto backward = [weak = link.replica, saved = autograd::Saved(y), scale, moments,
+                         device = link.device](autograd::Backward& pass) {
     const auto owner = weak.lock();
     if (!owner)
       fail<StateError>("SyncBatchNorm: its DistributedDataParallel was destroyed before backward");
     // Each rank's gradients are later weighed by its samples, and so must be what they pass on.
     const auto weight = static_cast<double>(owner->sample_count.value_or(1));
     const Tensor& normalized = saved.get();
-    const Tensor totals = feature_sums(pass.gradient(), normalized) * weight;
+    const Tensor totals = feature_sums(pass.gradient(), normalized).to(device) * weight;
     if (weight == 0) totals.fill(0);
     owner->await_turn(moments.backward);
     all_reduce(owner->group(), totals);

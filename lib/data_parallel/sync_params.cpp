@@ -11,7 +11,8 @@ void sync_params(const Group& group, const nn::Module& model, int root,
   std::vector<Tensor> tensors;
   const auto add = [&](const char* kind, const NamedTensors& named) {
     for (const auto& [name, tensor] : named) {
-      list += fmt::format("\n{} '{}' {}", kind, name, to_string(tensor.layout()));
+      list += fmt::format("\n{} '{}' {}{}", kind, name, to_string(tensor.layout()),
+                          tensor.device() == Device::cpu ? "" : " on a GPU");
       tensors.push_back(tensor);
     }
   };

@@ -3,6 +3,8 @@
 #include <functional>
 #include <map>
 
+#include <cohort/core/cuda.hpp>
+
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {
@@ -200,8 +202,11 @@ TEST(BadArgument, OnEveryRank) {
               HasSubstr("out of range"));
   EXPECT_THAT(refused([&] { all_reduce(world(), View(data.data(), {2}, {0})); }),
               HasSubstr("overlap"));
-  EXPECT_THAT(refused([&] { all_reduce(world(), as_view(data).on(Device::cuda)); }),
-              HasSubstr("GPU"));
+  if (!cuda::is_available()) {
+    EXPECT_THAT(
+        thrown_by<DeviceError>([&] { all_reduce(world(), as_view(data).on(Device::cuda)); }),
+        HasSubstr("needs a GPU"));
+  }
   EXPECT_THAT(refused([&] { broadcast_coalesced(world(), {data}, 0, {0}); }),
               HasSubstr("bucket_bytes"));
   EXPECT_THAT(refused([&] { allocate_shared(world(), {-1}); }), HasSubstr("negative"));

@@ -4,6 +4,7 @@
 
 #include "data_parallel/bucket_plan.hpp"
 #include "support/mpi_test.hpp"
+#include "support/placement.hpp"
 
 namespace cohort::test {
 namespace {
@@ -24,7 +25,7 @@ Reducer make_reducer(std::size_t bucket_bytes = 800) {
            {"b", DType::float64, {50}},
            {"c", DType::float64, {50}},
            {"d", DType::float64, {100}}},
-          {.bucket_bytes = bucket_bytes}};
+          {.bucket_bytes = bucket_bytes, .device = tested_device}};
 }
 
 std::vector<Indices> buckets_of(const Reducer& reducer) {
@@ -35,7 +36,7 @@ std::vector<Indices> buckets_of(const Reducer& reducer) {
 
 void submit(Reducer& reducer, std::size_t index, double value) {
   const std::vector<double> values(reducer.gradient(index).numel(), value);
-  reducer.submit(index, as_view(values));
+  reducer.submit(index, placed(Tensor::from(values)).view());
 }
 
 void expect_gradient(const Reducer& reducer, std::size_t index, double value) {
@@ -48,13 +49,19 @@ TEST(BucketPlan, KeepsDtypesApartAndOrdersBucketsByWhenTheyFill) {
                                             {"", DType::float32, {30}}, {"", DType::float32, {0}},
                                             {"", DType::float32, {5}},  {"", DType::float64, {1}}};
   const auto plan = detail::plan_buckets(gradients, Indices{0, 1, 4, 3, 2, 5},
-                                         {.bucket_bytes = 100, .first_bucket_bytes = 10});
+                                         {.bucket_bytes = 100, .first_bucket_bytes = 10}, 3);
   ASSERT_EQ(plan.buckets.size(), 3U);
   EXPECT_THAT(plan.buckets[0].members, ElementsAre(0));
   EXPECT_THAT(plan.buckets[1].members, ElementsAre(2, 3, 4));
   EXPECT_THAT(plan.buckets[2].members, ElementsAre(1, 5));
   EXPECT_THAT(plan.offset_of, ElementsAre(0, 256, 64, 192, 192, 320));
   EXPECT_EQ(plan.bytes, 384U);
+
+  const auto on_gpus = detail::plan_buckets(
+      gradients, Indices{0, 1, 4, 3, 2, 5},
+      {.bucket_bytes = 100, .first_bucket_bytes = 10, .device = Device::cuda}, 3);
+  EXPECT_THAT(on_gpus.offset_of, ElementsAre(0, 384, 192, 320, 320, 448));
+  EXPECT_EQ(on_gpus.bytes, 576U);
 }
 
 TEST(Reducer, StartsBucketsInOrderAsTheyFill) {
@@ -64,6 +71,7 @@ TEST(Reducer, StartsBucketsInOrderAsTheyFill) {
   submit(reducer, 0, me());
   EXPECT_EQ(reducer.buckets_started(), 0U);
   submit(reducer, 3, 3 * me());
+  all_reduce(world(), placed(Tensor::ones({1})));  // On GPUs, a bucket waits for all to have begun.
   EXPECT_EQ(reducer.buckets_started(), 1U);
   submit(reducer, 1, 1);
   submit(reducer, 2, 2);

@@ -15,7 +15,8 @@ struct GradientBucket {
   /// in a continuation, so that they have one order on all ranks.
   Group group;
   std::size_t index;
-  /// Contiguous, and already multiplied by this rank's share of the mean.
+  /// Contiguous, and already multiplied by this rank's share of the mean. On a GPU, its stream is
+  /// the current one.
   View values;
 };
 

@@ -35,6 +35,9 @@ struct ReducerOptions {
   bool overlap = true;
   /// Reduces the buckets in place of the built-in all-reduce, as `float16_compression` does.
   CommunicationHook hook{};
+  /// Where the buckets live. On a GPU, a reducer's calls queue their work on the current stream,
+  /// and none waits for it.
+  Device device = Device::cpu;
 };
 
 struct BucketInfo {

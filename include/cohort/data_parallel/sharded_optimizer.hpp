@@ -55,7 +55,7 @@ class ShardedOptimizer {
   void zero_grad();
 
   /// Collective. As `optim::clip_grad_norm` on this optimizer's parameters.
-  double clip_grad_norm(double max_norm, const optim::ClipOptions& options = {});
+  optim::Norm clip_grad_norm(double max_norm, const optim::ClipOptions& options = {});
 
   /// Collective. Completes the reduction, so that `.grad()` can be read until the next `backward`.
   void gather_gradients();

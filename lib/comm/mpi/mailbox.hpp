@@ -27,6 +27,7 @@ struct alignas(16) Envelope {
   Kind kind = Kind::offer;
   DType dtype = DType::uint8;
   bool has_body = false;
+  bool from_gpu = false;
   std::int32_t tag = 0;
   std::uint64_t id = 0;  ///< Numbers the sender's offers.
   std::uint64_t fingerprint = 0;

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "comm/bytes.hpp"
+#include "comm/nccl/communicator.hpp"
+#include "comm/settings.hpp"
+#include "core/gpu/gpu.hpp"
+#include "core/progress.hpp"
+#include "core/task.hpp"
+
+namespace cohort::detail {
+
+/// The streams that all of this process's communication runs on, and the watch over what has been
+/// queued there. Any wait polls it, so a kernel that hangs is aborted. Thread-safe.
+class Lane final : public Pollable {
+ public:
+  /// For NCCL, and only for the holder of the `Turn`.
+  Stream main() const noexcept { return main_.get(); }
+
+  /// For packing and copying beside it.
+  Stream side() const noexcept { return side_.get(); }
+
+  /// Memory for work on the main stream. It may be dropped as soon as that is queued.
+  Block scratch(std::size_t bytes) const { return gpu::allocate(bytes, main()); }
+
+  /// A communicator that is finalised some time after its last holder has let go.
+  std::shared_ptr<NcclCommunicator> connect(const NcclId& id, int ranks, int rank);
+
+  /// Watches what `operation` has launched, until `done`.
+  void watch(const char* operation, std::shared_ptr<const gpu::Event> done,
+             std::shared_ptr<NcclCommunicator> communicator, std::shared_ptr<Settings> settings);
+
+  /// Aborts what the communicator has under way, if anything, because its group is broken.
+  void abandon(NcclCommunicator& communicator, const std::exception_ptr& why) noexcept;
+
+  /// Whether nothing is under way, and the communicators that nobody holds have gone.
+  bool is_drained();
+
+  bool poll(Effort effort) noexcept override;
+  bool wants_progress_thread() const noexcept override { return needs_thread_; }
+
+ private:
+  struct Flight {
+    /// Throws any asynchronous error.
+    void check() const;
+
+    const char* operation;
+    std::shared_ptr<const gpu::Event> done;
+    std::shared_ptr<NcclCommunicator> communicator;
+    std::shared_ptr<Settings> settings;
+  };
+
+  struct Retiree {
+    std::shared_ptr<NcclCommunicator> communicator;
+    Clock::time_point deadline;
+  };
+
+  void land();
+  void judge(const Flight& oldest);
+  void abort_all(NcclCommunicator* culprit, const std::exception_ptr& why) noexcept;
+  void retire();
+
+  gpu::OwnedStream main_{gpu::Priority::high};
+  gpu::OwnedStream side_{gpu::Priority::high};
+  std::mutex mutex_;
+  std::deque<Flight> flights_;
+  Clock::time_point oldest_since_;  ///< When the first of them became the first.
+  bool warned_ = false;
+  std::vector<std::shared_ptr<NcclCommunicator>> communicators_;
+  std::vector<Retiree> retirees_;
+  std::atomic<bool> needs_thread_ = false;
+};
+
+/// Starts to use the GPU, the first time.
+Lane& lane();
+
+/// Waits for the lane's work and communicators, once all groups are closed. Costs nothing in a
+/// process that has not used it.
+void drain_lane() noexcept;
+
+/// Queues the copy on the main stream.
+void copy_on_gpu(const LocalCopy& copy);
+
+/// Queue a copy between pinned memory, which may be dropped at once, and the GPU.
+void upload(Bytes to, const Block& pinned, Stream stream);
+void download(const Block& pinned, Bytes from, Stream stream);
+
+/// Ends when all that is now on `stream` has run.
+Task catch_up_with(Stream stream);
+
+}  // namespace cohort::detail

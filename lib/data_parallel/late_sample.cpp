@@ -1,0 +1,37 @@
+#include "data_parallel/late_sample.hpp"
+
+#include "core/gpu/copy.hpp"
+#include "core/hash.hpp"
+
+namespace cohort::detail {
+
+LateSample::LateSample(std::span<const Tensor> tensors, std::uint64_t draw)
+    : count_(tensors.size()), pinned_(gpu::allocate_pinned(count_ * sizeof(double))) {
+  const Stream stream = cuda::current_stream();
+  const Block gathered = gpu::allocate(count_ * sizeof(double), stream);
+  std::vector<gpu::Transfer> transfers;
+  for (const Tensor& tensor : tensors) {
+    const ConstView view = tensor.view();
+    const std::size_t index = view.is_contiguous() ? draw % view.numel() : 0;
+    transfers.push_back(
+        {View(gathered.data.get() + transfers.size() * sizeof(double), Layout(DType::float64, {1}),
+              Device::cuda),
+         ConstView(static_cast<const std::byte*>(view.data()) + index * size_of(view.dtype()),
+                   Layout(view.dtype(), {1}), Device::cuda)});
+  }
+  gpu::copy_all(stream, transfers);
+  gpu::copy_bytes(pinned_.data.get(), gathered.data.get(), count_ * sizeof(double), stream);
+  gpu::record_use(pinned_, stream);
+  arrived_.record(stream);
+}
+
+std::optional<std::int64_t> LateSample::hash() const {
+  if (!arrived_.ready()) return {};
+  Hash hash;
+  for (const std::uint64_t bits :
+       std::span(reinterpret_cast<std::uint64_t*>(pinned_.data.get()), count_))
+    hash.add(bits);
+  return static_cast<std::int64_t>(hash.value() >> 1);
+}
+
+}  // namespace cohort::detail
