@@ -48,6 +48,7 @@ set(cohort_backend_offload COHORT_SHARED_MEMORY_RANKS=2 COHORT_MPI_ALL_REDUCE=on
                            COHORT_MAX_MESSAGE_BYTES=50001)
 set(cohort_backend_single COHORT_SHARED_MEMORY_RANKS=2 COHORT_THREAD_LEVEL=single)
 set(cohort_backend_hosts "")
+set(cohort_backend_staged COHORT_NCCL=off COHORT_SHARED_MEMORY_RANKS=2)
 
 # Splits <backend>:<ranks> into the variables backend, ranks, processes, launcher and environment.
 # The backend "hosts" takes a layout for its ranks: hosts:2+2, hosts:2+1, hosts:interleaved.
@@ -102,6 +103,10 @@ function(cohort_add_driven_test name)
   endforeach()
 endfunction()
 
+# These build the programs of the labels "gpu" and "simulated".
+add_custom_target(gpu_tests)
+add_custom_target(simulated_tests)
+
 # cohort_add_gpu_test(<name> SOURCES <source>... [RUNS <backend>:<ranks>...]
 #                     [ENVIRONMENT <name=value>...] [SIMULATED_ONLY])
 # Compiles a GoogleTest program once, and links it twice. <name>_simulated runs on the simulated
@@ -131,6 +136,7 @@ function(cohort_add_gpu_test name)
     add_executable(${program} $<TARGET_OBJECTS:${name}_objects>
                               $<TARGET_OBJECTS:cohort_test_on_${device}>)
     target_link_libraries(${program} PRIVATE ${library_${device}} GTest::gmock GTest::gtest)
+    add_dependencies(${device}_tests ${program})
     set(tests "")
     if(arg_RUNS)
       # The objects alone, since that library would bring the real Cohort with it.
@@ -150,4 +156,14 @@ function(cohort_add_gpu_test name)
       LABELS ${device} SKIP_REGULAR_EXPRESSION "skipped: needs a GPU")
     set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT ${arg_ENVIRONMENT})
   endforeach()
+endfunction()
+
+# cohort_add_simulated_copy(<name> OBJECTS <target>... [LIBRARIES <library>...])
+# Links the objects of a program once more, as <name>_simulated.
+function(cohort_add_simulated_copy name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "OBJECTS;LIBRARIES")
+  list(TRANSFORM arg_OBJECTS REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
+  add_executable(${name}_simulated ${arg_OBJECTS})
+  target_link_libraries(${name}_simulated PRIVATE cohort_simulated ${arg_LIBRARIES})
+  add_dependencies(simulated_tests ${name}_simulated)
 endfunction()

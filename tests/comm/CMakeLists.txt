@@ -1,3 +1,9 @@
+# The GPU's tests link these too.
+add_library(comm_suites OBJECT property_test.cpp random_arrays.cpp)
+cohort_test_settings(comm_suites)
+# The serial references handle millions of elements.
+set_source_files_properties(random_arrays.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
 find_package(Eigen3 QUIET CONFIG)
 if(NOT TARGET Eigen3::Eigen)
   message(STATUS "The comm tests are skipped: did not find Eigen (libeigen3-dev)")
@@ -5,13 +11,12 @@ if(NOT TARGET Eigen3::Eigen)
 endif()
 
 cohort_add_mpi_test(comm_test
-  SOURCES async_test.cpp collectives_test.cpp mismatch_test.cpp property_test.cpp random_arrays.cpp
-          runtime_test.cpp
+  SOURCES async_test.cpp collectives_test.cpp mismatch_test.cpp runtime_test.cpp
+          $<TARGET_OBJECTS:comm_suites>
   RUNS shm:1 shm:2 shm:3 shm:4 shm:16 mpi:2 mpi:3 mpi:5 hybrid:4 hybrid:7 offload:5 single:3
        hosts:2+2 hosts:2+1 hosts:interleaved)
 target_link_libraries(comm_test PRIVATE Eigen3::Eigen)
-# The serial references handle millions of elements, and GoogleTest's macros hide an else.
-set_source_files_properties(random_arrays.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# GoogleTest's macros hide an else.
 target_compile_options(comm_test PRIVATE -Wno-dangling-else)
 
 cohort_add_mpi_test(timeout_test SOURCES timeout_test.cpp

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/dispatch.hpp"
+#include "support/placement.hpp"
 
 namespace cohort::test {
 namespace {
@@ -109,13 +110,15 @@ RandomArray::RandomArray(Dice& dice, DType dtype, const Values& values) {
   const std::int64_t reach = (rows - 1) * strides[0] + columns * std::abs(strides[1]);
   origin_ = 1 + (strides[1] < 0 ? columns : 0);
   const std::size_t width = size_of(dtype);
-  memory_.resize((reach + 3) * width);
-  view_ = View(memory_.data() + origin_ * width, Layout(dtype, {rows, columns}, strides));
-  std::ranges::copy(image(values), memory_.begin());
+  memory_ = Tensor::empty({(reach + 3) * width}, DType::uint8, tested_device);
+  view_ = Tensor(memory_.storage(), Layout(dtype, {rows, columns}, strides),
+                 origin_ * static_cast<std::int64_t>(width))
+              .mutable_view();
+  memory_.copy_from(image(values));
 }
 
 std::vector<std::byte> RandomArray::image(const Values& values) const {
-  std::vector<std::byte> bytes(memory_.size(), std::byte{0x5a});
+  std::vector<std::byte> bytes(memory_.numel(), std::byte{0x5a});
   const std::int64_t columns = view_.shape()[1];
   const std::int64_t row_stride = view_.strides()[0];
   const std::int64_t column_stride = view_.strides()[1];
@@ -130,7 +133,7 @@ std::vector<std::byte> RandomArray::image(const Values& values) const {
 }
 
 bool RandomArray::holds(const Values& expected) const {
-  std::vector<std::byte> actual = memory_;
+  std::vector<std::byte> actual = memory_.to_vector<std::byte>();
   if (is_complex(view_.dtype())) {
     const auto drop_signs_of_zeros = [&]<class T>(T) {
       auto* const parts = reinterpret_cast<T*>(actual.data());

@@ -40,7 +40,8 @@ Values sample_values(std::uint64_t seed, int rank, DType dtype, std::int64_t cou
 /// The reduction of the ranks' values, in plain serial arithmetic, rounded to `dtype`.
 Values serial_reduction(const std::vector<Values>& ranks, DType dtype, ReduceOp op);
 
-/// An array of a random shape with random strides, among bytes that must never change.
+/// An array of a random shape with random strides, among bytes that must never change. It lives
+/// on the tested device.
 class RandomArray {
  public:
   RandomArray(Dice& dice, DType dtype, const Values& values);
@@ -55,7 +56,7 @@ class RandomArray {
  private:
   std::vector<std::byte> image(const Values& values) const;
 
-  std::vector<std::byte> memory_;
+  Tensor memory_;
   std::int64_t origin_ = 0;  ///< Of the first element, in elements.
   View view_;
 };

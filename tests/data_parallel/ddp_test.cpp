@@ -1,6 +1,7 @@
 #include <cohort/cohort.hpp>
 
 #include "support/mpi_test.hpp"
+#include "support/placement.hpp"
 
 namespace cohort::test {
 namespace {
@@ -31,7 +32,7 @@ bool same_everywhere(const std::vector<Tensor>& tensors) {
 
 TEST(SyncParams, CopiesParametersAndOptionallyBuffers) {
   const int root = world().size() - 1;
-  const nn::Sequential model = seeded_mlp(me());
+  const nn::Sequential model = placed(seeded_mlp(me()));
   const Tensor mean = model.child("1").buffer("running_mean");
   mean.fill(me());
   sync_params(world(), model, root, {.buffers = false, .bucket_bytes = 20});
@@ -44,7 +45,7 @@ TEST(SyncParams, CopiesParametersAndOptionallyBuffers) {
 
 TEST(Ddp, StartsFromRankZerosModel) {
   const nn::Sequential model = seeded_mlp(me());
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   EXPECT_EQ(flatten(model.parameters()), flatten(seeded_mlp(0).parameters()));
 }
 
@@ -52,8 +53,8 @@ TEST(Ddp, NamesTheFirstDifferenceBetweenModels) {
   REQUIRE_RANKS(2);
   const auto refusal = [](const nn::Sequential& model) {
     const std::vector<double> before = flatten(model.parameters());
-    std::string message =
-        thrown_by<MismatchError>([&] { const DistributedDataParallel ddp(world(), model); });
+    std::string message = thrown_by<MismatchError>(
+        [&] { const DistributedDataParallel ddp(world(), placed(model)); });
     EXPECT_EQ(flatten(model.parameters()), before);
     return message;
   };
@@ -68,12 +69,12 @@ TEST(Ddp, NamesTheFirstDifferenceBetweenModels) {
 
 TEST(Ddp, KeepsRanksIdenticalWithBatchNorm) {
   const nn::Sequential model = seeded_mlp(me());
-  const DistributedDataParallel ddp(world(), model, {.bucket_bytes = 200});
+  const DistributedDataParallel ddp(world(), placed(model), {.bucket_bytes = 200});
   optim::Adam optimizer(model.parameters(), {.lr = 0.01});
   const std::vector<double> initial = flatten(model.buffers());
   for (int step = 0; step < 3; ++step) {
     optimizer.zero_grad();
-    mean(pow(ddp(Tensor::randn({5, 6})), 2)).backward();
+    mean(pow(ddp(placed(Tensor::randn({5, 6}))), 2)).backward();
     optimizer.step();
     EXPECT_TRUE(same_everywhere(model.parameters()));
     EXPECT_TRUE(same_everywhere(model.buffers()));
@@ -82,7 +83,7 @@ TEST(Ddp, KeepsRanksIdenticalWithBatchNorm) {
 
   // Evaluation on one rank alone must not wait for the others.
   model.eval();
-  if (me() == 0) EXPECT_EQ(ddp(Tensor::randn({2, 6})).shape(), Shape(2, 3));
+  if (me() == 0) EXPECT_EQ(ddp(placed(Tensor::randn({2, 6}))).shape(), Shape(2, 3));
   barrier(world());
 }
 
@@ -99,9 +100,9 @@ TEST(Ddp, StartsBucketsWhileBackwardStillRuns) {
       return all_reduce_async(bucket.group, bucket.values);
     };
     const nn::Sequential model(nn::Linear(8, 8), spy, nn::Linear(8, 8), nn::Linear(8, 8));
-    const DistributedDataParallel ddp(world().split(me()), model,
+    const DistributedDataParallel ddp(world().split(me()), placed(model),
                                       {.bucket_bytes = 256, .overlap = overlap, .hook = count});
-    sum(ddp(Tensor::ones({2, 8}))).backward();
+    sum(ddp(placed(Tensor::ones({2, 8})))).backward();
     EXPECT_EQ(started_midway, overlap ? 2U : 0U);
     EXPECT_EQ(started, 3U);
   }
@@ -109,9 +110,9 @@ TEST(Ddp, StartsBucketsWhileBackwardStillRuns) {
 
 TEST(Ddp, GradientsLiveInTheirBucketsAndSteadyStepsTakeNoNewMemory) {
   const nn::Sequential model(nn::Linear(300, 300), nn::ReLU(), nn::Linear(300, 300));
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   optim::Sgd optimizer(model.parameters(), {.momentum = 0.9});
-  const Tensor inputs = Tensor::randn({4, 300});
+  const Tensor inputs = placed(Tensor::randn({4, 300}));
   PoolStatistics warm;
   for (int step = 0; step < 10; ++step) {
     if (step == 3) warm = host_pool_statistics();
@@ -142,8 +143,8 @@ TEST(Ddp, AnErrorInOneRanksBackwardReachesAll) {
     });
   };
   const nn::Sequential model(nn::Linear(8, 8), mine, nn::Linear(8, 8));
-  const DistributedDataParallel ddp(world(), model, {.bucket_bytes = 256});
-  const auto step = [&] { sum(ddp(Tensor::full({2, 8}, me()))).backward(); };
+  const DistributedDataParallel ddp(world(), placed(model), {.bucket_bytes = 256});
+  const auto step = [&] { sum(ddp(placed(Tensor::full({2, 8}, me())))).backward(); };
   if (explode) {
     thrown_by<std::domain_error>(step);
   } else {
@@ -158,10 +159,10 @@ TEST(Ddp, AnErrorInOneRanksBackwardReachesAll) {
 TEST(Ddp, LeavesAnOrdinaryModelBehind) {
   const nn::Linear model(1, 1);
   {
-    const DistributedDataParallel ddp(world(), model);
-    sum(ddp(Tensor::ones({1, 1}))).backward();
+    const DistributedDataParallel ddp(world(), placed(model));
+    sum(ddp(placed(Tensor::ones({1, 1})))).backward();
   }
-  sum(model(Tensor::full({1, 1}, me()))).backward();
+  sum(model(placed(Tensor::full({1, 1}, me())))).backward();
   EXPECT_NEAR(model.weight().grad().item(), 1 + me(), 1e-6);
 }
 

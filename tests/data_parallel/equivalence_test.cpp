@@ -1,11 +1,13 @@
-// Seeded random schedules of irregular work must give the weights of a single process. They mix
-// accumulation, unused parameters, empty batches, joining, SyncBatchNorm, hooks and sharding.
+// Seeded random schedules of irregular work must give the weights of a single process on the CPU.
+// They mix accumulation, unused parameters, empty batches, joining, SyncBatchNorm, hooks and
+// sharding.
 
 #include <random>
 
 #include <cohort/cohort.hpp>
 
 #include "support/mpi_test.hpp"
+#include "support/placement.hpp"
 
 namespace cohort::test {
 namespace {
@@ -36,7 +38,9 @@ struct Model : nn::Module {
     std::vector<Tensor*> branching;
     x.reserve(batches.size());
     for (const Batch& batch : batches) {
-      all.push_back(&x.emplace_back(tanh(hidden(batch.features + table(batch.tokens)))));
+      const Device device = hidden.weight().device();
+      all.push_back(&x.emplace_back(
+          tanh(hidden(batch.features.to(device) + table(batch.tokens.to(device))))));
       if (batch.branch) branching.push_back(all.back());
     }
     normalize(first_norm, all);
@@ -208,7 +212,7 @@ void check(std::uint64_t seed, const Options& options) {
       return all_reduce_async(bucket.group, bucket.values);
     };
   }
-  const DistributedDataParallel ddp(world(), model, settings);
+  const DistributedDataParallel ddp(world(), placed(model), settings);
 
   const auto with_two_groups = [&](const nn::Module& module, auto make) {
     const std::vector<Tensor> all = module.parameters();
@@ -244,13 +248,17 @@ void check(std::uint64_t seed, const Options& options) {
 constexpr optim::SgdOptions sgd{.lr = 0.05, .momentum = 0.9, .weight_decay = 0.01};
 constexpr optim::AdamWOptions adamw{.lr = 0.01, .eps = 1e-3};
 
+// A GPU is slow to simulate, so there each number of ranks takes another fifth of the schedules.
+int seed_step() { return tested_device == Device::cpu ? 1 : 5; }
+int first_seed() { return world().size() % seed_step(); }
+
 TEST(Equivalence, WithLocalOptimizers) {
-  for (std::uint64_t seed = 0; seed < 16; ++seed)
+  for (std::uint64_t seed = first_seed(); seed < 16; seed += seed_step())
     seed % 4 == 0 ? check<false>(seed, adamw) : check<false>(seed, sgd);
 }
 
 TEST(Equivalence, WithShardedOptimizers) {
-  for (std::uint64_t seed = 16; seed < 40; ++seed)
+  for (std::uint64_t seed = 16 + first_seed(); seed < 40; seed += seed_step())
     seed % 4 == 0 ? check<true>(seed, adamw) : check<true>(seed, sgd);
 }
 

@@ -5,6 +5,7 @@
 #include <cohort/cohort.hpp>
 
 #include "support/mpi_test.hpp"
+#include "support/placement.hpp"
 
 namespace cohort::test {
 namespace {
@@ -19,13 +20,13 @@ float mean_rank() { return static_cast<float>(world().size() - 1) / 2; }
 
 /// Gives each weight the gradient `value`.
 void backward(const DistributedDataParallel& ddp, double value) {
-  sum(ddp(Tensor::full({1, ddp.module().parameters()[0].size(1)}, value))).backward();
+  sum(ddp(placed(Tensor::full({1, ddp.module().parameters()[0].size(1)}, value)))).backward();
 }
 
 TEST(Growth, ParametersThatAreUnfrozenLaterAreReduced) {
   const nn::Linear model(3, 2);
   model.weight().set_requires_grad(false);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   backward(ddp, me());
   EXPECT_FALSE(model.weight().grad().defined());
   model.weight().set_requires_grad();
@@ -63,7 +64,7 @@ TEST(Growth, WorksUnderShardingAmidAccumulationAndWithJoinedRanks) {
     const nn::Linear model(30, 20);
     for (const Tensor& parameter : model.parameters()) parameter.detach().fill(0);
     model.weight().set_requires_grad(false);
-    const DistributedDataParallel ddp(world(), model);
+    const DistributedDataParallel ddp(world(), placed(model));
     const auto train = [&](auto optimizer) {
       unfreeze_midway(ddp, optimizer, uneven && !is_last ? 1 : 3, amid ? 1 : 0);
     };
@@ -83,9 +84,9 @@ TEST(Growth, WorksUnderShardingAmidAccumulationAndWithJoinedRanks) {
 TEST(Growth, AParameterThatAJoinedRankLacksIsAnError) {
   REQUIRE_RANKS(2);
   const nn::Linear model(3, 2);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   optim::Sgd optimizer(model.parameters(), {});
-  if (me() == 0) model.register_parameter("extra", Tensor::zeros({2}).set_requires_grad());
+  if (me() == 0) model.register_parameter("extra", placed(Tensor::zeros({2})).set_requires_grad());
   EXPECT_THAT(thrown_by<Error>([&] { me() == 0 ? backward(ddp, 1) : ddp.join(optimizer); }),
               HasSubstr("added after this rank had joined"));
 }
@@ -93,8 +94,8 @@ TEST(Growth, AParameterThatAJoinedRankLacksIsAnError) {
 TEST(Buffers, AreLookedUpAfresh) {
   const nn::Linear model(1, 1);
   model.register_buffer("scale", Tensor::zeros({2}));
-  const DistributedDataParallel ddp(world(), model);
-  model.register_buffer("scale", Tensor::full({3}, me() + 7));
+  const DistributedDataParallel ddp(world(), placed(model));
+  model.register_buffer("scale", placed(Tensor::full({3}, me() + 7)));
   backward(ddp, 1);
   EXPECT_THAT(model.buffer("scale").to_vector<int>(), Each(7));
 }
@@ -102,7 +103,7 @@ TEST(Buffers, AreLookedUpAfresh) {
 TEST(Join, LeavesTheGradientsOfTheLastRank) {
   for (const bool cleared : {false, true}) {
     const nn::Linear model(1, 1);
-    const DistributedDataParallel ddp(world(), model);
+    const DistributedDataParallel ddp(world(), placed(model));
     optim::Sgd optimizer(model.parameters(), {.lr = 0});
     if (me() == world().size() - 1) {
       backward(ddp, 3);
@@ -121,15 +122,15 @@ TEST(SyncBatchNorm, TakesSingleSamplesAndSequencesAndEvaluatesAlone) {
     const Tensor all = Tensor::randn(shape);
     const SyncBatchNorm norm(2);
     const nn::BatchNorm1d reference(2);
-    const DistributedDataParallel ddp(world(), norm);
+    const DistributedDataParallel ddp(world(), placed(norm));
     const auto mine = [](const Tensor& x) { return slice(x, 0, me(), me() + 1); };
     const auto near = [](const Tensor& x) {
       return testing::Pointwise(FloatNear(1e-3), x.to_vector<float>());
     };
-    EXPECT_THAT(ddp(mine(all)).to_vector<float>(), near(mine(reference(all))));
+    EXPECT_THAT(ddp(placed(mine(all))).to_vector<float>(), near(mine(reference(all))));
     norm.eval();
     reference.eval();
-    if (me() == 0) EXPECT_THAT(ddp(all).to_vector<float>(), near(reference(all)));
+    if (me() == 0) EXPECT_THAT(ddp(placed(all)).to_vector<float>(), near(reference(all)));
     barrier(world());
   }
 }
@@ -139,7 +140,7 @@ TEST(Hooks, CompressionRoundsTheMeanAlikeOnAllRanks) {
   for (const auto& [hook, precision] :
        {std::pair(&float16_compression, 0x1p-10), std::pair(&bfloat16_compression, 0x1p-7)}) {
     const nn::Linear model(1001, 7);
-    const DistributedDataParallel ddp(world(), model, {.hook = hook});
+    const DistributedDataParallel ddp(world(), placed(model), {.hook = hook});
     backward(ddp, value * (me() + 1));
     std::vector<double> gradient = model.weight().grad().to_vector<double>();
     const double exact = value * (mean_rank() + 1);
@@ -153,7 +154,7 @@ TEST(Hooks, CompressionRoundsTheMeanAlikeOnAllRanks) {
 TEST(Hooks, AnErrorLeavesNoGradient) {
   const nn::Linear model(2, 2);
   const DistributedDataParallel ddp(
-      world(), model,
+      world(), placed(model),
       {.hook = [](const GradientBucket&) -> Future<void> { throw std::range_error("no"); }});
   thrown_by<std::range_error>([&] { backward(ddp, 1); });
   EXPECT_FALSE(model.weight().grad().defined());
@@ -180,7 +181,7 @@ TEST(Hooks, AnErrorOnOneRankReachesAllAndTheNextPassWorks) {
       return autograd::on_backward(x, [&] { trip(Fault::in_backward, faulty_bucket); });
     };
     const nn::Sequential model(nn::Linear(8, 8), nn::Linear(8, 8), faulty, nn::Linear(8, 8));
-    const DistributedDataParallel ddp(world(), model,
+    const DistributedDataParallel ddp(world(), placed(model),
                                       {.bucket_bytes = 256, .overlap = !blocks, .hook = hook});
     optim::Sgd optimizer(model.parameters(), {.lr = 0});
     const Tensor last_bias = model.parameters().back();
@@ -196,7 +197,7 @@ TEST(Hooks, AnErrorOnOneRankReachesAllAndTheNextPassWorks) {
         }
         EXPECT_FALSE(last_bias.grad().defined());
         fault = Fault::none;
-        (me() * sum(ddp(Tensor::ones({1, 8})))).backward();
+        (me() * sum(ddp(placed(Tensor::ones({1, 8}))))).backward();
         EXPECT_THAT(last_bias.grad().to_vector<float>(), Each(FloatNear(mean_rank(), 1e-6)));
         optimizer.zero_grad();
       }
@@ -211,13 +212,13 @@ TEST(Hooks, ARankThatSkipsACollectiveCausesAnError) {
     return all_reduce_async(bucket.group, bucket.values);
   };
   const nn::Linear model(2, 2);
-  const DistributedDataParallel ddp(world(), model, {.overlap = false, .hook = hook});
+  const DistributedDataParallel ddp(world(), placed(model), {.overlap = false, .hook = hook});
   thrown_by<MismatchError>([&] { backward(ddp, 1); });
 }
 
 TEST(Statistics, DescribeBucketsAndFindTheSlowestRank) {
   const nn::Sequential model(nn::Linear(16, 16), nn::Linear(16, 16));
-  const DistributedDataParallel ddp(world(), model, {.bucket_bytes = 1024});
+  const DistributedDataParallel ddp(world(), placed(model), {.bucket_bytes = 1024});
   const int slow = world().size() - 1;
   for (int step = 0; step < 3; ++step) {
     barrier(world());
@@ -227,16 +228,18 @@ TEST(Statistics, DescribeBucketsAndFindTheSlowestRank) {
   const DataParallelStatistics statistics = ddp.statistics();
   ASSERT_EQ(statistics.buckets.size(), 2U);
   EXPECT_EQ(statistics.parameter_names[statistics.buckets[0].gradients[0]], "1.weight");
-  EXPECT_EQ(statistics.buckets[0].bytes, 1088U);
+  const std::size_t multiple = tested_device == Device::cpu ? 1 : 64 * world().size();
+  const std::size_t bytes = (1088 + multiple - 1) / multiple * multiple;
+  EXPECT_EQ(statistics.buckets[0].bytes, bytes);
   EXPECT_EQ(statistics.reductions, 3);
-  EXPECT_EQ(statistics.bytes_reduced, 3U * 2 * 1088);
+  EXPECT_EQ(statistics.bytes_reduced, 6 * bytes);
   EXPECT_EQ(statistics.slowest_rank, slow);
   if (me() != slow) EXPECT_GT(statistics.time_waiting.count(), 0);
 }
 
 TEST(Sharding, EachRankKeepsItsShareOfTheStateAndTakesNoNewMemory) {
   const nn::Sequential model(nn::Linear(300, 300), nn::Linear(300, 10));
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   ShardedOptimizer optimizer(ddp, optim::AdamOptions{});
   std::size_t warm = 0;
   for (int step = 0; step < 6; ++step) {
@@ -254,7 +257,7 @@ TEST(Sharding, EachRankKeepsItsShareOfTheStateAndTakesNoNewMemory) {
 
 TEST(Sharding, GradientsCanBeReadOnlyOnceGathered) {
   const nn::Linear model(40, 40);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   ShardedOptimizer optimizer(ddp, optim::SgdOptions{});
   backward(ddp, me());
   EXPECT_THAT(thrown_by<StateError>([&] { model.weight().grad(); }), HasSubstr("gather_gradients"));
@@ -268,7 +271,7 @@ TEST(Sharding, GradientsCanBeReadOnlyOnceGathered) {
 
 TEST(Sharding, RefusesMisuse) {
   const nn::Linear model(4, 4);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   thrown_by<ArgumentError>(
       [&] { const ShardedOptimizer other(ddp, {Tensor::ones({1})}, optim::SgdOptions{}); });
   ShardedOptimizer optimizer(ddp, {model.weight()}, optim::SgdOptions{.lr = me() == 1 ? 0.2 : 0.1});

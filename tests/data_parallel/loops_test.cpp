@@ -3,6 +3,7 @@
 #include <cohort/cohort.hpp>
 
 #include "support/mpi_test.hpp"
+#include "support/placement.hpp"
 
 namespace cohort::test {
 namespace {
@@ -16,7 +17,7 @@ float mean_rank() { return static_cast<float>(world().size() - 1) / 2; }
 
 /// Gives each weight the gradient `value`.
 Tensor loss(const DistributedDataParallel& ddp, double value) {
-  return sum(ddp(Tensor::full({1, ddp.module().parameters()[0].size(1)}, value)));
+  return sum(ddp(placed(Tensor::full({1, ddp.module().parameters()[0].size(1)}, value))));
 }
 
 void expect_all(const Tensor& tensor, float value) {
@@ -25,7 +26,7 @@ void expect_all(const Tensor& tensor, float value) {
 
 TEST(Loops, AGradientThatIsKeptSurvivesTheNextPass) {
   const nn::Linear model(3, 2);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   optim::Sgd optimizer(model.parameters(), {});
   loss(ddp, me()).backward();
   const Tensor first = model.weight().grad();
@@ -42,11 +43,11 @@ TEST(Loops, AGradientThatIsKeptSurvivesTheNextPass) {
 TEST(Loops, AGradientMayBeReplacedBeforeAShardedClip) {
   const nn::Linear model(40, 40, {.bias = false});
   model.weight().detach().fill(0);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 1});
   loss(ddp, me()).backward();
   optimizer.gather_gradients();
-  set_gradient(model.weight(), {Tensor::ones({40, 40})});
+  set_gradient(model.weight(), {placed(Tensor::ones({40, 40}))});
   optimizer.clip_grad_norm(20);
   optimizer.step();
   expect_all(model.weight(), -0.5);
@@ -54,7 +55,7 @@ TEST(Loops, AGradientMayBeReplacedBeforeAShardedClip) {
 
 TEST(Loops, ARetainedGraphIsReducedEachTime) {
   const nn::Linear model(3, 2);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   const Tensor value = loss(ddp, me());
   value.backward({.retain_graph = true});
   value.backward();
@@ -73,7 +74,7 @@ TEST(Loops, NestedPassesMayReachTheSameParameters) {
     const int first_active = variant < 2 ? 0 : ranks / 2;
     const nn::Linear model(40, 40, {.bias = false});
     model.weight().detach().fill(0);
-    const DistributedDataParallel ddp(world(), model);
+    const DistributedDataParallel ddp(world(), placed(model));
     const auto train = [&](auto optimizer) {
       for (int pass = 0; pass < 2 && me() >= first_active; ++pass) {
         std::optional<DistributedDataParallel::NoSync> local;
@@ -97,8 +98,8 @@ TEST(Loops, NestedPassesMayReachTheSameParameters) {
 
 TEST(Loops, NestedPassesMayReachTheSameSparseTable) {
   const nn::Embedding model(2, 2, {.sparse = true});
-  const DistributedDataParallel ddp(world(), model);
-  const auto row = [&](int index) { return sum(ddp(Tensor::from(std::vector{index}))); };
+  const DistributedDataParallel ddp(world(), placed(model));
+  const auto row = [&](int index) { return sum(ddp(placed(Tensor::from(std::vector{index})))); };
   ddp.track(nesting(row(0), row(1))).backward();
   expect_all(model.weight().grad(), 1);
 }
@@ -106,8 +107,8 @@ TEST(Loops, NestedPassesMayReachTheSameSparseTable) {
 TEST(Loops, RanksMayUseTwoModelsInDifferentOrders) {
   const nn::Linear a(3, 2);
   const nn::Linear b(4, 2);
-  const DistributedDataParallel first(world(), a);
-  const DistributedDataParallel second(world(), b);
+  const DistributedDataParallel first(world(), placed(a));
+  const DistributedDataParallel second(world(), placed(b));
   const bool odd = me() % 2 == 1;
   const Tensor earlier = loss(odd ? first : second, me());
   (earlier + loss(odd ? second : first, me())).backward();
@@ -142,12 +143,12 @@ TEST(Loops, JoinServesEveryModelOnTheGroup) {
     const Tensor noise = Tensor::randn({ranks, 3}, DType::float64);
     manual_seed(5);
     const Gan gan;
-    const DistributedDataParallel generator(world(), gan.generator);
-    const DistributedDataParallel critic(world(), gan.critic);
+    const DistributedDataParallel generator(world(), placed(gan.generator));
+    const DistributedDataParallel critic(world(), placed(gan.critic));
     const auto train = [&](auto first, auto second) {
       for (int epoch = 0; epoch < 2; ++epoch) {
         for (int step = 0; step <= me(); ++step)
-          gan.step(slice(noise, 0, me(), me() + 1), generator, critic, first, second);
+          gan.step(placed(slice(noise, 0, me(), me() + 1)), generator, critic, first, second);
         if (variant % 2 == 0) {
           generator.join(first, second);
         } else {
@@ -178,8 +179,8 @@ TEST(Loops, JoinServesEveryModelOnTheGroup) {
 
 TEST(Loops, APassThatReachesOtherModelsOnOneRankIsAnError) {
   REQUIRE_RANKS(2);
-  const DistributedDataParallel first(world(), nn::Linear(3, 2));
-  const DistributedDataParallel second(world(), nn::Linear(3, 2));
+  const DistributedDataParallel first(world(), placed(nn::Linear(3, 2)));
+  const DistributedDataParallel second(world(), placed(nn::Linear(3, 2)));
   EXPECT_THAT(thrown_by<MismatchError>([&] {
                 (is_last() ? loss(first, 1) : loss(first, 1) + loss(second, 1)).backward();
               }),
@@ -189,7 +190,7 @@ TEST(Loops, APassThatReachesOtherModelsOnOneRankIsAnError) {
 TEST(Loops, ACollectiveThatAJoinedRankMissesIsAnError) {
   REQUIRE_RANKS(2);
   const nn::Linear model(3, 2);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   optim::Sgd optimizer(model.parameters(), {});
   EXPECT_THAT(thrown_by<MismatchError>([&] { is_last() ? barrier(world()) : ddp.join(optimizer); }),
               testing::HasSubstr("is in join"));
@@ -199,10 +200,11 @@ TEST(Loops, ACollectiveThatAJoinedRankMissesIsAnError) {
 TEST(Loops, RanksMayCallTheNormsOfTwoModelsInDifferentOrders) {
   const SyncBatchNorm a(2);
   const SyncBatchNorm b(3);
-  const DistributedDataParallel first(world(), a);
-  const DistributedDataParallel second(world(), b);
+  const DistributedDataParallel first(world(), placed(a));
+  const DistributedDataParallel second(world(), placed(b));
   const auto through = [](const DistributedDataParallel& ddp) {
-    return sum(ddp(Tensor::randn({2, ddp.module().parameters()[0].size(0)}).set_requires_grad()));
+    return sum(
+        ddp(placed(Tensor::randn({2, ddp.module().parameters()[0].size(0)}).set_requires_grad())));
   };
   const bool odd = me() % 2 == 1;
   const Tensor earlier = through(odd ? first : second);
@@ -214,7 +216,7 @@ TEST(Loops, RanksMayCallTheNormsOfTwoModelsInDifferentOrders) {
 TEST(Loops, ZeroingInPlaceAbandonsThePassesThatHaveAccumulated) {
   for (const bool zeroes : {true, false}) {
     const nn::Linear model(3, 2);
-    const DistributedDataParallel ddp(world(), model);
+    const DistributedDataParallel ddp(world(), placed(model));
     ddp.set_sample_count(1);
     {
       const auto local = ddp.no_sync();
@@ -228,7 +230,7 @@ TEST(Loops, ZeroingInPlaceAbandonsThePassesThatHaveAccumulated) {
 
 TEST(Loops, JoinHandsOnGradientsThatWereZeroedInPlaceOrClearedInPart) {
   const nn::Linear model(3, 2);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   optim::Sgd optimizer(model.parameters(), {.lr = 0});
   for (const bool in_place : {true, false}) {
     optimizer.zero_grad();
@@ -245,10 +247,10 @@ TEST(Loops, JoinHandsOnGradientsThatWereZeroedInPlaceOrClearedInPart) {
 
 TEST(Loops, JoinHandsOnSparseGradients) {
   const nn::Embedding model(5, 2, {.sparse = true});
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   optim::Sgd optimizer(model.parameters(), {.lr = 0});
   if (is_last()) {
-    sum(ddp(Tensor::from(std::vector{0, 1, 2, 3, 4}))).backward();
+    sum(ddp(placed(Tensor::from(std::vector{0, 1, 2, 3, 4})))).backward();
     gradient_of(model.weight()).values.fill(4);
   }
   ddp.join(optimizer);
@@ -262,7 +264,7 @@ TEST(Loops, JoinedRanksStepTheirSlicesOnWhatTheOthersHaveEdited) {
   for (const CommunicationHook& hook : {CommunicationHook(), sum_hook}) {
     const nn::Linear model(40, 40, {.bias = false});
     model.weight().detach().fill(0);
-    const DistributedDataParallel ddp(world(), model, {.hook = hook});
+    const DistributedDataParallel ddp(world(), placed(model), {.hook = hook});
     ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 1});
     for (int step = 0; step < 3 && is_last(); ++step) {
       optimizer.zero_grad();
@@ -280,7 +282,7 @@ TEST(Loops, JoinedRanksStepTheirSlicesOnWhatTheOthersHaveEdited) {
 TEST(Loops, GatheringNeverWaitsForAJoinedRank) {
   REQUIRE_RANKS(2);
   const nn::Linear model(40, 40);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   ShardedOptimizer optimizer(ddp, optim::SgdOptions{});
   loss(ddp, 1).backward();
   if (is_last()) {
@@ -306,7 +308,7 @@ TEST(Loops, ARankWhoseBackwardThrowsLeavesNobodyWaiting) {
     });
   };
   const nn::Sequential model(nn::Linear(8, 8), faulty, nn::Linear(8, 8));
-  const DistributedDataParallel ddp(world(), model, {.bucket_bytes = 256});
+  const DistributedDataParallel ddp(world(), placed(model), {.bucket_bytes = 256});
   thrown_by<std::exception>([&] { loss(ddp, 1).backward(); });
   MPI_Barrier(world().mpi_comm());  // Does not drive Cohort's operations.
 }
@@ -315,7 +317,7 @@ TEST(Loops, ParametersMayBeUnfrozenJustBeforeSharding) {
   const nn::Linear model(40, 40);
   model.weight().detach().fill(0);
   model.weight().set_requires_grad(false);
-  const DistributedDataParallel ddp(world(), model);
+  const DistributedDataParallel ddp(world(), placed(model));
   model.weight().set_requires_grad();
   ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 1});
   loss(ddp, me()).backward();

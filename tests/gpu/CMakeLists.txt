@@ -1,3 +1,6 @@
+# GoogleTest's macros hide an else.
+add_compile_options(-Wno-dangling-else)
+
 cohort_add_gpu_test(device_test SOURCES copy_test.cpp stream_test.cpp)
 cohort_add_gpu_test(compute_test SOURCES operations_test.cpp training_test.cpp)
 cohort_add_gpu_test(simulator_test SOURCES simulator_test.cpp SIMULATED_ONLY)
@@ -5,3 +8,31 @@ cohort_add_gpu_test(simulator_test SOURCES simulator_test.cpp SIMULATED_ONLY)
 # The real library, on a machine that hides any GPU that it has.
 cohort_add_test(no_gpu_test no_gpu_test.cpp)
 set_tests_properties(no_gpu_test PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+
+# gpu_test_with(<name> <suites> <option>...): also runs suites that are compiled for the CPU's tests.
+function(gpu_test_with name suites)
+  cohort_add_gpu_test(${name} ${ARGN})
+  if(COHORT_WITH_CUDA)
+    foreach(device simulated gpu)
+      target_sources(${name}_${device} PRIVATE $<TARGET_OBJECTS:${suites}>)
+    endforeach()
+  endif()
+endfunction()
+
+gpu_test_with(gpu_comm_test comm_suites SOURCES collectives_test.cpp
+              RUNS shm:1 shm:2 shm:3 shm:4 mpi:3 staged:2 staged:3 staged:4)
+gpu_test_with(gpu_data_parallel_test data_parallel_suites SOURCES data_parallel_test.cpp
+              RUNS shm:1 shm:2 shm:3 shm:4 single:2 staged:2 staged:3 staged:4)
+
+if(COHORT_WITH_NCCL)
+  cohort_add_gpu_test(nccl_test SOURCES nccl_test.cpp nccl_training_test.cpp SIMULATED_ONLY
+                      RUNS shm:2 mpi:3 single:3)
+  # Two ranks on one GPU, as scripts/test-gpu.sh starts them, with communicators that block.
+  cohort_add_mpi_run(gpu_comm_test.simulated.sharing shm:2 ${CMAKE_COMMAND} -E env SIMULATED_GPUS=1
+                     NCCL_COMM_BLOCKING=1 ${PROJECT_SOURCE_DIR}/scripts/share-gpu
+                     $<TARGET_FILE:gpu_comm_test_simulated> --gtest_filter=Gpu*)
+  set_tests_properties(gpu_comm_test.simulated.sharing.shm.2 PROPERTIES LABELS simulated)
+  cohort_add_test(real_nccl_test real_nccl_test.cpp)
+else()
+  cohort_add_skipped_test(nccl_test.simulated simulated "built without NCCL")
+endif()

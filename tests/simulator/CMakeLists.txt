@@ -13,6 +13,11 @@ target_include_directories(cohort_simulated PRIVATE
 target_include_directories(cohort_simulated SYSTEM PRIVATE
   ${CUDAToolkit_INCLUDE_DIRS} ${COHORT_CUBLAS_INCLUDE_DIR})
 
+if(COHORT_WITH_NCCL)
+  target_sources(cohort_simulated PRIVATE nccl.cpp nccl_kernel.cpp)
+  target_include_directories(cohort_simulated SYSTEM PRIVATE ${COHORT_NCCL_INCLUDE_DIR})
+endif()
+
 # Without the runtime, so that a call which is not simulated fails to link.
 get_target_property(dependencies cohort LINK_LIBRARIES)
 list(REMOVE_ITEM dependencies cohort::cuda)

@@ -1,0 +1,250 @@
+// What Cohort asks of the simulated NCCL, and what it does when that fails.
+
+#include "simulator/nccl.hpp"
+
+#include <cstdlib>
+
+#include "comm/nccl/communicator.hpp"
+#include "core/gpu/gpu.hpp"
+#include "core/progress.hpp"
+#include "gpu/aftermath.hpp"
+#include "simulator/simulator.hpp"
+#include "support/gpu_test.hpp"
+#include "support/mpi_test.hpp"
+
+namespace cohort::test {
+namespace {
+
+namespace nccl = simulator::nccl;
+using namespace std::chrono_literals;
+using detail::NcclCall;
+using detail::NcclCommunicator;
+using testing::AllOf;
+using testing::Each;
+using testing::HasSubstr;
+
+int me() { return world().rank(); }
+int ranks() { return world().size(); }
+
+Tensor filled(std::int64_t count, double value) {
+  return Tensor::full({count}, value, DType::float32, Device::cuda);
+}
+
+/// A group to break, whose GPUs are connected.
+Group connected_group(Duration timeout = 30s) {
+  Group group = Runtime(world().mpi_comm(), {.timeout = timeout}).world();
+  all_reduce(group, filled(1, 1));
+  cuda::synchronize();
+  barrier(world());
+  return group;
+}
+
+void expect_world_works() {
+  const Tensor data = filled(2, 1);
+  all_reduce(world(), data);
+  EXPECT_THAT(data.to_vector<int>(), Each(ranks()));
+}
+
+/// A communicator without Cohort's checks.
+struct Raw {
+  static detail::NcclId shared_id() {
+    detail::NcclId id = me() == 0 ? detail::make_nccl_id() : detail::NcclId();
+    broadcast(world(), id, 0);
+    return id;
+  }
+
+  void settle() {
+    detail::wait_until([this] { return communicator.is_settled(); });
+  }
+
+  /// The error that launching `call` on `data` ends in.
+  std::string outcome_of(NcclCall call) {
+    call.from = call.to = static_cast<std::byte*>(data.mutable_view().data());
+    settle();
+    communicator.launch({&call, 1}, {});
+    std::string message = thrown_by<DeviceError>([this] {
+      detail::wait_until([this] { return simulator::advance(), communicator.is_settled(), false; });
+    });
+    barrier(world());
+    return message;
+  }
+
+  Tensor data = filled(8, 1);
+  NcclCommunicator communicator{shared_id(), ranks(), me()};
+};
+
+TEST(SimulatedNccl, CatchesCallsThatDoNotMatch) {
+  using enum NcclCall::Kind;
+  const bool odd = me() == 1;
+  for (const NcclCall& call : {
+           NcclCall{all_reduce, {}, {}, odd ? 3U : 4U},
+           NcclCall{all_reduce, {}, {}, 4, 0, odd ? DType::int32 : DType::float32},
+           NcclCall{all_reduce, {}, {}, 4, 0, DType::int32, odd ? ReduceOp::max : ReduceOp::sum},
+           NcclCall{odd ? broadcast : all_reduce, {}, {}, 4},
+           NcclCall{broadcast, {}, {}, 4, odd ? 1 : 0},
+       }) {
+    EXPECT_THAT(Raw().outcome_of(call), HasSubstr("mismatched calls"));
+  }
+  if (ranks() == 2)
+    EXPECT_THAT(Raw().outcome_of({send, {}, {}, 4, 1 - me()}), HasSubstr("ncclSend"));
+}
+
+TEST(SimulatedNccl, RefusesACallWhileTheLastIsInProgress) {
+  Raw raw;
+  const NcclCall call{NcclCall::Kind::all_reduce, {}, {}, 0};
+  EXPECT_THAT(thrown_by<DeviceError>([&] {
+                raw.communicator.launch({&call, 1}, {});
+              }),
+              HasSubstr("in progress"));
+  barrier(world());
+}
+
+TEST(SimulatedNccl, RefusesRanksOnOneGpu) {
+  setenv("SIMULATED_FIRST_GPU", std::to_string(-cuda::device()).c_str(), 1);
+  Raw raw;
+  unsetenv("SIMULATED_FIRST_GPU");
+  EXPECT_THAT(thrown_by<DeviceError>([&] { raw.settle(); }), HasSubstr("Duplicate GPU"));
+  barrier(world());
+}
+
+TEST(Nccl, ABroadcastTakesOneCallABucketAndOneForEachLargeArray) {
+  std::vector<Tensor> tensors{filled(5000, me())};
+  for (int i = 0; i < 100; ++i) tensors.push_back(filled(25, me()));
+  const auto calls = nccl::calls_of("ncclBroadcast");
+  const auto kernels = kernel_launches();
+  broadcast_coalesced(world(), tensors, 1, {.bucket_bytes = 2000});
+  EXPECT_EQ(nccl::calls_of("ncclBroadcast") - calls, 6);
+  EXPECT_EQ(kernel_launches() - kernels, 5);
+  for (const Tensor& tensor : tensors) EXPECT_THAT(tensor.to_vector<int>(), Each(1));
+}
+
+TEST(Nccl, CarriesMessagesBetweenGpus) {
+  const auto sends = nccl::calls_of("ncclSend");
+  const Tensor outgoing = filled(3, me());
+  const Tensor incoming = filled(3, -1);
+  const Future<void> sent = send_async(world(), outgoing, (me() + 1) % ranks());
+  const int source = recv(world(), incoming, any_source);
+  sent.wait();
+  EXPECT_THAT(incoming.to_vector<int>(), Each(source));
+  EXPECT_EQ(nccl::calls_of("ncclSend") - sends, 1);
+}
+
+TEST(Nccl, ACommunicatorIsMadeAtFirstUseAndFlushedOnceItsGroupHasGone) {
+  expect_world_works();
+  const Tensor data = filled(2, 1);
+  const auto made = nccl::calls_of("ncclCommInitRankConfig");
+  const auto finalized = nccl::calls_of("ncclCommFinalize");
+  const int live = nccl::live_communicators();
+  {
+    const Group group = world().duplicate();
+    barrier(group);
+    EXPECT_EQ(nccl::calls_of("ncclCommInitRankConfig"), made);
+    all_reduce(group, data);
+  }
+  EXPECT_THAT(data.to_vector<int>(), Each(ranks()));
+  detail::wait_until([&] { return nccl::live_communicators() == live; });
+  EXPECT_EQ(nccl::calls_of("ncclCommFinalize"), finalized + 1);
+}
+
+TEST(NcclFailures, ARootWithoutAnIdStrandsNobody) {
+  const Group group = world().duplicate();
+  if (me() == 0) nccl::fail_next("ncclGetUniqueId");
+  const Tensor data = filled(2, 1);
+  EXPECT_THAT(thrown_by<Error>([&] { all_reduce(group, data); }), HasSubstr("ncclGetUniqueId"));
+  all_reduce(group, data);
+  EXPECT_THAT(data.to_vector<int>(), Each(ranks()));
+}
+
+TEST(NcclFailures, AFailedCallOnOneRankReachesAll) {
+  for (const char* function : {"ncclCommInitRankConfig", "ncclAllReduce", "ncclGroupEnd"}) {
+    SCOPED_TRACE(function);
+    const Group group = world().duplicate();
+    if (me() == 1) nccl::fail_next(function);
+    const auto use = [&] {
+      const Tensor data = filled(2, 1);
+      all_reduce(group, data);
+      data.to_vector<float>();
+    };
+    const std::string message =
+        me() == 1 ? thrown_by<DeviceError>(use) : thrown_by<TimeoutError>(use);
+    EXPECT_THAT(message, HasSubstr("injected failure"));
+    EXPECT_TRUE(group.is_broken());
+    clear_aftermath("injected failure");
+    expect_world_works();
+  }
+}
+
+TEST(NcclFailures, AnAsynchronousErrorEndsTheWaitOfEveryRank) {
+  const Group group = connected_group();
+  const Tensor data = filled(2, 1);
+  nccl::set_stalled(true);
+  if (me() == 1) nccl::break_next_kernel();
+  const auto aborts = nccl::calls_of("ncclCommAbort");
+  const auto use = [&] {
+    all_reduce(group, data);
+    data.to_vector<float>();
+  };
+  EXPECT_THAT(me() == 1 ? thrown_by<DeviceError>(use) : thrown_by<TimeoutError>(use),
+              AllOf(HasSubstr("all_reduce"), HasSubstr("injected network failure")));
+  EXPECT_TRUE(group.is_broken());
+  EXPECT_GT(nccl::calls_of("ncclCommAbort"), aborts);
+  nccl::set_stalled(false);
+  thrown_by<TimeoutError>([&] { all_reduce(group, data); });
+  barrier(world());
+  expect_world_works();
+}
+
+TEST(NcclFailures, AGpuThatStallsEndsInATimeout) {
+  const Group group = connected_group(1s);
+  const Tensor data = filled(2, 1);
+  nccl::set_stalled(me() == 1);
+  all_reduce(group, data);
+  EXPECT_THAT(thrown_by<TimeoutError>([&] { data.to_vector<float>(); }),
+              AllOf(HasSubstr("all_reduce: timed out"), HasSubstr("waiting for the GPU")));
+  EXPECT_TRUE(group.is_broken());
+  nccl::set_stalled(false);
+  clear_aftermath("timed out");
+  expect_world_works();
+}
+
+TEST(NcclFailures, ARankThatNeverArrivesIsNamedAndNothingIsLaunched) {
+  const Group group = connected_group(1s);
+  const Tensor data = filled(2, 1);
+  const auto calls = nccl::calls_of("ncclAllReduce");
+  if (me() != 1) {
+    EXPECT_THAT(thrown_by<TimeoutError>([&] { all_reduce(group, data); }), HasSubstr("for rank 1"));
+  }
+  barrier(world());
+  EXPECT_EQ(nccl::calls_of("ncclAllReduce"), calls);
+  EXPECT_THAT(data.to_vector<int>(), Each(1));
+}
+
+TEST(NcclFailures, GroupsUsedInDifferentOrdersTimeOut) {
+  const std::array groups{connected_group(1s), connected_group(1s)};
+  const std::array data{filled(2, 1), filled(2, 1)};
+  const int first = me() % 2;
+  const std::array futures{all_reduce_async(groups[first], data[first]),
+                           all_reduce_async(groups[1 - first], data[1 - first])};
+  EXPECT_THAT(thrown_by<TimeoutError>([&] { wait_all(futures); }), HasSubstr("timed out"));
+  clear_aftermath("timed out");
+  expect_world_works();
+}
+
+TEST(NcclFailures, AWaitForTheGpuKeepsMpiMoving) {
+  const Group group = connected_group();
+  std::vector<char> message(8 << 20);
+  const int size = static_cast<int>(message.size());
+  MPI_Request request = MPI_REQUEST_NULL;
+  const Tensor data = filled(2, 1);
+  nccl::set_stalled(me() == 1);
+  all_reduce(group, data);
+  if (me() == 0) MPI_Isend(message.data(), size, MPI_CHAR, 1, 0, group.mpi_comm(), &request);
+  if (me() == 1)
+    MPI_Recv(message.data(), size, MPI_CHAR, 0, 0, group.mpi_comm(), MPI_STATUS_IGNORE);
+  nccl::set_stalled(false);
+  EXPECT_THAT(data.to_vector<int>(), Each(ranks()));
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+}  // namespace
+}  // namespace cohort::test

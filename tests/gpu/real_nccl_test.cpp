@@ -1,0 +1,20 @@
+// All that the real NCCL can show without a GPU.
+
+#include <dlfcn.h>
+#include <gtest/gtest.h>
+
+#include "comm/nccl/communicator.hpp"
+
+namespace cohort::test {
+namespace {
+
+bool is_loaded() { return dlopen("libnccl.so.2", RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
+
+TEST(RealNccl, IsLoadedOnDemandAndHasEveryFunctionThatCohortCalls) {
+  EXPECT_FALSE(is_loaded());
+  EXPECT_GE(detail::nccl_version(), 22200);
+  EXPECT_TRUE(is_loaded());
+}
+
+}  // namespace
+}  // namespace cohort::test

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+/// Controls of the simulated NCCL, which moves data between the processes of one host, on the
+/// simulated GPU's streams. It is stricter than NCCL: ranks must also group their calls alike.
+///
+/// A launch reaches its stream only once the communicator has been polled. Calls that do not match
+/// across ranks, which on hardware hang or corrupt data, become an asynchronous error. Ranks that
+/// share a GPU are refused. SIMULATED_NCCL=absent hides the library, and NCCL_COMM_BLOCKING and
+/// NCCL_HOSTID are obeyed.
+namespace cohort::simulator::nccl {
+
+/// Makes the next call of this function, such as "ncclGroupEnd", return `ncclSystemError`.
+void fail_next(std::string_view function);
+
+/// Makes the next kernel hang, and its communicator report `ncclRemoteError`.
+void break_next_kernel();
+
+/// While set, this process's kernels do not start, as on a GPU that has hung.
+void set_stalled(bool stalled);
+
+/// How often this process has called the function.
+std::int64_t calls_of(std::string_view function);
+
+/// Those that have been made, and not yet aborted.
+int live_communicators();
+
+}  // namespace cohort::simulator::nccl
