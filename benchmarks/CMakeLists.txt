@@ -1,7 +1,11 @@
-add_executable(cohort_benchmarks all_reduce.cpp collectives.cpp harness.cpp probe.cpp training.cpp)
+add_library(cohort_harness OBJECT harness.cpp)
+cohort_target_defaults(cohort_harness)
+target_link_libraries(cohort_harness PUBLIC cohort::cohort benchmark::benchmark)
+
+add_executable(cohort_benchmarks all_reduce.cpp collectives.cpp probe.cpp training.cpp)
 cohort_target_defaults(cohort_benchmarks)
 target_include_directories(cohort_benchmarks PRIVATE ${PROJECT_SOURCE_DIR}/lib)
-target_link_libraries(cohort_benchmarks PRIVATE cohort::cohort cohort::cblas benchmark::benchmark)
+target_link_libraries(cohort_benchmarks PRIVATE cohort_harness cohort::cblas)
 
 target_sources(cohort_benchmarks PRIVATE rpc.cpp objects.cpp)
 find_package(Boost QUIET CONFIG COMPONENTS mpi serialization)
@@ -15,3 +19,20 @@ endif()
 add_executable(rpc_service_benchmark rpc_service.cpp)
 cohort_target_defaults(rpc_service_benchmark)
 target_link_libraries(rpc_service_benchmark PRIVATE cohort::cohort)
+
+if(COHORT_WITH_NCCL)
+  add_library(cohort_gpu_workloads OBJECT gpu.cpp)
+  cohort_target_defaults(cohort_gpu_workloads)
+  target_include_directories(cohort_gpu_workloads SYSTEM PRIVATE ${COHORT_NCCL_INCLUDE_DIR})
+  target_link_libraries(cohort_gpu_workloads PRIVATE cohort::cohort cohort::cuda)
+  set(objects $<TARGET_OBJECTS:cohort_gpu_workloads> $<TARGET_OBJECTS:cohort_harness>)
+
+  add_executable(cohort_gpu_benchmarks ${objects})
+  target_link_libraries(cohort_gpu_benchmarks PRIVATE cohort::cohort ${COHORT_NCCL_LIBRARY}
+                                                      benchmark::benchmark)
+  if(COHORT_WITH_TESTS)
+    # Shows that they run. Its times mean nothing.
+    add_executable(cohort_simulated_benchmarks EXCLUDE_FROM_ALL ${objects})
+    target_link_libraries(cohort_simulated_benchmarks PRIVATE cohort_simulated benchmark::benchmark)
+  endif()
+endif()

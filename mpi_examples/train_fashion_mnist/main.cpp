@@ -61,23 +61,26 @@ double train(const cohort::Group& world, const cohort::DistributedDataParallel& 
   double total_samples = 0;
   for (std::int64_t epoch = 0; epoch < epochs; ++epoch) {
     sampler.set_epoch(epoch);
-    double loss_sum = 0;
+    // Stays on the device: reading each loss would make the host wait for a GPU at every step.
+    cohort::Tensor losses = cohort::Tensor::zeros({}, cohort::DType::float64, options.device);
     double sample_count = 0;
     for (std::int64_t batch = 0; batch < batches && scheduler.step_count() < steps; ++batch) {
       const auto samples = sampler.batch(batch);
       optimizer.zero_grad();
       // Shares differ in size, and may be empty; the count gives each its true weight.
       ddp.set_sample_count(std::ssize(samples));
-      const cohort::Tensor loss =
-          cohort::cross_entropy(ddp(data.images(samples)), data.labels(samples));
+      const cohort::Tensor loss = cohort::cross_entropy(
+          ddp(data.images(samples).to(options.device)), data.labels(samples).to(options.device));
       loss.backward();
       optimizer.step();
       scheduler.step();
 
-      if (!samples.empty()) loss_sum += loss.item() * std::ssize(samples);
+      if (!samples.empty())
+        losses = losses + cast(loss.detach(), losses.dtype()) * std::ssize(samples);
       sample_count += std::ssize(samples);
-      progress.finish_step(loss_sum / sample_count);
+      progress.finish_step([&] { return losses.item() / sample_count; });
     }
+    double loss_sum = losses.item();
     cohort::all_reduce(world, loss_sum);
     cohort::all_reduce(world, sample_count);
     progress.finish_epoch(loss_sum / sample_count);
@@ -100,13 +103,15 @@ double train(const cohort::Group& world, const nn::Sequential& model, const Data
 }
 
 /// Counts the images that the model classifies correctly. Each rank takes a share.
-std::int64_t count_correct(const cohort::Group& world, nn::Sequential& model, const Dataset& data) {
+std::int64_t count_correct(const cohort::Group& world, nn::Sequential& model, const Dataset& data,
+                           cohort::Device device) {
   const cohort::NoGrad no_grad;
   cohort::DistributedSampler sampler(world, data.size(), {.batch_size = 2048, .shuffle = false});
   std::int64_t correct = 0;
   for (std::int64_t batch = 0; batch < sampler.batch_count(); ++batch) {
     const auto samples = sampler.batch(batch);
-    const auto guesses = cohort::argmax(model(data.images(samples)), 1).to_vector<std::int64_t>();
+    const auto guesses =
+        cohort::argmax(model(data.images(samples).to(device)), 1).to_vector<std::int64_t>();
     const auto labels = data.labels(samples).to_vector<std::int64_t>();
     for (std::size_t i = 0; i < labels.size(); ++i) correct += guesses[i] == labels[i] ? 1 : 0;
   }
@@ -157,15 +162,17 @@ void run_example(const cohort::Group& world, const Options& options) {
   }
   nn::Sequential model = make_model(training.pixel_count(), options);
   if (options.init) load_weights(model, *options.init);
+  model.to(options.device);
 
   if (is_root) {
-    fmt::print("Training on {} images with {} rank{}: {}, learning rate {} ({}), batch {}\n",
-               training.size(), world.size(), world.size() == 1 ? "" : "s", options.optimizer,
-               options.lr, options.schedule, options.batch_size);
+    fmt::print("Training on {} images with {} rank{}{}: {}, learning rate {} ({}), batch {}\n",
+               training.size(), world.size(), world.size() == 1 ? "" : "s",
+               options.device == cohort::Device::cpu ? "" : " on " + cohort::cuda::device_name(),
+               options.optimizer, options.lr, options.schedule, options.batch_size);
     std::fflush(stdout);
   }
   const double speed = train(world, model, training, options);
-  const std::int64_t correct = count_correct(world, model, test);
+  const std::int64_t correct = count_correct(world, model, test, options.device);
   if (!is_root) return;
 
   if (options.save) {

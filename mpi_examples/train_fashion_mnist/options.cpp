@@ -51,6 +51,7 @@ std::vector<std::int64_t> parse_widths(std::string_view text) {
 Options parse_options(int argc, const char* const* argv) {
   Options options;
   std::string hidden = "256,128";
+  std::string device = "cpu";
   std::optional<double> lr;
 
   CLI::App app("Trains a multilayer perceptron on Fashion-MNIST, data-parallel over the MPI ranks.",
@@ -60,6 +61,8 @@ Options parse_options(int argc, const char* const* argv) {
   app.option_defaults()->take_last()->always_capture_default();
   app.add_option("--data", options.data, "Directory of the four IDX files, gzipped or not")
       ->type_name("DIR");
+  restrict_to({"cpu", "cuda"},
+              app.add_option("--device", device, "Where to train; each rank takes one GPU"));
   app.add_option("--hidden", hidden, "Widths of the hidden layers, or 'none'")->type_name("LIST");
   restrict_to({"sgd", "adam"}, app.add_option("--optimizer", options.optimizer, "Update rule"));
   app.add_option("--lr", lr,
@@ -93,6 +96,7 @@ Options parse_options(int argc, const char* const* argv) {
     refuse(error.what());
   }
 
+  if (device == "cuda") options.device = cohort::Device::cuda;
   options.hidden = parse_widths(hidden);
   options.lr = lr.value_or(options.optimizer == "adam" ? default_adam_lr : default_sgd_lr);
   require_at_least("--lr", options.lr, 0);

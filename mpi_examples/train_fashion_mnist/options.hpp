@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <cohort/core/device.hpp>
+
 /// The command line, with its defaults.
 struct Options {
   std::string data = "/usr/share/datasets/fashion-mnist";
@@ -21,6 +23,7 @@ struct Options {
   bool shard_optimizer = false;
   std::optional<std::string> init;
   std::optional<std::string> save;
+  cohort::Device device = cohort::Device::cpu;
   std::string progress = "auto";
 
   /// The text to print instead of training, if `--help` was given.

@@ -44,7 +44,7 @@ Progress::Style Progress::style_for(std::string_view choice) {
 Progress::Progress(Style style, std::int64_t epochs, std::int64_t steps)
     : style_(style), epochs_(epochs), steps_(steps) {}
 
-void Progress::finish_step(double loss) {
+void Progress::finish_step(const std::function<double()>& loss) {
   ++steps_done_;
   if (style_ != Style::bar) return;
   const double now = seconds();
@@ -53,7 +53,7 @@ void Progress::finish_step(double loss) {
 
   const std::string filled(bar_width * steps_done_ / steps_, '=');
   fmt::print("{}[{:<{}}] {:3}%  loss {:.3f}  {:.0f} s left", erase_line, filled, bar_width,
-             100 * steps_done_ / steps_, loss, now * (steps_ - steps_done_) / steps_done_);
+             100 * steps_done_ / steps_, loss(), now * (steps_ - steps_done_) / steps_done_);
   std::fflush(stdout);
 }
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
 /// Shows how training is going: a line an epoch, with a bar below on a terminal.
@@ -15,7 +16,8 @@ class Progress {
   /// Starts the clock.
   Progress(Style style, std::int64_t epochs, std::int64_t steps);
 
-  void finish_step(double loss);
+  /// Calls `loss` only when it draws.
+  void finish_step(const std::function<double()>& loss);
   void finish_epoch(double mean_loss);
 
   double seconds() const;

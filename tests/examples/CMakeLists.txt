@@ -27,3 +27,20 @@ else()
   cohort_add_skipped_test(train_fashion_mnist.accuracy.2 examples
                           "dataset-fashion-mnist is not installed")
 endif()
+
+if(COHORT_WITH_EXAMPLES AND COHORT_WITH_CUDA)
+  cohort_add_simulated_copy(train_fashion_mnist OBJECTS train_fashion_mnist LIBRARIES ZLIB::ZLIB)
+  add_dependencies(gpu_tests train_fashion_mnist)
+  set(program_gpu train_fashion_mnist)
+  set(program_simulated train_fashion_mnist_simulated)
+  cohort_mpi_command(launcher 3)
+  list(JOIN launcher "|" launcher)
+  foreach(device simulated gpu)
+    cohort_add_python_test(train_fashion_mnist.${device}.3 SCRIPT train_fashion_mnist_test.py
+      CASES LikePyTorchOnGpus LABEL ${device} TIMEOUT 300
+      ENVIRONMENT ${cohort_mpi_environment} "LAUNCHER=${launcher}"
+                  PROGRAM=$<TARGET_FILE:${program_${device}}>)
+  endforeach()
+  set_tests_properties(train_fashion_mnist.gpu.3 PROPERTIES
+                       SKIP_REGULAR_EXPRESSION "skipped: needs a GPU")
+endif()

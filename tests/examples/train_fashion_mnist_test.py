@@ -70,6 +70,8 @@ class ExampleTest(unittest.TestCase):
 
 
 class LikePyTorch(ExampleTest):
+    device = "cpu"
+
     def test_thirty_steps(self):
         references = sorted(FIXTURES.glob("trained_*.safetensors"))
         self.assertTrue(references)
@@ -77,12 +79,28 @@ class LikePyTorch(ExampleTest):
             with self.subTest(reference.stem, extra=extra):
                 expected, metadata = read_weights(reference)
                 files = ["--init", FIXTURES / "init.safetensors", "--save", self.folder / "weights"]
-                output = self.succeed(*TINY, *metadata["flags"].split(), *files, *extra)
+                flags = [*metadata["flags"].split(), "--device", self.device]
+                output = self.succeed(*TINY, *flags, *files, *extra)
                 self.assert_close(read_weights(self.folder / "weights")[0], expected)
                 self.assertIn(f"({metadata['correct']} of 41)", output)
 
 
+class LikePyTorchOnGpus(LikePyTorch):
+    device = "cuda"
+
+    def setUp(self):
+        super().setUp()
+        probe = self.launch(*TINY, "--device", "cuda", "--steps", 0, launcher=[])
+        if b"needs a GPU" in probe.stderr:
+            self.skipTest("skipped: needs a GPU")
+
+
 class Usage(ExampleTest):
+    def test_asking_for_a_gpu_without_one_is_a_clear_error(self):
+        hidden = ["env", "CUDA_VISIBLE_DEVICES=-1", *LAUNCHER]
+        result = self.launch(*TINY, "--device", "cuda", launcher=hidden)
+        self.assertEqual((result.returncode, result.stderr.count(b"needs a GPU, but")), (1, 1))
+
     def test_help_is_printed_once_with_or_without_a_launcher(self):
         for launcher in (LAUNCHER, []):
             self.assertEqual(self.succeed("--help", launcher=launcher).count("--batch-size"), 1)

@@ -14,3 +14,11 @@ cohort_add_driven_test(cohort_info.report SCRIPT cohort_info_test.py CASES Repor
                        RUNS shm:3 mpi:3 hosts:2+1 ENVIRONMENT ${programs})
 cohort_add_driven_test(cohort_info.usage SCRIPT cohort_info_test.py CASES Usage LABEL tools
                        RUNS shm:3 ENVIRONMENT ${programs})
+
+if(COHORT_WITH_NCCL)
+  cohort_add_simulated_copy(cohort-info OBJECTS cohort-info cohort_info)
+  add_dependencies(gpu_tests cohort-info)
+  cohort_add_driven_test(cohort_info.simulated SCRIPT cohort_info_test.py CASES SimulatedGpus
+                         LABEL simulated RUNS shm:3
+                         ENVIRONMENT PROGRAM=$<TARGET_FILE:cohort-info_simulated>)
+endif()

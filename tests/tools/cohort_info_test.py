@@ -23,6 +23,7 @@ MOVING_DATA = {
     "send and recv, in a ring",
     "all_gather_object",
 }
+ON_GPUS = {"all_reduce, on GPUs", "broadcast, on GPUs"}
 
 
 class InfoTest(unittest.TestCase):
@@ -67,7 +68,8 @@ class Report(InfoTest):
         self.assertTrue(report["correct"])
         checks = {check["name"]: check for check in report["checks"]}
         by_mpi = set() if BACKEND == "shm" else {"all_reduce, by MPI"}
-        self.assertEqual(set(checks), {"barrier", *MOVING_DATA, *by_mpi})
+        on_gpus = ON_GPUS if report["gpu"]["listed"][0]["visible"] else set()
+        self.assertEqual(set(checks), {"barrier", *MOVING_DATA, *by_mpi, *on_gpus})
         for name in MOVING_DATA:
             self.assertEqual(checks[name]["bytes"], 384 << 10)
             self.assertGreater(checks[name]["bytes_per_second"], 0)
@@ -80,6 +82,44 @@ class Report(InfoTest):
         for name in MOVING_DATA:
             self.assertEqual(job.count(f"^  {name} +[0-9.]+ us +[0-9.]+ GB/s  ok$"), 1, job.output)
         self.assertTrue(job.stdout.endswith("All results are right.\n"), job.output)
+
+
+class SimulatedGpus(InfoTest):
+    def test_each_rank_has_a_gpu_and_nccl(self):
+        report = self.report()
+        self.assertEqual(report["gpu"]["listed"][0]["name"], "Simulated GPU")
+        self.assertTrue(report["nccl"]["listed"][0]["in_use"])
+        self.assertLessEqual(ON_GPUS, {check["name"] for check in report["checks"]})
+        self.assertNotIn("nccl", report["advice"])
+
+    def test_each_obstacle_to_nccl_is_named(self):
+        for variables, reason in [
+            ({"SIMULATED_GPUS": "2"}, "ranks 0 and 2 share a GPU"),
+            ({"COHORT_GPU": "3"}, "ranks 0 and 1 share a GPU"),
+            ({"COHORT_NCCL": "off"}, "switched off"),
+            ({"SIMULATED_NCCL": "absent"}, "no NCCL"),
+        ]:
+            with self.subTest(reason):
+                report = self.report(**variables)
+                self.assertIn(reason, report["nccl"]["listed"][0]["why_not"])
+                self.assertIn(reason, report["advice"]["nccl"])
+
+    def test_staging_is_announced_once(self):
+        job = launch(PROGRAM, "--bytes", "1KiB", SIMULATED_GPUS="1")
+        self.assertEqual(job.count("GPU data goes through host memory"), 1, job.output)
+        self.assertEqual(job.count(r"^NCCL +\d.*, not in use: ranks 0 and 1 share a GPU"), 1)
+
+    def test_tasks_that_each_see_one_gpu_use_it(self):
+        isolate = 'SIMULATED_FIRST_GPU=${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec "$0" --json --bytes 1KiB'
+        job = launch("sh", "-c", isolate, PROGRAM, SIMULATED_GPUS="1")
+        report = json.loads(job.stdout)
+        self.assertTrue(report["correct"] and report["nccl"]["listed"][0]["in_use"])
+        self.assertIn("--gpu-bind=none", report["advice"]["gpu_visibility"])
+
+    def test_a_missing_gpu_is_explained(self):
+        self.assertIn("driver", self.report(SIMULATED_GPUS="-1")["gpu"]["listed"][0]["why_none"])
+        job = launch(PROGRAM, COHORT_GPU="4")
+        self.assertEqual((job.code, job.count("COHORT_GPU=4 cannot be obeyed")), (1, 1), job.output)
 
 
 class Usage(InfoTest):

@@ -169,6 +169,25 @@ Text on_one_sided(const Findings& findings) {
   });
 }
 
+Text on_nccl(const Findings& findings) {
+  if (findings.ranks.size() == 1) return {};
+  return for_ranks(findings, [](const Rank& rank) -> Text {
+    if (rank.gpu.visible == 0 || rank.nccl.why_not.empty()) return {};
+    return fmt::format(
+        "GPU data cannot go through NCCL, because {}. Give each rank a GPU of its own, put NCCL on "
+        "LD_LIBRARY_PATH, and leave COHORT_NCCL on.",
+        rank.nccl.why_not);
+  });
+}
+
+Text on_gpu_visibility(const Findings& findings) {
+  return for_ranks(findings, [](const Rank& rank) -> Text {
+    if (rank.gpu.visible != 1 || rank.ranks_on_host == 1 || !rank.nccl.why_not.empty()) return {};
+    return "each rank sees only its own GPU, which can keep NCCL from direct transfers within the "
+           "host. Under Slurm, ask for GPUs by node and pass --gpu-bind=none.";
+  });
+}
+
 Text on_all_reduce(const Findings& findings) {
   const auto own = std::ranges::find(findings.checks, own_all_reduce, &CheckResult::name);
   const auto mpi = std::ranges::find(findings.checks, mpi_all_reduce, &CheckResult::name);
@@ -212,6 +231,8 @@ std::vector<Advice> advise(const Findings& findings) {
       {"simd", on_simd},
       {"blas_kernels", on_blas_kernels},
       {"blas_threads", on_blas_threads},
+      {"nccl", on_nccl},
+      {"gpu_visibility", on_gpu_visibility},
       {"all_reduce", on_all_reduce},
   };
   std::vector<Advice> advice;

@@ -40,6 +40,21 @@ struct OneSided {
   std::size_t heap_bytes = 0;
 };
 
+struct Gpu {
+  int visible = 0;
+  std::string why_none;
+  std::string name;  ///< This and the rest describe the one that the rank uses.
+  std::string pci_bus_id;
+  std::size_t memory_bytes = 0;
+  int cuda_version = 0;  ///< As in 13000.
+  int driver_version = 0;
+};
+
+struct Nccl {
+  int version = 0;      ///< As in 22809, or 0 if there is none.
+  std::string why_not;  ///< Empty if it moves the job's GPU data.
+};
+
 struct Rank {
   std::string host;
   std::uint64_t machine = 0;  ///< Containers on one machine share it, and its cores.
@@ -48,6 +63,8 @@ struct Rank {
   SharedMemory shared_memory;
   Blas blas;
   OneSided one_sided{};
+  Gpu gpu{};
+  Nccl nccl{};
 };
 
 /// Times are medians of the slowest rank's.

@@ -105,6 +105,32 @@ Description describe_blas(const Rank& rank) {
   return description;
 }
 
+Description describe_gpu(const Rank& rank) {
+  const Gpu& gpu = rank.gpu;
+  if (gpu.visible == 0)
+    return {"none: " + gpu.why_none, {{"visible", 0}, {"why_none", gpu.why_none}}};
+  const auto dotted = [](int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); };
+  return {fmt::format("{}, {} GiB, one of {} visible; CUDA {}, driver for {}", gpu.name,
+                      gpu.memory_bytes >> 30, gpu.visible, dotted(gpu.cuda_version),
+                      dotted(gpu.driver_version)),
+          {{"visible", gpu.visible},
+           {"name", gpu.name},
+           {"memory_bytes", gpu.memory_bytes},
+           {"cuda", dotted(gpu.cuda_version)},
+           {"driver", dotted(gpu.driver_version)}}};
+}
+
+Description describe_nccl(const Rank& rank) {
+  const auto& [code, why_not] = rank.nccl;
+  const std::string version = fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+  Description description{
+      code == 0 ? "not found"
+                : version + (why_not.empty() ? ", in use" : ", not in use: " + why_not),
+      {{"version", code == 0 ? Json() : Json(version)}, {"in_use", why_not.empty()}}};
+  if (!why_not.empty()) description.fields["why_not"] = why_not;
+  return description;
+}
+
 std::vector<Section> sort_into_kinds(const Findings& findings) {
   const auto size = static_cast<int>(findings.ranks.size());
   const auto kinds_by = [&](auto describe) {
@@ -129,6 +155,8 @@ std::vector<Section> sort_into_kinds(const Findings& findings) {
           {"References", "references", kinds_by(describe_one_sided)},
           {"CPU", "cpu", kinds_by(describe_processor)},
           {"Binding", "binding", kinds_by(binding)},
+          {"GPU", "gpu", kinds_by(describe_gpu)},
+          {"NCCL", "nccl", kinds_by(describe_nccl)},
           {"BLAS", "blas", kinds_by(describe_blas)}};
 }
 

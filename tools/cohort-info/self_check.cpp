@@ -7,7 +7,9 @@
 
 #include <cohort/comm/comm.hpp>
 #include <cohort/comm/objects.hpp>
+#include <cohort/core/cuda.hpp>
 
+#include "cohort-info/survey.hpp"
 #include "comm/channel.hpp"
 #include "comm/mpi/process.hpp"
 
@@ -197,6 +199,28 @@ bool check_all_gather_object(Trial& t) {
   return right;
 }
 
+/// Times `operation` on a copy of the input on the GPU, until that has finished.
+template <class Operation>
+void time_on_gpu(Trial& t, Operation operation) {
+  const Tensor data = Tensor::from(t.input).to(Device::cuda);
+  cuda::synchronize();
+  t.time([&] {
+    operation(data);
+    cuda::synchronize();
+  });
+  t.input = data.to_vector<Word>();
+}
+
+bool check_all_reduce_on_gpu(Trial& t) {
+  time_on_gpu(t, [&](const Tensor& data) { all_reduce(t.group, data); });
+  return t.is_sum(t.input);
+}
+
+bool check_broadcast_on_gpu(Trial& t) {
+  time_on_gpu(t, [&](const Tensor& data) { broadcast(t.group, data, t.root); });
+  return t.is_from(t.input, t.root);
+}
+
 /// Plain MPI collects the times and verdicts, so that a faulty collective cannot hide itself.
 CheckResult measure(const Group& group, const char* name, Check check, std::size_t bytes) {
   unsigned char wrong = 0;
@@ -264,6 +288,10 @@ std::vector<CheckResult> check_collectives(const Group& world, std::size_t bytes
       {"all_gather_object", check_all_gather_object},
   };
   for (const auto& [name, check] : others) results.push_back(measure(world, name, check, bytes));
+  if (all_have_gpus(world)) {
+    results.push_back(measure(world, "all_reduce, on GPUs", check_all_reduce_on_gpu, bytes));
+    results.push_back(measure(world, "broadcast, on GPUs", check_broadcast_on_gpu, bytes));
+  }
   return results;
 }
 

@@ -12,11 +12,14 @@
 #include <sstream>
 
 #include <cohort/autograd/ops.hpp>
+#include <cohort/comm/all_reduce.hpp>
 #include <cohort/comm/objects.hpp>
 
 #include "comm/channel.hpp"
+#include "comm/gpu/routes.hpp"
 #include "comm/machine.hpp"
 #include "comm/mpi/process.hpp"
+#include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
 #include "core/simd.hpp"
 #include "rpc/references/window.hpp"
@@ -160,6 +163,26 @@ OneSided inspect_one_sided(const Group& world) {
   return found;
 }
 
+Gpu inspect_gpu() {
+  Gpu found;
+  found.visible = cuda::device_count();
+  found.why_none = detail::gpu::absence();
+  if (found.visible == 0) return found;
+  const detail::gpu::DeviceInfo device = detail::gpu::describe(cuda::device());
+  const auto [runtime, driver] = detail::gpu::versions();
+  return {found.visible, "", device.name, device.pci_bus_id, device.memory_bytes, runtime, driver};
+}
+
+/// Collective.
+Nccl inspect_nccl(const Group& world) {
+  const int version = detail::nccl_version();
+  if (!all_have_gpus(world))
+    return {version, cuda::is_available() ? "some ranks have no GPU" : "there is no GPU"};
+  if (world.size() == 1) return {version, "there is only one rank"};
+  const detail::Seat seat = detail::Seat::find(*world.channel().settings());
+  return {version, obstacle_to_nccl(detail::exchange_values(world.channel(), "cohort-info", seat))};
+}
+
 void inspect_mpi(Findings& findings) {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> library{};
   int length = 0;
@@ -188,6 +211,12 @@ void inspect_mpi(Findings& findings) {
 
 }  // namespace
 
+bool all_have_gpus(const Group& world) {
+  bool has_one = cuda::is_available();
+  all_reduce(world, has_one, ReduceOp::logical_and);
+  return has_one;
+}
+
 Findings survey(const Group& world) {
   const RuntimeOptions& options = world.channel().settings()->options;
   Findings findings;
@@ -201,7 +230,9 @@ Findings survey(const Group& world) {
                   .processor = inspect_processor(world),
                   .shared_memory = inspect_shared_memory(world),
                   .blas = inspect_blas(),
-                  .one_sided = inspect_one_sided(world)};
+                  .one_sided = inspect_one_sided(world),
+                  .gpu = inspect_gpu(),
+                  .nccl = inspect_nccl(world)};
   findings.ranks = gather_object(world, mine, 0);
   return findings;
 }
