@@ -1,7 +1,9 @@
 #include "optim/checks.hpp"
 
 #include <cmath>
+#include <unordered_map>
 
+#include "autograd/graph.hpp"
 #include "core/copy.hpp"
 #include "core/dispatch.hpp"
 #include "core/report.hpp"
@@ -47,7 +49,46 @@ bool surely_overlap(const ConstView& a, const ConstView& b) {
   return a.data() == b.data() || (a.is_contiguous() && b.is_contiguous() && spans_overlap(a, b));
 }
 
+/// Equal for two handles to the same elements, even if one was detached from the other.
+const void* identity(const Tensor& tensor) {
+  return tensor.numel() > 0 ? tensor.view().data() : &tensor.data();
+}
+
+void check_parameter(std::string_view optimizer, std::size_t index, const Tensor& parameter) {
+  if (!parameter.defined()) fail("{}: parameter {} is undefined", optimizer, index);
+  if (!is_real(parameter.dtype())) {
+    fail("{}: parameter {} is {}; only float32 and float64 can be trained", optimizer, index,
+         to_string(parameter.layout()));
+  }
+  if (parameter.requires_grad() && autograd::find_leaf(parameter) == nullptr) {
+    fail(
+        "{}: parameter {} was computed from another tensor, and so never gets a gradient; pass "
+        "that tensor, or detach() this one",
+        optimizer, index);
+  }
+  if (overlaps_itself(parameter.layout())) {
+    fail("{}: the strides {} of parameter {} make its elements overlap; clone() it", optimizer,
+         to_string(parameter.layout().strides()), index);
+  }
+}
+
 }  // namespace
+
+void check_parameters(std::string_view optimizer, const std::vector<Tensor>& parameters,
+                      std::span<const std::size_t> numbers) {
+  std::unordered_map<const void*, std::size_t> seen;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const std::size_t number = numbers.empty() ? i : numbers[i];
+    check_parameter(optimizer, number, parameters[i]);
+    const auto [first, is_new] = seen.emplace(identity(parameters[i]), number);
+    if (!is_new) {
+      fail(
+          "{}: parameters {} and {} are the same {}, which each step would update twice; list it "
+          "once",
+          optimizer, first->second, number, to_string(parameters[i].layout()));
+    }
+  }
+}
 
 void require_non_negative(std::string_view operation, std::string_view name, double value) {
   if (!std::isfinite(value) || value < 0) {

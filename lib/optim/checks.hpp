@@ -3,13 +3,20 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include <cohort/optim/gradient_view.hpp>
+#include <cohort/tensor/tensor.hpp>
 
 namespace cohort::detail {
 
 /// Refuses negative, infinite and NaN values.
 void require_non_negative(std::string_view operation, std::string_view name, double value);
+
+/// Refuses a tensor that cannot be trained or is listed twice. Errors call each by its entry in
+/// `numbers`, or else by its place.
+void check_parameters(std::string_view optimizer, const std::vector<Tensor>& parameters,
+                      std::span<const std::size_t> numbers = {});
 
 /// Checks dtype, shape and device, and the row numbers of a sparse gradient.
 void check_gradient(std::string_view operation, const ConstView& parameter,

@@ -2,11 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <unordered_map>
 
 #include "autograd/graph.hpp"
-#include "core/copy.hpp"
-#include "core/dispatch.hpp"
 #include "core/hash.hpp"
 #include "core/report.hpp"
 #include "optim/checks.hpp"
@@ -23,29 +20,6 @@ GradientView view_of(const Gradient& gradient) {
   return gradient.values.view();
 }
 
-/// Equal for two handles to the same elements, even if one was detached from the other.
-const void* identity(const Tensor& tensor) {
-  return tensor.numel() > 0 ? tensor.view().data() : &tensor.data();
-}
-
-void check_parameter(std::string_view optimizer, std::size_t index, const Tensor& parameter) {
-  if (!parameter.defined()) fail("{}: parameter {} is undefined", optimizer, index);
-  if (!detail::is_real(parameter.dtype())) {
-    fail("{}: parameter {} is {}; only float32 and float64 can be trained", optimizer, index,
-         to_string(parameter.layout()));
-  }
-  if (parameter.requires_grad() && autograd::find_leaf(parameter) == nullptr) {
-    fail(
-        "{}: parameter {} was computed from another tensor, and so never gets a gradient; pass "
-        "that tensor, or detach() this one",
-        optimizer, index);
-  }
-  if (detail::overlaps_itself(parameter.layout())) {
-    fail("{}: the strides {} of parameter {} make its elements overlap; clone() it", optimizer,
-         to_string(parameter.layout().strides()), index);
-  }
-}
-
 }  // namespace
 
 void Optimizer::add_parameters(const std::vector<Tensor>& parameters, double lr) {
@@ -55,17 +29,7 @@ void Optimizer::add_parameters(const std::vector<Tensor>& parameters, double lr)
   }
   std::vector<Tensor> all = parameters_;
   all.insert(all.end(), parameters.begin(), parameters.end());
-  std::unordered_map<const void*, std::size_t> seen;
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    check_parameter(name_, i, all[i]);
-    const auto [first, is_new] = seen.emplace(identity(all[i]), i);
-    if (!is_new) {
-      fail(
-          "{}: parameters {} and {} are the same {}, which each step would update twice; list it "
-          "once",
-          name_, first->second, i, to_string(all[i].layout()));
-    }
-  }
+  detail::check_parameters(name_, all);
   states_.resize(all.size(), State{.group = group_count()});
   base_lrs_.push_back(lr);
   parameters_ = std::move(all);

@@ -1,75 +1,15 @@
-#include <map>
-#include <string>
-
 #include <cohort/optim/optimizer.hpp>
 
-#include "core/report.hpp"
-#include "optim/checks.hpp"
+#include "optim/saved_state.hpp"
 
 namespace cohort::optim {
-namespace {
 
-using detail::fail;
-
-std::string state_key(std::size_t parameter, std::string_view name) {
-  return fmt::format("state.{}.{}", parameter, name);
-}
-
-std::string lr_key(std::size_t group) { return fmt::format("param_groups.{}.lr", group); }
-
-/// A saved state, from which each entry must be taken exactly once.
-class SavedState {
- public:
-  SavedState(std::string_view optimizer, const NamedTensors& state)
-      : operation_(fmt::format("{}::load_state_dict", optimizer)) {
-    for (const auto& [name, tensor] : state) {
-      if (!tensor.defined()) fail("{}: '{}' is undefined", operation_, name);
-      if (!left_.emplace(name, tensor).second) fail("{}: '{}' appears twice", operation_, name);
-    }
-  }
-
-  bool has(const std::string& name) const { return left_.contains(name); }
-
-  /// A copy of an entry with this layout.
-  Tensor take(const std::string& name, const Shape& shape, DType dtype,
-              Device device = Device::cpu) {
-    const auto entry = left_.extract(name);
-    if (!entry) fail("{}: '{}' is missing; {}", operation_, name, remedy);
-    const Tensor& saved = entry.mapped();
-    const bool converts = is_floating(dtype) ? is_floating(saved.dtype()) : saved.dtype() == dtype;
-    if (saved.shape() != shape || !converts) {
-      fail("{}: '{}' is {}, but must be {}; {}", operation_, name, to_string(saved.layout()),
-           to_string(Layout(dtype, shape)), remedy);
-    }
-    Tensor copy = Tensor::empty(shape, dtype, device);
-    copy.copy_from(saved);
-    return copy;
-  }
-
-  template <class T>
-  T take_number(const std::string& name) {
-    const T value = take(name, {}, dtype_of<T>).template item<T>();
-    detail::require_non_negative(operation_, name, static_cast<double>(value));
-    return value;
-  }
-
-  void require_all_taken() const {
-    if (!left_.empty())
-      fail("{}: '{}' is unexpected; {}", operation_, left_.begin()->first, remedy);
-  }
-
- private:
-  static constexpr std::string_view remedy =
-      "build the optimizer with the algorithm, options and parameters of the one that was saved";
-
-  std::string operation_;
-  std::map<std::string, Tensor> left_;
-};
-
-}  // namespace
+using detail::lr_factor_key;
+using detail::lr_key;
+using detail::state_key;
 
 NamedTensors Optimizer::state_dict() const {
-  NamedTensors result{{"lr_factor", Tensor::from(lr_factor_)}};
+  NamedTensors result{{lr_factor_key, Tensor::from(lr_factor_)}};
   for (std::size_t group = 0; group < group_count(); ++group) {
     result.push_back({lr_key(group), Tensor::from(base_lrs_[group])});
   }
@@ -88,8 +28,8 @@ NamedTensors Optimizer::state_dict() const {
 }
 
 void Optimizer::load_state_dict(const NamedTensors& state) {
-  SavedState saved(name_, state);
-  const auto factor = saved.take_number<double>("lr_factor");
+  detail::SavedState saved(name_, state);
+  const auto factor = saved.take_number<double>(lr_factor_key);
   std::vector<double> lrs(group_count());
   for (std::size_t group = 0; group < group_count(); ++group) {
     lrs[group] = saved.take_number<double>(lr_key(group));
