@@ -47,6 +47,7 @@ set(cohort_backend_hybrid COHORT_SHARED_MEMORY_RANKS=2)
 set(cohort_backend_offload COHORT_SHARED_MEMORY_RANKS=2 COHORT_MPI_ALL_REDUCE=on
                            COHORT_MAX_MESSAGE_BYTES=50001)
 set(cohort_backend_single COHORT_SHARED_MEMORY_RANKS=2 COHORT_THREAD_LEVEL=single)
+set(cohort_backend_messages COHORT_ONE_SIDED=off)
 set(cohort_backend_hosts "")
 set(cohort_backend_staged COHORT_NCCL=off COHORT_SHARED_MEMORY_RANKS=2)
 

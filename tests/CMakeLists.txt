@@ -8,6 +8,6 @@ if(COHORT_WITH_CUDA)
 endif()
 
 foreach(folder core serial tensor autograd comm objects nn optim io data_parallel model_parallel
-               rpc references gpu jobs tools slow examples manual project)
+               distributed_optimizer rpc references gpu jobs tools slow examples manual project)
   add_subdirectory(${folder})
 endforeach()

@@ -1,5 +1,10 @@
-add_executable(train_fashion_mnist dataset.cpp main.cpp options.cpp progress.cpp)
+add_library(fashion_mnist_dataset STATIC dataset.cpp)
+cohort_target_defaults(fashion_mnist_dataset)
+target_include_directories(fashion_mnist_dataset INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(fashion_mnist_dataset PUBLIC cohort::cohort PRIVATE fmt::fmt ZLIB::ZLIB)
+
+add_executable(train_fashion_mnist main.cpp options.cpp progress.cpp)
 cohort_target_defaults(train_fashion_mnist)
-target_link_libraries(train_fashion_mnist PRIVATE cohort::cohort CLI11::CLI11 fmt::fmt ZLIB::ZLIB)
+target_link_libraries(train_fashion_mnist PRIVATE fashion_mnist_dataset CLI11::CLI11 fmt::fmt)
 # CLI11 is slow to optimise and runs once.
 set_source_files_properties(options.cpp PROPERTIES COMPILE_OPTIONS -O0)

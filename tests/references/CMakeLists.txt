@@ -2,7 +2,6 @@ cohort_add_test(references_parts_test ledger_test.cpp heap_test.cpp)
 
 # Beside the usual backends, which have a window wherever MPI makes one.
 set(cohort_backend_polled COHORT_THREAD_LEVEL=single)
-set(cohort_backend_messages COHORT_ONE_SIDED=off)
 set(cohort_backend_messages_polled COHORT_ONE_SIDED=off COHORT_THREAD_LEVEL=single)
 set(cohort_backend_pt2pt OMPI_MCA_osc=pt2pt COHORT_THREAD_LEVEL=serialized)
 set(cohort_backend_sm_pt2pt OMPI_MCA_osc=sm,pt2pt COHORT_THREAD_LEVEL=serialized)

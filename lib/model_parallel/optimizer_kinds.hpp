@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include <cohort/model_parallel/distributed_optimizer.hpp>
+
+namespace cohort::detail {
+
+/// The built-in or registered algorithm whose options have this fingerprint, or null.
+GroupAdder find_optimizer(std::uint64_t fingerprint);
+
+}  // namespace cohort::detail

@@ -1,0 +1,145 @@
+#include "model_parallel/owned_optimizer.hpp"
+
+#include <algorithm>
+
+#include <cohort/optim/clip.hpp>
+
+#include "autograd/graph.hpp"
+#include "autograd/pins.hpp"
+#include "core/report.hpp"
+#include "model_parallel/optimizer_kinds.hpp"
+#include "model_parallel/training_calls.hpp"
+#include "optim/clip.hpp"
+#include "optim/saved_state.hpp"
+
+namespace cohort::detail {
+namespace {
+
+using optimizer_calls::Owned;
+
+constexpr const char* class_name = "DistributedOptimizer";
+
+void refuse_if_data_parallel(const Tensor& parameter, std::size_t number) {
+  if (autograd::hook_of(parameter)) {
+    fail(
+        "{}: parameter {} is under DistributedDataParallel, which takes its gradient; give it to a "
+        "local optimizer",
+        class_name, number);
+  }
+}
+
+void check_trainable(const std::vector<Tensor>& parameters, std::span<const std::size_t> numbers) {
+  check_parameters(class_name, parameters, numbers);
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    // A frozen parameter is still a leaf.
+    if (autograd::find_leaf(parameters[i]) == nullptr) {
+      fail("{}: parameter {}, {}, does not require a gradient; call set_requires_grad on its owner",
+           class_name, numbers[i], to_string(parameters[i].layout()));
+    }
+    refuse_if_data_parallel(parameters[i], numbers[i]);
+  }
+}
+
+OwnedOptimizer build(const OptimizerRecipe& recipe) {
+  const GroupAdder add_group = find_optimizer(recipe.kind);
+  if (add_group == nullptr) {
+    fail("{}: this rank does not know {}; call register_optimizer<{}>() on it before start",
+         class_name, recipe.kind_name, recipe.kind_name);
+  }
+  OwnedOptimizer owned;
+  std::vector<Tensor> all;
+  for (const OwnedGroup& group : recipe.groups) {
+    const auto first = std::ssize(all);
+    for (const rpc::RRef<Tensor>& reference : group.parameters) {
+      all.push_back(reference.local_value());
+      owned.references.push_back(reference);
+    }
+    owned.numbers.insert(owned.numbers.end(), group.numbers.begin(), group.numbers.end());
+    check_trainable(all, owned.numbers);
+    add_group(owned.local, {all.begin() + first, all.end()}, group.options);
+  }
+  return owned;
+}
+
+/// The parameters' entries, under their numbers in the whole optimizer.
+NamedTensors state_of(const OwnedOptimizer& owned) {
+  NamedTensors entries;
+  for (const auto& [name, tensor] : owned.local->state_dict()) {
+    if (const auto place = parameter_in(name)) {
+      entries.push_back({with_parameter(name, owned.numbers[*place]), tensor});
+    }
+  }
+  return entries;
+}
+
+/// The reverse, into an optimizer that has not stepped.
+void load_state(const OwnedOptimizer& owned, const NamedTensors& entries) {
+  NamedTensors state = owned.local->state_dict();
+  for (const auto& [name, tensor] : entries) {
+    const auto number = std::ranges::lower_bound(owned.numbers, parameter_in(name).value_or(0));
+    state.push_back({with_parameter(name, number - owned.numbers.begin()), tensor});
+  }
+  try {
+    owned.local->load_state_dict(state);
+  } catch (const ArgumentError& error) {
+    const auto place = parameter_in(error.what());
+    if (!place) throw;
+    throw ArgumentError(with_parameter(error.what(), owned.numbers.at(*place)));
+  }
+}
+
+std::vector<Gradient> gradients_of(const OwnedOptimizer& owned) {
+  const std::vector<Tensor>& parameters = owned.local->parameters();
+  std::vector<Gradient> gradients;
+  gradients.reserve(parameters.size());
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    refuse_if_data_parallel(parameters[i], owned.numbers[i]);
+    gradients.push_back(context_gradient(parameters[i]));
+  }
+  return gradients;
+}
+
+void step(const Owned& reference, const std::vector<double>& rates) {
+  const OwnedOptimizer& owned = reference.local_value();
+  const std::vector<Gradient> gradients = gradients_of(owned);
+  // Only those with a gradient, since a lock counts as a write.
+  std::vector<Tensor> written;
+  std::vector<Reference> locked{reference.erased()};
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i].defined()) continue;
+    written.push_back(owned.local->parameters()[i]);
+    locked.push_back(owned.references[i].erased());
+  }
+  const rpc::WriteLock lock = lock_references(locked);
+  autograd::preserve_pinned(written);
+  for (std::size_t group = 0; group < rates.size(); ++group) {
+    owned.local->set_lr(group, rates[group]);
+  }
+  owned.local->step(gradients);
+}
+
+}  // namespace
+
+void define_optimizer_calls(rpc::Agent& agent) {
+  agent.define(optimizer_calls::make, [&agent](const OptimizerRecipe& recipe, const Owned& earlier,
+                                               const NamedTensors& state) {
+    OwnedOptimizer owned = build(recipe);
+    load_state(owned, earlier.valid() ? state_of(*earlier.write()) : state);
+    return agent.own(std::move(owned));
+  });
+  agent.define(optimizer_calls::state, [](const Owned& reference) {
+    const auto owned = reference.write();
+    NamedTensors entries = state_of(*owned);
+    for (NamedTensor& entry : entries) entry.tensor = entry.tensor.clone();
+    return entries;
+  });
+  agent.define(optimizer_calls::norm, [](const Owned& reference, double norm_type) -> double {
+    return optim::grad_norm(gradients_of(reference.local_value()), norm_type);
+  });
+  agent.define(optimizer_calls::clip, [](const Owned& reference, double norm, double max_norm) {
+    clip_to(gradients_of(reference.local_value()), Tensor::from(norm), max_norm);
+  });
+  agent.define(optimizer_calls::step, step);
+}
+
+}  // namespace cohort::detail

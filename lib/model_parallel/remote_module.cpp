@@ -1,0 +1,160 @@
+#include <cohort/model_parallel/remote_module.hpp>
+
+#include <atomic>
+#include <unordered_map>
+
+#include "autograd/pins.hpp"
+#include "core/fiber.hpp"
+#include "core/report.hpp"
+#include "model_parallel/contexts.hpp"
+#include "model_parallel/training_calls.hpp"
+#include "rpc/references/holding.hpp"
+#include "rpc/references/references.hpp"
+
+namespace cohort::detail {
+
+/// A `RemoteModule` on its owner.
+struct HostedModule {
+  nn::Module module;
+  std::shared_ptr<void> forward;
+  /// Tells the device, which may change. Undefined if the module has no parameters.
+  Tensor first_parameter{};
+  /// Kept so that a parameter always has the same reference. Only handlers use it.
+  std::vector<RemoteModuleBase::NamedParameter> parameters{};
+};
+
+}  // namespace cohort::detail
+
+template <>
+inline constexpr bool cohort::rpc::stays_with_owner<cohort::detail::HostedModule> = true;
+
+namespace cohort {
+namespace {
+
+using detail::HostedModule;
+using detail::Reference;
+using NamedParameters = std::vector<RemoteModuleBase::NamedParameter>;
+
+constexpr const char* class_name = "RemoteModule";
+
+constexpr rpc::Function<NamedParameters(Reference)> parameters_call{"cohort.module.parameters"};
+constexpr rpc::Function<NamedTensors(Reference)> state_call{"cohort.module.state"};
+constexpr rpc::Function<void(Reference, NamedTensors)> load_call{"cohort.module.load"};
+constexpr rpc::Function<void(Reference, bool)> train_call{"cohort.module.train"};
+
+HostedModule& hosted(const Reference& reference) {
+  return *static_cast<HostedModule*>(reference.local_object(class_name));
+}
+
+detail::References& references_of(const Reference& reference) {
+  return detail::References::of(*reference.holding(class_name), class_name);
+}
+
+/// The references to the parameters that the module has now.
+NamedParameters list_parameters(rpc::Agent& agent, HostedModule& host) {
+  std::unordered_map<const void*, rpc::RRef<Tensor>> known;
+  for (const auto& [name, parameter] : host.parameters) {
+    known.emplace(&parameter.local_value().data(), parameter);
+  }
+  NamedParameters listed;
+  for (const auto& [name, tensor] : host.module.named_parameters()) {
+    const auto entry = known.find(&tensor.data());
+    listed.push_back({name, entry != known.end() ? entry->second : agent.own(tensor)});
+  }
+  host.parameters = listed;
+  return listed;
+}
+
+std::vector<rpc::RRef<Tensor>> without_names(const NamedParameters& named) {
+  std::vector<rpc::RRef<Tensor>> parameters;
+  parameters.reserve(named.size());
+  for (const auto& [name, parameter] : named) parameters.push_back(parameter);
+  return parameters;
+}
+
+/// Reads each tensor under its lock. `write_all` would count as a write.
+NamedTensors copy_state(rpc::Agent& agent, const HostedModule& host) {
+  NamedTensors state = host.module.state_dict();
+  for (NamedTensor& entry : state) entry.tensor = agent.own(entry.tensor).to_here();
+  return state;
+}
+
+template <class Result, class... Parameters>
+Result ask_owner(const rpc::Function<Result(Reference, Parameters...)>& function,
+                 const Reference& module, const Parameters&... arguments) {
+  const detail::ContextScope no_context(nullptr);
+  const auto engine = references_of(module).engine();
+  return detail::calls::call<Result>(*engine, detail::calls::spec_of(module.owner(), function),
+                                     module, arguments...);
+}
+
+}  // namespace
+
+void detail::define_module_calls(rpc::Agent& agent) {
+  agent.define(parameters_call,
+               [&agent](const Reference& self) { return list_parameters(agent, hosted(self)); });
+  agent.define(state_call,
+               [&agent](const Reference& self) { return copy_state(agent, hosted(self)); });
+  agent.define(load_call, [&agent](const Reference& self, const NamedTensors& state) {
+    const rpc::WriteLock lock = rpc::write_all(without_names(list_parameters(agent, hosted(self))));
+    const nn::Module& module = hosted(self).module;
+    autograd::preserve_pinned(module.parameters());
+    module.load_state_dict(state);
+  });
+  agent.define(train_call, [](const Reference& self, bool training) {
+    const nn::Module& module = hosted(self).module;
+    training ? module.train() : module.eval();
+  });
+}
+
+RemoteModuleBase::RemoteModuleBase(rpc::Agent& agent, const nn::Module& module,
+                                   std::shared_ptr<void> forward, std::string forward_name)
+    : forward_name_(std::move(forward_name)) {
+  detail::Contexts::of(class_name, *agent.engine());
+  HostedModule host{module, std::move(forward)};
+  // Now, since this moves the parameters into the window, and later they may be in use.
+  const NamedParameters parameters = list_parameters(agent, host);
+  if (!parameters.empty()) host.first_parameter = parameters.front().parameter.local_value();
+  reference_ = agent.own(std::move(host)).erased();
+}
+
+std::string RemoteModuleBase::new_forward_name() {
+  static std::atomic<int> count = 0;
+  return fmt::format("cohort.module.forward.{}", count++);
+}
+
+RemoteModuleBase::Target RemoteModuleBase::target_of(const Reference& reference) {
+  const HostedModule& host = hosted(reference);
+  return {host.forward.get(),
+          host.first_parameter.defined() ? host.first_parameter.device() : Device::cpu};
+}
+
+std::shared_ptr<detail::calls::Engine> RemoteModuleBase::engine() const {
+  return references_of(reference_).engine();
+}
+
+Reference RemoteModuleBase::new_result() const {
+  return references_of(reference_).make_reference("forward_remote", owner());
+}
+
+nn::Module RemoteModuleBase::local_module() const { return hosted(reference_).module; }
+
+std::vector<rpc::RRef<Tensor>> RemoteModuleBase::parameters() const {
+  return without_names(named_parameters());
+}
+
+NamedParameters RemoteModuleBase::named_parameters() const {
+  return ask_owner(parameters_call, reference_);
+}
+
+NamedTensors RemoteModuleBase::state_dict() const { return ask_owner(state_call, reference_); }
+
+void RemoteModuleBase::load_state_dict(const NamedTensors& state) const {
+  ask_owner(load_call, reference_, state);
+}
+
+void RemoteModuleBase::train() const { ask_owner(train_call, reference_, true); }
+
+void RemoteModuleBase::eval() const { ask_owner(train_call, reference_, false); }
+
+}  // namespace cohort

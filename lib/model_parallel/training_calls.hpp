@@ -1,0 +1,13 @@
+#pragma once
+
+namespace cohort::rpc {
+class Agent;
+}
+
+namespace cohort::detail {
+
+/// Define the owner's side of `DistributedOptimizer` and of `RemoteModule`.
+void define_optimizer_calls(rpc::Agent& agent);
+void define_module_calls(rpc::Agent& agent);
+
+}  // namespace cohort::detail

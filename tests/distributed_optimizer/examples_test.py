@@ -1,0 +1,64 @@
+"""Runs the programs of mpi_examples/model_parallel, which are in the folder PROGRAMS."""
+
+import os
+import re
+import unittest
+from pathlib import Path
+
+import launching
+
+PROGRAMS = Path(os.environ["PROGRAMS"])
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Example(unittest.TestCase):
+    def output(self, name, **options):
+        job = launching.launch(PROGRAMS / f"model_parallel_{name}", **options)
+        self.assertEqual(job.code, 0, job.output)
+        return job.stdout
+
+    def numbers(self, label, output):
+        found = re.findall(rf"{label}: ([^\s,%]+)", output)
+        self.assertTrue(found, output)
+        return [float(number) for number in found]
+
+
+class OneStep(Example):
+    def test_steps_both_parameters(self):
+        self.assertEqual(self.output("one_step"), "a = 0.75, b = 1.75\n")
+
+    def test_the_manual_quotes_it(self):
+        source = (ROOT / "mpi_examples/model_parallel/one_step.cpp").read_text()
+        manual = (ROOT / "docs/distributed-autograd.md").read_text()
+        self.assertIn(source[source.index("#include <cohort") :], manual)
+
+
+class Pipeline(Example):
+    def test_learns_what_one_process_does(self):
+        output = self.output("pipeline")
+        first, last = self.numbers("loss", output)
+        self.assertLess(last, 0.7 * first)
+        self.assertLess(self.numbers("weights", output)[0], 1e-4)
+
+
+class Hybrid(Example):
+    def test_several_trainers_learn_what_one_does(self):
+        losses = self.numbers("loss", self.output("hybrid"))
+        self.assertLess(losses[-1], 0.1 * losses[0])
+        alone = self.output("hybrid", launcher=os.environ["TWO_RANKS"].split("|"))
+        for loss, expected in zip(losses, self.numbers("loss", alone), strict=True):
+            self.assertAlmostEqual(loss / expected, 1, delta=1e-3)
+
+
+class ParameterServer(Example):
+    def test_three_trainers_learn_fashion_mnist(self):
+        if not Path("/usr/share/datasets/fashion-mnist").exists():
+            self.skipTest("dataset-fashion-mnist is not installed")
+        output = self.output("parameter_server")
+        self.assertEqual(self.numbers("trainers", output), [3])
+        self.assertEqual(self.numbers("steps", output), [3 * 157])
+        self.assertGreater(self.numbers("accuracy", output)[0], 78)
+
+
+if __name__ == "__main__":
+    launching.main()
