@@ -3,6 +3,8 @@ cohort_add_mpi_test(rpc_test
           shutdown_test.cpp
   RUNS shm:1 shm:2 mpi:3 hybrid:4 single:3 hosts:2+1)
 
+cohort_add_gpu_test(rpc_device_test SOURCES gpu_test.cpp RUNS shm:2)
+
 cohort_test_program(rpc_job jobs.cpp ../jobs/scenario.cpp)
 cohort_test_program(rpc_client client.cpp)
 
