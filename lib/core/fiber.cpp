@@ -31,6 +31,12 @@ ContextScope::ContextScope(std::shared_ptr<Context> context) noexcept
       innermost_(innermost_scope()),
       outer_(std::exchange(innermost_, this)) {}
 
+ContextScope::~ContextScope() {
+  const ContextScope** link = &innermost_;
+  while (*link != this) link = &(*link)->outer_;
+  *link = outer_;
+}
+
 void refuse_in_handler(const char* collective) {
   const Fiber* const fiber = current_fiber();
   if (fiber == nullptr || fiber->caller < 0) return;

@@ -19,20 +19,20 @@ class Context {
 /// Null if there is none.
 const std::shared_ptr<Context>& current_context() noexcept;
 
-/// Makes a context, or none, current on this thread or fiber. Scopes end in reverse order.
+/// Makes a context, or none, current on this thread or fiber. The newest scope that lives counts.
 class [[nodiscard]] ContextScope {
  public:
   explicit ContextScope(std::shared_ptr<Context> context) noexcept;
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
-  ~ContextScope() { innermost_ = outer_; }
+  ~ContextScope();
 
   const std::shared_ptr<Context>& context() const noexcept { return context_; }
 
  private:
   std::shared_ptr<Context> context_;
   const ContextScope*& innermost_;
-  const ContextScope* outer_;
+  mutable const ContextScope* outer_;
 };
 
 /// A stack that can be suspended while its thread does other work.

@@ -84,7 +84,8 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
 
   void refuse(Kind kind, const std::string& text) {
     engine_.courier_.discard(call_);
-    if (header().kind == Kind::post) {
+    // A layer that is not enabled here has refused the call that its notice follows.
+    if (header().kind == Kind::post && kind != Kind::undefined) {
       warn(fmt::format("a notice from rank {} failed: {}", caller(), text));
     }
     reply(kind, {&text, encode_result<std::string>});

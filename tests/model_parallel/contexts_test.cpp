@@ -106,6 +106,23 @@ TEST_P(Contexts, OfManyThreadsNeverMix) {
   }
 }
 
+TEST_P(Contexts, MayNestAndEndInAnyOrder) {
+  agent.start();
+  const Tensor x = leaf_of({1});
+  std::vector<std::unique_ptr<AutogradContext>> contexts;
+  std::vector<Tensor> losses;
+  for (int i = 0; i < 3; ++i) {
+    contexts.push_back(std::make_unique<AutogradContext>(agent));
+    losses.push_back(agent.call(next, twice, x * i));
+  }
+  for (int i = 0; i < 3; ++i) {
+    contexts[i]->backward(losses[i]);
+    EXPECT_EQ(contexts[i]->gradient(x).item(), 2 * i);
+    contexts[i].reset();
+    EXPECT_EQ(agent.call(next, twice, x).requires_grad(), i < 2);
+  }
+}
+
 TEST_P(Contexts, CanBeMadeByAHandler) {
   constexpr Function<double(double)> train{"train"};
   agent.define(train, [this](double value) {

@@ -67,6 +67,12 @@ class Layers(unittest.TestCase):
         found = [v for f in files for v in violations(str(f.relative_to(ROOT)), f.read_text())]
         self.assertFalse(found, "\n" + "\n".join(found))
 
+    def test_the_backward_coordinator_sees_no_graph(self):
+        for stem in ("coordinator", "participant", "pass_share"):
+            for suffix in (".hpp", ".cpp"):
+                text = (ROOT / "lib" / "model_parallel" / (stem + suffix)).read_text()
+                self.assertNotIn("autograd", map(layer_of, INCLUDE.findall(text)), stem + suffix)
+
     def test_each_rule_catches_a_violation(self):
         for path, line, reason in [
             ("lib/core/a.cpp", "#include <cohort/tensor/tensor.hpp>", "not a lower row"),
@@ -75,6 +81,8 @@ class Layers(unittest.TestCase):
             ("lib/tensor/a.cpp", "#include <mpi.h>", "MPI in a local layer"),
             ("lib/nn/a.cpp", "#include <cohort/comm/group.hpp>", "MPI in a local layer"),
             ("lib/rpc/a.cpp", "#include <cohort/autograd/ops.hpp>", "must not know"),
+            ("lib/data_parallel/a.cpp", "#include <cohort/rpc/agent.hpp>", "must not know"),
+            ("lib/model_parallel/a.cpp", '#include "data_parallel/a.hpp"', "not a lower row"),
             ("include/cohort/io/a.hpp", "#include <nlohmann/json.hpp>", "private dependency"),
             ("include/cohort/cohort.hpp", "#include <fmt/core.h>", "private dependency"),
             ("include/cohort/nn/a.hpp", "#include <cblas.h>", "private dependency"),
