@@ -78,8 +78,6 @@ class ContextTracker final : public calls::Tracker {
     return std::make_unique<EdgeHook>(*Visit::of(context.get())->state, hop.peer, true);
   }
 
-  void finished(Context& /*context*/, int /*callee*/) noexcept override {}
-
  private:
   std::shared_ptr<Contexts> contexts_;
 };

@@ -36,7 +36,7 @@ class Engine::LargeReply final : public Job {
     const std::optional<OpenCall> before = engine_.calls_.find(id);
     const auto error = before && before->state ? engine_.read_reply(reply_, *before) : nullptr;
     engine_.courier_.discard(reply_);
-    if (const auto after = engine_.calls_.close(id)) engine_.conclude(*after, error);
+    if (const auto after = engine_.calls_.close(id)) engine_.complete(*after, error);
   }
 
  private:
@@ -107,17 +107,12 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
                     .function = hash_of(spec.name),
                     .signature = spec.signature.fingerprint};
   const auto hook = context ? tracker_->attach(*context, {callee, false}, message.out) : nullptr;
-  try {
-    if (spec.keep_as.object != nullptr) spec.keep_as.encode(message.out, spec.keep_as.object);
-    message.write_value(hook.get());
-  } catch (...) {
-    if (context) tracker_->finished(*context, callee);
-    throw;
-  }
+  if (spec.keep_as.object != nullptr) spec.keep_as.encode(message.out, spec.keep_as.object);
+  message.write_value(hook.get());
   if (!nested) call.charge = message.out.size();
   message.header.id = calls_.open(std::move(call), message.header.function, spec.name);
   if (courier_.send(message)) return message.offer;
-  if (calls_.close(message.header.id) && context) tracker_->finished(*context, callee);
+  calls_.close(message.header.id);
   fail<StateError>("{}: the agent has been shut down", title(spec.name));
 }
 
@@ -137,7 +132,7 @@ void Engine::take_reply(Message message) {
   }
   Arrival reply(std::move(message));
   if (const auto call = calls_.close(reply.message.header.id)) {
-    conclude(*call, call->state ? read_reply(reply, *call) : nullptr);
+    complete(*call, call->state ? read_reply(reply, *call) : nullptr);
   }
 }
 
@@ -174,11 +169,6 @@ std::exception_ptr Engine::read_reply(Arrival& reply, const OpenCall& call) noex
   return std::current_exception();
 }
 
-void Engine::conclude(const OpenCall& call, std::exception_ptr error) {
-  if (call.context) tracker_->finished(*call.context, call.callee);
-  complete(call, std::move(error));
-}
-
 void Engine::complete(const OpenCall& call, std::exception_ptr error) {
   if (!call.state) return;
   if (phase_ > Phase::stopping) return call.state->finish(std::move(error));
@@ -189,7 +179,7 @@ void Engine::complete(const OpenCall& call, std::exception_ptr error) {
 
 void Engine::fail_calls_to(int deserter) {
   for (const OpenCall& call : calls_.close_all(deserter)) {
-    conclude(call, std::make_exception_ptr(RemoteError(
+    complete(call, std::make_exception_ptr(RemoteError(
                        fmt::format("{}: {} has destroyed its agent without calling shutdown",
                                    title(*call.name), roster_.describe(deserter)),
                        deserter)));

@@ -122,7 +122,7 @@ void Engine::stop_serving() noexcept {
   courier_.transport().seal();
   for (const OpenCall& call : calls_.close_all()) {
     if (call.state) call.state->ignore_error();
-    conclude(call, std::make_exception_ptr(StateError(fmt::format(
+    complete(call, std::make_exception_ptr(StateError(fmt::format(
                        "call \"{}\": the agent ended before the reply came", *call.name))));
   }
 }

@@ -100,7 +100,6 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void wait_for_room(const OpenCall& call, std::string_view name);
   void take_reply(Message message);
   std::exception_ptr read_reply(Arrival& reply, const OpenCall& call) noexcept;
-  void conclude(const OpenCall& call, std::exception_ptr error);
   void complete(const OpenCall& call, std::exception_ptr error);
   void fail_calls_to(int deserter);
   bool check_deadlines();

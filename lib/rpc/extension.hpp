@@ -46,6 +46,7 @@ struct Hop {
 
 /// Carries the current `Context` along with calls and replies. It is asked only where there is one,
 /// from any thread, and never about a `post`. A hook that it returns sees the message's tensors.
+/// A call holds its context until the callee has answered, even after a timeout.
 class Tracker {
  public:
   virtual ~Tracker() = default;
@@ -57,10 +58,6 @@ class Tracker {
   /// its reply. For a reply, `context` is the one that the call was made in.
   virtual std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, Hop hop,
                                             serial::Decoder& in) = 0;
-
-  /// Follows each call that `attach` has passed, once the callee has done with it or it cannot be
-  /// sent: before its future is ready, unless that has timed out.
-  virtual void finished(Context& context, int callee) noexcept = 0;
 };
 
 }  // namespace cohort::detail::calls

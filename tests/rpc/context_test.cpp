@@ -14,7 +14,6 @@ struct Label final : Context {
   explicit Label(int value) : number(value) {}
 
   int number;
-  std::atomic<int> open_calls = 0;
 };
 
 int current_label() {
@@ -24,11 +23,9 @@ int current_label() {
 
 class LabelTracker final : public detail::calls::Tracker {
  public:
-  std::unique_ptr<detail::TensorHook> attach(Context& context, Hop hop,
+  std::unique_ptr<detail::TensorHook> attach(Context& context, Hop /*hop*/,
                                              serial::Encoder& out) override {
-    auto& label = static_cast<Label&>(context);
-    if (!hop.is_reply) ++label.open_calls;
-    out.put(label.number);
+    out.put(static_cast<Label&>(context).number);
     return std::make_unique<Counter>(*this);
   }
 
@@ -38,10 +35,6 @@ class LabelTracker final : public detail::calls::Tracker {
     if (!hop.is_reply) context = std::make_shared<Label>(number);
     EXPECT_EQ(static_cast<Label&>(*context).number, number);
     return std::make_unique<Counter>(*this);
-  }
-
-  void finished(Context& context, int /*callee*/) noexcept override {
-    --static_cast<Label&>(context).open_calls;
   }
 
   std::atomic<int> sent = 0;
@@ -87,11 +80,11 @@ TEST_P(Contexts, FollowCallsAndContinuationsAndSeeTheirTensors) {
     const ContextScope scope(own);
     EXPECT_EQ(agent.call(next, first, tensors, rank).numel(), 20'000);
     EXPECT_THROW(agent.call(next, Function<void()>("missing")), RemoteError);
-    EXPECT_EQ(own->open_calls, 0);
     without.wait();
   }
   EXPECT_EQ(current_label(), -1);
   agent.shutdown();
+  EXPECT_EQ(own.use_count(), 1);
   EXPECT_EQ(tracker->sent, 3);
   EXPECT_EQ(tracker->received, 3);
 }
