@@ -3,6 +3,24 @@
 set(COHORT_CUDA AUTO CACHE STRING "Build with CUDA: ON, OFF, or AUTO for wherever it is found")
 set_property(CACHE COHORT_CUDA PROPERTY STRINGS AUTO ON OFF)
 
+# Sets <out> to those of this machine's GPUs that nvcc knows, as in 90-real. A driver that is older
+# than the toolkit cannot compile its PTX for them.
+function(cohort_local_architectures out)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE found ERROR_QUIET TIMEOUT 20)
+  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code
+                  OUTPUT_VARIABLE known ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" found "${found}")
+  set(list "")
+  foreach(capability IN LISTS found)
+    string(REPLACE "." "" number ${capability})
+    if("${known}\n" MATCHES "sm_${number}\n")
+      list(APPEND list ${number}-real)
+    endif()
+  endforeach()
+  set(${out} ${list} PARENT_SCOPE)
+endfunction()
+
 # Sets <out> to the GPUs to compile for, in the notation of CMAKE_CUDA_ARCHITECTURES.
 function(cohort_cuda_architectures out)
   # Newer GPUs compile the oldest one's PTX when a kernel is first used.
@@ -15,7 +33,10 @@ function(cohort_cuda_architectures out)
   elseif(NOT "$ENV{CUDAARCHS}" STREQUAL "")
     set(list $ENV{CUDAARCHS})
   elseif(COHORT_WITH_TESTS)
-    set(list ${oldest})
+    cohort_local_architectures(local)
+    list(REMOVE_ITEM local ${oldest}-real)
+    set(list ${oldest} ${local})
+    list(REMOVE_DUPLICATES list)
   else()
     set(list ${oldest} 80-real 90-real)
     if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)

@@ -96,7 +96,9 @@ if [[ -z ${NCCL_ROOT:-} ]]; then
 fi
 
 configure "${cmake_options[@]}"
-build --target "${device}_tests" "cohort_${device}_benchmarks"
+stage "Building" "$budget" cmake --build "$build_dir" --parallel "$jobs" \
+  --target "${device}_tests" "cohort_${device}_benchmarks"
+((${#failed[@]} == 0)) || die "failed: ${failed[*]}; another run resumes a build that ran out of time"
 allow_mpirun
 bin=$build_dir/bin
 one=(mpiexec -n 1)
