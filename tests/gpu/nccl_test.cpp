@@ -194,6 +194,50 @@ TEST(NcclFailures, AnAsynchronousErrorEndsTheWaitOfEveryRank) {
   expect_world_works();
 }
 
+TEST(NcclFailures, TheResultOfAKernelThatEndsInAnErrorIsNeverRead) {
+  const Group group = connected_group();
+  const Tensor data = filled(2, 1);
+  nccl::set_stalled(true);
+  nccl::spoil_next_kernel();
+  all_reduce(group, data);
+  barrier(world());
+  nccl::set_stalled(false);
+  EXPECT_THAT(thrown_by<Error>([&] { data.to_vector<float>(); }),
+              HasSubstr("injected network failure"));
+  clear_aftermath("injected network failure");
+  expect_world_works();
+}
+
+/// Freeing or aborting any communicator waits for the kernels of all the others.
+TEST(NcclFailures, AnOperationThatIsMidwayDelaysFreeingAndSharesInAnAbort) {
+  detail::drain_lane();
+  detail::Lane& lane = detail::lane();
+  const auto connect = [&] {
+    auto made = lane.connect(Raw::shared_id(), ranks(), me());
+    detail::wait_until([&] { return made->is_settled(); });
+    return made;
+  };
+  auto dropped = connect();
+  const auto failing = connect();
+  const auto midway = connect();
+  barrier(world());
+  const NcclCall call{NcclCall::Kind::all_reduce, {}, {}, 0};
+  failing->launch({&call, 1}, lane.main());
+  lane.launch(*midway, {&call, 1});
+
+  const auto finalized = nccl::calls_of("ncclCommFinalize");
+  dropped.reset();
+  cohort::poll();
+  EXPECT_EQ(nccl::calls_of("ncclCommFinalize"), finalized);
+
+  lane.abandon(*failing, std::make_exception_ptr(DeviceError("its group is broken")));
+  EXPECT_TRUE(midway->failure());
+  lane.end_launches();
+  detail::drain_lane();
+  EXPECT_EQ(nccl::calls_of("ncclCommFinalize"), finalized + 1);
+  expect_world_works();
+}
+
 TEST(NcclFailures, AGpuThatStallsEndsInATimeout) {
   const Group group = connected_group(1s);
   const Tensor data = filled(2, 1);
@@ -232,15 +276,19 @@ TEST(NcclFailures, GroupsUsedInDifferentOrdersTimeOut) {
 
 TEST(NcclFailures, AWaitForTheGpuKeepsMpiMoving) {
   const Group group = connected_group();
-  std::vector<char> message(8 << 20);
-  const int size = static_cast<int>(message.size());
+  MPI_Comm comm = group.mpi_comm();
   MPI_Request request = MPI_REQUEST_NULL;
   const Tensor data = filled(2, 1);
   nccl::set_stalled(me() == 1);
   all_reduce(group, data);
-  if (me() == 0) MPI_Isend(message.data(), size, MPI_CHAR, 1, 0, group.mpi_comm(), &request);
-  if (me() == 1)
-    MPI_Recv(message.data(), size, MPI_CHAR, 0, 0, group.mpi_comm(), MPI_STATUS_IGNORE);
+  // Rank 1's GPU goes on only once rank 0's MPI has acknowledged a synchronous send.
+  if (me() == 0) {
+    MPI_Irecv(nullptr, 0, MPI_CHAR, 1, 0, comm, &request);
+    MPI_Send(nullptr, 0, MPI_CHAR, 1, 0, comm);
+  } else if (me() == 1) {
+    MPI_Recv(nullptr, 0, MPI_CHAR, 0, 0, comm, MPI_STATUS_IGNORE);
+    MPI_Ssend(nullptr, 0, MPI_CHAR, 0, 0, comm);
+  }
   nccl::set_stalled(false);
   EXPECT_THAT(data.to_vector<int>(), Each(ranks()));
   MPI_Wait(&request, MPI_STATUS_IGNORE);

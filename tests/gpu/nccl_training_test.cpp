@@ -9,6 +9,7 @@
 #include "core/progress.hpp"
 #include "gpu/aftermath.hpp"
 #include "simulator/nccl.hpp"
+#include "simulator/simulator.hpp"
 #include "support/gpu_test.hpp"
 #include "support/mpi_test.hpp"
 
@@ -38,7 +39,9 @@ void expect_steps_never_wait(const DistributedDataParallel& ddp, Optimizer optim
     clip(optimizer);
     optimizer.step();
   };
+  const auto loads = simulator::lazy_loads();
   step();
+  EXPECT_EQ(simulator::lazy_loads(), loads) << "a kernel was loaded while NCCL might have run";
   cuda::synchronize();
   barrier(world());
   nccl::set_stalled(true);

@@ -145,6 +145,14 @@ TEST_F(Simulator, InjectedErrorsBecomeExceptions) {
   EXPECT_EQ(values_of(filled(3)), Values(4, 3));  // The second try succeeds.
 }
 
+TEST_F(Simulator, AKernelIsLoadedByItsFirstLaunch) {
+  const auto exit_with_loads = [] {
+    filled(1).fill(2);
+    std::exit(static_cast<int>(simulator::lazy_loads()));
+  };
+  EXPECT_EXIT(exit_with_loads(), ::testing::ExitedWithCode(1), "");
+}
+
 TEST_F(Simulator, TheGpuGoesByRankUnlessTheProgramHasChosen) {
   const auto exit_with_choice = [] {
     gpu::prefer_device(6);

@@ -42,12 +42,21 @@ void clear_padding(T& object) {
 }
 
 template <class Kernel>
+const simulator::KernelImage* image_of() {
+  static constexpr simulator::KernelImage image{__PRETTY_FUNCTION__, sizeof(Kernel),
+                                                run_kernel<Kernel>};
+  return &image;
+}
+
+template <class Kernel>
+inline const bool is_listed = list_kernel(image_of<Kernel>());
+
+template <class Kernel>
 void launch(Stream stream, std::int64_t blocks, Kernel kernel) {
   static_assert(sizeof(Kernel) <= max_kernel_bytes && std::is_trivially_copyable_v<Kernel>);
   clear_padding(kernel);
-  static constexpr simulator::KernelImage image{__PRETTY_FUNCTION__, sizeof(Kernel),
-                                                run_kernel<Kernel>};
-  launch_function(&image, &kernel, blocks, stream);
+  static_cast<void>(is_listed<Kernel>);
+  launch_function(image_of<Kernel>(), &kernel, blocks, stream);
 }
 
 }  // namespace cohort::detail::gpu

@@ -174,6 +174,7 @@ void enqueue(void* stream, Operation operation) {
 void advance() { Locked()->advance(); }
 std::int64_t synchronizations() { return Locked()->synchronizations; }
 std::int64_t launches() { return Locked()->launches; }
+std::int64_t lazy_loads() { return Locked()->lazy_loads; }
 
 void fail_next(std::string_view function, int error, int times) {
   Locked()->injections[std::string(function)] = {error, times};

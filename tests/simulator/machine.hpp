@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "simulator/memory.hpp"
@@ -78,6 +79,8 @@ class Machine {
   std::map<std::string, Injection, std::less<>> injections;
   std::int64_t synchronizations = 0;
   std::int64_t launches = 0;
+  std::set<const void*> loaded_kernels;
+  std::int64_t lazy_loads = 0;
 
  private:
   bool run_until(const Clock& clock);

@@ -48,6 +48,7 @@ struct Library {
   std::set<std::string, std::less<>> doomed;
   std::string last_error;
   bool breaks_next_kernel = false;
+  bool spoils_next_kernel = false;
   bool stalled = false;
 };
 
@@ -133,11 +134,15 @@ void enqueue_kernel(const std::shared_ptr<ncclComm>& comm, const OpenGroup& work
     operation.buffers.push_back(output_of(call, comm->fabric));
   }
   operation.poll = [comm, kernel = Kernel(work.calls),
-                    breaks = std::exchange(library().breaks_next_kernel, false)]() mutable {
+                    breaks = std::exchange(library().breaks_next_kernel, false),
+                    spoils = std::exchange(library().spoils_next_kernel, false)]() mutable {
     if (comm->aborted) return true;
     if (breaks) refuse(comm.get(), ncclRemoteError, "injected network failure");
     try {
-      return !library().stalled && comm->error == ncclSuccess && kernel.poll(comm->fabric);
+      if (library().stalled || comm->error != ncclSuccess || !kernel.poll(comm->fabric))
+        return false;
+      if (spoils) refuse(comm.get(), ncclRemoteError, "injected network failure");
+      return true;
     } catch (const std::runtime_error& error) {
       refuse(comm.get(), ncclInvalidUsage, error.what());
       return false;
@@ -344,6 +349,11 @@ void fail_next(std::string_view function) {
 void break_next_kernel() {
   const auto held = lock();
   library().breaks_next_kernel = true;
+}
+
+void spoil_next_kernel() {
+  const auto held = lock();
+  library().spoils_next_kernel = true;
 }
 
 void set_stalled(bool stalled) {

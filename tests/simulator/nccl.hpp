@@ -18,6 +18,9 @@ void fail_next(std::string_view function);
 /// Makes the next kernel hang, and its communicator report `ncclRemoteError`.
 void break_next_kernel();
 
+/// The same for a kernel that ends all the same.
+void spoil_next_kernel();
+
 /// While set, this process's kernels do not start, as on a GPU that has hung.
 void set_stalled(bool stalled);
 

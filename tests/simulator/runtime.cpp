@@ -230,6 +230,10 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   });
 }
 
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* function) {
+  return call(__func__, [&](Machine& machine) { machine.loaded_kernels.insert(function); });
+}
+
 cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
                              size_t /*shared_bytes*/, cudaStream_t stream) {
   return call(__func__, [&](Machine& machine) {
@@ -244,6 +248,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
       return true;
     };
     ++machine.launches;
+    if (machine.loaded_kernels.insert(function).second) ++machine.lazy_loads;
     machine.enqueue(
         machine.queue_of(stream),
         {image.name, machine.memory.pointers_in({first, image.kernel_bytes}), std::move(run)});

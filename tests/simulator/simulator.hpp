@@ -41,6 +41,9 @@ std::int64_t synchronizations();
 /// How many kernels have been launched, not counting cuBLAS.
 std::int64_t launches();
 
+/// How many of those had to load their kernel first, which on hardware may wait for the whole GPU.
+std::int64_t lazy_loads();
+
 /// Makes the next `times` calls of this CUDA or cuBLAS function return `error`.
 void fail_next(std::string_view function, int error, int times = 1);
 

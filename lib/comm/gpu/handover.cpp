@@ -96,6 +96,7 @@ Visit::~Visit() {
   } catch (const Error&) {
     gpu::report_failure(std::current_exception());
   }
+  if (communicator_) lane().end_launches();
 }
 
 }  // namespace cohort::detail

@@ -21,6 +21,19 @@ std::shared_ptr<NcclCommunicator> Lane::connect(const NcclId& id, int ranks, int
   return communicators_.emplace_back(std::move(communicator));
 }
 
+void Lane::launch(NcclCommunicator& communicator, std::span<const NcclCall> calls) {
+  {
+    const std::lock_guard lock(mutex_);
+    launcher_ = &communicator;
+  }
+  communicator.launch(calls, main());
+}
+
+void Lane::end_launches() noexcept {
+  const std::lock_guard lock(mutex_);
+  launcher_ = nullptr;
+}
+
 void Lane::watch(const char* operation, std::shared_ptr<const gpu::Event> done,
                  std::shared_ptr<NcclCommunicator> communicator,
                  std::shared_ptr<Settings> settings) {
@@ -45,8 +58,17 @@ bool Lane::poll(Effort effort) noexcept {
   } catch (const Error&) {
     abort_all(nullptr, std::current_exception());
   }
-  if (flights_.empty()) retire();
+  if (flights_.empty() && launcher_ == nullptr) retire();
   return false;
+}
+
+void Lane::inspect() noexcept {
+  const std::lock_guard lock(mutex_);
+  try {
+    land();
+  } catch (const Error&) {
+    abort_all(nullptr, std::current_exception());
+  }
 }
 
 void Lane::Flight::check() const {
@@ -96,6 +118,8 @@ void Lane::abandon(NcclCommunicator& communicator, const std::exception_ptr& why
 void Lane::abort_all(NcclCommunicator* culprit, const std::exception_ptr& why) noexcept {
   std::vector<NcclCommunicator*> all(culprit != nullptr ? 1 : 0, culprit);
   for (const Flight& flight : flights_) all.push_back(flight.communicator.get());
+  // An abort waits for the whole GPU, and so for any kernel that it leaves running.
+  if (launcher_ != nullptr) all.push_back(launcher_);
   // First, since a thread that waits for the GPU goes on as soon as the kernels end.
   if (!flights_.empty()) {
     gpu::report_failure(why);
@@ -139,6 +163,7 @@ Lane& lane() {
   static auto* const instance = [] {
     auto* const made = new std::shared_ptr<Lane>(std::make_shared<Lane>());
     register_pollable(*made);
+    gpu::set_inspector([]() noexcept { lane().inspect(); });
     started = true;
     return made;
   }();

@@ -30,12 +30,20 @@ class Lane final : public Pollable {
   /// A communicator that is finalised some time after its last holder has let go.
   std::shared_ptr<NcclCommunicator> connect(const NcclId& id, int ranks, int rank);
 
+  /// Starts to put the calls on the main stream, for the holder of the `Turn`. Until
+  /// `end_launches`, the communicator counts as at work although it is not watched yet.
+  void launch(NcclCommunicator& communicator, std::span<const NcclCall> calls);
+  void end_launches() noexcept;
+
   /// Watches what `operation` has launched, until `done`.
   void watch(const char* operation, std::shared_ptr<const gpu::Event> done,
              std::shared_ptr<NcclCommunicator> communicator, std::shared_ptr<Settings> settings);
 
   /// Aborts what the communicator has under way, if anything, because its group is broken.
   void abandon(NcclCommunicator& communicator, const std::exception_ptr& why) noexcept;
+
+  /// Reports the failure of any work that has ended. Unlike a poll, it never leaves that to others.
+  void inspect() noexcept;
 
   /// Whether nothing is under way, and the communicators that nobody holds have gone.
   bool is_drained();
@@ -68,6 +76,7 @@ class Lane final : public Pollable {
   gpu::OwnedStream side_{gpu::Priority::high};
   std::mutex mutex_;
   std::deque<Flight> flights_;
+  NcclCommunicator* launcher_ = nullptr;
   Clock::time_point oldest_since_;  ///< When the first of them became the first.
   bool warned_ = false;
   std::vector<std::shared_ptr<NcclCommunicator>> communicators_;

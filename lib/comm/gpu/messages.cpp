@@ -134,7 +134,7 @@ class End {
     const Bytes bytes = staging.bytes();
     const NcclCall call{access_ == Access::read ? NcclCall::Kind::send : NcclCall::Kind::receive,
                         bytes.data(), bytes.data(), bytes.size(), leads ? 1 : 0};
-    pair->launch({&call, 1}, lane().main());
+    lane().launch(*pair, {&call, 1});
     co_await until(is_settled);
     staging.write_back();
     moved_ = true;

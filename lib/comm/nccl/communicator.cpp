@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "comm/nccl/library.hpp"
+#include "core/gpu/cuda/launch_function.hpp"
 #include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
 
@@ -122,6 +123,7 @@ NcclId make_nccl_id() {
 }
 
 NcclCommunicator::NcclCommunicator(const NcclId& id, int ranks, int rank) {
+  gpu::load_kernels();
   const auto lock = enter_nccl();
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;

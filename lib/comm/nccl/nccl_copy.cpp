@@ -17,7 +17,7 @@ void NcclTransport::add_each(Kind kind, Pieces pieces, int rank) {
 
 Task NcclTransport::launch() {
   if (calls_.empty()) co_return;
-  communicator_.launch(calls_, lane().main());
+  lane().launch(communicator_, calls_);
   calls_.clear();
   co_await until([this] { return communicator_.is_settled(); });
 }

@@ -36,8 +36,7 @@ void download(std::byte* to, const std::byte* from, std::size_t bytes, Stream st
   for (std::size_t done = 0; done < bytes; done += chunk_bytes) {
     const std::size_t size = std::min(chunk_bytes, bytes - done);
     copy_bytes(stage.data.get(), from + done, size, stream);
-    synchronize(stream);
-    throw_any_fault();
+    await_results(stream);
     std::memcpy(to + done, stage.data.get(), size);
   }
 }

@@ -24,6 +24,8 @@ Faults& faults() {
   return *instance;
 }
 
+std::atomic<void (*)() noexcept> inspector = nullptr;
+
 bool has_note(Faults& all) {
   const std::lock_guard lock(all.mutex);
   return all.note != nullptr && std::atomic_ref(all.note->message).load() != 0;
@@ -59,6 +61,14 @@ void throw_any_fault() {
   const auto& [operation, message] = all.messages[note.message - 1];
   fail("{}: {} (found on the GPU after the call returned, so the results since then are wrong)",
        operation, fmt::format(fmt::runtime(message), note.value, note.position, note.bound));
+}
+
+void set_inspector(void (*inspect)() noexcept) noexcept { inspector = inspect; }
+
+void await_results(Stream stream) {
+  synchronize(stream);
+  if (const auto inspect = inspector.load()) inspect();
+  throw_any_fault();
 }
 
 }  // namespace cohort::detail::gpu

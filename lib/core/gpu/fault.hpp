@@ -39,4 +39,10 @@ void report_failure(std::exception_ptr failure) noexcept;
 /// Throws a reported failure, or `ArgumentError` for a note, once each. Only the latter waits.
 void throw_any_fault();
 
+/// Names a function that reports the failures of work which has just ended.
+void set_inspector(void (*inspect)() noexcept) noexcept;
+
+/// Blocks until the stream's present work has finished, and throws unless its results are sound.
+void await_results(Stream stream);
+
 }  // namespace cohort::detail::gpu

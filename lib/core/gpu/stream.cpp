@@ -71,8 +71,7 @@ Stream current_stream() noexcept { return current(); }
 
 void synchronize() {
   gpu::require("cuda::synchronize");
-  gpu::synchronize(current());
-  gpu::throw_any_fault();
+  gpu::await_results(current());
 }
 
 StreamGuard::StreamGuard(Stream stream, const StreamGuardOptions& options)

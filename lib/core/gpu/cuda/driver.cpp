@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <mutex>
+#include <vector>
 
 #include "core/gpu/cuda/launch_function.hpp"
 #include "core/gpu/cuda/libraries.hpp"
@@ -57,6 +59,11 @@ cudaMemPool_t pool() {
   return instance;
 }
 
+std::vector<const void*>& listed_kernels() {
+  static auto* const list = new std::vector<const void*>;
+  return *list;
+}
+
 }  // namespace
 
 DeviceInfo describe(int ordinal) {
@@ -102,6 +109,22 @@ void launch_function(const void* function, const void* kernel, std::int64_t bloc
         info.name, info.compute_capability);
   }
   check(status, "cudaLaunchKernel");
+}
+
+bool list_kernel(const void* function) noexcept {
+  listed_kernels().push_back(function);
+  return true;
+}
+
+void load_kernels() {
+  bind();
+  static std::once_flag once;
+  std::call_once(once, [] {
+    cudaFuncAttributes attributes{};
+    // One that cannot be loaded is explained when it is launched.
+    for (const void* function : listed_kernels())
+      tolerate(cudaFuncGetAttributes(&attributes, function));
+  });
 }
 
 namespace driver {

@@ -19,8 +19,12 @@ __global__ void __launch_bounds__(block_threads)
 }
 
 template <class Kernel>
+inline const bool is_listed = list_kernel(reinterpret_cast<const void*>(&run_kernel<Kernel>));
+
+template <class Kernel>
 void launch(Stream stream, std::int64_t blocks, const Kernel& kernel) {
   static_assert(sizeof(Kernel) <= max_kernel_bytes);
+  static_cast<void>(is_listed<Kernel>);
   launch_function(reinterpret_cast<const void*>(&run_kernel<Kernel>), &kernel, blocks, stream);
 }
 
