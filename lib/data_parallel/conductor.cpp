@@ -35,6 +35,7 @@ struct Header {
   std::int64_t late_sample = silent;
   std::int64_t minus_late_sample = silent;
   std::int64_t minus_full_buckets = 0;
+  std::int64_t minus_discards = silent;
 };
 
 const char* in_words(Kind kind) {
@@ -114,7 +115,8 @@ Decision Conductor::decide(const Action& wish, Duration waited) {
               -(microseconds << Weight::rank_bits | rank),
               wish.late_sample,
               -wish.late_sample,
-              -wish.full_buckets};
+              -wish.full_buckets,
+              -wish.discards};
   }
   try {
     group_.channel().run(name.text, header_task(group_.channel(), header, wish.kind));
@@ -133,6 +135,7 @@ Decision Conductor::decide(const Action& wish, Duration waited) {
                     header.parameters != -header.minus_parameters};
   decision.action.counted = header.counted != 0;
   decision.action.repeats = header.repeats != 0;
+  decision.action.discards = -header.minus_discards;
   decision.sampled = -header.minus_late_sample >= 0;
   decision.drifted |= decision.sampled && header.late_sample != -header.minus_late_sample;
   if (unanimous) decision.full_buckets = -header.minus_full_buckets;

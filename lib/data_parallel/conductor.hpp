@@ -36,6 +36,8 @@ struct Action {
   std::int64_t model = 0;       ///< Which of the models on the group.
   std::int64_t late_sample = -1;  ///< For a pass: the hash of a `LateSample`, if one has arrived.
   std::int64_t full_buckets = 0;  ///< For a norm's backward: those that could start.
+  /// For a pass: how often the rank has discarded accumulated passes. In a decision, the least.
+  std::int64_t discards = 0;
 
   /// Equal for the same action: what it is, then on which model.
   using Key = std::pair<std::int64_t, std::int64_t>;

@@ -65,6 +65,7 @@ std::int64_t non_negative(const Hash& hash) { return static_cast<std::int64_t>(h
 void DriftWatch::Watched::mark_gradient(const Gradient& gradient) {
   gradient_storage = gradient.defined() ? gradient.values.storage().get() : nullptr;
   gradient_version = gradient.defined() ? gradient_storage->version() : 0;
+  scalings = 0;
 }
 
 std::uint64_t DriftWatch::Watched::writes_to(const Gradient& gradient) const {
@@ -85,6 +86,10 @@ void DriftWatch::mark_all() {
   late_.reset();
   mark_gradients();
   for (Watched& watched : watched_) watched.version = watched.parameter.tensor.storage()->version();
+}
+
+void DriftWatch::note_scaling(std::size_t parameter, std::uint64_t how) {
+  watched_[parameter].scalings = hash_of(watched_[parameter].scalings, how);
 }
 
 bool DriftWatch::gradients_are_zeroed() const {
@@ -135,7 +140,7 @@ std::int64_t DriftWatch::fingerprint(Updates updates, std::uint64_t round) const
     if (edits != 0) add_samples(hash, parameter, draw, samples_of_an_edit);
     if (!update.gradient->defined()) continue;
     const std::uint64_t gradient_edits = watched.writes_to(*update.gradient);
-    hash.add(gradient_edits);
+    hash.add(gradient_edits, watched.scalings);
     if (gradient_edits != 0) add_samples(hash, update.gradient->values, draw, samples_of_an_edit);
   }
   return non_negative(hash);

@@ -29,6 +29,9 @@ class DriftWatch {
   void mark_gradients();
   void mark_all();
 
+  /// See `StepGuard::note_scaling`. It counts until the gradients are next marked.
+  void note_scaling(std::size_t parameter, std::uint64_t how);
+
   /// Whether the program has overwritten every gradient with zeros since they were marked.
   bool gradients_are_zeroed() const;
 
@@ -62,6 +65,7 @@ class DriftWatch {
     std::uint64_t version = 0;  ///< The parameter's, unless the program has written to it.
     const Storage* gradient_storage = nullptr;  ///< Only compared, so it may dangle.
     std::uint64_t gradient_version = 0;
+    std::uint64_t scalings = 0;  ///< A hash of those since the mark.
   };
 
   std::vector<Watched> watched_;

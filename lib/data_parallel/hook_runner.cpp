@@ -8,9 +8,15 @@ namespace {
 
 using Outcome = std::shared_ptr<ValueState<void>>;
 
-Task fence_task(Channel& channel, Name name, const std::string& description) {
+using Flag = std::shared_ptr<bool>;
+
+/// If it meets fences alone, it sets `cut_short` on all ranks to whether it was set on any.
+Task fence_task(Channel& channel, Name name, const std::string& description,
+                const Flag& cut_short) {
   Call call(channel, name);
+  call.ballot.tally = *cut_short ? 1 : 0;
   co_await call.agree([&] { return description; });
+  *cut_short = call.ballot.tally != 0;
 }
 
 std::exception_ptr error_of(const Future<void>& future) {
@@ -38,18 +44,19 @@ bool is_shared(const std::exception_ptr& error) {
 /// Repeats from a continuation, so that the other ranks get their answers whatever this one waits
 /// for. `outcome` gets the first error.
 void fence(const Group& group, const std::string& description, const Outcome& outcome,
-           const std::exception_ptr& first_error) {
+           const Flag& cut_short, const std::exception_ptr& first_error) {
   const auto operation = AsyncOperation<void>::make(group, "the end of the communication hook");
   Future<void> attempt;
   try {
-    attempt = operation->start(&fence_task, description);
+    attempt = operation->start(&fence_task, description, cut_short);
   } catch (...) {
     return outcome->finish(std::current_exception());
   }
   operation->on_done([=] {
     const std::exception_ptr error = error_of(attempt);
     if (!error || !is_shared(error)) return outcome->finish(error ? error : first_error);
-    fence(group, description, outcome, first_error ? first_error : error);
+    *cut_short = true;
+    fence(group, description, outcome, cut_short, first_error ? first_error : error);
   });
 }
 
@@ -74,16 +81,20 @@ void HookRunner::end_round(const std::exception_ptr& cause) {
   if (std::exchange(ended_, true)) return;
   const auto outcome = std::make_shared<ValueState<void>>();
   futures_.emplace_back(outcome);
-  fence(group_, cause ? "after an error: " + message_of(cause) : "", outcome, nullptr);
+  cut_short_ = std::make_shared<bool>(false);
+  fence(group_, cause ? "after an error: " + message_of(cause) : "", outcome, cut_short_, nullptr);
 }
 
 std::exception_ptr HookRunner::await_own_error() const {
   std::exception_ptr first;
+  std::exception_ptr first_unshared;
   for (const Future<void>& future : futures_) {
     const std::exception_ptr error = error_of(future);
-    if (error && !first && !is_shared(error)) first = error;
+    if (!first) first = error;
+    if (error && !first_unshared && !is_shared(error)) first_unshared = error;
   }
-  return first;
+  // An error's type alone does not show that all have it: a receive throws the same ones.
+  return *cut_short_ ? first_unshared : first;
 }
 
 std::vector<Future<void>> HookRunner::release() {

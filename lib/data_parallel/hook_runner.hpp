@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <memory>
 #include <vector>
 
 #include <cohort/data_parallel/communication_hook.hpp>
@@ -35,6 +36,8 @@ class HookRunner {
   Group group_;
   CommunicationHook hook_;
   std::vector<Future<void>> futures_;
+  /// Once the round is over: whether a fence met a collective, so that all ranks have an error.
+  std::shared_ptr<bool> cut_short_;
   bool ended_ = false;
 };
 

@@ -271,15 +271,18 @@ void Replica::begin_pass() {
   if (device_ != Device::cpu && (replicas_on_gpu > 1 || !norms_.empty())) reducer_->hold_back();
 }
 
+bool Replica::has_gradients() const {
+  const auto has_one = [](const Tensor& parameter) { return gradient_of(parameter).defined(); };
+  return std::ranges::any_of(dense_, has_one) ||
+         std::ranges::any_of(sparse_, has_one, &SparseReducer::parameter);
+}
+
 void Replica::adopt_gradients() {
-  if (reducer_->window().is_open() && watch_.gradients_are_zeroed()) reducer_->abandon_window();
-  bool any = std::ranges::any_of(sparse_, [](const SparseReducer& sparse) {
-    return gradient_of(sparse.parameter()).defined();
-  });
+  const bool was_open = reducer_->window().is_open();
+  if (was_open && watch_.gradients_are_zeroed()) reducer_->abandon_window();
   for (std::size_t i = 0; i < dense_.size(); ++i) {
     const Gradient gradient = gradient_of(dense_[i]);
     const GradientSlot& slot = reducer_->slot_at(i, "gradient");
-    any |= gradient.defined();
     if (gradient.defined() && gradient.values.is(slot.values) && slot.held) continue;
     // The program may have kept the gradient that it cleared or replaced.
     reducer_->disown(i);
@@ -290,7 +293,8 @@ void Replica::adopt_gradients() {
       reducer_->clear(i);
     }
   }
-  if (!any) reducer_->clear();
+  if (!has_gradients()) reducer_->clear();
+  if (was_open && has_accumulated_ && !reducer_->window().is_open()) ++discards_;
 }
 
 void Replica::gather_gradients() {
@@ -323,7 +327,8 @@ void Replica::end_pass(autograd::PassEnd end) {
                       .parameters = options_.check_drift ? watch_.sample_parameters(passes_) : 0,
                       .counted = reducer_->window().weight().counted,
                       .repeats = repeated_.any(),
-                      .late_sample = watch_.late_sample()});
+                      .late_sample = watch_.late_sample(),
+                      .discards = std::exchange(discards_, 0)});
       if (options_.check_drift && device_ != Device::cpu)
         watch_.renew_late_sample(decision.sampled, passes_);
     }
@@ -351,6 +356,7 @@ void Replica::finish_pass(const Decision& decision, bool active) try {
   }
   repeated_.move_into(*reducer_);
   watch_.mark_gradients();
+  has_accumulated_ = !synchronizes_ && has_gradients();
 } catch (...) {
   drop_gradients();
   throw;

@@ -34,6 +34,9 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
 
   /// Collective. Throws `MismatchError` unless all ranks are about to make the same updates.
   void check_step(std::span<const PlannedUpdate> updates) override;
+  void note_scaling(std::size_t parameter, std::uint64_t how) override {
+    watch_.note_scaling(parameter, how);
+  }
 
   /// Serves the other ranks, for every model on the group, until all have joined. If any had to,
   /// returns the rank that finished last, whose models all now have.
@@ -99,6 +102,7 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
   void reduce_outside_buckets(const Action& pass);
   void sync_buffers(int root) const;
   void publish_gradients() const;
+  bool has_gradients() const;
 
   nn::Module model_;
   DataParallelOptions options_;
@@ -113,6 +117,9 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
   RepeatedGradients repeated_;
   DriftWatch watch_;
   std::uint64_t passes_ = 0;
+  /// How often since the last reduction the program has cleared what `no_sync` had accumulated.
+  std::int64_t discards_ = 0;
+  bool has_accumulated_ = false;    ///< Whether clearing the open window would be such a discard.
   std::optional<int> last_active_;  ///< Set once the ranks' models may differ because some joined.
   bool has_lagged_ = false;         ///< Whether this model was trained while some rank had joined.
   bool in_pass_ = false;

@@ -38,7 +38,8 @@ void Replica::serve(const Decision& decision) {
     case Kind::gather: return gather(decision);
     case Kind::pass:
       adopt_gradients();
-      if (!reducer_->window().is_open()) {
+      // What the others have since discarded, this rank would have too, had its loop gone on.
+      if (std::exchange(discards_, 0) < decision.action.discards || !reducer_->window().is_open()) {
         drop_gradients();
         adopt_gradients();  // Spares those that the program has kept.
       }
@@ -75,6 +76,9 @@ void Replica::catch_up(int root) {
   }
   follow_gradients(root);
   watch_.mark_all();
+  // Only some ranks may have passes left, so clearing those says nothing about the others'.
+  discards_ = 0;
+  has_accumulated_ = false;
 }
 
 void Replica::follow_gradients(int root) {

@@ -2,18 +2,22 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <functional>
 #include <numeric>
 #include <unordered_set>
 
+#include "autograd/graph.hpp"
 #include "core/copy.hpp"
 #include "core/dispatch.hpp"
 #include "core/gpu/copy.hpp"
 #include "core/gpu/map.hpp"
+#include "core/hash.hpp"
 #include "optim/clip.hpp"
 #include "optim/norm_kernels.hpp"
+#include "optim/step_guard.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::optim {
@@ -152,6 +156,36 @@ std::vector<Gradient> gradients_of(const std::vector<Tensor>& parameters) {
   return gradients;
 }
 
+/// Guarded gradients are the same on all ranks, so over those alone the arguments stand for the
+/// factor, which a GPU need not be asked for. Any other gradient makes the norm a rank's own.
+void tell_guards(const std::vector<Tensor>& parameters, const Norm& norm, double max_norm,
+                 double norm_type) {
+  std::vector<detail::GuardedLeaf::Guard> guards;
+  detail::Hash arguments;
+  arguments.add(std::bit_cast<std::uint64_t>(max_norm), std::bit_cast<std::uint64_t>(norm_type));
+  bool all_guarded = true;
+  for (const Tensor& parameter : parameters) {
+    if (!gradient_of(parameter).defined()) continue;
+    const auto hook = autograd::hook_of(parameter);
+    const auto* const leaf = dynamic_cast<const detail::GuardedLeaf*>(hook.get());
+    auto guard = leaf != nullptr ? leaf->guard() : detail::GuardedLeaf::Guard{};
+    if (guard.guard) {
+      arguments.add(guards.emplace_back(std::move(guard)).parameter);
+    } else {
+      all_guarded = false;
+    }
+  }
+  if (guards.empty()) return;
+  std::uint64_t how = arguments.value();
+  if (!all_guarded || norm.tensor().device() == Device::cpu) {
+    double factor = 1;
+    kernels::ClipFactor{max_norm}(factor, norm);
+    if (factor == 1) return;
+    how = std::bit_cast<std::uint64_t>(factor);
+  }
+  for (const auto& [guard, parameter] : guards) guard->note_scaling(parameter, how);
+}
+
 }  // namespace
 
 Norm grad_norm(const std::vector<Tensor>& parameters, double norm_type) {
@@ -164,7 +198,9 @@ Norm grad_norm(const std::vector<Gradient>& gradients, double norm_type) {
 
 Norm clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm,
                     const ClipOptions& options) {
-  return clip_grad_norm(gradients_of(parameters), max_norm, options);
+  Norm norm = clip_grad_norm(gradients_of(parameters), max_norm, options);
+  tell_guards(parameters, norm, max_norm, options.norm_type);
+  return norm;
 }
 
 Norm clip_grad_norm(const std::vector<Gradient>& gradients, double max_norm,

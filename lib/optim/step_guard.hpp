@@ -23,6 +23,9 @@ class StepGuard {
  public:
   virtual ~StepGuard() = default;
   virtual void check_step(std::span<const PlannedUpdate> updates) = 0;
+
+  /// Hears that a parameter's gradient has been scaled. `how` is a hash of what decides the factor.
+  virtual void note_scaling(std::size_t parameter, std::uint64_t how) = 0;
 };
 
 /// The hook of a parameter that has a guard.

@@ -115,6 +115,54 @@ TEST(Join, LeavesTheGradientsOfTheLastRank) {
   }
 }
 
+// A GAN's critic: the generator's pass goes through it under no_sync, and the next step clears
+// that.
+TEST(Join, PassesThatTheOthersDiscardAreDiscarded) {
+  const nn::Linear model(1, 1);
+  model.weight().detach().fill(0);
+  const DistributedDataParallel ddp(world(), placed(model));
+  optim::Sgd optimizer(model.parameters(), {.lr = 1});
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    for (int step = 0; step <= me(); ++step) {
+      optimizer.zero_grad();
+      backward(ddp, 1);
+      optimizer.step();
+      const auto local = ddp.no_sync();
+      backward(ddp, 100);
+    }
+    ddp.join(optimizer);
+  }
+  EXPECT_NEAR(model.weight().item(), -2 * world().size(), 1e-5);
+}
+
+TEST(Clipping, MustHaveOneFactorOnAllRanks) {
+  REQUIRE_RANKS(2);
+  const nn::Linear model(5000, 1, {.bias = false});
+  const DistributedDataParallel ddp(world(), placed(model));
+  const Tensor own = placed(Tensor::zeros({1})).set_requires_grad();
+  optim::Sgd optimizer({model.weight(), own}, {.lr = 1});
+  std::vector<float> input(5000);  // So few are nonzero that samples of the gradient miss them.
+  input[1] = input[2] = 4;
+  const auto step = [&](const std::vector<Tensor>& clipped, double max_norm, double norm_type) {
+    optimizer.zero_grad();
+    (sum(ddp(placed(Tensor::from(input, {1, 5000})))) + sum(own * me())).backward();
+    optim::clip_grad_norm(clipped, max_norm, {.norm_type = norm_type});
+    optimizer.step();
+  };
+  const auto before = model.weight().to_vector<float>();
+  const auto refused = HasSubstr("the gradient of 'weight' differs");
+  EXPECT_THAT(thrown_by<MismatchError>([&] { step({model.weight()}, 1 + me(), 2); }), refused);
+  EXPECT_THAT(thrown_by<MismatchError>([&] { step({model.weight()}, 1, 1 + me()); }), refused);
+  EXPECT_THAT(thrown_by<MismatchError>([&] { step({model.weight(), own}, 1, 2); }), refused);
+  EXPECT_EQ(model.weight().to_vector<float>(), before);
+
+  step({model.weight()}, 100 + me(), 2);
+  step({model.weight(), own}, 100, 2);
+  step({own}, 1 + me(), 2);
+  step({model.weight()}, 1, HUGE_VAL);
+  EXPECT_NEAR(model.weight().to_vector<float>()[1], before[1] - 13, 1e-4);
+}
+
 TEST(SyncBatchNorm, TakesSingleSamplesAndSequencesAndEvaluatesAlone) {
   REQUIRE_RANKS(2);
   manual_seed(3);
@@ -203,6 +251,23 @@ TEST(Hooks, AnErrorOnOneRankReachesAllAndTheNextPassWorks) {
       }
     }
   }
+}
+
+TEST(Hooks, AnErrorFromOneRanksOwnCommunicationReachesAll) {
+  REQUIRE_RANKS(2);
+  bool faulty = true;
+  const auto hook = [&](const GradientBucket& bucket) {
+    return all_reduce_async(bucket.group, bucket.values).then([&] {
+      if (me() == 1 && faulty) throw MismatchError("recv: another length");
+    });
+  };
+  const nn::Linear model(2, 2);
+  const DistributedDataParallel ddp(world(), placed(model), {.hook = hook});
+  EXPECT_THAT(thrown_by<Error>([&] { backward(ddp, 1); }), HasSubstr("another length"));
+  EXPECT_FALSE(model.weight().grad().defined());
+  faulty = false;
+  backward(ddp, me());
+  EXPECT_THAT(model.weight().grad().to_vector<float>(), Each(FloatNear(mean_rank(), 1e-6)));
 }
 
 TEST(Hooks, ARankThatSkipsACollectiveCausesAnError) {
