@@ -58,9 +58,7 @@ void DistributedDataParallel::join_with(const std::vector<Stepped>& states) cons
   const Group& group = replica_->group();
   for (const Stepped& stepped : states) {
     if (auto* const* optimizer = std::get_if<optim::Optimizer*>(&stepped)) {
-      NamedTensors state = (*optimizer)->state_dict();
-      broadcast_object(group, state, *root);
-      if (group.rank() != *root) (*optimizer)->load_state_dict(state);
+      replica_->follow_state(**optimizer, *root);
     } else if (auto* const* scheduler = std::get_if<optim::LrScheduler*>(&stepped)) {
       std::int64_t steps = (*scheduler)->step_count();
       broadcast(group, steps, *root);

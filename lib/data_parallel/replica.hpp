@@ -55,6 +55,9 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
   /// this gives it the root's. What a rank has accumulated but not yet reduced stays its own.
   void follow_gradients(int root);
 
+  /// Collective. Gives `optimizer` the root's rates, and its state for the group's models.
+  void follow_state(optim::Optimizer& optimizer, int root) const;
+
   void drop_gradients();
 
   /// Throws `StateError` if gradients are only this rank's.

@@ -1,7 +1,10 @@
 // What a replica does for the other ranks, and how it catches up with them afterwards.
 
+#include <unordered_set>
+
 #include <cohort/comm/comm.hpp>
 #include <cohort/data_parallel/sync_params.hpp>
+#include <cohort/optim/optimizer.hpp>
 
 #include "core/report.hpp"
 #include "data_parallel/replica.hpp"
@@ -79,6 +82,26 @@ void Replica::catch_up(int root) {
   // Only some ranks may have passes left, so clearing those says nothing about the others'.
   discards_ = 0;
   has_accumulated_ = false;
+}
+
+void Replica::follow_state(optim::Optimizer& optimizer, int root) const {
+  std::unordered_set<const TensorData*> replicated;
+  for (const auto& peer : peers()) {
+    for (const Tensor& parameter : peer->model_.parameters()) replicated.insert(&parameter.data());
+  }
+  const auto is_own = [&](const NamedTensor& entry) {
+    constexpr std::string_view prefix = "state.";  // The parameter's index follows.
+    if (!entry.name.starts_with(prefix)) return false;
+    const Tensor& parameter = optimizer.parameters()[std::stoul(entry.name.substr(prefix.size()))];
+    return !replicated.contains(&parameter.data());
+  };
+  const NamedTensors before = optimizer.state_dict();
+  NamedTensors state = before;
+  std::erase_if(state, is_own);
+  broadcast_object(group(), state, root);
+  if (group().rank() == root) return;
+  std::ranges::copy_if(before, std::back_inserter(state), is_own);
+  optimizer.load_state_dict(state);
 }
 
 void Replica::follow_gradients(int root) {

@@ -135,6 +135,26 @@ TEST(Join, PassesThatTheOthersDiscardAreDiscarded) {
   EXPECT_NEAR(model.weight().item(), -2 * world().size(), 1e-5);
 }
 
+TEST(Join, LeavesTheStateOfARanksOwnParameters) {
+  const nn::Linear model(1, 1);
+  const DistributedDataParallel ddp(world(), placed(model));
+  const Tensor own = placed(Tensor::zeros({me() + 1})).set_requires_grad();
+  optim::Sgd optimizer({own, model.weight()}, {.lr = 1, .momentum = 1});
+  for (int step = 0; step <= me(); ++step) {
+    optimizer.zero_grad();
+    backward(ddp, 1);
+    sum(own).backward();
+    optimizer.step();
+  }
+  ddp.join(optimizer);
+  for (const auto& [name, tensor] : optimizer.state_dict()) {
+    if (!name.starts_with("state.")) continue;
+    const int steps = name.starts_with("state.0.") ? me() + 1 : world().size();
+    EXPECT_THAT(tensor.to_vector<float>(), Each(FloatNear(steps, 1e-5))) << name;
+  }
+  EXPECT_EQ(optimizer.state_dict().size(), 6U);
+}
+
 TEST(Clipping, MustHaveOneFactorOnAllRanks) {
   REQUIRE_RANKS(2);
   const nn::Linear model(5000, 1, {.bias = false});
