@@ -17,9 +17,11 @@ from itertools import pairwise
 
 import torch
 import torch.distributed as dist
+import torch.distributed.autograd as dist_autograd
 import torch.multiprocessing as mp
 from torch import nn
 from torch.distributed import rpc
+from torch.distributed.optim import DistributedOptimizer
 
 RANKS = 2
 Call = Callable[[], object]
@@ -93,8 +95,30 @@ def to_here(size: int) -> Call:
     return lambda: reference.to_here()
 
 
+def make_weight() -> torch.Tensor:
+    return torch.randn(64, 64, requires_grad=True)
+
+
+def project(weight: rpc.RRef, inputs: torch.Tensor) -> torch.Tensor:
+    return inputs @ weight.local_value()
+
+
+def remote_step() -> Call:
+    weight, inputs = rpc.remote("worker1", make_weight), torch.randn(32, 64)
+    optimizer = DistributedOptimizer(torch.optim.SGD, [weight], lr=1e-6)
+
+    def step() -> None:
+        with dist_autograd.context() as context:
+            loss = rpc.rpc_sync("worker1", project, (weight, inputs)).sum()
+            dist_autograd.backward(context, [loss])
+            optimizer.step(context)
+
+    return step
+
+
 def remote_workloads() -> Iterator[tuple[str, Callable[[], Call], int]]:
     """The same for those that rank 0 runs while rank 1 serves."""
+    yield "remote_step/dense", remote_step, 300
     yield "rpc/round_trip", partial(round_trip, 1), 1000
     yield "rpc/1000_async", thousand_calls, 10
     yield "rpc/16MiB", lambda: round_trip(torch.ones(4 << 20)), 20
