@@ -2,7 +2,8 @@ add_library(cohort_harness OBJECT harness.cpp)
 cohort_target_defaults(cohort_harness)
 target_link_libraries(cohort_harness PUBLIC cohort::cohort benchmark::benchmark)
 
-add_executable(cohort_benchmarks all_reduce.cpp collectives.cpp probe.cpp training.cpp)
+add_executable(cohort_benchmarks all_reduce.cpp collectives.cpp probe.cpp references.cpp
+                                 training.cpp)
 cohort_target_defaults(cohort_benchmarks)
 target_include_directories(cohort_benchmarks PRIVATE ${PROJECT_SOURCE_DIR}/lib)
 target_link_libraries(cohort_benchmarks PRIVATE cohort_harness cohort::cblas)
