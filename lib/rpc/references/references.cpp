@@ -143,6 +143,11 @@ Placement References::keep(const Reference& reference, KeptValue result) {
   return value.placement();
 }
 
+void References::drive(std::shared_ptr<PendingAccess> access) {
+  pending_.add(std::move(access), timeout_);
+  if (!polled_) request_progress_thread();  // No message will wake it for a lock or a get.
+}
+
 std::shared_ptr<calls::Engine> References::engine() const {
   std::shared_ptr<calls::Engine> engine = engine_.lock();
   if (!engine) refuse_ended("rpc");

@@ -58,7 +58,7 @@ class References final : public Pollable,
   std::uint64_t new_id() noexcept { return ids_.fetch_add(1) * size_ + rank_ + 1; }
 
   /// Polls `access` until it ends or the timeout passes.
-  void drive(std::shared_ptr<PendingAccess> access) { pending_.add(std::move(access), timeout_); }
+  void drive(std::shared_ptr<PendingAccess> access);
 
   /// Lets a higher layer, such as autograd, see the reads of tensors and replace their results.
   /// The hook runs where a read is started, and what it returns, unless that is empty, gets the
@@ -85,6 +85,7 @@ class References final : public Pollable,
   } tally;
 
   bool poll(Effort effort) noexcept override;
+  bool needs_polls() noexcept override { return !polled_ && !pending_.empty(); }
 
   bool busy() override { return !pending_.empty(); }
   void close() override;
