@@ -39,7 +39,12 @@ pack_kit() {
   local prefix=$cache_dir/gpu-kit
   rm -rf "$prefix"
   micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    mpich 'openblas=*=pthreads*' fmt nlohmann_json cereal cli11 zlib gtest gmock benchmark
+    mpich 'openblas=*=pthreads*' fmt nlohmann_json cereal libboost-devel cli11 zlib gtest gmock \
+    benchmark
+  # Of Boost, only the one library and its few headers are needed.
+  find "$prefix/lib" -maxdepth 1 -name 'libboost_*' ! -name 'libboost_context*' -delete
+  find "$prefix/include/boost" -mindepth 1 -maxdepth 1 -type d ! -name context ! -name config \
+    ! -name detail -exec rm -rf {} +
   echo "$prefix" >"$prefix/packed-at"
   XZ_OPT=${XZ_OPT:--3 -T0} tar --create --xz --file "$pack" --directory "$prefix" \
     --exclude 'libopenblas*.a' --exclude 'libmpi_abi*' --exclude 'libicui18n*' \
