@@ -40,7 +40,8 @@ int rank_in_host(const Group& group) {
   // Slurm's comes last: under mpirun, it describes the daemon that started the rank.
   for (const char* variable :
        {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"}) {
-    if (const char* value = std::getenv(variable)) return std::max(0, std::atoi(value));
+    if (const char* value = std::getenv(variable))
+      return static_cast<int>(std::max(0L, std::strtol(value, nullptr, 10)));
   }
   return group.local_rank();
 }

@@ -107,7 +107,7 @@ TEST(GpuStreams, WorkFollowsTheArraysStreamAndHoldsItBack) {
   all_reduce(world(), data);
   const Tensor copy = data.clone();
   const Future<void> later = all_reduce_async(world(), data, ReduceOp::max);
-  const Future<Tensor> continued = later.then([&] { return data; });
+  const Future<void> continued = later.then([] {});
   continued.wait();
   EXPECT_EQ(count_of(copy, triangle()), 1000);
   EXPECT_EQ(count_of(data, triangle()), 1000);

@@ -110,7 +110,9 @@ class SimulatedGpus(InfoTest):
         self.assertEqual(job.count(r"^NCCL +\d.*, not in use: ranks 0 and 1 share a GPU"), 1)
 
     def test_tasks_that_each_see_one_gpu_use_it(self):
-        isolate = 'SIMULATED_FIRST_GPU=${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec "$0" --json --bytes 1KiB'
+        isolate = (
+            'SIMULATED_FIRST_GPU=${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec "$0" --json --bytes 1KiB'
+        )
         job = launch("sh", "-c", isolate, PROGRAM, SIMULATED_GPUS="1")
         report = json.loads(job.stdout)
         self.assertTrue(report["correct"] and report["nccl"]["listed"][0]["in_use"])

@@ -203,7 +203,7 @@ void inspect_mpi(Findings& findings) {
 
   for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     if (const char* size = std::getenv(variable)) {
-      findings.launched_processes = std::atoi(size);
+      findings.launched_processes = static_cast<int>(std::strtol(size, nullptr, 10));
       break;
     }
   }
