@@ -32,6 +32,26 @@ have() { command -v "$1" >/dev/null; }
 # Prints the comment at the top of the running script.
 usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "scripts/${0##*/}"; }
 
+# parse_suite_options 'VARIANT...' [VARIANT | --target NAME | CTEST_OPTION]...
+# Sets the arrays variants (all of them, if none is named), targets and ctest_options.
+parse_suite_options() {
+  local known=$1
+  shift
+  variants=() targets=() ctest_options=()
+  while (($# > 0)); do
+    case $1 in
+      --target) targets+=("${2:?needs a name}") && shift ;;
+      -h | --help)
+        usage
+        exit
+        ;;
+      *) if [[ " $known " == *" $1 "* ]]; then variants+=("$1"); else ctest_options+=("$1"); fi ;;
+    esac
+    shift
+  done
+  ((${#variants[@]} > 0)) || read -ra variants <<<"$known"
+}
+
 is_root() { [[ $(id -u) == 0 ]]; }
 
 as_root() {

@@ -10,20 +10,7 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 declare -A package_of=([openmpi5]='openmpi=5' [mpich]=mpich)
-mpis=() targets=() ctest_options=()
-while (($# > 0)); do
-  case $1 in
-    openmpi5 | mpich) mpis+=("$1") ;;
-    --target) targets+=("${2:?needs a name}") && shift ;;
-    -h | --help)
-      usage
-      exit
-      ;;
-    *) ctest_options+=("$1") ;;
-  esac
-  shift
-done
-((${#mpis[@]} > 0)) || mpis=(openmpi5 mpich)
+parse_suite_options 'openmpi5 mpich' "$@"
 
 install_mpi() {
   [[ -f $prefix/installed ]] && return
@@ -42,7 +29,7 @@ export OMPI_CXX=${CXX:-c++} MPICH_CXX=${CXX:-c++}
 allow_mpirun
 
 failed=()
-for mpi in "${mpis[@]}"; do
+for mpi in "${variants[@]}"; do
   prefix=$cache_dir/$mpi
   build_dir=build-$mpi
   install_mpi
@@ -55,4 +42,4 @@ for mpi in "${mpis[@]}"; do
     --label-exclude '^(serial|project)$' "${ctest_options[@]}" || failed+=("$mpi")
 done
 ((${#failed[@]} == 0)) || die "failed on: ${failed[*]}"
-say "All passed on: ${mpis[*]}"
+say "All passed on: ${variants[*]}"

@@ -14,20 +14,7 @@ declare -A flags_of=(
   [thread]=-fsanitize=thread
 )
 declare -A labels_left_out=([address]=project [thread]='project|examples|jobs|tools|hosts')
-sanitizers=() targets=() ctest_options=()
-while (($# > 0)); do
-  case $1 in
-    address | thread) sanitizers+=("$1") ;;
-    --target) targets+=("${2:?needs a name}") && shift ;;
-    -h | --help)
-      usage
-      exit
-      ;;
-    *) ctest_options+=("$1") ;;
-  esac
-  shift
-done
-((${#sanitizers[@]} > 0)) || sanitizers=(address thread)
+parse_suite_options 'address thread' "$@"
 
 install_packages "${test_packages[@]}"
 allow_mpirun
@@ -38,7 +25,7 @@ export UBSAN_OPTIONS=print_stacktrace=1
 export TSAN_OPTIONS=suppressions=$suppressions/mpi_races.supp:allocator_may_return_null=1
 
 failed=()
-for sanitizer in "${sanitizers[@]}"; do
+for sanitizer in "${variants[@]}"; do
   build_dir=build-$sanitizer
   configure -DCMAKE_BUILD_TYPE=Sanitized -DCOHORT_BUILD_BENCHMARKS=OFF \
     -DCMAKE_CXX_FLAGS="-O1 -g1 -fno-omit-frame-pointer ${flags_of[$sanitizer]}"
@@ -57,4 +44,4 @@ for sanitizer in "${sanitizers[@]}"; do
   unset LD_PRELOAD
 done
 ((${#failed[@]} == 0)) || die "failed with: ${failed[*]}"
-say "No findings with: ${sanitizers[*]}"
+say "No findings with: ${variants[*]}"

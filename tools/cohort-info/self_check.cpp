@@ -260,7 +260,7 @@ std::optional<Group> with_mpi_all_reduce(const Group& world) {
   RuntimeOptions options = world.channel().settings()->options;
   const bool one_host = std::ssize(world.channel().topology().sharing) == world.size();
   if (one_host || std::exchange(options.mpi_all_reduce, true)) return {};
-  const Group group = Runtime(world.mpi_comm(), options).world();
+  Group group = Runtime(world.mpi_comm(), options).world();
   if (!group.channel().settings()->options.mpi_all_reduce) return {};
   return group;
 }
