@@ -5,6 +5,7 @@
 #include "core/fiber.hpp"
 #include "core/progress.hpp"
 #include "core/report.hpp"
+#include "core/stateful_context.hpp"
 
 namespace cohort::detail {
 
@@ -50,6 +51,9 @@ bool FutureState::settled() const noexcept {
 void FutureState::on_done(std::function<void()> continuation) {
   continued_ = true;
   if (std::shared_ptr<Context> context = current_context()) {
+    if (const auto* const stateful = dynamic_cast<const StatefulContext*>(context.get())) {
+      continuation = stateful->with_present_state(std::move(continuation));
+    }
     continuation = [context = std::move(context), body = std::move(continuation)] {
       const ContextScope scope(context);
       body();

@@ -1,5 +1,7 @@
 #include "model_parallel/context_state.hpp"
 
+#include <cohort/serial/codec.hpp>
+
 #include "autograd/graph.hpp"
 #include "core/report.hpp"
 #include "model_parallel/contexts.hpp"
@@ -92,6 +94,13 @@ const Visit& Visit::current(const char* operation) {
     fail<StateError>("{}: no AutogradContext is current here, or came with the call", operation);
   }
   return *visit;
+}
+
+std::function<void()> Visit::with_present_state(std::function<void()> body) const {
+  return [enabled = is_grad_enabled(), body = std::move(body)] {
+    const ScopedValue<bool> mode(autograd::thread_state().grad_enabled, enabled);
+    body();
+  };
 }
 
 }  // namespace cohort::detail

@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "core/fiber.hpp"
+#include "core/stateful_context.hpp"
 #include "model_parallel/local_engine.hpp"
 
 namespace cohort::detail {
@@ -61,7 +61,7 @@ class ContextState {
 
 /// A context as a thread, a handler or a continuation sees it. Each call holds the one that it was
 /// made in until it is answered, so a rank releases no callee that a call has yet to reach.
-struct Visit final : Context {
+struct Visit final : StatefulContext {
   explicit Visit(std::shared_ptr<ContextState> visited, bool with_history = true)
       : state(std::move(visited)), replies_with_history(with_history) {}
 
@@ -71,8 +71,12 @@ struct Visit final : Context {
   /// Throws `StateError` if no `AutogradContext` is current.
   static const Visit& current(const char* operation);
 
+  /// The state is the grad mode.
+  std::function<void()> with_present_state(std::function<void()> body) const override;
+
   const std::shared_ptr<ContextState> state;
   const bool replies_with_history;  ///< False in a handler whose caller is under `NoGrad`.
+  const void* maker = nullptr;      ///< Tells the thread or handler of an `AutogradContext`.
 };
 
 }  // namespace cohort::detail

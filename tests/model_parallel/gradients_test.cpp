@@ -122,6 +122,31 @@ TEST_P(Gradients, AreNotTrackedOutsideAContextOrUnderNoGrad) {
   EXPECT_FALSE(agent.call(next, twice, x.detach()).requires_grad());
 }
 
+TEST_P(Gradients, InAContinuationFollowTheGradModeOfItsMakerNotOfItsFinisher) {
+  agent.start();
+  const TensorRef weight = agent.own(leaf_of({3}));
+  const AutogradContext context(agent);
+  const auto square = [](const Tensor& x) { return x * x; };
+  std::optional<decltype(weight.write())> locked(weight.write());
+  const Future<Tensor> tracked = weight.to_here_async().then(square);
+  const Promise<Tensor> later;
+  const Future<Tensor> also_tracked = later.future().then(square);
+  const Promise<Tensor> last_of_all;
+  Future<Tensor> untracked;
+  {
+    const NoGrad no_grad;
+    untracked = last_of_all.future().then(square);
+    locked.reset();
+    tracked.wait();
+    later.set_value(weight.local_value());
+    EXPECT_FALSE(is_grad_enabled());
+  }
+  last_of_all.set_value(weight.local_value());
+  EXPECT_FALSE(untracked.get().requires_grad());
+  context.backward({tracked.get(), also_tracked.get()});
+  EXPECT_EQ(context.gradient(weight).item(), 6 + 6);
+}
+
 TEST_P(Gradients, OfPartsGoToTheirPlaces) {
   agent.start();
   const TensorRef table = share(variable({3, 2}))[next];
