@@ -1,16 +1,17 @@
 #include <cohort/model_parallel/autograd_context.hpp>
 
-#include <cohort/core/cuda.hpp>
+#include <cstdlib>
+
 #include <cohort/rpc/agent.hpp>
 #include <cohort/rpc/references/rref.hpp>
 
 #include "autograd/engine.hpp"
-#include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
 #include "model_parallel/autograd_calls.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/coordinator.hpp"
+#include "model_parallel/handlers_stream.hpp"
 #include "model_parallel/native_engine.hpp"
 #include "model_parallel/participant.hpp"
 #include "model_parallel/tracking.hpp"
@@ -36,18 +37,34 @@ Tensor dense_gradient(const ContextState& state, const Tensor& leaf) {
   return to_dense(state.gradient(leaf), leaf.shape());
 }
 
+/// A destructor cannot throw, and going on would put unrelated calls into the context.
+[[noreturn]] void abort_for_stray(const char* what) noexcept {
+  detail::report(fmt::format(
+      "an AutogradContext {}. Keep it in a local variable, and wait there for the calls and "
+      "continuations that use it",
+      what));
+  std::abort();
+}
+
+/// Ends with the handler or continuation that it is local to.
+struct StrayWatch {
+  ~StrayWatch() {
+    // On any other stack, the handler has been abandoned halfway.
+    if (detail::current_fiber() == fiber && fiber != nullptr && fiber->scope != nullptr) {
+      abort_for_stray("has outlived the handler or continuation that made it");
+    }
+  }
+
+  const detail::Fiber* fiber = detail::current_fiber();
+};
+
 std::shared_ptr<Visit> new_context(const rpc::Agent& agent) {
   Contexts& contexts = Contexts::of("AutogradContext", *agent.engine());
   contexts.engine("AutogradContext");
-  return std::make_shared<Visit>(contexts.create());
-}
-
-/// Handlers work on the default stream, and may use what this thread does on another.
-void join_default_stream() {
-  const Stream stream = cuda::current_stream();
-  if (stream.handle == nullptr) return;
-  detail::gpu::order(stream, {});
-  detail::gpu::order({}, stream);
+  detail::fiber_local<StrayWatch>();
+  auto visit = std::make_shared<Visit>(contexts.create());
+  visit->maker = &autograd::thread_state();
+  return visit;
 }
 
 }  // namespace
@@ -55,7 +72,11 @@ void join_default_stream() {
 AutogradContext::AutogradContext(rpc::Agent& agent)
     : scope_(std::make_unique<detail::ContextScope>(new_context(agent))) {}
 
-AutogradContext::~AutogradContext() = default;
+AutogradContext::~AutogradContext() {
+  if (Visit::of(erased().get())->maker != &autograd::thread_state()) {
+    abort_for_stray("is being destroyed outside the thread or handler that made it");
+  }
+}
 
 const std::shared_ptr<detail::Context>& AutogradContext::erased() const noexcept {
   return scope_->context();
@@ -80,10 +101,9 @@ void AutogradContext::backward(const std::vector<Tensor>& roots,
   }
   const detail::ContextScope scope(erased());
   ContextState& state = state_of(*this);
-  join_default_stream();
+  const detail::OnHandlersStream stream;
   detail::coordinate_backward(state, detail::native_engine(state, options, detail::Site::caller),
                               std::move(seeded), options);
-  join_default_stream();
 }
 
 Tensor AutogradContext::gradient(const Tensor& leaf) const {

@@ -7,6 +7,7 @@
 #include "core/fiber.hpp"
 #include "core/report.hpp"
 #include "model_parallel/contexts.hpp"
+#include "model_parallel/handlers_stream.hpp"
 #include "model_parallel/owned_optimizer.hpp"
 #include "optim/norm_kernels.hpp"
 #include "optim/saved_state.hpp"
@@ -60,6 +61,7 @@ class Round {
   std::shared_ptr<calls::Engine> engine_;
   rpc::Function<Result(Parameters...)> function_;
   ContextScope scope_;
+  detail::OnHandlersStream stream_;  ///< This rank may be an owner.
   std::vector<Future<Result>> answers_;
 };
 

@@ -28,13 +28,28 @@ void refuse_if_data_parallel(const Tensor& parameter, std::size_t number) {
   }
 }
 
-void check_trainable(const std::vector<Tensor>& parameters, std::span<const std::size_t> numbers) {
+/// Refuses whatever no context would ever hold a gradient for.
+void check_trainable(const std::vector<Tensor>& parameters, const OwnedOptimizer& owned) {
+  const std::vector<std::size_t>& numbers = owned.numbers;
   check_parameters(class_name, parameters, numbers);
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    // A frozen parameter is still a leaf.
-    if (autograd::find_leaf(parameters[i]) == nullptr) {
-      fail("{}: parameter {}, {}, does not require a gradient; call set_requires_grad on its owner",
-           class_name, numbers[i], to_string(parameters[i].layout()));
+    const auto refuse = [&](const char* cause) {
+      fail("{}: parameter {}, {}, {}", class_name, numbers[i], to_string(parameters[i].layout()),
+           cause);
+    };
+    const autograd::Leaf* const leaf = autograd::find_leaf(parameters[i]);  // Frozen ones too.
+    if (leaf == nullptr) {
+      refuse(
+          "does not require a gradient; call set_requires_grad before own, or in the function "
+          "that remote runs");
+    } else if (!owned.references[i].erased().placement(class_name).has_autograd) {
+      refuse(
+          "got its reference before set_requires_grad, so other ranks' reads are not tracked; "
+          "make a new reference with own");
+    } else if (leaf->origin) {
+      refuse(
+          "arrived in an AutogradContext, so its gradient goes back to the sender; detach() it, "
+          "then call set_requires_grad");
     }
     refuse_if_data_parallel(parameters[i], numbers[i]);
   }
@@ -55,7 +70,7 @@ OwnedOptimizer build(const OptimizerRecipe& recipe) {
       owned.references.push_back(reference);
     }
     owned.numbers.insert(owned.numbers.end(), group.numbers.begin(), group.numbers.end());
-    check_trainable(all, owned.numbers);
+    check_trainable(all, owned);
     add_group(owned.local, {all.begin() + first, all.end()}, group.options);
   }
   return owned;

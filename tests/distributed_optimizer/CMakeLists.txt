@@ -1,7 +1,8 @@
 cohort_add_mpi_test(distributed_optimizer_test
   SOURCES trainers.cpp concurrency_test.cpp errors_test.cpp remote_module_test.cpp steps_test.cpp
   RUNS shm:1 shm:4 messages:3 single:3 hosts:2+1)
-cohort_add_gpu_test(distributed_optimizer_gpu SOURCES trainers.cpp gpu_test.cpp RUNS shm:2)
+cohort_add_gpu_test(distributed_optimizer_gpu
+  SOURCES trainers.cpp gpu_test.cpp gpu_sharing_test.cpp RUNS shm:2)
 
 if(NOT COHORT_WITH_EXAMPLES)
   cohort_add_skipped_test(model_parallel_examples examples "the examples are not built")

@@ -57,6 +57,32 @@ TEST(Construction, NamesTheRankAndTheValueThatIsNoParameter) {
   trainers.expect_live_values(1);
 }
 
+TEST(Construction, RefusesAParameterThatWouldNeverGetItsGradient) {
+  constexpr rpc::Function<Tensor(Tensor)> keep{"keep"};
+  Trainers trainers(
+      [&](rpc::Agent& agent) { agent.define(keep, [](const Tensor& x) { return x; }); });
+  const auto expect_refused = [&](const rpc::RRef<Tensor>& parameter, const std::string& cause) {
+    expect_failure_on(parameter.owner(), cause, [&] {
+      DistributedOptimizer(trainers.agent, {parameter}, optim::SgdOptions{});
+    });
+  };
+  const Tensor weight = Tensor::ones({2});
+  const rpc::RRef<Tensor> early = trainers.agent.own(weight);
+  weight.set_requires_grad();
+  expect_refused(early, "make a new reference with own");
+
+  const Parameters renewed = all_gather_object(world(), trainers.agent.own(weight));
+  DistributedOptimizer optimizer(trainers.agent, {renewed[trainers.next]},
+                                 optim::SgdOptions{.lr = 1});
+  const AutogradContext context(trainers.agent);
+  context.backward(sum(renewed[trainers.next].to_here()));
+  optimizer.step(context);
+  barrier(world());
+  expect_near({weight}, {Tensor::zeros({2})});
+
+  expect_refused(trainers.agent.remote(trainers.next, keep, weight), "goes back to the sender");
+}
+
 struct RareOptions {
   class Optimizer;
   double lr = 1;

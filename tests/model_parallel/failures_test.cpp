@@ -1,9 +1,11 @@
 #include <atomic>
+#include <future>
 
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
 #include <cohort/model_parallel/enable.hpp>
 #include <cohort/nn/linear.hpp>
 
+#include "core/fiber.hpp"
 #include "model_parallel/cluster.hpp"
 
 namespace cohort::test {
@@ -134,6 +136,43 @@ TEST(Shutdown, FreesContextsAndLeavesTheirGradientsReadable) {
   agent.reset();
   EXPECT_EQ(context.gradient(x).item(), 2);
   EXPECT_REFUSED(StateError, context.backward(y), "shut down");
+}
+
+/// A forked child cannot run a real handler, since it may not poll.
+struct PretendedHandler final : detail::Fiber {
+  void yield(bool /*moved*/) noexcept override {}
+  void sleep() noexcept override {}
+  void wake() noexcept override {}
+
+  void run(const std::function<void()>& body) {
+    detail::set_current_fiber(this);
+    body();
+    locals.clear();
+    detail::set_current_fiber(nullptr);
+  }
+};
+
+TEST(AStrayContext, StopsTheProgramWithAnExplanation) {
+  if (world().size() > 1) GTEST_SKIP() << "forks, so it needs a single rank";
+  rpc::Agent agent(world(), {.mode = rpc::Mode::polled});
+  enable_model_parallel(agent);
+  std::optional<AutogradContext> context;
+  agent.start();
+  EXPECT_DEATH(PretendedHandler().run([&] { context.emplace(agent); }), "has outlived the handler");
+
+  std::promise<void> made;
+  std::promise<void> checked;
+  const auto maker = std::async(std::launch::async, [&] {
+    context.emplace(agent);
+    made.set_value();
+    checked.get_future().wait();
+    context.reset();
+  });
+  made.get_future().wait();
+  EXPECT_DEATH(context.reset(), "destroyed outside the thread or handler that made it");
+  checked.set_value();
+  maker.wait();
+  agent.shutdown();
 }
 
 TEST(Deadline, EndsAPassThatARankHoldsUp) {
