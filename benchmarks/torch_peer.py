@@ -91,7 +91,7 @@ def thousand_calls() -> Call:
 
 
 def to_here(size: int) -> Call:
-    reference = rpc.remote("worker1", torch.ones, (size // 4,))
+    reference = rpc.remote("worker1", echo, (torch.ones(size // 4),))
     return lambda: reference.to_here()
 
 
