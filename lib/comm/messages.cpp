@@ -2,6 +2,7 @@
 
 #include <cohort/comm/point_to_point.hpp>
 
+#include "comm/objects/parcel.hpp"
 #include "core/report.hpp"
 
 namespace cohort::detail {
@@ -92,8 +93,11 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
         "the ranks disagree. With tag {}, rank {} sends {}, but rank {} expects {}", tag,
         letter.source, in_words({offer.dtype, offer.count, offer.fingerprint, letter.text()}),
         channel.rank(), in_words(expected));
-    if (head_to_come || offer.has_body)
+    if (head_to_come || offer.has_body) {
       co_await answer_offer(channel, letter, Kind::mismatch, text);
+    } else if (offer.fingerprint != 0) {
+      return_references(letter.enclosed());  // The sender will never hear of this.
+    }
     fail<MismatchError>("{}: {}", name.text, text);
   }
 

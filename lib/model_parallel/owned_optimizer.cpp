@@ -145,7 +145,10 @@ void define_optimizer_calls(rpc::Agent& agent) {
   agent.define(optimizer_calls::state, [](const Owned& reference) {
     const auto owned = reference.write();
     NamedTensors entries = state_of(*owned);
-    for (NamedTensor& entry : entries) entry.tensor = entry.tensor.clone();
+    for (NamedTensor& entry : entries) {
+      const Tensor& own = entry.tensor;
+      entry.tensor = own.device() == Device::cpu ? own.clone() : own.to(Device::cpu);
+    }
     return entries;
   });
   agent.define(optimizer_calls::norm, [](const Owned& reference, double norm_type) -> double {

@@ -75,7 +75,7 @@ std::vector<rpc::RRef<Tensor>> without_names(const NamedParameters& named) {
 /// Reads each tensor under its lock. `write_all` would count as a write.
 NamedTensors copy_state(rpc::Agent& agent, const HostedModule& host) {
   NamedTensors state = host.module.state_dict();
-  for (NamedTensor& entry : state) entry.tensor = agent.own(entry.tensor).to_here();
+  for (NamedTensor& entry : state) entry.tensor = agent.own(entry.tensor).to_here().to(Device::cpu);
   return state;
 }
 

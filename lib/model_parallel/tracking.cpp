@@ -104,10 +104,11 @@ Tensor track_read(Tensor values, Contexts& contexts, std::uint64_t context, cons
   cut_at(whole, context, std::move(edge));
   // What counts is the grad mode where the read began, and it may end on another thread.
   const ScopedValue<bool> recording(autograd::thread_state().grad_enabled, true);
-  return autograd::record("to_here", std::move(values), {whole},
-                          [shape, part](autograd::Backward& pass) {
-                            pass.give(0, gradient_of_whole(shape, part, pass.take_gradient()));
-                          });
+  return autograd::record(
+      "to_here", std::move(values), {whole}, [shape, part](autograd::Backward& pass) {
+        const Tensor gradient = kernels::moved(pass.take_gradient(), Device::cpu);
+        pass.give(0, gradient_of_whole(shape, part, gradient));
+      });
 }
 
 }  // namespace

@@ -92,6 +92,10 @@ void replace_values(const NamedTensors& tensors, const Change& change) {
     }
   }
   for (const auto& [name, tensor] : tensors) {
+    // Ranks that have references to it must stop using the old elements.
+    const std::shared_ptr<Storage> old = tensor.storage();
+    const std::shared_ptr<void> hold =
+        old->custodian() != nullptr ? old->custodian()->hold_for_move() : nullptr;
     const Tensor values = change(Gradient{tensor}).values;
     Gradient gradient = gradient_of(tensor);
     if (gradient.defined()) gradient = change(gradient);

@@ -4,6 +4,7 @@ target_sources(cohort PRIVATE
   calling.cpp
   census.cpp
   courier.cpp
+  device_hook.cpp
   ending.cpp
   engine.cpp
   offers.cpp

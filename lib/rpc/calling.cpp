@@ -106,6 +106,10 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
                     .keeps_result = spec.keep_as.object != nullptr,
                     .function = hash_of(spec.name),
                     .signature = spec.signature.fingerprint};
+  if (message.header.keeps_result) {
+    message.out.write_number(spec.name.size());
+    if (!spec.name.empty()) message.out.write(spec.name.data(), spec.name.size());
+  }
   const auto hook = context ? tracker_->attach(*context, {callee, false}, message.out) : nullptr;
   if (spec.keep_as.object != nullptr) spec.keep_as.encode(message.out, spec.keep_as.object);
   message.write_value(hook.get());
@@ -127,7 +131,7 @@ void Engine::post(const CallSpec& spec, const Source& arguments) {
 }
 
 void Engine::take_reply(Message message) {
-  if (message.header.arrays > 0) {
+  if (message.header.arrays > 0 || message.header.has_gpu_tensors) {
     return receivers_.submit(std::make_shared<LargeReply>(*this, std::move(message)));
   }
   Arrival reply(std::move(message));
@@ -144,7 +148,7 @@ std::exception_ptr Engine::read_reply(Arrival& reply, const OpenCall& call) noex
       if (header.has_context) {
         std::shared_ptr<Context> context = call.context;
         hook = tracker_->adopt(context, {call.callee, true}, in);
-        in.set_tensor_hook(hook.get());
+        reply.tensors.wrap(hook.get());
       }
       if (call.result.decode != nullptr) call.result.decode(in, call.result.slot);
     });

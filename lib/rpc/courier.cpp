@@ -6,8 +6,12 @@
 namespace cohort::detail::calls {
 
 void Departure::write_value(TensorHook* hook) {
-  out.set_tensor_hook(hook);
+  DeviceHook tensors;
+  tensors.wrap(hook);
+  out.set_tensor_hook(&tensors);
   if (value_.encode != nullptr) value_.encode(out, value_.object);
+  out.set_tensor_hook(nullptr);
+  header.has_gpu_tensors = tensors.uses_gpu();
   out.put_reference_table();
 }
 
@@ -54,6 +58,7 @@ bool Courier::send(Departure& departure) {
 void Courier::read_with_arrays(Arrival& arrival, bool fills_in_place,
                                const std::function<void()>& decode) {
   if (fills_in_place) {
+    arrival.tensors.defer_uploads();
     decode();
     return fetch(arrival);
   }

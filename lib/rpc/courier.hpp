@@ -6,6 +6,7 @@
 
 #include <cohort/rpc/erasure.hpp>
 
+#include "rpc/device_hook.hpp"
 #include "rpc/offers.hpp"
 #include "rpc/transport.hpp"
 
@@ -42,6 +43,7 @@ struct Arrival {
   std::uint64_t offer = 0;
   std::vector<Payload> arrays;
   ReferenceTable references;
+  DeviceHook tensors;
 };
 
 /// Takes encoded values from rank to rank: the stream as a message, the large arrays apart.
@@ -55,15 +57,17 @@ class Courier {
   bool send(Departure& departure);
 
   /// Runs `decode`, and fetches the large arrays: afterwards, straight into their places, if the
-  /// value allows that. If there are any, this waits, so call it on a fiber.
+  /// value allows that. For those and for GPU tensors this waits, so call it on a fiber.
   template <class Decode>
   void read(Arrival& arrival, bool fills_in_place, Decode decode) {
     const auto run = [&] {
       serial::Decoder in("call", arrival.message.body, arrival.arrays, arrival.message.source);
       in.set_references(arrival.references);
+      in.set_tensor_hook(&arrival.tensors);
       decode(in);
     };
     arrival.offer == 0 ? run() : read_with_arrays(arrival, fills_in_place, run);
+    arrival.tensors.finish_uploads();
   }
 
   /// Declines the large arrays, unless they have been fetched.

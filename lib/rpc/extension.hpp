@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <string_view>
+#include <string>
 
 #include <cohort/rpc/references/reference.hpp>
 
@@ -27,7 +27,7 @@ class Extension {
   virtual void abandon() noexcept = 0;
 };
 
-/// Takes the results of calls that leave them on the callee. Both run on the handler's behalf.
+/// Takes the results of calls that leave them on the callee. It runs on the handler's behalf.
 class Keeper {
  public:
   virtual ~Keeper() = default;
@@ -36,6 +36,9 @@ class Keeper {
   virtual Reference read_reference(serial::Decoder& in) = 0;
 
   virtual Placement keep(const Reference& reference, KeptValue result) = 0;
+
+  /// Says that there will be no result. The caller may be too busy to say so itself.
+  virtual void give_up(Referent& reference, const std::string& cause) = 0;
 };
 
 /// One message of a call.

@@ -7,8 +7,9 @@
 
 // A message is a header, then a list of its large arrays if it has any, then its stream:
 //
-//     Header, [offer, (offset, size)...], [context], [reference to keep], value, table of
-//     references
+//     Header, [offer, (offset, size)...], [name], [context], [reference], value, references
+//
+// The function's name and the reference are in a call whose result the callee keeps.
 
 namespace cohort::detail::calls {
 
@@ -31,7 +32,8 @@ struct Header {
   bool nested : 1 = false;   ///< Made by a handler, a continuation or Cohort itself.
   bool has_context : 1 = false;
   bool keeps_result : 1 = false;
-  std::uint8_t unused_bits : 4 = 0;
+  bool has_gpu_tensors : 1 = false;
+  std::uint8_t unused_bits : 3 = 0;
   std::uint16_t unused = 0;
   std::uint32_t arrays = 0;
   std::uint64_t id = 0;        ///< Of the call, or of the offer.

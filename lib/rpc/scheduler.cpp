@@ -102,6 +102,12 @@ Scheduler::Runner* Scheduler::next_runner() {
     for (; !queued_.empty() && queued_.front()->can_be_held; queued_.pop_front()) {
       held_.push_back(std::move(queued_.front()));
     }
+    if (!held_.empty() && !std::exchange(warned_of_crowd_, true)) {
+      warn(
+          fmt::format("{} handlers are suspended, so new calls wait until some finish. A handler "
+                      "that returns a future, and does not wait for it, needs no stack",
+                      crowd));
+    }
   }
   if (!queued_.empty()) return runner_for(queued_);
   wanted_.store(!yielded_.empty(), std::memory_order_relaxed);

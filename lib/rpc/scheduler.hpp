@@ -23,8 +23,9 @@ class Job {
 /// Runs jobs on pooled fibers, one at a time, on whichever thread polls. Thread-safe.
 class Scheduler {
  public:
-  /// Each takes two of the 65,530 mappings that Linux gives a process by default.
-  static constexpr std::size_t crowd = 8192;
+  /// Enough for each of ten thousand ranks to wait in a handler. Each takes two of the 65,530
+  /// mappings that Linux gives a process by default, and as many are left for nested calls.
+  static constexpr std::size_t crowd = 16384;
 
   explicit Scheduler(std::size_t stack_bytes);
   Scheduler(const Scheduler&) = delete;
@@ -72,6 +73,7 @@ class Scheduler {
   std::vector<Runner*> yielded_;
   std::vector<Runner*> revisited_;
   bool warned_ = false;
+  bool warned_of_crowd_ = false;
 };
 
 }  // namespace cohort::detail::calls

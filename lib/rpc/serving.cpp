@@ -8,6 +8,16 @@
 
 namespace cohort::detail::calls {
 
+namespace {
+
+std::string read_name(serial::Decoder& in) {
+  std::string name(in.read_length(1), ' ');
+  in.read(name.data(), name.size());
+  return name;
+}
+
+}  // namespace
+
 /// A call that has arrived, until it is answered.
 class Request final : public Job, public std::enable_shared_from_this<Request> {
  public:
@@ -25,6 +35,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
 
   void read(const Sink& arguments) {
     engine_.courier_.read(call_, arguments.fills_in_place, [&](serial::Decoder& in) {
+      if (keeps_result()) read_name(in);
       std::unique_ptr<TensorHook> hook;
       if (header().has_context) {
         if (!engine_.tracker_) {
@@ -34,7 +45,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
         scope_.emplace(context_);
       }
       if (keeps_result()) kept_as_ = engine_.keeper_->read_reference(in);
-      in.set_tensor_hook(hook.get());
+      call_.tensors.wrap(hook.get());
       arguments.decode(in, arguments.slot);
     });
     // A call that waits for long must not pin its packet, or what its references refer to.
@@ -73,6 +84,12 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   }
 
   void serve() {
+    // A call to oneself gets its error from the reply, with its proper type.
+    if (keeps_result() && caller() != engine_.link_.rank) {
+      serial::Decoder in("call", call_.message.body);
+      name_ = read_name(in);
+      promised_ = call_.references.referent(0);
+    }
     const Engine::Definition* const definition = engine_.find_definition(header().function);
     if (definition == nullptr) return refuse(Kind::undefined, engine_.defined_names());
     if (definition->signature->fingerprint != header().signature) {
@@ -89,6 +106,12 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
       warn(fmt::format("a notice from rank {} failed: {}", caller(), text));
     }
     reply(kind, {&text, encode_result<std::string>});
+    if (!promised_) return;
+    const std::string cause = kind == Kind::threw       ? text
+                              : kind == Kind::undefined ? "it is not defined there"
+                                                        : "its signature differs there";
+    engine_.keeper_->give_up(*promised_, fmt::format("call \"{}\" from {} failed: {}", name_,
+                                                     engine_.roster_.describe(caller()), cause));
   }
 
   void reply(Kind kind, const Source& value) {
@@ -106,6 +129,8 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   Engine& engine_;
   Arrival call_;
   Reference kept_as_;
+  std::shared_ptr<Referent> promised_;  ///< The same, even if the call is never decoded.
+  std::string name_;
   std::shared_ptr<Context> context_;
   std::optional<ContextScope> scope_;
 };

@@ -65,7 +65,9 @@ std::vector<Tensor> local_parameters() {
 
 std::vector<Tensor> fetch(const Parameters& parameters) {
   std::vector<Tensor> copies;
-  for (const rpc::RRef<Tensor>& parameter : parameters) copies.push_back(parameter.to_here());
+  for (const rpc::RRef<Tensor>& parameter : parameters) {
+    copies.push_back(parameter.to_here().to(Device::cpu));
+  }
   return copies;
 }
 

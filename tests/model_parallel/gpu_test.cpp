@@ -25,7 +25,7 @@ TEST_P(OnGpu, RandomGraphsGiveTheGradientsOfOneProcessOnTheHost) {
 TEST_P(OnGpu, GradientsReturnToTheDeviceAndSurviveAStep) {
   constexpr Function<Tensor(TensorRef, Tensor)> scale_and_step{"scale_and_step"};
   agent.define(scale_and_step, [](const TensorRef& weight, const Tensor& x) {
-    Tensor y = weight.local_value() * x.to(Device::cuda);
+    Tensor y = weight.local_value() * x;
     const auto locked = weight.write();
     autograd::preserve_pinned({&*locked, 1});
     locked->fill(0);
@@ -37,7 +37,7 @@ TEST_P(OnGpu, GradientsReturnToTheDeviceAndSurviveAStep) {
   const cuda::StreamGuard guard(stream.get());
   const Tensor x = on_gpu({5, 7});
   const AutogradContext context(agent);
-  context.backward(sum(agent.call(next, scale_and_step, weight, x).to(Device::cuda) * x));
+  context.backward(sum(agent.call(next, scale_and_step, weight, x) * x));
   EXPECT_EQ(context.gradient(x).device(), Device::cuda);
   EXPECT_THAT(values_of(context.gradient(x)), ElementsAre(20, 42));
   EXPECT_THAT(values_of(context.gradient(weight)), ElementsAre(25, 49));

@@ -310,5 +310,39 @@ TEST(Access, AHookSeesEachReadAndReplacesItsResult) {
   EXPECT_EQ(shared.to_here_async(rpc::rows({1, 2})).get().item<int>(), 206);
 }
 
+TEST(Access, AsynchronousWritesThatOutrunTheOwnerAreHeldBack) {
+  constexpr int count = 100;
+  constexpr std::size_t row_bytes = 64 * sizeof(int);
+  for (const rpc::AgentOptions& options : {rpc::AgentOptions{.max_pending_calls = 4},
+                                           rpc::AgentOptions{.max_pending_bytes = 4 * row_bytes}}) {
+    Session s(options);
+    std::vector<int> borrowed(64);  // So that calls serve it in every run.
+    const RRef<Tensor> shared = s.share(Tensor::wrap(as_view(borrowed)), 0);
+    std::vector<Future<Tensor>> writes;
+    const auto is_pending = [](const Future<Tensor>& write) { return !write.state().done(); };
+    std::ptrdiff_t most_pending = 0;
+    for (int i = 0; i < count; ++i) {
+      writes.push_back(shared.fetch_and_add_async(std::vector<int>(64, 1)));
+      most_pending = std::max(most_pending, std::ranges::count_if(writes, is_pending));
+    }
+    EXPECT_LE(most_pending, 4);
+    wait_all(writes);
+    barrier(world());
+    EXPECT_THAT(ints(shared.to_here()), Each(count * s.size));
+    s.shutdown();
+  }
+}
+
+TEST(Access, OneThatWaitsForALockKeepsTheProgressThreadAwake) {
+  Session s;
+  const RRef<Tensor> mine = s.agent.own(table());
+  EXPECT_FALSE(s.agent.references().needs_polls());
+  rpc::WriteLock lock = rpc::write_all(mine);
+  const Future<Tensor> copy = mine.to_here_async();
+  EXPECT_EQ(s.agent.references().needs_polls(), s.agent.mode() == rpc::Mode::threaded);
+  lock = {};
+  EXPECT_EQ(ints(copy.get()), ints(table()));
+}
+
 }  // namespace
 }  // namespace cohort::test

@@ -101,6 +101,8 @@ TEST(Lifetime, AMessageThatIsNeverDecodedReturnsItsWeight) {
         send_object_async(world(), std::pair(value, Tensor::zeros({1 << 16})), s.next);
     EXPECT_THROW(recv_object<int>(world(), (s.rank + s.last) % s.size), MismatchError);
     EXPECT_THROW(sent.wait(), MismatchError);
+    const Future<void> small = send_object_async(world(), value, s.next);  // It awaits no answer.
+    EXPECT_THROW(recv_object<int>(world(), (s.rank + s.last) % s.size), MismatchError);
     linger(5ms);
     EXPECT_EQ(value.to_here().number, 7);
   }
@@ -215,6 +217,24 @@ TEST(Scale, AHundredThousandLiveReferences) {
     EXPECT_EQ(theirs.back().is_one_sided(), s.reads_one_sided(s.next));
   }
   s.expect_nothing_live();
+}
+
+TEST(Scale, ACrowdOfReadersDoesNotHoldUpTheCallThatMakesTheValue) {
+  constexpr rpc::Function<void()> release{"release"};
+  Session s({.timeout = 20s},
+            [&](rpc::Agent& agent) { agent.define(release, [&] { s.open_gate(); }); });
+  std::vector<RRef<Counted>> copies;
+  if (s.rank == 1) {
+    copies.assign(detail::calls::Scheduler::crowd, s.agent.remote(1, make_behind_gate, 7));
+  }
+  broadcast_object(world(), copies, 1);
+  if (s.rank == 0) {
+    std::vector<Future<Counted>> reads;
+    for (const RRef<Counted>& copy : copies) reads.push_back(copy.to_here_async());
+    EXPECT_NO_THROW(s.agent.call(1, release));
+    EXPECT_NO_THROW(wait_all(reads));
+  }
+  barrier(world());
 }
 
 std::int64_t resident_bytes() {

@@ -2,6 +2,8 @@
 
 #include <unordered_set>
 
+#include <cohort/nn/linear.hpp>
+
 #include "references/session.hpp"
 
 namespace cohort::test {
@@ -241,6 +243,48 @@ TEST(Values, AgentsOnTwoHalvesOfAHostKeepTheirHeapsApart) {
                 HasSubstr("no part"));
     agent.shutdown();
   }
+}
+
+TEST(Values, AreRefusedBeforeStartOnEveryPath) {
+  rpc::Agent agent(world());
+  const RRef<Tensor> mine = agent.own(Tensor::ones({2}));
+  const RRef<Tensor> theirs = all_gather_object(world(), mine)[(agent.rank() + 1) % agent.size()];
+  EXPECT_EQ(ints(mine.to_here()), ints(mine.local_value()));
+  EXPECT_THAT(thrown_by<StateError>([&] { agent.own(1).to_here(); }), HasSubstr("call start"));
+  if (!theirs.is_owner()) {
+    EXPECT_THAT(thrown_by<StateError>([&] { theirs.to_here(); }), HasSubstr("call start"));
+    EXPECT_THAT(thrown_by<StateError>([&] { theirs.put(0); }), HasSubstr("call start"));
+  }
+  agent.start();
+  EXPECT_EQ(ints(theirs.to_here()), ints(Tensor::ones({2})));
+  agent.shutdown();
+}
+
+TEST(Values, AFailedCreationSurfacesOnItsOwnerWhileTheCallerIsAway) {
+  REQUIRE_RANKS(2);
+  constexpr rpc::Function<Counted()> nowhere{"nowhere"};
+  Session s({.mode = rpc::Mode::polled});
+  std::array<RRef<Counted>, 2> values;
+  if (s.rank == 0) {
+    values = {s.agent.remote(1, make_behind_gate, -1), s.agent.remote(1, nowhere)};
+  }
+  broadcast_object(world(), values, 0);
+  s.open_gate();
+  if (s.rank == 1) {
+    EXPECT_THAT(thrown_by<RemoteError>([&] { values[0].local_value(); }), HasSubstr("negative"));
+    EXPECT_THAT(thrown_by<RemoteError>([&] { values[1].local_value(); }), HasSubstr("nowhere"));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST(Values, AParameterThatIsConvertedGivesAnErrorAndNoStaleElements) {
+  Session s;
+  const nn::Linear layer(2, 1);
+  const RRef<Tensor> theirs = all_gather_object(world(), s.agent.own(layer.weight()))[s.next];
+  layer.to(DType::float64);
+  barrier(world());
+  EXPECT_THAT(thrown_by<Error>([&] { theirs.to_here(); }), HasSubstr("float32 to float64"));
+  EXPECT_THAT(thrown_by<Error>([&] { theirs.put(0); }), HasSubstr("float32 to float64"));
 }
 
 }  // namespace

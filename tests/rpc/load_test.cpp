@@ -76,5 +76,25 @@ TEST_P(Load, MessagesOutrunTheLetterBoxAndStraddlePackets) {
   for (std::size_t i = 0; i < lengths.size(); ++i) ASSERT_EQ(lengths[i].get(), i * 7);
 }
 
+TEST(Crowd, TenThousandHandlersWaitForTheLast) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "the sanitizer cannot follow so many stacks";
+#endif
+  if (world().size() > 1) GTEST_SKIP() << "one rank stands for all the callers";
+  constexpr int count = 10'000;
+  constexpr Function<void()> arrive{"arrive"};
+  const Promise<void> everyone;
+  int arrived = 0;
+  Agent agent(world(), {.timeout = 20s, .max_pending_calls = count});
+  agent.define(arrive,
+               [&] { ++arrived == count ? everyone.set_value() : everyone.future().wait(); });
+  agent.start();
+  std::vector<Future<void>> calls;
+  for (int i = 0; i < count; ++i) calls.push_back(agent.call_async(0, arrive));
+  wait_all(calls);
+  EXPECT_EQ(arrived, count);
+  agent.shutdown();
+}
+
 }  // namespace
 }  // namespace cohort::test

@@ -50,7 +50,7 @@ class AutogradContext {
   /// one is shared with the context; a sparse one comes as a dense copy.
   Tensor gradient(const Tensor& leaf) const;
 
-  /// The same for a leaf on any rank, as a copy in host memory. Blocks.
+  /// The same for a leaf on any rank, as a copy that arrives as a call's result does. Blocks.
   Tensor gradient(const rpc::RRef<Tensor>& leaf) const;
 
   /// For Cohort's own layers.

@@ -91,7 +91,7 @@ class RemoteModule<Result(Parameters...)> : public RemoteModuleBase {
       : RemoteModuleBase(agent, module, forward_of(module), define_forward(agent)) {}
 
   /// Runs the module on its owner, as `Agent::call` runs a function. Arguments that are tensors
-  /// move to the device of the module's parameters there. Results arrive in host memory.
+  /// move to the device of the module's parameters there.
   Result operator()(const Plain<Parameters>&... arguments) const {
     return detail::calls::call<Result>(*engine(), spec(), reference_, arguments...);
   }

@@ -38,6 +38,11 @@ std::vector<Bytes> pieces_of(std::span<const Payload> payloads) {
   return pieces;
 }
 
+void return_references(Bytes head) {
+  if (!is_well_formed(head)) return;
+  ReferenceTable().claim(head.first(head.size() - list_bytes(payload_count(head))));
+}
+
 // An asynchronous caller runs on, and may write through a handle that it has kept.
 Outbox::Outbox(const ObjectSource& source) noexcept
     : source_(source), encoder_(source.owner ? Arrays::borrowed_unshared : Arrays::borrowed) {}

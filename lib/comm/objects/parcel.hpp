@@ -65,6 +65,9 @@ std::uint64_t size_at(Bytes sizes, std::size_t index) noexcept;
 
 std::vector<Bytes> pieces_of(std::span<const Payload> payloads);
 
+/// Returns the remote references in the head of an object that nobody will open.
+void return_references(Bytes head);
+
 /// What an operation's parcels have in common.
 struct Delivery {
   const char* operation;

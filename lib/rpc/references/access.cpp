@@ -33,6 +33,19 @@ bool is_distant(const Holding& holding) {
          window.neighbour(holding.owner()) == nullptr;
 }
 
+/// On the owner, under the lock. `Module::to` can give the handle other elements.
+const Tensor& owned_tensor(const Holding& holding) {
+  const Tensor& tensor = holding.value().tensor();
+  const DType known = holding.value().placement().dtype;
+  if (tensor.dtype() != known) {
+    fail<StateError>(
+        "rpc: a tensor that rank {} owns has been converted from {} to {}. Convert it before "
+        "making a reference to it",
+        holding.owner(), to_string(known), to_string(tensor.dtype()));
+  }
+  return tensor;
+}
+
 /// What a read or a write keeps from one try to the next.
 struct Tries {
   LockAttempt lock;
@@ -44,7 +57,7 @@ Attempt try_read(const Holding& holding, const Selection& selection, Tries& trie
     Cell& cell = *holding.value().cell();
     if (!cell.try_lock(tries.lock)) return Attempt::locked;
     const Unlock unlock(cell);
-    result = copy_out(holding.value().tensor(), selection);
+    result = copy_out(owned_tensor(holding), selection);
     return Attempt::done;
   }
   const std::optional<NeighbourTensor> tensor = find_neighbour(holding);
@@ -68,7 +81,7 @@ Attempt try_write(const Holding& holding, Change& change, Tries& tries) {
     if (!cell.try_lock(tries.lock)) return Attempt::locked;
     const Unlock unlock(cell);
     cell.begin_write();
-    change.apply(holding.value().tensor());
+    change.apply(owned_tensor(holding));
     return Attempt::done;
   }
   const std::optional<NeighbourTensor> tensor = find_neighbour(holding);
@@ -293,8 +306,11 @@ Tensor Reference::write(const char* operation, const rpc::Part& part, const Cons
 
 Future<Tensor> Reference::write_async(const char* operation, rpc::Part part,
                                       const ConstView& values, const Update& update) const {
-  enter(operation, *this);
-  return start_write(operation, *this, std::move(part), host_copy(values), update);
+  References& references = enter(operation, *this);
+  const std::size_t bytes = values.nbytes() + part.indices.size() * sizeof(std::int64_t);
+  Future<Tensor> write = start_write(operation, *this, std::move(part), host_copy(values), update);
+  references.write_backlog().add(write.state(), bytes);
+  return write;
 }
 
 }  // namespace cohort::detail

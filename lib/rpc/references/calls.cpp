@@ -1,5 +1,6 @@
 #include "rpc/references/calls.hpp"
 
+#include <cohort/core/promise.hpp>
 #include <cohort/rpc/references/rref.hpp>
 
 #include "core/report.hpp"
@@ -60,6 +61,21 @@ References::Tally& tally_of(const Reference& reference) {
   return References::of(*reference.holding("rpc"), "rpc").tally;
 }
 
+// It holds no stack, since a crowd of these would hold up the very call that makes the value.
+Future<Placement> serve_locate(const Reference& reference) {
+  ++tally_of(reference).served_requests;
+  const Promise<Placement> placement;
+  when_known(reference, [reference, placement](const std::exception_ptr& error) {
+    try {
+      if (error) std::rethrow_exception(error);
+      placement.set_value(reference.placement("to_here"));
+    } catch (...) {
+      placement.set_error(std::current_exception());
+    }
+  });
+  return placement.future();
+}
+
 LockedValue serve_fetch(const Reference& reference) {
   ++tally_of(reference).served_requests;
   reference.placement("to_here");
@@ -77,10 +93,7 @@ Future<Tensor> serve_write(const Reference& reference, rpc::Part part, Tensor va
 }
 
 void note_failure(const Reference& reference, const std::string& cause) {
-  const RemoteError error(fmt::format("the value that rank {} was to own could not be made: {}",
-                                      reference.owner(), cause),
-                          reference.owner());
-  reference.holding("remote")->value().fail(std::make_exception_ptr(error));
+  fail_creation(*reference.holding("remote"), cause);
 }
 
 /// Passes the outcome of `answer` to the reference's `Value`, or else to `on_error`.
@@ -99,10 +112,7 @@ void settle_by(const Reference& reference, const Future<Placement>& answer, OnEr
 }  // namespace
 
 void define_reference_calls(calls::Engine& engine, const std::shared_ptr<References>& references) {
-  calls::define(engine, locate_call, [](const Reference& reference) {
-    ++tally_of(reference).served_requests;
-    return reference.placement("to_here");
-  });
+  calls::define(engine, locate_call, serve_locate);
   calls::define(engine, read_call, [](const Reference& reference, rpc::Part part) {
     ++tally_of(reference).served_requests;
     return start_read(reference, std::move(part));
@@ -115,7 +125,14 @@ void define_reference_calls(calls::Engine& engine, const std::shared_ptr<Referen
   });
 }
 
-// The caller sees every way in which a creation can fail, so it is the one to tell the owner.
+void fail_creation(const Holding& holding, const std::string& cause) {
+  const RemoteError error(fmt::format("the value that rank {} was to own could not be made: {}",
+                                      holding.owner(), cause),
+                          holding.owner());
+  holding.value().fail(std::make_exception_ptr(error));
+}
+
+// Only the caller sees every way in which a creation can fail, such as a timeout.
 void await_creation(const Reference& reference, const Future<Placement>& placement) {
   settle_by(reference, placement, [](const Reference& failed, const std::exception_ptr& error) {
     const Holding& holding = *failed.holding("remote");
@@ -142,7 +159,7 @@ void call_to_locate(const Reference& reference) {
 
 void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
                  const calls::Sink& result) {
-  enter("to_here", reference);
+  enter("to_here", reference).require_started("to_here");
   when_known(reference, [=, context = current_context()](const std::exception_ptr& error) {
     try {
       if (error) std::rethrow_exception(error);

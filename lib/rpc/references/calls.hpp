@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include <cohort/rpc/erasure.hpp>
@@ -14,6 +15,9 @@ namespace cohort::detail {
 class References;
 
 void define_reference_calls(calls::Engine& engine, const std::shared_ptr<References>& references);
+
+/// On the owner: fails a value that another rank's call was to make.
+void fail_creation(const Holding& holding, const std::string& cause);
 
 /// Settles, fails or disappoints the reference's `Value`.
 void call_to_locate(const Reference& reference);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "comm/mpi/process.hpp"
+#include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
 #include "rpc/references/access.hpp"
 #include "rpc/references/calls.hpp"
@@ -15,6 +16,17 @@ namespace {
 class HeldLock {
  public:
   explicit HeldLock(const Value& value) : object_(value.kept().object), cell_(value.cell()) {}
+  HeldLock(const HeldLock&) = delete;
+  HeldLock& operator=(const HeldLock&) = delete;
+
+  // Writes on a GPU may be only queued. The next holder starts behind the default stream.
+  ~HeldLock() {
+    try {
+      gpu::order(cuda::current_stream(), {});
+    } catch (const DeviceError& error) {
+      warn(error.what());
+    }
+  }
 
  private:
   std::shared_ptr<void> object_;
@@ -55,8 +67,11 @@ void serve_now_and_then() {
 }
 
 References& enter(const char* operation, const Reference& reference) {
-  References& references = References::of(*reference.holding(operation), operation);
+  const Holding& holding = *reference.holding(operation);
+  References& references = References::of(holding, operation);
   if (!may_call_mpi()) require_mpi(operation);
+  // Even where a window would do, so that a program does not work on one host alone.
+  if (!holding.is_owner() || !holding.value().is_known()) references.require_started(operation);
   serve_now_and_then();
   return references;
 }
@@ -131,6 +146,7 @@ rpc::WriteLock lock_references(std::span<const Reference> references) {
     held.push_back(std::move(lock.get()));
     cell->begin_write();
   }
+  gpu::order({}, cuda::current_stream());
   return rpc::WriteLock(std::move(held));
 }
 

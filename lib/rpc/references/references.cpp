@@ -70,7 +70,8 @@ References::References(Channel& channel, const std::shared_ptr<calls::Engine>& e
       engine_(engine),
       window_(channel, agent_name, options.references),
       path_(window_.path()),
-      heap_(window_.memory().empty() ? nullptr : std::make_shared<Heap>(window_.memory())) {}
+      heap_(window_.memory().empty() ? nullptr : std::make_shared<Heap>(window_.memory())),
+      write_backlog_(options) {}
 
 std::shared_ptr<Holding> References::claim(const ReferenceRecord& record) {
   std::shared_ptr<References> references = record.weight > 0 ? find_agent(record.agent) : nullptr;
@@ -97,6 +98,13 @@ References& References::of(const Holding& holding, const char* operation) {
 References::Use::Use(const Holding& holding, const char* operation)
     : references_(of(holding, operation)) {
   if (!references_.try_enter()) refuse_ended(operation);
+}
+
+void References::check_started(const char* operation) {
+  if (!engine()->has_started()) {
+    fail<StateError>("{}: the agent has not been started; call start first", operation);
+  }
+  started_ = true;
 }
 
 bool References::try_enter() noexcept {
@@ -141,6 +149,10 @@ Placement References::keep(const Reference& reference, KeptValue result) {
   }
   value.settle(placement, std::move(result), std::move(cell));
   return value.placement();
+}
+
+void References::give_up(Referent& reference, const std::string& cause) {
+  fail_creation(static_cast<Holding&>(reference), cause);
 }
 
 void References::drive(std::shared_ptr<PendingAccess> access) {

@@ -11,6 +11,7 @@
 #include "rpc/references/lifetimes.hpp"
 #include "rpc/references/pending.hpp"
 #include "rpc/references/window.hpp"
+#include "rpc/references/write_backlog.hpp"
 
 namespace cohort::detail {
 
@@ -54,11 +55,18 @@ class References final : public Pollable,
   /// The first reference to a value that `owner` has yet to be given.
   Reference make_reference(const char* operation, int owner);
 
+  /// Throws `StateError` before `start`, when no reply would be read and no deadline noticed.
+  void require_started(const char* operation) {
+    if (!started_.load(std::memory_order_relaxed)) check_started(operation);
+  }
+
   /// Unique in the agent, and never 0.
   std::uint64_t new_id() noexcept { return ids_.fetch_add(1) * size_ + rank_ + 1; }
 
   /// Polls `access` until it ends or the timeout passes.
   void drive(std::shared_ptr<PendingAccess> access);
+
+  WriteBacklog& write_backlog() noexcept { return write_backlog_; }
 
   /// Lets a higher layer, such as autograd, see the reads of tensors and replace their results.
   /// The hook runs where a read is started, and what it returns, unless that is empty, gets the
@@ -93,8 +101,10 @@ class References final : public Pollable,
 
   Reference read_reference(serial::Decoder& in) override { return in.take<Reference>(); }
   Placement keep(const Reference& reference, KeptValue result) override;
+  void give_up(Referent& reference, const std::string& cause) override;
 
  private:
+  void check_started(const char* operation);
   bool try_enter() noexcept;
   void leave() noexcept;
   void free_all() noexcept;
@@ -110,9 +120,11 @@ class References final : public Pollable,
   const std::shared_ptr<Heap> heap_;  ///< Null if there is no window.
   Lifetimes lifetimes_;
   PendingAccesses pending_;
+  WriteBacklog write_backlog_;
   ReadHook read_hook_;
   std::atomic<std::uint64_t> ids_ = 0;
   std::atomic<int> users_ = 0;
+  std::atomic<bool> started_ = false;
   std::atomic<bool> ended_ = false;
   std::atomic<bool> last_user_frees_ = false;
 };

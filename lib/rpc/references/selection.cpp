@@ -3,7 +3,10 @@
 #include <cstring>
 
 #include "core/copy.hpp"
+#include "core/gpu/copy.hpp"
+#include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
+#include "tensor/shape.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -22,6 +25,26 @@ BasicView<Void> run_of(const BasicView<Void>& packed, std::size_t offset, std::s
   using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
   return {static_cast<Byte*>(packed.data()) + offset, Layout(DType::uint8, {bytes}),
           packed.device(), packed.stream()};
+}
+
+// Work on a GPU starts behind the default stream, where a `WriteLock` leaves its holder's, and has
+// ended before the lock is released.
+
+Tensor copy_out_on_device(const Tensor& tensor, const Selection& selection) {
+  gpu::order({}, cuda::current_stream());
+  const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
+  Tensor result = Tensor::empty(selection.layout().shape(), tensor.dtype(), tensor.device());
+  const ConstView from = packed.view();
+  const View to = result.mutable_view();
+  const std::size_t bytes = selection.run_bytes();
+  std::vector<gpu::Transfer> runs;
+  for (std::size_t run = 0; run < selection.run_count(); ++run) {
+    runs.push_back({run_of(to, run * bytes, bytes), run_of(from, selection.offset(run), bytes)});
+    if (runs.size() == 1024) gpu::copy_all(to.stream(), std::exchange(runs, {}));
+  }
+  gpu::copy_all(to.stream(), runs);
+  cuda::synchronize();
+  return result;
 }
 
 }  // namespace
@@ -108,17 +131,14 @@ Tensor host_copy(const ConstView& values) {
 }
 
 Tensor copy_out(const Tensor& tensor, const Selection& selection) {
+  if (tensor.device() != Device::cpu) return copy_out_on_device(tensor, selection);
   const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
   const ConstView from = packed.view();
   Tensor result = empty_for(selection);
   std::byte* to = bytes_in(result);
   const std::size_t bytes = selection.run_bytes();
   for (std::size_t run = 0; run < selection.run_count(); ++run, to += bytes) {
-    if (from.device() == Device::cpu) {
-      std::memcpy(to, static_cast<const std::byte*>(from.data()) + selection.offset(run), bytes);
-    } else {
-      pack(to, run_of(from, selection.offset(run), bytes));
-    }
+    std::memcpy(to, static_cast<const std::byte*>(from.data()) + selection.offset(run), bytes);
   }
   return result;
 }
@@ -163,13 +183,14 @@ void Change::apply(const Tensor& tensor) {
     converted_ = host_copy(ConstView(values_, selection_.layout()));
     values_ = bytes_in(converted_);
   }
+  const bool on_host = tensor.device() == Device::cpu;
+  if (!on_host) gpu::order({}, cuda::current_stream());
   const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
-  if (packed.device() == Device::cpu) {
-    apply(bytes_in(packed));
-  } else {
-    apply_on_device(packed.mutable_view());
-  }
+  on_host ? apply(bytes_in(packed)) : apply_on_device(packed.mutable_view());
   if (!packed.is(tensor)) tensor.copy_from(packed);
+  if (on_host) return;
+  if (old_.defined()) old_ = kernels::moved(old_, tensor.device());
+  cuda::synchronize();
 }
 
 void Change::apply_run(std::size_t run, std::byte* elements) {

@@ -47,7 +47,7 @@ std::byte* bytes_in(const Tensor& tensor);
 /// A packed copy in host memory.
 Tensor host_copy(const ConstView& values);
 
-/// A copy in host memory of the selected elements of `tensor`, which has any strides and device.
+/// A copy of the selected elements of `tensor`, which has any strides, on its device.
 Tensor copy_out(const Tensor& tensor, const Selection& selection);
 
 /// Throws `ArgumentError` unless `values` can update the selection.

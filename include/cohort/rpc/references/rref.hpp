@@ -68,7 +68,7 @@ class RRef {
     return {std::move(lock), local_value()};
   }
 
-  /// A copy of one version of the value, on the owner too. Tensors arrive in host memory.
+  /// A copy of one version of the value, on the owner too. GPU tensors arrive on this rank's GPU.
   T to_here() const {
     if constexpr (is_tensor) {
       return reference_.read({});

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <cohort/tensor/serial.hpp>
+
+namespace cohort::detail::calls {
+
+/// Has each tensor of a message that leaves a GPU arrive on the receiver's GPU, if it has one.
+class DeviceHook final : public TensorHook {
+ public:
+  /// Lets `inner`, unless it is null, handle the values. It must outlive that use.
+  void wrap(TensorHook* inner) noexcept { inner_ = inner; }
+
+  void encode(serial::Encoder& out, const Tensor& tensor) override;
+  void decode(serial::Decoder& in, Tensor& tensor) override;
+
+  /// Whether a tensor came from a GPU, in encoding, or goes to one, in decoding.
+  bool uses_gpu() const noexcept { return uses_gpu_; }
+
+  /// Says that the elements arrive only after decoding, so uploads are left to `finish_uploads`.
+  void defer_uploads() noexcept { deferred_ = true; }
+
+  /// Waits until the tensors are ready for any stream, since nobody knows which will use them.
+  void finish_uploads();
+
+ private:
+  TensorHook* inner_ = nullptr;
+  std::vector<std::shared_ptr<Storage>> waiting_;
+  bool uses_gpu_ = false;
+  bool deferred_ = false;
+};
+
+}  // namespace cohort::detail::calls
