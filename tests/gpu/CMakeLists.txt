@@ -27,6 +27,8 @@ gpu_test_with(gpu_data_parallel_test data_parallel_suites SOURCES data_parallel_
 if(COHORT_WITH_NCCL)
   cohort_add_gpu_test(nccl_test SOURCES nccl_test.cpp nccl_training_test.cpp SIMULATED_ONLY
                       RUNS shm:2 mpi:3 single:3)
+  cohort_add_gpu_test(staging_warning_test SOURCES staging_warning_test.cpp SIMULATED_ONLY
+                      RUNS shm:3 ENVIRONMENT SIMULATED_GPUS=1)
   # Two ranks on one GPU, as scripts/test-gpu.sh starts them, with communicators that block.
   cohort_add_mpi_run(gpu_comm_test.simulated.sharing shm:2 ${CMAKE_COMMAND} -E env SIMULATED_GPUS=1
                      NCCL_COMM_BLOCKING=1 ${PROJECT_SOURCE_DIR}/scripts/share-gpu

@@ -105,7 +105,11 @@ class End {
 
   Task try_nccl(const Card& mine, const Card& theirs) {
     const std::array seats{mine.seat, theirs.seat};
-    if (!obstacle_to_nccl(seats).empty()) co_return;
+    const std::array ranks{channel_.rank(), peer_};
+    if (const std::string obstacle = obstacle_to_nccl(seats, ranks); !obstacle.empty()) {
+      if (peer_ != channel_.rank()) note_staging(channel_, obstacle, std::ranges::min(ranks));
+      co_return;
+    }
     const bool leads = mine.process < theirs.process;
     bool free = true;
     if (!leads) co_await hear(bytes_of(free));

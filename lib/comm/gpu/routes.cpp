@@ -30,12 +30,6 @@ std::uint64_t identify_gpu() {
   return hash_of(host, gpu::describe(cuda::device()).pci_bus_id);
 }
 
-void warn_of_staging(const std::string& obstacle) {
-  static std::atomic<bool> warned = false;
-  if (warned.exchange(true)) return;
-  warn(fmt::format("GPU data goes through host memory, which is slower than NCCL: {}", obstacle));
-}
-
 }  // namespace
 
 Seat Seat::find(const Settings& settings) {
@@ -43,21 +37,32 @@ Seat Seat::find(const Settings& settings) {
   return {gpu, settings.options.nccl ? detail::nccl_version() : switched_off};
 }
 
-std::string obstacle_to_nccl(std::span<const Seat> seats) {
-  std::map<std::uint64_t, std::size_t> user_of;
-  for (std::size_t rank = 0; rank < seats.size(); ++rank) {
-    const Seat& seat = seats[rank];
+std::string obstacle_to_nccl(std::span<const Seat> seats, std::span<const int> ranks) {
+  const auto rank_at = [&](std::size_t i) {
+    return ranks.empty() ? static_cast<int>(i) : ranks[i];
+  };
+  std::map<std::uint64_t, int> user_of;
+  for (std::size_t i = 0; i < seats.size(); ++i) {
+    const Seat& seat = seats[i];
+    const int rank = rank_at(i);
     if (seat.nccl_version == Seat::switched_off)
       return fmt::format("NCCL is switched off on rank {}", rank);
     if (seat.nccl_version == 0) return fmt::format("rank {} has no NCCL 2.22 or later", rank);
     if (seat.nccl_version != seats[0].nccl_version) {
-      return fmt::format("ranks 0 and {} have different versions of NCCL", rank);
+      return fmt::format("ranks {} and {} have different versions of NCCL", rank_at(0), rank);
     }
     if (const auto [user, is_new] = user_of.emplace(seat.gpu, rank); !is_new) {
       return fmt::format("ranks {} and {} share a GPU", user->second, rank);
     }
   }
   return "";
+}
+
+void note_staging(const Channel& channel, const std::string& obstacle, int speaker) {
+  static std::atomic<bool> noted = false;
+  if (!channel.settings()->options.nccl || noted.exchange(true)) return;
+  if (channel.rank() != speaker) return;
+  warn(fmt::format("GPU data goes through host memory, which is slower than NCCL: {}", obstacle));
 }
 
 Task GpuRoutes::connect(Channel& channel) {
@@ -69,7 +74,7 @@ Task GpuRoutes::connect(Channel& channel) {
   seats[channel.rank()] = Seat::find(*channel.settings());
   co_await gather_equal_blocks(channel, seats.data(), sizeof(Seat));
   if (const std::string obstacle = obstacle_to_nccl(seats); !obstacle.empty()) {
-    if (channel.rank() == 0 && channel.settings()->options.nccl) warn_of_staging(obstacle);
+    note_staging(channel, obstacle, 0);
     transport_ = make_staged_transport(channel);
     co_return;
   }

@@ -20,8 +20,12 @@ struct Seat {
   std::int64_t nccl_version = 0;
 };
 
-/// Why these ranks' data must go through host memory, or nothing if NCCL can move it.
-std::string obstacle_to_nccl(std::span<const Seat> seats);
+/// Why these ranks' data must go through host memory, or nothing if NCCL can move it. `ranks` says
+/// whose seats they are, if not the whole group's.
+std::string obstacle_to_nccl(std::span<const Seat> seats, std::span<const int> ranks = {});
+
+/// All who meet the obstacle call this, and `speaker` warns unless it has met one before.
+void note_staging(const Channel& channel, const std::string& obstacle, int speaker);
 
 /// How a group's GPUs reach each other. Nothing is set up until it is first needed.
 class GpuRoutes {
