@@ -50,15 +50,7 @@ bool FutureState::settled() const noexcept {
 
 void FutureState::on_done(std::function<void()> continuation) {
   continued_ = true;
-  if (std::shared_ptr<Context> context = current_context()) {
-    if (const auto* const stateful = dynamic_cast<const StatefulContext*>(context.get())) {
-      continuation = stateful->with_present_state(std::move(continuation));
-    }
-    continuation = [context = std::move(context), body = std::move(continuation)] {
-      const ContextScope scope(context);
-      body();
-    };
-  }
+  if (current_context()) continuation = in_present_context(std::move(continuation));
   {
     const std::lock_guard lock(mutex_);
     if (!done()) return continuations_.push_back(std::move(continuation));

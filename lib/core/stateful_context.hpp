@@ -14,4 +14,16 @@ class StatefulContext : public Context {
   virtual std::function<void()> with_present_state(std::function<void()> body) const = 0;
 };
 
+/// `body`, made to run in the present context, or in none, with the present state.
+inline std::function<void()> in_present_context(std::function<void()> body) {
+  std::shared_ptr<Context> context = current_context();
+  if (const auto* const stateful = dynamic_cast<const StatefulContext*>(context.get())) {
+    body = stateful->with_present_state(std::move(body));
+  }
+  return [context = std::move(context), body = std::move(body)] {
+    const ContextScope scope(context);
+    body();
+  };
+}
+
 }  // namespace cohort::detail

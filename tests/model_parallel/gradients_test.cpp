@@ -147,6 +147,22 @@ TEST_P(Gradients, InAContinuationFollowTheGradModeOfItsMakerNotOfItsFinisher) {
   EXPECT_EQ(context.gradient(weight).item(), 6 + 6);
 }
 
+TEST_P(Gradients, OfAValueStillToBeMadeFollowTheGradModeOfItsReader) {
+  constexpr Function<std::vector<Tensor>()> make{"make"};
+  agent.define(make, [] { return std::vector{leaf_of({3})}; });
+  agent.start();
+  const AutogradContext context(agent);
+  const auto tracked = agent.remote(next, make).to_here_async();
+  Future<std::vector<Tensor>> untracked;
+  {
+    const NoGrad no_grad;
+    tracked.wait();
+    untracked = agent.remote(next, make).to_here_async();
+  }
+  EXPECT_TRUE(tracked.get().at(0).requires_grad());
+  EXPECT_FALSE(untracked.get().at(0).requires_grad());
+}
+
 TEST_P(Gradients, OfPartsGoToTheirPlaces) {
   agent.start();
   const TensorRef table = share(variable({3, 2}))[next];

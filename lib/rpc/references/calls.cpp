@@ -4,6 +4,7 @@
 #include <cohort/rpc/references/rref.hpp>
 
 #include "core/report.hpp"
+#include "core/stateful_context.hpp"
 #include "rpc/references/access.hpp"
 #include "rpc/references/holding.hpp"
 #include "rpc/references/references.hpp"
@@ -160,13 +161,13 @@ void call_to_locate(const Reference& reference) {
 void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
                  const calls::Sink& result) {
   enter("to_here", reference).require_started("to_here");
-  when_known(reference, [=, context = current_context()](const std::exception_ptr& error) {
+  const auto fetch = in_present_context([=] { call_owner(fetch_call, state, result, reference); });
+  when_known(reference, [=](const std::exception_ptr& error) {
     try {
       if (error) std::rethrow_exception(error);
       reference.placement("to_here");
-      const ContextScope scope(context);
       if (!reference.is_owner()) ++tally_of(reference).message_reads;
-      call_owner(fetch_call, state, result, reference);
+      fetch();
     } catch (...) {
       state->finish(std::current_exception());
     }
