@@ -76,7 +76,10 @@ stage() {
   if ((limit < 1)); then
     failed+=("$name (no time left)")
   else
-    timeout --kill-after=5 "$limit" "$@" || failed+=("$name (exit code $?)")
+    # timeout leaves the terminal's process group, so an interrupt must be passed on.
+    timeout --kill-after=5 "$limit" "$@" &
+    trap 'kill $! 2>/dev/null; exit 130' INT TERM
+    wait $! || failed+=("$name (exit code $?)")
   fi
 }
 
