@@ -109,6 +109,7 @@ void Contexts::abandon() noexcept {
   std::vector<std::shared_ptr<ContextState>> holds;
   const std::lock_guard lock(mutex_);
   ended_ = true;
+  holds.reserve(entries_.size());
   for (auto& [id, entry] : entries_) holds.push_back(std::move(entry.hold));
 }
 

@@ -63,8 +63,8 @@ int main(int argc, char** argv) {
 
     const auto next_batch = [&] { return counter.fetch_and_add(1).item<std::int64_t>(); };
     for (std::int64_t batch = next_batch(); batch < batch_count; batch = next_batch()) {
-      std::vector<std::int64_t> samples;
-      for (std::int64_t i = 0; i < batch_size; ++i) samples.push_back(batch * batch_size + i);
+      std::vector<std::int64_t> samples(batch_size);
+      for (std::int64_t i = 0; i < batch_size; ++i) samples[i] = batch * batch_size + i;
       table.add(samples);
     }
     cohort::barrier(world);

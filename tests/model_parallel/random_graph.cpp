@@ -79,6 +79,7 @@ struct Interpreter {
     for (const Tensor& input : program.inputs) add(input);
     for (int step = 0; step < 6; ++step) {
       const Tensor a = any();
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the pool grows below.
       const Tensor b = pool.back();
       const int other = below(size());
       const Program inner{

@@ -208,6 +208,7 @@ TEST(Scale, AHundredThousandLiveReferences) {
   Session s;
   {
     std::vector<RRef<Tensor>> mine;
+    mine.reserve(count);
     for (int i = 0; i < count; ++i) mine.push_back(s.agent.own(Tensor::full({2}, i)));
     EXPECT_EQ(s.counters().live_values, count);
     const auto theirs = all_gather_object(world(), mine)[s.next];
@@ -230,6 +231,7 @@ TEST(Scale, ACrowdOfReadersDoesNotHoldUpTheCallThatMakesTheValue) {
   broadcast_object(world(), copies, 1);
   if (s.rank == 0) {
     std::vector<Future<Counted>> reads;
+    reads.reserve(copies.size());
     for (const RRef<Counted>& copy : copies) reads.push_back(copy.to_here_async());
     EXPECT_NO_THROW(s.agent.call(1, release));
     EXPECT_NO_THROW(wait_all(reads));

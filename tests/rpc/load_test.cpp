@@ -90,6 +90,7 @@ TEST(Crowd, TenThousandHandlersWaitForTheLast) {
                [&] { ++arrived == count ? everyone.set_value() : everyone.future().wait(); });
   agent.start();
   std::vector<Future<void>> calls;
+  calls.reserve(count);
   for (int i = 0; i < count; ++i) calls.push_back(agent.call_async(0, arrive));
   wait_all(calls);
   EXPECT_EQ(arrived, count);

@@ -195,6 +195,7 @@ class RRef {
 template <std::ranges::input_range Range>
 WriteLock write_all(const Range& references) {
   std::vector<detail::Reference> erased;
+  if constexpr (requires { references.size(); }) erased.reserve(references.size());
   for (const auto& reference : references) erased.push_back(reference.erased());
   return detail::lock_references(erased);
 }
