@@ -29,7 +29,8 @@ else()
 endif()
 
 if(COHORT_WITH_EXAMPLES AND COHORT_WITH_CUDA)
-  cohort_add_simulated_copy(train_fashion_mnist OBJECTS train_fashion_mnist LIBRARIES ZLIB::ZLIB)
+  cohort_add_simulated_copy(train_fashion_mnist OBJECTS train_fashion_mnist fashion_mnist_dataset
+                            LIBRARIES ZLIB::ZLIB)
   add_dependencies(gpu_tests train_fashion_mnist)
   set(program_gpu train_fashion_mnist)
   set(program_simulated train_fashion_mnist_simulated)
