@@ -1,6 +1,7 @@
 #include "data_parallel/hook_runner.hpp"
 
 #include "comm/launch.hpp"
+#include "comm/refusal.hpp"
 #include "core/report.hpp"
 
 namespace cohort::detail {
@@ -28,19 +29,6 @@ std::exception_ptr error_of(const Future<void>& future) {
   }
 }
 
-/// Whether all ranks of a collective get this error together, and can go on.
-bool is_shared(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const MismatchError&) {
-    return true;
-  } catch (const RemoteError&) {
-    return true;
-  } catch (...) {
-    return false;
-  }
-}
-
 /// Repeats from a continuation, so that the other ranks get their answers whatever this one waits
 /// for. `outcome` gets the first error.
 void fence(const Group& group, const std::string& description, const Outcome& outcome,
@@ -54,7 +42,7 @@ void fence(const Group& group, const std::string& description, const Outcome& ou
   }
   operation->on_done([=] {
     const std::exception_ptr error = error_of(attempt);
-    if (!error || !is_shared(error)) return outcome->finish(error ? error : first_error);
+    if (!error || !is_refusal(error)) return outcome->finish(error ? error : first_error);
     *cut_short = true;
     fence(group, description, outcome, cut_short, first_error ? first_error : error);
   });
@@ -91,7 +79,7 @@ std::exception_ptr HookRunner::await_own_error() const {
   for (const Future<void>& future : futures_) {
     const std::exception_ptr error = error_of(future);
     if (!first) first = error;
-    if (error && !first_unshared && !is_shared(error)) first_unshared = error;
+    if (error && !first_unshared && !is_refusal(error)) first_unshared = error;
   }
   // An error's type alone does not show that all have it: a receive throws the same ones.
   return *cut_short_ ? first_unshared : first;

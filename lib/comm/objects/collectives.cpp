@@ -3,6 +3,7 @@
 
 #include "comm/launch.hpp"
 #include "comm/objects/parcel.hpp"
+#include "comm/refusal.hpp"
 #include "core/report.hpp"
 
 // Every object collective is the same exchange along different routes. It has up to three stages:
@@ -58,20 +59,6 @@ constexpr std::size_t modest_bytes = std::size_t{1} << 20;
 
 // Long enough to hide a message's latency, short enough to pipeline down a tree of hosts.
 constexpr std::size_t pipeline_bytes = std::size_t{2} << 20;
-
-/// Whether `error` comes from a ballot that did not pass, so that no rank went on.
-bool is_refusal(const std::exception_ptr& error) {
-  try {
-    if (error) std::rethrow_exception(error);
-  } catch (const MismatchError&) {
-    return true;
-  } catch (const RemoteError&) {
-    return true;
-  } catch (...) {
-    return false;
-  }
-  return false;
-}
 
 /// One stage's messages.
 struct Stage {
