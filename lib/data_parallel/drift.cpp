@@ -13,9 +13,6 @@
 namespace cohort::detail {
 namespace {
 
-/// Hashing all of an edited tensor would add a pass over memory to every step that clips.
-constexpr std::uint64_t samples_of_an_edit = 64;
-
 /// What `compare` checks of each parameter, in the order of `facts_of`.
 constexpr std::array subjects{"",
                               "the choice of optimizer for ",
@@ -24,19 +21,15 @@ constexpr std::array subjects{"",
                               "the optimizer's state for ",
                               "the gradient of "};
 
-/// Adds `count` evenly spaced elements, from a place that `draw` picks.
-void add_samples(Hash& hash, const Tensor& tensor, std::uint64_t draw, std::uint64_t count) {
-  if (tensor.device() != Device::cpu) return;
+/// Adds the element that `draw` picks.
+void add_sample(Hash& hash, const Tensor& tensor, std::uint64_t draw) {
+  if (tensor.device() != Device::cpu || tensor.numel() == 0) return;
   const ConstView view = tensor.view();
-  if (view.numel() == 0) return;
-  const std::uint64_t size = view.is_contiguous() ? view.numel() : 1;
-  const std::uint64_t stride = (size + count - 1) / count;
+  const std::uint64_t index = view.is_contiguous() ? draw % view.numel() : 0;
   const std::size_t width = size_of(view.dtype());
-  for (std::uint64_t index = draw % stride; index < size; index += stride) {
-    std::uint64_t bits = 0;
-    std::memcpy(&bits, static_cast<const std::byte*>(view.data()) + index * width, width);
-    hash.add(bits);
-  }
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, static_cast<const std::byte*>(view.data()) + index * width, width);
+  hash.add(bits);
 }
 
 std::uint64_t hash_all(const Tensor& tensor) {
@@ -45,6 +38,28 @@ std::uint64_t hash_all(const Tensor& tensor) {
   for (const double value : tensor.to_vector<double>())
     hash.add(std::bit_cast<std::uint64_t>(value));
   return hash.value();
+}
+
+/// Adds every element. Steps that clip come here, so independent lanes hide the hash's latency.
+void add_edited(Hash& hash, const Tensor& tensor) {
+  if (tensor.device() != Device::cpu) return;
+  const ConstView view = tensor.view();
+  if (!view.is_contiguous()) {
+    hash.add(hash_all(tensor));
+    return;
+  }
+  std::array<Hash, 8> lanes;
+  std::array<std::uint64_t, lanes.size()> words{};
+  const auto* const bytes = static_cast<const std::byte*>(view.data());
+  const auto add_words = [&](std::size_t offset, std::size_t length) {
+    std::memcpy(words.data(), bytes + offset, length);
+    for (std::size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane].add(words[lane]);
+  };
+  const std::size_t size = view.nbytes();
+  std::size_t offset = 0;
+  for (; offset + sizeof(words) <= size; offset += sizeof(words)) add_words(offset, sizeof(words));
+  if (offset < size) add_words(offset, size - offset);
+  for (const Hash& lane : lanes) hash.add(lane.value());
 }
 
 std::array<std::uint64_t, subjects.size()> facts_of(const Tensor& parameter,
@@ -112,7 +127,7 @@ bool DriftWatch::gradients_are_zeroed() const {
 std::int64_t DriftWatch::sample_parameters(std::uint64_t round) const {
   Hash hash;
   const std::uint64_t draw = hash_of(round);
-  for (const Watched& watched : watched_) add_samples(hash, watched.parameter.tensor, draw, 1);
+  for (const Watched& watched : watched_) add_sample(hash, watched.parameter.tensor, draw);
   return non_negative(hash);
 }
 
@@ -128,20 +143,19 @@ void DriftWatch::renew_late_sample(bool all_have_it, std::uint64_t round) {
   if (!on_gpu.empty()) late_.emplace(on_gpu, hash_of(round));
 }
 
-std::int64_t DriftWatch::fingerprint(Updates updates, std::uint64_t round) const {
+std::int64_t DriftWatch::fingerprint(Updates updates) const {
   Hash hash;
-  const std::uint64_t draw = hash_of(round);
   for (const PlannedUpdate& update : updates) {
     const Watched& watched = watched_[update.parameter];
     const Tensor& parameter = watched.parameter.tensor;
     const std::uint64_t edits = parameter.storage()->version() - watched.version;
     hash.add(update.parameter, edits, std::bit_cast<std::uint64_t>(update.lr), update.options,
              update.steps, update.gradient->defined());
-    if (edits != 0) add_samples(hash, parameter, draw, samples_of_an_edit);
+    if (edits != 0) add_edited(hash, parameter);
     if (!update.gradient->defined()) continue;
     const std::uint64_t gradient_edits = watched.writes_to(*update.gradient);
     hash.add(gradient_edits, watched.scalings);
-    if (gradient_edits != 0) add_samples(hash, update.gradient->values, draw, samples_of_an_edit);
+    if (gradient_edits != 0) add_edited(hash, update.gradient->values);
   }
   return non_negative(hash);
 }

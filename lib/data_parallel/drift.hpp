@@ -15,7 +15,7 @@ namespace cohort::detail {
 /// Tells cheaply whether the ranks may be about to drift apart, and at leisure whether they are.
 ///
 /// Ranks that do the same make the same number of writes to each parameter and gradient, so the
-/// cheap test compares counts of writes, and a few elements of what the program has written itself.
+/// cheap test compares counts of writes, and a hash of what the program has written itself.
 /// A GPU is sampled only between passes, with no wait. A difference is only a suspicion, which
 /// `compare` settles.
 class DriftWatch {
@@ -46,7 +46,7 @@ class DriftWatch {
   void renew_late_sample(bool all_have_it, std::uint64_t round);
 
   /// A hash of all that decides the outcome of a step.
-  std::int64_t fingerprint(Updates updates, std::uint64_t round) const;
+  std::int64_t fingerprint(Updates updates) const;
 
   /// Notes that all ranks are going to make these updates.
   void expect(Updates updates);

@@ -364,7 +364,7 @@ void Replica::finish_pass(const Decision& decision, bool active) try {
 
 void Replica::check_step(std::span<const PlannedUpdate> updates) {
   const Decision decision =
-      await_turn({.kind = Kind::local_step, .parameters = watch_.fingerprint(updates, passes_)});
+      await_turn({.kind = Kind::local_step, .parameters = watch_.fingerprint(updates)});
   if (decision.drifted) watch_.compare(group(), updates, decision.first_active, true);
   watch_.expect(updates);
 }

@@ -58,6 +58,20 @@ void set_one_element(const Tensor& matrix) {
   slice(slice(matrix.detach(), 0, 1, 2), 1, 1, 2).fill(7);
 }
 
+TEST(Drift, EditsOnAllRanksThatDifferInOneElementStopTheStep) {
+  REQUIRE_RANKS(2);
+  Training training;
+  for (const int column : {0, 1, 17, 49}) {
+    training.backward();
+    const Tensor last_row = slice(training.model.weight().grad(), 0, 39, 40);
+    slice(last_row, 1, column, column + 1).fill(me());
+    EXPECT_THAT(training.refused_step(), HasSubstr("the gradient of 'weight'")) << column;
+  }
+  training.backward();
+  slice(training.model.bias().grad(), 0, 39, 40).fill(me());
+  EXPECT_THAT(training.refused_step(), HasSubstr("the gradient of 'bias'"));
+}
+
 TEST(Drift, WhatOneRankChangesAloneStopsTheStep) {
   REQUIRE_RANKS(2);
   const std::pair<const char*, void (*)(Training&)> changes[] = {
