@@ -8,3 +8,19 @@ function(cohort_target_defaults target)
     target_compile_definitions(${target} PRIVATE FMT_DEPRECATED_HEAVY_CORE)
   endif()
 endfunction()
+
+# What every library that is installed has in common.
+function(cohort_library_defaults target)
+  cohort_target_defaults(${target})
+  set_target_properties(${target} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    # Releases keep source compatibility, but inline code and option structs tie a program to the
+    # release that it was compiled against. The loader therefore accepts no other.
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION}
+    # Static and shared builds then compile alike, and share a compiler cache.
+    DEFINE_SYMBOL ""
+    # A cluster keeps MPI and BLAS outside the loader's default path.
+    INSTALL_RPATH_USE_LINK_PATH ON)
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+endfunction()

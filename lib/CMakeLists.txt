@@ -1,12 +1,6 @@
 add_library(cohort)
 add_library(cohort::cohort ALIAS cohort)
-cohort_target_defaults(cohort)
-set_target_properties(cohort PROPERTIES
-  POSITION_INDEPENDENT_CODE ON
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-  # A cluster keeps MPI and BLAS outside the loader's default path.
-  INSTALL_RPATH_USE_LINK_PATH ON)
+cohort_library_defaults(cohort)
 
 target_include_directories(cohort
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
