@@ -24,15 +24,33 @@ DistributedSampler::DistributedSampler(const Group& group, std::int64_t sample_c
       fail("DistributedSampler: batch_size is {}, but must be positive", options.batch_size);
     }
   });
-  set_epoch(0);
+  deal();
 }
 
 void DistributedSampler::set_epoch(std::int64_t epoch) {
   if (epoch < 0) fail("DistributedSampler::set_epoch: epoch {} is negative", epoch);
+  if (epoch == epoch_) return;
   epoch_ = epoch;
+  position_ = 0;
+  deal();
+}
+
+void DistributedSampler::set_position(std::int64_t step) {
+  if (step < 0 || (step > 0 && step >= batch_count())) {
+    fail("DistributedSampler::set_position: there is no step {} in an epoch of {}", step,
+         batch_count());
+  }
+  position_ = step;
+}
+
+void DistributedSampler::advance() {
+  if (++position_ >= batch_count()) set_epoch(epoch_ + 1);
+}
+
+void DistributedSampler::deal() {
   if (options_.shuffle) {
     // Stream 0 is left to the weights, which programs often draw from the same seed.
-    Generator generator(options_.seed, static_cast<std::uint64_t>(epoch) + 1);
+    Generator generator(options_.seed, static_cast<std::uint64_t>(epoch_) + 1);
     order_ = random_permutation(sample_count_, generator);
   } else {
     order_.resize(static_cast<std::size_t>(sample_count_));

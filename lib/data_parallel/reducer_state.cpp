@@ -44,10 +44,7 @@ ReducerState::ReducerState(const Group& group, std::vector<GradientInfo> gradien
       held_flags_(host_pool().allocate(infos_.size())),
       launcher_((options.device == Device::cpu ? make_host_launcher : make_gpu_launcher)(
           checked(group, infos_, options), options.hook)) {
-  // Until a pass has been seen, guess that gradients arrive in reverse.
-  std::vector<std::size_t> order(infos_.size());
-  std::iota(order.rbegin(), order.rend(), 0);
-  adopt(plan_buckets(infos_, order, options_, group.size()));
+  adopt(planned());
 }
 
 void ReducerState::begin(const PassOptions& options) {
@@ -170,7 +167,7 @@ void ReducerState::abandon(const std::exception_ptr& cause) {
 void ReducerState::aim_for(Spread goal) {
   // A hook decides for itself how a bucket travels.
   goal_ = options_.hook ? Spread::whole : goal;
-  plan_is_final_ = true;
+  plan_is_final_ = plan_is_fixed_ = true;
 }
 
 void ReducerState::spread_to(Spread goal) {
@@ -256,8 +253,24 @@ void ReducerState::check_values(std::size_t index, const ConstView& values,
 
 void ReducerState::replan() {
   broadcast(launcher_->group(), arrivals_, 0);
-  BucketPlan plan = plan_buckets(infos_, arrivals_, options_, launcher_->group().size());
-  if (plan.buckets != plan_.buckets) adopt(std::move(plan));
+  seen_order_ = arrivals_;
+  if (BucketPlan plan = planned(); plan.buckets != plan_.buckets) adopt(std::move(plan));
+}
+
+void ReducerState::resume_order(std::vector<std::size_t> order) {
+  if (plan_is_fixed_) return;
+  launcher_->discard();
+  seen_order_ = std::move(order);
+  plan_is_final_ = !seen_order_.empty();
+  if (BucketPlan plan = planned(); plan.buckets != plan_.buckets) adopt(std::move(plan));
+}
+
+BucketPlan ReducerState::planned() const {
+  // Until a pass has been seen, guess that gradients arrive in reverse.
+  std::vector<std::size_t> guess(infos_.size());
+  std::iota(guess.rbegin(), guess.rend(), 0);
+  return plan_buckets(infos_, seen_order_.empty() ? guess : seen_order_, options_,
+                      launcher_->group().size());
 }
 
 void ReducerState::adopt(BucketPlan plan) {

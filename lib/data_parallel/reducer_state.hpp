@@ -58,6 +58,12 @@ class ReducerState {
   /// Notes that each rank has changed its own slices, so that its copies of the others are stale.
   void keep_own_slices() noexcept { spread_ = Spread::scattered; }
 
+  /// The order of arrival that the buckets are laid out for. Empty while that is a guess.
+  const std::vector<std::size_t>& seen_order() const noexcept { return seen_order_; }
+
+  /// Collective. Goes back to such an order, unless `aim_for` has fixed the buckets.
+  void resume_order(std::vector<std::size_t> order);
+
   const GradientSlot& slot_at(std::size_t index, const char* operation) const;
   const std::vector<GradientInfo>& infos() const noexcept { return infos_; }
   const BucketPlan& plan() const noexcept { return plan_; }
@@ -77,6 +83,7 @@ class ReducerState {
   void complete(std::size_t index, const ConstView* values);
   void reduce_rest();
   void replan();
+  BucketPlan planned() const;
   void adopt(BucketPlan plan);
 
   std::vector<GradientInfo> infos_;
@@ -90,6 +97,8 @@ class ReducerState {
   Spread goal_ = Spread::whole;
   Spread spread_ = Spread::whole;
   bool plan_is_final_ = false;
+  bool plan_is_fixed_ = false;
+  std::vector<std::size_t> seen_order_;
   ReducerStatistics totals_;
 
   Phase phase_ = Phase::idle;

@@ -104,10 +104,12 @@ std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
   const BucketPlan& plan = reducer_.plan();
   const auto storage = std::make_shared<Storage>(parameters_);
   std::byte* const base = parameters_.data.get();
-  for (const Tensor& parameter : parameters) {
+  for (std::size_t number = claimed_.size() - parameters.size(); number < claimed_.size();
+       ++number) {
+    const Tensor& parameter = claimed_[number];
     const auto index = index_in(replica_->dense(), parameter);
     if (!index) {  // Outside the buckets, and so updated everywhere.
-      pieces_.push_back({{}, 0, parameter});
+      pieces_.push_back({{}, 0, parameter, number});
       continue;
     }
     const BucketPlan::Bucket& bucket = plan.buckets[plan.bucket_of[*index]];
@@ -119,7 +121,9 @@ std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
         std::min(slice_start + slice.size(), plan.offset_of[*index] + parameter.layout().nbytes());
     if (begin >= end) continue;
     const Layout layout(parameter.dtype(), {(end - begin) / size_of(parameter.dtype())});
-    pieces_.push_back({index, begin, Tensor(storage, layout, static_cast<std::int64_t>(begin))});
+    const std::size_t skipped = (begin - plan.offset_of[*index]) / size_of(parameter.dtype());
+    pieces_.push_back({index, begin, Tensor(storage, layout, static_cast<std::int64_t>(begin)),
+                       number, static_cast<std::int64_t>(skipped)});
   }
   std::vector<Tensor> values;
   // Detached, since a step on the parameter itself would announce itself as a local optimizer's.

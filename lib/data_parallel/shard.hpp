@@ -33,16 +33,21 @@ class Shard {
 
   Replica& replica() const noexcept { return *replica_; }
 
-  std::unique_ptr<optim::Optimizer> optimizer;
-
- private:
   /// One of the local optimizer's parameters.
   struct Piece {
     std::optional<std::size_t> gradient;  ///< The reducer's index; none if it is not sharded.
     std::size_t offset = 0;               ///< In the blocks of gradients and of parameters.
     Tensor values;
+    std::optional<std::size_t> parameter{};  ///< Its place in `claimed()`; none for a placeholder.
+    std::int64_t first = 0;                  ///< The parameter's element at which it starts.
   };
 
+  const std::vector<Piece>& pieces() const noexcept { return pieces_; }
+  const std::vector<Tensor>& claimed() const noexcept { return claimed_; }
+
+  std::unique_ptr<optim::Optimizer> optimizer;
+
+ private:
   Decision await_turn(Action::Kind kind, std::uint64_t arguments);
   std::vector<double> rates() const;
   /// Gives joined ranks what the others have changed since the last pass.

@@ -27,7 +27,7 @@ NamedTensors Optimizer::state_dict() const {
   return result;
 }
 
-void Optimizer::load_state_dict(const NamedTensors& state) {
+std::function<void()> Optimizer::stage_state_dict(const NamedTensors& state) {
   detail::SavedState saved(name_, state);
   const auto factor = saved.take_number<double>(lr_factor_key);
   std::vector<double> lrs(group_count());
@@ -46,9 +46,11 @@ void Optimizer::load_state_dict(const NamedTensors& state) {
   }
   saved.require_all_taken();
 
-  lr_factor_ = factor;
-  base_lrs_ = std::move(lrs);
-  states_ = std::move(states);
+  return [this, factor, lrs = std::move(lrs), states = std::move(states)]() mutable {
+    lr_factor_ = factor;
+    base_lrs_ = std::move(lrs);
+    states_ = std::move(states);
+  };
 }
 
 }  // namespace cohort::optim

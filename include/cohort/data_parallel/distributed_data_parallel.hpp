@@ -99,6 +99,9 @@ class DistributedDataParallel {
   /// Local, and cheap.
   DataParallelStatistics statistics() const;
 
+  /// For the layers above.
+  detail::Replica& replica() const noexcept { return *replica_; }
+
  private:
   friend class ShardedOptimizer;
   using Stepped = std::variant<optim::Optimizer*, ShardedOptimizer*, optim::LrScheduler*>;

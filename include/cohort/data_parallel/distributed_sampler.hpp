@@ -26,22 +26,42 @@ class DistributedSampler {
   DistributedSampler(const Group& group, std::int64_t sample_count,
                      const SamplerOptions& options = {});
 
-  /// Reshuffles. Local; all ranks must pass the same epoch.
+  /// Reshuffles, and goes to the first step, unless that is the epoch already. Local; all ranks
+  /// must pass the same epoch.
   void set_epoch(std::int64_t epoch);
   std::int64_t epoch() const noexcept { return epoch_; }
 
   /// Steps in an epoch. The last batch may be short.
   std::int64_t batch_count() const noexcept;
 
-  /// This rank's sample numbers for a step, valid until `set_epoch`.
+  /// This rank's sample numbers for a step, valid until the epoch changes.
   std::span<const std::int64_t> batch(std::int64_t step) const;
 
+  // A loop that leaves the counting to the sampler resumes from a checkpoint in mid-epoch:
+  //
+  //     while (sampler.epoch() < epochs) { train(sampler.batch()); sampler.advance(); }
+
+  /// The step of this epoch that comes next.
+  std::int64_t position() const noexcept { return position_; }
+  void set_position(std::int64_t step);
+
+  std::span<const std::int64_t> batch() const { return batch(position_); }
+
+  /// Goes to the next step, which after an epoch's last is the first of the next epoch.
+  void advance();
+
+  std::int64_t sample_count() const noexcept { return sample_count_; }
+  const SamplerOptions& options() const noexcept { return options_; }
+
  private:
+  void deal();
+
   SamplerOptions options_;
   std::int64_t sample_count_;
   int rank_;
   int ranks_;
   std::int64_t epoch_ = 0;
+  std::int64_t position_ = 0;
   std::vector<std::int64_t> order_;
 };
 

@@ -116,6 +116,9 @@ class Reducer {
   /// How many buckets the current or last pass has started.
   std::size_t buckets_started() const noexcept;
 
+  /// For the layers above.
+  detail::ReducerState& state() const noexcept { return *state_; }
+
  private:
   std::unique_ptr<detail::ReducerState> state_;
 };

@@ -68,9 +68,13 @@ class ShardedOptimizer {
   double lr_factor() const { return inner().lr_factor(); }
   void set_lr_factor(double factor) { inner().set_lr_factor(factor); }
 
-  /// This rank's slices of the state. They load on the same rank of the same model and buckets.
+  /// This rank's slices of the state. They load on the same rank of the same model and buckets; a
+  /// `Checkpointer` loads them anywhere.
   NamedTensors state_dict() const { return inner().state_dict(); }
   void load_state_dict(const NamedTensors& state) { inner().load_state_dict(state); }
+
+  /// For the layers above.
+  const std::shared_ptr<detail::Shard>& shard() const noexcept { return shard_; }
 
  private:
   friend class DistributedDataParallel;

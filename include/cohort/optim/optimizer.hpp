@@ -72,7 +72,10 @@ class Optimizer {
 
   /// Copies in the state of an optimizer with the same groups, converting float widths. Other
   /// options are not part of the state. Throws `ArgumentError`, changing nothing, on a mismatch.
-  void load_state_dict(const NamedTensors& state);
+  void load_state_dict(const NamedTensors& state) { stage_state_dict(state)(); }
+
+  /// The same in two steps: this checks and copies, and the result, called once, cannot fail.
+  [[nodiscard]] std::function<void()> stage_state_dict(const NamedTensors& state);
 
  protected:
   /// The arrays that an algorithm keeps for a parameter, each with its shape and dtype.
