@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cohort/autograd/autograd.hpp>
+#include <cohort/checkpoint/checkpointer.hpp>
 #include <cohort/comm/comm.hpp>
 #include <cohort/core/cuda.hpp>
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
