@@ -67,15 +67,15 @@ apt_knows() { apt-get install --simulate -qq --no-install-recommends "$@" >/dev/
 
 is_ubuntu() { grep -qiE '^ID(_LIKE)?=.*ubuntu' /etc/os-release; }
 
+is_installed() {
+  if [[ $1 == *:* ]] && have "${1#*:}"; then return 0; fi
+  [[ $(dpkg-query -W -f '${db:Status-Status}' "${1%:*}" 2>/dev/null) == installed* ]]
+}
+
 # Installs those of the packages that are missing.
 install_packages() {
   local entry missing=()
-  for entry in "$@"; do
-    if [[ $entry == *:* ]] && have "${entry#*:}"; then continue; fi
-    if [[ $(dpkg-query -W -f '${db:Status-Status}' "${entry%:*}" 2>/dev/null) != installed* ]]; then
-      missing+=("${entry%:*}")
-    fi
-  done
+  for entry in "$@"; do is_installed "$entry" || missing+=("${entry%:*}"); done
   ((${#missing[@]} > 0)) || return 0
 
   if ! have apt-get; then
@@ -97,6 +97,25 @@ install_packages() {
   fi
   apt_install "${missing[@]}"
 }
+
+# Installs those that are missing of packages whose services have their names, such as munge. Debian
+# would start each service, now and at every boot.
+install_without_services() (
+  local entry added=() policy=/usr/sbin/policy-rc.d
+  for entry in "$@"; do is_installed "$entry" || added+=("${entry%:*}"); done
+  ((${#added[@]} > 0)) || return 0
+  # Package scripts ask this program before they start a service. A machine's own stays in charge.
+  if [[ ! -e $policy ]] && have apt-get && { is_root || have sudo; }; then
+    trap 'as_root rm -f /usr/sbin/policy-rc.d' EXIT
+    printf '#!/bin/sh\nexit 101\n' | as_root install /dev/stdin "$policy"
+  fi
+  install_packages "$@"
+  for entry in "${added[@]}"; do
+    if have systemctl && [[ -f /lib/systemd/system/$entry.service ]]; then
+      as_root systemctl --quiet disable "$entry"
+    fi
+  done
+)
 
 # Configures the build directory, passing its arguments to CMake.
 configure() {
