@@ -51,6 +51,7 @@ target_sources(cohort PRIVATE
   shm/segment.cpp
   shm/shared_arrays.cpp
   staging.cpp
+  stop_request.cpp
   watchdog.cpp
   wording.cpp)
 cohort_add_kernels(gpu/arithmetic_kernels.cu)
