@@ -78,6 +78,25 @@ cohort_optional_part(BENCHMARKS benchmark::benchmark "Google Benchmark (libbench
 include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/Nccl.cmake)
 
+set(COHORT_LIBTORCH AUTO CACHE STRING "Build cohort::libtorch: ON, OFF, or AUTO if it is found")
+set_property(CACHE COHORT_LIBTORCH PROPERTY STRINGS AUTO ON OFF)
+set(COHORT_LIBTORCH_ROOT "" CACHE PATH "The directory that holds LibTorch's include and lib")
+include(${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake)
+set(cohort_libtorch_obstacle "COHORT_LIBTORCH is off")
+if(COHORT_LIBTORCH)
+  cohort_find_libtorch()
+endif()
+string(TOUPPER "${COHORT_LIBTORCH}" cohort_libtorch_choice)
+set(COHORT_WITH_LIBTORCH OFF)
+if(NOT cohort_libtorch_obstacle)
+  set(COHORT_WITH_LIBTORCH ON)
+  set(cohort_status_LIBTORCH "${cohort_libtorch_version} (${cohort_libtorch_prefix})")
+elseif(COHORT_LIBTORCH AND NOT cohort_libtorch_choice STREQUAL "AUTO")
+  message(FATAL_ERROR "COHORT_LIBTORCH is on, but Cohort has no LibTorch: ${cohort_libtorch_obstacle}")
+else()
+  set(cohort_status_LIBTORCH "skipped: ${cohort_libtorch_obstacle}")
+endif()
+
 function(cohort_print_summary)
   set(kind static)
   if(BUILD_SHARED_LIBS)
@@ -99,6 +118,7 @@ function(cohort_print_summary)
       "  CUDA           ${cohort_status_CUDA}"
       "  NCCL           ${cohort_status_NCCL}"
       "  Boost.Context  ${Boost_VERSION} (${Boost_DIR})"
+      "  LibTorch       ${cohort_status_LIBTORCH}"
       "  Examples       ${cohort_status_EXAMPLES}"
       "  Tests          ${cohort_status_TESTS}"
       "  Benchmarks     ${cohort_status_BENCHMARKS}"

@@ -25,3 +25,7 @@ foreach(layer core serial tensor autograd comm comm/objects nn optim io rpc rpc/
   add_subdirectory(${layer})
 endforeach()
 cohort_build_device_objects()
+
+if(COHORT_WITH_LIBTORCH)
+  add_subdirectory(libtorch)
+endif()

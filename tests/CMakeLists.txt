@@ -11,3 +11,4 @@ foreach(folder core serial tensor autograd comm objects nn optim io data_paralle
                distributed_optimizer rpc references gpu jobs tools slow examples manual project)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(libtorch)

@@ -1,0 +1,5 @@
+#pragma once
+
+// All of the optional component `cohort::libtorch`: see docs/libtorch.md.
+
+#include <cohort/libtorch/tensor.hpp>

@@ -1,0 +1,22 @@
+add_library(cohort_libtorch
+  startup.cpp
+  tensor.cpp)
+add_library(cohort::libtorch ALIAS cohort_libtorch)
+cohort_library_defaults(cohort_libtorch)
+set_target_properties(cohort_libtorch PROPERTIES EXPORT_NAME libtorch)
+
+target_include_directories(cohort_libtorch PRIVATE ${PROJECT_SOURCE_DIR}/lib)
+target_link_libraries(cohort_libtorch PUBLIC cohort::torch cohort::cohort PRIVATE fmt::fmt)
+
+if(cohort_libtorch_has_cuda AND COHORT_WITH_CUDA)
+  target_compile_definitions(cohort_libtorch PRIVATE COHORT_LIBTORCH_HAS_CUDA)
+  target_include_directories(cohort_libtorch SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+
+# A C or Fortran program names nothing in this library, and the linker would leave startup.cpp out.
+if(BUILD_SHARED_LIBS)
+  target_link_options(cohort_libtorch INTERFACE
+    "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:cohort_libtorch>,--pop-state")
+else()
+  target_link_options(cohort_libtorch INTERFACE LINKER:--undefined=cohort_libtorch_started)
+endif()

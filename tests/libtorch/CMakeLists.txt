@@ -1,0 +1,18 @@
+# cohort_add_libtorch_test(<name> SOURCES <source>... RUNS <backend>:<ranks>...)
+# As cohort_add_mpi_test, with the further label "libtorch". Without LibTorch it is skipped.
+function(cohort_add_libtorch_test name)
+  if(NOT COHORT_WITH_LIBTORCH)
+    cohort_add_skipped_test(${name} libtorch "built without LibTorch")
+    return()
+  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;RUNS")
+  cohort_add_mpi_test(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE cohort::libtorch)
+  foreach(run IN LISTS arg_RUNS)
+    string(REPLACE ":" . test ${name}.${run})
+    set_property(TEST ${test} APPEND PROPERTY LABELS libtorch)
+    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=1 MKL_NUM_THREADS=1)
+  endforeach()
+endfunction()
+
+cohort_add_libtorch_test(libtorch_tensor_test SOURCES tensor_test.cpp RUNS shm:3 mpi:2)
