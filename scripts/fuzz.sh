@@ -1,40 +1,62 @@
 #!/usr/bin/env bash
-# Usage: scripts/fuzz.sh [SECONDS] [LIBFUZZER_OPTION]...
+# Usage: scripts/fuzz.sh [decoder] [safetensors] [SECONDS] [LIBFUZZER_OPTION]...
 #
-# Builds the object decoder's fuzz target with clang, AddressSanitizer and UBSan, and runs it for
-# SECONDS (default: 60). The corpus and any failing input stay in BUILD_DIR/fuzz (default: build).
+# Builds the named fuzz targets, or all, with clang, AddressSanitizer and UBSan, and runs each for
+# SECONDS (default: 60). Corpora and any failing input stay in BUILD_DIR/fuzz (default: build).
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
-if [[ ${1:-} == -h || ${1:-} == --help ]]; then
-  usage
-  exit
-fi
-seconds=${1:-60}
-[[ $seconds =~ ^[1-9][0-9]*$ ]] || die "SECONDS must be a positive whole number, not '$seconds'"
+# What reads the bytes is instrumented. The rest comes from the ordinary library.
+declare -A sources_of=(
+  [decoder]='tests/serial/fuzz_decoder.cpp lib/serial/*.cpp lib/tensor/serial.cpp'
+  [safetensors]='tests/io/fuzz_safetensors.cpp lib/io/*.cpp'
+)
+declare -A seeds_of=(
+  [safetensors]='tests/fixtures/io/pytorch.safetensors'
+)
+
+names=() options=() seconds=60
+for argument in "$@"; do
+  if [[ $argument == -h || $argument == --help ]]; then
+    usage
+    exit
+  elif [[ $argument == -* ]]; then
+    options+=("$argument")
+  elif [[ $argument =~ ^[1-9][0-9]*$ ]]; then
+    seconds=$argument
+  elif [[ " ${!sources_of[*]} " == *" $argument "* ]]; then
+    names+=("$argument")
+  else
+    die "'$argument' is neither a positive number of seconds nor one of: ${!sources_of[*]}"
+  fi
+done
+((${#names[@]} > 0)) || names=("${!sources_of[@]}")
 
 install_packages "${example_packages[@]}" clang:clang++ libclang-rt-dev ccache:ccache
 configure --log-level=WARNING
 build --target cohort
 
 fuzz_dir=$build_dir/fuzz
-mkdir -p "$fuzz_dir/corpus"
+library_dir=$(realpath "$build_dir/lib")
+libraries=(-L"$library_dir" "-Wl,-rpath,$library_dir" -lcohort -lfmt)
+cudart=$(sed -n 's/^CUDA_cudart_static_LIBRARY:FILEPATH=//p' "$build_dir/CMakeCache.txt")
+if [[ -f $cudart ]]; then libraries+=("$cudart"); fi
 flags=(-std=c++20 -O1 -gline-tables-only "-fsanitize=fuzzer,address,undefined"
   -fno-sanitize-recover=all -Iinclude -Ilib -Itests)
-# What reads the bytes is instrumented. The rest comes from the ordinary library.
-sources=(tests/serial/fuzz_decoder.cpp lib/serial/*.cpp lib/tensor/serial.cpp lib/core/view.cpp)
-library_dir=$(realpath "$build_dir/lib")
 
-say "Building the fuzz target"
-objects=()
-for source in "${sources[@]}"; do
-  objects+=("$fuzz_dir/${source//\//_}.o")
-  ccache clang++ "${flags[@]}" -c "$source" -o "${objects[-1]}"
+for name in "${names[@]}"; do
+  say "Building the $name target"
+  mkdir -p "$fuzz_dir/$name"
+  objects=()
+  for source in ${sources_of[$name]} lib/core/view.cpp; do
+    objects+=("$fuzz_dir/${source//\//_}.o")
+    ccache clang++ "${flags[@]}" -c "$source" -o "${objects[-1]}"
+  done
+  clang++ "${flags[@]}" "${objects[@]}" "${libraries[@]}" -o "$fuzz_dir/fuzz_$name"
+  for seed in ${seeds_of[$name]:-}; do cp "$seed" "$fuzz_dir/$name"; done
+
+  say "Fuzzing it for $seconds s"
+  # No input of a few KiB has a reason to ask for 16 MiB at once.
+  "$fuzz_dir/fuzz_$name" "$fuzz_dir/$name" -max_total_time="$seconds" -max_len=4096 \
+    -malloc_limit_mb=16 -timeout=5 -artifact_prefix="$fuzz_dir/$name-" "${options[@]}"
 done
-clang++ "${flags[@]}" "${objects[@]}" -L"$library_dir" -Wl,-rpath,"$library_dir" -lcohort -lfmt \
-  -o "$fuzz_dir/fuzz_decoder"
-
-say "Fuzzing for $seconds s"
-# No input of 4 KiB has a reason to ask for 16 MiB at once.
-"$fuzz_dir/fuzz_decoder" "$fuzz_dir/corpus" -max_total_time="$seconds" -max_len=4096 \
-  -malloc_limit_mb=16 -timeout=5 -artifact_prefix="$fuzz_dir/" "${@:2}"

@@ -1,6 +1,5 @@
 #include <cohort/io/safetensors.hpp>
 
-#include <algorithm>
 #include <bit>
 #include <span>
 
@@ -59,10 +58,9 @@ class Reader {
     const std::span bytes(static_cast<std::uint8_t*>(tensor.mutable_view().data()),
                           tensor.layout().nbytes());
     file_.read(data_start_ + entry.begin, bytes.data(), bytes.size());
-    // Reading any other byte as a bool is undefined behaviour.
-    if (entry.dtype == DType::boolean &&
-        std::any_of(bytes.begin(), bytes.end(), [](std::uint8_t byte) { return byte > 1; })) {
-      fail<IoError>("bool tensor '{:.200}' holds a byte that is neither 0 nor 1", entry.name);
+    // NumPy takes any other byte for true, and writes it as it is. C++ may not read it as a bool.
+    if (entry.dtype == DType::boolean) {
+      for (std::uint8_t& byte : bytes) byte = byte != 0 ? 1 : 0;
     }
     return tensor;
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 #include <numeric>
+#include <set>
 #include <unordered_set>
 
 #include <fmt/ranges.h>
@@ -178,8 +179,9 @@ class HeaderReader {
   }
 
   SafetensorsHeader& header_;
-  std::unordered_set<std::string> sections_;
-  std::unordered_set<std::string> fields_;
+  // Not hash sets: a file chooses the keys, and clearing one costs as much as it has ever held.
+  std::set<std::string> sections_;
+  std::set<std::string> fields_;
   std::string section_;
   std::string key_;
   Field field_ = Field::section;
@@ -278,8 +280,9 @@ std::string format_header(const SafetensorsHeader& header) {
 }
 
 SafetensorsHeader parse_header(std::string_view text, std::uint64_t data_bytes) {
+  const std::size_t start = std::min(text.find_first_not_of(" \t\n\r"), text.size());
   // The JSON parser would take a zero byte for the end of the text.
-  if (!text.starts_with('{') || text.find('\0') != std::string_view::npos) {
+  if (!text.substr(start).starts_with('{') || text.find('\0') != std::string_view::npos) {
     fail<IoError>("it is not a safetensors file: its header is not a JSON object");
   }
   SafetensorsHeader header;

@@ -138,6 +138,39 @@ TEST_F(Safetensors, AcceptsWhatOtherWritersProduce) {
   EXPECT_EQ(loaded[0].tensor.item(), 258);
   EXPECT_EQ(loaded[1].tensor.item(), 7);
   EXPECT_TRUE(load_bytes(file_with("{}")).empty());
+  EXPECT_TRUE(load_bytes(file_with("\t\n {}")).empty());
+  const std::string mask = file_with("{" + entry("a", "BOOL", "[3]", "[0,3]") + "}", "\0\2\xff"s);
+  EXPECT_EQ(bytes_of(load_bytes(mask).at(0).tensor), "\0\1\1"s);
+}
+
+TEST_F(Safetensors, ReadsEveryDtypeAtEveryAlignment) {
+  const NamedTensors expected = load_safetensors(pytorch_file);
+  const std::string whole = contents(pytorch_file);
+  std::uint64_t length = 0;
+  whole.copy(reinterpret_cast<char*>(&length), sizeof length);
+  for (std::size_t padding = 1; padding < 8; ++padding) {
+    const NamedTensors loaded = load_bytes(
+        file_with(whole.substr(8, length) + std::string(padding, ' '), whole.substr(8 + length)));
+    ASSERT_EQ(loaded.size(), expected.size());
+    for (std::size_t i = 0; i < loaded.size(); ++i) {
+      const Tensor& tensor = loaded[i].tensor;
+      EXPECT_EQ(bytes_of(tensor), bytes_of(expected[i].tensor));
+      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(tensor.view().data()) % size_of(tensor.dtype()),
+                0);
+    }
+  }
+}
+
+TEST_F(Safetensors, RefusesAtALimitWithoutLookingFurther) {
+  EXPECT_EQ(load_bytes(file_with("{" + entry("a", "U8", "[1,1,1,1,1,1,1,1]", "[0,1]") + "}", "x"))
+                .at(0)
+                .tensor.ndim(),
+            8);
+  expect_refused(file_with(R"({"a":{"shape":[1,1,1,1,1,1,1,1,1,not JSON)"), "than 8 dimensions");
+  // A sparse file of a terabyte that claims to be all header.
+  std::ofstream(path, std::ios::binary) << length_prefix(std::uint64_t{1} << 40);
+  fs::resize_file(path, 8 + (std::uint64_t{1} << 40));
+  EXPECT_THAT([&] { load_safetensors(path); }, ThrowsMessage<IoError>(HasSubstr("the limit is")));
 }
 
 TEST_F(Safetensors, RefusesBadFraming) {
@@ -183,7 +216,6 @@ TEST_F(Safetensors, RefusesDataThatIsNotTiledExactly) {
   // A petabyte, which must be refused before it is allocated.
   expect_header_refused(entry("a", "U8", "[1000000000000000]", "[0,1000000000000000]"), 8,
                         "truncated");
-  expect_refused(file_with("{" + entry("a", "BOOL", "[2]", "[0,2]") + "}", "\1\2"), "neither 0");
 }
 
 TEST_F(Safetensors, RefusesEveryTruncation) {
