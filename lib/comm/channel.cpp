@@ -75,8 +75,10 @@ void Channel::require_usable(const char* name) const {
 }
 
 Mailbox& Channel::mailbox() {
-  if (!mailbox_)
-    mailbox_ = std::make_unique<Mailbox>(link_, topology_.group_id, backend_->letter_boxes());
+  if (!mailbox_) {
+    mailbox_ =
+        std::make_unique<Mailbox>(link_, topology_.group_id, backend_->letter_boxes(), messages_);
+  }
   return *mailbox_;
 }
 
@@ -89,7 +91,7 @@ void Channel::enqueue(Operation& operation) {
   if (closed_) require_usable(operation.name);
   if (!operation.peer) refuse_in_handler(operation.name);
   if (operation.peer) {
-    messages_.push_back(&operation);
+    messages_.add(operation);
   } else {
     collectives_.push(operation);
   }
@@ -210,21 +212,20 @@ void Channel::advance_collectives() {
 
 void Channel::advance_messages() {
   // Receives are posted before the mailbox is emptied, and resumed after.
-  if (messages_.front()->started) mailbox().poll();
-  for (auto entry = messages_.begin(); entry != messages_.end();) {
-    Operation& operation = **entry;
-    const std::uint64_t before = Task::progress();
-    if (admit(operation) && !operation.task.poll()) {
-      if (Task::progress() != before) operation.peer->stalled_since.reset();
-      ++entry;
-      continue;
-    }
-    const auto error =
-        operation.started ? operation.task.error() : broken_error(operation, *verdict_);
-    if (error) rethrow_mpi_error(error);
-    entry = messages_.erase(entry);
-    retire(operation, error);
-  }
+  if (messages_.all().front()->started) mailbox().poll();
+  std::exception_ptr error;
+  messages_.advance(
+      [&](Operation& operation) {
+        const std::uint64_t before = Task::progress();
+        if (admit(operation) && !operation.task.poll()) {
+          if (Task::progress() != before) operation.peer->stalled_since.reset();
+          return false;
+        }
+        error = operation.started ? operation.task.error() : broken_error(operation, *verdict_);
+        if (error) rethrow_mpi_error(error);
+        return true;
+      },
+      [&](Operation& operation) { retire(operation, error); });
 }
 
 void Channel::watch() try {
@@ -265,15 +266,25 @@ std::optional<Verdict> Channel::judge() {
       return verdict;
     }
   }
-  for (Operation* const message : messages_) {
-    if (auto verdict = check_peer(message->name, *message->peer, *attendance_, *settings_))
-      return verdict;
-  }
+  if (auto verdict = judge_messages()) return verdict;
   if (impatient_ == 0 || has_exposed_memory() || Clock::now() - *still_since_ < 1s) return {};
   return Verdict{
       fmt::format("{}: rank {} abandoned it, because of an exception or MPI_Finalize",
-                  (collective != nullptr ? collective : messages_.front())->name, rank()),
+                  (collective != nullptr ? collective : messages_.all().front())->name, rank()),
       {rank()}};
+}
+
+// The more there are, the less often, so that this stays a small share of a wait.
+std::optional<Verdict> Channel::judge_messages() {
+  if (messages_.empty()) return {};
+  const auto now = Clock::now();
+  if (now < judge_messages_at_) return {};
+  judge_messages_at_ = now + messages_.all().size() * 1us;
+  for (Operation* const message : messages_.all()) {
+    if (auto verdict = check_peer(message->name, *message->peer, *attendance_, *settings_))
+      return verdict;
+  }
+  return {};
 }
 
 bool Channel::has_exposed_memory() const noexcept {
@@ -299,14 +310,14 @@ void Channel::break_group(const Verdict& verdict) {
   while (const Operation* const operation = collectives_.front()) {
     retire(collectives_.pop(), broken_error(*operation, verdict));
   }
-  for (Operation* const message : std::exchange(messages_, {})) {
+  for (Operation* const message : messages_.take_all()) {
     retire(*message, broken_error(*message, verdict));
   }
 }
 
 void Channel::break_after_error(const std::exception_ptr& error) noexcept {
   Operation* operation = collectives_.front();
-  if (operation == nullptr && !messages_.empty()) operation = messages_.front();
+  if (operation == nullptr && !messages_.empty()) operation = messages_.all().front();
   const Verdict verdict{
       fmt::format("{}: rank {} failed midway: {}", operation != nullptr ? operation->name : "poll",
                   rank(), message_of(error)),

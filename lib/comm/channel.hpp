@@ -13,6 +13,7 @@
 #include "comm/mpi/mailbox.hpp"
 #include "comm/mpi/transfer.hpp"
 #include "comm/operation.hpp"
+#include "comm/pending_messages.hpp"
 #include "comm/settings.hpp"
 #include "comm/watchdog.hpp"
 
@@ -95,6 +96,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   void watch_gpu();
   void watch_main_thread() noexcept;
   std::optional<Verdict> judge();
+  std::optional<Verdict> judge_messages();
   bool has_exposed_memory() const noexcept;
   void retire(Operation& operation, std::exception_ptr error);
   void break_group(const Verdict& verdict);
@@ -111,13 +113,14 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Attendance> attendance_;
   Watchdog watchdog_;
+  PendingMessages messages_;
   std::unique_ptr<Mailbox> mailbox_;
   std::unique_ptr<GpuRoutes> gpu_routes_;
   OperationQueue collectives_;
-  std::vector<Operation*> messages_;
   OperationQueue finished_;  ///< Still pending: their `complete` has yet to be called.
   std::optional<Clock::time_point> still_since_;  ///< When any operation was last seen to move.
   std::optional<Clock::time_point> warn_of_neglect_at_;
+  Clock::time_point judge_messages_at_;
   std::optional<Verdict> verdict_;
   unsigned blocking_calls_ = 0;
   bool failing_in_step_ = false;

@@ -15,6 +15,8 @@ struct Peer {
   std::optional<Clock::time_point> stalled_since{};
   std::optional<Clock::time_point> seen_leaving{};
   bool warned = false;
+  bool asleep = false;  ///< This and the next belong to `PendingMessages`.
+  std::size_t place = 0;
 };
 
 /// A task in a channel: a collective, which waits its turn, or a send or receive, which does not.

@@ -301,6 +301,47 @@ TEST(Messages, LargeOnesInFlightTogetherDoNotMix) {
     EXPECT_TRUE(received[i] == message(i / each, i % each)) << i;
 }
 
+TEST(Messages, GoToTheOldestReceiveThatFits) {
+  REQUIRE_RANKS(2);
+  constexpr int tag = 71;
+  // First the receives wait for the messages, then the messages for the receives.
+  for (const bool receives_first : {true, false}) {
+    std::array<int, 4> got{};
+    std::vector<Future<int>> receives;
+    const auto receive = [&] {
+      for (int i = 0; i < 4 && world().rank() == 0; ++i) {
+        receives.push_back(recv_async(world(), got[i], i % 3 == 0 ? 1 : any_source, tag));
+      }
+    };
+    if (receives_first) receive();
+    barrier(world());
+    for (int i = 0; i < 5 && world().rank() == 1; ++i) send(world(), i, 0, i < 4 ? tag : tag + 1);
+    int last = 0;
+    if (world().rank() == 0) recv(world(), last, 1, tag + 1);
+    if (!receives_first) receive();
+    for (Future<int>& future : receives) EXPECT_EQ(future.get(), 1);
+    if (world().rank() == 0) EXPECT_THAT(got, testing::ElementsAre(0, 1, 2, 3));
+  }
+}
+
+TEST(Messages, ThousandsMayWaitAndMatchInAnyOrder) {
+  constexpr int count = 3000;
+  const int next = (world().rank() + 1) % world().size();
+  const int previous = (world().rank() + world().size() - 1) % world().size();
+  std::vector<int> sent(count);
+  std::iota(sent.begin(), sent.end(), 0);
+  std::vector<int> got(count);
+  std::vector<Future<void>> sends;
+  std::vector<Future<int>> receives;
+  for (int i = 0; i < count; ++i) {
+    sends.push_back(send_async(world(), sent[i], next, 1000 + i));
+    const int tag = i * 7 % count;
+    receives.push_back(recv_async(world(), got[tag], previous, 1000 + tag));
+  }
+  for (Future<int>& future : receives) future.wait();
+  EXPECT_EQ(got, sent);
+}
+
 TEST(Messages, OneRankCollectsFromAnySource) {
   if (world().rank() != 0) return send(world(), world().rank() * 10, 0);
   std::vector<int> seen(world().size());

@@ -14,22 +14,34 @@ constexpr std::size_t piece_bytes = 32 << 10;
 /// Keeps concurrent transfers between two ranks apart. MPI promises tags up to 32767.
 int transfer_tag(std::uint64_t id) { return first_message_tag + static_cast<int>(id % 32000); }
 
-/// A place in a list, which a task gives up when it ends or is cancelled.
-template <class T>
+constexpr int anyone = -1;
+
+/// An entry in a map, which goes when its task ends or is cancelled, if it has not before.
+template <class Map>
 class Listing {
  public:
-  Listing(std::list<T>& list, const T& value)
-      : list_(list), entry_(list.insert(list.end(), value)) {}
+  Listing(Map& map, const typename Map::key_type& key, const typename Map::mapped_type& value)
+      : map_(map), key_(key), value_(map.emplace(key, value).first->second) {}
   Listing(const Listing&) = delete;
   Listing& operator=(const Listing&) = delete;
-  ~Listing() { list_.erase(entry_); }
+  ~Listing() { map_.erase(key_); }
 
-  const T* operator->() const noexcept { return &*entry_; }
+  auto* operator->() const noexcept { return &value_; }
 
  private:
-  std::list<T>& list_;
-  typename std::list<T>::iterator entry_;
+  Map& map_;
+  typename Map::key_type key_;
+  typename Map::mapped_type& value_;
 };
+
+/// The oldest entry that is filed under `address`, whatever its serial, or the end.
+template <class Map>
+auto oldest(Map& map, typename Map::key_type address) {
+  address.serial = 0;
+  const auto entry = map.lower_bound(address);
+  if (entry != map.end()) address.serial = entry->first.serial;
+  return entry != map.end() && entry->first == address ? entry : map.end();
+}
 
 /// A letter on its way out. If it is abandoned, MPI may still read it.
 struct Posting {
@@ -40,18 +52,56 @@ struct Posting {
     if (request != MPI_REQUEST_NULL) keep_forever(memory.data);
   }
 
+  bool has_left() {
+    int done = 0;
+    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+    return done != 0;
+  }
+
   Block memory;
   MPI_Request request = MPI_REQUEST_NULL;
 };
 
 }  // namespace
 
+class Mailbox::PlaceInLane {
+ public:
+  PlaceInLane(Mailbox& mailbox, int destination)
+      : mailbox_(mailbox), lane_(mailbox.lanes_.try_emplace(destination).first) {
+    Lane& lane = lane_->second;
+    place_ = lane.insert(lane.end(), nullptr);
+    if (!is_first()) *place_ = &mailbox.operations_.put_to_sleep();
+  }
+  PlaceInLane(const PlaceInLane&) = delete;
+  PlaceInLane& operator=(const PlaceInLane&) = delete;
+
+  ~PlaceInLane() {
+    Lane& lane = lane_->second;
+    const bool was_first = is_first();
+    lane.erase(place_);
+    if (lane.empty()) {
+      mailbox_.lanes_.erase(lane_);
+    } else if (was_first) {
+      mailbox_.operations_.wake(*lane.front());
+    }
+  }
+
+  bool is_first() const noexcept { return place_ == lane_->second.begin(); }
+
+ private:
+  Mailbox& mailbox_;
+  std::map<int, Lane>::iterator lane_;
+  Lane::iterator place_;
+};
+
 // Enclosing costs copies and saves a round trip, which is worth more between hosts.
-Mailbox::Mailbox(const Link& link, std::uint64_t group_id, std::span<LetterBox> boxes)
+Mailbox::Mailbox(const Link& link, std::uint64_t group_id, std::span<LetterBox> boxes,
+                 PendingMessages& operations)
     : link_(link),
       group_id_(group_id),
       enclosure_limit_(boxes.empty() ? 128 << 10 : 64 << 10),
-      boxes_(boxes) {}
+      boxes_(boxes),
+      operations_(operations) {}
 
 Mailbox::~Mailbox() {
   if (receiving_ != MPI_REQUEST_NULL) keep_forever(incoming_.memory.data);
@@ -70,10 +120,9 @@ Task Mailbox::post(int destination, const Envelope& envelope, Bytes enclosed,
       return box.try_put(link_.rank, {bytes_of(filled), enclosed, words});
     };
     // Letters that wait for room must not be overtaken by smaller ones.
-    Lane& lane = lanes_[destination];
-    const std::uint64_t ticket = lane.issued++;
-    co_await until([&] { return lane.served == ticket && delivered(); });
-    ++lane.served;
+    if (!lanes_.contains(destination) && delivered()) co_return;
+    const PlaceInLane place(*this, destination);
+    co_await until([&] { return place.is_first() && delivered(); });
     co_return;
   }
 
@@ -86,41 +135,64 @@ Task Mailbox::post(int destination, const Envelope& envelope, Bytes enclosed,
   check_mpi(MPI_Isend(wire.data(), static_cast<int>(wire.size()), MPI_BYTE, destination, letter_tag,
                       link_.comm, &posting.request),
             "MPI_Isend");
-  co_await until([&posting] {
-    int done = 0;
-    check_mpi(MPI_Test(&posting.request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-    return done != 0;
-  });
-}
-
-bool Mailbox::Claim::matches(const Letter& candidate) const noexcept {
-  const Envelope& envelope = candidate.envelope();
-  return !letter->memory.data && (source < 0 || source == candidate.source) &&
-         envelope.is_answer() == answer &&
-         (answer ? envelope.id : static_cast<std::uint64_t>(envelope.tag)) == key;
+  if (posting.has_left()) co_return;
+  // The receiver takes letters in order, so only the first is worth asking MPI about.
+  const PlaceInLane place(*this, destination);
+  co_await until([&] { return place.is_first() && posting.has_left(); });
 }
 
 Task Mailbox::take_offer(int source, int tag, Letter& letter) {
-  return take(source, false, static_cast<std::uint64_t>(tag), letter);
+  return take({false, static_cast<std::uint64_t>(tag), std::max(source, anyone)}, letter);
 }
 
 Task Mailbox::take_answer(int source, std::uint64_t id, Letter& letter) {
-  return take(source, true, id, letter);
+  return take({true, id, source}, letter);
 }
 
-Task Mailbox::take(int source, bool answer, std::uint64_t key, Letter& letter) {
-  const Claim claim{source, answer, key, &letter};
+Task Mailbox::take(Address address, Letter& letter) {
   letter = {};
-  const auto waiting = std::ranges::find_if(
-      unclaimed_, [&](const Letter& candidate) { return claim.matches(candidate); });
-  if (waiting != unclaimed_.end()) {
-    letter = std::move(*waiting);
-    unclaimed_.erase(waiting);
-    co_return;
-  }
-
-  const Listing listing(claims_, claim);
+  if (take_unclaimed(address, letter)) co_return;
+  address.serial = ++last_serial_;
+  const Listing listing(claims_, address, Claim{&letter, &operations_.put_to_sleep()});
   co_await until([&letter] { return letter.memory.data != nullptr; });
+}
+
+bool Mailbox::take_unclaimed(Address address, Letter& letter) {
+  if (address.source == anyone) {
+    const auto first = oldest(unclaimed_sources_, address);
+    if (first == unclaimed_sources_.end()) return false;
+    address.source = first->second;
+  }
+  const auto entry = oldest(unclaimed_, address);
+  if (entry == unclaimed_.end()) return false;
+  unclaimed_sources_.erase({address.answer, address.key, anyone, entry->first.serial});
+  letter = std::move(entry->second);
+  unclaimed_.erase(entry);
+  return true;
+}
+
+/// Gives `letter` to its oldest claim and returns true, or keeps it for a later one.
+bool Mailbox::sort(Letter letter) {
+  const Envelope& envelope = letter.envelope();
+  const bool answer = envelope.is_answer();
+  const Address address{answer, answer ? envelope.id : static_cast<std::uint64_t>(envelope.tag),
+                        letter.source, ++last_serial_};
+  const Address from_anyone{answer, address.key, anyone, address.serial};
+  auto claim = oldest(claims_, address);
+  const auto open_claim = oldest(claims_, from_anyone);
+  if (open_claim != claims_.end() &&
+      (claim == claims_.end() || open_claim->first.serial < claim->first.serial)) {
+    claim = open_claim;
+  }
+  if (claim == claims_.end()) {
+    unclaimed_.emplace(address, std::move(letter));
+    if (!answer) unclaimed_sources_.emplace(from_anyone, address.source);
+    return false;
+  }
+  *claim->second.letter = std::move(letter);
+  operations_.wake(*claim->second.sleeper);
+  claims_.erase(claim);
+  return true;
 }
 
 Task Mailbox::deliver(int destination, std::uint64_t id, Pieces pieces) {
@@ -147,11 +219,12 @@ Task Mailbox::accept(const Letter& offer, Pieces pieces) {
     co_await transfer.finish();
     co_return;
   }
-  const Listing inflow(inflows_, Inflow{offer.source, go_ahead.id, Cursor(pieces)});
+  const Listing inflow(inflows_, std::pair(offer.source, go_ahead.id), Inflow{Cursor(pieces)});
   co_await post(offer.source, go_ahead, Bytes(), "");
   // Each piece counts as progress, or a long transfer would look stalled.
   while (!inflow->cursor.at_end()) {
     const std::uint64_t seen = inflow->pieces;
+    inflow->sleeper = &operations_.put_to_sleep();
     co_await until([&] { return inflow->pieces != seen; });
   }
 }
@@ -172,13 +245,13 @@ bool Mailbox::fetch_from_box() {
     Cursor contents(runs);
     Envelope envelope;
     contents.read(bytes_of(envelope));
-    const auto inflow = std::ranges::find_if(inflows_, [&](const Inflow& candidate) {
-      return candidate.source == message->source && candidate.id == envelope.id;
-    });
-    if (inflow == inflows_.end()) continue;  // Its receive has timed out.
+    const auto entry = inflows_.find({message->source, envelope.id});
+    if (entry == inflows_.end()) continue;  // Its receive has timed out.
+    Inflow& inflow = entry->second;
     for (; !contents.at_end(); contents.advance(contents.run().size()))
-      inflow->cursor.write(contents.run());
-    ++inflow->pieces;
+      inflow.cursor.write(contents.run());
+    ++inflow.pieces;
+    if (inflow.sleeper != nullptr) operations_.wake(*std::exchange(inflow.sleeper, nullptr));
   }
   return false;
 }
@@ -207,13 +280,7 @@ void Mailbox::poll() {
     Task::note_progress();
     Letter letter = std::exchange(incoming_, {});
     if (letter.envelope().group_id != group_id_) continue;  // For a group that has gone.
-    const auto claim = std::ranges::find_if(
-        claims_, [&](const Claim& candidate) { return candidate.matches(letter); });
-    if (claim != claims_.end()) {
-      *claim->letter = std::move(letter);
-      return;  // Its reader is waiting, so further letters can.
-    }
-    unclaimed_.push_back(std::move(letter));
+    if (sort(std::move(letter))) return;  // Its reader is waiting, so further letters can.
   }
 }
 

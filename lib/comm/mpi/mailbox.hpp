@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <list>
 #include <map>
 #include <optional>
@@ -9,6 +10,7 @@
 #include <cohort/core/memory.hpp>
 
 #include "comm/mpi/transfer.hpp"
+#include "comm/pending_messages.hpp"
 #include "comm/shm/letter_box.hpp"
 
 namespace cohort::detail {
@@ -61,8 +63,10 @@ struct Letter {
 /// Until a go-ahead, MPI sees only the mailbox's own memory, so a wait can be abandoned.
 class Mailbox {
  public:
-  /// Letters go through `boxes` if there are any, and through MPI if not.
-  Mailbox(const Link& link, std::uint64_t group_id, std::span<LetterBox> boxes);
+  /// Letters go through `boxes` if there are any, and through MPI if not. Only the steps of
+  /// `operations` may poll the tasks, and they must wait for nothing else meanwhile.
+  Mailbox(const Link& link, std::uint64_t group_id, std::span<LetterBox> boxes,
+          PendingMessages& operations);
   Mailbox(const Mailbox&) = delete;
   Mailbox& operator=(const Mailbox&) = delete;
   ~Mailbox();
@@ -92,29 +96,35 @@ class Mailbox {
   void poll();
 
  private:
-  struct Claim {
-    bool matches(const Letter& candidate) const noexcept;
-
-    int source;
+  /// Files letters and claims so that those that match each other are neighbours, oldest first.
+  struct Address {
     bool answer;
     std::uint64_t key;  ///< The id of an answer, or the tag of an offer.
-    Letter* letter;
+    int source;         ///< Negative for any.
+    std::uint64_t serial = 0;
+
+    auto operator<=>(const Address&) const = default;
   };
 
-  struct Lane {
-    std::uint64_t issued = 0;
-    std::uint64_t served = 0;
+  struct Claim {
+    Letter* letter;
+    Operation* sleeper;
   };
+
+  /// The letters that wait to leave for one rank. All but the first sleep.
+  using Lane = std::list<Operation*>;
+  class PlaceInLane;
 
   /// Where the pieces of an accepted offer go.
   struct Inflow {
-    int source;
-    std::uint64_t id;
     Cursor cursor;
+    Operation* sleeper = nullptr;
     std::uint64_t pieces = 0;
   };
 
-  Task take(int source, bool answer, std::uint64_t key, Letter& letter);
+  Task take(Address address, Letter& letter);
+  bool take_unclaimed(Address address, Letter& letter);
+  bool sort(Letter letter);
   bool fetch_from_box();
   bool fetch_from_mpi();
 
@@ -123,12 +133,15 @@ class Mailbox {
   std::size_t enclosure_limit_;
   std::uint64_t last_id_ = 0;
   std::span<LetterBox> boxes_;
-  std::map<int, Lane> lanes_;  ///< By destination.
+  PendingMessages& operations_;
+  std::map<int, Lane> lanes_;  ///< By destination; none is empty.
   Letter incoming_;
   MPI_Request receiving_ = MPI_REQUEST_NULL;
-  std::list<Claim> claims_;
-  std::list<Inflow> inflows_;
-  std::list<Letter> unclaimed_;
+  std::uint64_t last_serial_ = 0;
+  std::map<Address, Claim> claims_;
+  std::map<Address, Letter> unclaimed_;
+  std::map<Address, int> unclaimed_sources_;  ///< The same offers, filed as from any source.
+  std::map<std::pair<int, std::uint64_t>, Inflow> inflows_;  ///< By source and id.
 };
 
 }  // namespace cohort::detail
