@@ -24,13 +24,21 @@ Task finish_copying(Transfer& transfer, LocalCopy& own) {
 Task network_all_gather(Link& link, std::span<const Pieces> blocks, LocalCopy own) {
   Transfer transfer(link);
   const int size = link.size;
+  std::vector<Bytes> run;
+  const auto run_from = [&](int first, int count) {
+    if (count == 1) return blocks[first];
+    run.clear();
+    for (int i = 0; i < count; ++i) {
+      const Pieces block = blocks[(first + i) % size];
+      run.insert(run.end(), block.begin(), block.end());
+    }
+    return Pieces(run);
+  };
   for (int held = 1; held < size; held *= 2) {
     const int source = (link.rank + held) % size;
-    const int destination = (link.rank - held + size) % size;
-    for (int i = 0; i < std::min(held, size - held); ++i) {
-      transfer.receive(blocks[(source + i) % size], source);
-      transfer.send(blocks[(link.rank + i) % size], destination);
-    }
+    const int count = std::min(held, size - held);
+    transfer.receive(run_from(source, count), source);
+    transfer.send(run_from(link.rank, count), (link.rank - held + size) % size);
     co_await finish_copying(transfer, own);
   }
 }

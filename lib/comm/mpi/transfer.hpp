@@ -34,6 +34,8 @@ class Transfer {
 
   void send(Bytes bytes, int peer);
   void receive(Bytes bytes, int peer);
+
+  /// Runs of small pieces travel as one message, so these two match only each other.
   void send(Pieces pieces, int peer);
   void receive(Pieces pieces, int peer);
 
