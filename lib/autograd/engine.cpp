@@ -162,12 +162,25 @@ Tensor Pass::destination(const Edge& edge) {
   return Tensor::empty(edge.shape, edge.dtype, edge.device);
 }
 
+// Merging every small sparse term into one growing sum would take quadratic time.
+void Pass::Mark::add(Gradient term, const Shape& shape) {
+  const auto dwarfs = [this](const Gradient& a, const Gradient& b) {
+    return delivered < uses && a.is_sparse() && b.is_sparse() &&
+           a.rows.numel() > 2 * b.rows.numel();
+  };
+  if (dwarfs(sum, term)) set_aside.push_back(std::exchange(sum, {}));
+  add_to(sum, std::move(term), shape);
+  for (; !set_aside.empty() && !dwarfs(set_aside.back(), sum); set_aside.pop_back()) {
+    add_to(sum, std::move(set_aside.back()), shape);
+  }
+}
+
 void Pass::deliver(const Edge& edge, Gradient gradient) {
   if (edge.target() == nullptr) return;
   Mark& mark = marks_.at(edge.target());
   if (edge.node && gradient.is_sparse()) gradient = {to_dense(gradient, edge.shape)};
-  add_to(mark.sum, std::move(gradient), edge.shape);
   const bool complete = ++mark.delivered >= mark.uses;
+  mark.add(std::move(gradient), edge.shape);
   if (complete && !edge.node) return sink_->accept(edge.leaf, std::exchange(mark.sum, {}));
   copy_if_borrowed(mark.sum.values);
   copy_if_borrowed(mark.sum.rows);

@@ -69,9 +69,12 @@ class Pass {
   friend class Backward;
 
   struct Mark {
+    void add(Gradient term, const Shape& shape);
+
     int uses = 0;
     int delivered = 0;
     Gradient sum;
+    std::vector<Gradient> set_aside;  ///< Sparse parts of the sum, each under half the one before.
   };
 
   struct Earlier {

@@ -65,6 +65,24 @@ TEST(Layers, AnEmptyBatchGivesZeroGradientsAndLeavesBuffersAlone) {
   }
 }
 
+TEST(Layers, ManySparseLookupsOfUnequalSizeAddUp) {
+  for (const bool with_dense_use : {false, true}) {
+    const nn::Embedding table(200, 1, {.sparse = true});
+    std::vector<float> expected(200, with_dense_use ? 1 : 0);
+    Tensor total = Tensor::zeros({});
+    for (std::int64_t lookup = 0; lookup < 100; ++lookup) {
+      std::vector<std::int64_t> rows(1 + lookup * lookup % 41 / 8 * (lookup % 9));
+      for (std::int64_t i = 0; i < std::ssize(rows); ++i)
+        ++expected[rows[i] = (lookup * 13 + i) % 200];
+      total = total + sum(table(Tensor::from(rows)));
+      if (with_dense_use && lookup == 50) total = total + sum(table.weight());
+    }
+    total.backward();
+    EXPECT_EQ(gradient_of(table.weight()).is_sparse(), !with_dense_use);
+    EXPECT_EQ(table.weight().grad().to_vector<float>(), expected);
+  }
+}
+
 TEST(Layers, SparseGradientsHoldOnlyTheRowsUsed) {
   const nn::Embedding table(1000, 1, {.sparse = true});
   EXPECT_TRUE(expects_sparse_gradient(table.weight()));
