@@ -1,6 +1,7 @@
 #include <cohort/nn/module.hpp>
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -18,23 +19,6 @@ struct NamedModule {
   std::string name;
   Module module;
 };
-
-template <class Entry>
-Entry* find(std::vector<Entry>& entries, std::string_view name) {
-  for (Entry& entry : entries) {
-    if (entry.name == name) return &entry;
-  }
-  return nullptr;
-}
-
-template <class Entry>
-Entry& lookup(std::string_view kind, std::vector<Entry>& entries, std::string_view name) {
-  if (Entry* entry = find(entries, name)) return *entry;
-  std::string known;
-  for (const Entry& entry : entries) known += fmt::format(" \"{}\"", entry.name);
-  fail("{}: the module has no {} \"{}\"; it has{}", kind, kind, name,
-       known.empty() ? " none" : known);
-}
 
 NamedTensors without_repeats(NamedTensors tensors) {
   std::unordered_set<const detail::TensorData*> seen;
@@ -154,13 +138,32 @@ struct Module::State {
     }
     if (Entry* old = find(entries, name)) {
       *old = std::move(entry);
-    } else if (find(parameters, name) || find(buffers, name) || find(children, name)) {
+    } else if (places.contains(name)) {
       fail("{}: \"{}\" already names another kind of member; choose another name", operation, name);
     } else {
       entries.push_back(std::move(entry));
+      places.emplace(entries.back().name, entries.size() - 1);
     }
   }
 
+  template <class Entry>
+  Entry* find(std::vector<Entry>& entries, std::string_view name) const {
+    const auto found = places.find(name);
+    if (found == places.end() || found->second >= entries.size()) return nullptr;
+    Entry& entry = entries[found->second];
+    return entry.name == name ? &entry : nullptr;
+  }
+
+  template <class Entry>
+  Entry& lookup(std::string_view kind, std::vector<Entry>& entries, std::string_view name) const {
+    if (Entry* entry = find(entries, name)) return *entry;
+    std::string known;
+    for (const Entry& entry : entries) known += fmt::format(" \"{}\"", entry.name);
+    fail("{}: the module has no {} \"{}\"; it has{}", kind, kind, name,
+         known.empty() ? " none" : known);
+  }
+
+  std::map<std::string, std::size_t, std::less<>> places;  ///< Each name's index in its list.
   NamedTensors parameters;
   NamedTensors buffers;
   std::vector<NamedModule> children;
@@ -199,15 +202,15 @@ void Module::add_child(std::string_view name, const Module& child) const {
 }
 
 Tensor Module::parameter(std::string_view name) const {
-  return lookup("parameter", state().parameters, name).tensor;
+  return state().lookup("parameter", state().parameters, name).tensor;
 }
 
 Tensor Module::buffer(std::string_view name) const {
-  return lookup("buffer", state().buffers, name).tensor;
+  return state().lookup("buffer", state().buffers, name).tensor;
 }
 
 Module Module::child(std::string_view name) const {
-  return lookup("child", state().children, name).module;
+  return state().lookup("child", state().children, name).module;
 }
 
 std::vector<Tensor> Module::parameters() const { return state().distinct(&State::parameters); }
