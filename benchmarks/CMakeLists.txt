@@ -21,6 +21,8 @@ add_executable(rpc_service_benchmark rpc_service.cpp)
 cohort_target_defaults(rpc_service_benchmark)
 target_link_libraries(rpc_service_benchmark PRIVATE cohort::cohort)
 
+add_subdirectory(scale)
+
 if(COHORT_WITH_NCCL)
   add_library(cohort_gpu_workloads OBJECT gpu.cpp)
   cohort_target_defaults(cohort_gpu_workloads)

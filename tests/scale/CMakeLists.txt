@@ -1,0 +1,6 @@
+if(NOT COHORT_WITH_BENCHMARKS)
+  cohort_add_skipped_test(scale jobs "the benchmarks are not built")
+  return()
+endif()
+cohort_add_driven_test(scale SCRIPT scale_test.py LABEL jobs RUNS shm:16
+                       ENVIRONMENT PROGRAM=$<TARGET_FILE:scale_in_ranks>)

@@ -1,0 +1,59 @@
+"""Holds the messages, rounds and memory of each operation to their bounds in docs/scale.md."""
+
+import csv
+import math
+import os
+import unittest
+
+from launching import launch, main
+
+# The most messages, and so rounds, for each doubling of the ranks.
+MESSAGES_A_DOUBLING = {
+    "start": 5,
+    "all_reduce_8B": 1,
+    "all_reduce_1MiB": 3,
+    "all_gather_object_20B": 1,
+    "all_gather_object_6KB": 2,
+    "ddp_start": 20,
+    "ddp_step": 7,
+    "sharded_step": 8,
+    "agent_start": 11,
+    "agent_shutdown": 0,
+}
+
+
+class Counts(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        job = launch(os.environ["PROGRAM"])
+        assert job.code == 0, job.output
+        cls.rows = {
+            (row.pop("operation"), int(row["ranks"])): {key: int(row[key]) for key in row}
+            for row in csv.DictReader(job.stdout.splitlines())
+        }
+
+    def test_every_operation_is_counted_at_every_size(self):
+        sizes = (2, 4, 8, 16)
+        self.assertCountEqual(self.rows, [(name, p) for name in MESSAGES_A_DOUBLING for p in sizes])
+
+    def test_a_small_all_reduce_is_counted_exactly(self):
+        row = self.rows["all_reduce_8B", 16]
+        self.assertEqual((row["messages"], row["rounds"], row["mpi_collectives"]), (4, 4, 0))
+
+    def test_messages_and_rounds_grow_as_the_logarithm(self):
+        for (name, ranks), row in self.rows.items():
+            with self.subTest(name, ranks=ranks):
+                bound = MESSAGES_A_DOUBLING[name] * math.log2(ranks)
+                if name == "sharded_step":  # Its slices are large enough to go one by one.
+                    bound += 2 * ranks
+                self.assertLessEqual(max(row["messages"], row["rounds"]), bound)
+                self.assertLessEqual(row["mpi_collectives"], 10)
+
+    def test_memory_is_bounded_unless_the_result_grows(self):
+        for (name, ranks), row in self.rows.items():
+            with self.subTest(name, ranks=ranks):
+                self.assertLess(row["memory"], 13_000 * ranks if "gather" in name else 3 << 20)
+
+
+if __name__ == "__main__":
+    main()
