@@ -39,8 +39,8 @@ pack_kit() {
   local prefix=$cache_dir/gpu-kit
   rm -rf "$prefix"
   micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    mpich 'openblas=*=pthreads*' fmt nlohmann_json cereal libboost-devel cli11 zlib gtest gmock \
-    benchmark
+    mpich 'openblas=*=pthreads*' fmt nlohmann_json xxhash cereal libboost-devel cli11 zlib \
+    gtest gmock benchmark
   # Of Boost, only the one library and its few headers are needed.
   find "$prefix/lib" -maxdepth 1 -name 'libboost_*' ! -name 'libboost_context*' -delete
   find "$prefix/include/boost" -mindepth 1 -maxdepth 1 -type d ! -name context ! -name config \

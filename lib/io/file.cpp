@@ -1,6 +1,7 @@
 #include "io/file.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -62,29 +63,12 @@ void InputFile::read(std::uint64_t offset, void* data, std::size_t count) const 
   }
 }
 
-AtomicFile::AtomicFile(const std::filesystem::path& path) : target_(resolve(path)) {
-  struct stat status {};
-  const bool replaces = ::stat(target_.c_str(), &status) == 0;
-  if (replaces) require_regular(status);
-  const mode_t mode = replaces ? status.st_mode & 0777 : 0666;
-
-  // Process ids repeat between the hosts that share a file system, so a name may be taken.
-  static std::atomic<unsigned> serial = 0;
-  while (descriptor_.get() < 0) {
-    temporary_ = target_.parent_path() / fmt::format(".cohort-{}-{}.tmp", ::getpid(), serial++);
-    const int opened = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (opened < 0 && errno != EEXIST) fail_with_errno("create a file in its directory");
-    descriptor_.reset(opened);
-  }
-  // Undoes the umask. Some file systems have no permissions, so a failure is no error.
-  if (replaces) ::fchmod(descriptor_.get(), mode);
+OutputFile::OutputFile(const std::filesystem::path& path)
+    : descriptor_(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+  if (descriptor_.get() < 0) fail_with_errno("create it");
 }
 
-AtomicFile::~AtomicFile() {
-  if (!temporary_.empty()) ::unlink(temporary_.c_str());
-}
-
-void AtomicFile::write(const void* data, std::size_t count) {
+void OutputFile::write(const void* data, std::size_t count) {
   for (std::size_t done = 0; done < count;) {
     const ssize_t put =
         ::write(descriptor_.get(), static_cast<const std::byte*>(data) + done, count - done);
@@ -94,17 +78,62 @@ void AtomicFile::write(const void* data, std::size_t count) {
   }
 }
 
-void AtomicFile::commit() {
+void OutputFile::flush() {
+  if (::fsync(descriptor_.get()) != 0) fail_with_errno("write it");
+}
+
+void OutputFile::finish() {
+  flush();
   // Network file systems may report a full disk or quota only at `close`.
-  if (::fsync(descriptor_.get()) != 0 || descriptor_.reset() != 0) fail_with_errno("write it");
+  if (descriptor_.reset() != 0) fail_with_errno("write it");
+}
+
+void flush_directory(const std::filesystem::path& path) {
+  // A directory that cannot be read, or whose file system answers EINVAL, cannot be flushed.
+  const Descriptor directory(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (directory.get() >= 0 && ::fsync(directory.get()) != 0 && errno != EINVAL) {
+    fail_with_errno("flush the directory");
+  }
+}
+
+FileLock::FileLock(const std::filesystem::path& path)
+    : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  // In a team's directory, the file may be someone else's. Reading it is enough to lock it.
+  if (const int cause = errno; descriptor_.get() < 0) {
+    descriptor_.reset(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    errno = cause;
+  }
+  if (descriptor_.get() < 0) fail_with_errno("create it");
+  held_ = ::flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+AtomicFile::AtomicFile(const std::filesystem::path& path) : target_(resolve(path)) {
+  struct stat status {};
+  const bool replaces = ::stat(target_.c_str(), &status) == 0;
+  if (replaces) require_regular(status);
+  const mode_t mode = replaces ? status.st_mode & 0777 : 0666;
+
+  // Process ids repeat between the hosts that share a file system, so a name may be taken.
+  static std::atomic<unsigned> serial = 0;
+  while (descriptor().get() < 0) {
+    temporary_ = target_.parent_path() / fmt::format(".cohort-{}-{}.tmp", ::getpid(), serial++);
+    const int opened = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (opened < 0 && errno != EEXIST) fail_with_errno("create a file in its directory");
+    descriptor().reset(opened);
+  }
+  // Undoes the umask. Some file systems have no permissions, so a failure is no error.
+  if (replaces) ::fchmod(descriptor().get(), mode);
+}
+
+AtomicFile::~AtomicFile() {
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void AtomicFile::commit() {
+  finish();
   if (::rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno("move it into place");
   temporary_.clear();
-
-  // A directory that cannot be read, or whose file system answers EINVAL, cannot be flushed.
-  const Descriptor directory(::open(target_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-  if (directory.get() >= 0 && ::fsync(directory.get()) != 0 && errno != EINVAL) {
-    fail_with_errno("flush its directory");
-  }
+  flush_directory(target_.parent_path());
 }
 
 }  // namespace cohort::detail

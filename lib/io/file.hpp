@@ -40,16 +40,54 @@ class InputFile {
   std::uint64_t size_ = 0;
 };
 
+/// A new file, written from start to end.
+class OutputFile {
+ public:
+  explicit OutputFile(const std::filesystem::path& path);
+
+  void write(const void* data, std::size_t count);
+
+  /// Waits until all that has been written is on disk.
+  void flush();
+
+  /// Flushes and closes it. Its name is on disk only after `flush_directory`.
+  void finish();
+
+ protected:
+  OutputFile() = default;
+
+  Descriptor& descriptor() noexcept { return descriptor_; }
+
+ private:
+  Descriptor descriptor_;
+};
+
+/// Waits until the directory's names are on disk.
+void flush_directory(const std::filesystem::path& path);
+
+/// An advisory lock on a file, which is made if need be. It ends with the process at the latest.
+class FileLock {
+ public:
+  /// Does not wait. Where the file system has no locks, everyone gets one.
+  explicit FileLock(const std::filesystem::path& path);
+
+  bool is_held() const noexcept { return held_; }
+
+ private:
+  Descriptor descriptor_;
+  bool held_ = false;
+};
+
 /// A file that appears under its name complete or not at all. Until `commit`, the bytes go to a
 /// temporary file beside it, which the destructor removes.
-class AtomicFile {
+class AtomicFile : private OutputFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
-  void write(const void* data, std::size_t count);
+  using OutputFile::write;
 
   /// Flushes the contents to disk, renames the file into place, and flushes the rename.
   void commit();
@@ -57,7 +95,6 @@ class AtomicFile {
  private:
   std::filesystem::path target_;
   std::filesystem::path temporary_;
-  Descriptor descriptor_;
 };
 
 }  // namespace cohort::detail

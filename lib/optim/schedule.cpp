@@ -77,6 +77,11 @@ Schedule sequential_lr(Schedule first, std::int64_t steps, Schedule second) {
 }
 
 void LrScheduler::set_step_count(std::int64_t count) {
+  set_factor_(factor_at(count));
+  step_count_ = count;
+}
+
+double LrScheduler::factor_at(std::int64_t count) const {
   if (!schedule_) fail("LrScheduler: the schedule is an empty function");
   if (count < 0) fail("LrScheduler: the step count must be at least 0, not {}", count);
   const double factor = schedule_(count);
@@ -84,8 +89,7 @@ void LrScheduler::set_step_count(std::int64_t count) {
     fail("LrScheduler: the schedule gave {} at step {}; a factor must be finite and at least 0",
          factor, count);
   }
-  set_factor_(factor);
-  step_count_ = count;
+  return factor;
 }
 
 }  // namespace cohort::optim

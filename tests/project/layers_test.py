@@ -22,7 +22,7 @@ ROWS = [
 ROW_OF = {layer: number for number, row in enumerate(ROWS) for layer in row}
 WITHOUT_MPI = {"core", "serial", "tensor", "autograd", "nn", "optim", "io"}
 STRANGERS = {("rpc", "autograd"), ("data_parallel", "rpc")}
-PRIVATE_DEPENDENCY = re.compile(r"boost/|fmt/|nlohmann/|cblas|openblas|mkl|cuda|cublas|nccl")
+PRIVATE_DEPENDENCY = re.compile(r"boost/|fmt/|nlohmann/|cblas|openblas|mkl|cuda|cublas|nccl|xxhash")
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 

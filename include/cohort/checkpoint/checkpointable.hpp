@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -56,11 +57,17 @@ class StateReader {
   /// `count` elements from the `first` on, in one dimension, however the array was saved.
   virtual Tensor get_slice(std::string_view key, std::int64_t first, std::int64_t count) = 0;
 
+  /// Whether the whole group is loading, and has as many ranks as the one that saved.
+  virtual bool on_same_ranks() const = 0;
+
   /// Runs `change` once every entry has been accepted on every rank, and otherwise never. Changes
   /// run in the order in which they were given, and should not throw.
   virtual void on_commit(std::function<void()> change) = 0;
 
-  /// The whole array, which must have this shape, and this dtype or another floating-point one.
+  /// Throws unless the array has this shape, and this dtype or another floating-point one.
+  void require(std::string_view key, const Layout& expected);
+
+  /// The whole array, checked likewise.
   Tensor get(std::string_view key, const Layout& expected);
 
   /// Checks the array likewise, and copies it into `target` on commit.

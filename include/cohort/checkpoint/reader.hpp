@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -54,12 +55,14 @@ class CheckpointReader {
   NamedTensors tensors(std::string_view entry, int rank = 0) const;
 
   /// What `add_array` saved.
-  Tensor array(std::string_view entry, int rank = 0) const { return open(entry, rank)->get(""); }
+  Tensor array(std::string_view entry, int rank = 0) const;
 
   /// What `add_object` saved. Throws `DecodeError` if that was of another type.
   template <class T>
   T object(std::string_view entry, int rank = 0) const {
-    return open(entry, rank)->get_object<T>("");
+    std::optional<T> value;
+    visit(entry, rank, [&](StateReader& in) { value.emplace(in.get_object<T>("")); });
+    return std::move(*value);
   }
 
   /// Loads an entry into `target` on this rank alone.
@@ -69,7 +72,7 @@ class CheckpointReader {
   void verify() const;
 
  private:
-  std::unique_ptr<StateReader> open(std::string_view entry, int rank) const;
+  void visit(std::string_view entry, int rank, const std::function<void(StateReader&)>& read) const;
 
   std::shared_ptr<detail::StoredCheckpoint> stored_;
   CheckpointInfo info_;

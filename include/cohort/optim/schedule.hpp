@@ -69,6 +69,9 @@ class LrScheduler {
   std::int64_t step_count() const noexcept { return step_count_; }
   void set_step_count(std::int64_t count);
 
+  /// The factor that a step count gives. Throws `ArgumentError` if that is no valid one.
+  double factor_at(std::int64_t count) const;
+
  private:
   std::function<void(double)> set_factor_;
   Schedule schedule_;

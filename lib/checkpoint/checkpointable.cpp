@@ -1,0 +1,79 @@
+#include <cohort/checkpoint/checkpointable.hpp>
+
+#include <set>
+
+#include "core/copy.hpp"
+#include "core/report.hpp"
+
+namespace cohort {
+namespace {
+
+using detail::fail;
+
+/// Why what was saved cannot stand for `expected`, if it cannot.
+std::optional<std::string> misfit(std::string_view key, const std::optional<Layout>& saved,
+                                  const Layout& expected) {
+  const std::string subject = key.empty() ? "the array" : fmt::format("'{}'", key);
+  if (!saved) return subject + " was not saved";
+  const bool converts = saved->dtype() == expected.dtype() ||
+                        (is_floating(saved->dtype()) && is_floating(expected.dtype()));
+  if (converts && saved->shape() == expected.shape()) return {};
+  return fmt::format("{} was saved as {}, but is {} now", subject, to_string(*saved),
+                     to_string(expected));
+}
+
+}  // namespace
+
+void StateWriter::put(std::string_view key, const ConstView& values) {
+  put(key, Tensor::wrap(
+               View(const_cast<void*>(values.data()), values, values.device(), values.stream())));
+}
+
+void StateReader::require(std::string_view key, const Layout& expected) {
+  if (const auto problem = misfit(key, layout(key), expected)) fail("{}", *problem);
+}
+
+Tensor StateReader::get(std::string_view key, const Layout& expected) {
+  require(key, expected);
+  return get(key);
+}
+
+void StateReader::restore(std::string_view key, const View& target) {
+  if (detail::overlaps_itself(target)) fail("the elements to restore overlap one another");
+  on_commit([target, values = get(key, target)] { detail::copy(target, values.view()); });
+}
+
+void StateReader::restore(const NamedTensors& targets) {
+  constexpr std::size_t most_shown = 10;
+  const std::vector<std::string> saved = keys();
+  std::set<std::string> unclaimed(saved.begin(), saved.end());
+  std::vector<std::string> problems;
+  for (const auto& [name, target] : targets) {
+    unclaimed.erase(name);
+    if (auto problem = misfit(name, layout(name), target.layout())) problems.push_back(*problem);
+  }
+  for (const std::string& name : unclaimed) {
+    problems.push_back(fmt::format("'{}' was saved, but is not there now", name));
+  }
+  if (!problems.empty()) {
+    std::string list;
+    for (std::size_t i = 0; i < std::min(problems.size(), most_shown); ++i)
+      list += "\n  " + problems[i];
+    if (problems.size() > most_shown)
+      list += fmt::format("\n  and {} more", problems.size() - most_shown);
+    fail("what was saved does not fit; build the state as the job that saved it did:{}", list);
+  }
+  for (const NamedTensor& entry : targets) {
+    on_commit([target = entry.tensor, values = get(entry.name)] { target.copy_from(values); });
+  }
+}
+
+std::span<const std::byte> StateReader::get_bytes(std::string_view key) {
+  bytes_ = get(key);
+  if (bytes_.dtype() != DType::uint8 || bytes_.ndim() != 1) {
+    fail<DecodeError>("an array of {} was saved, and not an object", to_string(bytes_.layout()));
+  }
+  return {static_cast<const std::byte*>(bytes_.view().data()), bytes_.layout().nbytes()};
+}
+
+}  // namespace cohort

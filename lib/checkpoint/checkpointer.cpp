@@ -1,0 +1,193 @@
+#include <cohort/checkpoint/checkpointer.hpp>
+
+#include <cohort/comm/objects.hpp>
+#include <cohort/data_parallel/sharded_optimizer.hpp>
+
+#include "checkpoint/directory.hpp"
+#include "checkpoint/entries.hpp"
+#include "checkpoint/job.hpp"
+#include "comm/call.hpp"
+
+namespace cohort {
+
+using detail::Directory;
+using detail::fail;
+using detail::Name;
+using detail::Teamwork;
+
+struct Checkpointer::State {
+  /// Collective. Checks on the caller's group, where a rank that has gone another way shows, that
+  /// all make this call with these arguments.
+  Teamwork begin(Name operation, std::optional<std::string_view> tag,
+                 const std::string& terms = "") const {
+    const std::string description = (tag ? fmt::format("'{}'", *tag) : "") + terms;
+    check_together(group.channel(), operation, description, [&] {
+      detail::in_context(operation.text, [&] {
+        if (tag) detail::require_plain_name("a tag", *tag);
+      });
+    });
+    return {private_group, operation.text};
+  }
+
+  std::string replicated_entries(const std::vector<std::string>& skipped = {}) const {
+    std::string list;
+    for (const detail::Entry& entry : job.entries) {
+      if (entry.scope == StateScope::replicated && std::ranges::count(skipped, entry.name) == 0) {
+        list += fmt::format("\nthe replicated entry '{}'", entry.name);
+      }
+    }
+    return list;
+  }
+
+  void change(Name operation, std::string_view tag,
+              const std::function<void(Directory&)>& action) const {
+    Teamwork team = begin(operation, tag);
+    team.run_on_root([&] {
+      Directory directory(job.directory, team.tick());
+      action(directory);
+    });
+  }
+
+  Group group;
+  /// So that no message meets the caller's.
+  Group private_group;
+  detail::Job job;
+};
+
+Checkpointer::Checkpointer(const Group& group, const std::filesystem::path& directory,
+                           const CheckpointOptions& options) {
+  std::filesystem::path path;
+  check_together(group.channel(), "Checkpointer",
+                 fmt::format("keep_last {}, default_generator {}", options.keep_last,
+                             options.default_generator),
+                 [&] {
+                   if (options.keep_last < 0) {
+                     fail("Checkpointer: keep_last is {}; 0 keeps all", options.keep_last);
+                   }
+                   path = detail::in_context("Checkpointer",
+                                             [&] { return detail::normalized(directory); });
+                 });
+  state_ = std::make_unique<State>(State{group, group.duplicate(), {path, options}});
+  if (options.default_generator) add("default_generator", default_generator());
+}
+
+Checkpointer::Checkpointer(Checkpointer&&) noexcept = default;
+Checkpointer& Checkpointer::operator=(Checkpointer&&) noexcept = default;
+Checkpointer::~Checkpointer() = default;
+
+void Checkpointer::add(std::string_view name, std::shared_ptr<Checkpointable> entry,
+                       StateScope scope) {
+  std::vector<detail::Entry>& entries = state_->job.entries;
+  detail::in_context("Checkpointer::add", [&] {
+    detail::require_plain_name("an entry's name", name);
+    if (name == "__metadata__") fail("safetensors reserves the name '{}'", name);
+    if (!entry) fail("entry '{}' is null", name);
+    if (std::ranges::count(entries, name, &detail::Entry::name) != 0) {
+      fail("there is an entry '{}' already", name);
+    }
+  });
+  entries.push_back({std::string(name), scope, std::move(entry)});
+}
+
+void Checkpointer::add(std::string_view name, const nn::Module& model, StateScope scope) {
+  add(name, detail::module_entry(model), scope);
+}
+
+void Checkpointer::add(std::string_view name, const DistributedDataParallel& model,
+                       StateScope scope) {
+  add(name, detail::replica_entry(model), scope);
+}
+
+void Checkpointer::add(std::string_view name, Reducer& reducer, StateScope scope) {
+  add(name, detail::reducer_entry(reducer.state()), scope);
+}
+
+void Checkpointer::add(std::string_view name, optim::Optimizer& optimizer, StateScope scope) {
+  add(name, detail::optimizer_entry(optimizer), scope);
+}
+
+void Checkpointer::add(std::string_view name, ShardedOptimizer& optimizer) {
+  add(name, detail::sharded_entry(optimizer.shard()));
+}
+
+void Checkpointer::add(std::string_view name, const DistributedOptimizer& optimizer) {
+  add(name, detail::distributed_entry(optimizer), StateScope::per_rank);
+}
+
+void Checkpointer::add(std::string_view name, const std::vector<rpc::RRef<Tensor>>& tensors) {
+  add(name, detail::remote_entry(tensors), StateScope::per_rank);
+}
+
+void Checkpointer::add(std::string_view name, optim::LrScheduler& scheduler, StateScope scope) {
+  add(name, detail::scheduler_entry(scheduler), scope);
+}
+
+void Checkpointer::add(std::string_view name, DistributedSampler& sampler, StateScope scope) {
+  add(name, detail::sampler_entry(sampler), scope);
+}
+
+void Checkpointer::add(std::string_view name, Generator& generator, StateScope scope) {
+  add(name, detail::generator_entry(generator), scope);
+  state_->job.entries.back().for_new_rank = detail::position_entry(generator);
+}
+
+void Checkpointer::add_tensor(std::string_view name, const Tensor& tensor, StateScope scope) {
+  if (!tensor.defined()) fail("Checkpointer::add_array: '{}' is an undefined tensor", name);
+  add(name, detail::tensor_entry(tensor), scope);
+}
+
+CheckpointInfo Checkpointer::save(std::string_view tag, const SaveOptions& options) {
+  Teamwork team = state_->begin("Checkpointer::save", tag,
+                                (options.pin ? ", pinned" : "") + state_->replicated_entries());
+  return save_job(team, state_->job, tag, options);
+}
+
+CheckpointInfo Checkpointer::load(std::string_view tag, const LoadOptions& options) {
+  Teamwork team =
+      state_->begin("Checkpointer::load", tag, state_->replicated_entries(options.skip));
+  return load_job(team, state_->job, tag, options).value();
+}
+
+std::optional<CheckpointInfo> Checkpointer::load_latest(const LoadOptions& options) {
+  Teamwork team =
+      state_->begin("Checkpointer::load_latest", {}, state_->replicated_entries(options.skip));
+  return load_job(team, state_->job, {}, options);
+}
+
+std::vector<CheckpointInfo> Checkpointer::list() const {
+  const auto fields_of = [](CheckpointInfo& info) {
+    return std::tie(info.tag, info.sequence, info.ranks, info.pinned, info.metadata, info.problem);
+  };
+  std::vector<std::tuple<std::string, std::int64_t, int, bool, std::map<std::string, std::string>,
+                         std::string>>
+      rows;
+  Teamwork team = state_->begin("Checkpointer::list", {});
+  team.run_on_root([&] {
+    for (CheckpointInfo& info : Directory(state_->job.directory, team.tick()).list()) {
+      rows.emplace_back(fields_of(info));
+    }
+  });
+  broadcast_object(team.group(), rows, 0);
+  std::vector<CheckpointInfo> all(rows.size());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    fields_of(all[i]) = std::move(rows[i]);
+    all[i].path = state_->job.directory / all[i].tag;
+  }
+  return all;
+}
+
+void Checkpointer::pin(std::string_view tag) {
+  state_->change("Checkpointer::pin", tag,
+                 [&](Directory& directory) { directory.set_pinned(tag, true); });
+}
+
+void Checkpointer::unpin(std::string_view tag) {
+  state_->change("Checkpointer::unpin", tag,
+                 [&](Directory& directory) { directory.set_pinned(tag, false); });
+}
+
+void Checkpointer::remove(std::string_view tag) {
+  state_->change("Checkpointer::remove", tag, [&](Directory& directory) { directory.remove(tag); });
+}
+
+}  // namespace cohort

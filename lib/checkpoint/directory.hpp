@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cohort/checkpoint/reader.hpp>
+
+#include "checkpoint/context.hpp"
+#include "checkpoint/manifest.hpp"
+#include "io/file.hpp"
+
+namespace cohort::detail {
+
+/// Absolute, and with no slash at the end.
+std::filesystem::path normalized(const std::filesystem::path& path);
+
+bool is_pinned(const std::filesystem::path& folder);
+CheckpointInfo info_of(const std::filesystem::path& folder, const Manifest& manifest, bool pinned);
+
+/// The checkpoints in a directory, as one rank manages them.
+///
+/// A checkpoint changes only by the renaming or removal of its manifest. Before any file of a save
+/// could be left without one, a marker says that the files with that id are rubbish unless the
+/// manifest names them. Only such files are ever deleted, so `sweep` may follow a crash anywhere.
+class Directory {
+ public:
+  Directory(const std::filesystem::path& path, Tick tick);
+
+  const std::filesystem::path& path() const noexcept { return path_; }
+
+  std::vector<CheckpointInfo> list() const;
+
+  /// The folder of a checkpoint. Throws `IoError` if there is no such tag.
+  std::filesystem::path find(std::string_view tag) const;
+
+  /// Takes the directory for this object's life, makes the tag's folder, and returns the new id.
+  std::string begin(std::string_view tag);
+
+  /// For the other ranks. Throws unless they see what `begin` did.
+  void require_begun(std::string_view tag, std::string_view id) const;
+
+  /// Makes the shards a checkpoint, which is on disk when this returns.
+  void commit(std::string_view tag, const Manifest& manifest, bool pin);
+
+  /// After `begin`: deletes rubbish, and all but the last `keep` checkpoints unless that is 0. What
+  /// cannot be deleted gets a warning.
+  void tidy(int keep);
+
+  void set_pinned(std::string_view tag, bool pinned) const;
+  void remove(std::string_view tag);
+
+ private:
+  std::filesystem::path marker(std::string_view tag, std::string_view id) const;
+  std::optional<CheckpointInfo> examine(const std::string& tag) const;
+  void lock();
+  void mark_shards(std::string_view tag) const;
+  void discard(std::string_view tag) const;
+  void sweep() const;
+  void sweep(const std::string& tag, const std::string& id) const;
+
+  std::filesystem::path path_;
+  Tick tick_;
+  std::optional<FileLock> lock_;
+};
+
+}  // namespace cohort::detail

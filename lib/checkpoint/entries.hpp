@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cohort/checkpoint/checkpointer.hpp>
+
+// The entries for Cohort's own kinds of state. Their keys are part of the format.
+
+namespace cohort::detail {
+
+class ReducerState;
+class Shard;
+
+/// Puts the order that the buckets are laid out for. Throws if gradients are accumulating.
+void save_plan(StateWriter& out, const ReducerState& reducer);
+
+/// On commit, drops the reducer's gradients and goes back to that order, which is collective.
+void load_plan(StateReader& in, ReducerState& reducer);
+
+std::shared_ptr<Checkpointable> module_entry(const nn::Module& model);
+std::shared_ptr<Checkpointable> replica_entry(const DistributedDataParallel& model);
+std::shared_ptr<Checkpointable> reducer_entry(ReducerState& reducer);
+std::shared_ptr<Checkpointable> optimizer_entry(optim::Optimizer& optimizer);
+std::shared_ptr<Checkpointable> sharded_entry(std::shared_ptr<Shard> shard);
+std::shared_ptr<Checkpointable> scheduler_entry(optim::LrScheduler& scheduler);
+std::shared_ptr<Checkpointable> sampler_entry(DistributedSampler& sampler);
+std::shared_ptr<Checkpointable> generator_entry(Generator& generator);
+/// Loads only the generator's position.
+std::shared_ptr<Checkpointable> position_entry(Generator& generator);
+std::shared_ptr<Checkpointable> tensor_entry(const Tensor& tensor);
+std::shared_ptr<Checkpointable> distributed_entry(const DistributedOptimizer& optimizer);
+std::shared_ptr<Checkpointable> remote_entry(const std::vector<rpc::RRef<Tensor>>& tensors);
+
+}  // namespace cohort::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include <cohort/checkpoint/checkpointable.hpp>
+
+namespace cohort::detail {
+
+/// An entry made of its members' bodies.
+class FunctionEntry final : public Checkpointable {
+ public:
+  using Save = std::function<void(StateWriter&)>;
+  using Load = std::function<void(StateReader&)>;
+  using Sliced = std::function<bool(std::string_view)>;
+
+  FunctionEntry(Save save, Load load, Sliced sliced = {})
+      : save_(std::move(save)), load_(std::move(load)), sliced_(std::move(sliced)) {}
+
+  void save(StateWriter& out) const override { save_(out); }
+  void load(StateReader& in) override { load_(in); }
+  bool loads_slice_of(std::string_view key) const override { return sliced_ && sliced_(key); }
+
+ private:
+  Save save_;
+  Load load_;
+  Sliced sliced_;
+};
+
+inline std::shared_ptr<Checkpointable> make_entry(FunctionEntry::Save save,
+                                                  FunctionEntry::Load load,
+                                                  FunctionEntry::Sliced sliced = {}) {
+  return std::make_shared<FunctionEntry>(std::move(save), std::move(load), std::move(sliced));
+}
+
+}  // namespace cohort::detail

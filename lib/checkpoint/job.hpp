@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cohort/checkpoint/checkpointer.hpp>
+
+#include "checkpoint/teamwork.hpp"
+
+// The two collectives behind a `Checkpointer`. The ranks have agreed on their arguments already.
+
+namespace cohort::detail {
+
+struct Entry {
+  std::string name;
+  StateScope scope = StateScope::replicated;
+  std::shared_ptr<Checkpointable> state;
+  /// If set, it loads an old rank's entry on a rank that the saving job lacked.
+  std::shared_ptr<Checkpointable> for_new_rank{};
+};
+
+struct Job {
+  std::filesystem::path directory;
+  CheckpointOptions options;
+  std::vector<Entry> entries{};
+};
+
+CheckpointInfo save_job(Teamwork& team, const Job& job, std::string_view tag,
+                        const SaveOptions& options);
+
+/// Loads the latest if there is no tag, and then returns nothing if there is none.
+std::optional<CheckpointInfo> load_job(Teamwork& team, const Job& job,
+                                       std::optional<std::string_view> tag,
+                                       const LoadOptions& options);
+
+/// Below this, a share of the work is not worth a file's attention.
+inline constexpr std::uint64_t least_share = 1 << 20;
+
+/// How many of `bytes` each rank takes, so that no element of an aligned array is cut.
+constexpr std::uint64_t share_of(std::uint64_t bytes, int ranks) noexcept {
+  return std::max(least_share, (bytes / ranks + 64) / 64 * 64);
+}
+
+}  // namespace cohort::detail

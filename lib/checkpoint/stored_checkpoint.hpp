@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cohort/checkpoint/checkpointable.hpp>
+
+#include "checkpoint/shard_file.hpp"
+
+namespace cohort::detail {
+
+/// A manifest and its shards, which are opened as they are needed.
+class StoredCheckpoint {
+ public:
+  StoredCheckpoint(std::filesystem::path folder, std::string_view manifest_text, Tick tick);
+
+  const std::filesystem::path& folder() const noexcept { return folder_; }
+  const Manifest& manifest() const noexcept { return manifest_; }
+
+  /// Throws `ArgumentError` if there is none. `remedy` ends the message.
+  const StoredEntry& entry(std::string_view name, std::string_view remedy = "") const;
+
+  /// Valid until the next call.
+  ShardReader& shard(int rank);
+
+  /// Fills `to` with whole elements of a tensor in the manifest, from the `first` on.
+  void read(const std::string& name, std::int64_t first, std::span<std::byte> to);
+
+  /// Checks that the shards have those elements, so that memory may be set aside for them.
+  void locate(const std::string& name, std::int64_t first, std::int64_t count);
+
+  /// Tensors of the manifest that have been read already.
+  std::map<std::string, Tensor> fetched;
+
+ private:
+  template <class Visit>
+  void visit_pieces(const std::string& name, std::int64_t first, std::int64_t count,
+                    const Visit& visit);
+
+  std::filesystem::path folder_;
+  Manifest manifest_;
+  Tick tick_;
+  std::map<int, ShardReader> open_shards_;
+};
+
+/// Whose arrays an entry gets.
+struct Source {
+  /// The shard whose own arrays come before those in the manifest.
+  std::optional<int> rank{};
+  bool same_ranks = false;
+};
+
+/// One entry of a checkpoint.
+class EntryReader final : public StateReader {
+ public:
+  EntryReader(StoredCheckpoint& stored, std::string_view entry, const Source& source)
+      : stored_(&stored), entry_(entry), source_(source) {}
+
+  using StateReader::get;
+
+  std::vector<std::string> keys() override;
+  std::optional<Layout> layout(std::string_view key) override;
+  Tensor get(std::string_view key) override;
+  Tensor get_slice(std::string_view key, std::int64_t first, std::int64_t count) override;
+  bool on_same_ranks() const override { return source_.same_ranks; }
+  void on_commit(std::function<void()> change) override { changes_.push_back(std::move(change)); }
+
+  /// Has `target` read and check the entry, and returns the changes that it wants.
+  std::vector<std::function<void()>> stage(Checkpointable& target);
+
+ private:
+  std::optional<ShardReader::Place> own_place(std::string_view key);
+  Layout saved_layout(std::string_view key);
+
+  StoredCheckpoint* stored_;
+  std::string entry_;
+  Source source_;
+  std::vector<std::function<void()>> changes_;
+};
+
+}  // namespace cohort::detail
