@@ -11,4 +11,5 @@ foreach(folder core serial tensor autograd comm objects nn optim io data_paralle
                distributed_optimizer rpc references gpu jobs scale tools slow examples manual project)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(surrogate)
 add_subdirectory(libtorch)

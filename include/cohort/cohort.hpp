@@ -16,5 +16,6 @@
 #include <cohort/nn/nn.hpp>
 #include <cohort/optim/optim.hpp>
 #include <cohort/rpc/rpc.hpp>
+#include <cohort/surrogate/surrogate.hpp>
 #include <cohort/tensor/random.hpp>
 #include <cohort/tensor/tensor.hpp>

@@ -1,0 +1,100 @@
+#include "surrogate/dense_model.hpp"
+
+#include <cmath>
+
+#include <cohort/autograd/ops.hpp>
+
+#include "surrogate/fields.hpp"
+
+namespace cohort::detail {
+namespace {
+
+using surrogate::Field;
+
+/// Of the joined inputs, the hidden layers and the joined outputs.
+std::vector<std::int64_t> widths_of(const Recipe& recipe) {
+  std::vector<std::int64_t> widths{total_size(recipe.description.inputs)};
+  for (const std::int64_t width : recipe.hidden) widths.push_back(width);
+  widths.push_back(total_size(recipe.description.outputs));
+  return widths;
+}
+
+Tensor activated(Activation activation, const Tensor& x) {
+  switch (activation) {
+    case Activation::relu: return relu(x);
+    case Activation::tanh: return tanh(x);
+    case Activation::sigmoid: return sigmoid(x);
+    case Activation::gelu: return gelu(x);
+    case Activation::silu: break;
+  }
+  return x * sigmoid(x);
+}
+
+class DenseModel final : public surrogate::Model {
+ public:
+  /// Starts as `nn::Linear` does, but leaves the process's generator alone.
+  explicit DenseModel(const Recipe& recipe)
+      : outputs_(recipe.description.outputs), activation_(recipe.activation) {
+    const surrogate::Description& description = recipe.description;
+    const std::vector<std::int64_t> widths = widths_of(recipe);
+    Generator generator(description.seed);
+    for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
+      const nn::Module layer = module_.register_module(std::to_string(2 * i), nn::Module());
+      const double bound = 1 / std::sqrt(static_cast<double>(widths[i]));
+      const auto add = [&](std::string_view name, const Shape& shape) {
+        return layer.register_parameter(
+            name, Tensor::uniform(shape, -bound, bound, description.dtype, description.device,
+                                  generator));
+      };
+      layers_.push_back({add("weight", {widths[i + 1], widths[i]}), add("bias", {widths[i + 1]})});
+    }
+  }
+
+  const nn::Module& module() const override { return module_; }
+
+  std::vector<Tensor> forward(const std::vector<Tensor>& inputs,
+                              const surrogate::ForwardOptions& /*options*/) override {
+    const std::int64_t samples = inputs.front().size(0);
+    std::vector<Tensor> parts = inputs;
+    for (Tensor& part : parts) part = reshape(part, {samples, -1});
+    Tensor x = parts.size() == 1 ? parts.front() : concatenate(parts, 1);
+    for (const DenseLayer& layer : layers_) {
+      x = linear(x, layer.weight, layer.bias);
+      if (&layer != &layers_.back()) x = activated(activation_, x);
+    }
+    parts.clear();
+    std::int64_t first = 0;
+    for (const Field& field : outputs_) {
+      const std::int64_t end = first + element_count(field.shape);
+      const Tensor columns = outputs_.size() == 1 ? x : slice(x, 1, first, end);
+      parts.push_back(reshape(columns, with_samples(samples, field.shape)));
+      first = end;
+    }
+    return parts;
+  }
+
+ private:
+  nn::Module module_;
+  std::vector<DenseLayer> layers_;
+  std::vector<Field> outputs_;
+  Activation activation_;
+};
+
+}  // namespace
+
+std::unique_ptr<surrogate::Model> make_dense_model(const Recipe& recipe) {
+  return std::make_unique<DenseModel>(recipe);
+}
+
+std::vector<DenseLayer> dense_layers(const Recipe& recipe, const NamedTensors& state) {
+  const std::vector<std::int64_t> widths = widths_of(recipe);
+  std::vector<DenseLayer> layers;
+  for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
+    const std::string name = std::to_string(2 * i);
+    layers.push_back({find_tensor(state, name + ".weight", {widths[i + 1], widths[i]}),
+                      find_tensor(state, name + ".bias", {widths[i + 1]})});
+  }
+  return layers;
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "surrogate/recipe.hpp"
+#include "surrogate/scaler.hpp"
+#include "surrogate/snapshot.hpp"
+
+namespace cohort::detail {
+
+/// A call to a predictor, with arrays that have been checked and hold at least one sample.
+struct Query {
+  std::string_view operation;
+  std::int64_t samples;
+  const surrogate::Fields& inputs;
+  const surrogate::MutableFields& outputs;  ///< May be empty.
+  // Both null, or neither.
+  const surrogate::Fields* output_gradients = nullptr;
+  const surrogate::MutableFields* input_gradients = nullptr;
+};
+
+/// One version of a predictor's weights, ready to run. It never changes.
+class PredictionEngine {
+ public:
+  virtual ~PredictionEngine() = default;
+
+  /// Calls that run at the same time have different seats.
+  virtual void run(const Query& query, std::size_t seat) const = 0;
+
+  surrogate::Description description;
+  std::int64_t steps = 0;
+};
+
+/// For a dense model: packed weights, and scratch memory for each seat.
+std::unique_ptr<PredictionEngine> make_dense_engine(const Recipe& recipe, const Scalers& scalers,
+                                                    const Snapshot& snapshot, std::size_t seats);
+
+/// For any kind, through `Model::forward`.
+std::unique_ptr<PredictionEngine> make_model_engine(const Recipe& recipe, const Scalers& scalers,
+                                                    const Snapshot& snapshot);
+
+}  // namespace cohort::detail

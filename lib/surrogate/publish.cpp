@@ -1,0 +1,27 @@
+#include "surrogate/publish.hpp"
+
+#include <cohort/comm/objects.hpp>
+
+#include "core/report.hpp"
+#include "surrogate/together.hpp"
+#include "surrogate/trainer_state.hpp"
+
+namespace cohort::detail {
+
+void publish(const Group& group, int root, const TrainerState* trainer,
+             const std::function<void(const Snapshot&)>& accept) {
+  Snapshot snapshot;
+  together(group, "publish", fmt::format("root {}", root), [&] {
+    check_rank(group.channel(), "publish", "root", root);
+    if (group.rank() != root) return;
+    if (trainer == nullptr) {
+      fail("Predictor::receive: root {} is this rank, but must be one that calls Trainer::publish",
+           root);
+    }
+    snapshot = trainer->snapshot();
+  });
+  broadcast_object(group, snapshot, root);
+  together(group, "publish", "", [&] { accept(snapshot); });
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <cohort/optim/optimizer.hpp>
+#include <cohort/optim/schedule.hpp>
+#include <cohort/surrogate/description.hpp>
+
+#include "surrogate/activation.hpp"
+
+namespace cohort::detail {
+
+inline constexpr std::string_view dense_kind = "dense";
+
+enum class Loss : std::uint8_t { mse, mae, huber };
+
+/// All that a JSON description says.
+struct Recipe {
+  surrogate::Description description;
+  /// A line for each key, by which two recipes are compared.
+  std::vector<std::string> lines;
+
+  // For a dense model.
+  std::vector<std::int64_t> hidden;
+  Activation activation = Activation::relu;
+
+  // For the other kinds.
+  std::string file;
+  std::string options;
+
+  Loss loss = Loss::mse;
+  double lr = 0;
+  std::function<std::unique_ptr<optim::Optimizer>(const std::vector<Tensor>&)> make_optimizer;
+  optim::Schedule schedule;
+  std::optional<double> max_grad_norm;
+};
+
+/// Throws `ArgumentError` with a message that starts with `context`.
+Recipe parse_recipe(std::string_view context, std::string_view json);
+
+/// Throws `ArgumentError` unless a trainer for `ours` can take up what one for `saved` has left.
+void require_resumable(std::string_view context, const Recipe& ours, const Recipe& saved);
+
+}  // namespace cohort::detail

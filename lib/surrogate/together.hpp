@@ -1,0 +1,27 @@
+#pragma once
+
+#include <exception>
+#include <string>
+
+#include <cohort/comm/group.hpp>
+
+#include "comm/call.hpp"
+
+namespace cohort::detail {
+
+/// Collective. Runs local work, and throws on all ranks if it threw on any or their `terms` differ.
+/// The work runs before the check and not inside it, since it may wait for a GPU or a file.
+template <class Work>
+void together(const Group& group, Name name, const std::string& terms, Work&& work) {
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  check_together(group.channel(), name, terms, [&] {
+    if (failure) std::rethrow_exception(failure);
+  });
+}
+
+}  // namespace cohort::detail

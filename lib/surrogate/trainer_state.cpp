@@ -1,0 +1,224 @@
+#include "surrogate/trainer_state.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include <cohort/autograd/autograd.hpp>
+#include <cohort/comm/all_reduce.hpp>
+#include <cohort/comm/broadcast.hpp>
+#include <cohort/optim/clip.hpp>
+
+#include "core/report.hpp"
+#include "surrogate/fields.hpp"
+#include "surrogate/model_kinds.hpp"
+#include "surrogate/together.hpp"
+
+namespace cohort::detail {
+namespace {
+
+const char* role_of(TrainerState::Given kind) {
+  return kind == TrainerState::Given::targets ? "target" : "output gradient";
+}
+
+Tensor summed_loss(Loss loss, const Tensor& output, const Tensor& target) {
+  if (loss == Loss::mse) return mse_loss(output, target, {.reduction = cohort::Reduction::sum});
+  const Tensor error = output - target;
+  if (loss == Loss::mae) return sum(abs(error));
+  const Tensor bounded = clamp(error, -1, 1);
+  return sum(bounded * (error - bounded / 2));
+}
+
+/// Puts a model's buffers back unless the step that may have changed them is taken.
+class BufferBackup {
+ public:
+  explicit BufferBackup(const nn::Module& module) : buffers_(module.buffers()), copies_(buffers_) {
+    for (Tensor& copy : copies_) copy = copy.clone();
+  }
+
+  void restore() const {
+    for (std::size_t i = 0; i < buffers_.size(); ++i) buffers_[i].copy_from(copies_[i]);
+  }
+
+ private:
+  std::vector<Tensor> buffers_;
+  std::vector<Tensor> copies_;
+};
+
+}  // namespace
+
+TrainerState::TrainerState(const Group& group, Name name, Recipe recipe, std::string file)
+    : group_(group),
+      recipe_(std::move(recipe)),
+      file_(std::move(file)),
+      scalers_(recipe_.description) {
+  together(group_, name, "", [&] {
+    model_ = make_model(recipe_, file_);
+    std::vector<Tensor> trainable = model_->module().parameters();
+    std::erase_if(trainable, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+    if (trainable.empty()) fail("{}: the model has no parameters to train", name.text);
+    optimizer_ = recipe_.make_optimizer(trainable);
+  });
+  // Rank 0 may have no samples, so its buffers will not do: see `share_buffers`.
+  replicas_.emplace(group_, model_->module(), DataParallelOptions{.sync_buffers = false});
+}
+
+std::string TrainerState::terms() const { return fmt::format("after {} steps", steps_); }
+
+Scalers TrainerState::fitted_to(Name name, const Fields& inputs, const Fields& targets) const {
+  Scalers fitted = scalers_;
+  std::vector<std::pair<Scaler*, Tensor>> collected;
+  together(group_, name, terms(), [&] {
+    if (steps_ > 0) {
+      fail<StateError>(
+          "{}: the model has been trained for {} steps on the present statistics, which are now "
+          "fixed. Fit them before the first step, and not again after a load",
+          name.text, steps_);
+    }
+    ArrayCheck check(name.text);
+    const auto collect = [&](std::string_view role, const std::vector<surrogate::Field>& fields,
+                             const Fields& arrays, std::vector<Scaler>& scalers) {
+      check.add(role, fields, arrays);
+      require_finite(name.text, role, fields, arrays);
+      for (std::size_t i = 0; i < scalers.size(); ++i) {
+        collected.emplace_back(&scalers[i], scalers[i].collect(arrays.all()[i]));
+      }
+    };
+    collect("input", description().inputs, inputs, fitted.inputs);
+    if (!targets.all().empty() || std::ranges::any_of(fitted.outputs, &Scaler::scales)) {
+      collect("target", description().outputs, targets, fitted.outputs);
+    }
+  });
+  for (const auto& [scaler, values] : collected) scaler->fit(name.text, group_, values);
+  return fitted;
+}
+
+void TrainerState::fit(const Fields& inputs, const Fields& targets) {
+  scalers_ = fitted_to("Trainer::fit_standardization", inputs, targets);
+}
+
+Tensor TrainerState::mean_loss(const Scalers& scalers, const std::vector<Tensor>& outputs,
+                               const Fields& targets) const {
+  Tensor total;
+  std::int64_t elements = 0;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor target = scalers.outputs[i].to_model(targets.all()[i]);
+    const Tensor term = summed_loss(recipe_.loss, outputs[i], target);
+    total = total.defined() ? total + term : term;
+    elements += target.numel();
+  }
+  return total / static_cast<double>(elements);
+}
+
+TrainerState::Pass TrainerState::forward(Name name, const Scalers& scalers, const Fields& inputs,
+                                         const Fields& given, Given kind, bool training) {
+  Pass pass;
+  std::array<double, 2> totals{};
+  together(group_, name, terms(), [&] {
+    ArrayCheck check(name.text);
+    check.add("input", description().inputs, inputs)
+        .add(role_of(kind), description().outputs, given);
+    pass.samples = check.samples();
+    if (pass.samples == 0) {
+      pass.loss = Tensor::zeros({}, description().dtype, description().device);
+      return;
+    }
+    scalers.require_fitted(name.text);
+    // Stream 0 gave the first weights.
+    Generator seeds(description().seed, static_cast<std::uint64_t>(group_.rank()) + 1);
+    seeds.advance(static_cast<std::uint64_t>(steps_));
+    const std::vector<Tensor> outputs = run_model(
+        name.text, *model_, description(), scalers.model_inputs(inputs), {training, seeds.next()});
+    const auto samples = static_cast<double>(pass.samples);
+    pass.loss = kind == Given::targets ? mean_loss(scalers, outputs, given)
+                                       : scalers.contract(outputs, given) / samples;
+    totals = {samples, samples * pass.loss.item()};
+  });
+  all_reduce(group_, totals);
+  pass.all_samples = totals[0];
+  pass.mean_loss = totals[0] > 0 ? totals[1] / totals[0] : std::numeric_limits<double>::quiet_NaN();
+  return pass;
+}
+
+bool TrainerState::backward(const Pass& pass) {
+  optimizer_->zero_grad();
+  replicas_->set_sample_count(pass.samples);
+  replicas_->track(pass.loss).backward();
+  const std::vector<Tensor>& parameters = optimizer_->parameters();
+  const double norm = recipe_.max_grad_norm
+                          ? optim::clip_grad_norm(parameters, *recipe_.max_grad_norm)
+                          : optim::grad_norm(parameters);
+  return std::isfinite(norm);
+}
+
+/// All take the buffers, such as batch-norm statistics, of the first rank with the most samples.
+void TrainerState::share_buffers(std::int64_t samples) const {
+  const std::vector<Tensor> buffers = model_->module().buffers();
+  if (buffers.empty()) return;
+  const int last = group_.size() - 1;
+  std::int64_t claim = samples * group_.size() + (last - group_.rank());
+  all_reduce(group_, claim, ReduceOp::max);
+  broadcast_coalesced(group_, buffers, last - static_cast<int>(claim % group_.size()));
+}
+
+double TrainerState::train(Name name, const Fields& inputs, const Fields& given, Given kind) {
+  const WithGrad with_grad;
+  std::optional<Scalers> first_fit;
+  if (kind == Given::targets && !scalers_.are_fitted()) first_fit = fitted_to(name, inputs, given);
+
+  const BufferBackup backup(model_->module());
+  Pass pass;
+  try {
+    pass = forward(name, first_fit ? *first_fit : scalers_, inputs, given, kind, /*training=*/true);
+    if (pass.all_samples == 0) return pass.mean_loss;
+    // All ranks have the same loss and gradients, so the data is searched only when it must be.
+    if (!std::isfinite(pass.mean_loss) || !backward(pass)) {
+      together(group_, name, terms(), [&] {
+        require_finite(name.text, "input", description().inputs, inputs);
+        require_finite(name.text, role_of(kind), description().outputs, given);
+      });
+      fail<StateError>(
+          "{}: after {} steps the loss or its gradient is not finite, though the arrays are, so "
+          "this step was not taken. Standardise the fields, lower 'optimizer.lr' or set "
+          "'max_grad_norm'",
+          name.text, steps_);
+    }
+    share_buffers(pass.samples);
+    // The rate follows from the description and the step alone, whatever a load has brought.
+    optimizer_->set_lr(recipe_.lr);
+    optimizer_->set_lr_factor(recipe_.schedule(steps_));
+    optimizer_->step();
+  } catch (...) {
+    backup.restore();
+    throw;
+  }
+  if (first_fit) scalers_ = std::move(*first_fit);
+  ++steps_;
+  return pass.mean_loss;
+}
+
+double TrainerState::evaluate(const Fields& inputs, const Fields& targets) {
+  const NoGrad no_grad;
+  return forward("Trainer::evaluate", scalers_, inputs, targets, Given::targets, /*training=*/false)
+      .mean_loss;
+}
+
+void TrainerState::predict(const Fields& inputs, const surrogate::MutableFields& outputs) {
+  constexpr std::string_view operation = "Trainer::predict";
+  ArrayCheck check(operation);
+  check.add("input", description().inputs, inputs).add("output", description().outputs, outputs);
+  scalers_.require_fitted(operation);
+  if (check.samples() == 0) return;
+  const NoGrad no_grad;
+  scalers_.write_outputs(
+      run_model(operation, *model_, description(), scalers_.model_inputs(inputs)), outputs);
+}
+
+Snapshot TrainerState::snapshot() const {
+  NamedTensors weights = model_->module().state_dict();
+  for (NamedTensor& weight : weights) weight.tensor = weight.tensor.to(Device::cpu);
+  return {description().json, file_, std::move(weights), scalers_.statistics(), steps_};
+}
+
+}  // namespace cohort::detail

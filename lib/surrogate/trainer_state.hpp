@@ -1,0 +1,79 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include <cohort/data_parallel/distributed_data_parallel.hpp>
+#include <cohort/surrogate/model.hpp>
+
+#include "comm/call.hpp"
+#include "surrogate/recipe.hpp"
+#include "surrogate/scaler.hpp"
+#include "surrogate/snapshot.hpp"
+
+namespace cohort {
+class Checkpointer;
+}
+
+namespace cohort::detail {
+
+/// What stands behind a `Trainer`, whose documentation covers these functions too.
+class TrainerState {
+ public:
+  using Fields = surrogate::Fields;
+
+  /// What the arrays beside the inputs are.
+  enum class Given : std::uint8_t { targets, gradients };
+
+  /// Collective. `file` is the contents of "model.file".
+  TrainerState(const Group& group, Name name, Recipe recipe, std::string file);
+
+  void fit(const Fields& inputs, const Fields& targets);
+  double train(Name name, const Fields& inputs, const Fields& given, Given kind);
+  double evaluate(const Fields& inputs, const Fields& targets);
+  void predict(const Fields& inputs, const surrogate::MutableFields& outputs);
+
+  // These two are in saves.cpp.
+  void save(const std::filesystem::path& path);
+  void load(const std::filesystem::path& path);
+
+  /// It may share the weights' memory, so use it before the next step.
+  Snapshot snapshot() const;
+
+  const surrogate::Description& description() const noexcept { return recipe_.description; }
+  std::int64_t steps() const noexcept { return steps_; }
+
+ private:
+  class SavedEntry;
+
+  /// A forward pass on all ranks.
+  struct Pass {
+    Tensor loss;  ///< The mean over this rank's samples.
+    std::int64_t samples = 0;
+    double all_samples = 0;
+    double mean_loss = 0;
+  };
+
+  std::string terms() const;
+  Scalers fitted_to(Name name, const Fields& inputs, const Fields& targets) const;
+  Pass forward(Name name, const Scalers& scalers, const Fields& inputs, const Fields& given,
+               Given kind, bool training);
+  Tensor mean_loss(const Scalers& scalers, const std::vector<Tensor>& outputs,
+                   const Fields& targets) const;
+  /// Returns whether the gradients are finite.
+  bool backward(const Pass& pass);
+  void share_buffers(std::int64_t samples) const;
+  Checkpointer checkpointer(Name name, const std::filesystem::path& path);
+
+  Group group_;
+  Recipe recipe_;
+  std::string file_;
+  Scalers scalers_;
+  std::unique_ptr<surrogate::Model> model_;
+  std::unique_ptr<optim::Optimizer> optimizer_;
+  std::optional<DistributedDataParallel> replicas_;
+  std::int64_t steps_ = 0;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,17 @@
+cohort_add_mpi_test(surrogate_test
+  SOURCES description_test.cpp predicting_test.cpp trainer_test.cpp
+  RUNS shm:1 shm:3 mpi:2 single:4)
+
+# MPI is never started in this one.
+cohort_add_test(predictor_test predictor_test.cpp)
+target_link_libraries(predictor_test PRIVATE Threads::Threads)
+
+foreach(simd baseline avx2)
+  add_test(NAME predictor_test_${simd} COMMAND predictor_test)
+  set_tests_properties(predictor_test_${simd} PROPERTIES
+                       LABELS serial TIMEOUT 120 ENVIRONMENT COHORT_SIMD=${simd})
+  cohort_add_mpi_run(surrogate_test.${simd} shm:1 ${CMAKE_COMMAND} -E env COHORT_SIMD=${simd}
+                     $<TARGET_FILE:surrogate_test> --gtest_filter=Predicting.*)
+endforeach()
+
+cohort_add_gpu_test(surrogate_gpu_test SOURCES gpu_test.cpp RUNS shm:3)

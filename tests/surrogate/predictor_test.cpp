@@ -1,0 +1,221 @@
+#include <mpi.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <array>
+
+#include <cohort/surrogate/predictor.hpp>
+
+#include "core/simd.hpp"
+#include "support/tensor_checks.hpp"
+#include "surrogate/activation.hpp"
+#include "surrogate/packed_layer.hpp"
+
+#if defined(__has_feature)
+#define HAS_FEATURE(feature) __has_feature(feature)
+#else
+#define HAS_FEATURE(feature) 0
+#endif
+
+namespace {
+thread_local int allocations = 0;
+}
+
+// `new` and Cohort's pool end in these. A sanitizer has its own.
+#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && \
+    !HAS_FEATURE(address_sanitizer) && !HAS_FEATURE(thread_sanitizer)
+constexpr bool counts_allocations = true;
+extern "C" {
+void* __libc_malloc(std::size_t);                 // NOLINT(readability-identifier-naming)
+void* __libc_memalign(std::size_t, std::size_t);  // NOLINT(readability-identifier-naming)
+
+void* malloc(std::size_t size) noexcept {
+  ++allocations;
+  return __libc_malloc(size);
+}
+void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
+  ++allocations;
+  return __libc_memalign(alignment, size);
+}
+}
+#else
+constexpr bool counts_allocations = false;
+#endif
+
+namespace cohort::test {
+namespace {
+
+using surrogate::one_sample;
+using surrogate::Predictor;
+
+const char* const fixture = FIXTURE_DIRECTORY "/surrogate/save";
+
+/// Arrays for the fixture's fields, with the same sample many times.
+struct Arrays {
+  explicit Arrays(std::size_t count) : t(6 * count), p(count, 100200), q(4 * count), rain(count) {
+    const std::array sample{271., 285., 290., 279., 266., 283.};
+    for (std::size_t i = 0; i < t.size(); ++i) t[i] = sample[i % 6];
+  }
+
+  void run(const Predictor& predictor) {
+    const View ts(t.data(), {p.size(), 2, 3});
+    const View qs(q.data(), {p.size(), 4});
+    predictor.predict({{ts, 0}, {p, 0}}, {{qs, 0}, {rain, 0}});
+    predictor.predict_with_gradient({{ts, 0}, {p, 0}}, {}, {{qs, 0}, {rain, 0}},
+                                    {{View(dt.data(), ts.shape()), 0}, {dp, 0}});
+  }
+
+  Values t;
+  std::vector<float> p;
+  Values q;
+  std::vector<float> rain;
+  Values dt = t;
+  Values dp = Values(p.size());
+};
+
+TEST(Predictor, ReadsTheFixtureWithoutMpi) {
+  const Predictor predictor(fixture);
+  Arrays arrays(1);
+  arrays.run(predictor);
+  EXPECT_EQ(predictor.step_count(), 20);
+  EXPECT_EQ(predictor.description().outputs.back().name, "rain");
+  // From tests/fixtures/surrogate/expected.py.
+  const Values expected{35.797044, 42.223547, 45.796048, 40.789612};
+  EXPECT_THAT(arrays.q, testing::Pointwise(testing::DoubleNear(1e-5), expected));
+  EXPECT_NEAR(arrays.rain[0], 0.6919597, 1e-6);
+  int started = 1;
+  MPI_Initialized(&started);
+  EXPECT_EQ(started, 0);
+}
+
+TEST(Predictor, AllocatesNothingEvenInTheFirstCallOfASmallThread) {
+  if (!counts_allocations) GTEST_SKIP() << "cannot count allocations in this build";
+  const int before_loading = allocations;
+  const Predictor predictor(fixture);
+  ASSERT_GT(allocations, before_loading);
+
+  struct Worker {
+    const Predictor* predictor;
+    std::array<Arrays, 3> batches{Arrays(1), Arrays(64), Arrays(4096)};
+    int allocations = -1;
+    pthread_t thread{};
+  };
+  std::vector<Worker> workers(40, {&predictor});
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  // OpenBLAS keeps 60 KiB in each thread's storage, which comes out of its stack.
+  ASSERT_EQ(pthread_attr_setstacksize(&attributes, std::max<long>(PTHREAD_STACK_MIN, 96 << 10)), 0);
+  for (Worker& worker : workers) {
+    const auto body = [](void* argument) -> void* {
+      Worker& self = *static_cast<Worker*>(argument);
+      const int before = allocations;
+      for (Arrays& arrays : self.batches) arrays.run(*self.predictor);
+      self.allocations = allocations - before;
+      return nullptr;
+    };
+    ASSERT_EQ(pthread_create(&worker.thread, &attributes, body, &worker), 0);
+  }
+  Arrays expected(4096);
+  expected.run(predictor);
+  for (const Worker& worker : workers) {
+    pthread_join(worker.thread, nullptr);
+    EXPECT_EQ(worker.allocations, 0);
+    EXPECT_TRUE(worker.batches.back().q == expected.q && worker.batches.back().dt == expected.dt);
+  }
+  pthread_attr_destroy(&attributes);
+}
+
+TEST(Predictor, RefusesMisuse) {
+  Arrays arrays(2);
+  Predictor predictor;
+  EXPECT_REFUSED(StateError, arrays.run(predictor), "no weights yet");
+  EXPECT_REFUSED(ArgumentError, Predictor({.max_threads = -1}), "max_threads");
+  predictor.load(fixture);
+  const auto predict = [&](const ConstView& t, int dim, const View& q) {
+    predictor.predict({{t, dim}, {arrays.p, 0}}, {{q, 0}, {arrays.rain, 0}});
+  };
+  const View t(arrays.t.data(), {2, 2, 3});
+  const View q(arrays.q.data(), {2, 4});
+  EXPECT_REFUSED(ArgumentError, predict(t, 3, q), "It would fit with sample_dim 0");
+  EXPECT_REFUSED(ArgumentError, predict(t, one_sample, q), "float64[2, 2, 3] as one sample");
+  EXPECT_REFUSED(ArgumentError, predict(View(arrays.t.data(), {2, 3}), 0, q), "say one_sample");
+  EXPECT_REFUSED(ArgumentError, predict(View(nullptr, t), 0, q), "null pointer");
+  EXPECT_REFUSED(ArgumentError, predict(t, 0, View(arrays.q.data(), {2, 4}, {0, 1})), "overlap");
+  EXPECT_EQ(arrays.q, Values(8));
+  Arrays(0).run(predictor);
+}
+
+TEST(Predictor, KeepsItsWeightsIfASaveIsMissingOrDamaged) {
+  namespace fs = std::filesystem;
+  Predictor predictor(fixture);
+  Arrays before(1);
+  before.run(predictor);
+  const fs::path copy =
+      fs::temp_directory_path() / ("cohort-predictor-" + std::to_string(getpid()));
+  EXPECT_REFUSED(IoError, predictor.load(copy), "there is no surrogate in");
+  fs::copy(fixture, copy, fs::copy_options::recursive);
+  for (const auto& file : fs::directory_iterator(copy / "surrogate")) {
+    if (file.path().extension() != ".json") fs::resize_file(file, file.file_size() / 2);
+  }
+  EXPECT_THROW(predictor.load(copy), IoError);
+  fs::remove_all(copy);
+  Arrays after(1);
+  after.run(predictor);
+  EXPECT_EQ(after.q, before.q);
+}
+
+template <class T>
+class Kernels : public testing::Test {};
+using Reals = testing::Types<float, double>;
+TYPED_TEST_SUITE(Kernels, Reals);
+
+TYPED_TEST(Kernels, ProductsOfAnyShapeHaveTheBitsOfAPlainLoop) {
+  using T = TypeParam;
+  const bool fuses = detail::simd_level() != detail::Simd::baseline;
+  constexpr int depth = 5;
+  const std::vector<T> in = Tensor::randn({15, depth + 2}, dtype_of<T>).template to_vector<T>();
+  for (int outputs = 1; outputs < 300; outputs += 7) {
+    const Tensor weight = Tensor::randn({outputs, depth}, dtype_of<T>);
+    const Tensor bias = Tensor::randn({outputs}, dtype_of<T>);
+    const std::vector<T> weights = weight.to_vector<T>();
+    const std::vector<T> biases = bias.to_vector<T>();
+    const detail::PackedLayer<T> layer(weight, bias);
+    for (const int rows : {1, 2, 5, 6, 15}) {
+      const bool rectify = (rows + outputs) % 2 == 0;
+      std::vector<T> expected(rows * layer.width());
+      for (int i = 0; i < rows * outputs; ++i) {
+        T sum = biases[i % outputs];
+        for (int k = 0; k < depth; ++k) {
+          const T x = in[i / outputs * (depth + 2) + k];
+          const T product = x * weights[i % outputs * depth + k];
+          sum = fuses ? std::fma(x, weights[i % outputs * depth + k], sum) : sum + product;
+        }
+        expected[i / outputs * layer.width() + i % outputs] = rectify ? std::max(sum, T{0}) : sum;
+      }
+      std::vector<T> out(expected.size(), 7);
+      layer.multiply({in.data(), depth + 2, out.data(), rows, rectify});
+      ASSERT_EQ(out, expected) << rows << " rows of " << outputs;
+    }
+  }
+}
+
+TYPED_TEST(Kernels, TanhAndSigmoidAreAccurateToAFewPlaces) {
+  using T = TypeParam;
+  std::vector<T> points{0, 1e-20, -1e-8, 1e-3};
+  for (int i = -3000; i <= 3000; ++i) points.push_back(static_cast<T>(i * 0.0123));
+  for (const auto activation : {detail::Activation::tanh, detail::Activation::sigmoid}) {
+    std::vector<T> values = points;
+    detail::activate<T>(activation, values.data(), nullptr, std::ssize(values));
+    for (std::size_t i = 0; i < points.size(); ++i) {
+      const long double x = points[i];
+      const long double exact =
+          activation == detail::Activation::tanh ? std::tanh(x) : 1 / (1 + std::exp(-x));
+      ASSERT_LE(std::abs(values[i] - exact),
+                3 * std::numeric_limits<T>::epsilon() * std::abs(exact))
+          << "at " << x;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace cohort::test
