@@ -4,3 +4,10 @@ foreach(example first_steps inside_a_solver collectives recovering remote_calls 
   cohort_target_defaults(manual_${example})
   target_link_libraries(manual_${example} PRIVATE cohort::cohort)
 endforeach()
+
+add_executable(manual_surrogate surrogate.cpp)
+cohort_target_defaults(manual_surrogate)
+find_package(OpenMP QUIET COMPONENTS CXX)
+target_link_libraries(manual_surrogate PRIVATE cohort::cohort
+                      $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+target_compile_options(manual_surrogate PRIVATE -Wno-unknown-pragmas)

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -11,6 +12,7 @@ PAGES = ["README.md", "CONTRIBUTING.md"] + [
     f"docs/{name}.md"
     for name in ("architecture", "collectives", "data-parallel", "errors", "rpc", "settings")
 ]
+PAGES += ["docs/surrogates.md"]
 PATH = re.compile(r"`((?:include|lib|tests|tools|scripts|cmake|mpi_examples)/[^` ]*)")
 
 
@@ -26,8 +28,8 @@ def unindented(text):
     return "".join(f"\n{line.strip()}" for line in text.splitlines()) + "\n"
 
 
-def output():
-    command = [*os.environ["LAUNCHER"].split("|"), os.environ["PROGRAM"]]
+def output(*arguments):
+    command = [*os.environ["LAUNCHER"].split("|"), os.environ["PROGRAM"], *arguments]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=60).stdout
 
 
@@ -97,6 +99,17 @@ class Collectives(unittest.TestCase):
 class RemoteCalls(unittest.TestCase):
     def test_output(self):
         self.assertEqual(output(), "energy: -1.5\n")
+
+
+class Surrogate(unittest.TestCase):
+    def test_learns_the_function_and_its_slope(self):
+        description = "mpi_examples/manual/surrogate.json"
+        self.assertEqual(blocks("docs/surrogates.md", "json"), [read(description)])
+        with tempfile.TemporaryDirectory() as directory:
+            text = output(str(ROOT / description), directory)
+        error, slope = map(float, re.findall(r"-?\d+\.\d+", text))
+        self.assertLess(error, 0.02)
+        self.assertAlmostEqual(slope, 1, delta=0.1)
 
 
 class Recovering(unittest.TestCase):
