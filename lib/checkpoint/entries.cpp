@@ -185,6 +185,15 @@ void load_plan(StateReader& in, ReducerState& reducer) {
   });
 }
 
+void load_plan(StateReader& in, Replica& replica) {
+  in.on_commit([&replica, plan = SavedPlan::read(in)] {
+    replica.drop_gradients();
+    if (!plan) return;
+    replica.admit_newcomers();  // Which would otherwise replace the reducer, plan and all.
+    plan->resume(replica.reducer());
+  });
+}
+
 std::shared_ptr<Checkpointable> module_entry(const nn::Module& model) {
   return make_entry([model](StateWriter& out) { put_all(out, tensors_of(model)); },
                     [model](StateReader& in) {
@@ -202,12 +211,7 @@ std::shared_ptr<Checkpointable> replica_entry(const DistributedDataParallel& mod
       },
       [model](StateReader& in) {
         in.restore(tensors_of(model.module()));
-        in.on_commit([&replica = model.replica(), plan = SavedPlan::read(in)] {
-          replica.drop_gradients();
-          if (!plan) return;
-          replica.admit_newcomers();  // Which would otherwise replace the reducer, plan and all.
-          plan->resume(replica.reducer());
-        });
+        load_plan(in, model.replica());
       });
 }
 

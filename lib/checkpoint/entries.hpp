@@ -7,6 +7,7 @@
 namespace cohort::detail {
 
 class ReducerState;
+class Replica;
 class Shard;
 
 /// Puts the order that the buckets are laid out for. Throws if gradients are accumulating.
@@ -14,6 +15,7 @@ void save_plan(StateWriter& out, const ReducerState& reducer);
 
 /// On commit, drops the reducer's gradients and goes back to that order, which is collective.
 void load_plan(StateReader& in, ReducerState& reducer);
+void load_plan(StateReader& in, Replica& replica);
 
 std::shared_ptr<Checkpointable> module_entry(const nn::Module& model);
 std::shared_ptr<Checkpointable> replica_entry(const DistributedDataParallel& model);

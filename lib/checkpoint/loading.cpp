@@ -87,29 +87,40 @@ void fetch_together(Teamwork& team, StoredCheckpoint& stored,
   all_gather(group, mine, all, counts);
 }
 
-/// How many ranks now want each of the manifest's entries.
-std::map<std::string, int> count_takers(const Group& group, const Manifest& manifest,
-                                        const Wanted& wanted) {
+/// How many ranks now want an entry, and how many of those have a number that the saving job had.
+struct Takers {
+  int all = 0;
+  int old = 0;
+
+  /// The one rank that drives something may have another number in this job.
+  bool follow(const StoredEntry& saved) const {
+    return saved.per_rank && saved.holders == 1 && all == 1;
+  }
+};
+
+std::map<std::string, Takers> count_takers(const Group& group, const Manifest& manifest,
+                                           const Wanted& wanted) {
   std::vector<int> counts;
-  for (const auto& [name, entry] : manifest.entries)
+  for (const auto& [name, entry] : manifest.entries) {
     counts.push_back(wanted.contains(name) ? 1 : 0);
+    counts.push_back(group.rank() < manifest.ranks() ? counts.back() : 0);
+  }
   all_reduce(group, counts);
-  std::map<std::string, int> takers;
-  for (const auto& [name, entry] : manifest.entries) takers.emplace(name, counts[takers.size()]);
+  std::map<std::string, Takers> takers;
+  for (const auto& [name, entry] : manifest.entries) {
+    takers.emplace(name, Takers{counts[2 * takers.size()], counts[2 * takers.size() + 1]});
+  }
   return takers;
 }
 
 std::vector<std::function<void()>> stage(const Group& group, StoredCheckpoint& stored,
-                                         const Entry& entry, int takers) {
+                                         const Entry& entry, const Takers& takers) {
   const StoredEntry& saved = stored.entry(entry.name);
   const int ranks = stored.manifest().ranks();
   const auto from = [&](std::optional<int> rank, Checkpointable& target) {
     return EntryReader(stored, entry.name, {rank, ranks == group.size()}).stage(target);
   };
-  // The one rank that drives something may have another number in this job.
-  if (saved.per_rank && saved.holders == 1 && takers == 1) {
-    return from(saved.first_holder, *entry.state);
-  }
+  if (takers.follow(saved)) return from(saved.first_holder, *entry.state);
   if (ranks == group.size()) return from(group.rank(), *entry.state);
   if (!saved.per_rank) return from({}, *entry.state);
   if (entry.scope == StateScope::replicated) {
@@ -117,18 +128,25 @@ std::vector<std::function<void()>> stage(const Group& group, StoredCheckpoint& s
          stored.folder().string(), entry.name, ranks, group.size());
   }
   if (group.rank() < ranks) return from(group.rank(), *entry.state);
+  if (takers.old == 0) {
+    fail("'{}' has '{}' from ranks below {}, and none of those has added it now",
+         stored.folder().string(), entry.name, ranks);
+  }
   if (entry.for_new_rank) return from(group.rank() % ranks, *entry.for_new_rank);
   return {};
 }
 
-void warn_of_unread(const StoredCheckpoint& stored, const Wanted& wanted, int ranks) {
-  for (const auto& [name, entry] : wanted) {
+void warn_of_unread(const StoredCheckpoint& stored, const Wanted& wanted,
+                    const std::map<std::string, Takers>& all_takers) {
+  for (const auto& [name, takers] : all_takers) {
     const StoredEntry& saved = stored.entry(name);
-    if (!saved.per_rank || saved.holders <= ranks || entry->for_new_rank) continue;
-    warn(fmt::format(
-        "Checkpointer: '{}' has '{}' from {} ranks, and there are {} now. A CheckpointReader gives "
-        "the others'",
-        stored.folder().string(), name, saved.holders, ranks));
+    const bool expendable = wanted.contains(name) && wanted.at(name)->for_new_rank;
+    if (!saved.per_rank || expendable || takers.old == 0 || takers.old >= saved.holders) continue;
+    warn(
+        fmt::format("Checkpointer: '{}' has '{}' from {} ranks, and only {} loaded it. A "
+                    "CheckpointReader gives "
+                    "the others'",
+                    stored.folder().string(), name, saved.holders, takers.old));
   }
 }
 
@@ -154,7 +172,7 @@ std::optional<CheckpointInfo> load_job(Teamwork& team, const Job& job,
     }
   });
   const Manifest& manifest = stored->manifest();
-  const std::map<std::string, int> takers = count_takers(group, manifest, wanted);
+  const std::map<std::string, Takers> takers = count_takers(group, manifest, wanted);
   fetch_together(team, *stored, needed_by_all(team, manifest, wanted));
 
   std::vector<std::function<void()>> changes;
@@ -169,7 +187,7 @@ std::optional<CheckpointInfo> load_job(Teamwork& team, const Job& job,
   team.run([&] {
     for (const auto& change : changes) change();
   });
-  if (group.rank() == 0) warn_of_unread(*stored, wanted, group.size());
+  if (group.rank() == 0) warn_of_unread(*stored, wanted, takers);
   return info_of(stored->folder(), manifest, found.pinned);
 }
 

@@ -133,6 +133,9 @@ StoredTensor parse_tensor(const std::string& name, const Field& field, int ranks
   return tensor;
 }
 
+/// The empty key has no slash before it.
+bool key_is_blank(std::string_view name) { return name.find('/') + 1 == name.size(); }
+
 Manifest parse_document(const Field& top) {
   top["format"].expect(top["format"].text() == format_name, fmt::format("\"{}\"", format_name));
   if (const auto version = top["version"].number(1, most_ranks); version > Manifest::version) {
@@ -165,7 +168,7 @@ Manifest parse_document(const Field& top) {
                               static_cast<int>(entry["first_holder"].number(0, ranks - 1))};
   }
   for (const auto& [name, field] : top["tensors"].members()) {
-    if (!manifest.entries.contains(name.substr(0, name.find('/')))) {
+    if (!manifest.entries.contains(name.substr(0, name.find('/'))) || key_is_blank(name)) {
       fail<IoError>("'{:.200}' belongs to no entry", name);
     }
     const StoredTensor& tensor = manifest.tensors[name] = parse_tensor(name, field, ranks);
