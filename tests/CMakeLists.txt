@@ -8,7 +8,8 @@ if(COHORT_WITH_CUDA)
 endif()
 
 foreach(folder core serial tensor autograd comm objects nn optim io data_parallel model_parallel
-               distributed_optimizer rpc references gpu jobs scale tools slow examples manual project)
+               checkpoint distributed_optimizer rpc references gpu jobs scale
+               tools slow examples manual project)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(surrogate)

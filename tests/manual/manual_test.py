@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = ["README.md", "CONTRIBUTING.md"] + [
     f"docs/{name}.md"
-    for name in ("architecture", "collectives", "data-parallel", "errors", "rpc", "settings")
+    for name in "architecture checkpoints collectives data-parallel errors rpc settings".split()
 ]
 PAGES += ["docs/surrogates.md"]
 PATH = re.compile(r"`((?:include|lib|tests|tools|scripts|cmake|mpi_examples)/[^` ]*)")
@@ -94,6 +94,16 @@ class Collectives(unittest.TestCase):
                 "shared: 1",
             ],
         )
+
+
+class Resuming(unittest.TestCase):
+    def test_goes_on_where_it_stopped(self):
+        with tempfile.TemporaryDirectory() as directory:
+            self.assertIn("from the start to step-8:", output(directory, "2"))
+            self.assertEqual(
+                output(directory, "40"),
+                "from step-8 to step-200: y = 3.00x + 1.00, from 4000 samples\n",
+            )
 
 
 class RemoteCalls(unittest.TestCase):

@@ -1,0 +1,27 @@
+# GoogleTest's macros hide an else.
+add_compile_options(-Wno-dangling-else)
+
+add_library(checkpoint_faults OBJECT faults.cpp)
+cohort_test_settings(checkpoint_faults)
+
+# The GPU's test links this too.
+add_library(checkpoint_suites OBJECT resume_test.cpp)
+cohort_test_settings(checkpoint_suites)
+
+cohort_add_mpi_test(checkpoint_test
+  SOURCES entries_test.cpp files_test.cpp fixture_test.cpp fuzz_checkpoint.cpp
+          $<TARGET_OBJECTS:checkpoint_suites> $<TARGET_OBJECTS:checkpoint_faults>
+  RUNS shm:1 hybrid:6 mpi:3 hosts:2+2)
+target_link_libraries(checkpoint_test PRIVATE ${CMAKE_DL_LIBS})
+target_include_directories(checkpoint_test SYSTEM PRIVATE ${COHORT_XXHASH_INCLUDE_DIR})
+
+cohort_test_program(checkpoint_job job.cpp $<TARGET_OBJECTS:checkpoint_faults>)
+target_link_libraries(checkpoint_job PRIVATE ${CMAKE_DL_LIBS})
+cohort_add_driven_test(checkpoint_crashes SCRIPT crash_test.py LABEL jobs RUNS shm:2
+                       ENVIRONMENT PROGRAM=$<TARGET_FILE:checkpoint_job>)
+
+cohort_mpi_command(three_ranks 3)
+list(JOIN three_ranks "|" three_ranks)
+cohort_add_python_test(checkpoint_pytorch SCRIPT format_test.py LABEL pytorch TORCH
+  ENVIRONMENT ${cohort_mpi_environment} "LAUNCHER=${three_ranks}"
+              PROGRAM=$<TARGET_FILE:checkpoint_job> PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/support)

@@ -1,0 +1,49 @@
+"""Kills a rank with SIGKILL before each call with which saving changes or flushes a file."""
+
+import itertools
+import os
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from launching import launch, main
+
+PROGRAM = os.environ["PROGRAM"]
+
+
+class Crashes(unittest.TestCase):
+    def outcomes(self, victim):
+        """What is left by each crash of a job that adds b to a, and then replaces b and prunes a."""
+        with tempfile.TemporaryDirectory() as temporary:
+            scratch = Path(temporary).resolve()
+
+            def crash(call):
+                # Launchers that start together race for a session directory that they share.
+                private = scratch / f"tmp{call}"
+                private.mkdir()
+                arguments = (str(scratch / str(call)), str(victim), str(call))
+                return launch(PROGRAM, "crash", *arguments, TMPDIR=str(private))
+
+            calls = range(int(crash(-1).stdout))
+            with ThreadPoolExecutor(4) as pool:
+                for job in pool.map(crash, calls):
+                    self.assertNotEqual(job.code, 0, job.output)
+
+            directories = [scratch / str(call) for call in calls]
+            job = launch(PROGRAM, "recover", *map(str, directories))
+            self.assertEqual((job.code, job.stderr), (0, ""))
+            for directory in directories:
+                self.assertCountEqual(os.listdir(directory), [".cohort-lock", "z"])
+                self.assertEqual(len(os.listdir(directory / "z")), 3)
+            return [state for state, _ in itertools.groupby(job.stdout.split())]
+
+    def test_the_rank_that_commits(self):
+        self.assertEqual(self.outcomes(0), ["a1", "a1b2", "a1b3", "b3"])
+
+    def test_another_rank(self):
+        self.assertEqual(self.outcomes(1), ["a1", "a1b2"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,354 @@
+// What each kind of entry does, on the same ranks and on others, and when it does not fit.
+
+#include <numeric>
+
+#include <cohort/data_parallel/distributed_sampler.hpp>
+#include <cohort/data_parallel/sharded_optimizer.hpp>
+#include <cohort/model_parallel/model_parallel.hpp>
+#include <cohort/nn/nn.hpp>
+#include <cohort/optim/optim.hpp>
+
+#include "checkpoint/manifest.hpp"
+#include "checkpoint/scratch.hpp"
+
+namespace cohort::test {
+namespace {
+
+/// A block of an array that is spread over the ranks.
+struct Field {
+  Field(const Group& group, std::int64_t size)
+      : size(size),
+        first(size / group.size() * group.rank()),
+        values(group.rank() + 1 == group.size() ? size - first : size / group.size()) {}
+
+  std::int64_t size;
+  std::int64_t first;
+  std::vector<double> values;
+};
+
+class FieldEntry final : public Checkpointable {
+ public:
+  explicit FieldEntry(Field& field) : field_(&field) {}
+  void save(StateWriter& out) const override {
+    out.put_slice("u", {field_->size}, field_->first, Tensor::from(field_->values));
+  }
+  void load(StateReader& in) override {
+    const Tensor block = in.get_slice("u", field_->first, std::ssize(field_->values));
+    in.on_commit([this, block] { field_->values = values_of(block); });
+  }
+  bool loads_slice_of(std::string_view /*key*/) const override { return true; }
+
+ private:
+  Field* field_;
+};
+
+}  // namespace
+}  // namespace cohort::test
+
+template <>
+struct cohort::CheckpointAdapter<cohort::test::Field> {
+  static auto entry(test::Field& field) { return std::make_shared<test::FieldEntry>(field); }
+};
+
+namespace cohort::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+using Entries = WithDirectory;
+
+TEST_F(Entries, ArraysAndObjectsComeBack) {
+  std::int64_t step = 7;
+  std::vector<float> growing;
+  double matrix[2][3] = {{1, 2, 3}, {4, 5, 6}};
+  std::vector<std::complex<double>> wave(100'000, {1, -2});
+  std::vector<float> empty;
+  std::map<int, std::string> notes{{me(), std::string(me(), 'x')}};
+  Checkpointer checkpoints(world(), directory);
+  checkpoints.add_array("step", step);
+  checkpoints.add_array("growing", growing, StateScope::per_rank);
+  checkpoints.add_array("column", View(&matrix[0][1], {2}, {3}));
+  checkpoints.add_array("wave", wave);
+  checkpoints.add_array("empty", empty);
+  checkpoints.add_object("notes", notes, StateScope::per_rank);
+  growing.assign(me(), 1.5F);
+  checkpoints.save("a");
+
+  step = 0;
+  growing.assign(me(), 0);
+  matrix[1][0] = matrix[1][1] = 0;
+  wave.back() = 0;
+  notes.clear();
+  checkpoints.load("a");
+  EXPECT_EQ(step, 7);
+  EXPECT_EQ(growing, std::vector<float>(me(), 1.5F));
+  EXPECT_THAT(matrix[1], testing::ElementsAre(0, 5, 6));
+  EXPECT_EQ(wave.back(), std::complex<double>(1, -2));
+  EXPECT_EQ(notes, (std::map<int, std::string>{{me(), std::string(me(), 'x')}}));
+}
+
+TEST_F(Entries, FloatWidthsConvert) {
+  const nn::Linear wide(3, 2, {.dtype = DType::float64});
+  std::vector<BFloat16> half{BFloat16(1.5F)};
+  Checkpointer saving(world(), directory);
+  saving.add("model", wide);
+  saving.add_array("x", half);
+  saving.save("a");
+
+  const nn::Linear narrow(3, 2);
+  std::vector<double> full(1);
+  Checkpointer loading(world(), directory);
+  loading.add("model", narrow);
+  loading.add_array("x", full);
+  loading.load("a");
+  EXPECT_EQ(narrow.weight().to_vector<float>(), wide.weight().to_vector<float>());
+  EXPECT_EQ(full[0], 1.5);
+}
+
+TEST_F(Entries, OnOtherRanksEachGetsWhatItsNumberSaved) {
+  REQUIRE_RANKS(3);
+  const auto job = [&](int ranks, bool saves) {
+    as_job_of(ranks, [&](const Group& group) {
+      std::string own = saves ? "from " + std::to_string(me()) : "new";
+      int drifted = saves ? 10 + me() : 0;
+      Generator shared(1);
+      Generator separate(1, me());
+      Checkpointer checkpoints(group, directory);
+      checkpoints.add_object("own", own, StateScope::per_rank);
+      checkpoints.add_array("drifted", drifted);
+      checkpoints.add("shared", shared);
+      checkpoints.add("separate", separate);
+      if (saves) {
+        shared.advance(5);
+        separate.advance(9);
+        checkpoints.save("a");
+        return;
+      }
+      EXPECT_EQ(checkpoints.load("a").ranks, 2);
+      EXPECT_EQ(own, me() < 2 ? "from " + std::to_string(me()) : "new");
+      EXPECT_EQ(drifted, ranks == 2 ? 10 + me() : 10);
+      EXPECT_EQ(shared.state(), (Generator::State{1, 0, 5}));
+      EXPECT_EQ(separate.state(), (Generator::State{1, static_cast<std::uint64_t>(me()), 9}));
+    });
+  };
+  job(2, true);
+  job(2, false);
+  job(3, false);
+  testing::internal::CaptureStderr();
+  job(1, false);
+  const std::string warnings = testing::internal::GetCapturedStderr();
+  if (me() == 0) EXPECT_THAT(warnings, HasSubstr("'own' from 2 ranks, and only 1 loaded it"));
+
+  std::string own;
+  Checkpointer on_new_ranks(world(), directory);
+  if (me() >= 2) on_new_ranks.add_object("own", own, StateScope::per_rank);
+  EXPECT_REFUSED(Error, on_new_ranks.load("a"), "none of those has added it now");
+
+  const CheckpointReader reader(directory / "a");
+  EXPECT_EQ(reader.object<std::string>("own", 1), "from 1");
+  EXPECT_EQ(reader.array("drifted", 1).item<int>(), 11);
+  EXPECT_REFUSED(ArgumentError, reader.object<std::string>("own", 2), "by ranks 0 to 1");
+  EXPECT_REFUSED(DecodeError, reader.object<int>("own"), "entry 'own'");
+  EXPECT_REFUSED(DecodeError, reader.object<int>("drifted"), "not an object");
+}
+
+TEST_F(Entries, ReplicatedArraysAreSpreadOverTheShardsOnce) {
+  const std::int64_t count = 300'001 * world().size();
+  const Tensor large = Tensor::arange(count);
+  Checkpointer checkpoints(world(), directory);
+  checkpoints.add_array("large", large);
+  checkpoints.save("a");
+  EXPECT_NEAR(fs::file_size(shard("a", me())), 8 * 300'001, 2000);
+  const fs::path folder = directory / "a";
+  const auto manifest = detail::parse_manifest(folder, detail::read_manifest_text(folder));
+  EXPECT_LE(manifest.tensors.at("large").runs.size(), 2);
+
+  large.fill(0);
+  checkpoints.load("a");
+  EXPECT_EQ(sum(abs(Tensor::from(values_of(large)) - Tensor::arange(count, DType::float64))).item(),
+            0);
+}
+
+TEST_F(Entries, SlicesLoadUnderAnotherSplit) {
+  Field field(world(), 100'003);
+  std::iota(field.values.begin(), field.values.end(), field.first);
+  Checkpointer saving(world(), directory);
+  saving.add("field", field);
+  saving.save("a");
+  as_job_of(std::max(1, last_rank()), [&](const Group& group) {
+    Field other(group, field.size);
+    Checkpointer loading(group, directory);
+    loading.add("field", other);
+    loading.load("a");
+    Values expected(other.values.size());
+    std::iota(expected.begin(), expected.end(), other.first);
+    EXPECT_EQ(other.values, expected);
+  });
+
+  if (me() == 0) field.values.pop_back();
+  EXPECT_REFUSED(Error, saving.save("b"), "must cover it exactly once");
+  EXPECT_EQ(names_in(directory), (std::set<std::string>{".cohort-lock", "a"}));
+}
+
+TEST_F(Entries, AnotherModelIsRefusedAndNothingChanges) {
+  const nn::Sequential saved(nn::Linear(3, 2), nn::Linear(2, 2));
+  Checkpointer saving(world(), directory);
+  saving.add("model", saved);
+  saving.save("a");
+
+  const nn::Sequential other(nn::Linear(3, 2), nn::Linear(2, 5, {.bias = false}), nn::Linear(5, 1));
+  const Values before = values_of(other.parameters()[0]);
+  const Generator::State random = default_generator().state();
+  Checkpointer loading(world(), directory);
+  loading.add("model", other);
+  EXPECT_THAT(thrown_by<ArgumentError>([&] { loading.load("a"); }),
+              AllOf(HasSubstr(directory / "a" / "manifest.json"),
+                    HasSubstr("'1.weight' was saved as float32[2, 2], but is float32[5, 2] now"),
+                    HasSubstr("'1.bias' was saved, but"), HasSubstr("'2.bias' was not saved")));
+  EXPECT_EQ(values_of(other.parameters()[0]), before);
+  EXPECT_EQ(default_generator().state(), random);
+}
+
+TEST_F(Entries, AMisfitOnOneRankChangesNothingOnAny) {
+  int step = 1;
+  std::vector<int> own(2);
+  Checkpointer checkpoints(world(), directory);
+  checkpoints.add_array("step", step);
+  checkpoints.add_array("own", own, StateScope::per_rank);
+  checkpoints.save("a");
+  step = 2;
+  int later = 3;
+  if (me() == last_rank()) own.push_back(0);
+  EXPECT_REFUSED(Error, checkpoints.load("a"), "was saved as int32[2], but is int32[3] now");
+  checkpoints.add_array("later", later);
+  EXPECT_REFUSED(ArgumentError, checkpoints.load("a"), "has no entry 'later'");
+  EXPECT_EQ(step, 2);
+  checkpoints.load("a", {.skip = {"own", "later"}});
+  EXPECT_EQ(step, 1);
+}
+
+TEST_F(Entries, AnotherOptimizerIsRefused) {
+  const nn::Linear model(40, 3);
+  const DistributedDataParallel ddp(world(), model);
+  optim::Sgd sgd(model.parameters(), {.momentum = 0.9});
+  sum(ddp(Tensor::ones({1, 40}))).backward();
+  sgd.step();
+  const auto only = [&](auto& optimizer) {
+    Checkpointer checkpoints(world(), directory);
+    checkpoints.add("optimizer", optimizer);
+    return checkpoints;
+  };
+  only(sgd).save("a");
+
+  optim::Sgd fewer({model.weight()}, {.momentum = 0.9});
+  EXPECT_REFUSED(ArgumentError, only(fewer).load("a"), "had 2 parameters, and has 1 now");
+  optim::Adam adam(model.parameters());
+  EXPECT_REFUSED(ArgumentError, only(adam).load("a"), "'state.0.exp_avg' is missing");
+  ShardedOptimizer sharded(ddp, optim::AdamOptions{});
+  const std::string message = thrown_by<Error>([&] { only(sharded).load("a"); });
+  EXPECT_THAT(message, HasSubstr(me() == 0 ? "'state.0.exp_avg' is missing" : "exp_avg"));
+}
+
+TEST_F(Entries, ASamplerNeedsTheSameDataButNotTheSameBatches) {
+  const auto load_into = [&](DistributedSampler sampler) {
+    Checkpointer checkpoints(world(), directory);
+    checkpoints.add("sampler", sampler);
+    checkpoints.load("a");
+    sampler.set_epoch(sampler.epoch());
+    return std::pair(sampler.epoch(), sampler.position());
+  };
+  DistributedSampler sampler(world(), 50, {.batch_size = 10});
+  for (int step = 0; step < 7; ++step) sampler.advance();
+  EXPECT_REFUSED(ArgumentError, sampler.set_position(5), "no step 5 in an epoch of 5");
+  Checkpointer checkpoints(world(), directory);
+  checkpoints.add("sampler", sampler);
+  checkpoints.save("a");
+  EXPECT_THAT(load_into({world(), 50, {.batch_size = 5}}), testing::Pair(1, 4));
+  EXPECT_REFUSED(ArgumentError, load_into({world(), 50, {.batch_size = 7}}), "20 samples");
+  EXPECT_REFUSED(ArgumentError, load_into({world(), 50, {.batch_size = 10, .seed = 1}}),
+                 "had 50 samples shuffled by seed 0");
+}
+
+TEST_F(Entries, ADistributedOptimizerResumesUnderAnotherPlacement) {
+  constexpr rpc::Function<Tensor(Tensor)> make{"make"};
+  rpc::Agent agent(world());
+  enable_model_parallel(agent);
+  agent.define(make, [](const Tensor& values) { return values.detach().set_requires_grad(); });
+  agent.start();
+  const auto place = [&](double value, int first) {
+    DistributedOptimizer::Parameters parameters;
+    for (int i = 0; i < 3; ++i) {
+      parameters.push_back(
+          agent.remote((first + i) % world().size(), make, Tensor::full({2, i + 1}, value + i)));
+    }
+    return parameters;
+  };
+  const auto train = [&](DistributedOptimizer& optimizer) {
+    Values all;
+    for (const auto& parameter : optimizer.parameters()) {
+      const AutogradContext context(agent);
+      context.backward(sum(exp(parameter.to_here())));
+      optimizer.step(context);
+    }
+    for (const auto& parameter : optimizer.parameters())
+      all.push_back(values_of(parameter.to_here())[0]);
+    return all;
+  };
+
+  Values expected;
+  std::optional<DistributedOptimizer> optimizer;
+  Checkpointer saving(world(), directory);
+  if (me() == last_rank()) {
+    optimizer.emplace(agent, place(1, 0), optim::AdamOptions{.lr = 0.1});
+    train(*optimizer);
+    saving.add("optimizer", *optimizer);
+    saving.add("frozen", place(7, 0));
+  }
+  saving.save("a");
+  if (optimizer) expected = train(*optimizer);
+  broadcast_object(world(), expected, last_rank());
+
+  // The owners only serve.
+  as_job_of(1, [&](const Group& driver) {
+    DistributedOptimizer other(agent, place(-1, 1), optim::SgdOptions{.momentum = 0.9});
+    Checkpointer refusing(driver, directory);
+    refusing.add("optimizer", other);
+    EXPECT_REFUSED(Error, refusing.load("a"), "momentum_buffer' is missing");
+    EXPECT_EQ(values_of(other.parameters()[0].to_here())[0], -1);
+
+    DistributedOptimizer resumed(agent, place(-1, 1), optim::AdamOptions{});
+    const auto frozen = place(0, 2);
+    Checkpointer loading(driver, directory);
+    loading.add("optimizer", resumed);
+    loading.add("frozen", frozen);
+    loading.load("a");
+    EXPECT_EQ(train(resumed), expected);
+    EXPECT_EQ(values_of(frozen[2].to_here())[0], 9);
+  });
+  agent.shutdown();
+}
+
+TEST_F(Entries, BadArgumentsAreRefused) {
+  EXPECT_REFUSED(ArgumentError, Checkpointer(world(), ""), "the path is empty");
+  EXPECT_REFUSED(ArgumentError, Checkpointer(world(), directory, {.keep_last = -1}), "keep_last");
+  int value = 0;
+  Checkpointer checkpoints(world(), directory);
+  for (const char* bad : {"", "..", "a/b", "../a", ".a", "a b", "caf\xc3\xa9"}) {
+    EXPECT_REFUSED(ArgumentError, checkpoints.save(bad), "cannot be a tag");
+    EXPECT_REFUSED(ArgumentError, checkpoints.remove(bad), "cannot be a tag");
+    EXPECT_REFUSED(ArgumentError, checkpoints.add_array(bad, value), "cannot be an entry's name");
+  }
+  EXPECT_REFUSED(ArgumentError, checkpoints.add_array("default_generator", value), "already");
+  EXPECT_REFUSED(Error, checkpoints.save("a", {.metadata = {{"k", "\xff"}}}), "must be UTF-8");
+  EXPECT_TRUE(checkpoints.list().empty());
+  checkpoints.save(std::string(128, 'x'));
+
+  REQUIRE_RANKS(2);
+  EXPECT_REFUSED(MismatchError, checkpoints.save(me() == 0 ? "a" : "b"), "save('b')");
+  if (me() == 1) checkpoints.add_array("extra", value);
+  EXPECT_REFUSED(MismatchError, checkpoints.save("a"), "the replicated entry 'extra'");
+}
+
+}  // namespace
+}  // namespace cohort::test

@@ -1,0 +1,182 @@
+// tests/fixtures/checkpoint/version-1 must open in every release. Never write it again: add a new
+// one for a new version. It came from `checkpoint_test --gtest_also_run_disabled_tests
+// --gtest_filter='*Write*'` on 2 ranks.
+
+#include <fstream>
+#include <sstream>
+
+#include <cohort/data_parallel/distributed_sampler.hpp>
+#include <cohort/data_parallel/sharded_optimizer.hpp>
+#include <cohort/nn/nn.hpp>
+#include <cohort/optim/optim.hpp>
+
+#include "checkpoint/scratch.hpp"
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size);
+
+// The names of these types are part of what is stored.
+namespace fixture {
+
+enum class Phase : std::uint8_t { solid, liquid };
+
+struct Particle {
+  std::int32_t id = 0;
+  double mass = 0;
+  bool operator==(const Particle&) const = default;
+};
+
+struct Listed {
+  std::string name;
+  bool operator==(const Listed&) const = default;
+};
+COHORT_FIELDS(Listed, name);
+
+struct Versioned {
+  std::uint32_t seen = 0;
+  float x = 0;
+  template <class Archive>
+  void serialize(Archive& archive, std::uint32_t /*version*/) {
+    archive(seen, x);
+  }
+  bool operator==(const Versioned&) const = default;
+};
+
+struct Everything {
+  Phase phase = Phase::solid;
+  std::vector<Particle> particles{};
+  std::map<std::string, std::variant<std::int64_t, std::string>> table{};
+  std::optional<std::complex<float>> maybe{};
+  std::tuple<bool, char, std::array<std::uint16_t, 2>> tuple{};
+  std::vector<bool> bits{};
+  std::set<std::int8_t> set{};
+  std::chrono::milliseconds time{};
+  Listed listed{};
+  Versioned versioned{};
+  bool operator==(const Everything&) const = default;
+};
+
+}  // namespace fixture
+
+namespace cohort::test {
+namespace {
+
+const fs::path fixtures = FIXTURE_DIRECTORY "/checkpoint";
+
+const fixture::Everything everything{fixture::Phase::liquid,
+                                     {{1, 0.5}, {2, -4}},
+                                     {{"n", std::int64_t{-300}}, {"s", std::string(200, 's')}},
+                                     std::complex<float>(1, 2),
+                                     {true, 'c', {3, 4}},
+                                     {true, false, true},
+                                     {-1, 5},
+                                     std::chrono::seconds(9),
+                                     {"name"},
+                                     {6, 7}};
+
+using Shared = std::vector<std::shared_ptr<Tensor>>;
+
+struct State {
+  explicit State(const Group& group)
+      : ddp(group, model),
+        optimizer(ddp, optim::SgdOptions{.lr = 0.5, .momentum = 0.5}),
+        scheduler(optimizer, optim::exponential_lr(0.5)),
+        sampler(group, 20, {.batch_size = 4, .seed = 3}),
+        checkpoints(group, fixtures) {
+    checkpoints.add("model", ddp);
+    checkpoints.add("optimizer", optimizer);
+    checkpoints.add("schedule", scheduler);
+    checkpoints.add("sampler", sampler);
+    checkpoints.add_array("wave", wave);
+    checkpoints.add_array("drifted", drifted);
+    checkpoints.add_object("object", object);
+    checkpoints.add_object("shared", shared);
+    checkpoints.add_object("own", own, StateScope::per_rank);
+  }
+
+  /// The gradient of weight i is i, and that of the bias 1.
+  void step() {
+    optimizer.zero_grad();
+    sum(ddp(reshape(Tensor::arange(40, DType::float32), {1, 40}))).backward();
+    optimizer.step();
+    scheduler.step();
+  }
+
+  nn::Linear model{40, 1};
+  DistributedDataParallel ddp;
+  ShardedOptimizer optimizer;
+  optim::LrScheduler scheduler;
+  DistributedSampler sampler;
+  std::complex<double> wave;
+  std::int16_t drifted = 0;
+  fixture::Everything object;
+  Shared shared;
+  std::string own = "new";
+  Checkpointer checkpoints;
+};
+
+TEST(Fixture, DISABLED_Write) {
+  State state(world());
+  for (const Tensor& parameter : state.model.parameters()) parameter.fill(1);
+  state.step();
+  for (int step = 0; step < 7; ++step) state.sampler.advance();
+  default_generator().set_state({11, static_cast<std::uint64_t>(me()), 13});
+  state.wave = {1, -2};
+  state.drifted = static_cast<std::int16_t>(10 + me());
+  state.object = everything;
+  state.shared.assign(2, std::make_shared<Tensor>(Tensor::arange(3)));
+  state.own = "rank " + std::to_string(me());
+  state.checkpoints.save("version-1", {.pin = true, .metadata = {{"note", "a fixture"}}});
+}
+
+TEST(Fixture, Version1OpensWhole) {
+  const CheckpointReader reader(fixtures / "version-1");
+  reader.verify();
+  EXPECT_EQ(reader.entries().size(), 10);
+  EXPECT_EQ(reader.object<std::string>("own", 1), "rank 1");
+  const nn::Linear plain(40, 1);
+  plain.load_state_dict(reader.tensors("model"));
+  EXPECT_EQ(plain.bias().item(), 0.5);
+
+  for (const int ranks : std::set{std::min(2, world().size()), world().size()}) {
+    as_job_of(ranks, [&](const Group& group) {
+      State state(group);
+      const CheckpointInfo info = state.checkpoints.load("version-1");
+      EXPECT_EQ(info.ranks, 2);
+      EXPECT_TRUE(info.pinned);
+      EXPECT_EQ(info.metadata.at("note"), "a fixture");
+      EXPECT_EQ(state.sampler.epoch(), 1);
+      EXPECT_EQ(state.sampler.position(), 2);
+      EXPECT_EQ(default_generator().state().position, 13);
+      if (me() < 2) EXPECT_EQ(default_generator().state().stream, me());
+      EXPECT_EQ(state.wave, std::complex<double>(1, -2));
+      EXPECT_EQ(state.drifted, ranks == 2 ? 10 + me() : 10);
+      EXPECT_TRUE(state.object == everything);
+      EXPECT_EQ(state.shared.at(0), state.shared.at(1));
+      EXPECT_THAT(values_of(*state.shared.at(0)), testing::ElementsAre(0, 1, 2));
+      EXPECT_EQ(state.own, me() < 2 ? "rank " + std::to_string(me()) : "new");
+
+      // 1 - 0.5 g, and then less 0.25 (0.5 g + g).
+      state.step();
+      EXPECT_TRUE(is_near(reshape(state.model.weight(), {40}),
+                          1 - 0.875 * Tensor::arange(40, DType::float32), 1e-5));
+      EXPECT_NEAR(state.model.bias().item(), 0.125, 1e-6);
+    });
+  }
+}
+
+// The target throws anything but the errors that a reader promises.
+TEST(Fixture, SurvivesADamageToEachByteOfItsManifest) {
+  std::ostringstream file;
+  file << std::ifstream(fixtures / "version-1" / "manifest.json").rdbuf();
+  const std::string text = file.str();
+  ASSERT_GT(text.size(), 1000);
+  for (std::size_t at = me(); at < text.size(); at += world().size()) {
+    std::vector<std::uint8_t> bytes(text.begin(), text.end());
+    bytes[at] ^= 1;
+    EXPECT_NO_THROW(LLVMFuzzerTestOneInput(bytes.data(), bytes.size())) << at;
+  }
+}
+
+}  // namespace
+}  // namespace cohort::test
