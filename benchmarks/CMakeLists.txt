@@ -17,6 +17,13 @@ else()
   message(STATUS "The object benchmarks run without Boost.MPI: did not find it (libboost-mpi-dev)")
 endif()
 
+if(COHORT_WITH_LIBTORCH)
+  # A program of its own, since LibTorch may bring another BLAS.
+  add_executable(cohort_libtorch_benchmarks predictor.cpp)
+  cohort_target_defaults(cohort_libtorch_benchmarks)
+  target_link_libraries(cohort_libtorch_benchmarks PRIVATE cohort::libtorch cohort_harness)
+endif()
+
 add_executable(rpc_service_benchmark rpc_service.cpp)
 cohort_target_defaults(rpc_service_benchmark)
 target_link_libraries(rpc_service_benchmark PRIVATE cohort::cohort)
