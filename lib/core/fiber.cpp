@@ -1,5 +1,6 @@
 #include "core/fiber.hpp"
 
+#include "core/foreign_state.hpp"
 #include "core/report.hpp"
 
 namespace cohort::detail {
@@ -20,6 +21,11 @@ const ContextScope*& innermost_scope() noexcept {
 [[gnu::noinline]] Fiber* current_fiber() noexcept { return running_fiber; }
 
 void set_current_fiber(Fiber* fiber) noexcept { running_fiber = fiber; }
+
+FiberNeeds& fiber_needs() noexcept {
+  static FiberNeeds needs;
+  return needs;
+}
 
 const std::shared_ptr<Context>& current_context() noexcept {
   const ContextScope* const scope = innermost_scope();

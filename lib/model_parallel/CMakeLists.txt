@@ -5,6 +5,8 @@ target_sources(cohort PRIVATE
   coordinator.cpp
   distributed_optimizer.cpp
   enable.cpp
+  foreign_autograd.cpp
+  local_engine.cpp
   native_engine.cpp
   optimizer_kinds.cpp
   owned_optimizer.cpp

@@ -11,7 +11,6 @@
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/coordinator.hpp"
-#include "model_parallel/handlers_stream.hpp"
 #include "model_parallel/native_engine.hpp"
 #include "model_parallel/participant.hpp"
 #include "model_parallel/tracking.hpp"
@@ -23,13 +22,10 @@ namespace {
 using detail::Contexts;
 using detail::ContextState;
 using detail::fail;
+using detail::state_of;
 using detail::Visit;
 
 constexpr rpc::Function<Tensor(rpc::RRef<Tensor>)> gradient_call{"cohort.autograd.gradient"};
-
-ContextState& state_of(const AutogradContext& context) {
-  return *Visit::of(context.erased().get())->state;
-}
 
 Tensor dense_gradient(const ContextState& state, const Tensor& leaf) {
   if (leaf.requires_grad()) autograd::leaf_state("gradient", leaf);
@@ -88,7 +84,6 @@ void AutogradContext::backward(const Tensor& root, const BackwardOptions& option
 
 void AutogradContext::backward(const std::vector<Tensor>& roots,
                                const BackwardOptions& options) const {
-  if (roots.empty()) fail("backward: the list of roots is empty");
   std::vector<detail::Root> seeded;
   for (const Tensor& root : roots) {
     if (root.numel() != 1) {
@@ -99,11 +94,7 @@ void AutogradContext::backward(const std::vector<Tensor>& roots,
     seeded.push_back(
         {detail::history_of(root), {Tensor::ones(root.shape(), root.dtype(), root.device())}});
   }
-  const detail::ContextScope scope(erased());
-  ContextState& state = state_of(*this);
-  const detail::OnHandlersStream stream;
-  detail::coordinate_backward(state, detail::native_engine(state, options, detail::Site::caller),
-                              std::move(seeded), options);
+  detail::coordinate_backward(*this, std::move(seeded), options);
 }
 
 Tensor AutogradContext::gradient(const Tensor& leaf) const {

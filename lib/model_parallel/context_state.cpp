@@ -1,12 +1,24 @@
 #include "model_parallel/context_state.hpp"
 
-#include <cohort/serial/codec.hpp>
-
 #include "autograd/graph.hpp"
 #include "core/report.hpp"
 #include "model_parallel/contexts.hpp"
 
 namespace cohort::detail {
+namespace {
+
+class ScopedGradModes {
+ public:
+  explicit ScopedGradModes(GradModes modes) noexcept { modes.make_current(); }
+  ScopedGradModes(const ScopedGradModes&) = delete;
+  ScopedGradModes& operator=(const ScopedGradModes&) = delete;
+  ~ScopedGradModes() { outer_.make_current(); }
+
+ private:
+  GradModes outer_ = GradModes::current();
+};
+
+}  // namespace
 
 ContextState::ContextState(std::shared_ptr<Contexts> contexts, std::uint64_t id)
     : contexts_(std::move(contexts)), id_(id) {}
@@ -16,6 +28,7 @@ ContextState::~ContextState() {
   passes_.clear();
   sent_.clear();
   totals_.clear();
+  foreign_gradients_.reset();
   contexts_->forget(id_, callees_);
 }
 
@@ -97,8 +110,8 @@ const Visit& Visit::current(const char* operation) {
 }
 
 std::function<void()> Visit::with_present_state(std::function<void()> body) const {
-  return [enabled = is_grad_enabled(), body = std::move(body)] {
-    const ScopedValue<bool> mode(autograd::thread_state().grad_enabled, enabled);
+  return [modes = GradModes::current(), body = std::move(body)] {
+    const ScopedGradModes scope(modes);
     body();
   };
 }

@@ -4,7 +4,10 @@
 #include <set>
 #include <unordered_map>
 
+#include <cohort/model_parallel/autograd_context.hpp>
+
 #include "core/stateful_context.hpp"
+#include "model_parallel/foreign_autograd.hpp"
 #include "model_parallel/local_engine.hpp"
 
 namespace cohort::detail {
@@ -37,6 +40,14 @@ class ContextState {
   void set_gradient(const Tensor& leaf, Gradient gradient);
   Gradient gradient(const Tensor& leaf) const;
 
+  /// Where the foreign autograd keeps its gradients. `T` is the same in every call.
+  template <class T>
+  T& foreign_gradients() {
+    const std::lock_guard lock(mutex_);
+    if (!foreign_gradients_) foreign_gradients_ = std::make_shared<T>();
+    return *static_cast<T*>(foreign_gradients_.get());
+  }
+
   // The backward passes that are under way.
 
   void add_pass(std::uint64_t pass, std::shared_ptr<PassShare> share);
@@ -56,13 +67,14 @@ class ContextState {
   std::set<int> callees_;
   std::unordered_map<std::uint64_t, History> sent_;
   std::unordered_map<const TensorData*, Total> totals_;
+  std::shared_ptr<void> foreign_gradients_;
   std::unordered_map<std::uint64_t, std::shared_ptr<PassShare>> passes_;
 };
 
 /// A context as a thread, a handler or a continuation sees it. Each call holds the one that it was
 /// made in until it is answered, so a rank releases no callee that a call has yet to reach.
 struct Visit final : StatefulContext {
-  explicit Visit(std::shared_ptr<ContextState> visited, bool with_history = true)
+  explicit Visit(std::shared_ptr<ContextState> visited, GradModes with_history = {})
       : state(std::move(visited)), replies_with_history(with_history) {}
 
   /// Null if the context is of some other kind.
@@ -71,12 +83,16 @@ struct Visit final : StatefulContext {
   /// Throws `StateError` if no `AutogradContext` is current.
   static const Visit& current(const char* operation);
 
-  /// The state is the grad mode.
+  /// The state is the grad modes.
   std::function<void()> with_present_state(std::function<void()> body) const override;
 
   const std::shared_ptr<ContextState> state;
-  const bool replies_with_history;  ///< False in a handler whose caller is under `NoGrad`.
-  const void* maker = nullptr;      ///< Tells the thread or handler of an `AutogradContext`.
+  const GradModes replies_with_history;  ///< In a handler, its caller's grad modes.
+  const void* maker = nullptr;           ///< Tells the thread or handler of an `AutogradContext`.
 };
+
+inline ContextState& state_of(const AutogradContext& context) {
+  return *Visit::of(context.erased().get())->state;
+}
 
 }  // namespace cohort::detail

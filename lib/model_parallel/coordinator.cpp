@@ -7,6 +7,7 @@
 #include "core/report.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
+#include "model_parallel/handlers_stream.hpp"
 #include "model_parallel/pass_share.hpp"
 #include "rpc/engine.hpp"
 
@@ -23,11 +24,9 @@ struct Pending {
 
 class Coordinator final : public PassShare {
  public:
-  Coordinator(ContextState& context, const PassId& id, std::unique_ptr<LocalEngine> engine,
-              const BackwardOptions& options)
-      : PassShare(context, id, std::move(engine)),
-        calls_(context.contexts().engine("backward")),
-        options_(options) {}
+  Coordinator(ContextState& context, const PassId& id, const BackwardOptions& options)
+      : PassShare(context, id, options, Site::caller),
+        calls_(context.contexts().engine("backward")) {}
 
   /// Returns the error, once no rank that answers is working on the pass any more.
   std::exception_ptr run(std::vector<Root> roots) {
@@ -42,7 +41,7 @@ class Coordinator final : public PassShare {
     return error;
   }
 
-  void finish(std::exception_ptr error) { engine_->finish(std::move(error)); }
+  using PassShare::finish;
 
  private:
   /// Each round asks the senders of the edges that the round before has found.
@@ -131,7 +130,6 @@ class Coordinator final : public PassShare {
   }
 
   const std::shared_ptr<calls::Engine> calls_;
-  const BackwardOptions options_;
   std::set<int> participants_;
   std::vector<Pending<std::vector<CutEdge>>> marking_;
   std::vector<Pending<Crossings>> running_;
@@ -140,10 +138,14 @@ class Coordinator final : public PassShare {
 
 }  // namespace
 
-void coordinate_backward(ContextState& context, std::unique_ptr<LocalEngine> engine,
-                         std::vector<Root> roots, const BackwardOptions& options) {
+void coordinate_backward(const AutogradContext& in, std::vector<Root> roots,
+                         const BackwardOptions& options) {
+  if (roots.empty()) fail("backward: the list of roots is empty");
+  const ContextScope scope(in.erased());
+  const OnHandlersStream stream;
+  ContextState& context = state_of(in);
   const PassId id{context.id(), context.contexts().new_id(), context.contexts().rank()};
-  const auto coordinator = std::make_shared<Coordinator>(context, id, std::move(engine), options);
+  const auto coordinator = std::make_shared<Coordinator>(context, id, options);
   context.add_pass(id.pass, coordinator);
   std::exception_ptr error = coordinator->run(std::move(roots));
   context.remove_pass(id.pass);

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <cohort/model_parallel/autograd_context.hpp>
+
 #include "model_parallel/local_engine.hpp"
 
 namespace cohort::detail {
-
-class ContextState;
 
 struct Root {
   History history;
@@ -12,9 +12,8 @@ struct Root {
 };
 
 /// Runs a backward pass on all the ranks that it reaches, and blocks until they have finished.
-/// `context` must be the current one. This rank's `engine` runs on the calling thread alone, so it
-/// may start collectives.
-void coordinate_backward(ContextState& context, std::unique_ptr<LocalEngine> engine,
-                         std::vector<Root> roots, const BackwardOptions& options);
+/// This rank's engine runs on the calling thread alone, so it may start collectives.
+void coordinate_backward(const AutogradContext& in, std::vector<Root> roots,
+                         const BackwardOptions& options);
 
 }  // namespace cohort::detail

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <cohort/autograd/gradient.hpp>
@@ -15,6 +16,8 @@
 
 namespace cohort::detail {
 
+class ContextState;
+
 /// Where a tensor crossed from one rank to another, as its receiver knows it.
 struct CutEdge {
   std::uint64_t id = 0;  ///< Unique in the agent.
@@ -23,8 +26,37 @@ struct CutEdge {
   std::optional<Reference> source{};
 };
 
-/// An engine's own handle to a tensor's history, from which a pass can start.
-using History = std::shared_ptr<const void>;
+/// How a tensor that keeps its history came to this rank.
+struct Origin {
+  std::uint64_t context = 0;
+  CutEdge edge;
+
+  /// Throws `StateError`, for a pass in another context that reaches the tensor.
+  [[noreturn]] void refuse(const std::string& tensor) const;
+};
+
+/// Where a rank's share of a pass runs.
+enum class Site : std::uint8_t { caller, handlers };
+
+/// Throws `StateError`, for a pass in handlers that reaches a data-parallel parameter.
+[[noreturn]] void refuse_replica_in_handlers(const std::string& parameter);
+
+class LocalEngine;
+
+/// An engine's own handle to a tensor's history, from which a pass can start. No operation joins
+/// the graphs of two engines, so all that one pass reaches are of one kind.
+class Lineage {
+ public:
+  virtual ~Lineage() = default;
+
+  /// A pass over graphs of this kind. It leaves the gradients of leaves in `context`, which must
+  /// outlive it.
+  virtual std::unique_ptr<LocalEngine> new_engine(ContextState& context,
+                                                  const BackwardOptions& options,
+                                                  Site site) const = 0;
+};
+
+using History = std::shared_ptr<const Lineage>;
 
 /// One backward pass over one rank's graph, for one thread at a time.
 class LocalEngine {

@@ -1,23 +1,26 @@
 #include "model_parallel/native_engine.hpp"
 
 #include "autograd/engine.hpp"
-#include "core/report.hpp"
 #include "model_parallel/context_state.hpp"
 
 namespace cohort::detail {
 namespace {
 
-struct Origin {
-  std::uint64_t context;
-  CutEdge edge;
-};
-
 const Origin* origin_of(const Tensor& leaf) {
   return static_cast<const Origin*>(autograd::find_leaf(leaf)->origin.get());
 }
 
+struct NativeLineage final : Lineage {
+  explicit NativeLineage(const Tensor& tensor) : edge(tensor) {}
+
+  std::unique_ptr<LocalEngine> new_engine(ContextState& context, const BackwardOptions& options,
+                                          Site site) const override;
+
+  autograd::Edge edge;
+};
+
 const autograd::Edge& edge_of(const History& history) {
-  return *static_cast<const autograd::Edge*>(history.get());
+  return static_cast<const NativeLineage&>(*history).edge;
 }
 
 class ContextSink final : public autograd::LeafSink {
@@ -70,17 +73,10 @@ class NativeEngine final : public LocalEngine {
   void check(const Tensor& leaf) const {
     const Origin* const origin = origin_of(leaf);
     if (origin != nullptr && origin->context != context_.id()) {
-      fail<StateError>(
-          "backward: {} came from rank {} in another AutogradContext; fetch or compute it anew in "
-          "this one, or detach() it",
-          to_string(leaf.layout()), origin->edge.sender);
+      origin->refuse(to_string(leaf.layout()));
     }
     if (site_ == Site::handlers && autograd::hook_of(leaf)) {
-      fail<StateError>(
-          "backward: the pass reaches {}, a parameter of a DistributedDataParallel, from another "
-          "rank. Its reduction is a collective, which a handler may not start; call backward on "
-          "the ranks that hold the replicas",
-          to_string(leaf.layout()));
+      refuse_replica_in_handlers(to_string(leaf.layout()));
     }
   }
 
@@ -89,18 +85,19 @@ class NativeEngine final : public LocalEngine {
   Site site_;
 };
 
+std::unique_ptr<LocalEngine> NativeLineage::new_engine(ContextState& context,
+                                                       const BackwardOptions& options,
+                                                       Site site) const {
+  return std::make_unique<NativeEngine>(context, options, site);
+}
+
 }  // namespace
 
-History history_of(const Tensor& tensor) { return std::make_shared<autograd::Edge>(tensor); }
+History history_of(const Tensor& tensor) { return std::make_shared<NativeLineage>(tensor); }
 
 void cut_at(const Tensor& arrived, std::uint64_t context, CutEdge edge) {
   arrived.set_requires_grad();
   autograd::find_leaf(arrived)->origin = std::make_shared<Origin>(Origin{context, std::move(edge)});
-}
-
-std::unique_ptr<LocalEngine> native_engine(ContextState& context, const BackwardOptions& options,
-                                           Site site) {
-  return std::make_unique<NativeEngine>(context, options, site);
 }
 
 }  // namespace cohort::detail

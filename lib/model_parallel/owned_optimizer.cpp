@@ -7,6 +7,7 @@
 #include "autograd/graph.hpp"
 #include "autograd/pins.hpp"
 #include "core/report.hpp"
+#include "model_parallel/foreign_autograd.hpp"
 #include "model_parallel/optimizer_kinds.hpp"
 #include "model_parallel/training_calls.hpp"
 #include "optim/clip.hpp"
@@ -105,11 +106,13 @@ void load_state(const OwnedOptimizer& owned, const NamedTensors& entries) {
 
 std::vector<Gradient> gradients_of(const OwnedOptimizer& owned) {
   const std::vector<Tensor>& parameters = owned.local->parameters();
+  const ForeignAutograd* const foreign = foreign_autograd();
   std::vector<Gradient> gradients;
   gradients.reserve(parameters.size());
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     refuse_if_data_parallel(parameters[i], owned.numbers[i]);
-    gradients.push_back(context_gradient(parameters[i]));
+    const auto theirs = foreign != nullptr ? foreign->gradient(parameters[i]) : std::nullopt;
+    gradients.push_back(theirs ? *theirs : context_gradient(parameters[i]));
   }
   return gradients;
 }
@@ -127,6 +130,9 @@ void step(const Owned& reference, const std::vector<double>& rates) {
   }
   const rpc::WriteLock lock = lock_references(locked);
   autograd::preserve_pinned(written);
+  if (const ForeignAutograd* const foreign = foreign_autograd()) {
+    for (const Tensor& parameter : written) foreign->note_step(parameter);
+  }
   for (std::size_t group = 0; group < rates.size(); ++group) {
     owned.local->set_lr(group, rates[group]);
   }

@@ -5,7 +5,6 @@
 #include "core/report.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
-#include "model_parallel/native_engine.hpp"
 #include "model_parallel/pass_share.hpp"
 
 namespace cohort::detail {
@@ -18,7 +17,7 @@ using Reply = ValueState<Report<Crossings>>;
 class Participant final : public PassShare {
  public:
   Participant(ContextState& context, const PassId& id, const BackwardOptions& options)
-      : PassShare(context, id, native_engine(context, options, Site::handlers)) {}
+      : PassShare(context, id, options, Site::handlers) {}
 
   void receive(Crossings crossings) override {
     PassShare::receive(std::move(crossings));
@@ -62,7 +61,7 @@ class Participant final : public PassShare {
     }
     if (!error_ && !is_complete()) return;
     try {
-      engine_->finish(error_);
+      finish(error_);
       report_ = {.value = std::move(last)};
     } catch (...) {
       report_ = {.failure = message_of(std::current_exception())};

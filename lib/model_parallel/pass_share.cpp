@@ -16,8 +16,20 @@ constexpr std::size_t worth_a_message = 4096;
 
 }  // namespace
 
-PassShare::PassShare(ContextState& context, const PassId& id, std::unique_ptr<LocalEngine> engine)
-    : context_(context), id_(id), engine_(std::move(engine)) {}
+PassShare::PassShare(ContextState& context, const PassId& id, const BackwardOptions& options,
+                     Site site)
+    : context_(context), id_(id), options_(options), site_(site) {}
+
+std::vector<CutEdge> PassShare::reachable(std::span<const History> roots) {
+  if (roots.empty()) return {};
+  if (!engine_) engine_ = roots.front()->new_engine(context_, options_, site_);
+  return engine_->reachable(roots);
+}
+
+void PassShare::finish(std::exception_ptr error) {
+  if (engine_) return engine_->finish(std::move(error));
+  if (error) std::rethrow_exception(error);
+}
 
 History PassShare::find_history(const CutEdge& edge) const {
   if (!edge.source) return context_.sent(edge.id);
@@ -36,13 +48,13 @@ std::vector<CutEdge> PassShare::mark(std::vector<CutEdge> edges) {
       }
     }
     context_.contexts().edges_marked += roots.size();
-    edges = engine_->reachable(roots);
+    edges = reachable(roots);
   }
   return foreign;
 }
 
 std::vector<CutEdge> PassShare::add_root(History root, Gradient seed) {
-  std::vector<CutEdge> edges = engine_->reachable({&root, 1});
+  std::vector<CutEdge> edges = reachable({&root, 1});
   const std::uint64_t id = context_.contexts().new_id();
   awaited_.emplace(id, std::move(root));
   const std::lock_guard lock(mutex_);

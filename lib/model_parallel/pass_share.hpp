@@ -17,7 +17,7 @@ class ContextState;
 class PassShare {
  public:
   /// `context` must outlive it.
-  PassShare(ContextState& context, const PassId& id, std::unique_ptr<LocalEngine> engine);
+  PassShare(ContextState& context, const PassId& id, const BackwardOptions& options, Site site);
   virtual ~PassShare() = default;
 
   /// Takes gradients for marked edges, from any thread.
@@ -44,17 +44,23 @@ class PassShare {
   /// Sends all of them.
   void send_outgoing();
 
+  /// Ends this rank's part, and throws `error` if there is one.
+  void finish(std::exception_ptr error);
+
   ContextState& context_;
   const PassId id_;
-  const std::unique_ptr<LocalEngine> engine_;
+  const BackwardOptions options_;
 
  private:
+  std::vector<CutEdge> reachable(std::span<const History> roots);
   History find_history(const CutEdge& edge) const;
   std::optional<Crossing> next_incoming();
 
   /// Called between two gradients, once enough has gathered for other ranks to be worth a message.
   virtual void hand_on() { send_outgoing(); }
 
+  const Site site_;
+  std::unique_ptr<LocalEngine> engine_;  ///< Of the first root's kind.
   std::unordered_map<std::uint64_t, History> awaited_;
   std::map<int, Crossings> outgoing_;
   std::size_t outgoing_bytes_ = 0;

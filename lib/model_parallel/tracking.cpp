@@ -18,11 +18,11 @@ namespace {
 /// Puts the id of its edge, or 0, before each tensor of a message.
 class EdgeHook final : public TensorHook {
  public:
-  EdgeHook(ContextState& state, int peer, bool with_history)
+  EdgeHook(ContextState& state, int peer, GradModes with_history)
       : state_(state), peer_(peer), with_history_(with_history) {}
 
   void encode(serial::Encoder& out, const Tensor& tensor) override {
-    const bool tracked = with_history_ && tensor.defined() && tensor.requires_grad();
+    const bool tracked = with_history_.native && tensor.defined() && tensor.requires_grad();
     out.write_number(tracked ? state_.note_sent(history_of(tensor)) : 0);
     encode_values(out, tensor);
   }
@@ -33,13 +33,25 @@ class EdgeHook final : public TensorHook {
     if (edge != 0) cut_at(tensor, state_.id(), {edge, peer_});
   }
 
+  /// Null unless the archive holds a message of a call in a context.
+  static EdgeHook* of(const Archive& archive) {
+    const auto* const outer = dynamic_cast<const calls::DeviceHook*>(archive.tensor_hook());
+    return outer != nullptr ? dynamic_cast<EdgeHook*>(outer->inner()) : nullptr;
+  }
+
+  std::uint64_t note_foreign(const std::function<History()>& history) {
+    return with_history_.foreign ? state_.note_sent(history()) : 0;
+  }
+
+  Origin origin(std::uint64_t edge) const { return {state_.id(), {edge, peer_}}; }
+
  private:
   ContextState& state_;
   int peer_;
-  bool with_history_;
+  GradModes with_history_;
 };
 
-/// A call starts with its context's id, or 0 if that is another agent's, and the grad mode.
+/// A call starts with its context's id, or 0 if that is another agent's, and the grad modes.
 class ContextTracker final : public calls::Tracker {
  public:
   explicit ContextTracker(std::shared_ptr<Contexts> contexts) : contexts_(std::move(contexts)) {}
@@ -60,7 +72,7 @@ class ContextTracker final : public calls::Tracker {
     }
     out.write_number(visit != nullptr ? visit->state->id() : 0);
     if (visit == nullptr) return nullptr;
-    const bool with_history = is_grad_enabled();
+    const GradModes with_history = GradModes::current();
     out.put(with_history);
     visit->state->note_callee(hop.peer);
     return std::make_unique<EdgeHook>(*visit->state, hop.peer, with_history);
@@ -71,11 +83,11 @@ class ContextTracker final : public calls::Tracker {
     if (!hop.is_reply) {
       const std::uint64_t id = in.read_number();
       if (id == 0) return nullptr;
-      const auto with_history = in.take<bool>();
-      autograd::thread_state().grad_enabled = with_history;  // It ends with the handler.
+      const auto with_history = in.take<GradModes>();
+      with_history.make_current();  // They end with the handler.
       context = std::make_shared<Visit>(contexts_->join(id), with_history);
     }
-    return std::make_unique<EdgeHook>(*Visit::of(context.get())->state, hop.peer, true);
+    return std::make_unique<EdgeHook>(*Visit::of(context.get())->state, hop.peer, GradModes());
   }
 
  private:
@@ -124,6 +136,19 @@ void start_tracking(rpc::Agent& agent, const std::shared_ptr<Contexts>& contexts
           return track_read(std::move(values), tracker->contexts(), id, source, part);
         };
       });
+}
+
+void encode_edge(serial::Encoder& out, const std::function<History()>& history) {
+  EdgeHook* const hook = history ? EdgeHook::of(out) : nullptr;
+  out.write_number(hook != nullptr ? hook->note_foreign(history) : 0);
+}
+
+std::optional<Origin> decode_edge(serial::Decoder& in) {
+  const std::uint64_t edge = in.read_number();
+  if (edge == 0) return {};
+  const EdgeHook* const hook = EdgeHook::of(in);
+  if (hook == nullptr) in.reject("a tensor has a history, but came in no AutogradContext");
+  return hook->origin(edge);
 }
 
 Contexts* tracked_contexts(const calls::Engine& engine) {

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
+
+#include "model_parallel/local_engine.hpp"
 
 // The forward half: cutting the graph wherever a tensor travels in a context.
 
@@ -18,6 +22,11 @@ class Contexts;
 
 /// Has the agent's calls, and the reads of its references, carry histories.
 void start_tracking(rpc::Agent& agent, const std::shared_ptr<Contexts>& contexts);
+
+/// For the codec of a foreign tensor: writes its edge, if the message carries histories. `history`
+/// is empty for a tensor that has none.
+void encode_edge(serial::Encoder& out, const std::function<History()>& history);
+std::optional<Origin> decode_edge(serial::Decoder& in);
 
 /// Null before `start_tracking`.
 Contexts* tracked_contexts(const calls::Engine& engine);

@@ -12,6 +12,7 @@ class DeviceHook final : public TensorHook {
  public:
   /// Lets `inner`, unless it is null, handle the values. It must outlive that use.
   void wrap(TensorHook* inner) noexcept { inner_ = inner; }
+  TensorHook* inner() const noexcept { return inner_; }
 
   void encode(serial::Encoder& out, const Tensor& tensor) override;
   void decode(serial::Decoder& in, Tensor& tensor) override;

@@ -1,8 +1,10 @@
 #include "rpc/scheduler.hpp"
 
+#include <algorithm>
 #include <thread>
 
 #include "core/fiber.hpp"
+#include "core/foreign_state.hpp"
 #include "core/progress.hpp"
 #include "core/report.hpp"
 #include "rpc/stack.hpp"
@@ -22,14 +24,20 @@ class Scheduler::Runner final : public Fiber, public Stack {
   enum class Pause : std::uint8_t { finished, sleeping, yielded, yielded_in_place };
 
   Runner(Scheduler& scheduler, std::size_t place)
-      : Stack(scheduler.stack_bytes_), index(place), owner(scheduler) {}
+      : Stack(scheduler.stack_bytes_), index(place), owner(scheduler) {
+    if (fiber_needs().make_state != nullptr) foreign = fiber_needs().make_state();
+  }
 
   void yield(bool moved) noexcept override {
+    if (holds_thread()) {
+      return wait_as_thread([polled = false]() mutable { return std::exchange(polled, true); });
+    }
     pause = moved ? Pause::yielded : Pause::yielded_in_place;
     leave();
   }
 
   void sleep() noexcept override {
+    if (holds_thread()) return wait_as_thread([this] { return take_wake(); });
     pause = Pause::sleeping;
     leave();
   }
@@ -40,8 +48,24 @@ class Scheduler::Runner final : public Fiber, public Stack {
   Pause pause = Pause::finished;
   std::size_t index;  ///< In `runners_`.
   Scheduler& owner;
+  std::unique_ptr<ForeignState> foreign;
 
  private:
+  bool holds_thread() const noexcept { return foreign && foreign->holds_thread(); }
+
+  /// The scheduler's other jobs wait meanwhile, since its turn is taken.
+  template <class Condition>
+  void wait_as_thread(Condition condition) noexcept {
+    set_current_fiber(nullptr);
+    wait_until([&] { return condition(); });
+    set_current_fiber(this);
+  }
+
+  bool take_wake() noexcept {
+    const std::lock_guard lock(owner.mutex_);
+    return std::erase(owner.woken_, this) > 0;
+  }
+
   void body() noexcept override {
     job->run();
     job.reset();
@@ -51,7 +75,8 @@ class Scheduler::Runner final : public Fiber, public Stack {
   }
 };
 
-Scheduler::Scheduler(std::size_t stack_bytes) : stack_bytes_(stack_bytes) {}
+Scheduler::Scheduler(std::size_t stack_bytes)
+    : stack_bytes_(std::max(stack_bytes, fiber_needs().stack_bytes)) {}
 
 Scheduler::~Scheduler() = default;
 
@@ -136,9 +161,11 @@ Scheduler::Runner* Scheduler::runner_for(std::deque<std::shared_ptr<Job>>& jobs)
 
 bool Scheduler::resume(Runner& runner) {
   set_current_fiber(&runner);
+  if (runner.foreign) runner.foreign->enter();
   runner.enter();
-  set_current_fiber(nullptr);
   const Runner::Pause pause = runner.pause;
+  if (runner.foreign) runner.foreign->leave(pause == Runner::Pause::finished);
+  set_current_fiber(nullptr);
   if (pause == Runner::Pause::finished) {
     if (spare_.size() < most_spare) {
       spare_.push_back(&runner);

@@ -144,7 +144,7 @@ Placement References::keep(const Reference& reference, KeptValue result) {
       cell = Cell::of(tensor->storage());
       if (!cell->place(*tensor, heap_, placement)) ++tally.heap_overflows;
     } else {
-      cell = std::make_shared<Cell>();
+      cell = result.storage ? Cell::of(result.storage) : std::make_shared<Cell>();
     }
   }
   value.settle(placement, std::move(result), std::move(cell));

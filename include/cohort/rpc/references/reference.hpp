@@ -33,11 +33,16 @@ struct KeptValue {
   std::shared_ptr<void> object;
   void (*encode)(serial::Encoder& out, const void* object) = nullptr;
   bool is_tensor = false;
+  /// For another library's tensor: Cohort's storage over its memory, whose writer lock it shares.
+  std::shared_ptr<Storage> storage{};
 };
 
 template <class T>
 KeptValue keep_value(T value) {
   KeptValue kept{std::make_shared<T>(std::move(value)), nullptr, std::is_same_v<T, Tensor>};
+  if constexpr (requires { ViewAdapter<T>::storage(value); }) {
+    kept.storage = ViewAdapter<T>::storage(*static_cast<const T*>(kept.object.get()));
+  }
   if constexpr (!rpc::stays_with_owner<T>) {
     kept.encode = [](serial::Encoder& out, const void* object) {
       out.put(*static_cast<const T*>(object));

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include <cohort/autograd/gradient.hpp>
+
+namespace cohort::rpc {
+class Agent;
+}
+
+namespace cohort::detail {
+
+/// Another library's autograd, apart from its graphs: for those, see `Lineage`.
+///
+/// A `DistributedOptimizer` steps one of its parameters through a stand-in, which is a Cohort
+/// tensor over the same memory.
+class ForeignAutograd {
+ public:
+  virtual ~ForeignAutograd() = default;
+
+  /// Its part of `enable_model_parallel`.
+  virtual void enable(rpc::Agent& agent) const = 0;
+
+  /// The grad mode of this thread or fiber.
+  virtual bool is_grad_enabled() const noexcept = 0;
+  virtual void set_grad_enabled(bool enabled) const noexcept = 0;
+
+  /// The gradient in the current context, shared with it. Nothing if `parameter` is no stand-in.
+  virtual std::optional<Gradient> gradient(const Tensor& parameter) const = 0;
+
+  /// Says that a step is about to write `parameter`, which may be no stand-in.
+  virtual void note_step(const Tensor& parameter) const = 0;
+};
+
+/// Set before `main`, or null.
+const ForeignAutograd*& foreign_autograd() noexcept;
+
+/// Whether Cohort's autograd records, and whether the foreign one does.
+struct GradModes {
+  bool native = true;
+  bool foreign = true;
+
+  /// Those of this thread or fiber.
+  static GradModes current() noexcept;
+  void make_current() const noexcept;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,22 @@
+#include "model_parallel/local_engine.hpp"
+
+#include "core/report.hpp"
+
+namespace cohort::detail {
+
+void Origin::refuse(const std::string& tensor) const {
+  fail<StateError>(
+      "backward: {} came from rank {} in another AutogradContext; fetch or compute it anew in this "
+      "one, or detach() it",
+      tensor, edge.sender);
+}
+
+void refuse_replica_in_handlers(const std::string& parameter) {
+  fail<StateError>(
+      "backward: the pass reaches {}, a parameter of a DistributedDataParallel, from another rank. "
+      "Its reduction is a collective, which a handler may not start; call backward on the ranks "
+      "that hold the replicas",
+      parameter);
+}
+
+}  // namespace cohort::detail
