@@ -32,6 +32,9 @@ endfunction()
 # Cohort was built with. So only its own folders come before the system's.
 function(cohort_libtorch_headers target include)
   set(links ${CMAKE_BINARY_DIR}/CMakeFiles/libtorch_include)
+  if(COHORT_LIBTORCH_LINKS)  # Lets several build directories share a compiler cache.
+    set(links ${COHORT_LIBTORCH_LINKS})
+  endif()
   file(MAKE_DIRECTORY ${links})
   foreach(folder ATen c10 caffe2 torch)
     file(CREATE_LINK ${include}/${folder} ${links}/${folder} SYMBOLIC)

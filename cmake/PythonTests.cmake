@@ -1,6 +1,7 @@
 include_guard(GLOBAL)
 
-set(COHORT_TORCH_PYTHON "" CACHE FILEPATH "A Python with torch and safetensors, for the tests")
+set(COHORT_TORCH_PYTHON "" CACHE FILEPATH
+    "A Python whose LibTorch to build with; the tests also need its safetensors")
 find_program(COHORT_PYTHON python3 DOC "The Python that drives the tests of whole programs")
 
 # cohort_add_skipped_test(<name> <label> <reason>): CTest lists it as skipped, with the reason.

@@ -28,7 +28,7 @@ torch_dir=$cache_dir/torch
 
 have_torch() { "$torch_dir/bin/python" -c 'import safetensors.torch' 2>/dev/null; }
 
-# Provides a Python with PyTorch, for the tests that exchange files with it.
+# Provides a Python with PyTorch, for the tests that exchange files with it, and its LibTorch.
 set_up_torch() {
   if have_torch; then
     say "Using the PyTorch in $torch_dir"
@@ -42,7 +42,7 @@ set_up_torch() {
     say "No micromamba to install PyTorch with, so the tests that need it will be skipped"
     return
   fi
-  cmake_options+=("-DCOHORT_TORCH_PYTHON=$torch_dir/bin/python")
+  cmake_options+=("-DCOHORT_TORCH_PYTHON=$torch_dir/bin/python" -DCOHORT_LIBTORCH=ON)
 }
 
 if $all; then

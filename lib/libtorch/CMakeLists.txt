@@ -1,6 +1,19 @@
-add_library(cohort_libtorch
+set(sources
+  engine.cpp
+  fibers.cpp
+  gradients.cpp
+  model_parallel.cpp
+  pinning.cpp
+  serial.cpp
+  stand_in.cpp
   startup.cpp
-  tensor.cpp)
+  tensor.cpp
+  torchscript.cpp)
+# Both cut the time to compile. These files only pass tensors on, and compute nothing.
+set_source_files_properties(${sources} PROPERTIES COMPILE_DEFINITIONS AT_PER_OPERATOR_HEADERS
+                                                  COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
+add_library(cohort_libtorch ${sources})
 add_library(cohort::libtorch ALIAS cohort_libtorch)
 cohort_library_defaults(cohort_libtorch)
 set_target_properties(cohort_libtorch PROPERTIES EXPORT_NAME libtorch)
@@ -16,7 +29,7 @@ endif()
 # A C or Fortran program names nothing in this library, and the linker would leave startup.cpp out.
 if(BUILD_SHARED_LIBS)
   target_link_options(cohort_libtorch INTERFACE
-    "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:cohort_libtorch>,--pop-state")
+    "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:$<TARGET_NAME:cohort_libtorch>>,--pop-state")
 else()
   target_link_options(cohort_libtorch INTERFACE LINKER:--undefined=cohort_libtorch_started)
 endif()

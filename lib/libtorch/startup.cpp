@@ -1,13 +1,11 @@
-// What linking this library adds to Cohort, before `main`.
+#include "libtorch/startup.hpp"
 
-namespace cohort::libtorch {
-namespace {
-
-bool start() { return true; }
-
-}  // namespace
+#include "libtorch/fibers.hpp"
 
 // The link line names it, so that a static link keeps this file.
-extern "C" const bool cohort_libtorch_started = start();
-
-}  // namespace cohort::libtorch
+extern "C" const bool cohort_libtorch_started = [] {
+  cohort::libtorch::prepare_fibers();
+  cohort::libtorch::add_autograd();
+  cohort::libtorch::add_torchscript();
+  return true;
+}();

@@ -9,6 +9,7 @@
 #include "core/copy.hpp"
 #include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
+#include "libtorch/fibers.hpp"
 #include "libtorch/versions.hpp"
 
 namespace cohort::libtorch {
@@ -92,7 +93,10 @@ Device to_cohort(c10::Device device) {
   if (!device.is_cuda()) {
     fail("the torch::Tensor is on the device {}, but Cohort knows only cpu and cuda", device.str());
   }
-  if (device.has_index()) cuda::set_device(device.index());
+  if (device.has_index()) {
+    cuda::set_device(device.index());
+    note_gpu(device);
+  }
   return Device::cuda;
 }
 

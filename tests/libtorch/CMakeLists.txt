@@ -1,3 +1,9 @@
+# Gives a test the label "libtorch", and LibTorch one thread.
+function(cohort_mark_libtorch_test test)
+  set_property(TEST ${test} APPEND PROPERTY LABELS libtorch)
+  set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=1 MKL_NUM_THREADS=1)
+endfunction()
+
 # cohort_add_libtorch_test(<name> SOURCES <source>... RUNS <backend>:<ranks>...)
 # As cohort_add_mpi_test, with the further label "libtorch". Without LibTorch it is skipped.
 function(cohort_add_libtorch_test name)
@@ -10,9 +16,28 @@ function(cohort_add_libtorch_test name)
   target_link_libraries(${name} PRIVATE cohort::libtorch)
   foreach(run IN LISTS arg_RUNS)
     string(REPLACE ":" . test ${name}.${run})
-    set_property(TEST ${test} APPEND PROPERTY LABELS libtorch)
-    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=1 MKL_NUM_THREADS=1)
+    cohort_mark_libtorch_test(${test})
   endforeach()
 endfunction()
 
-cohort_add_libtorch_test(libtorch_tensor_test SOURCES tensor_test.cpp RUNS shm:3 mpi:2)
+set_source_files_properties(calls_test.cpp PROPERTIES COMPILE_DEFINITIONS AT_PER_OPERATOR_HEADERS)
+cohort_add_libtorch_test(libtorch_test SOURCES calls_test.cpp tensor_test.cpp RUNS shm:3 mpi:2)
+cohort_add_libtorch_test(torchscript_test SOURCES torchscript_test.cpp RUNS shm:3)
+
+if(COHORT_WITH_LIBTORCH AND COHORT_WITH_FORTRAN)
+  add_executable(torchscript_fortran_test torchscript_test.f90)
+  target_link_libraries(torchscript_fortran_test PRIVATE cohort::fortran cohort::libtorch)
+  cohort_add_mpi_run(torchscript_fortran_test shm:2 $<TARGET_FILE:torchscript_fortran_test>
+    ${PROJECT_SOURCE_DIR}/tests/fixtures/torchscript/dropout.pt ${CMAKE_CURRENT_BINARY_DIR}/saved)
+  cohort_mark_libtorch_test(torchscript_fortran_test.shm.2)
+else()
+  cohort_add_skipped_test(torchscript_fortran_test libtorch "built without LibTorch or Fortran")
+endif()
+
+if(TARGET libtorch_parameter_server)
+  cohort_add_driven_test(libtorch_parameter_server SCRIPT parameter_server_test.py LABEL examples
+    RUNS shm:3 ENVIRONMENT PROGRAM=$<TARGET_FILE:libtorch_parameter_server>)
+  cohort_mark_libtorch_test(libtorch_parameter_server.shm.3)
+else()
+  cohort_add_skipped_test(libtorch_parameter_server libtorch "built without LibTorch or examples")
+endif()

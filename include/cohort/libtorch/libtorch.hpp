@@ -2,4 +2,5 @@
 
 // All of the optional component `cohort::libtorch`: see docs/libtorch.md.
 
+#include <cohort/libtorch/model_parallel.hpp>
 #include <cohort/libtorch/tensor.hpp>

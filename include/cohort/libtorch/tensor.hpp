@@ -56,6 +56,9 @@ struct ViewAdapter<at::Tensor> {
   };
 
   static Proxy view(const at::Tensor& tensor) { return {tensor}; }
+
+  /// For remote references: one storage for all handles to a parameter, and otherwise null.
+  static std::shared_ptr<Storage> storage(const at::Tensor& tensor);
 };
 
 namespace detail {

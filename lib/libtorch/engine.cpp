@@ -1,0 +1,316 @@
+// LibTorch's own engine needs all of a pass's seeds at its start, but here they come one by one,
+// and some depend on what this rank has sent. So this file counts the dependencies itself, and
+// calls the nodes and their hooks as that engine would.
+
+#include "libtorch/engine.hpp"
+
+#include <limits>
+#include <queue>
+
+#include <ATen/ops/_sparse_coo_tensor_unsafe.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/Event.h>
+#include <c10/core/InferenceMode.h>
+#include <c10/core/StreamGuard.h>
+#include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+
+#include "autograd/pins.hpp"
+#include "core/report.hpp"
+#include "libtorch/gradients.hpp"
+#include "libtorch/versions.hpp"
+
+namespace cohort::libtorch {
+namespace {
+
+using cohort::detail::ContextState;
+using cohort::detail::CutEdge;
+using cohort::detail::fail;
+using cohort::detail::History;
+using cohort::detail::LocalEngine;
+using cohort::detail::Origin;
+using cohort::detail::Site;
+using torch::autograd::AccumulateGrad;
+using torch::autograd::Edge;
+using torch::autograd::InputMetadata;
+using torch::autograd::Node;
+using torch::autograd::variable_list;
+
+/// Makes `tensor` the only result of a new node.
+template <class Kind, class Argument>
+void give_history(at::Tensor& tensor, Argument argument) {
+  auto node = versions::make_node<decltype(Edge::function), Kind>(std::move(argument));
+  const auto result = node->add_input_metadata(tensor);
+  torch::autograd::impl::set_gradient_edge(tensor, {std::move(node), result});
+}
+
+/// The history of a tensor from another rank.
+struct Received final : Node {
+  // The highest sequence number, which leaves have too, has a node run as soon as it can.
+  explicit Received(Origin from)
+      : Node(std::numeric_limits<std::uint64_t>::max()), origin(std::move(from)) {}
+
+  std::string name() const override { return "cohort::Received"; }
+
+  variable_list apply(variable_list&& /*gradients*/) override {
+    fail<StateError>(
+        "backward: LibTorch's own pass has reached a tensor from rank {}; call the "
+        "AutogradContext's backward, or detach() that tensor",
+        origin.edge.sender);
+  }
+
+  Origin origin;
+};
+
+struct Errand final : Node {
+  explicit Errand(const std::function<void()>* work) : body(work) {}
+
+  variable_list apply(variable_list&& /*gradients*/) override {
+    (*body)();
+    return {};
+  }
+
+  const std::function<void()>* body;
+};
+
+struct TorchLineage final : cohort::detail::Lineage {
+  explicit TorchLineage(Edge start) : edge(std::move(start)) {}
+
+  std::unique_ptr<LocalEngine> new_engine(ContextState& context, const BackwardOptions& options,
+                                          Site site) const override;
+
+  Edge edge;
+};
+
+const Edge& edge_of(const History& history) {
+  return static_cast<const TorchLineage&>(*history).edge;
+}
+
+bool has_hooks(Node& accumulator) {
+  return !accumulator.pre_hooks().empty() || !accumulator.post_hooks().empty() ||
+         accumulator.tensor_post_acc_grad_hooks() != nullptr;
+}
+
+std::string described(c10::ScalarType type, c10::IntArrayRef shape) {
+  return c10::str(type, shape);
+}
+
+c10::IntArrayRef shape_of(const InputMetadata& input) {
+  return C10_AS_INTARRAYREF_SLOW(input.shape_as_dim_vector());
+}
+
+/// Flat and in host memory, since the receiver knows the shape and the device.
+Gradient for_sending(at::Tensor gradient) {
+  if (!gradient.defined()) return {};
+  const auto flat = [](const at::Tensor& part) {
+    const Tensor borrowed = to_cohort(part.reshape({-1}).cpu());
+    return Tensor(std::make_shared<Storage>(borrowed.storage()->block()), borrowed.layout());
+  };
+  gradient = owned_gradient(std::move(gradient));
+  if (!gradient.is_sparse()) return {flat(gradient)};
+  return {flat(gradient._values()), flat(gradient._indices())};
+}
+
+at::Tensor as_received(const Gradient& gradient, const InputMetadata& input) {
+  if (!gradient.defined()) return {};
+  const at::Tensor values =
+      to_torch(gradient.values).to(input.device(), input.dtype().toScalarType());
+  if (!gradient.is_sparse()) return values.view(shape_of(input));
+  std::vector<std::int64_t> shape = shape_of(input).vec();
+  shape[0] = gradient.rows.numel();
+  return at::_sparse_coo_tensor_unsafe(to_torch(gradient.rows).to(input.device()).unsqueeze(0),
+                                       values.view(shape), shape_of(input),
+                                       values.options().layout(c10::kSparse));
+}
+
+/// Has a node run on the stream of its forward pass, in order with this thread's.
+class OnItsStream {
+ public:
+  explicit OnItsStream(const Node& node) {
+    for (std::uint32_t input = 0; input < node.num_inputs(); ++input) {
+      if (!node.input_metadata(input).device().is_cuda()) continue;
+      const c10::Stream own = node.input_metadata(input).stream();
+      outer_ = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(own.device());
+      guard_.reset_stream(own);
+      order(*outer_, own);
+      return;
+    }
+  }
+
+  void join() const {
+    if (outer_) order(*guard_.current_stream(), *outer_);
+  }
+
+ private:
+  static void order(c10::Stream first, c10::Stream then) {
+    if (first == then) return;
+    c10::Event event(c10::kCUDA);
+    event.record(first);
+    event.block(then);
+  }
+
+  std::optional<c10::Stream> outer_;
+  c10::OptionalStreamGuard guard_;
+};
+
+class TorchEngine final : public LocalEngine {
+ public:
+  TorchEngine(ContextState& context, const BackwardOptions& options, Site site)
+      : context_(context), options_(options), site_(site) {}
+
+  std::vector<CutEdge> reachable(std::span<const History> roots) override {
+    std::vector<Node*> unexplored;
+    const auto mark = [&](const Edge& edge) {
+      if (edge.is_valid() && marks_[edge.function.get()].awaited++ == 0) {
+        unexplored.push_back(edge.function.get());
+      }
+    };
+    for (const History& root : roots) mark(edge_of(roots_.emplace_back(root)));
+    std::vector<CutEdge> edges;
+    while (!unexplored.empty()) {
+      Node& node = *unexplored.back();
+      unexplored.pop_back();
+      check(node);
+      if (const auto* const cut = dynamic_cast<Received*>(&node)) edges.push_back(cut->origin.edge);
+      for (const Edge& next : node.next_edges()) mark(next);
+    }
+    return edges;
+  }
+
+  void run(const History& root, Gradient seed, const Sink& sink) override {
+    // This may be a handler that interrupts `torch::autograd::grad`. Nodes would then skip every
+    // gradient that that pass does not want.
+    const auto* const wanted = torch::autograd::get_current_graph_task_exec_info();
+    if (wanted != nullptr && !wanted->empty()) {
+      return within_torch_pass([&] { run(root, std::move(seed), sink); });
+    }
+    const at::NoGradGuard no_grad;
+    const Edge& edge = edge_of(root);
+    deliver(edge,
+            as_received(std::exchange(seed, {}), edge.function->input_metadata(edge.input_nr)));
+    while (!ready_.empty()) {
+      Node& node = *ready_.top();
+      ready_.pop();
+      try {
+        run_node(node, sink);
+      } catch (const c10::Error& error) {
+        fail<Error>("backward: {} failed: {}", node.name(), error.what_without_backtrace());
+      }
+    }
+  }
+
+  void finish(std::exception_ptr error) override {
+    if (error) std::rethrow_exception(error);
+  }
+
+ private:
+  struct Mark {
+    int awaited = 0;
+    variable_list sums;
+  };
+
+  struct Earlier {
+    bool operator()(const Node* a, const Node* b) const {
+      return a->sequence_nr() < b->sequence_nr();
+    }
+  };
+
+  void check(Node& node) const {
+    if (const auto* const cut = dynamic_cast<Received*>(&node)) {
+      if (cut->origin.context == context_.id()) return;
+      const InputMetadata& input = node.input_metadata(0);
+      cut->origin.refuse(described(input.dtype().toScalarType(), shape_of(input)));
+    }
+    const auto* const leaf = dynamic_cast<AccumulateGrad*>(&node);
+    if (leaf != nullptr && site_ == Site::handlers && has_hooks(node)) {
+      cohort::detail::refuse_replica_in_handlers(describe(leaf->variable));
+    }
+  }
+
+  void deliver(const Edge& edge, at::Tensor gradient) {
+    if (!edge.is_valid()) return;
+    Mark& mark = marks_.at(edge.function.get());
+    mark.sums.resize(edge.function->num_inputs());
+    at::Tensor& sum = mark.sums[edge.input_nr];
+    sum = sum_of_gradients(std::move(sum), std::move(gradient));
+    if (--mark.awaited == 0) ready_.push(edge.function.get());
+  }
+
+  void run_node(Node& node, const Sink& sink) {
+    variable_list gradients = std::move(marks_.at(&node).sums);
+    for (const auto& hook : node.tensor_pre_hooks()) gradients = (*hook)(gradients);
+    for (const auto& [result, hook] : node.retains_grad_hooks()) gradients = (*hook)(gradients);
+    if (const auto* const cut = dynamic_cast<Received*>(&node)) {
+      return sink(cut->origin.edge, for_sending(std::move(gradients[0])));
+    }
+    if (const auto* const leaf = dynamic_cast<AccumulateGrad*>(&node); leaf && !has_hooks(node)) {
+      // A parameter may have been frozen since the forward pass.
+      if (!gradients[0].defined() || !leaf->variable.requires_grad()) return;
+      return Gradients::of(context_).add(leaf->variable, std::move(gradients[0]));
+    }
+    variable_list results = call(node, std::move(gradients));
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      deliver(node.next_edge(i), std::move(results[i]));
+    }
+  }
+
+  variable_list call(Node& node, variable_list gradients) const {
+    const autograd::PinsInUse pins;
+    const OnItsStream stream(node);
+    for (const auto& hook : node.pre_hooks()) gradients = (*hook)(gradients);
+    if (!options_.retain_graph) node.will_release_variables();
+    const variable_list for_hooks = node.post_hooks().empty() ? variable_list() : gradients;
+    variable_list results = node(std::move(gradients));
+    // This also converts, and sums over the dimensions along which an input was broadcast.
+    torch::autograd::validate_outputs(node.next_edges(), results,
+                                      [](const std::string& complaint) { return complaint; });
+    for (const auto& hook : node.post_hooks()) results = (*hook)(results, for_hooks);
+    stream.join();
+    if (!options_.retain_graph) node.release_variables();
+    return results;
+  }
+
+  ContextState& context_;
+  const BackwardOptions options_;
+  const Site site_;
+  std::vector<History> roots_;  ///< Keeps the graph alive.
+  std::unordered_map<const Node*, Mark> marks_;
+  std::priority_queue<Node*, std::vector<Node*>, Earlier> ready_;
+};
+
+std::unique_ptr<LocalEngine> TorchLineage::new_engine(ContextState& context,
+                                                      const BackwardOptions& options,
+                                                      Site site) const {
+  const bool in_handler = cohort::detail::current_fiber() != nullptr;
+  return std::make_unique<TorchEngine>(context, options, in_handler ? Site::handlers : site);
+}
+
+}  // namespace
+
+History history_of(const at::Tensor& tensor) {
+  return std::make_shared<TorchLineage>(torch::autograd::impl::gradient_edge(tensor));
+}
+
+void cut_at(at::Tensor& arrived, Origin origin) {
+  give_history<Received>(arrived, std::move(origin));
+}
+
+bool has_accumulation_hooks(const at::Tensor& leaf) {
+  const auto accumulator = torch::autograd::impl::try_get_grad_accumulator(leaf);
+  return accumulator && has_hooks(*accumulator);
+}
+
+void within_torch_pass(const std::function<void()>& body) {
+  const c10::InferenceMode ordinary_tensors(false);
+  at::Tensor start = at::zeros({});
+  give_history<Errand>(start, &body);
+  torch::autograd::Engine::get_default_engine().execute(
+      {torch::autograd::impl::gradient_edge(start)}, {start.detach()}, /*keep_graph=*/true,
+      /*create_graph=*/false, /*accumulate_grad=*/true);
+}
+
+std::string describe(const at::Tensor& tensor) {
+  return described(tensor.scalar_type(), tensor.sizes());
+}
+
+}  // namespace cohort::libtorch

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include <cohort/libtorch/tensor.hpp>
+
+#include "model_parallel/local_engine.hpp"
+
+// LibTorch's graphs behind a `LocalEngine`.
+
+namespace cohort::libtorch {
+
+/// It does not keep the tensor's elements alive, unless that is a leaf.
+cohort::detail::History history_of(const at::Tensor& tensor);
+
+/// Gives a tensor that has just arrived a history, which leads back to its sender.
+void cut_at(at::Tensor& arrived, cohort::detail::Origin origin);
+
+/// Whether hooks wait for a leaf's `grad()`, as those of `DistributedDataParallel` do.
+bool has_accumulation_hooks(const at::Tensor& leaf);
+
+/// Runs `body` as the only node of a pass of LibTorch's engine, in which hooks can queue callbacks.
+void within_torch_pass(const std::function<void()>& body);
+
+/// As in "Float[2, 3]".
+std::string describe(const at::Tensor& tensor);
+
+}  // namespace cohort::libtorch

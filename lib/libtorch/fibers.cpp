@@ -1,0 +1,85 @@
+#include "libtorch/fibers.hpp"
+
+#include <atomic>
+#include <optional>
+
+#include <ATen/ThreadLocalState.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/csrc/autograd/function.h>
+
+#include "core/foreign_state.hpp"
+
+namespace cohort::libtorch {
+namespace {
+
+/// What a thread usually has, and so what LibTorch's kernels and its interpreter may count on.
+constexpr std::size_t stack_bytes = std::size_t{8} << 20;
+
+const at::ThreadLocalState* defaults = nullptr;
+
+/// Negative until a tensor shows which it is: asking CUDA would make a context on some GPU.
+std::atomic<int> gpu_index = -1;
+
+/// The current GPU, and the current stream of the rank's.
+struct GpuState {
+  c10::Device device;
+  c10::Stream stream;
+
+  /// Makes this the thread's, and returns what that had.
+  GpuState exchange() const {
+    const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
+    return {cuda.exchangeDevice(device), cuda.exchangeStream(stream)};
+  }
+};
+
+class TorchState final : public cohort::detail::ForeignState {
+ public:
+  void enter() noexcept override {
+    threads_modes_.emplace();
+    at::ThreadLocalState::setThreadLocalState(own_modes_ ? *own_modes_ : *defaults);
+    threads_pass_ = torch::autograd::get_current_graph_task_id();
+    if (const int index = gpu_index; index >= 0 && !gpu_) {
+      const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
+      gpu_ = GpuState{device, c10::Stream(c10::Stream::DEFAULT, device)};
+    }
+    if (gpu_) gpu_ = gpu_->exchange();
+  }
+
+  void leave(bool finished) noexcept override {
+    if (gpu_) gpu_ = gpu_->exchange();
+    if (finished) {
+      gpu_.reset();
+      own_modes_.reset();
+    } else {
+      own_modes_.emplace();
+    }
+    at::ThreadLocalState::setThreadLocalState(*threads_modes_);
+    threads_modes_.reset();
+  }
+
+  // LibTorch's engine keeps its queue and its depth where nothing else can reach them.
+  bool holds_thread() const noexcept override {
+    return torch::autograd::get_current_graph_task_id() != threads_pass_;
+  }
+
+ private:
+  std::optional<at::ThreadLocalState> own_modes_;
+  std::optional<at::ThreadLocalState> threads_modes_;
+  std::optional<GpuState> gpu_;  ///< The thread's while the fiber runs, and otherwise the fiber's.
+  int threads_pass_ = -1;
+};
+
+}  // namespace
+
+void prepare_fibers() {
+  const c10::InferenceMode recording(false);
+  defaults = new at::ThreadLocalState;  // Never destroyed: a static agent may still serve.
+  cohort::detail::fiber_needs() = {[]() -> std::unique_ptr<cohort::detail::ForeignState> {
+                                     return std::make_unique<TorchState>();
+                                   },
+                                   stack_bytes};
+}
+
+void note_gpu(c10::Device device) noexcept { gpu_index = device.index(); }
+
+}  // namespace cohort::libtorch

@@ -1,0 +1,57 @@
+#include "libtorch/gradients.hpp"
+
+namespace cohort::libtorch {
+namespace {
+
+bool is_reusable(const at::Tensor& tensor) {
+  return tensor.layout() == c10::kStrided && !tensor._is_zerotensor() && !tensor.is_conj() &&
+         !tensor.is_neg() && !tensor.requires_grad() && tensor.is_contiguous() &&
+         is_sole_owner(tensor);
+}
+
+}  // namespace
+
+bool is_sole_owner(const at::Tensor& tensor) {
+  // A view holds its base, which holds the storage too.
+  const bool holds_base = tensor.is_view() && tensor._base().use_count() == 1;
+  return tensor.use_count() == 1 && tensor.storage().use_count() == (holds_base ? 2 : 1);
+}
+
+at::Tensor owned_gradient(at::Tensor gradient) {
+  if (gradient.is_sparse() && gradient.sparse_dim() == 1) {
+    return gradient.is_coalesced() ? gradient.clone() : gradient.coalesce();
+  }
+  if (gradient.layout() != c10::kStrided) gradient = gradient.to_dense();
+  if (is_reusable(gradient)) return gradient;
+  return gradient.clone(c10::MemoryFormat::Contiguous);
+}
+
+at::Tensor sum_of_gradients(at::Tensor total, at::Tensor term) {
+  if (!term.defined()) return total;
+  if (!total.defined()) return term;
+  if (total.layout() != c10::kStrided) std::swap(total, term);  // Only dense + sparse exists.
+  if (!is_reusable(total)) return total.add(term);
+  total.add_(term);
+  return total;
+}
+
+void Gradients::add(const at::Tensor& leaf, at::Tensor gradient) {
+  const std::lock_guard lock(mutex_);
+  const auto [place, is_new] = places_.try_emplace(leaf.unsafeGetTensorImpl(), totals_.size());
+  if (is_new) totals_.push_back({leaf, {}});
+  at::Tensor& total = totals_[place->second].gradient;
+  total = owned_gradient(sum_of_gradients(std::move(total), std::move(gradient)));
+}
+
+at::Tensor Gradients::find(const at::Tensor& leaf) const {
+  const std::lock_guard lock(mutex_);
+  const auto place = places_.find(leaf.unsafeGetTensorImpl());
+  return place != places_.end() ? totals_[place->second].gradient : at::Tensor();
+}
+
+std::vector<LeafGradient> Gradients::all() const {
+  const std::lock_guard lock(mutex_);
+  return totals_;
+}
+
+}  // namespace cohort::libtorch

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include <cohort/libtorch/model_parallel.hpp>
+
+#include "model_parallel/context_state.hpp"
+
+namespace cohort::libtorch {
+
+/// Whether this handle is the only way to reach the elements of a strided tensor.
+bool is_sole_owner(const at::Tensor& tensor);
+
+/// The gradient in memory that nothing else can reach: contiguous, or sparse in whole rows that are
+/// ascending and distinct.
+at::Tensor owned_gradient(at::Tensor gradient);
+
+/// Either may be absent or sparse. It may reuse the memory of `total`.
+at::Tensor sum_of_gradients(at::Tensor total, at::Tensor term);
+
+/// The gradients that LibTorch's leaves have in one rank's part of a context. Thread-safe.
+class Gradients {
+ public:
+  static Gradients& of(cohort::detail::ContextState& context) {
+    return context.foreign_gradients<Gradients>();
+  }
+
+  void add(const at::Tensor& leaf, at::Tensor gradient);
+
+  /// As `owned_gradient` gave it, or undefined.
+  at::Tensor find(const at::Tensor& leaf) const;
+
+  std::vector<LeafGradient> all() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<LeafGradient> totals_;
+  std::unordered_map<const c10::TensorImpl*, std::size_t> places_;
+};
+
+}  // namespace cohort::libtorch

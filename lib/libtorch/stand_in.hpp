@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include <cohort/libtorch/tensor.hpp>
+
+namespace cohort::libtorch {
+
+/// A LibTorch parameter as Cohort's storage, which gives it a writer lock and pins, and lets
+/// Cohort's optimizers step it. A parameter has one at a time. Thread-safe.
+class StandIn : public std::enable_shared_from_this<StandIn> {
+ public:
+  /// Whether `tensor` is a leaf that Cohort's optimizers could step.
+  static bool can_stand_for(const at::Tensor& tensor);
+
+  static std::shared_ptr<StandIn> of(const at::Tensor& parameter);
+
+  /// Null unless `tensor` came from `handle`.
+  static std::shared_ptr<StandIn> behind(const Tensor& tensor);
+
+  explicit StandIn(const at::Tensor& parameter);
+  StandIn(const StandIn&) = delete;
+  StandIn& operator=(const StandIn&) = delete;
+  ~StandIn();
+
+  const at::Tensor& parameter() const noexcept { return parameter_; }
+
+  /// A new leaf over the parameter's memory, which keeps this alive.
+  Tensor handle();
+
+  /// False once the parameter has been given other memory, as by `to` or `set_data`.
+  bool is_current() const;
+
+  /// Raises LibTorch's version.
+  void note_step();
+
+  /// How often something other than a step has raised it.
+  std::int64_t other_writes() const;
+
+ private:
+  StandIn(const at::Tensor& parameter, const Tensor& values);
+
+  const at::Tensor parameter_;
+  const Layout layout_;
+  Storage storage_;
+  mutable std::mutex mutex_;
+  std::int64_t steps_ = 0;
+};
+
+}  // namespace cohort::libtorch

@@ -1,0 +1,13 @@
+#pragma once
+
+// What linking this library adds to Cohort, before `main`.
+
+namespace cohort::libtorch {
+
+/// To distributed autograd and the distributed optimizer.
+void add_autograd();
+
+/// To the kinds of model that a surrogate can have.
+void add_torchscript();
+
+}  // namespace cohort::libtorch

@@ -1,0 +1,31 @@
+"""Runs PROGRAM, which is mpi_examples/libtorch_parameter_server."""
+
+import os
+import re
+import unittest
+from pathlib import Path
+
+import launching
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class ParameterServer(unittest.TestCase):
+    def test_two_trainers_learn_fashion_mnist(self):
+        if not Path("/usr/share/datasets/fashion-mnist").exists():
+            self.skipTest("dataset-fashion-mnist is not installed")
+        job = launching.launch(os.environ["PROGRAM"])
+        self.assertEqual(job.code, 0, job.output)
+        found = re.fullmatch(r"trainers: 2, test accuracy: ([\d.]+)%\n", job.stdout)
+        self.assertTrue(found, job.output)
+        self.assertGreater(float(found[1]), 70)
+
+    def test_the_manual_quotes_it(self):
+        source = (ROOT / "mpi_examples/libtorch_parameter_server/main.cpp").read_text()
+        manual = (ROOT / "docs/libtorch-calls.md").read_text()
+        (quotation,) = re.findall(r"```cpp\n(.*?)```", manual, re.DOTALL)
+        self.assertIn(" ".join(quotation.split()), " ".join(source.split()))
+
+
+if __name__ == "__main__":
+    launching.main()
