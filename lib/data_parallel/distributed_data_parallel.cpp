@@ -52,9 +52,9 @@ DataParallelStatistics DistributedDataParallel::statistics() const {
   return replica_->statistics();
 }
 
-void DistributedDataParallel::join_with(const std::vector<Stepped>& states) const {
+std::optional<int> DistributedDataParallel::join_with(const std::vector<Stepped>& states) const {
   const std::optional<int> root = replica_->join();
-  if (!root) return;
+  if (!root) return root;
   const Group& group = replica_->group();
   for (const Stepped& stepped : states) {
     if (auto* const* optimizer = std::get_if<optim::Optimizer*>(&stepped)) {
@@ -67,6 +67,7 @@ void DistributedDataParallel::join_with(const std::vector<Stepped>& states) cons
       std::get<ShardedOptimizer*>(stepped)->shard_->share_rates(*root);
     }
   }
+  return root;
 }
 
 }  // namespace cohort

@@ -260,6 +260,7 @@ void Replica::admit_newcomers() {
 
 void Replica::begin_pass() {
   conductor_.require_agreement();  // Buckets from before the conflict may never be answered.
+  read_foreign();
   adopt_gradients();
   gather_gradients();
   admit_newcomers();
@@ -310,7 +311,29 @@ void Replica::gather(const Decision& decision) {
   reducer_->spread_to(Spread::whole);
 }
 
+void Replica::read_foreign() const {
+  if (foreign) foreign->read();
+}
+
+void Replica::write_foreign() const {
+  if (foreign) foreign->write(*reducer_);
+}
+
+void Replica::publishing(const std::function<void()>& body) const {
+  try {
+    body();
+  } catch (...) {
+    write_foreign();
+    throw;
+  }
+  write_foreign();
+}
+
 void Replica::end_pass(autograd::PassEnd end) {
+  publishing([&] { conclude_pass(end); });
+}
+
+void Replica::conclude_pass(autograd::PassEnd end) {
   in_pass_ = false;
   const bool failed = end == autograd::PassEnd::failed;
   const auto answer_buckets = [this] {

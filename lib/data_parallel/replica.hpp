@@ -8,6 +8,7 @@
 
 #include "data_parallel/conductor.hpp"
 #include "data_parallel/drift.hpp"
+#include "data_parallel/foreign_model.hpp"
 #include "data_parallel/reducer_state.hpp"
 #include "data_parallel/repeated_gradients.hpp"
 #include "data_parallel/shared_norms.hpp"
@@ -63,6 +64,13 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
   /// Throws `StateError` if gradients are only this rank's.
   void require_reduced() const;
 
+  /// See `ForeignModel`. These do nothing without one.
+  void read_foreign() const;
+  void write_foreign() const;
+
+  /// Calls `body` and then `write_foreign`, whether or not it throws.
+  void publishing(const std::function<void()>& body) const;
+
   const nn::Module& model() const noexcept { return model_; }
   const Group& group() const noexcept { return conductor_.group(); }
   ReducerState& reducer() const noexcept { return *reducer_; }
@@ -74,6 +82,7 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
 
   DataParallelStatistics statistics() const;
 
+  std::shared_ptr<ForeignModel> foreign;
   std::optional<std::int64_t> sample_count;
   int no_sync_scopes = 0;
   /// Set while a `ShardedOptimizer` lives: does its part of a step or a clip for a joined rank.
@@ -100,6 +109,7 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
   void begin_pass();
   void end_pass_in_order();
   void end_pass(autograd::PassEnd end);
+  void conclude_pass(autograd::PassEnd end);
   void finish_pass(const Decision& decision, bool active);
   void serve(const Decision& decision);
   void reduce_outside_buckets(const Action& pass);

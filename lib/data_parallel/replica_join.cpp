@@ -57,12 +57,21 @@ void Replica::serve(const Decision& decision) {
 }
 
 std::optional<int> Replica::join() {
-  await_turn({Kind::join});
-  // The other models keep their `last_active_`, for optimizers that a later join() may list.
-  for (const auto& peer : peers()) {
-    if (peer->last_active_ && (peer->has_lagged_ || peer.get() == this))
-      peer->catch_up(*peer->last_active_);
+  const std::vector<std::shared_ptr<Replica>> all = peers();
+  for (const auto& peer : all) peer->read_foreign();
+  std::exception_ptr error;
+  try {
+    await_turn({Kind::join});
+    // The other models keep their `last_active_`, for optimizers that a later join() may list.
+    for (const auto& peer : all) {
+      if (peer->last_active_ && (peer->has_lagged_ || peer.get() == this))
+        peer->catch_up(*peer->last_active_);
+    }
+  } catch (...) {
+    error = std::current_exception();
   }
+  for (const auto& peer : all) peer->write_foreign();
+  if (error) std::rethrow_exception(error);
   return std::exchange(last_active_, std::nullopt);
 }
 

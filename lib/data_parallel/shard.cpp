@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <unordered_map>
 
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/comm/comm.hpp>
@@ -17,11 +18,11 @@ namespace {
 
 using Kind = Action::Kind;
 
-std::optional<std::size_t> index_in(const std::vector<Tensor>& tensors, const Tensor& wanted) {
-  const auto found =
-      std::ranges::find_if(tensors, [&](const Tensor& tensor) { return tensor.is(wanted); });
-  if (found == tensors.end()) return {};
-  return found - tensors.begin();
+/// The place of each tensor in its list.
+std::unordered_map<const TensorData*, std::size_t> places_in(const std::vector<Tensor>& tensors) {
+  std::unordered_map<const TensorData*, std::size_t> places;
+  for (std::size_t i = 0; i < tensors.size(); ++i) places.emplace(&tensors[i].data(), i);
+  return places;
 }
 
 void require_movable(const Tensor& parameter, const std::string& name) {
@@ -83,20 +84,21 @@ Shard::Shard(std::shared_ptr<Replica> replica)
 Shard::~Shard() {
   replica_->serve_shard = nullptr;
   reducer_.aim_for(Spread::whole);
-  if (reducer_.spread() != Spread::whole) replica_->drop_gradients();
+  if (reducer_.spread() == Spread::whole) return;
+  replica_->drop_gradients();
+  replica_->write_foreign();
 }
 
 std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
-  const std::vector<Tensor> in_model = replica_->model().parameters();
-  std::vector<Tensor> claimed = claimed_;
+  auto unclaimed = places_in(replica_->model().parameters());
+  for (const Tensor& parameter : claimed_) unclaimed.erase(&parameter.data());
   for (const Tensor& parameter : parameters) {
-    if (!index_in(in_model, parameter) || index_in(claimed, parameter)) {
+    if (unclaimed.erase(&parameter.data()) == 0) {
       fail("ShardedOptimizer: a parameter {} is not the model's, or is listed twice",
            to_string(parameter.layout()));
     }
-    claimed.push_back(parameter);
   }
-  claimed_ = std::move(claimed);
+  claimed_.insert(claimed_.end(), parameters.begin(), parameters.end());
 
   // An empty piece, because a group must not be empty although a rank's slices may be.
   const std::size_t first = pieces_.size();
@@ -104,24 +106,26 @@ std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
   const BucketPlan& plan = reducer_.plan();
   const auto storage = std::make_shared<Storage>(parameters_);
   std::byte* const base = parameters_.data.get();
+  const auto in_buckets = places_in(replica_->dense());
   for (std::size_t number = claimed_.size() - parameters.size(); number < claimed_.size();
        ++number) {
     const Tensor& parameter = claimed_[number];
-    const auto index = index_in(replica_->dense(), parameter);
-    if (!index) {  // Outside the buckets, and so updated everywhere.
+    const auto found = in_buckets.find(&parameter.data());
+    if (found == in_buckets.end()) {  // Outside the buckets, and so updated everywhere.
       pieces_.push_back({{}, 0, parameter, number});
       continue;
     }
-    const BucketPlan::Bucket& bucket = plan.buckets[plan.bucket_of[*index]];
+    const std::size_t index = found->second;
+    const BucketPlan::Bucket& bucket = plan.buckets[plan.bucket_of[index]];
     const Group& group = replica_->group();
     const Bytes slice = slices_of({base + bucket.offset, bucket.bytes}, group.size())[group.rank()];
     const auto slice_start = static_cast<std::size_t>(slice.data() - base);
-    const std::size_t begin = std::max(slice_start, plan.offset_of[*index]);
+    const std::size_t begin = std::max(slice_start, plan.offset_of[index]);
     const std::size_t end =
-        std::min(slice_start + slice.size(), plan.offset_of[*index] + parameter.layout().nbytes());
+        std::min(slice_start + slice.size(), plan.offset_of[index] + parameter.layout().nbytes());
     if (begin >= end) continue;
     const Layout layout(parameter.dtype(), {(end - begin) / size_of(parameter.dtype())});
-    const std::size_t skipped = (begin - plan.offset_of[*index]) / size_of(parameter.dtype());
+    const std::size_t skipped = (begin - plan.offset_of[index]) / size_of(parameter.dtype());
     pieces_.push_back({index, begin, Tensor(storage, layout, static_cast<std::int64_t>(begin)),
                        number, static_cast<std::int64_t>(skipped)});
   }

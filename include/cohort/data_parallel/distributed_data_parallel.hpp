@@ -102,11 +102,15 @@ class DistributedDataParallel {
   /// For the layers above.
   detail::Replica& replica() const noexcept { return *replica_; }
 
- private:
-  friend class ShardedOptimizer;
+ protected:
   using Stepped = std::variant<optim::Optimizer*, ShardedOptimizer*, optim::LrScheduler*>;
 
-  void join_with(const std::vector<Stepped>& states) const;
+  /// Returns the rank that finished last, if any rank has had to catch up with it.
+  std::optional<int> join_with(const std::vector<Stepped>& states) const;
+
+ private:
+  friend class ShardedOptimizer;
+
   static std::shared_ptr<detail::Replica> replicate(const Group& group, const nn::Module& model,
                                                     const DataParallelOptions& options);
 
