@@ -41,3 +41,5 @@ if(TARGET libtorch_parameter_server)
 else()
   cohort_add_skipped_test(libtorch_parameter_server libtorch "built without LibTorch or examples")
 endif()
+
+add_subdirectory(data_parallel)

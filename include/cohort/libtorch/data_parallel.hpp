@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <variant>
 #include <vector>
 
@@ -55,11 +56,17 @@ class DistributedDataParallel : private cohort::DistributedDataParallel {
 
   const ModuleHandle& module() const noexcept;
 
+  /// For the layers above.
+  using Base::replica;
+
  private:
   friend class ShardedOptimizer;
-  friend class cohort::detail::TorchMirror;
-  using AnyStepped = std::variant<torch::optim::Optimizer*, torch::optim::LRScheduler*,
-                                  optim::Optimizer*, cohort::ShardedOptimizer*, optim::LrScheduler*>;
+  using AnyStepped =
+      std::variant<torch::optim::Optimizer*, torch::optim::LRScheduler*, optim::Optimizer*,
+                   cohort::ShardedOptimizer*, optim::LrScheduler*>;
+
+  DistributedDataParallel(const Group& group, const DataParallelOptions& options,
+                          const std::shared_ptr<cohort::detail::TorchMirror>& mirror);
 
   void join_all(const std::vector<AnyStepped>& states) const;
 };
@@ -74,7 +81,7 @@ class ShardedOptimizer : public cohort::ShardedOptimizer {
   /// Collective. The parameters' storage moves; their handles and views follow.
   template <class Options>
   ShardedOptimizer(const DistributedDataParallel& ddp, const Options& options)
-      : cohort::ShardedOptimizer(ddp, twins_of_all(ddp), options), ddp_(ddp) {}
+      : ShardedOptimizer(ddp, ddp.module().contents().parameters, options) {}
 
   /// The same for some of the model's parameters, as the first group.
   template <class Options>
@@ -89,7 +96,6 @@ class ShardedOptimizer : public cohort::ShardedOptimizer {
   }
 
  private:
-  static std::vector<cohort::Tensor> twins_of_all(const DistributedDataParallel& ddp);
   static std::vector<cohort::Tensor> twins_of(const DistributedDataParallel& ddp,
                                               const std::vector<at::Tensor>& parameters);
 

@@ -1,0 +1,243 @@
+#include "libtorch/data_parallel/backward.hpp"
+
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include <cohort/libtorch/tensor.hpp>
+
+#include "autograd/engine.hpp"
+#include "core/gpu/gpu.hpp"
+#include "core/report.hpp"
+#include "data_parallel/replica.hpp"
+#include "libtorch/data_parallel/twin.hpp"
+#include "libtorch/versions.hpp"
+
+namespace cohort::detail {
+namespace {
+
+using torch::autograd::variable_list;
+
+/// A `std::shared_ptr` or a `c10::intrusive_ptr`, depending on the release.
+using NodePointer = decltype(torch::autograd::Edge::function);
+
+std::exception_ptr engine_failure() {
+  return std::make_exception_ptr(Error("LibTorch's backward pass threw an exception"));
+}
+
+}  // namespace
+
+/// The Cohort pass that stands for one of LibTorch's. Every model that it reaches shares it.
+class BackwardHooks::Relay {
+ public:
+  /// The one for the pass that is running on this thread.
+  static std::shared_ptr<Relay> current() {
+    static auto* const mutex = new std::mutex;
+    static auto* const running = new std::map<int, std::weak_ptr<Relay>>;
+    const std::lock_guard lock(*mutex);
+    std::erase_if(*running, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<Relay>& known = (*running)[torch::autograd::get_current_graph_task_id()];
+    if (auto relay = known.lock()) return relay;
+    auto relay = std::make_shared<Relay>();
+    // The engine skips its callbacks if the pass throws, so their destruction is the only sign.
+    const std::shared_ptr<Relay> ticket(relay.get(), [relay](Relay*) { relay->fail(); });
+    torch::autograd::Engine::get_default_engine().queue_callback([ticket] { ticket->end({}); });
+    known = relay;
+    return relay;
+  }
+
+  template <class Body>
+  void run(const Body& body) {
+    const std::lock_guard lock(mutex_);
+    if (!pass_) return;
+    autograd::Pass* const outer = std::exchange(autograd::thread_state().pass, &*pass_);
+    const auto restore = c10::make_scope_exit([outer] { autograd::thread_state().pass = outer; });
+    body();
+  }
+
+  /// Ends the pass as failed, unless it has ended.
+  void fail() noexcept {
+    try {
+      end(engine_failure);
+    } catch (...) {
+      return;  // The caller is getting the engine's own error.
+    }
+  }
+
+ private:
+  void end(std::exception_ptr (*failure)()) {
+    const std::lock_guard lock(mutex_);
+    if (!pass_) return;
+    const auto forget = c10::make_scope_exit([this] { pass_.reset(); });
+    pass_->finish(failure != nullptr ? failure() : nullptr);
+  }
+
+  std::mutex mutex_;
+  std::optional<autograd::Pass> pass_{BackwardOptions{}};
+};
+
+class BackwardHooks::Hook final : public torch::autograd::FunctionPreHook {
+ public:
+  Hook(std::weak_ptr<BackwardHooks> owner, const Twin& twin)
+      : owner(std::move(owner)), twin_(twin) {}
+
+  variable_list operator()(const variable_list& gradients) override {
+    const std::shared_ptr<BackwardHooks> hooks = owner.lock();
+    if (!hooks) return gradients;
+    hooks->relay(&twin_, gradients.front());
+    return {at::Tensor()};  // Leaves the accumulator nothing to add.
+  }
+
+  static const Hook* on(const at::Tensor& parameter) {
+    const NodePointer accumulator = torch::autograd::impl::try_get_grad_accumulator(parameter);
+    if (!accumulator) return nullptr;
+    for (const auto& hook : accumulator->pre_hooks()) {
+      if (const auto* const ours = dynamic_cast<const Hook*>(hook.get())) return ours;
+    }
+    return nullptr;
+  }
+
+  const std::weak_ptr<BackwardHooks> owner;
+
+ private:
+  const Twin& twin_;
+};
+
+class BackwardHooks::Entrance final : public torch::autograd::Node {
+ public:
+  Entrance(std::weak_ptr<BackwardHooks> owner, const at::Tensor& output)
+      : Node(torch::autograd::collect_next_edges(output)), owner_(std::move(owner)) {}
+
+  std::string name() const override { return "DistributedDataParallelBackward"; }
+
+ private:
+  variable_list apply(variable_list&& gradients) override {
+    const std::shared_ptr<BackwardHooks> hooks = owner_.lock();
+    if (hooks && hooks->pass_accumulates()) hooks->relay(nullptr, {});
+    return std::move(gradients);
+  }
+
+  std::weak_ptr<BackwardHooks> owner_;
+};
+
+struct BackwardHooks::Attachment {
+  NodePointer accumulator;  ///< The parameter holds it only weakly.
+  const torch::autograd::FunctionPreHook* hook;
+  const Twin* twin;
+};
+
+BackwardHooks::BackwardHooks(const std::shared_ptr<Replica>& replica) : replica_(replica) {}
+
+BackwardHooks::~BackwardHooks() {
+  for (const auto& entry : attachments_) {
+    std::erase_if(entry.second->accumulator->pre_hooks(),
+                  [&](const auto& hook) { return hook.get() == entry.second->hook; });
+  }
+}
+
+void BackwardHooks::watch(const Twin& twin) {
+  if (!twin.parameter().requires_grad()) return;
+  if (!twin.parameter().is_leaf()) {
+    detail::fail(
+        "DistributedDataParallel: parameter '{}' is the result of {}, not a leaf; detach() it "
+        "before registering it",
+        twin.name(), twin.parameter().grad_fn()->name());
+  }
+  // It gets a new one from `set_`, and so from `torch::load`.
+  const NodePointer accumulator = torch::autograd::impl::grad_accumulator(twin.parameter());
+  if (attachments_.contains(accumulator.get())) return;
+  if (Hook::on(twin.parameter()) != nullptr) {
+    detail::fail<StateError>(
+        "DistributedDataParallel: parameter '{}' is under another one already; destroy that first",
+        twin.name());
+  }
+  // An earlier one keeps its hook for as long as a graph leads to it.
+  if (!watched_.insert(&twin).second) {
+    std::erase_if(attachments_, [&](const auto& entry) {
+      return entry.second->twin == &twin && entry.second->accumulator.use_count() == 1;
+    });
+  }
+  auto hook = std::make_unique<Hook>(weak_from_this(), twin);
+  attachments_[accumulator.get()] =
+      std::make_unique<Attachment>(Attachment{accumulator, hook.get(), &twin});
+  accumulator->add_pre_hook(std::move(hook));
+}
+
+at::Tensor BackwardHooks::track(const at::Tensor& output) {
+  if (!output.defined() || !c10::GradMode::is_enabled() ||
+      !(output.is_floating_point() || output.is_complex())) {
+    return output;
+  }
+  if (!output.is_cpu()) await_failed_pass();
+  // No view, so that the program may write to it in place; it shares the version all the same.
+  at::Tensor result = output.tensor_data();
+  torch::autograd::create_gradient_edge(
+      result, libtorch::versions::make_node<NodePointer, Entrance>(weak_from_this(), output));
+  return result;
+}
+
+void BackwardHooks::await_failed_pass() {
+  if (torch::autograd::get_current_graph_task_id() != -1) return;
+  std::shared_ptr<Relay> last;
+  {
+    const std::lock_guard lock(mutex_);
+    last = std::exchange(relay_, {}).lock();
+  }
+  if (last) last->fail();
+}
+
+/// False in `torch::autograd::grad`, and in a backward pass for inputs that are not the model's.
+bool BackwardHooks::pass_accumulates() const {
+  const auto* const plan = torch::autograd::get_current_graph_task_exec_info();
+  if (plan == nullptr || plan->empty()) return true;
+  return std::ranges::any_of(attachments_, [&](const auto& entry) {
+    const auto found = plan->find(entry.second->accumulator.get());
+    return found != plan->end() && found->second.needed_;
+  });
+}
+
+void BackwardHooks::relay(const Twin* twin, const at::Tensor& gradient) {
+  const std::shared_ptr<Relay> relay = Relay::current();
+  relay->run([&] {
+    const std::lock_guard lock(mutex_);
+    if (relay_.expired()) relay_ = relay;
+    deliver(twin, gradient);
+  });
+}
+
+void BackwardHooks::deliver(const Twin* twin, const at::Tensor& gradient) const {
+  const std::shared_ptr<Replica> replica = replica_.lock();
+  if (!replica) return;
+  replica->enter_pass();
+  if (!gradient.defined()) return;
+  if (c10::GradMode::is_enabled() && gradient.requires_grad()) {
+    detail::fail<StateError>(
+        "backward: with create_graph, the gradient of '{}' would lose its history in the "
+        "reduction; use torch::autograd::grad for derivatives that the loss depends on",
+        twin->name());
+  }
+  const Gradient converted = twin->convert(gradient);
+  join_streams(gradient);
+  autograd::LeafSink().accept(twin->tensor(), converted);
+  join_streams(gradient);  // LibTorch reuses the gradient's memory in its own stream's order.
+}
+
+std::shared_ptr<Replica> BackwardHooks::replica_of(const at::Tensor& parameter) {
+  const Hook* const hook = Hook::on(parameter);
+  const std::shared_ptr<BackwardHooks> hooks = hook != nullptr ? hook->owner.lock() : nullptr;
+  return hooks ? hooks->replica_.lock() : nullptr;
+}
+
+void join_streams(const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.is_cpu()) return;
+  const Stream theirs = libtorch::current_stream(tensor.device());
+  gpu::order(theirs, cuda::current_stream());
+  gpu::order(cuda::current_stream(), theirs);
+}
+
+}  // namespace cohort::detail

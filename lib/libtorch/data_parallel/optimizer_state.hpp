@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <cohort/libtorch/data_parallel.hpp>
+
+namespace cohort::detail {
+
+/// One value in a `torch::serialize` archive. Checkpoints hold these, so the fields are a format.
+struct ArchiveItem {
+  enum class Kind : std::uint8_t {
+    none,
+    boolean,
+    integer,
+    real,
+    text,
+    tensor,
+    sparse,  ///< Its children are the indices and the values.
+    tuple,
+    tensor_list,
+    archive,
+  };
+
+  std::string name{};
+  Kind kind = Kind::none;
+  /// The value, or whether a tensor is on a GPU, or whether a sparse one is coalesced.
+  std::int64_t integer = 0;
+  double real = 0;
+  std::string text{};                ///< The value, or a tensor's key.
+  std::vector<std::int64_t> dims{};  ///< A tensor's strides, or a sparse one's shape.
+  std::int64_t children = 0;         ///< Each follows, with its own.
+};
+
+/// All that a `torch::optim` optimizer saves, options included. LibTorch names parameters by their
+/// addresses; this numbers them, so ranks with equal state have equal bytes.
+struct TorchOptimizerState {
+  std::vector<ArchiveItem> outline;
+  NamedTensors tensors;  ///< With keys such as "state.0.exp_avg".
+};
+
+TorchOptimizerState state_of(const torch::optim::Optimizer& optimizer);
+
+/// Replaces state and options. A parameter that `keeps` is true of keeps its present state.
+void set_state(torch::optim::Optimizer& optimizer, const TorchOptimizerState& state,
+               const std::function<bool(const at::Tensor&)>& keeps = {});
+
+/// The optimizer's class and its parameters' shapes, as in "torch::optim::SGD on ([3, 2] [3])".
+std::string describe_optimizer(const torch::optim::Optimizer& optimizer);
+
+unsigned& step_count_of(torch::optim::LRScheduler& scheduler);
+
+}  // namespace cohort::detail

@@ -1,0 +1,291 @@
+#include "libtorch/data_parallel/twin.hpp"
+
+#include <ATen/ops/_sparse_coo_tensor_unsafe.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/where.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include <cohort/libtorch/tensor.hpp>
+
+#include "core/copy.hpp"
+#include "core/gpu/gpu.hpp"
+#include "core/report.hpp"
+#include "data_parallel/reducer_state.hpp"
+
+namespace cohort::detail {
+namespace {
+
+Tensor tensor_over(const at::Tensor& tensor, const Layout& layout,
+                   Storage::Ownership ownership = Storage::Ownership::borrowed) {
+  const std::shared_ptr<std::byte> data(std::make_shared<c10::Storage>(tensor.storage()),
+                                        static_cast<std::byte*>(tensor.data_ptr()));
+  const Block block{data, static_cast<std::size_t>(byte_range(layout).high),
+                    tensor.is_cpu() ? Device::cpu : Device::cuda};
+  return {std::make_shared<Storage>(block, ownership), layout};
+}
+
+/// A tensor of the same form as `model` at `address`, which keeps `owner` alive.
+at::Tensor tensor_at(const void* address, const at::Tensor& model, const Block& owner) {
+  if (!model.is_cpu()) gpu::record_use(owner, libtorch::current_stream(model.device()));
+  return at::for_blob(const_cast<void*>(address), model.sizes())
+      .strides(model.strides())
+      .deleter([owner](void* /*address*/) {})
+      .options(model.options())
+      .target_device(model.device())
+      .make_tensor();
+}
+
+at::ScalarType wide_type_of(const at::Tensor& tensor) {
+  return c10::promoteTypes(tensor.scalar_type(), at::kFloat);
+}
+
+bool needs_staging(const at::Tensor& parameter) {
+  return wide_type_of(parameter) != parameter.scalar_type() ||
+         !parameter.is_non_overlapping_and_dense();
+}
+
+bool lies_like(const at::Tensor& tensor, const at::Tensor& model) {
+  if (tensor.layout() != at::kStrided || tensor.scalar_type() != model.scalar_type() ||
+      tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor()) {
+    return false;
+  }
+  return tensor.strides() == model.strides() || (tensor.is_contiguous() && model.is_contiguous());
+}
+
+/// Takes the program's edits into `fine`, and keeps the extra precision of the other elements.
+/// Versions would not do: optimizers and clipping write through `data()`, which has its own.
+void absorb(const at::Tensor& fine, const at::Tensor& coarse) {
+  fine.copy_(at::where(fine.to(coarse.scalar_type()).eq(coarse), fine, coarse));
+}
+
+at::Tensor sparse_tensor(const Gradient& gradient, const at::Tensor& parameter) {
+  at::Tensor rows = libtorch::to_torch(gradient.rows).unsqueeze(0);
+  // A GPU's rows may end in -1, whose values are zero.
+  const bool padded = !rows.is_cpu();
+  if (padded) rows = rows.clamp_min(0);
+  const at::Tensor values = libtorch::to_torch(gradient.values).to(parameter.scalar_type());
+  return at::_sparse_coo_tensor_unsafe(rows, values, parameter.sizes(),
+                                       parameter.options().layout(at::kSparse), !padded);
+}
+
+}  // namespace
+
+std::string describe_form(const at::Tensor& tensor) {
+  std::string form = c10::str(tensor.scalar_type(), tensor.sizes());
+  if (tensor.layout() != at::kStrided) return c10::str(form, " with layout ", tensor.layout());
+  if (!tensor.is_contiguous()) form += c10::str(" with strides ", tensor.strides());
+  return tensor.is_cpu() ? form : form + " on a GPU";
+}
+
+Twin::Twin(std::string name, at::Tensor parameter, bool shares_storage)
+    : name_(std::move(name)),
+      parameter_(std::move(parameter)),
+      options_(parameter_.options()),
+      sizes_(parameter_.sizes().vec()),
+      strides_(parameter_.strides().vec()),
+      shares_storage_(shares_storage),
+      can_train_(parameter_.requires_grad() || !needs_staging(parameter_)),
+      values_(parameter_),
+      order_(sizes_.size()),
+      tensor_(Tensor::empty({0}).set_requires_grad(false)) {
+  layout_ = libtorch::view_of(parameter_);  // Refuses other devices and dtypes.
+  if (can_train_ && needs_staging(parameter_))
+    values_ = at::empty(sizes_, options_.dtype(wide_type_of(parameter_)));
+  std::iota(order_.begin(), order_.end(), 0);
+  if (!values_.is_contiguous()) {
+    std::ranges::stable_sort(order_, std::greater(),
+                             [&](std::int64_t dim) { return values_.stride(dim); });
+  }
+  if (can_train_) {
+    Shape shape;
+    for (const std::int64_t dim : order_) shape.push_back(sizes_[dim]);
+    if (values_.is_complex()) shape.push_back(2);
+    const bool is_double = c10::toRealValueType(values_.scalar_type()) == at::kDouble;
+    layout_ = Layout(is_double ? DType::float64 : DType::float32, shape);
+  }
+  bind();
+}
+
+void Twin::register_in(const nn::Module& module, std::string_view name) const {
+  // A module takes only what can be trained, and unfreezes it.
+  tensor_.data().layout = Layout();
+  module.register_parameter(name, tensor_).set_requires_grad(trainable_);
+  tensor_.data().layout = layout_;
+}
+
+void Twin::bind() {
+  // Moving a part of a storage would cut it off from the rest.
+  const bool can_move =
+      is_staged() || (!shares_storage_ && values_.storage().nbytes() == values_.nbytes());
+  TensorData& data = tensor_.data();
+  data.storage = tensor_over(values_, layout_,
+                             can_move ? Storage::Ownership::owned : Storage::Ownership::borrowed)
+                     .storage();
+  data.layout = layout_;
+  address_ = values_.const_data_ptr();
+}
+
+void Twin::require_same_form() const {
+  if (parameter_.dtype() == options_.dtype() && parameter_.device() == options_.device() &&
+      parameter_.sizes() == sizes_ && parameter_.strides() == strides_) {
+    return;
+  }
+  fail<StateError>(
+      "DistributedDataParallel: parameter '{}' has become {} since the model was wrapped. Move, "
+      "convert or load the model first, or wrap it again",
+      name_, describe_form(parameter_));
+}
+
+void Twin::read_values() {
+  require_same_form();
+  if (parameter_.requires_grad() != trainable_) {
+    if (!can_train_) {
+      fail<StateError>(
+          "DistributedDataParallel: parameter '{}' is {} and was frozen when the model was "
+          "wrapped, so it cannot be unfrozen. Wrap it trainable, and freeze it afterwards",
+          name_, describe_form(parameter_));
+    }
+    trainable_ = !trainable_;
+    tensor_.set_requires_grad(trainable_);
+  }
+  if (is_staged() && has_moved_) {
+    absorb(values_, parameter_);
+  } else if (is_staged()) {
+    values_.copy_(parameter_);
+  } else if (parameter_.const_data_ptr() != address_ && has_moved_) {
+    // The program has given it other memory, as `torch::load` does, but it must stay in the block.
+    parameter_.set_data(
+        tensor_at(address_, parameter_, tensor_.storage()->block()).copy_(parameter_));
+  } else if (parameter_.const_data_ptr() != address_) {
+    bind();
+  }
+  tensor_.storage()->bump_version();  // Not every write raises LibTorch's, so assume one.
+  version_ = tensor_.storage()->version();
+}
+
+void Twin::write_values() {
+  const Block& block = tensor_.storage()->block();
+  if (block.data.get() != address_) {
+    // Views of the parameter, and graphs that have saved it, hold this storage and so follow.
+    values_.storage().set_data_ptr_noswap({block.data.get(), new Block(block),
+                                           [](void* owner) { delete static_cast<Block*>(owner); },
+                                           values_.device()});
+    address_ = block.data.get();
+    has_moved_ = true;
+  }
+  if (const std::uint64_t version = tensor_.storage()->version(); version != version_) {
+    version_ = version;
+    if (is_staged()) {
+      parameter_.copy_(values_);
+    } else {
+      parameter_.unsafeGetTensorImpl()->bump_version();
+    }
+  }
+  if (tensor_.requires_grad() != trainable_) {
+    trainable_ = !trainable_;
+    parameter_.set_requires_grad(trainable_);
+  }
+}
+
+Gradient Twin::convert(const at::Tensor& gradient) const {
+  if (lies_like(gradient, values_)) return {tensor_over(gradient, layout_)};
+  if (gradient.is_sparse() && gradient.sparse_dim() == 1 && values_.is_contiguous() &&
+      !values_.is_complex()) {
+    const at::Tensor merged = gradient.to(values_.scalar_type()).coalesce();
+    return {libtorch::to_cohort(merged._values().contiguous()),
+            libtorch::to_cohort(merged._indices()[0].contiguous())};
+  }
+  const at::Tensor dense = gradient.layout() == at::kStrided ? gradient : gradient.to_dense();
+  return {tensor_over(at::empty_like(values_).copy_(dense), layout_)};
+}
+
+bool Twin::is_published(const at::Tensor& gradient) const {
+  if (!view_.defined() || !gradient.has_storage() || gradient.layout() != at::kStrided)
+    return false;
+  if (is_staged()) return staged_.defined() && gradient.is_set_to(staged_);
+  return lies_like(gradient, values_) && gradient.const_data_ptr() == view_address_;
+}
+
+/// Leaves any published gradient that the program has kept as its own, since the bucket is reused.
+void Twin::withdraw() {
+  staged_.reset();
+  if (!view_.defined()) return;
+  const bool is_intact = view_.const_data_ptr() == view_address_ &&
+                         view_.sizes() == values_.sizes() && lies_like(view_, values_);
+  if (is_intact && view_.use_count() == 1 && view_.storage().use_count() == 1) return;
+  if (is_intact) {
+    const at::Tensor copy = view_.clone();
+    view_.storage().set_data_ptr_noswap(std::move(copy.storage().mutable_data_ptr()));
+  }
+  view_.reset();
+}
+
+void Twin::read_gradient() {
+  if (!can_train_) return;
+  const at::Tensor& gradient = parameter_.grad();
+  if (gradient.defined() && sealed_.defined() && gradient.has_storage() &&
+      gradient.storage().unsafeGetStorageImpl() == sealed_.storage().unsafeGetStorageImpl()) {
+    return;
+  }
+  if (gradient.defined() && is_published(gradient)) {
+    const bool written = gradient._version() != gradient_version_;
+    if (const Tensor held = gradient_of(tensor_).values; written && held.defined())
+      held.storage()->bump_version();
+    gradient_version_ = gradient._version();
+    if (is_staged() && written) view_.copy_(gradient);
+    if (is_staged() && !written) absorb(view_, gradient);
+    return;
+  }
+  // A copy, since this may be a view of a place in the buckets that is about to be overwritten.
+  set_gradient(tensor_, gradient.defined() ? convert(gradient.clone()) : Gradient{});
+  withdraw();
+}
+
+void Twin::write_gradient(const ReducerState& reducer) {
+  if (!can_train_) return;
+  const Gradient gradient = gradient_of(tensor_);
+  at::Tensor& published = parameter_.mutable_grad();
+  if (!gradient.defined() || gradient.is_sparse()) {
+    published = gradient.defined() ? sparse_tensor(gradient, parameter_) : at::Tensor();
+    return withdraw();
+  }
+
+  const Block& buckets = reducer.memory();
+  const auto* const address = static_cast<const std::byte*>(gradient.values.view().data());
+  const bool in_buckets = !std::less()(address, buckets.data.get()) &&
+                          std::less()(address, buckets.data.get() + buckets.size);
+  if (in_buckets && reducer.spread() != Spread::whole) {
+    if (!sealed_.defined()) {
+      sealed_ = tensor_at(nullptr, parameter_, {});
+      sealed_.storage()
+          .unsafeGetStorageImpl()
+          ->release_data_and_set_meta_custom_data_ptr_error_msg_(fmt::format(
+              "the gradient of '{}' is sharded, so no rank holds all of it. Use the "
+              "ShardedOptimizer's step(), zero_grad() and clip_grad_norm(), or call its "
+              "gather_gradients() first",
+              name_));
+    }
+    published = sealed_;
+    return withdraw();
+  }
+
+  if (!view_.defined() || address != view_address_) {
+    // The reducer takes a second owner of one gradient's place for a program that has kept it.
+    view_ = tensor_at(address, values_, in_buckets ? buckets : gradient.values.storage()->block());
+    view_address_ = address;
+  }
+  if (is_staged()) {
+    if (!staged_.defined()) staged_ = at::empty_like(parameter_);
+    published = staged_.copy_(view_);
+  } else {
+    published = view_;
+    published.unsafeGetTensorImpl()->bump_version();
+  }
+  gradient_version_ = published._version();
+}
+
+}  // namespace cohort::detail

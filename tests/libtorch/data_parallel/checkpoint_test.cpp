@@ -1,0 +1,150 @@
+#include <cstdlib>
+#include <filesystem>
+#include <optional>
+
+#include <cohort/comm/objects.hpp>
+#include <cohort/libtorch/checkpoint.hpp>
+
+#include "models.hpp"
+
+namespace cohort::test {
+namespace {
+
+class Checkpoints : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (my_rank() == 0) {
+      folder = std::filesystem::temp_directory_path() / "cohort-libtorch-XXXXXX";
+      EXPECT_NE(mkdtemp(folder.data()), nullptr);
+    }
+    broadcast_object(world(), folder, 0);
+  }
+
+  void TearDown() override {
+    barrier(world());
+    if (my_rank() == 0) std::filesystem::remove_all(folder);
+  }
+
+  std::string folder;
+};
+
+Tensors copy_of_state(const torch::nn::Module& model) {
+  Tensors all = model.parameters();
+  for (const torch::Tensor& buffer : model.buffers()) all.push_back(buffer);
+  for (torch::Tensor& tensor : all) tensor = tensor.detach().clone();
+  return all;
+}
+
+using MakeOptimizer = std::function<std::unique_ptr<torch::optim::Optimizer>(const Tensors&)>;
+
+template <class Optimizer, class Options>
+MakeOptimizer maker(const Options& options) {
+  return [=](const Tensors& all) { return std::make_unique<Optimizer>(all, options); };
+}
+
+TEST_F(Checkpoints, ResumeBitForBitWithTorchsOptimizersScheduleAndDropout) {
+  namespace to = torch::optim;
+  for (const MakeOptimizer& make_optimizer :
+       {maker<to::SGD>(to::SGDOptions(0.1).momentum(0.9)),
+        maker<to::Adam>(to::AdamOptions(0.01).amsgrad(true)),
+        maker<to::Adagrad>(to::AdagradOptions(0.1)), maker<to::RMSprop>(to::RMSpropOptions())}) {
+    const auto job = [&](bool resumes) {
+      auto model = mlp(my_rank() + (resumes ? 10 : 0));
+      model->push_back(in_double(torch::nn::BatchNorm1d(3)));
+      model->push_back(torch::nn::Dropout(0.3));
+      const Ddp ddp(world(), model, small_buckets);
+      Tensors listed = model->parameters();
+      listed.push_back(listed.front());  // As LibTorch lists a tied parameter.
+      const auto optimizer = make_optimizer(listed);
+      to::StepLR schedule(*optimizer, 2, 0.5);
+      Checkpointer checkpoints(world(), folder);
+      checkpoints.add("model", ddp);
+      checkpoints.add("optimizer", *optimizer);
+      checkpoints.add("schedule", schedule);
+      libtorch::add_random_state(checkpoints, "random");
+      if (resumes) checkpoints.load("middle");
+      for (int step = resumes ? 3 : 0; step < 6; ++step) {
+        optimizer->zero_grad();
+        loss_of(ddp(samples(my_rank(), step))).backward();
+        optimizer->step();
+        schedule.step();
+        if (step == 2) checkpoints.save("middle");
+      }
+      return copy_of_state(*model);
+    };
+    const Tensors straight = job(false);
+    EXPECT_TRUE(near(job(true), straight, 0));
+  }
+}
+
+TEST_F(Checkpoints, ShardedStateResumesBitForBitAndOnAnotherNumberOfRanks) {
+  const auto job = [&](const Group& group, bool resumes, bool channels_last = true) {
+    auto model = cnn(resumes ? 1 : 0);
+    if (channels_last) make_channels_last(model);
+    const Ddp ddp(group, model, small_buckets);
+    libtorch::ShardedOptimizer optimizer(ddp, optim::AdamOptions{.lr = 0.01});
+    Checkpointer checkpoints(group, folder);
+    checkpoints.add("model", ddp);
+    checkpoints.add("optimizer", optimizer);
+    if (resumes) checkpoints.load("middle");
+    for (int step = resumes ? 2 : 0; step < 4; ++step) {
+      optimizer.zero_grad();
+      loss_of(ddp(wave({6, 2, 5, 5}, step).chunk(group.size())[group.rank()])).backward();
+      optimizer.step();
+      if (step == 1) checkpoints.save("middle");
+    }
+    return copy_of_state(*model);
+  };
+  const Tensors straight = job(world(), false);
+  EXPECT_TRUE(near(job(world(), true), straight, 0));
+  EXPECT_TRUE(near(job(world().split(my_rank() == 0 ? 0 : 1, 0), true), straight, 1e-9));
+  EXPECT_THAT(thrown_by<ArgumentError>([&] { job(world(), true, false); }),
+              HasSubstr("'0.weight' had another memory format"));
+
+  // The model alone is saved with LibTorch's names and shapes, whatever its strides.
+  auto plain = cnn(2);
+  Checkpointer checkpoints(world(), folder);
+  checkpoints.add("model", plain);
+  const CheckpointInfo info = checkpoints.load("middle");
+  for (const auto& [name, tensor] : CheckpointReader(info.path).tensors("model"))
+    EXPECT_TRUE(near({plain->named_parameters()[name]}, {libtorch::to_torch(tensor)}, 0));
+  EXPECT_FALSE(near(plain->parameters(), cnn(2)->parameters()));
+}
+
+TEST_F(Checkpoints, KeepWhatShardingAddsToSixteenBits) {
+  for (const bool resumes : {false, true}) {
+    const auto model = std::make_shared<Parts>();
+    const torch::Tensor weight =
+        model->register_parameter("weight", torch::ones({3}, torch::kBFloat16));
+    const Ddp ddp(world(), model);
+    libtorch::ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 3 * 0x1p-11});
+    Checkpointer checkpoints(world(), folder);
+    checkpoints.add("model", ddp);
+    if (resumes) checkpoints.load("first");
+    ddp.track(weight).sum().backward();
+    optimizer.step();
+    if (!resumes) checkpoints.save("first");
+    // One step rounds away, and two do not.
+    EXPECT_EQ(weight[0].item<double>(), resumes ? 1 - 0x1p-8 : 1);
+  }
+}
+
+TEST_F(Checkpoints, AnotherOptimizerIsRefusedAndNothingChanges) {
+  const auto with = [&](const torch::nn::Sequential& model, torch::optim::Optimizer& optimizer) {
+    Checkpointer checkpoints(world(), folder);
+    checkpoints.add("model", model);
+    checkpoints.add("optimizer", optimizer);
+    return checkpoints;
+  };
+  auto saved = mlp(1);
+  torch::optim::Adam adam(saved->parameters());
+  with(saved, adam).save("adam");
+  auto model = mlp();
+  torch::optim::SGD sgd(model->parameters(), 0.1);
+  EXPECT_THAT(thrown_by<ArgumentError>([&] { with(model, sgd).load("adam"); }),
+              HasSubstr("was torch::optim::Adam on ([40, 5] [40]"));
+  EXPECT_TRUE(near(model->parameters(), mlp()->parameters(), 0));
+}
+
+}  // namespace
+}  // namespace cohort::test

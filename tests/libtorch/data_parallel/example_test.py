@@ -1,0 +1,47 @@
+"""Runs the convolutional example on the tiny data set."""
+
+import os
+import re
+import tempfile
+import unittest
+from pathlib import Path
+
+import launching
+
+ROOT = Path(__file__).resolve().parents[3]
+DATA = str(ROOT / "tests/fixtures/train_fashion_mnist/data")
+
+
+def unindented(text):
+    return "".join(f"\n{line.strip()}" for line in text.splitlines()) + "\n"
+
+
+class Example(unittest.TestCase):
+    def accuracies(self, *arguments):
+        job = launching.launch(os.environ["PROGRAM"], *arguments)
+        self.assertEqual(job.code, 0, job.output)
+        return re.findall(r"epoch (\d+): test accuracy (.*)%", job.stdout)
+
+    def test_resumes_where_it_stopped(self):
+        straight = self.accuracies("4", DATA)
+        self.assertEqual([epoch for epoch, _ in straight], ["1", "2", "3", "4"])
+        with tempfile.TemporaryDirectory() as folder:
+            parts = [self.accuracies(epochs, DATA, folder) for epochs in ("1", "4")]
+        self.assertEqual(parts, [straight[:1], straight[1:]])
+
+    def test_explains_its_arguments(self):
+        job = launching.launch(os.environ["PROGRAM"], "many")
+        self.assertNotEqual(job.code, 0)
+        self.assertIn("usage: libtorch_cnn [EPOCHS", job.output)
+
+    def test_the_manual_quotes_it(self):
+        program = unindented((ROOT / "mpi_examples/libtorch_cnn/main.cpp").read_text())
+        page = (ROOT / "docs/libtorch.md").read_text()
+        blocks = re.findall(r"^```cpp\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+        self.assertTrue(blocks)
+        for block in blocks:
+            self.assertIn(unindented(block), program)
+
+
+if __name__ == "__main__":
+    launching.main()
