@@ -19,7 +19,7 @@ endif()
 
 if(COHORT_WITH_LIBTORCH)
   # A program of its own, since LibTorch may bring another BLAS.
-  add_executable(cohort_libtorch_benchmarks predictor.cpp)
+  add_executable(cohort_libtorch_benchmarks libtorch_training.cpp predictor.cpp)
   cohort_target_defaults(cohort_libtorch_benchmarks)
   target_link_libraries(cohort_libtorch_benchmarks PRIVATE cohort::libtorch cohort_harness)
 endif()

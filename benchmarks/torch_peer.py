@@ -62,9 +62,10 @@ def training_step(widths: list[int], batch: int) -> Call:
 
 def workloads() -> Iterator[tuple[str, Callable[[], Call], int]]:
     """Each workload's name, its set-up and its number of repetitions."""
-    yield "step/small", partial(training_step, [784, 256, 128, 10], 64), 300
-    yield "step/deep", partial(training_step, [128] * 65 + [10], 32), 150
-    yield "step/wide", partial(training_step, [784, 2048, 2048, 2048, 10], 32), 30
+    for row in ("step", "libtorch_step"):
+        yield f"{row}/small", partial(training_step, [784, 256, 128, 10], 64), 300
+        yield f"{row}/deep", partial(training_step, [128] * 65 + [10], 32), 150
+        yield f"{row}/wide", partial(training_step, [784, 2048, 2048, 2048, 10], 32), 30
     yield "all_reduce/8B", partial(all_reduce, 8), 300
     yield "all_reduce/64KiB", partial(all_reduce, 64 << 10), 300
     yield "all_reduce/1MiB", partial(all_reduce, 1 << 20), 100

@@ -7,15 +7,10 @@
 #include <cohort/cohort.hpp>
 
 #include "harness.hpp"
+#include "networks.hpp"
 
 namespace cohort::bench {
 namespace {
-
-struct Network {
-  std::vector<int> widths;
-  int batch;
-  std::size_t bucket_bytes = DataParallelOptions{}.bucket_bytes;
-};
 
 enum class Mode : std::uint8_t { alone, replicated, sharded, no_overlap };
 
@@ -132,11 +127,7 @@ std::vector<Contender> overlap() {
 }
 
 [[maybe_unused]] const bool registered = [] {
-  std::vector<int> deep(65, 128);
-  deep.push_back(10);
-  add("small", {{784, 256, 128, 10}, 64}, 200);
-  add("deep", {deep, 32}, 200);
-  add("wide", {{784, 2048, 2048, 2048, 10}, 32}, 30);
+  for (const StepRow& row : step_rows()) add(row.name, row.network, row.samples);
   add_comparison("overlap", overlap, 10);
   return true;
 }();
