@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/fuzz.sh [decoder] [safetensors] [SECONDS] [LIBFUZZER_OPTION]...
+# Usage: scripts/fuzz.sh [decoder] [safetensors] [checkpoint] [SECONDS] [LIBFUZZER_OPTION]...
 #
 # Builds the named fuzz targets, or all, with clang, AddressSanitizer and UBSan, and runs each for
 # SECONDS (default: 60). Corpora and any failing input stay in BUILD_DIR/fuzz (default: build).
@@ -10,9 +10,12 @@ source "$(dirname "$0")/common.sh"
 declare -A sources_of=(
   [decoder]='tests/serial/fuzz_decoder.cpp lib/serial/*.cpp lib/tensor/serial.cpp'
   [safetensors]='tests/io/fuzz_safetensors.cpp lib/io/*.cpp'
+  [checkpoint]='tests/checkpoint/fuzz_checkpoint.cpp lib/io/*.cpp lib/checkpoint/manifest.cpp
+    lib/checkpoint/shard_file.cpp lib/checkpoint/stored_checkpoint.cpp'
 )
 declare -A seeds_of=(
   [safetensors]='tests/fixtures/io/pytorch.safetensors'
+  [checkpoint]='tests/fixtures/checkpoint/version-1/*'
 )
 
 names=() options=() seconds=60

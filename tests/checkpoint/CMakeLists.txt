@@ -15,6 +15,13 @@ cohort_add_mpi_test(checkpoint_test
 target_link_libraries(checkpoint_test PRIVATE ${CMAKE_DL_LIBS})
 target_include_directories(checkpoint_test SYSTEM PRIVATE ${COHORT_XXHASH_INCLUDE_DIR})
 
+cohort_add_gpu_test(checkpoint_gpu SOURCES gpu_test.cpp RUNS shm:4)
+if(COHORT_WITH_CUDA)
+  foreach(device simulated gpu)
+    target_sources(checkpoint_gpu_${device} PRIVATE $<TARGET_OBJECTS:checkpoint_suites>)
+  endforeach()
+endif()
+
 cohort_test_program(checkpoint_job job.cpp $<TARGET_OBJECTS:checkpoint_faults>)
 target_link_libraries(checkpoint_job PRIVATE ${CMAKE_DL_LIBS})
 cohort_add_driven_test(checkpoint_crashes SCRIPT crash_test.py LABEL jobs RUNS shm:2

@@ -14,7 +14,7 @@ PROGRAM = os.environ["PROGRAM"]
 
 class Crashes(unittest.TestCase):
     def outcomes(self, victim):
-        """What is left by each crash of a job that adds b to a, and then replaces b and prunes a."""
+        """What each crash leaves of a job that adds b to a, then replaces b and prunes a."""
         with tempfile.TemporaryDirectory() as temporary:
             scratch = Path(temporary).resolve()
 

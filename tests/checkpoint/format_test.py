@@ -56,7 +56,8 @@ class Format(unittest.TestCase):
         shard = self.shards[1]
         data = (self.folder / shard["file"]).read_bytes()
         self.assertEqual((len(data), xxh3(data)), (shard["bytes"], shard["xxh3"]))
-        table = [bytes(row) for row in load_file(self.folder / shard["file"])[".checksums"].tolist()]
+        rows = load_file(self.folder / shard["file"])[".checksums"].tolist()
+        table = [bytes(row) for row in rows]
         self.assertEqual(xxh3(b"".join(table)), shard["table_xxh3"])
         covered = data[: -8 * len(table)]
         blocks = [covered[at : at + 2**18] for at in range(0, len(covered), 2**18)]

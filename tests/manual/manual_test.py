@@ -10,9 +10,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = ["README.md", "CONTRIBUTING.md"] + [
     f"docs/{name}.md"
-    for name in "architecture checkpoints collectives data-parallel errors rpc settings".split()
+    for name in ("architecture", "collectives", "data-parallel", "errors", "rpc", "settings")
 ]
-PAGES += ["docs/surrogates.md"]
+PAGES += ["docs/checkpoints.md", "docs/surrogates.md"]
 PATH = re.compile(r"`((?:include|lib|tests|tools|scripts|cmake|mpi_examples)/[^` ]*)")
 
 
