@@ -12,6 +12,7 @@
 
 #include "comm/ending.hpp"
 #include "comm/mpi/process.hpp"
+#include "comm/own_program.hpp"
 #include "core/environment.hpp"
 #include "core/report.hpp"
 
@@ -47,16 +48,6 @@ class FlushDenormals {
 
   std::uint64_t saved_ = read();
 };
-
-/// Left alone, OpenBLAS starts a thread for every core in every rank.
-void limit_blas_threads(int threads) {
-  for (const char* variable : {"OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"}) {
-    if (std::getenv(variable) != nullptr) return;
-  }
-  if (void* const setter = dlsym(RTLD_DEFAULT, "openblas_set_num_threads")) {
-    reinterpret_cast<void (*)(int)>(setter)(threads);
-  }
-}
 
 int wanted_thread_level(const RunOptions& options) {
   constexpr std::array levels{MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED,
@@ -96,16 +87,29 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
 
 }  // namespace
 
-int run(int argc, char** argv, const std::function<int(Group)>& body, const RunOptions& options) {
+void limit_blas_threads(int threads) {
+  for (const char* variable : {"OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"}) {
+    if (std::getenv(variable) != nullptr) return;
+  }
+  if (void* const setter = dlsym(RTLD_DEFAULT, "openblas_set_num_threads")) {
+    reinterpret_cast<void (*)(int)>(setter)(threads);
+  }
+}
+
+bool start_mpi(int argc, char** argv, const RunOptions& options) {
   int adopted = 0;
   check_mpi(MPI_Initialized(&adopted), "MPI_Initialized");
-  if (adopted == 0) {
-    int provided = 0;
-    const bool has_arguments = argv != nullptr;
-    check_mpi(MPI_Init_thread(has_arguments ? &argc : nullptr, has_arguments ? &argv : nullptr,
-                              wanted_thread_level(options), &provided),
-              "MPI_Init_thread");
-  }
+  if (adopted != 0) return false;
+  int provided = 0;
+  const bool has_arguments = argv != nullptr;
+  check_mpi(MPI_Init_thread(has_arguments ? &argc : nullptr, has_arguments ? &argv : nullptr,
+                            wanted_thread_level(options), &provided),
+            "MPI_Init_thread");
+  return true;
+}
+
+int run(int argc, char** argv, const std::function<int(Group)>& body, const RunOptions& options) {
+  const bool started = start_mpi(argc, argv, options);
   int exit_code = EXIT_FAILURE;
   try {
     exit_code = run_started(body, options);
@@ -115,7 +119,7 @@ int run(int argc, char** argv, const std::function<int(Group)>& body, const RunO
   } catch (const Error& error) {
     abort_job(error.what());
   }
-  if (adopted == 0) check_mpi(MPI_Finalize(), "MPI_Finalize");
+  if (started) check_mpi(MPI_Finalize(), "MPI_Finalize");
   return exit_code;
 }
 

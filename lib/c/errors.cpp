@@ -1,0 +1,98 @@
+#include "c/errors.hpp"
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <new>
+
+#include <cohort/serial/codec.hpp>
+
+#include "comm/mpi/process.hpp"
+
+namespace cohort::detail::c {
+namespace {
+
+/// It owns no memory, so it can report a lack of it, and works while a thread or the process ends.
+struct LastError {
+  std::array<char, 4096> message;
+  int rank = -1;
+};
+
+thread_local constinit LastError last{};
+
+template <class Kind>
+const Kind* as(const std::exception& error) noexcept {
+  return dynamic_cast<const Kind*>(&error);
+}
+
+cohort_status status_of(const std::exception& error) noexcept {
+  if (as<ArgumentError>(error)) return COHORT_ERROR_ARGUMENT;
+  if (as<HandleError>(error)) return COHORT_ERROR_HANDLE;
+  if (as<StateError>(error)) return COHORT_ERROR_STATE;
+  if (as<MismatchError>(error)) return COHORT_ERROR_MISMATCH;
+  if (as<RemoteError>(error)) return COHORT_ERROR_REMOTE;
+  if (as<TimeoutError>(error)) return COHORT_ERROR_TIMEOUT;
+  if (as<IoError>(error)) return COHORT_ERROR_IO;
+  if (as<DecodeError>(error)) return COHORT_ERROR_DECODE;
+  if (as<MpiError>(error)) return COHORT_ERROR_MPI;
+  if (as<DeviceError>(error)) return COHORT_ERROR_DEVICE;
+  if (as<std::bad_alloc>(error) || as<std::length_error>(error)) return COHORT_ERROR_MEMORY;
+  return COHORT_ERROR_OTHER;
+}
+
+int blamed_rank(const std::exception& error) noexcept {
+  if (const auto* remote = as<RemoteError>(error)) return remote->rank();
+  const auto* timeout = as<TimeoutError>(error);
+  return timeout && !timeout->missing_ranks().empty() ? timeout->missing_ranks().front() : -1;
+}
+
+void set_message(std::string_view function, std::string_view text) noexcept {
+  // The library's message may start with the same operation, without the prefix.
+  const std::string_view operation = function.substr(function.find('_') + 1);
+  if (text.starts_with(operation) && text.substr(operation.size()).starts_with(": ")) {
+    text.remove_prefix(operation.size() + 2);
+  }
+  std::snprintf(last.message.data(), last.message.size(), "%s: %s", function.data(), text.data());
+}
+
+}  // namespace
+
+cohort_status record_error(const char* function) noexcept {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    set_message(function, error.what());
+    last.rank = blamed_rank(error);
+    return status_of(error);
+  } catch (...) {
+    set_message(function, "an exception that does not derive from std::exception");
+    last.rank = -1;
+    return COHORT_ERROR_OTHER;
+  }
+}
+
+}  // namespace cohort::detail::c
+
+using namespace cohort::detail;
+
+const char* cohort_last_error() { return c::last.message.data(); }
+int cohort_last_error_rank() { return c::last.rank; }
+const char* cohort_version() { return COHORT_VERSION; }
+
+void cohort_check(cohort_status status) {
+  if (status != COHORT_OK) cohort_abort(cohort_last_error());
+}
+
+void cohort_abort(const char* message) {
+  int started = 0;
+  int ended = 1;
+  int rank = 0;
+  if (MPI_Initialized(&started) == MPI_SUCCESS && MPI_Finalized(&ended) == MPI_SUCCESS &&
+      started != 0 && ended == 0 && MPI_Comm_rank(MPI_COMM_WORLD, &rank) == MPI_SUCCESS) {
+    std::fprintf(stderr, "cohort: error on rank %d: %s\n", rank, c::or_empty(message));
+    abort_job("");
+  }
+  std::fprintf(stderr, "cohort: error: %s\n", c::or_empty(message));
+  std::fflush(nullptr);
+  std::_Exit(EXIT_FAILURE);
+}

@@ -1,0 +1,227 @@
+#include "c/groups.hpp"
+
+#include <atomic>
+
+#include "comm/bootstrap.hpp"
+#include "comm/ending.hpp"
+#include "comm/mpi/process.hpp"
+#include "comm/own_program.hpp"
+
+namespace cohort::detail::c {
+namespace {
+
+RuntimeOptions options_from(const cohort_runtime_options* options) {
+  const auto given = options_or<cohort_runtime_options>(options, COHORT_RUNTIME_DEFAULTS);
+  RuntimeOptions result{
+      .timeout = Duration(given.timeout),
+      .warn_after = Duration(given.warn_after),
+      .shared_memory = given.shared_memory,
+      .shared_memory_ranks = given.shared_memory_ranks,
+      .max_message_bytes = size_from(given.max_message_bytes, "max_message_bytes"),
+      .mpi_all_reduce = given.mpi_all_reduce,
+      .progress_thread = given.progress_thread,
+      .nccl = given.nccl};
+  if (given.shared_memory_directory != nullptr) {
+    result.shared_memory_directory = given.shared_memory_directory;
+  }
+  return result;
+}
+
+/// Open MPI's communicators are pointers, and it ends the job on a null one.
+void require_comm(MPI_Comm comm) {
+  if (comm == MPI_Comm{}) fail("the communicator is not valid");
+}
+
+/// `withdraw` for ranks that are making their first group.
+[[noreturn]] void withdraw_from_start(Name name, MPI_Comm comm) {
+  const auto settings = resolve_settings({});
+  settings->error = std::current_exception();
+  require_mpi(name.text);
+  int inter = 1;
+  if (comm != MPI_COMM_NULL) {
+    const auto lock = lock_mpi();
+    check_mpi(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
+  }
+  if (inter == 0) {
+    open_channel(name, Communicator::duplicate(comm, *settings, name.text), settings);
+  }
+  std::rethrow_exception(settings->error);
+}
+
+/// Set from when Cohort starts MPI until a runtime takes on the duty of finalising it.
+std::atomic<bool> mpi_needs_owner = false;
+
+class OwnRuntime {
+ public:
+  explicit OwnRuntime(const Runtime& runtime, Communicator exit_comm = {})
+      : runtime_(runtime), exit_comm_(std::move(exit_comm)) {}
+  OwnRuntime(const OwnRuntime&) = delete;
+  OwnRuntime& operator=(const OwnRuntime&) = delete;
+
+  /// Ends as `run` does, so that ranks which still wait for this one learn that it has gone.
+  ~OwnRuntime() {
+    if (exit_comm_.get() == MPI_COMM_NULL || !may_call_mpi()) return;
+    try {
+      end_together(exit_comm_.get(), &runtime_.world().channel(), nullptr);
+      exit_comm_ = {};
+      check_mpi(MPI_Finalize(), "MPI_Finalize");
+    } catch (const std::exception& error) {
+      warn(error.what());
+    }
+  }
+
+  const Runtime& get() const noexcept { return runtime_; }
+
+ private:
+  Runtime runtime_;
+  Communicator exit_comm_;  ///< Null unless this finalises MPI.
+};
+
+template <class T, class Value>
+cohort_status ask(const char* function, const cohort_group* group, Value (Group::*question)() const,
+                  T* answer) {
+  return guarded(function, [&] {
+    const Value value = (get(group).*question)();
+    *required(answer, "the result") = value;
+  });
+}
+
+}  // namespace
+
+COHORT_HANDLE(cohort_runtime, OwnRuntime);
+
+void withdraw(const Group& group) {
+  const std::exception_ptr reason = std::current_exception();
+  try {
+    check_together(group.channel(), "a call with a bad argument", "",
+                   [&] { std::rethrow_exception(reason); });
+  } catch (const MismatchError&) {
+    // The other ranks are in the real call. This one's own reason says more.
+  }
+  std::rethrow_exception(reason);
+}
+
+Runtime make_runtime(MPI_Comm comm, const cohort_runtime_options* options, const void* result) {
+  require_comm(comm);
+  RuntimeOptions converted;
+  try {
+    required(result, "the result");
+    converted = options_from(options);
+  } catch (const ArgumentError&) {
+    withdraw_from_start("Runtime", comm);
+  }
+  return Runtime(comm, converted);
+}
+
+}  // namespace cohort::detail::c
+
+using namespace cohort;
+using namespace cohort::detail;
+using namespace cohort::detail::c;
+
+cohort_status cohort_runtime_create(MPI_Comm comm, const cohort_runtime_options* options,
+                                    cohort_runtime** runtime) {
+  return making(__func__, runtime, [&] { make(runtime, make_runtime(comm, options, runtime)); });
+}
+
+cohort_status cohort_runtime_start(const cohort_runtime_options* options,
+                                   cohort_runtime** runtime) {
+  return making(__func__, runtime, [&] {
+    if (start_mpi(0, nullptr, {})) mpi_needs_owner = true;
+    const Runtime started = make_runtime(MPI_COMM_WORLD, options, runtime);
+    Channel& channel = started.world().channel();
+    limit_blas_threads(channel.topology().core_share);
+    Communicator exit_comm;
+    if (mpi_needs_owner.exchange(false)) {
+      exit_comm = Communicator::duplicate(MPI_COMM_WORLD, *channel.settings(), "Runtime");
+    }
+    make(runtime, started, std::move(exit_comm));
+  });
+}
+
+cohort_status cohort_runtime_world(const cohort_runtime* runtime, cohort_group** group) {
+  return making(__func__, group,
+                [&] { make(required(group, "group"), get(runtime).get().world()); });
+}
+
+cohort_status cohort_runtime_group(const cohort_runtime* runtime, MPI_Comm comm,
+                                   cohort_group** group) {
+  return making(__func__, group, [&] {
+    require_comm(comm);
+    const Runtime* owner = nullptr;
+    try {
+      owner = &get(runtime).get();
+      required(group, "group");
+    } catch (const Error&) {
+      withdraw_from_start("Runtime::group", comm);
+    }
+    make(group, owner->group(comm));
+  });
+}
+
+cohort_status cohort_comm_from_fortran(MPI_Fint handle, MPI_Comm* comm) {
+  return guarded(__func__, [&] {
+    require_mpi("MPI_Comm_f2c");
+    const auto lock = lock_mpi();
+    require_comm(*required(comm, "comm") = MPI_Comm_f2c(handle));
+  });
+}
+
+cohort_status cohort_comm_to_fortran(MPI_Comm comm, MPI_Fint* handle) {
+  return guarded(__func__, [&] {
+    require_mpi("MPI_Comm_c2f");
+    require_comm(comm);
+    const auto lock = lock_mpi();
+    *required(handle, "handle") = MPI_Comm_c2f(comm);
+  });
+}
+
+cohort_status cohort_group_rank(const cohort_group* group, int* rank) {
+  return ask(__func__, group, &Group::rank, rank);
+}
+
+cohort_status cohort_group_size(const cohort_group* group, int* size) {
+  return ask(__func__, group, &Group::size, size);
+}
+
+cohort_status cohort_group_local_rank(const cohort_group* group, int* rank) {
+  return ask(__func__, group, &Group::local_rank, rank);
+}
+
+cohort_status cohort_group_local_size(const cohort_group* group, int* size) {
+  return ask(__func__, group, &Group::local_size, size);
+}
+
+cohort_status cohort_group_comm(const cohort_group* group, MPI_Comm* comm) {
+  return ask(__func__, group, &Group::mpi_comm, comm);
+}
+
+cohort_status cohort_group_is_broken(const cohort_group* group, bool* broken) {
+  return ask(__func__, group, &Group::is_broken, broken);
+}
+
+cohort_status cohort_group_split(const cohort_group* group, int color, int key,
+                                 cohort_group** part) {
+  return making(__func__, part,
+                [&] { make(part, group_for(group, part, "part").split(color, key)); });
+}
+
+cohort_status cohort_group_subgroup(const cohort_group* group, const int* ranks, int count,
+                                    cohort_group** part) {
+  return making(__func__, part, [&] {
+    const Group& whole = group_for(group, part, "part");
+    const auto list = or_withdraw(whole, [&] { return list_of(ranks, count, "ranks"); });
+    if (const auto member = whole.subgroup({list.begin(), list.end()})) make(part, *member);
+  });
+}
+
+cohort_status cohort_group_duplicate(const cohort_group* group, cohort_group** copy) {
+  return making(__func__, copy, [&] { make(copy, group_for(group, copy, "copy").duplicate()); });
+}
+
+cohort_status cohort_group_translate(const cohort_group* group, int rank, const cohort_group* other,
+                                     int* translated) {
+  return guarded(__func__, [&] {
+    *required(translated, "translated") = get(group).translate(rank, get(other)).value_or(-1);
+  });
+}

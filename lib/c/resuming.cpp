@@ -1,0 +1,119 @@
+#include <cohort/checkpoint/checkpointer.hpp>
+#include <cohort/comm/stop_request.hpp>
+
+#include "c/arrays.hpp"
+#include "c/groups.hpp"
+#include "c/training.hpp"
+
+// What lets a job stop and resume: checkpoints, and the stop request.
+
+namespace cohort::detail::c {
+namespace {
+
+static_assert(COHORT_STOP_EXIT_CODE == StopRequest::exit_code);
+
+struct OwnCheckpointer {
+  /// Keeps an entry's object alive, since handles may be destroyed in any order.
+  template <class Handle>
+  ObjectOf<Handle>& keep(const Handle* handle) {
+    kept.push_back(find_object(handle, &Kind<Handle>::name));
+    return get(handle);
+  }
+
+  Checkpointer checkpointer;
+  std::vector<std::shared_ptr<void>> kept{};
+};
+
+StateScope scope_from(cohort_scope scope) {
+  if (scope != COHORT_REPLICATED && scope != COHORT_PER_RANK) {
+    fail("scope is {}, but must be COHORT_REPLICATED or COHORT_PER_RANK", scope);
+  }
+  return scope == COHORT_PER_RANK ? StateScope::per_rank : StateScope::replicated;
+}
+
+}  // namespace
+
+COHORT_HANDLE(cohort_checkpointer, OwnCheckpointer);
+COHORT_HANDLE(cohort_stop, StopRequest);
+
+}  // namespace cohort::detail::c
+
+using namespace cohort;
+using namespace cohort::detail::c;
+
+cohort_status cohort_checkpointer_create(const cohort_group* group, const char* directory,
+                                         const cohort_checkpointer_options* options,
+                                         cohort_checkpointer** checkpointer) {
+  return making(__func__, checkpointer, [&] {
+    const Group& ranks = group_for(group, checkpointer, "checkpointer");
+    const auto given = or_withdraw(ranks, [&] {
+      required(directory, "directory");
+      return options_or<cohort_checkpointer_options>(options, COHORT_CHECKPOINTER_DEFAULTS);
+    });
+    make(checkpointer,
+         OwnCheckpointer{Checkpointer(ranks, directory, {.keep_last = given.keep_last})});
+  });
+}
+
+cohort_status cohort_checkpointer_add_array(cohort_checkpointer* checkpointer, const char* name,
+                                            cohort_array array, cohort_scope scope) {
+  return guarded(__func__, [&] {
+    get(checkpointer)
+        .checkpointer.add_array(required(name, "name"), view_from(array, "array"),
+                                scope_from(scope));
+  });
+}
+
+cohort_status cohort_checkpointer_add_optimizer(cohort_checkpointer* checkpointer, const char* name,
+                                                cohort_optimizer* optimizer, cohort_scope scope) {
+  return guarded(__func__, [&] {
+    OwnCheckpointer& own = get(checkpointer);
+    own.checkpointer.add(required(name, "name"), *own.keep(optimizer).optimizer, scope_from(scope));
+  });
+}
+
+cohort_status cohort_checkpointer_add_reducer(cohort_checkpointer* checkpointer, const char* name,
+                                              cohort_reducer* reducer) {
+  return guarded(__func__, [&] {
+    OwnCheckpointer& own = get(checkpointer);
+    own.checkpointer.add(required(name, "name"), own.keep(reducer).reducer());
+  });
+}
+
+cohort_status cohort_checkpointer_save(cohort_checkpointer* checkpointer, const char* tag) {
+  return guarded(__func__, [&] { get(checkpointer).checkpointer.save(or_empty(tag)); });
+}
+
+cohort_status cohort_checkpointer_load(cohort_checkpointer* checkpointer, const char* tag) {
+  return guarded(__func__, [&] { get(checkpointer).checkpointer.load(or_empty(tag)); });
+}
+
+cohort_status cohort_checkpointer_load_latest(cohort_checkpointer* checkpointer, bool* found) {
+  return guarded(__func__, [&] {
+    const bool loaded = get(checkpointer).checkpointer.load_latest().has_value();
+    if (found != nullptr) *found = loaded;
+  });
+}
+
+cohort_status cohort_stop_create(const int* signals, int count, cohort_stop** stop) {
+  return making(__func__, stop, [&] {
+    const auto list = list_of(signals, count, "signals");
+    make(required(stop, "stop"), StopOptions{.signals = {list.begin(), list.end()}});
+  });
+}
+
+cohort_status cohort_stop_raise(cohort_stop* stop) {
+  return guarded(__func__, [&] { get(stop).raise(); });
+}
+
+cohort_status cohort_stop_reset(cohort_stop* stop) {
+  return guarded(__func__, [&] { get(stop).reset(); });
+}
+
+cohort_status cohort_stop_agree(const cohort_stop* stop, const cohort_group* group,
+                                bool* stopping) {
+  return guarded(__func__, [&] {
+    const Group& ranks = group_for(group, stopping, "stopping");
+    *stopping = get_or_withdraw(stop, ranks).agree(ranks).has_value();
+  });
+}

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <cohort/data_parallel/reducer.hpp>
+#include <cohort/optim/optimizer.hpp>
+
+#include "c/handles.hpp"
+
+namespace cohort::detail::c {
+
+/// Where some arrays are: the stream of their GPU, or nothing for the host.
+using Place = std::optional<Stream>;
+
+/// A reducer that reads the caller's arrays, and leaves the means in them.
+class ArrayReducer {
+ public:
+  ArrayReducer(Reducer reducer, std::vector<View> gradients, Place place);
+
+  void begin(std::int64_t sample_count, bool synchronize);
+  void submit(std::int64_t index);
+  void finish();
+  void fail(const std::exception_ptr& error);
+
+  Reducer& reducer() noexcept { return reducer_; }
+
+ private:
+  template <class Step>
+  void in_pass(Step step);
+
+  Reducer reducer_;
+  std::vector<View> gradients_;
+  Place place_;
+  std::vector<bool> submitted_;
+  bool others_wait_ = false;  ///< Whether a pass that synchronises is under way.
+};
+
+struct ArrayOptimizer {
+  std::shared_ptr<optim::Optimizer> optimizer;
+  Place place;
+};
+
+COHORT_HANDLE(cohort_reducer, ArrayReducer);
+COHORT_HANDLE(cohort_optimizer, ArrayOptimizer);
+
+}  // namespace cohort::detail::c

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cohort/comm/run.hpp>
+
+// What only a program of Cohort's own does to its process, and a guest never.
+
+namespace cohort::detail {
+
+/// Starts MPI and returns true, unless it has been started before. `argv` may be null.
+bool start_mpi(int argc, char** argv, const RunOptions& options);
+
+/// Left alone, OpenBLAS starts a thread for every core in every rank.
+void limit_blas_threads(int threads);
+
+}  // namespace cohort::detail
