@@ -22,6 +22,7 @@ include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 include(cmake/Kernels.cmake)
+include(cmake/Languages.cmake)
 
 add_subdirectory(lib)
 if(COHORT_INSTALL)

@@ -121,6 +121,7 @@ function(cohort_print_summary)
       "  CUDA           ${cohort_status_CUDA}"
       "  NCCL           ${cohort_status_NCCL}"
       "  Boost.Context  ${Boost_VERSION} (${Boost_DIR})"
+      "  Fortran        ${cohort_status_FORTRAN}"
       "  LibTorch       ${cohort_status_LIBTORCH}"
       "  Examples       ${cohort_status_EXAMPLES}"
       "  Tests          ${cohort_status_TESTS}"

@@ -24,7 +24,12 @@ foreach(layer core serial tensor autograd comm comm/objects nn optim io rpc rpc/
               data_parallel model_parallel checkpoint surrogate)
   add_subdirectory(${layer})
 endforeach()
+add_subdirectory(c)
 cohort_build_device_objects()
+
+if(COHORT_WITH_FORTRAN)
+  add_subdirectory(fortran)
+endif()
 
 if(COHORT_WITH_LIBTORCH)
   add_subdirectory(libtorch)

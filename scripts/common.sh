@@ -17,6 +17,7 @@ example_packages=(
 )
 # shellcheck disable=SC2034  # for the scripts that source this file
 test_packages=(
+  gfortran:gfortran
   "${example_packages[@]}" ccache:ccache git:git python3 libgtest-dev libgmock-dev
   librapidcheck-dev libeigen3-dev libbenchmark-dev libboost-mpi-dev libboost-serialization-dev
   xxhash

@@ -13,4 +13,6 @@ foreach(folder core serial tensor autograd comm objects nn optim io data_paralle
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(surrogate)
+add_subdirectory(c)
+add_subdirectory(fortran)
 add_subdirectory(libtorch)

@@ -12,3 +12,12 @@ find_package(OpenMP QUIET COMPONENTS CXX)
 target_link_libraries(manual_surrogate PRIVATE cohort::cohort
                       $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 target_compile_options(manual_surrogate PRIVATE -Wno-unknown-pragmas)
+
+foreach(example collectives adjoint surrogate)
+  if(COHORT_WITH_C)
+    cohort_add_c_program(manual_c_${example} c_${example}.c)
+  endif()
+  if(COHORT_WITH_MPI_FORTRAN)
+    cohort_add_fortran_program(manual_fortran_${example} fortran_${example}.f90)
+  endif()
+endforeach()

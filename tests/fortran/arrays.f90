@@ -1,0 +1,209 @@
+! How each kind of array reaches the library. Compilers differ here, and have had bugs.
+module arrays
+  use, intrinsic :: iso_c_binding, only: c_bool, c_intptr_t, c_loc, c_ptr
+  use, intrinsic :: iso_fortran_env, only: compiler_version, int8, int16, int64
+  use checks
+  implicit none
+  private
+  public :: test_arrays
+
+  type :: cell
+    integer :: id = -1
+    real(8) :: mass = -1, velocity(2) = -1
+    complex(8) :: phase = -1
+  end type
+
+  type :: awkward
+    real(8) :: mass = 0
+    complex(8) :: phase = 0
+  end type
+
+contains
+
+  subroutine test_arrays()
+    call addresses()
+    call sections()
+    call written_after_the_call()
+    call types()
+    call empty_arrays()
+    call refusals()
+  end subroutine
+
+  subroutine lies_at(array, address, claim)
+    type(cohort_array), intent(in) :: array
+    type(c_ptr), intent(in) :: address
+    character(len=*), intent(in) :: claim
+    integer(c_intptr_t) :: words(2)
+    words = transfer(array, words, 2)
+    call check(words(2) == transfer(address, words(2)), 'the address of '//claim)
+  end subroutine
+
+  subroutine addresses()
+    real(8), target :: a(5, 4), scalar
+    real(8), allocatable, target :: shifted(:, :)
+    real(8), pointer :: masses(:)
+    type(cell), target :: cells(4), grid(3, 3)
+    a = 0
+    scalar = 0
+    allocate (shifted(-1:2, 0:3), source=0d0)
+    masses => cells%mass
+    call lies_at(cohort_array(a), c_loc(a), 'a whole array')
+    call lies_at(cohort_array(scalar), c_loc(scalar), 'a scalar')
+    call lies_at(cohort_array(a(2:5:2, 4:1:-1)), c_loc(a(2, 4)), 'a section')
+    call lies_at(cohort_array(shifted(1, :)), c_loc(shifted(1, 0)), 'a row')
+    call lies_at(cohort_array(cells%mass), c_loc(cells(1)%mass), 'a component')
+    call lies_at(cohort_array(cells(4:1:-2)%velocity(2)), c_loc(cells(4)%velocity(2)), 'a part')
+    call lies_at(cohort_array(grid(2:, ::2)%mass), c_loc(grid(2, 1)%mass), 'a grid of components')
+    call lies_at(cohort_array(masses), c_loc(cells(1)%mass), 'a pointer to a component')
+    call through_a_dummy(a(5:1:-2, 2:), c_loc(a(3, 3)))
+    if (index(compiler_version(), 'GCC') == 0) then
+      call lies_at(cohort_array(masses(2:)), c_loc(cells(2)%mass), 'a section of that pointer')
+    else if (me == 0) then
+      print '(a)', 'skipped: a section of a pointer to a component, which gfortran misplaces'
+    end if
+  contains
+    subroutine through_a_dummy(x, address)
+      real(8), intent(in), target :: x(:, :)
+      type(c_ptr), intent(in) :: address
+      call lies_at(cohort_array(x(2:, 2:)), address, 'a section of a section')
+    end subroutine
+  end subroutine
+
+  subroutine sections()
+    integer :: a(5, 4, 3), expected(5, 4, 3), flat(6), deep(2, 1, 2, 1, 2, 1, 2), i
+    type(cell) :: cells(4)
+    a = reshape([(i + 100 * me, i=1, size(a))], shape(a))
+    expected = a
+    expected(5:1:-2, 2:3, ::2) = a(5:1:-2, 2:3, ::2) + 100 * (ranks - 1 - me)
+    call cohort_all_reduce(world, a(5:1:-2, 2:3, ::2), cohort_max)
+    call check(all(a == expected), 'only the section is reduced')
+
+    ! Elements travel in Fortran's order, whatever the shapes on the two sides.
+    if (me == 0) call cohort_broadcast(world, a(4:2:-2, 1:3, 2), 0)
+    if (me /= 0) call cohort_broadcast(world, flat, 0)
+    if (me /= 0) call check(all(flat == [24, 22, 29, 27, 34, 32]), 'the order of elements')
+
+    deep = 1
+    call cohort_all_reduce(world, deep(:, :, 2:1:-1, :, :, :, 2:))
+    call check(sum(deep) == 8 + 8 * ranks, 'seven dimensions')
+
+    cells%velocity(2) = [1, 2, 3, 4]
+    cells%phase = (1, 2)
+    call cohort_all_reduce(world, cells(4:2:-2)%velocity(2))
+    call cohort_all_reduce(world, cells%phase)
+    call check(all(cells%velocity(2) == [1, 2 * ranks, 3, 4 * ranks]), 'a component')
+    call check(all(cells%phase == ranks * (1, 2)), 'a complex component')
+    call check(all(cells%velocity(1) == -1 .and. cells%mass == -1), 'the other components')
+  end subroutine
+
+  ! Nothing is sent until the receives have returned, so a temporary would be gone by then.
+  subroutine written_after_the_call()
+    type(cell), asynchronous :: cells(3)
+    real(8), asynchronous :: a(3, 3)
+    type(cohort_future) :: first, second
+    integer :: sender
+    a = 0
+    call cohort_recv(world, cells%mass, cohort_any_source, 1, future=first)
+    call cohort_recv(world, a(2, 3:1:-1), modulo(me - 1, ranks), 2, future=second)
+    call check(.not. cohort_ready(first), 'a receive waits for its send')
+    call cohort_barrier(world)
+    call cohort_send(world, [1d0, 2d0, 3d0], modulo(me + 1, ranks), 1)
+    call cohort_send(world, [4d0, 5d0, 6d0], modulo(me + 1, ranks), 2)
+    call cohort_poll()
+    call cohort_wait(first, sender)
+    call cohort_wait(second)
+    call check(all(cells%mass == [1, 2, 3]) .and. sender == modulo(me - 1, ranks), 'a component')
+    call check(all(a(2, :) == [6, 5, 4]) .and. sum(a) == 15, 'a row')
+  end subroutine
+
+  subroutine types()
+    integer(int8) :: tiny_one
+    integer(int16) :: short(2)
+    integer(int64) :: long
+    real :: single
+    complex :: pair
+    logical :: flags(2)
+    logical(c_bool) :: flag
+    character(len=5) :: names(3)
+    tiny_one = -1
+    short = -300
+    long = 2_int64**40
+    single = 0.5
+    pair = (1, -1)
+    flags = [.true., me == 0]
+    flag = me == 1
+    names = merge(['one  ', 'two  ', 'three'], ['-----', '-----', '-----'], me == 0)
+    call cohort_all_reduce(world, tiny_one)
+    call cohort_all_reduce(world, short)
+    call cohort_all_reduce(world, long)
+    call cohort_all_reduce(world, single)
+    call cohort_all_reduce(world, pair)
+    call cohort_all_reduce(world, flags, cohort_logical_and)
+    call cohort_all_reduce(world, flag, cohort_logical_or)
+    call cohort_broadcast(world, names(::2), 0)
+    call check(tiny_one == -ranks .and. all(short == -300 * ranks), 'small integers')
+    call check(long == ranks * 2_int64**40, 'a long integer')
+    call check(single == 0.5 * ranks .and. pair == ranks * (1, -1), 'single precision')
+    call check(flags(1) .and. .not. flags(2) .and. logical(flag), 'logicals')
+    call check(names(3) == 'three' .and. names(2) == merge('two  ', '-----', me == 0), 'strings')
+  end subroutine
+
+  ! gfortran gives these the extent last - 2, even where that is negative.
+  subroutine empty_arrays()
+    real(8) :: a(4, 4)
+    real(8), allocatable :: none(:, :)
+    integer :: last
+    a = me
+    do last = 2, 0, -2
+      allocate (none(2, 3:last))
+      call cohort_all_reduce(world, none)
+      call cohort_all_reduce(world, a(:, 3:last))
+      call cohort_all_reduce(world, a(3:last - 1, :))
+      deallocate (none)
+    end do
+    ! And -1 in the last dimension is also the mark of an assumed size.
+    call cohort_all_reduce(world, a(:, 3:min(me, 0) + 1), stat=stat, errmsg=errmsg)
+    if (stat /= cohort_ok) call failed(cohort_error_argument, 'pass x(k:k-1)')
+    call check(all(a == me), 'empty sections')
+  end subroutine
+
+  subroutine refusals()
+    real(8), target :: a(2, 2), deep(1, 1, 1, 1, 1, 1, 1, 1, 1)
+    type(cell) :: cells(2)
+    type(awkward) :: awkwards(2)
+    type(cohort_array) :: list(1)
+    character(len=10) :: brief
+    a = 1
+    deep = 1
+    call assumed_size(a)
+    call check(all(a == 1), 'a refusal touches nothing')
+    call cohort_broadcast(world, cells, 0, stat=stat, errmsg=errmsg)
+    call failed(cohort_error_argument, 'component by component')
+    call cohort_broadcast(world, awkwards%phase, 0, stat=stat, errmsg=errmsg)
+    call failed(cohort_error_argument, 'multiple of their size')
+    call cohort_broadcast(world, deep, 0, stat=stat, errmsg=errmsg)
+    call failed(cohort_error_argument, '9 dimensions')
+    list = cohort_array(a)
+    call cohort_broadcast(world, list, 0, stat=stat, errmsg=errmsg)
+    call failed(cohort_error_argument, 'takes one')
+    call pass_on(stat)
+    call pass_on(stat, brief)
+    call check(brief == 'cohort_bro', 'a message is cut to fit')
+    call cohort_broadcast(world, list(1), 0, stat=stat, errmsg=brief)
+    call check(stat == cohort_ok .and. brief == 'cohort_bro', 'success leaves errmsg alone')
+  contains
+    subroutine pass_on(status, message)
+      integer, intent(out), optional :: status
+      character(len=*), intent(inout), optional :: message
+      call cohort_broadcast(world, a, -1, stat=status, errmsg=message)
+    end subroutine
+
+    subroutine assumed_size(x)
+      real(8), intent(inout) :: x(2, *)
+      if (me == 1) call cohort_all_reduce(world, x, stat=stat, errmsg=errmsg)
+      if (me /= 1) call cohort_all_reduce(world, x(:, 1:2), stat=stat, errmsg=errmsg)
+      call failed(cohort_error_mismatch, 'rank 1 failed: data: it is an assumed-size array')
+    end subroutine
+  end subroutine
+
+end module

@@ -1,0 +1,231 @@
+module training
+  use, intrinsic :: iso_c_binding, only: c_int, c_int64_t
+  use checks
+  implicit none
+  private
+  public :: test_training
+
+  interface
+    integer(c_int64_t) function allocations_and_locks() bind(C)
+      import
+    end function
+
+    integer(c_int) function raise(signal) bind(C)
+      import
+      integer(c_int), value :: signal
+    end function
+  end interface
+
+  type :: node
+    real(8) :: weight = 1, slope = 0
+  end type
+
+contains
+
+  subroutine test_training(directory)
+    character(len=*), intent(in) :: directory
+    character(len=len(directory) + 40) :: padded
+    real(8) :: uninterrupted
+    call optimizers()
+    padded = directory//'/adjoint'
+    uninterrupted = train_from_checkpoint(padded, 0)
+    call check(train_from_checkpoint(directory//'/adjoint', 3) == uninterrupted, 'resuming')
+    call stopping_together()
+    call surrogate(directory//'/surrogate')
+  end subroutine
+
+  ! Two steps from 1, with the gradients 2 and 0.5, on components that the optimizer keeps.
+  subroutine optimizers()
+    type(node), target :: nodes(3)
+    type(cohort_optimizer) :: optimizer
+    real(8) :: by_default, norm
+    call cohort_sgd_create(nodes%weight, optimizer, &
+        cohort_sgd_options(lr=0.1d0, momentum=0.5d0, dampening=0.25d0, weight_decay=2))
+    call check(abs(result() - (0.6d0 - 0.1d0 * (0.5d0 * 4 + 0.75d0 * 1.7d0))) < 1d-14, 'sgd')
+    call cohort_sgd_create(nodes%weight, optimizer, cohort_sgd_options(maximize=.true.))
+    call check(abs(result() - 1.0025d0) < 1d-14, 'maximize')
+
+    ! The module's defaults must be the library's.
+    call cohort_adam_create(nodes%weight, optimizer)
+    by_default = result()
+    call cohort_adam_create(nodes%weight, optimizer, cohort_adam_options())
+    call check(result() == by_default, 'adam')
+    call cohort_adamw_create(nodes%weight, optimizer)
+    by_default = result()
+    call cohort_adamw_create(nodes%weight, optimizer, cohort_adamw_options())
+    call check(result() == by_default, 'adamw')
+    call cohort_adagrad_create(nodes%weight, optimizer)
+    by_default = result()
+    call cohort_adagrad_create(nodes%weight, optimizer, cohort_adagrad_options())
+    call check(result() == by_default .and. by_default < 1, 'adagrad')
+
+    nodes = [node(1, 3), node(1, 4), node(1, 0)]
+    call cohort_clip_grad_norm(nodes%slope, 1d0, norm)
+    call cohort_sgd_create([cohort_array(nodes(1)%weight), cohort_array(nodes(2)%weight)], &
+        optimizer)
+    call cohort_optimizer_set_lr(optimizer, 0.5d0)
+    call cohort_optimizer_step(optimizer, [cohort_array(), cohort_array(nodes(2)%slope)])
+    call check(cohort_optimizer_lr(optimizer) == 0.5d0, 'the rate')
+    call check(norm == 5 .and. all(abs(nodes%weight - [1d0, 0.6d0, 1d0]) < 1d-6), 'clip and skip')
+    call cohort_destroy(optimizer)
+  contains
+    real(8) function result()
+      nodes = node(1, 2)
+      call cohort_optimizer_step(optimizer, nodes%slope)
+      nodes%slope = 0.5d0
+      call cohort_optimizer_step(optimizer, nodes%slope)
+      call cohort_destroy(optimizer)
+      result = nodes(3)%weight
+    end function
+  end subroutine
+
+  ! Trains until step 6 from the last checkpoint, if there is one, and saves after step 3.
+  real(8) function train_from_checkpoint(directory, expected_step) result(weight)
+    character(len=*), intent(in) :: directory
+    integer, intent(in) :: expected_step
+    type(node), target :: nodes(2)
+    real, target :: extra
+    integer, target :: step, own
+    type(cohort_reducer) :: reducer
+    type(cohort_optimizer) :: optimizer
+    type(cohort_checkpointer) :: checkpointer
+    logical :: found
+    step = 0
+    own = merge(me, -1, expected_step == 0)
+    extra = 0
+    call cohort_reducer_create(world, [cohort_array(nodes%slope), cohort_array(extra)], reducer, &
+        cohort_reducer_options(first_bucket_bytes=4))
+    call cohort_adam_create(nodes%weight, optimizer)
+    call cohort_checkpointer_create(world, directory, checkpointer, &
+        cohort_checkpointer_options(keep_last=1))
+    call cohort_checkpointer_add_array(checkpointer, 'weights  ', nodes%weight)
+    call cohort_checkpointer_add_array(checkpointer, 'step', step)
+    call cohort_checkpointer_add_array(checkpointer, 'own', own, cohort_per_rank)
+    call cohort_checkpointer_add_optimizer(checkpointer, 'adam', optimizer)
+    call cohort_checkpointer_add_reducer(checkpointer, 'reducer', reducer)
+    call cohort_checkpointer_load_latest(checkpointer, found)
+    call check(step == expected_step .and. own == me .and. (found .eqv. step > 0), 'load_latest')
+
+    do while (step < 6)
+      extra = 8
+      call cohort_reducer_begin_local(reducer, 1)
+      call cohort_reducer_finish(reducer)
+      extra = 4
+      call cohort_reducer_begin(reducer, 3)
+      call cohort_reducer_submit(reducer, 2)
+      nodes%slope = nodes%weight * step - me
+      call cohort_reducer_finish(reducer)
+      call check(abs(extra - 5) < 1e-5, 'the mean over two passes')
+      call cohort_optimizer_step(optimizer, nodes%slope)
+      nodes%slope = 0
+      step = step + 1
+      if (step <= 3) call cohort_checkpointer_save(checkpointer, 'step-'//achar(48 + step))
+    end do
+    weight = nodes(2)%weight
+    call cohort_checkpointer_load(checkpointer, 'step-2', stat, errmsg)
+    call failed(cohort_error_io, 'step-2')
+
+    call cohort_reducer_begin(reducer)
+    if (me == 1) call cohort_reducer_fail(reducer, 'diverged')
+    if (me /= 1) call cohort_reducer_finish(reducer, stat, errmsg)
+    if (me /= 1) call failed(cohort_error_remote, 'diverged')
+    call cohort_destroy(checkpointer)
+    call cohort_destroy(optimizer)
+    call cohort_destroy(reducer)
+  end function
+
+  subroutine stopping_together()
+    integer(c_int), parameter :: sigterm = 15  ! POSIX fixes this one.
+    type(cohort_stop) :: request
+    logical :: stopping
+    integer :: step
+    call cohort_stop_create(request, [cohort_sigusr1, cohort_sigterm])
+    do step = 0, 3
+      if (step == 1 .and. me == 1) call check(raise(sigterm) == 0, 'raise')
+      if (step == 2) call cohort_stop_reset(request)
+      if (step == 3 .and. me == 0) call cohort_stop_raise(request)
+      call cohort_stop_agree(request, world, stopping)
+      call check(stopping .eqv. modulo(step, 2) == 1, 'the stop request')
+    end do
+    call cohort_destroy(request)
+  end subroutine
+
+  ! y = 2 u(1) - u(2) + 3 v + 1. As many samples as levels, so that only sample_dim tells which.
+  subroutine surrogate(path)
+    character(len=*), intent(in) :: path
+    integer, parameter :: n = 4
+    character(len=400), parameter :: description = &
+        '{"inputs": [{"name": "u", "shape": 4, "standardize": "field"}, {"name": "v"}],'// &
+        ' "outputs": [{"name": "y"}], "model": {"hidden": []}, "dtype": "float64",'// &
+        ' "optimizer": {"kind": "sgd", "lr": 0.2, "momentum": 0.8}}'
+    real(8), target :: u(n, n), turned(n, n), y(n), predicted(n), by_u(n, n)
+    real, target :: v(n), by_v(n)
+    type(cohort_array) :: inputs(2), column(2), slopes(2)
+    type(cohort_trainer) :: trainer, resumed
+    type(cohort_predictor) :: predictor
+    real(8) :: loss, again
+    integer :: i, j, wrong
+    integer(c_int64_t) :: before
+    u = reshape([(sin(1d0 * i * (i + 3 * me)), i=1, n * n)], [n, n])
+    v = [(cos(2.0 * i + 5 * me), i=1, n)]
+    y = 2 * u(:, 1) - u(:, 2) + 3d0 * v + 1
+    turned = transpose(u)
+    inputs = [cohort_array(u), cohort_array(v)]
+
+    call cohort_trainer_create(world, description, trainer)
+    call cohort_trainer_fit_standardization(trainer, inputs, sample_dim=1)
+    do i = 1, 300
+      call cohort_trainer_train(trainer, inputs, y, 1)
+      call cohort_trainer_train(trainer, [cohort_array(turned), cohort_array(v)], y, -1, loss)
+      call cohort_trainer_predict(trainer, [cohort_array(turned, 2), cohort_array(v)], predicted, 1)
+      call cohort_trainer_train_with_gradient(trainer, inputs, 2 * (predicted - y), 1)
+    end do
+    call check(loss < 1d-8, 'the trainer learns')
+    call cohort_trainer_train(trainer, inputs, y, merge(0, 1, me == 1), stat=stat, errmsg=errmsg)
+    call failed(merge(cohort_error_argument, cohort_error_remote, me == 1), 'counted from 1')
+
+    call cohort_trainer_save(trainer, path//'   ')
+    call cohort_trainer_create(world, description, resumed)
+    call cohort_trainer_load(resumed, path)
+    call cohort_trainer_evaluate(trainer, inputs, y, 1, loss)
+    call cohort_trainer_evaluate(resumed, inputs, y, 1, again)
+    call check(cohort_trainer_step_count(resumed) == 900, 'the steps are saved')
+    call check(again == loss, 'the weights are saved')
+
+    do j = 1, 4
+      if (j == 1) call cohort_predictor_create(predictor, path)
+      if (j > 1) call cohort_predictor_create(predictor, &
+          options=cohort_predictor_options(max_threads=4))
+      if (j == 2) call cohort_predictor_load(predictor, path)
+      if (j == 3 .or. (j == 4 .and. me == 0)) call cohort_predictor_update(predictor, trainer)
+      if (j == 4 .and. me == 0) call cohort_trainer_publish(trainer, world, 0)
+      if (j == 4 .and. me /= 0) call cohort_predictor_receive(predictor, world, 0)
+      call check(cohort_predictor_step_count(predictor) == 900, 'the predictor has the weights')
+
+      predicted = 0
+      by_u = 0
+      by_v = 0
+      wrong = 0
+      ! Lists are filled by assignment, since flang puts an array constructor on the heap.
+      !$omp parallel do num_threads(n) private(before, column, slopes) reduction(+:wrong)
+      do i = 1, n
+        before = allocations_and_locks()
+        column(1) = cohort_array(u(i, :))
+        column(2) = cohort_array(v(i))
+        slopes(1) = cohort_array(by_u(i, :))
+        slopes(2) = cohort_array(by_v(i))
+        call cohort_predictor_predict(predictor, column, predicted(i), cohort_one_sample)
+        call cohort_predictor_predict_with_gradient(predictor, column, output_gradients=2d0, &
+            input_gradients=slopes, sample_dim=cohort_one_sample)
+        if (allocations_and_locks() /= before) wrong = wrong + 1
+      end do
+      call check(wrong == 0, 'the predictor neither allocates nor locks')
+      call check(all(abs(predicted - y) < 1d-3), 'predictions')
+      call check(all(abs(by_u(:, 1) - 4) + abs(by_u(:, 3)) + abs(by_v - 6) < 1d-2), 'gradients')
+      call cohort_destroy(predictor)
+    end do
+    call cohort_destroy(trainer)
+    call cohort_destroy(resumed)
+  end subroutine
+
+end module
