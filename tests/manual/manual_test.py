@@ -13,6 +13,7 @@ PAGES = ["README.md", "CONTRIBUTING.md"] + [
     for name in ("architecture", "collectives", "data-parallel", "errors", "rpc", "settings")
 ]
 PAGES += ["docs/checkpoints.md", "docs/surrogates.md"]
+PAGES += ["docs/c.md", "docs/fortran.md"]
 PATH = re.compile(r"`((?:include|lib|tests|tools|scripts|cmake|mpi_examples)/[^` ]*)")
 
 
@@ -41,6 +42,15 @@ class Text(unittest.TestCase):
         for page, block in quoted:
             with self.subTest(page=page):
                 self.assertTrue(any(unindented(block) in text for text in programs), block)
+
+    def test_all_c_and_fortran_is_quoted_from_a_program(self):
+        for language in ("c", "fortran"):
+            paths = ROOT.glob(f"mpi_examples/manual/{language}_*")
+            programs = "".join(unindented(path.read_text()) for path in paths)
+            quoted = blocks(f"docs/{language}.md", language)
+            self.assertTrue(quoted)
+            for block in quoted:
+                self.assertIn(unindented(block), programs)
 
     def test_every_path_exists(self):
         for page in PAGES:
