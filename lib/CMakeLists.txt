@@ -7,8 +7,11 @@ target_include_directories(cohort
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(cohort
-  PUBLIC MPI::MPI_CXX cereal::cereal
-  PRIVATE cohort::cblas Boost::context Threads::Threads fmt::fmt ${CMAKE_DL_LIBS}
+  # The package makes this of those below that depend on which languages its user has enabled.
+  INTERFACE $<INSTALL_INTERFACE:cohort::dependencies>
+  PUBLIC $<BUILD_INTERFACE:MPI::MPI_CXX> $<BUILD_INTERFACE:cereal::cereal>
+  PRIVATE cohort::cblas $<BUILD_INTERFACE:Boost::context> $<BUILD_INTERFACE:Threads::Threads>
+          fmt::fmt ${CMAKE_DL_LIBS}
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # A parent project with no build type would otherwise get kernels that are not optimised.

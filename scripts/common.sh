@@ -20,7 +20,7 @@ test_packages=(
   gfortran:gfortran
   "${example_packages[@]}" ccache:ccache git:git python3 libgtest-dev libgmock-dev
   librapidcheck-dev libeigen3-dev libbenchmark-dev libboost-mpi-dev libboost-serialization-dev
-  xxhash
+  xxhash clang:clang++ make:make pkgconf:pkg-config
 )
 
 say() { echo "==> $*"; }

@@ -1,50 +1,22 @@
 """Configures and builds Cohort as other projects and other machines do."""
 
 import json
-import os
 import shutil
-import subprocess
 import unittest
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-CONSUMER = Path(__file__).resolve().with_name("consumer")
-CMAKE = os.environ["CMAKE"]
-CONFIG = os.environ["CONFIG"]
-LAUNCHER = os.environ["LAUNCHER"].split("|")
-BUILD_DIR = Path(os.environ["BUILD_DIR"])
-WORK_DIR = BUILD_DIR / "tests" / "project"
-TOOLCHAIN = ["-C", WORK_DIR / "toolchain.cmake"]
+from building import CMAKE, CONFIG, HERE, ROOT, Workspace
+
+CONSUMER = HERE / "consumer"
 
 
-class BuildTest(unittest.TestCase):
+class BuildTest(unittest.TestCase, Workspace):
     def setUp(self):
-        self.folder = WORK_DIR / type(self).__name__
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir()
-        self.build_dir = self.folder / "build"
-
-    def call(self, *command, succeeds=True):
-        result = subprocess.run(
-            command,
-            cwd=self.folder,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            check=False,
-        )
-        self.assertEqual(result.returncode == 0, succeeds, result.stdout)
-        return result.stdout
-
-    def configure(self, source, *options, succeeds=True):
-        options = [*TOOLCHAIN, "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *options]
-        return self.call(CMAKE, "-S", source, "-B", self.build_dir, *options, succeeds=succeeds)
+        self.clear(type(self).__name__)
 
     def build_and_train(self):
-        self.call(CMAKE, "--build", self.build_dir, "--parallel", str(len(os.sched_getaffinity(0))))
-        output = self.call("timeout", "60", *LAUNCHER, self.build_dir / "fit_line")
-        self.assertIn("weight 3.000\nbias 1.000\n", output)
+        self.build()
+        self.assertIn("weight 3.000\nbias 1.000\n", self.launch(self.build_dir / "fit_line"))
 
     def library_commands(self, checkout):
         """Checks that the library is all that gets compiled of Cohort, and says how."""
@@ -54,19 +26,6 @@ class BuildTest(unittest.TestCase):
         self.assertTrue(library)
         self.assertEqual(others, ["fit_line.cpp"])
         return [entry["command"].split() for entry in library]
-
-
-class FindPackage(BuildTest):
-    def test_trains_against_an_installed_copy_that_was_moved(self):
-        original, moved = self.folder / "original", self.folder / "moved here"
-        self.call(CMAKE, "--install", BUILD_DIR, "--config", CONFIG, "--prefix", original)
-        original.rename(moved)
-        package = next(moved.rglob("cohort-config.cmake")).parent
-        for path in package.iterdir():
-            self.assertNotIn(f"{ROOT}/", path.read_text(), path)
-        self.configure(CONSUMER, f"-Dcohort_ROOT={moved}")
-        self.assertIn(f"cohort_DIR:PATH={package}", (self.build_dir / "CMakeCache.txt").read_text())
-        self.build_and_train()
 
 
 class AddSubdirectory(BuildTest):
