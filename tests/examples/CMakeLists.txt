@@ -45,3 +45,20 @@ if(COHORT_WITH_EXAMPLES AND COHORT_WITH_CUDA)
   set_tests_properties(train_fashion_mnist.gpu.3 PROPERTIES
                        SKIP_REGULAR_EXPRESSION "skipped: needs a GPU")
 endif()
+
+if(COHORT_WITH_EXAMPLES)
+  cohort_add_mpi_test(burgers_adjoint_test SOURCES adjoint_test.cpp RUNS shm:1 shm:2 shm:3)
+  target_link_libraries(burgers_adjoint_test PRIVATE burgers_solver)
+endif()
+
+if(COHORT_WITH_EXAMPLES)
+  cohort_mpi_command(launcher 99)
+  list(JOIN launcher "|" launcher)
+  cohort_add_python_test(burgers SCRIPT burgers_test.py LABEL examples TIMEOUT 300
+    ENVIRONMENT ${cohort_mpi_environment} "LAUNCHER=${launcher}"
+                PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/support
+                PROGRAMS=$<TARGET_FILE_DIR:burgers_in_situ>
+                WITH_FORTRAN=$<TARGET_EXISTS:burgers_fortran>)
+else()
+  cohort_add_skipped_test(burgers examples "the examples are not built")
+endif()

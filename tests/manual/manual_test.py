@@ -53,7 +53,7 @@ class Text(unittest.TestCase):
                 self.assertIn(unindented(block), programs)
 
     def test_every_path_exists(self):
-        for page in PAGES:
+        for page in [*PAGES, "docs/embedding.md", "docs/installing.md"]:
             for path in PATH.findall(read(page)):
                 with self.subTest(page=page, path=path):
                     self.assertTrue(any(ROOT.glob(path)))
