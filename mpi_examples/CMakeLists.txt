@@ -1,5 +1,6 @@
 add_subdirectory(train_fashion_mnist)
 add_subdirectory(model_parallel)
+add_subdirectory(parameter_server)
 add_subdirectory(objects)
 add_subdirectory(manual)
 add_subdirectory(distributed_table)

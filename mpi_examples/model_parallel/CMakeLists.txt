@@ -1,6 +1,5 @@
-foreach(example one_step parameter_server pipeline hybrid)
+foreach(example one_step pipeline hybrid)
   add_executable(model_parallel_${example} ${example}.cpp)
   cohort_target_defaults(model_parallel_${example})
   target_link_libraries(model_parallel_${example} PRIVATE cohort::cohort)
 endforeach()
-target_link_libraries(model_parallel_parameter_server PRIVATE fashion_mnist_dataset)

@@ -14,4 +14,5 @@ set(settings SCRIPT examples_test.py LABEL examples
              ENVIRONMENT PROGRAMS=$<TARGET_FILE_DIR:model_parallel_one_step> "TWO_RANKS=${two_ranks}")
 cohort_add_driven_test(model_parallel_examples CASES OneStep Pipeline Hybrid
                        RUNS shm:4 messages:3 hosts:2+1 ${settings})
-cohort_add_driven_test(model_parallel_parameter_server CASES ParameterServer RUNS shm:4 ${settings})
+# The launcher starts the server, and the test adds the trainers.
+cohort_add_driven_test(parameter_server CASES ParameterServer RUNS shm:1 ${settings})

@@ -1,4 +1,4 @@
-"""Runs the programs of mpi_examples/model_parallel, which are in the folder PROGRAMS."""
+"""Runs the programs of model parallelism in mpi_examples, which are in the folder PROGRAMS."""
 
 import os
 import re
@@ -54,10 +54,18 @@ class ParameterServer(Example):
     def test_three_trainers_learn_fashion_mnist(self):
         if not Path("/usr/share/datasets/fashion-mnist").exists():
             self.skipTest("dataset-fashion-mnist is not installed")
-        output = self.output("parameter_server")
+        trainers = [":", "-n", "3", PROGRAMS / "parameter_trainer"]
+        job = launching.launch(PROGRAMS / "parameter_server", *trainers)
+        self.assertEqual(job.code, 0, job.output)
+        output = job.stdout
         self.assertEqual(self.numbers("trainers", output), [3])
         self.assertEqual(self.numbers("steps", output), [3 * 157])
         self.assertGreater(self.numbers("accuracy", output)[0], 78)
+
+    def test_a_trainer_on_rank_0_is_refused(self):
+        server = [":", "-n", "1", PROGRAMS / "parameter_server"]
+        job = launching.launch(PROGRAMS / "parameter_trainer", *server)
+        self.assertEqual((job.code, job.count("run parameter_server on rank 0")), (1, 1))
 
 
 if __name__ == "__main__":

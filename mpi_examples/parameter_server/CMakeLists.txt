@@ -1,0 +1,5 @@
+foreach(role server trainer)
+  add_executable(parameter_${role} ${role}.cpp)
+  cohort_target_defaults(parameter_${role})
+  target_link_libraries(parameter_${role} PRIVATE fashion_mnist_dataset)
+endforeach()
