@@ -3,7 +3,7 @@ cohort_target_defaults(fashion_mnist_dataset)
 target_include_directories(fashion_mnist_dataset INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(fashion_mnist_dataset PUBLIC cohort::cohort PRIVATE fmt::fmt ZLIB::ZLIB)
 
-add_executable(train_fashion_mnist main.cpp options.cpp progress.cpp)
+add_executable(train_fashion_mnist main.cpp options.cpp progress.cpp recovery.cpp)
 cohort_target_defaults(train_fashion_mnist)
 target_link_libraries(train_fashion_mnist PRIVATE fashion_mnist_dataset CLI11::CLI11 fmt::fmt)
 # CLI11 is slow to optimise and runs once.

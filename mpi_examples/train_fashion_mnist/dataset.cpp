@@ -123,3 +123,8 @@ cohort::Tensor Dataset::labels(std::span<const std::int64_t> samples) const {
   for (const std::int64_t sample : samples) batch.push_back(labels_[sample]);
   return cohort::Tensor::from(batch);
 }
+
+std::uint32_t Dataset::checksum() const {
+  const uLong images = crc32_z(0, pixels_.data(), pixels_.size());
+  return static_cast<std::uint32_t>(crc32_z(images, labels_.data(), labels_.size()));
+}

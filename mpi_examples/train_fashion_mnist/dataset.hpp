@@ -20,6 +20,9 @@ class Dataset {
   std::int64_t size() const { return std::ssize(labels_); }
   std::int64_t pixel_count() const { return std::ssize(pixels_) / size(); }
 
+  /// Tells one data set from another.
+  std::uint32_t checksum() const;
+
   /// One row of pixels between 0 and 1 for each sample.
   cohort::Tensor images(std::span<const std::int64_t> samples) const;
   cohort::Tensor labels(std::span<const std::int64_t> samples) const;

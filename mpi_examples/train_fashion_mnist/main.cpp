@@ -9,14 +9,18 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <optional>
 #include <stdexcept>
+#include <string_view>
 
 #include <fmt/core.h>
 #include <cohort/cohort.hpp>
 
 #include "dataset.hpp"
+#include "epoch_loss.hpp"
 #include "options.hpp"
 #include "progress.hpp"
+#include "recovery.hpp"
 
 namespace {
 
@@ -40,10 +44,11 @@ optim::Schedule make_schedule(std::int64_t steps, const Options& options) {
   return [](std::int64_t /*step*/) { return 1.0; };
 }
 
-/// Returns the samples a second, over all ranks.
+/// Returns the samples a second, over all ranks, or nothing if it was asked to stop.
 template <class Optimizer>
-double train(const cohort::Group& world, const cohort::DistributedDataParallel& ddp,
-             Optimizer optimizer, const Dataset& data, const Options& options) {
+std::optional<double> train(const cohort::Group& world, const cohort::DistributedDataParallel& ddp,
+                            Optimizer optimizer, const Dataset& data, const Options& options,
+                            const cohort::StopRequest& stop) {
   cohort::DistributedSampler sampler(world, data.size(),
                                      {.batch_size = options.batch_size,
                                       .shuffle = !options.no_shuffle,
@@ -54,49 +59,65 @@ double train(const cohort::Group& world, const cohort::DistributedDataParallel& 
   if (steps == 0) return 0;
 
   optim::LrScheduler scheduler(optimizer, make_schedule(steps, options));
+  EpochLoss losses(options.device);
+  std::optional<Recovery> recovery;
+  if (options.checkpoint) {
+    cohort::Checkpointer& checkpoints =
+        recovery.emplace(world, stop, options, data, steps).checkpoints();
+    checkpoints.add("model", ddp);
+    checkpoints.add("optimizer", optimizer);
+    checkpoints.add("schedule", scheduler);
+    checkpoints.add("sampler", sampler);
+    checkpoints.add_array("epoch_loss", losses.shared);
+    recovery->resume();
+  }
+
   Progress progress(
       world.rank() == 0 ? Progress::style_for(options.progress) : Progress::Style::silent, epochs,
-      steps);
-
+      steps, scheduler.step_count());
   double total_samples = 0;
-  for (std::int64_t epoch = 0; epoch < epochs; ++epoch) {
-    sampler.set_epoch(epoch);
-    // Stays on the device: reading each loss would make the host wait for a GPU at every step.
-    cohort::Tensor losses = cohort::Tensor::zeros({}, cohort::DType::float64, options.device);
-    double sample_count = 0;
-    for (std::int64_t batch = 0; batch < batches && scheduler.step_count() < steps; ++batch) {
-      const auto samples = sampler.batch(batch);
-      optimizer.zero_grad();
-      // Shares differ in size, and may be empty; the count gives each its true weight.
-      ddp.set_sample_count(std::ssize(samples));
-      const cohort::Tensor loss = cohort::cross_entropy(
-          ddp(data.images(samples).to(options.device)), data.labels(samples).to(options.device));
-      loss.backward();
-      optimizer.step();
-      scheduler.step();
+  for (std::int64_t step = scheduler.step_count() + 1; step <= steps; ++step) {
+    const auto samples = sampler.batch();
+    optimizer.zero_grad();
+    // Shares differ in size, and may be empty; the count gives each its true weight.
+    ddp.set_sample_count(std::ssize(samples));
+    const cohort::Tensor loss = cohort::cross_entropy(ddp(data.images(samples).to(options.device)),
+                                                      data.labels(samples).to(options.device));
+    loss.backward();
+    optimizer.step();
+    scheduler.step();
 
-      if (!samples.empty())
-        losses = losses + cast(loss.detach(), losses.dtype()) * std::ssize(samples);
-      sample_count += std::ssize(samples);
-      progress.finish_step([&] { return losses.item() / sample_count; });
+    losses.add(loss, std::ssize(samples));
+    total_samples += std::ssize(samples);
+    progress.finish_step([&] { return losses.mean(); });
+    sampler.advance();
+    if (sampler.position() == 0 || step == steps) {
+      losses.collect(world);
+      progress.finish_epoch((step + batches - 1) / batches, losses.mean());
+      if (sampler.position() == 0) losses.shared = {};
     }
-    double loss_sum = losses.item();
-    cohort::all_reduce(world, loss_sum);
-    cohort::all_reduce(world, sample_count);
-    progress.finish_epoch(loss_sum / sample_count);
-    total_samples += sample_count;
+
+    if (!recovery) continue;
+    const bool stopping = recovery->must_stop(step);
+    if (stopping || step == steps || step % options.checkpoint_every.value_or(batches) == 0) {
+      losses.collect(world);
+      recovery->save(step);
+    }
+    if (stopping) return std::nullopt;
   }
+  cohort::all_reduce(world, total_samples);
   return total_samples / progress.seconds();
 }
 
-double train(const cohort::Group& world, const nn::Sequential& model, const Dataset& data,
-             const Options& options) {
+std::optional<double> train(const cohort::Group& world, const nn::Sequential& model,
+                            const Dataset& data, const Options& options,
+                            const cohort::StopRequest& stop) {
   const cohort::DistributedDataParallel ddp(world, model);
   const auto with = [&]<class Algorithm>(const Algorithm& algorithm) {
     using Local = typename Algorithm::Optimizer;
     return options.shard_optimizer
-               ? train(world, ddp, cohort::ShardedOptimizer(ddp, algorithm), data, options)
-               : train(world, ddp, Local(model.parameters(), algorithm), data, options);
+               ? train(world, ddp, cohort::ShardedOptimizer(ddp, algorithm), data, options, stop)
+               : train(world, ddp, Local(model.parameters(), algorithm), data, options, stop);
   };
   if (options.optimizer == "adam") return with(optim::AdamOptions{.lr = options.lr});
   return with(optim::SgdOptions{.lr = options.lr, .momentum = options.momentum});
@@ -145,11 +166,12 @@ void require_writable(const std::string& path) {
   unlink(probe.c_str());
 }
 
-void run_example(const cohort::Group& world, const Options& options) {
+int run_example(const cohort::Group& world, const Options& options,
+                const cohort::StopRequest& stop) {
   const bool is_root = world.rank() == 0;
   if (options.help) {
     if (is_root) fmt::print("{}", *options.help);
-    return;
+    return EXIT_SUCCESS;
   }
   if (is_root && options.save) require_writable(*options.save);
 
@@ -171,9 +193,10 @@ void run_example(const cohort::Group& world, const Options& options) {
                options.optimizer, options.lr, options.schedule, options.batch_size);
     std::fflush(stdout);
   }
-  const double speed = train(world, model, training, options);
+  const std::optional<double> speed = train(world, model, training, options, stop);
+  if (!speed) return cohort::StopRequest::exit_code;
   const std::int64_t correct = count_correct(world, model, test, options.device);
-  if (!is_root) return;
+  if (!is_root) return EXIT_SUCCESS;
 
   if (options.save) {
     cohort::save_safetensors(model.state_dict(), *options.save);
@@ -181,15 +204,26 @@ void run_example(const cohort::Group& world, const Options& options) {
   }
   fmt::print("test accuracy: {:.2f}% ({} of {})\n", 100.0 * correct / test.size(), correct,
              test.size());
-  if (speed > 0) fmt::print("training speed: {:.0f} samples/s\n", speed);
+  if (*speed > 0) fmt::print("training speed: {:.0f} samples/s\n", *speed);
+  return EXIT_SUCCESS;
+}
+
+/// Without checkpoints there is nothing to save, so signals keep their usual effect.
+cohort::StopOptions stop_options(int argc, char** argv) {
+  const auto is_flag = [](std::string_view word) { return word.starts_with("--checkpoint"); };
+  if (std::none_of(argv, argv + argc, is_flag)) return {};
+  return {.signals = {SIGUSR1, SIGTERM}};
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
+  // Made before MPI starts and never destroyed, so that no early or late warning kills the job.
+  static const auto* const stop = new cohort::StopRequest(stop_options(argc, argv));
   // Adam's averages decay toward denormal numbers, on which CPUs are many times slower.
-  return cohort::run(
-      argc, argv,
-      [&](const cohort::Group& world) { run_example(world, parse_options(argc, argv)); },
-      {.flush_denormals = true});
+  return cohort::run(argc, argv,
+                     [&](const cohort::Group& world) {
+                       return run_example(world, parse_options(argc, argv), *stop);
+                     },
+                     {.flush_denormals = true});
 }

@@ -83,6 +83,13 @@ Options parse_options(int argc, const char* const* argv) {
       ->type_name("FILE");
   app.add_option("--save", options.save, "Write the trained weights to this safetensors file")
       ->type_name("FILE");
+  CLI::Option* const checkpoint =
+      app.add_option("--checkpoint", options.checkpoint,
+                     "Resume from here, and save here; SIGUSR1 or SIGTERM saves and exits with 75")
+          ->type_name("DIR");
+  app.add_option("--checkpoint-every", options.checkpoint_every,
+                 "Steps between checkpoints (default: an epoch)")
+      ->needs(checkpoint);
   restrict_to({"auto", "bar", "lines"},
               app.add_option("--progress", options.progress,
                              "A bar for a terminal, or plain lines for a log"));
@@ -105,5 +112,8 @@ Options parse_options(int argc, const char* const* argv) {
   require_at_least("--epochs", options.epochs, 1);
   require_at_least("--steps", options.steps.value_or(0), 0);
   require_at_least("--seed", options.seed, 0);
+  require_at_least("--checkpoint-every", options.checkpoint_every.value_or(1), 1);
+  if (options.checkpoint && options.checkpoint->empty()) refuse("--checkpoint needs a directory");
+  if (options.checkpoint && options.steps == 0) refuse("--steps 0 has no use for --checkpoint");
   return options;
 }

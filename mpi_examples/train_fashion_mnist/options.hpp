@@ -23,6 +23,8 @@ struct Options {
   bool shard_optimizer = false;
   std::optional<std::string> init;
   std::optional<std::string> save;
+  std::optional<std::string> checkpoint;
+  std::optional<std::int64_t> checkpoint_every;  ///< By default, an epoch's steps.
   cohort::Device device = cohort::Device::cpu;
   std::string progress = "auto";
 

@@ -41,8 +41,8 @@ Progress::Style Progress::style_for(std::string_view choice) {
   return bar ? Style::bar : Style::lines;
 }
 
-Progress::Progress(Style style, std::int64_t epochs, std::int64_t steps)
-    : style_(style), epochs_(epochs), steps_(steps) {}
+Progress::Progress(Style style, std::int64_t epochs, std::int64_t steps, std::int64_t first_step)
+    : style_(style), epochs_(epochs), steps_(steps), first_step_(first_step) {}
 
 void Progress::finish_step(const std::function<double()>& loss) {
   ++steps_done_;
@@ -53,15 +53,15 @@ void Progress::finish_step(const std::function<double()>& loss) {
 
   const std::string filled(bar_width * steps_done_ / steps_, '=');
   fmt::print("{}[{:<{}}] {:3}%  loss {:.3f}  {:.0f} s left", erase_line, filled, bar_width,
-             100 * steps_done_ / steps_, loss(), now * (steps_ - steps_done_) / steps_done_);
+             100 * steps_done_ / steps_, loss(),
+             now * (steps_ - steps_done_) / (steps_done_ - first_step_));
   std::fflush(stdout);
 }
 
-void Progress::finish_epoch(double mean_loss) {
-  ++epochs_done_;
+void Progress::finish_epoch(std::int64_t number, double mean_loss) {
   if (style_ == Style::silent) return;
   fmt::print("{}epoch {:{}}/{}  loss {:.4f}  {:5.1f} s\n", style_ == Style::bar ? erase_line : "",
-             epochs_done_, fmt::formatted_size("{}", epochs_), epochs_, mean_loss, seconds());
+             number, fmt::formatted_size("{}", epochs_), epochs_, mean_loss, seconds());
   std::fflush(stdout);
   next_drawing_ = 0;
 }

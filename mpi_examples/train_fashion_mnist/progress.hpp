@@ -13,12 +13,12 @@ class Progress {
   /// The style that `--progress` asks for: "bar", "lines" or "auto".
   static Style style_for(std::string_view choice);
 
-  /// Starts the clock.
-  Progress(Style style, std::int64_t epochs, std::int64_t steps);
+  /// Starts the clock. A run that resumes has taken `first_step` of its steps.
+  Progress(Style style, std::int64_t epochs, std::int64_t steps, std::int64_t first_step);
 
   /// Calls `loss` only when it draws.
   void finish_step(const std::function<double()>& loss);
-  void finish_epoch(double mean_loss);
+  void finish_epoch(std::int64_t number, double mean_loss);
 
   double seconds() const;
 
@@ -26,8 +26,8 @@ class Progress {
   Style style_;
   std::int64_t epochs_;
   std::int64_t steps_;
-  std::int64_t epochs_done_ = 0;
-  std::int64_t steps_done_ = 0;
+  std::int64_t first_step_;
+  std::int64_t steps_done_ = first_step_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   double next_drawing_ = 0;
 };

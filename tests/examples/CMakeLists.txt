@@ -21,6 +21,21 @@ endforeach()
 fashion_mnist_test(usage Usage 2)
 fashion_mnist_test(bad_input BadInput 2)
 
+if(COHORT_WITH_EXAMPLES)
+  # The example's own objects, made to wait at a chosen step. The Slurm tests use it too.
+  add_executable(pausing_fashion_mnist pause.cpp $<TARGET_OBJECTS:train_fashion_mnist>)
+  cohort_target_defaults(pausing_fashion_mnist)
+  target_link_libraries(pausing_fashion_mnist PRIVATE fashion_mnist_dataset fmt::fmt)
+  target_link_options(pausing_fashion_mnist PRIVATE
+                      LINKER:--wrap=_ZN6cohort18DistributedSampler7advanceEv)
+  add_dependencies(pausing_fashion_mnist train_fashion_mnist)
+  cohort_mpi_command(launcher 3)
+  list(JOIN launcher "|" launcher)
+  cohort_add_python_test(train_fashion_mnist.resume.3 SCRIPT resume_test.py LABEL examples
+    TIMEOUT 300 ENVIRONMENT ${cohort_mpi_environment} "LAUNCHER=${launcher}"
+                            PROGRAM=$<TARGET_FILE:pausing_fashion_mnist>)
+endif()
+
 if(EXISTS /usr/share/datasets/fashion-mnist)
   fashion_mnist_test(accuracy Accuracy 2)
 else()
