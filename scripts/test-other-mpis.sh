@@ -39,7 +39,7 @@ for mpi in "${variants[@]}"; do
   build --target "${targets[@]:-all}"
   say "Testing on $mpi"
   ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
-    --label-exclude '^(serial|project)$' "${ctest_options[@]}" || failed+=("$mpi")
+    --label-exclude '^(serial|project|slurm)$' "${ctest_options[@]}" || failed+=("$mpi")
 done
 ((${#failed[@]} == 0)) || die "failed on: ${failed[*]}"
 say "All passed on: ${variants[*]}"

@@ -13,7 +13,7 @@ declare -A flags_of=(
   [address]='-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
   [thread]=-fsanitize=thread
 )
-declare -A labels_left_out=([address]=project [thread]='project|examples|jobs|tools|hosts')
+declare -A labels_left_out=([address]='project|slurm' [thread]='project|slurm|examples|jobs|tools|hosts')
 parse_suite_options 'address thread' "$@"
 
 install_packages "${test_packages[@]}"

@@ -12,9 +12,9 @@ PAGES = ["README.md", "CONTRIBUTING.md"] + [
     f"docs/{name}.md"
     for name in ("architecture", "collectives", "data-parallel", "errors", "rpc", "settings")
 ]
-PAGES += ["docs/checkpoints.md", "docs/surrogates.md"]
+PAGES += ["docs/checkpoints.md", "docs/slurm.md", "docs/surrogates.md"]
 PAGES += ["docs/c.md", "docs/fortran.md"]
-PATH = re.compile(r"`((?:include|lib|tests|tools|scripts|cmake|mpi_examples)/[^` ]*)")
+PATH = re.compile(r"`((?:include|lib|tests|tools|scripts|slurm|cmake|mpi_examples)/[^` ]*)")
 
 
 def read(path):
@@ -29,9 +29,9 @@ def unindented(text):
     return "".join(f"\n{line.strip()}" for line in text.splitlines()) + "\n"
 
 
-def output(*arguments):
+def output(*arguments, cwd=None):
     command = [*os.environ["LAUNCHER"].split("|"), os.environ["PROGRAM"], *arguments]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=60).stdout
+    return subprocess.check_output(command, cwd=cwd, text=True, timeout=60)
 
 
 class Text(unittest.TestCase):
@@ -76,6 +76,16 @@ class FirstSteps(unittest.TestCase):
 class LearnsTheLine(unittest.TestCase):
     def test_output(self):
         self.assertEqual(output().strip(), "y = 3.00x + 1.00")
+
+
+class Preemptible(unittest.TestCase):
+    def test_learns_the_line_and_finds_it_again(self):
+        with tempfile.TemporaryDirectory() as folder:
+            self.assertEqual(output(cwd=folder), "y = 3.00x + 1.00\n")
+            manifest = Path(folder, "checkpoints/step-100/manifest.json")
+            saved = manifest.read_text()
+            self.assertEqual(output(cwd=folder), "y = 3.00x + 1.00\n")
+            self.assertEqual(manifest.read_text(), saved)
 
 
 class InsideASolver(unittest.TestCase):
