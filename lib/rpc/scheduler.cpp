@@ -30,14 +30,16 @@ class Scheduler::Runner final : public Fiber, public Stack {
 
   void yield(bool moved) noexcept override {
     if (holds_thread()) {
-      return wait_as_thread([polled = false]() mutable { return std::exchange(polled, true); });
+      return as_thread([] {
+        if (!poll_all(Effort::thorough)) std::this_thread::yield();
+      });
     }
     pause = moved ? Pause::yielded : Pause::yielded_in_place;
     leave();
   }
 
   void sleep() noexcept override {
-    if (holds_thread()) return wait_as_thread([this] { return take_wake(); });
+    if (holds_thread()) return as_thread([this] { wait_until([this] { return take_wake(); }); });
     pause = Pause::sleeping;
     leave();
   }
@@ -54,10 +56,10 @@ class Scheduler::Runner final : public Fiber, public Stack {
   bool holds_thread() const noexcept { return foreign && foreign->holds_thread(); }
 
   /// The scheduler's other jobs wait meanwhile, since its turn is taken.
-  template <class Condition>
-  void wait_as_thread(Condition condition) noexcept {
+  template <class Wait>
+  void as_thread(const Wait& wait) noexcept {
     set_current_fiber(nullptr);
-    wait_until([&] { return condition(); });
+    wait();
     set_current_fiber(this);
   }
 
