@@ -7,14 +7,18 @@
 #include <ATen/ops/linear.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/engine.h>
+#include <torch/nn/module.h>
 
 #include <cohort/autograd/grad_mode.hpp>
+#include <cohort/checkpoint/checkpointer.hpp>
+#include <cohort/libtorch/data_parallel.hpp>
 #include <cohort/libtorch/model_parallel.hpp>
 #include <cohort/optim/adam.hpp>
 #include <cohort/optim/sgd.hpp>
 
 #include "libtorch/checks.hpp"
 #include "rpc/engine.hpp"
+#include "surrogate/trainers.hpp"
 
 namespace cohort::test {
 namespace {
@@ -179,6 +183,18 @@ TEST_P(TorchCalls, LetAHandlerWaitInsideLibTorchsOwnPass) {
     answers.push_back(agent.call_async(1, second, {torch_vector({1.0 * i})}, {}));
   }
   for (int i = 0; i < 8; ++i) EXPECT_THAT(numbers_of(answers[i].get()[0]), ElementsAre(2 * i));
+}
+
+TEST_P(TorchCalls, TimeOutWhereLibTorchsOwnPassHoldsUpAHandler) {
+  define(first, [](auto& x, auto&) { return x; });
+  define(second, [&](auto&, auto&) {
+    on_backward(torch_leaf({1}), [&] {
+      agent.call(rank, {.timeout = 50ms}, first, {}, {});
+    }).backward();
+    return Tensors();
+  });
+  agent.start();
+  EXPECT_THAT(thrown_by<RemoteError>([&] { call(next, second); }), HasSubstr("has not answered"));
 }
 
 // Distributed autograd.
@@ -360,6 +376,56 @@ TEST_P(TorchCalls, ServeAPassDuringAnUnrelatedOneOfLibTorchs) {
   barrier(world());
 }
 
+/// Waits on an accumulator, as data parallelism does.
+struct CountsPasses final : torch::autograd::FunctionPreHook {
+  explicit CountsPasses(int& count) : passes(count) {}
+
+  Tensors operator()(const Tensors& gradients) override {
+    torch::autograd::Engine::get_default_engine().queue_callback([this] { ++passes; });
+    return gradients;
+  }
+
+  int& passes;
+};
+
+TEST_P(TorchCalls, AccumulateAsUsualIntoAHookedLeafOnTheCallerAlone) {
+  REQUIRE_RANKS(2);
+  agent.start();
+  int passes = 0;
+  const at::Tensor hooked = torch_leaf({3});
+  const auto accumulator = torch::autograd::impl::grad_accumulator(hooked);
+  accumulator->add_pre_hook(std::make_unique<CountsPasses>(passes));
+  const Ref theirs = share(hooked)[next];
+  const Ref weight = share(torch_leaf({2}))[next];
+  const AutogradContext context(agent);
+  context.backward(times(hooked, weight));
+  EXPECT_EQ(passes, 1);
+  EXPECT_THAT(numbers_of(hooked.grad()), ElementsAre(2));
+  EXPECT_THAT(numbers_of(context.gradient(hooked)), ElementsAre(2));
+  EXPECT_THAT(numbers_of(context.gradient(weight)), ElementsAre(3));
+  EXPECT_THAT(thrown_by<RemoteError>([&] { context.backward(theirs.to_here()); }),
+              HasSubstr("a handler may not start"));
+  EXPECT_THAT(
+      thrown_by<RemoteError>([&] { DistributedOptimizer(agent, {theirs}, optim::SgdOptions()); }),
+      HasSubstr("give it to a local optimizer"));
+  barrier(world());
+}
+
+TEST_P(TorchCalls, ReduceADataParallelModelInTheSamePass) {
+  agent.start();
+  const auto model = std::make_shared<torch::nn::Module>();
+  const at::Tensor scale = model->register_parameter("scale", torch_vector({3}));
+  const libtorch::DistributedDataParallel ddp(world(), model);
+  const Ref table = share(torch_leaf({2}))[0];
+  for (int step = 0; step < 2; ++step) {
+    model->zero_grad();
+    const AutogradContext context(agent);
+    context.backward(ddp.track(times(torch_vector({1.0 * rank}), table) * scale));
+    EXPECT_THAT(numbers_of(scale.grad()), ElementsAre(testing::DoubleEq(size - 1)));
+    EXPECT_THAT(numbers_of(context.gradient(table)), ElementsAre(3 * rank));
+  }
+}
+
 TEST_P(TorchCalls, ReportWhatGoesWrongInBackward) {
   define(first, [](auto& x, auto&) {
     return Tensors{on_backward(x[0], [] { throw std::runtime_error("bad adjoint"); })};
@@ -430,6 +496,27 @@ TEST_P(TorchCalls, StepAsALocalOptimizerDoes) {
   }
   EXPECT_FALSE(local[0].equal(start()));
   EXPECT_THAT(numbers_of(frozen.to_here()), ElementsAre(4));
+}
+
+TEST_P(TorchCalls, ResumeParametersAndStateFromACheckpoint) {
+  agent.start();
+  const Ref weight = share(torch_leaf({1, 2}))[next];
+  DistributedOptimizer optimizer(agent, {weight}, optim::AdamOptions{.lr = 0.1});
+  const auto step = [&] {
+    const AutogradContext context(agent);
+    context.backward(weight.to_here().exp().sum());
+    optimizer.step(context);
+    return numbers_of(weight.to_here());
+  };
+  const SharedDirectory scratch;
+  Checkpointer checkpoints(world(), scratch / "run");
+  checkpoints.add("optimizer", optimizer);
+  step();
+  checkpoints.save("first");
+  const Numbers after_two = step();
+  EXPECT_NE(step(), after_two);
+  checkpoints.load("first");
+  EXPECT_EQ(step(), after_two);
 }
 
 TEST_P(TorchCalls, DifferentiateTheVersionThatForwardUsed) {

@@ -5,18 +5,16 @@
 #include <thread>
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <cohort/io/safetensors.hpp>
 #include <cohort/surrogate/surrogate.hpp>
 
 #include "support/mpi_test.hpp"
+#include "surrogate/trainers.hpp"
 
 namespace cohort::test {
 namespace {
 
-using surrogate::Predictor;
-using surrogate::Trainer;
 using testing::DoubleNear;
 using testing::HasSubstr;
 using testing::Pointwise;
@@ -40,17 +38,9 @@ Trainer trainer_of(const std::string& file, const char* fields, const char* extr
 class TorchScript : public testing::Test {
  protected:
   TorchScript() {
-    int id = getpid();
-    broadcast(world(), id, 0);
-    folder = std::filesystem::temp_directory_path() / fmt::format("cohort_torchscript_{}", id);
     for (const auto& entry : load_safetensors(std::string(fixtures) + "column.safetensors")) {
       pytorch[entry.name] = entry.tensor;
     }
-  }
-
-  void TearDown() override {
-    barrier(world());
-    if (world().rank() == 0) std::filesystem::remove_all(folder);
   }
 
   void expect_pytorchs(const Tensor& found, const std::string& name) const {
@@ -59,7 +49,8 @@ class TorchScript : public testing::Test {
         << name;
   }
 
-  std::filesystem::path folder;
+  const SharedDirectory scratch;
+  const std::filesystem::path folder = scratch / "save";
   std::map<std::string, Tensor> pytorch;
 };
 
