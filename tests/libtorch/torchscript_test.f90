@@ -1,4 +1,4 @@
-! Trains a TorchScript model from Fortran. Its arguments are the model's file and a folder to save in.
+! Trains a TorchScript model from Fortran. The arguments are its file, and a folder to save in.
 program torchscript_test
   use cohort_f08
   implicit none
