@@ -74,7 +74,7 @@ class ArchiveFlattener {
 
  private:
   void add(const std::string& name, const std::string& path, const c10::IValue& value) {
-    if (value.isNone()) {
+    if (value.isNone() || (value.isTensor() && !value.toTensor().defined())) {
       push({.name = name});
     } else if (value.isBool()) {
       push({.name = name, .kind = ItemKind::boolean, .integer = value.toBool() ? 1 : 0});
@@ -182,7 +182,8 @@ class ArchiveBuilder {
       }
       case ItemKind::tensor_list: {
         c10::List<at::Tensor> list;
-        for (const c10::IValue& child : children) list.push_back(child.toTensor());
+        for (const c10::IValue& child : children)
+          list.push_back(child.isNone() ? at::Tensor() : child.toTensor());
         return list;
       }
       default: return {};

@@ -129,6 +129,43 @@ TEST_F(Checkpoints, KeepWhatShardingAddsToSixteenBits) {
   }
 }
 
+/// Two steps of a local model, with or without a new model and optimizer in between.
+void expect_to_resume(const std::string& folder, const MakeOptimizer& make_optimizer, bool sparse) {
+  const auto job = [&](bool resumes) {
+    const auto model = std::make_shared<Parts>();
+    const torch::Tensor table = model->register_parameter("table", wave({6, 2}, resumes ? 1 : 0));
+    const auto optimizer = make_optimizer({table});
+    Checkpointer checkpoints(world(), folder);
+    checkpoints.add("model", model);
+    checkpoints.add("optimizer", *optimizer);
+    if (resumes) checkpoints.load("first");
+    for (int step = resumes ? 1 : 0; step < 2; ++step) {
+      optimizer->step([&] {
+        optimizer->zero_grad();
+        const torch::Tensor rows = torch::tensor({step, 4, 4});
+        torch::Tensor loss = loss_of(torch::embedding(table, rows, -1, false, sparse).sin());
+        loss.backward();
+        return loss;
+      });
+      if (step == 0) checkpoints.save("first");
+    }
+    return copy_of_state(*model);
+  };
+  const Tensors straight = job(false);
+  EXPECT_TRUE(near(job(true), straight, 0));
+}
+
+TEST_F(Checkpoints, HoldSparseMomentum) {
+  expect_to_resume(folder, maker<torch::optim::SGD>(torch::optim::SGDOptions(0.1).momentum(0.9)),
+                   true);
+}
+
+TEST_F(Checkpoints, HoldTheHistoryOfLbfgs) {
+  expect_to_resume(
+      folder, maker<torch::optim::LBFGS>(torch::optim::LBFGSOptions().max_iter(4).history_size(2)),
+      false);
+}
+
 TEST_F(Checkpoints, AnotherOptimizerIsRefusedAndNothingChanges) {
   const auto with = [&](const torch::nn::Sequential& model, torch::optim::Optimizer& optimizer) {
     Checkpointer checkpoints(world(), folder);

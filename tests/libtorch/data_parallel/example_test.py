@@ -22,9 +22,10 @@ class Example(unittest.TestCase):
         self.assertEqual(job.code, 0, job.output)
         return re.findall(r"epoch (\d+): test accuracy (.*)%", job.stdout)
 
-    def test_resumes_where_it_stopped(self):
+    def test_learns_and_resumes_where_it_stopped(self):
         straight = self.accuracies("4", DATA)
         self.assertEqual([epoch for epoch, _ in straight], ["1", "2", "3", "4"])
+        self.assertGreater(float(straight[-1][1]), 40)  # Guessing gives 10.
         with tempfile.TemporaryDirectory() as folder:
             parts = [self.accuracies(epochs, DATA, folder) for epochs in ("1", "4")]
         self.assertEqual(parts, [straight[:1], straight[1:]])
