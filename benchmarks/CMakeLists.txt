@@ -8,7 +8,7 @@ cohort_target_defaults(cohort_benchmarks)
 target_include_directories(cohort_benchmarks PRIVATE ${PROJECT_SOURCE_DIR}/lib)
 target_link_libraries(cohort_benchmarks PRIVATE cohort_harness cohort::cblas)
 
-target_sources(cohort_benchmarks PRIVATE remote_step.cpp rpc.cpp objects.cpp)
+target_sources(cohort_benchmarks PRIVATE checkpoint.cpp remote_step.cpp rpc.cpp objects.cpp)
 find_package(Boost QUIET CONFIG COMPONENTS mpi serialization)
 if(TARGET Boost::mpi AND TARGET Boost::serialization)
   target_link_libraries(cohort_benchmarks PRIVATE Boost::mpi Boost::serialization)

@@ -89,6 +89,8 @@ class BlockWriter {
     }
     put(buffer_);
     buffer_.clear();
+    // So that the disk works while the next blocks are hashed.
+    if (written_ % (8 << 20) == 0) file_.start_flush();
     // One flush of everything at the end could stand still for longer than the others wait.
     if (written_ % (256 << 20) == 0) file_.flush();
     (*tick_)();

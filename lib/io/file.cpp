@@ -78,6 +78,11 @@ void OutputFile::write(const void* data, std::size_t count) {
   }
 }
 
+// A hint: `flush` reports any failure.
+void OutputFile::start_flush() noexcept {
+  ::sync_file_range(descriptor_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
 void OutputFile::flush() {
   if (::fsync(descriptor_.get()) != 0) fail_with_errno("write it");
 }

@@ -47,6 +47,9 @@ class OutputFile {
 
   void write(const void* data, std::size_t count);
 
+  /// Sends what has been written on its way to the disk, without waiting.
+  void start_flush() noexcept;
+
   /// Waits until all that has been written is on disk.
   void flush();
 
