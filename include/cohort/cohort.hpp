@@ -3,6 +3,7 @@
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/checkpoint/checkpointer.hpp>
 #include <cohort/comm/comm.hpp>
+#include <cohort/comm/save_trace.hpp>
 #include <cohort/comm/stop_request.hpp>
 #include <cohort/core/cuda.hpp>
 #include <cohort/data_parallel/distributed_data_parallel.hpp>

@@ -1,5 +1,6 @@
 #include "autograd/engine.hpp"
 #include "core/report.hpp"
+#include "core/trace.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort {
@@ -52,6 +53,7 @@ void Tensor::backward(const BackwardOptions& options) const {
 }
 
 void Tensor::backward(const Tensor& seed, const BackwardOptions& options) const {
+  const detail::trace::Span span(detail::trace::Kind::training, "backward");
   autograd::require_history(*this);
   const autograd::Edge root(*this);
   const Gradient gradient{seed.detach()};

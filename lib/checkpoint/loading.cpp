@@ -4,6 +4,7 @@
 #include "checkpoint/job.hpp"
 #include "checkpoint/stored_checkpoint.hpp"
 #include "comm/bytes.hpp"
+#include "core/trace.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -155,6 +156,7 @@ void warn_of_unread(const StoredCheckpoint& stored, const Wanted& wanted,
 std::optional<CheckpointInfo> load_job(Teamwork& team, const Job& job,
                                        std::optional<std::string_view> tag,
                                        const LoadOptions& options) {
+  const trace::Span span(trace::Kind::checkpoint, "load checkpoint");
   const Group& group = team.group();
   Finding found;
   team.run_on_root([&] { found = look_up(Directory(job.directory, team.tick()), tag); });

@@ -6,6 +6,7 @@
 #include "checkpoint/job.hpp"
 #include "checkpoint/shard_file.hpp"
 #include "comm/call.hpp"
+#include "core/trace.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -194,6 +195,7 @@ void check_whole(Report& report) {
 
 CheckpointInfo save_job(Teamwork& team, const Job& job, std::string_view tag,
                         const SaveOptions& options) {
+  const trace::Span span(trace::Kind::checkpoint, "save checkpoint");
   const Group& group = team.group();
   Collector state(team.tick());
   team.run([&] {

@@ -52,6 +52,11 @@ target_sources(cohort PRIVATE
   shm/shared_arrays.cpp
   staging.cpp
   stop_request.cpp
+  trace/file_name.cpp
+  trace/post.cpp
+  trace/session.cpp
+  trace/timeline.cpp
+  trace/tracing.cpp
   watchdog.cpp
   wording.cpp)
 cohort_add_kernels(gpu/arithmetic_kernels.cu)

@@ -3,8 +3,10 @@
 #include "comm/gpu/routes.hpp"
 #include "comm/gpu/turn.hpp"
 #include "comm/mpi/process.hpp"
+#include "comm/trace/tracing.hpp"
 #include "core/progress_thread.hpp"
 #include "core/report.hpp"
+#include "core/trace_history.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -22,6 +24,22 @@ class BlockingOperation final : public Operation {
 /// Cheaper than an atomic addition, for a counter that others only read without the lock.
 void add_under_lock(std::atomic<int>& counter, int amount) noexcept {
   counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+}
+
+trace::Kind kind_of(const Operation& operation) noexcept {
+  return operation.peer ? trace::Kind::message : trace::Kind::collective;
+}
+
+/// Names a group in a few digits, alike on all of its ranks.
+int label_of(const Topology& topology) noexcept {
+  return static_cast<std::uint16_t>(topology.group_id);
+}
+
+bool poll_task(Operation& operation) {
+  if (!operation.span) [[likely]]
+    return operation.task.poll();
+  const trace::Running running(operation.span);
+  return operation.task.poll();
 }
 
 std::exception_ptr broken_error(const Operation& operation, const Verdict& verdict) {
@@ -87,13 +105,24 @@ GpuRoutes& Channel::gpu_routes() {
   return *gpu_routes_;
 }
 
+std::int64_t Channel::collectives_issued() {
+  const std::lock_guard lock(mutex_);
+  return collectives_issued_;
+}
+
 void Channel::enqueue(Operation& operation) {
   if (closed_) require_usable(operation.name);
   if (!operation.peer) refuse_in_handler(operation.name);
   if (operation.peer) {
     messages_.add(operation);
+    operation.ticket =
+        trace::group_history.begin(trace::Kind::message, operation.name, operation.peer->rank,
+                                   operation.peer->tag, label_of(topology_));
   } else {
     collectives_.push(operation);
+    operation.sequence = ++collectives_issued_;
+    operation.ticket = trace::group_history.begin(trace::Kind::collective, operation.name, -1,
+                                                  operation.sequence, label_of(topology_));
   }
   add_under_lock(pending_operations_, 1);
   if (operation.background) ++background_operations_;
@@ -118,6 +147,9 @@ void Channel::run(const char* name, Task task, const std::optional<Peer>& peer) 
   require_usable(name);
   BlockingOperation operation(name, std::move(task));
   operation.peer = peer;
+  operation.blocking = true;
+  if (trace::is_on()) [[unlikely]]
+    operation.span = trace::Span(kind_of(operation), name);
   std::unique_lock lock(mutex_);
   enqueue(operation);
   const bool overdue = ++blocking_calls_ % thorough_period == 0;
@@ -190,11 +222,39 @@ bool Channel::advance() {
   return true;
 }
 
-bool Channel::admit(Operation& operation) {
+inline bool Channel::admit(Operation& operation) {
   if (operation.started) return true;
   if (!verdict_) verdict_ = attendance_->arrive(!operation.peer);
-  operation.started = !verdict_;
-  return operation.started;
+  if (verdict_) {
+    account_for_breakage();
+    return false;
+  }
+  if (trace::is_on()) [[unlikely]]
+    trace_start(operation);
+  return operation.started = true;
+}
+
+[[gnu::cold]] void Channel::trace_start(Operation& operation) const noexcept {
+  if (!operation.blocking) {
+    operation.span = trace::Span(kind_of(operation), operation.name, trace::Place::apart);
+  }
+  operation.span.describe([&](trace::Details& details) {
+    details.group = label_of(topology_);
+    if (operation.peer) {
+      details.peer = operation.peer->rank;
+      details.tag = operation.peer->tag;
+    } else {
+      details.sequence = operation.sequence;
+    }
+  });
+}
+
+// Before anyone sees the error, as a program may answer it with MPI_Abort.
+[[gnu::cold]] void Channel::account_for_breakage() noexcept {
+  if (std::exchange(accounted_for_breakage_, true)) return;
+  if (impatient_ > 0 || std::uncaught_exceptions() > 0) return;
+  trace::print_history();
+  if (pending_operations_ > 0) trace::save_locked();
 }
 
 void Channel::advance_collectives() {
@@ -203,7 +263,7 @@ void Channel::advance_collectives() {
       retire(collectives_.pop(), broken_error(*operation, *verdict_));
       continue;
     }
-    if (!operation->task.poll()) return;
+    if (!poll_task(*operation)) return;
     const std::exception_ptr error = operation->task.error();
     if (error && !std::exchange(failing_in_step_, false)) std::rethrow_exception(error);
     retire(collectives_.pop(), error);
@@ -217,7 +277,7 @@ void Channel::advance_messages() {
   messages_.advance(
       [&](Operation& operation) {
         const std::uint64_t before = Task::progress();
-        if (admit(operation) && !operation.task.poll()) {
+        if (admit(operation) && !poll_task(operation)) {
           if (Task::progress() != before) operation.peer->stalled_since.reset();
           return false;
         }
@@ -234,6 +294,7 @@ void Channel::watch() try {
   check_mpi(MPI_Iprobe(link_.rank, notice_tag, link_.comm, &flag, MPI_STATUS_IGNORE), "MPI_Iprobe");
   if (mailbox_) mailbox_->poll();
   if (!verdict_) verdict_ = attendance_->listen();
+  if (verdict_) account_for_breakage();
   if (gpu_routes_) watch_gpu();
   if (pending_operations_ == 0) return;
 
@@ -291,14 +352,18 @@ bool Channel::has_exposed_memory() const noexcept {
   return backend_->has_exposed_memory() || (mailbox_ && mailbox_->link().open_transfers > 0);
 }
 
-void Channel::retire(Operation& operation, std::exception_ptr error) {
+inline void Channel::retire(Operation& operation, std::exception_ptr error) {
   operation.task = {};
+  const auto outcome = error ? trace::Event::Outcome::failed : trace::Event::Outcome::done;
+  trace::group_history.finish(operation.ticket, outcome);
+  if (operation.span && !operation.blocking) operation.span.end(outcome);
   operation.error = std::move(error);
   if (verdict_) settings_->any_group_broken = true;
   finished_.push(operation);
 }
 
 void Channel::break_group(const Verdict& verdict) {
+  account_for_breakage();
   if (has_exposed_memory()) {
     abort_job(fmt::format("rank {}: {}. Its buffers are still in use, so the job ends", rank(),
                           verdict.reason));

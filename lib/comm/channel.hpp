@@ -53,6 +53,9 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   const std::shared_ptr<Settings>& settings() const noexcept { return settings_; }
   Topology& topology() noexcept { return topology_; }
 
+  /// The same on all ranks, at the same point of a program.
+  std::int64_t collectives_issued();
+
   /// For running tasks only.
   Backend& backend() const noexcept { return *backend_; }
   Mailbox& mailbox();
@@ -90,6 +93,8 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   void complete_finished(std::unique_lock<std::mutex> lock) noexcept;
   bool advance();
   bool admit(Operation& operation);
+  void trace_start(Operation& operation) const noexcept;
+  void account_for_breakage() noexcept;
   void advance_collectives();
   void advance_messages();
   void watch();
@@ -122,7 +127,9 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   std::optional<Clock::time_point> warn_of_neglect_at_;
   Clock::time_point judge_messages_at_;
   std::optional<Verdict> verdict_;
+  std::int64_t collectives_issued_ = 0;
   unsigned blocking_calls_ = 0;
+  bool accounted_for_breakage_ = false;
   bool failing_in_step_ = false;
   std::atomic<bool> closed_ = false;
   std::atomic<int> pending_operations_ = 0;

@@ -1,6 +1,7 @@
 #include "comm/ending.hpp"
 
 #include "comm/mpi/process.hpp"
+#include "comm/trace/tracing.hpp"
 #include "comm/wording.hpp"
 #include "core/hash.hpp"
 #include "core/report.hpp"
@@ -32,6 +33,7 @@ void wait_after_success(MPI_Request& request, Channel& world) {
   if (wait_for(request, 1s)) return;
   world.depart(true);
   if (wait_for(request, patience)) return;
+  save_trace();
   abort_job(
       fmt::format("rank {} has finished, but a group is broken and after {} some ranks have "
                   "not, so the job ends",
@@ -59,6 +61,7 @@ bool end_together(MPI_Comm comm, Channel* world, const std::exception_ptr& failu
   if (!failure) {
     wait_after_success(request, *world);
   } else if (!wait_for(request, grace_for(failure))) {
+    save_trace();
     abort_job(fmt::format("error on rank {} of {}: {}", rank, size, message));
   }
 

@@ -5,6 +5,7 @@
 
 #include "core/progress.hpp"
 #include "core/task.hpp"
+#include "core/trace.hpp"
 
 namespace cohort::detail {
 
@@ -35,6 +36,10 @@ class Operation {
   std::exception_ptr error;
   std::optional<Peer> peer;
   Operation* next = nullptr;
+  trace::Span span;
+  std::uint64_t ticket = 0;   ///< For `trace::group_history`.
+  std::int64_t sequence = 0;  ///< A collective's place in its group, from 1.
+  bool blocking = false;      ///< Its span then ends on the caller's stack.
   bool started = false;
   bool background = false;  ///< Whether the progress thread should serve it.
 

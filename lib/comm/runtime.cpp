@@ -4,6 +4,7 @@
 
 #include "comm/bootstrap.hpp"
 #include "comm/mpi/process.hpp"
+#include "comm/trace/tracing.hpp"
 #include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
 
@@ -26,6 +27,7 @@ Group adopt(Name name, MPI_Comm comm, const std::shared_ptr<Settings>& settings)
   if (inter != 0) {
     fail("{}: this is an intercommunicator; merge it with MPI_Intercomm_merge first", name.text);
   }
+  trace::prepare();
   return Group(open_channel(name, Communicator::duplicate(comm, *settings, name.text), settings));
 }
 
@@ -51,6 +53,7 @@ int rank_in_host(const Group& group) {
 Runtime::Runtime(MPI_Comm comm, const RuntimeOptions& options)
     : world_(adopt("Runtime", comm, resolve_settings(options))) {
   gpu::prefer_device(rank_in_host(world_));
+  trace::start(world_);
 }
 
 Group Runtime::group(MPI_Comm comm) const {

@@ -86,6 +86,10 @@ std::optional<double> size(Text text) {
   return quantity(text, {{"", 1}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}});
 }
 std::optional<int> ordinal(Text text) { return lower(text) == "0" ? 0 : count(text); }
+std::optional<int> event_count(Text text) {
+  const std::optional<int> events = ordinal(text);
+  return events <= 10'000'000 ? events : std::nullopt;  // They must fit in one MPI message.
+}
 std::optional<std::size_t> bytes(Text text) { return whole<std::size_t>(size(text)); }
 std::optional<std::size_t> many_bytes(Text text) { return whole<std::size_t>(size(text), 0x1p46); }
 std::optional<int> thread_level(Text text) {
@@ -113,6 +117,9 @@ constexpr std::array variables{
     Variable{"COHORT_HEAP_BYTES", "a size such as 64MiB or 8GiB",
              assign<&E::heap_bytes, many_bytes>},
     Variable{"COHORT_GPU", "the number of a visible GPU, from 0", assign<&E::gpu, ordinal>},
+    Variable{"COHORT_TRACE", "a path", assign<&E::trace, path>},
+    Variable{"COHORT_TRACE_EVENTS", "an integer from 0 to 10000000",
+             assign<&E::trace_events, event_count>},
     Variable{"COHORT_THREAD_LEVEL", "single, funneled, serialized or multiple",
              assign<&E::thread_level, thread_level>},
     Variable{"COHORT_SIMD", "baseline, avx2 or avx512", assign<&E::simd, simd>},

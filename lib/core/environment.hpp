@@ -22,6 +22,8 @@ struct Environment {
   std::optional<int> gpu;
   std::optional<bool> one_sided;
   std::optional<std::size_t> heap_bytes;
+  std::optional<std::string> trace;
+  std::optional<int> trace_events;
   std::optional<int> thread_level;  ///< 0 (single) to 3 (multiple).
   std::optional<int> simd;          ///< 0 (baseline) to 2 (avx512).
 };

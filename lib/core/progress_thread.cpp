@@ -1,18 +1,17 @@
 #include "core/progress_thread.hpp"
 
-#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <condition_variable>
-#include <csignal>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
 #include <utility>
 
 #include "core/progress.hpp"
+#include "core/quiet_thread.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -50,18 +49,8 @@ class ProgressThread {
     requested_ = true;
     if (running_) return;
     if (thread_.joinable()) thread_.join();
-    // The thread inherits this mask, so the host program's signals never land on it.
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    try {
-      thread_ = std::thread([this] { serve(); });
-      running_ = true;
-    } catch (const std::system_error&) {
-      running_ = false;  // Operations still advance inside Cohort's calls.
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    thread_ = start_quiet_thread([this] { serve(); });
+    running_ = thread_.joinable();  // If not, operations still advance inside Cohort's calls.
   }
 
   void stop() noexcept {

@@ -38,6 +38,8 @@ Block BucketLauncher::memory_of(std::size_t index) const {
 }
 
 void BucketLauncher::wait() {
+  if (futures_.empty() && !hook_) return;
+  const trace::Span span(trace::Kind::training, "wait for buckets");
   std::vector<Future<void>> futures = std::exchange(futures_, {});
   // The hook's come last: the union names the rank that failed, where they show only the effect.
   if (hook_) std::ranges::move(hook_->release(), std::back_inserter(futures));

@@ -23,6 +23,7 @@ Task mean_task(Channel& channel, Name name, const BucketShare& share) {
   call.prepare([&] {
     if (share.failure) std::rethrow_exception(share.failure);
   });
+  trace::mark_bucket(share.index, share.memory.size);
   call.ballot.tally = share.weight.tally();
   co_await call.agree([&] {
     return fmt::format("bucket {}, {} bytes of {}, {}{}", share.index, share.memory.size,

@@ -33,9 +33,10 @@ Task opening_task(Channel& channel, Name name, const Weight& weight, Spread goal
   *total = call.ballot.tally;
 }
 
-Task bucket_task(Channel& channel, Name /*name*/, const View& values, Spread goal,
-                 const Total& total) {
+Task bucket_task(Channel& channel, Name /*name*/, std::size_t index, const View& values,
+                 Spread goal, const Total& total) {
   if (!*total) co_return;
+  trace::mark_bucket(index, values.nbytes());
   Transport& transport = gpu_transport(channel);
   const Reduction sum{values.dtype(), ReduceOp::sum};
   const Bytes bytes = bytes_at(values.data(), values.nbytes());
@@ -131,7 +132,7 @@ class GpuLauncher final : public BucketLauncher,
     full_[index].hold_back(stream);
     if (share != 1) convert_on_gpu(values, values, stream, share);
     if (hook_) return hook_->run(index, values);
-    futures_.push_back(launch(group_, reduction_name, bucket_task, values, goal_, total_));
+    futures_.push_back(launch(group_, reduction_name, bucket_task, index, values, goal_, total_));
   }
 
   /// Weighs each bucket while the one before is on the wire.

@@ -55,6 +55,8 @@ HookRunner::HookRunner(const Group& group, CommunicationHook hook)
 
 void HookRunner::run(std::size_t index, const View& values) {
   if (ended_) return;
+  const trace::Span span(trace::Kind::training, "communication hook");
+  span.describe([&](trace::Details& details) { details.bucket = static_cast<int>(index); });
   try {
     futures_.push_back(hook_({group_, index, values}));
   } catch (...) {

@@ -11,6 +11,7 @@
 #include "comm/shm/shared_arrays.hpp"
 #include "core/gpu/copy.hpp"
 #include "core/report.hpp"
+#include "core/trace.hpp"
 #include "optim/clip.hpp"
 
 namespace cohort::detail {
@@ -207,6 +208,7 @@ void Shard::step() {
 }
 
 void Shard::run_step(const Decision& decision) {
+  const trace::Span span(trace::Kind::training, "sharded step");
   follow_first_active(decision);
   if (decision.any_joined) follow_parameters(decision.first_active);
   for (const Tensor& parameter : claimed_) {

@@ -5,6 +5,7 @@
 
 #include "comm/wording.hpp"
 #include "core/report.hpp"
+#include "core/trace_history.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/handlers_stream.hpp"
@@ -88,6 +89,7 @@ class Coordinator final : public PassShare {
     wait_until([&] {
       if (has_work() || std::ranges::any_of(running_, &Pending<Crossings>::done)) return true;
       if (!running_.empty() || Clock::now() - start < calls_->timeout()) return false;
+      trace::print_history();
       throw TimeoutError(
           fmt::format("backward: gradients that other ranks have sent did not arrive within {}",
                       in_words(calls_->timeout())),
@@ -140,6 +142,7 @@ class Coordinator final : public PassShare {
 
 void coordinate_backward(const AutogradContext& in, std::vector<Root> roots,
                          const BackwardOptions& options) {
+  const trace::Span span(trace::Kind::training, "distributed backward");
   if (roots.empty()) fail("backward: the list of roots is empty");
   const ContextScope scope(in.erased());
   const OnHandlersStream stream;

@@ -6,6 +6,7 @@
 
 #include "core/fiber.hpp"
 #include "core/report.hpp"
+#include "core/trace.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/handlers_stream.hpp"
 #include "model_parallel/owned_optimizer.hpp"
@@ -157,6 +158,7 @@ std::size_t DistributedOptimizer::add_encoded(const Parameters& parameters,
 }
 
 void DistributedOptimizer::step(const AutogradContext& context) {
+  const detail::trace::Span span(detail::trace::Kind::training, "distributed step");
   const std::vector<double> rates = state_->rates();
   Round round(state_->engine, optimizer_calls::step, &context);
   for (const auto& [rank, owner] : state_->owners) {

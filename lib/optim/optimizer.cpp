@@ -6,6 +6,7 @@
 #include "autograd/graph.hpp"
 #include "core/hash.hpp"
 #include "core/report.hpp"
+#include "core/trace.hpp"
 #include "optim/checks.hpp"
 #include "optim/step_guard.hpp"
 #include "optim/update_batch.hpp"
@@ -84,6 +85,7 @@ void Optimizer::consult_guards(const std::vector<Gradient>& gradients) const {
 }
 
 void Optimizer::step(const std::vector<Gradient>& gradients) {
+  const detail::trace::Span span(detail::trace::Kind::training, "optimizer step");
   if (gradients.size() != parameters_.size()) {
     fail("{}::step: got {} gradients for {} parameters; pass an empty Gradient to skip one", name_,
          gradients.size(), parameters_.size());

@@ -1,5 +1,7 @@
 #include "rpc/call_table.hpp"
 
+#include "core/trace_history.hpp"
+
 namespace cohort::detail::calls {
 namespace {
 
@@ -15,12 +17,24 @@ std::uint32_t index_of(std::uint64_t id) { return static_cast<std::uint32_t>(id)
 
 }  // namespace
 
-CallTable::CallTable(int ranks, const rpc::AgentOptions& options)
-    : max_calls_(options.max_pending_calls), max_bytes_(options.max_pending_bytes), loads_(ranks) {}
+void CallTable::Slot::end_span(trace::Event::Outcome outcome) noexcept {
+  if (!ticket) return;
+  trace::call_history.finish(*std::exchange(ticket, std::nullopt), outcome);
+  span.end(outcome);
+}
 
-std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string_view name) {
+CallTable::CallTable(int ranks, const rpc::AgentOptions& options, std::uint64_t flows)
+    : max_calls_(options.max_pending_calls),
+      max_bytes_(options.max_pending_bytes),
+      flows_(flows),
+      loads_(ranks) {}
+
+std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string_view name,
+                              trace::Span span) {
   const std::lock_guard lock(mutex_);
-  call.name = &names_.try_emplace(function, name).first->second;
+  const std::string*& known_name = names_.try_emplace(function).first->second;
+  if (known_name == nullptr) known_name = &trace::lasting(name);
+  call.name = known_name;
   if (free_.empty()) {
     slots_.emplace_back();
     free_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
@@ -36,11 +50,17 @@ std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string
   }
   const auto check = std::min(call.deadline, call.warn_at);
   if (check < next_check_.load(std::memory_order_relaxed)) next_check_ = check;
+  slot.ticket = trace::call_history.begin(trace::Kind::call, call.name->c_str(), call.callee);
+  if (span) [[unlikely]] {
+    span.describe([&](trace::Details& details) { details.flow = flow_of(flows_, slot.id); });
+    slot.span = std::move(span);
+  }
   slot.call = std::move(call);
   return slot.id;
 }
 
-OpenCall CallTable::vacate(Slot& slot) {
+OpenCall CallTable::vacate(Slot& slot, trace::Event::Outcome outcome) {
+  slot.end_span(outcome);
   free_.push_back(index_of(std::exchange(slot.id, 0)));
   add(size_, minus_one);
   if (slot.call.charge > 0) {
@@ -57,18 +77,19 @@ std::optional<OpenCall> CallTable::find(std::uint64_t id) {
   return slot.call;
 }
 
-std::optional<OpenCall> CallTable::close(std::uint64_t id) {
+std::optional<OpenCall> CallTable::close(std::uint64_t id, trace::Event::Outcome outcome) {
   const std::lock_guard lock(mutex_);
   Slot& slot = slots_[index_of(id)];
   if (slot.id != id) return {};
-  return vacate(slot);
+  return vacate(slot, outcome);
 }
 
 std::vector<OpenCall> CallTable::close_all(std::optional<int> callee) {
   std::vector<OpenCall> closed;
   const std::lock_guard lock(mutex_);
   for (Slot& slot : slots_) {
-    if (slot.id != 0 && (!callee || slot.call.callee == *callee)) closed.push_back(vacate(slot));
+    if (slot.id == 0 || (callee && slot.call.callee != *callee)) continue;
+    closed.push_back(vacate(slot, trace::Event::Outcome::failed));
   }
   return closed;
 }
@@ -81,9 +102,11 @@ CallTable::Overdue CallTable::find_overdue() {
   if (now < next_check_.load()) return overdue;
   const std::lock_guard lock(mutex_);
   auto next = Clock::time_point::max();
-  for (auto& [id, call] : slots_) {
-    if (id == 0 || !call.state) continue;
+  for (Slot& slot : slots_) {
+    OpenCall& call = slot.call;
+    if (slot.id == 0 || !call.state) continue;
     if (call.deadline <= now) {
+      slot.end_span(trace::Event::Outcome::failed);
       overdue.expired.push_back(call);
       call.state.reset();
       continue;

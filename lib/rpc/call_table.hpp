@@ -9,7 +9,9 @@
 
 #include <cohort/rpc/erasure.hpp>
 
+#include "core/hash.hpp"
 #include "core/progress.hpp"
+#include "core/trace.hpp"
 
 namespace cohort::detail::calls {
 
@@ -27,10 +29,16 @@ struct OpenCall {
   Clock::time_point warn_at = Clock::time_point::max();
 };
 
+/// What ties a call to its handler in a timeline. The seed stands for the agent and the caller.
+inline std::uint64_t flow_of(std::uint64_t seed, std::uint64_t id) noexcept {
+  return hash_of(seed, id);
+}
+
 /// A rank's open calls, their deadlines, and the load that they put on each callee. Thread-safe.
 class CallTable {
  public:
-  CallTable(int ranks, const rpc::AgentOptions& options);
+  /// `flows` is this rank's seed for `flow_of`.
+  CallTable(int ranks, const rpc::AgentOptions& options, std::uint64_t flows);
 
   /// Whether back-pressure lets another call go to `callee`.
   bool has_room(int callee) const noexcept {
@@ -39,11 +47,13 @@ class CallTable {
   }
 
   /// Returns the call's id. `function` is the hash of `name`, of which the table keeps a copy.
-  std::uint64_t open(OpenCall call, std::uint64_t function, std::string_view name);
+  /// The span ends with the reply or the deadline.
+  std::uint64_t open(OpenCall call, std::uint64_t function, std::string_view name,
+                     trace::Span span);
 
   /// These give nothing if the call has been closed already.
   std::optional<OpenCall> find(std::uint64_t id);
-  std::optional<OpenCall> close(std::uint64_t id);
+  std::optional<OpenCall> close(std::uint64_t id, trace::Event::Outcome outcome);
 
   /// Closes the calls to `callee`, or all.
   std::vector<OpenCall> close_all(std::optional<int> callee = {});
@@ -61,6 +71,10 @@ class CallTable {
   struct Slot {
     std::uint64_t id = 0;  ///< A serial number above its index, or 0 if it is free.
     OpenCall call;
+    trace::Span span;
+    std::optional<std::uint64_t> ticket;  ///< For `trace::call_history`, until the span ends.
+
+    void end_span(trace::Event::Outcome outcome) noexcept;
   };
 
   struct Load {
@@ -68,17 +82,18 @@ class CallTable {
     std::atomic<std::size_t> bytes = 0;
   };
 
-  OpenCall vacate(Slot& slot);
+  OpenCall vacate(Slot& slot, trace::Event::Outcome outcome);
 
   const std::size_t max_calls_;
   const std::size_t max_bytes_;
+  const std::uint64_t flows_;
 
   // The atomics change only under the lock.
   std::mutex mutex_;
   std::vector<Load> loads_;
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> free_;
-  std::unordered_map<std::uint64_t, std::string> names_;
+  std::unordered_map<std::uint64_t, const std::string*> names_;
   std::atomic<std::size_t> size_ = 0;
   std::atomic<std::uint64_t> opened_ = 0;
   std::atomic<Clock::time_point> next_check_ = Clock::time_point::max();

@@ -1,9 +1,11 @@
 // The caller's end of a call.
 
 #include "comm/mpi/process.hpp"
+#include "comm/trace/tracing.hpp"
 #include "comm/wording.hpp"
 #include "core/hash.hpp"
 #include "core/report.hpp"
+#include "core/trace_history.hpp"
 #include "rpc/engine.hpp"
 
 namespace cohort::detail::calls {
@@ -22,6 +24,10 @@ class ContinuationJob final : public Job {
   Continuations continuations_;
 };
 
+trace::Event::Outcome outcome_of(bool succeeded) noexcept {
+  return succeeded ? trace::Event::Outcome::done : trace::Event::Outcome::failed;
+}
+
 std::string title(std::string_view name) { return fmt::format("call \"{}\"", name); }
 
 }  // namespace
@@ -36,7 +42,8 @@ class Engine::LargeReply final : public Job {
     const std::optional<OpenCall> before = engine_.calls_.find(id);
     const auto error = before && before->state ? engine_.read_reply(reply_, *before) : nullptr;
     engine_.courier_.discard(reply_);
-    if (const auto after = engine_.calls_.close(id)) engine_.complete(*after, error);
+    if (const auto after = engine_.calls_.close(id, outcome_of(!error)))
+      engine_.complete(*after, error);
   }
 
  private:
@@ -68,6 +75,13 @@ void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
   if (!spec.options.timeout) call.warn_at = now + warn_after_;
 }
 
+// A program may use timeouts to poll, so only the first is accounted for.
+void Engine::count_timeout() {
+  if (calls_timed_out_++ > 0) return;
+  trace::print_history();
+  if (may_call_mpi() && std::uncaught_exceptions() == 0) save_trace();
+}
+
 void Engine::wait_for_room(const OpenCall& call, std::string_view name) {
   // Calls that each end at once would otherwise leave deadlines, and MPI, unattended.
   if (calls_.opened() % thorough_period == thorough_period - 1) poll_all(Effort::thorough);
@@ -79,7 +93,7 @@ void Engine::wait_for_room(const OpenCall& call, std::string_view name) {
     return room || Clock::now() >= call.deadline;
   });
   if (room) return;
-  ++calls_timed_out_;
+  count_timeout();
   throw TimeoutError(
       fmt::format("{}: not sent, because for {} {} left too many earlier calls unanswered. If "
                   "those wait for later ones, raise max_pending_calls or max_pending_bytes",
@@ -94,6 +108,8 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
   const std::shared_ptr<Context> context = tracker_ ? current_context() : nullptr;
   OpenCall call{std::move(state), result, context, nullptr, &spec.signature, callee};
   set_deadline(call, spec);
+  trace::Span span(trace::Kind::call, spec.name,
+                   awaited ? trace::Place::here : trace::Place::apart);
   // A handler that had to wait for room could be the very one whose end would make it.
   const bool nested = spec.lane == Lane::system || current_fiber() != nullptr;
   if (!nested) wait_for_room(call, spec.name);
@@ -114,9 +130,14 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
   if (spec.keep_as.object != nullptr) spec.keep_as.encode(message.out, spec.keep_as.object);
   message.write_value(hook.get());
   if (!nested) call.charge = message.out.size();
-  message.header.id = calls_.open(std::move(call), message.header.function, spec.name);
+  span.describe([&](trace::Details& details) {
+    details.peer = callee;
+    details.bytes = static_cast<std::int64_t>(message.out.size());
+  });
+  message.header.id =
+      calls_.open(std::move(call), message.header.function, spec.name, std::move(span));
   if (courier_.send(message)) return message.offer;
-  calls_.close(message.header.id);
+  calls_.close(message.header.id, outcome_of(false));
   fail<StateError>("{}: the agent has been shut down", title(spec.name));
 }
 
@@ -135,7 +156,8 @@ void Engine::take_reply(Message message) {
     return receivers_.submit(std::make_shared<LargeReply>(*this, std::move(message)));
   }
   Arrival reply(std::move(message));
-  if (const auto call = calls_.close(reply.message.header.id)) {
+  const Header& header = reply.message.header;
+  if (const auto call = calls_.close(header.id, outcome_of(header.kind == Kind::result))) {
     complete(*call, call->state ? read_reply(reply, *call) : nullptr);
   }
 }
@@ -198,7 +220,7 @@ bool Engine::check_deadlines() {
                      in_words(warn_after_), roster_.describe(overdue.slow->callee)));
   }
   for (const OpenCall& call : overdue.expired) {
-    ++calls_timed_out_;
+    count_timeout();
     complete(call, std::make_exception_ptr(TimeoutError(
                        fmt::format("{}: {} has not answered within {}, and may yet run it. Check "
                                    "that its agent is started and polled, or raise the timeout",

@@ -50,13 +50,14 @@ std::shared_ptr<Engine> Engine::open(const Group& group, const rpc::AgentOptions
 Engine::Engine(const Group& group, const rpc::AgentOptions& options, Communicator comm)
     : comm_(std::move(comm)),
       link_{comm_.get(), group.rank(), group.size(), group.channel().link().max_message_bytes},
+      identity_(hash_of(group.channel().topology().group_id, group.channel().collectives_issued())),
       roster_(group, options.name),
       mode_(possible_mode(group.channel(), options.mode)),
       timeout_(checked_timeout(
           "Agent", options.timeout.value_or(group.channel().settings()->options.timeout))),
       warn_after_(group.channel().settings()->warn_after()),
       courier_(group.channel(), link_),
-      calls_(group.size(), options),
+      calls_(group.size(), options, hash_of(identity_, group.rank())),
       handlers_(options.stack_bytes),
       receivers_(options.stack_bytes),
       census_(comm_.get()) {}

@@ -84,7 +84,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   };
 
   struct Definition {
-    std::string name;
+    const std::string& name;
     const Signature* signature;
     std::unique_ptr<Handler> handler;
   };
@@ -97,6 +97,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   void require_serving(const CallSpec& spec) const;
   void set_deadline(OpenCall& call, const CallSpec& spec) const;
+  void count_timeout();
   void wait_for_room(const OpenCall& call, std::string_view name);
   void take_reply(Message message);
   std::exception_ptr read_reply(Arrival& reply, const OpenCall& call) noexcept;
@@ -119,6 +120,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   Communicator comm_;
   const Link link_;
+  const std::uint64_t identity_;  ///< Tells it from other agents, alike on all its ranks.
   const Roster roster_;
   const rpc::Mode mode_;
   const Clock::duration timeout_;

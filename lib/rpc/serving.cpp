@@ -4,6 +4,7 @@
 
 #include "core/hash.hpp"
 #include "core/report.hpp"
+#include "core/trace_history.hpp"
 #include "rpc/engine.hpp"
 
 namespace cohort::detail::calls {
@@ -96,7 +97,21 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
       return refuse(Kind::mismatched, readable_name(*definition->signature->type));
     }
     engine_.calls_served_.fetch_add(1, std::memory_order_relaxed);
-    definition->handler->serve(*this);
+    trace::Span span(trace::Kind::handler, definition->name);
+    span.describe([&](trace::Details& details) {
+      details.peer = caller();
+      if (header().kind == Kind::post) return;
+      details.flow = flow_of(hash_of(engine_.identity_, caller()), header().id);
+    });
+    const std::uint64_t ticket =
+        trace::call_history.begin(trace::Kind::handler, definition->name.c_str(), caller());
+    try {
+      definition->handler->serve(*this);
+    } catch (...) {
+      trace::call_history.finish(ticket, trace::Event::Outcome::failed);
+      throw;
+    }
+    trace::call_history.finish(ticket, trace::Event::Outcome::done);
   }
 
   void refuse(Kind kind, const std::string& text) {
@@ -151,7 +166,7 @@ void Engine::add_handler(std::string_view name, const Signature& signature,
   if (phase_ > Phase::stopping) {
     fail<StateError>("define \"{}\": the agent has been shut down", name);
   }
-  Definition definition{std::string(name), &signature, std::move(handler)};
+  Definition definition{trace::lasting(name), &signature, std::move(handler)};
   const std::lock_guard lock(definitions_mutex_);
   if (!definitions_.try_emplace(hash_of(name), std::move(definition)).second) {
     fail("define \"{}\": this agent already has a function of that name", name);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <map>
 #include <vector>
 
@@ -36,6 +37,12 @@ void fail_check(const char* condition, const char* file, int line) {
 
 void hang() {
   while (true) pause();
+}
+
+std::size_t resident_bytes() {
+  std::size_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
 }
 
 void check_all_reduce(const Group& group) {

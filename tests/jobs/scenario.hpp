@@ -20,6 +20,8 @@ void say(std::string_view line);
 /// Stands for a rank that is stuck outside Cohort and MPI.
 [[noreturn]] void hang();
 
+std::size_t resident_bytes();
+
 /// Checks that an all-reduce too large to ride with its signature gives the right sums.
 void check_all_reduce(const Group& group);
 

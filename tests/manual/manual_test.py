@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = ["README.md", "CONTRIBUTING.md"] + [
+PAGES = ["README.md", "CONTRIBUTING.md", "docs/tracing.md"] + [
     f"docs/{name}.md"
     for name in ("architecture", "collectives", "data-parallel", "errors", "rpc", "settings")
 ]

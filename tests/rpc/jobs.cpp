@@ -1,8 +1,5 @@
 // Whole programs with agents, for jobs_test.py to judge.
 
-#include <unistd.h>
-
-#include <fstream>
 #include <thread>
 
 #include <cohort/rpc/agent.hpp>
@@ -95,12 +92,6 @@ SCENARIO(agent_outlives_mpi) {
   MPI_Finalize();
   message_thrown_by<StateError>([&] { agent.call(0, twice, 1); });
   return 0;
-}
-
-std::size_t resident_bytes() {
-  std::size_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
 }
 
 /// Both ranks flood each other, and keep no future.

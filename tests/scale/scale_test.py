@@ -9,7 +9,7 @@ from launching import launch, main
 
 # The most messages, and so rounds, for each doubling of the ranks.
 MESSAGES_A_DOUBLING = {
-    "start": 5,
+    "start": 6,
     "all_reduce_8B": 1,
     "all_reduce_1MiB": 3,
     "all_gather_object_20B": 1,

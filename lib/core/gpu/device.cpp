@@ -4,6 +4,7 @@
 
 #include "core/gpu/driver.hpp"
 #include "core/report.hpp"
+#include "core/trace.hpp"
 
 namespace cohort {
 namespace {
@@ -15,7 +16,10 @@ std::atomic<int> preferred = undecided;
 std::atomic<int> chosen = undecided;
 
 const gpu::driver::Census& census() {
-  static const auto* const found = new gpu::driver::Census(gpu::driver::take_census());
+  static const auto* const found = [] {
+    detail::trace::look_for_profiler();
+    return new gpu::driver::Census(gpu::driver::take_census());
+  }();
   return *found;
 }
 

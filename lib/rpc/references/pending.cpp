@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "comm/mpi/process.hpp"
+#include "core/trace_history.hpp"
 
 namespace cohort::detail {
 
@@ -29,6 +30,7 @@ bool PendingAccesses::poll(Effort effort) {
     try {
       over = entry.access->step();
       if (!over && !entry.finished && now > entry.deadline) {
+        trace::print_history();
         error = entry.access->lateness();
         over = !entry.access->is_exposed();
       }

@@ -1,0 +1,221 @@
+// The jobs whose timelines trace_test.py reads.
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <optional>
+#include <thread>
+
+#include <fmt/core.h>
+
+#include <cohort/comm/save_trace.hpp>
+#include <cohort/rpc/rpc.hpp>
+
+#include "jobs/scenario.hpp"
+
+namespace cohort::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr RunOptions impatient{.runtime = {.timeout = 2s}};
+constexpr rpc::Function<int(int)> relay{"relay"};
+
+int next_rank(const Group& group) { return (group.rank() + 1) % group.size(); }
+
+/// MPI belongs to the job itself.
+template <class Body>
+int host(Body body) {
+  int level = 0;
+  int rank = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  body(rank);
+  return MPI_Finalize();
+}
+
+SCENARIO(collectives) {
+  return run_job([](const Group& world) {
+    const TraceRange outer("outer");
+    std::vector<float> values(1000);
+    std::vector<double> more(10);
+    all_reduce(world, values);
+    const Future<void> first = broadcast_async(world, values, 0);
+    const Future<void> second = all_reduce_async(world, more);
+    first.wait();
+    second.wait();
+    all_gather_object(world, std::string("word"));
+    const Future<int> arrival = recv_async(world, more, any_source, 7);
+    const std::vector<double> halo(10);
+    send(world, halo, next_rank(world), 7);
+    arrival.wait();
+    message_thrown_by<MismatchError>([&] { reduce(world, values, world.rank()); });
+  });
+}
+
+SCENARIO(ranges) {
+  return run_job([](const Group&) {
+    std::optional<TraceRange> early(std::in_place, "early");
+    std::optional<TraceRange> late(std::in_place, "late");
+    early.reset();
+    std::thread([&] {
+      const TraceRange range("elsewhere");
+      late.reset();
+    }).join();
+    for (const char* name : {"a \"quoted\\\" line\n", "not \xff text", ""}) {
+      const TraceRange range(name);
+    }
+    const TraceRange range(std::string(59, 'x') + "é and more");
+  });
+}
+
+// Each handler waits for the next rank's, so they interleave. Both agents count their calls alike.
+SCENARIO(calls) {
+  return run_job([](const Group& world) {
+    for (int round = 0; round < 2; ++round) {
+      rpc::Agent agent(world);
+      agent.define(relay, [&](int hops) {
+        const TraceRange range("inside");
+        if (hops < 0) throw std::runtime_error("backwards");
+        return hops == 0 ? 0 : 1 + agent.call(next_rank(world), relay, hops - 1);
+      });
+      agent.start();
+      std::vector<Future<int>> futures(5);
+      for (Future<int>& future : futures) future = agent.call_async(next_rank(world), relay, 4);
+      for (const Future<int>& future : futures) CHECK(future.get() == 4);
+      message_thrown_by<RemoteError>([&] { agent.call(world.rank(), relay, -1); });
+      agent.shutdown();
+    }
+  });
+}
+
+SCENARIO(barriers) {
+  return run_job([](const Group& world) {
+    for (int i = 0; i < 20; ++i) {
+      std::this_thread::sleep_for(i % world.size() == world.rank() ? 25ms : 0ms);
+      barrier(world);
+    }
+  });
+}
+
+SCENARIO(flood) {
+  return run_job([](const Group&) {
+    const TraceRange outer("outer");
+    const std::size_t before = resident_bytes();
+    for (int i = 0; i < 200'000; ++i) const TraceRange range(std::to_string(i));
+    say(fmt::format("grew by {}", std::max(before, resident_bytes()) - before));
+  });
+}
+
+SCENARIO(changes_directory) {
+  return run_job([](const Group& world) {
+    CHECK(chdir("/") == 0);
+    barrier(world);
+  });
+}
+
+SCENARIO(loses_its_directory) {
+  return run_job([](const Group& world) {
+    if (world.rank() == 0) CHECK(std::system(R"(rm -r "${COHORT_TRACE%/*}")") == 0);
+  });
+}
+
+SCENARIO(one_after_another) {
+  return host([](int rank) {
+    for (const char* name : {"first", "second"}) {
+      const Runtime runtime(MPI_COMM_WORLD);
+      const TraceRange range(name);
+    }
+    MPI_Comm half = MPI_COMM_NULL;
+    MPI_Comm_split(MPI_COMM_WORLD, rank / 2, 0, &half);
+    barrier(Runtime(half).world());
+    MPI_Comm_free(&half);
+  });
+}
+
+// The others reach MPI_Finalize, wait there for the timeout, and save what there is so far.
+SCENARIO(one_rank_finishes_late) {
+  return host([](int rank) {
+    const Runtime runtime(MPI_COMM_WORLD, impatient.runtime);
+    const TraceRange range("work");
+    while (rank == 0 && std::filesystem::file_size(std::getenv("COHORT_TRACE")) < 100) {
+      poll();
+      std::this_thread::sleep_for(1ms);
+    }
+  });
+}
+
+SCENARIO(side_by_side) {
+  return host([](int rank) {
+    for (const int color : {rank / 2, rank % 2, rank % 2}) {
+      MPI_Comm half = MPI_COMM_NULL;
+      MPI_Comm_split(MPI_COMM_WORLD, color, 0, &half);
+      barrier(Runtime(half).world());
+      MPI_Comm_free(&half);
+    }
+  });
+}
+
+SCENARIO(saves_and_aborts) {
+  return run_job([](const Group& world) {
+    const TraceRange range("doomed");
+    barrier(world);
+    if (world.rank() == 2) {
+      save_trace();
+      MPI_Abort(MPI_COMM_WORLD, 3);
+    }
+    barrier(world);
+  });
+}
+
+SCENARIO(one_rank_throws) {
+  return run_job([](const Group& world) {
+    barrier(world);
+    const TraceRange range("meshing");
+    if (world.rank() == 2) throw std::runtime_error("the mesh is inside out");
+    barrier(world);
+  });
+}
+
+// Rank 0 waits in the wrong group.
+SCENARIO(deadlock) {
+  std::optional<Group> other;  // Outlives the errors, so rank 0 never sees its peer leave.
+  return run_job(
+      [&](const Group& world) {
+        other = Runtime(MPI_COMM_WORLD).world();
+        int value = 0;
+        broadcast(world, value, 0);
+        world.rank() == 0 ? void(recv(*other, value, 3, 5)) : all_reduce(world, value);
+      },
+      impatient);
+}
+
+// The others abort at once, which leaves no time after the error.
+SCENARIO(rank_0_is_stuck) {
+  return run_job(
+      [](const Group& world) {
+        barrier(world);
+        const TraceRange range("reading input");
+        if (world.rank() == 0) hang();
+        message_thrown_by<TimeoutError>([&] { barrier(world); });
+        MPI_Abort(MPI_COMM_WORLD, 3);
+      },
+      impatient);
+}
+
+SCENARIO(calls_time_out) {
+  return run_job([](const Group& world) {
+    rpc::Agent agent(world);
+    if (world.rank() == 0) agent.start();
+    agent.define(relay, [](int) { return 0; });
+    for (int i = 0; i < 3 && world.rank() == 0; ++i) {
+      message_thrown_by<TimeoutError>([&] { agent.call(1, {.timeout = 10ms}, relay, 0); });
+    }
+    barrier(world);
+    agent.shutdown();
+  });
+}
+
+}  // namespace
+}  // namespace cohort::test
