@@ -88,7 +88,7 @@ TEST(Predictor, ReadsTheFixtureWithoutMpi) {
   EXPECT_EQ(started, 0);
 }
 
-TEST(Predictor, AllocatesNothingEvenInTheFirstCallOfASmallThread) {
+TEST(Predictor, NeedsNoHeapAndLittleStackEvenInAThreadsFirstCall) {
   if (!counts_allocations) GTEST_SKIP() << "cannot count allocations in this build";
   const int before_loading = allocations;
   const Predictor predictor(fixture);
@@ -97,32 +97,37 @@ TEST(Predictor, AllocatesNothingEvenInTheFirstCallOfASmallThread) {
   struct Worker {
     const Predictor* predictor;
     std::array<Arrays, 3> batches{Arrays(1), Arrays(64), Arrays(4096)};
+    std::string stack = std::string(256 << 10, '?');
+    const char* frame = nullptr;
     int allocations = -1;
     pthread_t thread{};
   };
+  const auto body = [](void* argument) -> void* {
+    Worker& self = *static_cast<Worker*>(argument);
+    self.frame = static_cast<const char*>(__builtin_frame_address(0));
+    const int before = allocations;
+    for (Arrays& arrays : self.batches) arrays.run(*self.predictor);
+    self.allocations = allocations - before;
+    return nullptr;
+  };
+  // More than there are seats on a small host.
   std::vector<Worker> workers(40, {&predictor});
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  // OpenBLAS keeps 60 KiB in each thread's storage, which comes out of its stack.
-  ASSERT_EQ(pthread_attr_setstacksize(&attributes, std::max<long>(PTHREAD_STACK_MIN, 96 << 10)), 0);
   for (Worker& worker : workers) {
-    const auto body = [](void* argument) -> void* {
-      Worker& self = *static_cast<Worker*>(argument);
-      const int before = allocations;
-      for (Arrays& arrays : self.batches) arrays.run(*self.predictor);
-      self.allocations = allocations - before;
-      return nullptr;
-    };
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    ASSERT_EQ(pthread_attr_setstack(&attributes, worker.stack.data(), worker.stack.size()), 0);
     ASSERT_EQ(pthread_create(&worker.thread, &attributes, body, &worker), 0);
+    pthread_attr_destroy(&attributes);
   }
   Arrays expected(4096);
   expected.run(predictor);
   for (const Worker& worker : workers) {
     pthread_join(worker.thread, nullptr);
     EXPECT_EQ(worker.allocations, 0);
+    const char* const deepest = &worker.stack[worker.stack.find_first_not_of('?')];
+    EXPECT_LT(worker.frame - deepest, 24 << 10);
     EXPECT_TRUE(worker.batches.back().q == expected.q && worker.batches.back().dt == expected.dt);
   }
-  pthread_attr_destroy(&attributes);
 }
 
 TEST(Predictor, RefusesMisuse) {

@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <fstream>
 
 #include <cohort/checkpoint/reader.hpp>
@@ -138,6 +140,20 @@ TEST(Training, LeavesTheDefaultGeneratorAlone) {
   EXPECT_EQ(default_generator().state(), before);
   EXPECT_TRUE(is_near(answers_of(twin), answers_of(trainer), 0));
   EXPECT_FALSE(is_near(answers_of(other), answers_of(trainer), 1e-3));
+}
+
+TEST(Training, LeavesTheBlasThreadsAlone) {
+  const auto get = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "openblas_get_num_threads"));
+  const auto set = reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "openblas_set_num_threads"));
+  if (get == nullptr || set == nullptr) GTEST_SKIP() << "needs OpenBLAS";
+  const int original = get();
+  set(original + 1);
+  const int chosen = get();
+  Trainer trainer = trainer_on(world());
+  train_for(trainer, 1);
+  answers_of(Predictor(trainer));
+  EXPECT_EQ(get(), chosen);
+  set(original);
 }
 
 TEST(Training, ABadArgumentOnOneRankReachesAllAndChangesNothing) {

@@ -47,7 +47,7 @@ class Predictor {
   Predictor& operator=(Predictor&&) noexcept;
   ~Predictor();
 
-  /// Writes the outputs for these inputs. An output may be the very memory of an input.
+  /// Writes the outputs for these inputs. A sample's outputs may overwrite its own inputs.
   void predict(const Fields& inputs, const MutableFields& outputs) const;
 
   /// Also takes the gradient of some function by the outputs, and writes its gradient by the
