@@ -43,6 +43,8 @@ class Stop : public testing::Test {
  protected:
   void TearDown() override {
     std::signal(SIGUSR2, SIG_DFL);
+    // Shows Cohort that no handler which the test left can still call its own.
+    const StopRequest forget({.signals = {SIGUSR2}});
     handled = 0;
   }
 
@@ -141,6 +143,24 @@ TEST_F(Stop, KeepsALaterHandlerAndSurvivesOneThatChainsBack) {
   std::raise(SIGUSR2);
   EXPECT_TRUE(stop.is_raised());
   EXPECT_EQ(handled, 1);
+}
+
+TEST_F(Stop, HandlersBeforeAndBetweenRequestsAreEachCalledOnce) {
+  std::signal(SIGUSR2, [](int /*signal*/) { handled = handled + 100; });
+  const auto calls = [] {
+    handled = 0;
+    std::raise(SIGUSR2);
+    return int{handled};
+  };
+  {
+    const StopRequest first({.signals = {SIGUSR2}});
+    replaced = install(pass_on);
+    const StopRequest second({.signals = {SIGUSR2}});
+    EXPECT_EQ(calls(), 101);
+    EXPECT_TRUE(first.is_raised() && second.is_raised());
+  }
+  EXPECT_EQ(current_action().sa_sigaction, pass_on);
+  EXPECT_EQ(calls(), 101);
 }
 
 TEST_F(Stop, TakesASignalThatWasHeldBackAndBlocksItAgain) {
