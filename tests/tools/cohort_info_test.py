@@ -116,7 +116,7 @@ class SimulatedGpus(InfoTest):
         job = launch("sh", "-c", isolate, PROGRAM, SIMULATED_GPUS="1")
         report = json.loads(job.stdout)
         self.assertTrue(report["correct"] and report["nccl"]["listed"][0]["in_use"])
-        self.assertIn("--gpu-bind=none", report["advice"]["gpu_visibility"])
+        self.assertIn("--gpus-per-node", report["advice"]["gpu_visibility"])
 
     def test_a_missing_gpu_is_explained(self):
         self.assertIn("driver", self.report(SIMULATED_GPUS="-1")["gpu"]["listed"][0]["why_none"])

@@ -184,7 +184,7 @@ Text on_gpu_visibility(const Findings& findings) {
   return for_ranks(findings, [](const Rank& rank) -> Text {
     if (rank.gpu.visible != 1 || rank.ranks_on_host == 1 || !rank.nccl.why_not.empty()) return {};
     return "each rank sees only its own GPU, which can keep NCCL from direct transfers within the "
-           "host. Under Slurm, ask for GPUs by node and pass --gpu-bind=none.";
+           "host. Under Slurm, use --gpus-per-node in place of --gpus-per-task and --gpu-bind.";
   });
 }
 
