@@ -49,13 +49,22 @@ esac
 job=$SLURM_JOB_ID
 if [[ -v SLURM_ARRAY_TASK_ID ]]; then job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; fi
 
-# Slurm also signals a job that it is ending, and requeueing that would undo a scancel.
-if [[ $(squeue --noheader --jobs="$job" --format=%T) != RUNNING ]]; then
-  echo "not requeueing: Slurm is ending the job"
-elif ((restarts >= max_restarts)); then
+if ((restarts >= max_restarts)); then
   echo "not requeueing: MAX_RESTARTS is $max_restarts"
-else
-  echo "requeueing"
-  scontrol requeue "$job"
+  exit "$status"
 fi
+
+# A busy controller fails to answer now and then, which must not end a long run.
+for pause in 1 2 4 8 16 0; do
+  if state=$(scontrol show job "$job"); then
+    # Slurm also signals a job that it is ending, and requeueing that would undo a scancel.
+    if [[ $state != *JobState=RUNNING* ]]; then
+      echo "not requeueing: Slurm is ending the job"
+      break
+    fi
+    echo "requeueing"
+    if scontrol requeue "$job"; then break; fi
+  fi
+  sleep "$pause"
+done
 exit "$status"

@@ -154,7 +154,10 @@ class Preemptible(SlurmTest):
 
         job = self.submit("preemptible", *flags, "requeued", PAUSE_AT="13 27")
         job.wait_for_pause(13)
-        self.warn(job)
+        # Brings the limit so near that Slurm itself sends the warning.
+        slurm("scontrol", "update", f"JobId={job.id}", "TimeLimit=2")
+        job.wait_until(lambda state: state == "PENDING")
+        slurm("scontrol", "update", f"JobId={job.id}", "TimeLimit=60")
         job.restart_when_requeued()
         job.wait_for_pause(27)
         self.output_of(Job(self.folder, "--partition=urgent", "-N2", "-n4", "--wrap", "true"))
@@ -198,6 +201,22 @@ class Preemptible(SlurmTest):
         slurm("scancel", "--full", "--signal=USR1", job.id)
         self.assertEqual((job.end(), job.field("ExitCode")), (("FAILED", 0), "75:0"), job.output())
         self.assertTrue(self.saved(job, 13), job.output())
+
+    def test_a_busy_controller_is_asked_again(self):
+        tool = self.folder / "scontrol"
+        tool.write_text(
+            "#!/bin/sh\n"
+            'mkdir "failed-$1" 2>/dev/null && exit 1\n'
+            f'exec {shutil.which("scontrol")} "$@"\n'
+        )
+        tool.chmod(0o755)
+        # A user's default filters must not hide the job from its own script, either.
+        job = self.paused(13, PATH=f"{self.folder}:{os.environ['PATH']}", SQUEUE_PARTITION="urgent")
+        self.warn(job)
+        job.wait_until(lambda state: state == "PENDING")
+        self.assertCountEqual(
+            [path.name for path in self.folder.glob("failed-*")], ["failed-show", "failed-requeue"]
+        )
 
     def test_a_warning_before_the_handlers_requeues(self):
         self.stand_in("echo loading; exec sleep 100")
