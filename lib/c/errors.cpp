@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <new>
 
+#include <cohort/comm/save_trace.hpp>
 #include <cohort/serial/codec.hpp>
 
 #include "comm/mpi/process.hpp"
@@ -90,6 +91,7 @@ void cohort_abort(const char* message) {
   if (MPI_Initialized(&started) == MPI_SUCCESS && MPI_Finalized(&ended) == MPI_SUCCESS &&
       started != 0 && ended == 0 && MPI_Comm_rank(MPI_COMM_WORLD, &rank) == MPI_SUCCESS) {
     std::fprintf(stderr, "cohort: error on rank %d: %s\n", rank, c::or_empty(message));
+    cohort::save_trace();
     abort_job("");
   }
   std::fprintf(stderr, "cohort: error: %s\n", c::or_empty(message));
