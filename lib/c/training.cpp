@@ -96,14 +96,17 @@ void ArrayReducer::in_pass(Step step) {
 }
 
 void ArrayReducer::begin(std::int64_t sample_count, bool synchronize) {
+  PassOptions options{.synchronize = synchronize};
+  if (sample_count != COHORT_UNCOUNTED) options.sample_count = sample_count;
   in_pass([&] {
     try {
-      reducer_.begin({sample_count == COHORT_UNCOUNTED ? std::nullopt : std::optional(sample_count),
-                      synchronize});
+      reducer_.begin(options);
     } catch (const Error&) {
       if (synchronize && !others_wait_) {
+        // An empty pass of the same kind, for `in_pass` to fail.
+        if (options.sample_count) options.sample_count = 0;
         reducer_.clear();
-        reducer_.begin();
+        reducer_.begin(options);
         others_wait_ = true;
       }
       throw;

@@ -224,6 +224,7 @@ contains
       call check(all(abs(by_u(:, 1) - 4) + abs(by_u(:, 3)) + abs(by_v - 6) < 1d-2), 'gradients')
       call cohort_destroy(predictor)
     end do
+    if (allocations_and_locks() < 0) print '(a)', 'skipped: counting allocations, under a sanitizer'
     call cohort_destroy(trainer)
     call cohort_destroy(resumed)
   end subroutine
