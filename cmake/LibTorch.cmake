@@ -68,23 +68,24 @@ endfunction()
 function(cohort_find_libtorch)
   set(cohort_libtorch_obstacle "did not find it (set COHORT_LIBTORCH_ROOT)" PARENT_SCOPE)
   cohort_libtorch_prefixes(prefixes ${ARGN})
-  find_library(library NAMES libtorch_cpu.so PATHS ${prefixes} PATH_SUFFIXES lib lib64
+  # A search is skipped if the calling project has a variable of the same name.
+  find_library(cohort_torch_cpu NAMES libtorch_cpu.so PATHS ${prefixes} PATH_SUFFIXES lib lib64
                NO_DEFAULT_PATH NO_CACHE)
-  if(NOT library)
+  if(NOT cohort_torch_cpu)
     return()
   endif()
   # In conda, the Python package holds only links into the environment.
-  file(REAL_PATH ${library} library)
+  file(REAL_PATH ${cohort_torch_cpu} library)
   get_filename_component(lib ${library} DIRECTORY)
   get_filename_component(prefix ${lib} DIRECTORY)
-  find_file(header version.h PATHS ${prefix}/include/torch NO_DEFAULT_PATH NO_CACHE
+  find_file(cohort_torch_header version.h PATHS ${prefix}/include/torch NO_DEFAULT_PATH NO_CACHE
             PATH_SUFFIXES headeronly csrc/api/include/torch)
-  if(NOT header)
+  if(NOT cohort_torch_header)
     set(cohort_libtorch_obstacle "the LibTorch in ${prefix} has no headers" PARENT_SCOPE)
     return()
   endif()
 
-  file(STRINGS ${header} version REGEX "^#define TORCH_VERSION_(MAJOR|MINOR|PATCH) ")
+  file(STRINGS ${cohort_torch_header} version REGEX "^#define TORCH_VERSION_(MAJOR|MINOR|PATCH) ")
   list(TRANSFORM version REPLACE ".* " "")
   list(JOIN version . version)
   set(old_abi "")
