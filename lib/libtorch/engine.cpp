@@ -123,6 +123,16 @@ at::Tensor as_received(const Gradient& gradient, const InputMetadata& input) {
                                        values.options().layout(c10::kSparse));
 }
 
+/// After any wait, a handler may find itself on a thread that is inside `torch::autograd::grad`.
+/// The node would then skip every gradient that that pass does not want.
+variable_list apply_fully(Node& node, variable_list gradients) {
+  const auto* const wanted = torch::autograd::get_current_graph_task_exec_info();
+  if (wanted == nullptr || wanted->empty()) return node(std::move(gradients));
+  variable_list results;
+  within_torch_pass([&] { results = node(std::move(gradients)); });
+  return results;
+}
+
 /// Has a node run on the stream of its forward pass, in order with this thread's.
 class OnItsStream {
  public:
@@ -178,12 +188,6 @@ class TorchEngine final : public LocalEngine {
   }
 
   void run(const History& root, Gradient seed, const Sink& sink) override {
-    // This may be a handler that interrupts `torch::autograd::grad`. Nodes would then skip every
-    // gradient that that pass does not want.
-    const auto* const wanted = torch::autograd::get_current_graph_task_exec_info();
-    if (wanted != nullptr && !wanted->empty()) {
-      return within_torch_pass([&] { run(root, std::move(seed), sink); });
-    }
     const at::NoGradGuard no_grad;
     const Edge& edge = edge_of(root);
     deliver(edge,
@@ -260,7 +264,7 @@ class TorchEngine final : public LocalEngine {
     for (const auto& hook : node.pre_hooks()) gradients = (*hook)(gradients);
     if (!options_.retain_graph) node.will_release_variables();
     const variable_list for_hooks = node.post_hooks().empty() ? variable_list() : gradients;
-    variable_list results = node(std::move(gradients));
+    variable_list results = apply_fully(node, std::move(gradients));
     // This also converts, and sums over the dimensions along which an input was broadcast.
     torch::autograd::validate_outputs(node.next_edges(), results,
                                       [](const std::string& complaint) { return complaint; });
@@ -296,7 +300,10 @@ void cut_at(at::Tensor& arrived, Origin origin) {
 }
 
 bool has_accumulation_hooks(const at::Tensor& leaf) {
-  const auto accumulator = torch::autograd::impl::try_get_grad_accumulator(leaf);
+  // One kind of hook belongs to the tensor, and so outlives any accumulator.
+  const auto accumulator = leaf.requires_grad()
+                               ? torch::autograd::impl::grad_accumulator(leaf)
+                               : torch::autograd::impl::try_get_grad_accumulator(leaf);
   return accumulator && has_hooks(*accumulator);
 }
 

@@ -28,7 +28,10 @@ struct GpuState {
   /// Makes this the thread's, and returns what that had.
   GpuState exchange() const {
     const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
-    return {cuda.exchangeDevice(device), cuda.exchangeStream(stream)};
+    const GpuState before{cuda.getDevice(), cuda.exchangeStream(stream)};
+    // Unlike `exchangeDevice`, this makes no context on GPU 0 for a thread that never chose one.
+    cuda.uncheckedSetDevice(device);
+    return before;
   }
 };
 

@@ -12,7 +12,9 @@
 namespace cohort::libtorch {
 namespace {
 
+using torch::autograd::edge_list;
 using torch::autograd::Engine;
+using torch::autograd::variable_list;
 
 /// The parameter that `value` is, or is a view of. Otherwise undefined.
 at::Tensor parameter_of(const at::Tensor& value) {
@@ -66,8 +68,16 @@ class SavedInContext final : public torch::autograd::SavedVariableHooks {
   std::int64_t offset_ = 0;
 };
 
-/// Only the process's engine is asked how to save a value. In all else this is LibTorch's.
+/// Only the default engine is asked how to save a value.
 struct PinningEngine final : Engine {
+  // LibTorch starts threads once in a process, so a second engine would have none for GPUs.
+  variable_list execute(const edge_list& roots, const variable_list& inputs, bool keep_graph,
+                        bool create_graph, bool accumulate_grad,
+                        const edge_list& outputs) override {
+    return get_base_engine().execute(roots, inputs, keep_graph, create_graph, accumulate_grad,
+                                     outputs);
+  }
+
   std::unique_ptr<torch::autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
     if (cohort::detail::Visit::of(cohort::detail::current_context().get()) == nullptr) {
       return nullptr;
@@ -81,7 +91,7 @@ struct PinningEngine final : Engine {
 void start_pinning() {
   if (&Engine::get_default_engine() != &Engine::get_base_engine()) return;
   torch::autograd::set_default_engine_stub([]() -> Engine& {
-    static auto* const engine = new PinningEngine;  // Never destroyed: its threads may be waiting.
+    static auto* const engine = new PinningEngine;  // Never destroyed: a static agent may serve.
     return *engine;
   });
 }

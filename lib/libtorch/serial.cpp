@@ -22,7 +22,12 @@
 namespace cohort::detail {
 namespace {
 
-enum Form : std::uint8_t { undefined, dense, sparse, form_count };
+enum Form : std::uint8_t { undefined, dense, sparse, coalesced, form_count };
+
+Form form_of(const at::Tensor& tensor) {
+  if (!tensor.is_sparse()) return dense;
+  return tensor.is_coalesced() ? coalesced : sparse;
+}
 
 /// LibTorch's own limit.
 constexpr std::size_t most_dimensions = 64;
@@ -87,13 +92,13 @@ void write_sparse(serial::Encoder& out, const at::Tensor& tensor) {
   write_dense(out, tensor._values());
 }
 
-at::Tensor read_sparse(serial::Decoder& in) {
+at::Tensor read_sparse(serial::Decoder& in, bool is_coalesced) {
   const std::vector<std::int64_t> shape = read_shape(in);
   const at::Tensor indices = read_dense(in);
   const at::Tensor values = read_dense(in);
-  at::_validate_sparse_coo_tensor_args(indices, values, shape);
+  at::_validate_sparse_coo_tensor_args(indices, values, shape, is_coalesced);
   return at::_sparse_coo_tensor_unsafe(indices, values, shape,
-                                       values.options().layout(c10::kSparse));
+                                       values.options().layout(c10::kSparse), is_coalesced);
 }
 
 void check_sendable(const at::Tensor& tensor) {
@@ -123,7 +128,7 @@ void Codec<at::Tensor>::describe(Description& type) {
 void Codec<at::Tensor>::encode(serial::Encoder& out, const at::Tensor& tensor) {
   if (!tensor.defined()) return out.write_number(undefined);
   check_sendable(tensor);
-  out.write_number(tensor.is_sparse() ? sparse : dense);
+  out.write_number(form_of(tensor));
   out.put(tensor.is_cuda());
   std::function<History()> history;
   if (tensor.requires_grad()) history = [&] { return libtorch::history_of(tensor); };
@@ -140,7 +145,7 @@ void Codec<at::Tensor>::decode(serial::Decoder& in, at::Tensor& tensor) {
   // Any thread that waits may decode a reply, whoever it is for.
   const c10::InferenceMode ordinary_tensors(false);
   try {
-    tensor = form == sparse ? read_sparse(in) : read_dense(in);
+    tensor = form == dense ? read_dense(in) : read_sparse(in, form == coalesced);
   } catch (const c10::Error& error) {
     in.reject(error.what_without_backtrace());
   }

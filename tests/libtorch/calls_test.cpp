@@ -6,6 +6,7 @@
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/linear.h>
 #include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/nn/module.h>
 
@@ -197,6 +198,25 @@ TEST_P(TorchCalls, TimeOutWhereLibTorchsOwnPassHoldsUpAHandler) {
   EXPECT_THAT(thrown_by<RemoteError>([&] { call(next, second); }), HasSubstr("has not answered"));
 }
 
+// Beyond a depth of 60 a pass needs the engine's threads, as every pass on a GPU does.
+TEST_P(TorchCalls, LeaveLibTorchsEngineItsThreads) {
+  using torch::autograd::Engine;
+  agent.start();
+  for (Engine* const engine : {&Engine::get_base_engine(), &Engine::get_default_engine()}) {
+    int depth = 0;
+    std::function<void()> descend;
+    descend = [&] {
+      if (++depth == 70) return;
+      const at::AutoGradMode recording(true);
+      const at::Tensor y = on_backward(torch_leaf({1}), descend);
+      engine->execute({torch::autograd::impl::gradient_edge(y)}, {torch_vector({1})},
+                      /*keep_graph=*/false, /*create_graph=*/false, /*accumulate_grad=*/true);
+    };
+    descend();
+    EXPECT_EQ(depth, 70);
+  }
+}
+
 // Distributed autograd.
 
 TEST_P(TorchCalls, LeaveGradientsInTheContext) {
@@ -374,6 +394,61 @@ TEST_P(TorchCalls, ServeAPassDuringAnUnrelatedOneOfLibTorchs) {
   context.backward(times(torch_vector({7}), weight));
   EXPECT_THAT(numbers_of(context.gradient(weight)), ElementsAre(7));
   barrier(world());
+}
+
+TEST_P(TorchCalls, ResumeAPassDuringAnUnrelatedOneOfLibTorchs) {
+  REQUIRE_RANKS(2);
+  std::atomic<bool> suspended = false;
+  std::atomic<bool> unrelated = false;
+  const std::function<void()> suspend = [&] {
+    suspended = true;
+    detail::wait_until([&] { return unrelated.load(); });
+  };
+  define(first, [&](auto& x, auto&) { return Tensors{on_backward(x[0] * x[0], suspend)}; });
+  agent.start();
+  const at::Tensor x = torch_leaf({3});
+  if (rank == 0) {
+    detail::wait_until([&] { return suspended.load(); });
+    const at::Tensor y = on_backward(x * 4, [&] {
+      unrelated = true;
+      barrier(world());
+    });
+    EXPECT_THAT(numbers_of(torch::autograd::grad({y}, {x})[0]), ElementsAre(4));
+    return;
+  }
+  if (rank == 1) {
+    const AutogradContext context(agent);
+    context.backward(call(0, first, {x})[0]);
+    EXPECT_THAT(numbers_of(context.gradient(x)), ElementsAre(6));
+  }
+  barrier(world());
+}
+
+/// Squares, and has `adjoint` finish the gradient.
+struct Square : torch::autograd::Function<Square> {
+  static at::Tensor forward(torch::autograd::AutogradContext* saved, const at::Tensor& x) {
+    saved->save_for_backward({x});
+    return x * x;
+  }
+
+  static Tensors backward(torch::autograd::AutogradContext* saved, const Tensors& gradients) {
+    return {adjoint(gradients[0] * saved->get_saved_variables()[0])};
+  }
+
+  static inline std::function<at::Tensor(const at::Tensor&)> adjoint;
+};
+
+TEST_P(TorchCalls, LetACustomFunctionCallFromAHandler) {
+  const Ref two = share(torch_vector({2}))[next];
+  Square::adjoint = [&](const at::Tensor& half) { return times(half, two); };
+  define(first, [](const Tensors& x, auto&) { return Tensors{Square::apply(x[0])}; });
+  agent.start();
+  const at::Tensor x = torch_leaf({3});
+  const AutogradContext context(agent);
+  context.backward(call(next, first, {x})[0]);
+  EXPECT_THAT(numbers_of(context.gradient(x)), ElementsAre(6));
+  barrier(world());
+  Square::adjoint = nullptr;
 }
 
 /// Waits on an accumulator, as data parallelism does.
@@ -567,6 +642,10 @@ TEST_P(TorchCalls, LoseNoStepOfConcurrentTrainers) {
   EXPECT_THAT(numbers_of(weight.to_here()), testing::Each(-20 * size));
 }
 
+struct AfterAccumulation final : torch::autograd::PostAccumulateGradHook {
+  void operator()(const at::Tensor& /*leaf*/) override {}
+};
+
 TEST_P(TorchCalls, RefuseParametersThatNoStepWouldReach) {
   agent.start();
   const optim::SgdOptions options{.lr = 1};
@@ -580,6 +659,9 @@ TEST_P(TorchCalls, RefuseParametersThatNoStepWouldReach) {
   EXPECT_THAT(refusal(share({})[next]), HasSubstr("parameter 1 is undefined"));
   EXPECT_THAT(refusal({}), HasSubstr("parameter 1 is an empty reference"));
   EXPECT_THAT(refusal(share(own)[next]), HasSubstr("parameters 0 and 1 are the same"));
+  const at::Tensor hooked = torch_leaf({1});
+  torch::autograd::impl::set_post_acc_grad_hooks(hooked, std::make_unique<AfterAccumulation>());
+  EXPECT_THAT(refusal(share(hooked)[next]), HasSubstr("give it to a local optimizer"));
 
   DistributedOptimizer optimizer(agent, {good}, options);
   barrier(world());

@@ -197,7 +197,8 @@ TEST_F(TorchTensor, KeepsItsValuesAsAnObjectInAnyForm) {
   }
   const at::Tensor sparse = counting({100, 100}).to_sparse();
   const at::Tensor arrived = all_gather_object(world(), sparse)[next];
-  EXPECT_TRUE(arrived.is_sparse());
+  EXPECT_TRUE(arrived.is_sparse() && arrived.is_coalesced());
+  EXPECT_FALSE(round_trip(sparse.t()).is_coalesced());
   EXPECT_TRUE(arrived.to_dense().equal(sparse.to_dense()));
   EXPECT_THAT(thrown_by<ArgumentError>([] { round_trip(counting({2}).to(at::kMeta)); }),
               HasSubstr("meta"));
