@@ -10,6 +10,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* pin_name = "pinned";
 constexpr const char* lock_name = ".cohort-lock";
+constexpr const char* salvage_name = "lost+found";
 constexpr std::string_view marker_prefix = ".cohort-unsettled.";
 
 std::string draft_name(std::string_view id) { return fmt::format("manifest.{}.draft", id); }
@@ -50,6 +51,12 @@ std::set<std::string> ids_in(const fs::path& folder) {
   return ids;
 }
 
+/// NFS remembers what a folder held, and what it lacked, until the folder is opened.
+void refresh(const fs::path& folder) {
+  std::error_code ignored;
+  const fs::directory_iterator opened(folder, ignored);
+}
+
 void flush(const fs::path& folder) {
   about(folder, [&] { flush_directory(folder); });
 }
@@ -63,16 +70,16 @@ void make_folder(const fs::path& folder) {
   flush(folder.parent_path());
 }
 
-void write_file(const fs::path& path, std::string_view text) {
+void write_file(const fs::path& path, std::string_view text, OutputFile::Name name) {
   about(path, [&] {
-    OutputFile file(path);
+    OutputFile file(path, name);
     file.write(text.data(), text.size());
     file.finish();
   });
 }
 
 void touch(const fs::path& path) {
-  if (!is_there(path)) write_file(path, "");
+  if (!is_there(path)) write_file(path, "", OutputFile::Name::unused);
 }
 
 void delete_file(const fs::path& path) {
@@ -122,12 +129,20 @@ fs::path Directory::marker(std::string_view tag, std::string_view id) const {
 }
 
 std::optional<CheckpointInfo> Directory::examine(const std::string& tag) const {
+  std::optional<CheckpointInfo> info = examine_once(tag);
+  // To a reader, a folder looks damaged if a job commits or prunes it between two calls.
+  if (info && !info->problem.empty()) info = examine_once(tag);
+  return info;
+}
+
+std::optional<CheckpointInfo> Directory::examine_once(const std::string& tag) const {
   const fs::path folder = path_ / tag;
   std::error_code ignored;
-  if (!is_plain_name(tag) || tag == "lost+found") return {};
+  if (!is_plain_name(tag) || tag == salvage_name) return {};
   const fs::file_status status = fs::status(folder, ignored);
   if (fs::status_known(status) && !fs::is_directory(status)) return {};
 
+  refresh(folder);
   CheckpointInfo damaged{tag, folder};
   std::string text;
   try {
@@ -138,7 +153,9 @@ std::optional<CheckpointInfo> Directory::examine(const std::string& tag) const {
   }
   try {
     for (const std::string& id : ids_in(folder)) {
-      if (text.empty() && is_there(marker(tag, id))) continue;
+      // A copy of the directory may lack the markers, which are hidden files.
+      if (text.empty() && (is_there(folder / draft_name(id)) || is_there(marker(tag, id))))
+        continue;
       damaged.sequence = std::max(damaged.sequence, sequence_in(id).value_or(0));
     }
     if (damaged.sequence == 0 && text.find(format_name) == std::string::npos) return {};
@@ -162,7 +179,22 @@ std::vector<CheckpointInfo> Directory::list() const {
   return all;
 }
 
+// Parsing every manifest would make each save slower than the last.
+std::int64_t Directory::last_sequence() const {
+  std::int64_t last = 0;
+  for (const std::string& name : names_in(path_)) {
+    if (const auto sequence = glimpse_sequence(path_ / name)) {
+      last = std::max(last, *sequence);
+    } else if (const auto info = examine(name)) {
+      last = std::max(last, info->sequence);
+    }
+    tick_();
+  }
+  return last;
+}
+
 fs::path Directory::find(std::string_view tag) const {
+  refresh(path_);
   if (examine(std::string(tag))) return path_ / tag;
   const std::vector<CheckpointInfo> all = list();
   std::string known;
@@ -174,11 +206,14 @@ fs::path Directory::find(std::string_view tag) const {
 void Directory::lock() {
   if (about(path_ / lock_name, [&] { return lock_.emplace(path_ / lock_name).is_held(); })) return;
   lock_.reset();
-  fail<IoError>("another job is saving in '{}'; give each job a directory of its own",
-                path_.string());
+  fail<IoError>(
+      "another job is saving in '{}'; give each job a directory of its own. If there is none, a "
+      "host that went down still has the lock: delete '{}'",
+      path_.string(), (path_ / lock_name).string());
 }
 
 std::string Directory::begin(std::string_view tag) {
+  if (tag == salvage_name) fail<IoError>("'{}' is the file system's; choose another tag", tag);
   make_folder(path_);
   lock();
   sweep();  // A crash may have left the disk too full to save.
@@ -191,23 +226,19 @@ std::string Directory::begin(std::string_view tag) {
   if (std::error_code ignored; is_there(folder) && !fs::is_directory(folder, ignored)) {
     fail<IoError>("'{}' is a file; choose another tag", folder.string());
   }
-  std::int64_t last = 0;
-  for (const CheckpointInfo& info : list()) last = std::max(last, info.sequence);
-  std::string id = make_id(last + 1);
+  std::string id = make_id(last_sequence() + 1);
   touch(marker(tag, id));
   flush(path_);
   make_folder(folder);
+  const fs::path draft = folder / draft_name(id);
+  about(draft, [&] { const OutputFile empty(draft); });
   return id;
 }
 
 void Directory::require_begun(std::string_view tag, std::string_view id) const {
   if (is_there(marker(tag, id)) && is_there(path_ / tag)) return;
-  // NFS remembers that a name was absent until the folder above it is opened.
   fs::path above;
-  for (const fs::path& part : path_) {
-    std::error_code ignored;
-    const fs::directory_iterator opened(above /= part, ignored);
-  }
+  for (const fs::path& part : path_) refresh(above /= part);
   if (is_there(marker(tag, id))) return;
   fail<IoError>(
       "'{}' is not the directory that rank 0 sees. All ranks must name one directory, on a file "
@@ -223,12 +254,12 @@ void Directory::mark_shards(std::string_view tag) const {
 void Directory::commit(std::string_view tag, const Manifest& manifest, bool pin) {
   const fs::path folder = path_ / tag;
   const fs::path draft = folder / draft_name(manifest.id);
-  write_file(draft, format_manifest(manifest));
-  // Where there are no locks, another job may have swept the shards away.
-  if (!is_there(marker(tag, manifest.id))) {
+  // Where there are no locks, another job may be sweeping the shards away.
+  if (!is_there(draft) || !is_there(marker(tag, manifest.id))) {
     fail<IoError>("another job has saved in '{}' meanwhile; give each a directory of its own",
                   path_.string());
   }
+  write_file(draft, format_manifest(manifest), OutputFile::Name::reserved);
   mark_shards(tag);
   if (pin) touch(folder / pin_name);
   flush(folder);
@@ -262,13 +293,22 @@ void Directory::remove(std::string_view tag) {
   if (is_pinned(folder)) fail<IoError>("'{}' is pinned; unpin it first", folder.string());
   discard(tag);
   sweep();
-  std::error_code ignored;
-  fs::remove(folder, ignored);  // No marker leads here if it had lost all its shards.
 }
 
 void Directory::discard(std::string_view tag) const {
-  mark_shards(tag);
-  delete_file(path_ / tag / manifest_name);
+  const fs::path folder = path_ / tag;
+  try {
+    mark_shards(tag);
+  } catch (const IoError&) {
+    // A full disk has no room for a marker, and deleting is the way to make some.
+    for (const std::string& name : names_in(folder)) {
+      if (id_of_shard(name)) delete_file(folder / name);
+      tick_();
+    }
+  }
+  delete_file(folder / manifest_name);
+  std::error_code ignored;
+  fs::remove(folder, ignored);  // No marker leads here if it has no shards.
 }
 
 void Directory::sweep() const {
@@ -284,13 +324,18 @@ void Directory::sweep() const {
 void Directory::sweep(const std::string& tag, const std::string& id) const {
   const fs::path folder = path_ / tag;
   if (is_there(folder) && !is_link(folder)) {
-    const bool has_manifest = is_there(folder / manifest_name);
+    // In this order, no lock is needed. The save may be another job's, but its draft is older than
+    // its shards, and once that is gone it has committed or never will.
+    const std::vector<std::string> names = names_in(folder);
+    delete_file(folder / draft_name(id));
     flush(folder);  // What becomes of the manifest must not reach the disk after what follows.
+    const bool has_manifest = is_there(folder / manifest_name);
     if (!has_manifest || parse_manifest(folder, read_manifest_text(folder)).id != id) {
-      for (const std::string& name : names_in(folder)) {
-        if (id_of_shard(name) == id || name == draft_name(id)) delete_file(folder / name);
+      for (const std::string& name : names) {
+        if (id_of_shard(name) == id) delete_file(folder / name);
         tick_();
       }
+      flush(folder);  // Shards that outlived their marker would pass for a damaged checkpoint.
     }
     std::error_code ignored;
     if (!has_manifest) {

@@ -18,7 +18,7 @@ CheckpointInfo info_of(const std::filesystem::path& folder, const Manifest& mani
 ///
 /// A checkpoint changes only by the renaming or removal of its manifest. Before any file of a save
 /// could be left without one, a marker says that the files with that id are rubbish unless the
-/// manifest names them. Only such files are ever deleted, so `sweep` may follow a crash anywhere.
+/// manifest names them. `sweep` deletes only such files, so it may follow a crash anywhere.
 class Directory {
  public:
   Directory(const std::filesystem::path& path, Tick tick);
@@ -49,6 +49,8 @@ class Directory {
  private:
   std::filesystem::path marker(std::string_view tag, std::string_view id) const;
   std::optional<CheckpointInfo> examine(const std::string& tag) const;
+  std::optional<CheckpointInfo> examine_once(const std::string& tag) const;
+  std::int64_t last_sequence() const;
   void lock();
   void mark_shards(std::string_view tag) const;
   void discard(std::string_view tag) const;

@@ -304,6 +304,25 @@ std::string format_manifest(const Manifest& manifest) {
   return text;
 }
 
+std::optional<std::int64_t> glimpse_sequence(const std::filesystem::path& folder) {
+  constexpr std::string_view label = R"("id": ")";
+  std::string head;
+  try {
+    const InputFile file(folder / manifest_name);
+    head.resize(std::min<std::uint64_t>(file.size(), 128));
+    file.read(0, head.data(), head.size());
+  } catch (const IoError&) {
+    return {};
+  }
+  const std::size_t at = head.find(label);
+  if (at == std::string::npos) return {};
+  head.erase(0, at + label.size());
+  const std::string id = head.substr(0, head.find('"'));
+  std::error_code ignored;
+  if (!std::filesystem::exists(folder / shard_name(0, id), ignored)) return {};
+  return sequence_in(id);
+}
+
 std::string read_manifest_text(const std::filesystem::path& folder) {
   return about(folder / manifest_name, [&] {
     const InputFile file(folder / manifest_name);

@@ -84,6 +84,9 @@ struct Manifest {
 
 std::string format_manifest(const Manifest& manifest);
 
+/// The number of the save in `folder`, if the first lines of an undamaged manifest give it.
+std::optional<std::int64_t> glimpse_sequence(const std::filesystem::path& folder);
+
 // These throw `IoError`, naming the manifest in `folder`.
 std::string read_manifest_text(const std::filesystem::path& folder);
 Manifest parse_manifest(const std::filesystem::path& folder, std::string_view text);

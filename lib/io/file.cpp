@@ -63,9 +63,11 @@ void InputFile::read(std::uint64_t offset, void* data, std::size_t count) const 
   }
 }
 
-OutputFile::OutputFile(const std::filesystem::path& path)
-    : descriptor_(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
-  if (descriptor_.get() < 0) fail_with_errno("create it");
+OutputFile::OutputFile(const std::filesystem::path& path, Name name)
+    : descriptor_(::open(path.c_str(),
+                         O_WRONLY | O_CLOEXEC | (name == Name::unused ? O_CREAT | O_EXCL : 0),
+                         0666)) {
+  if (descriptor_.get() < 0) fail_with_errno(name == Name::unused ? "create it" : "open it");
 }
 
 void OutputFile::write(const void* data, std::size_t count) {
@@ -94,11 +96,11 @@ void OutputFile::finish() {
 }
 
 void flush_directory(const std::filesystem::path& path) {
-  // A directory that cannot be read, or whose file system answers EINVAL, cannot be flushed.
   const Descriptor directory(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (directory.get() >= 0 && ::fsync(directory.get()) != 0 && errno != EINVAL) {
-    fail_with_errno("flush the directory");
-  }
+  if (directory.get() >= 0 && ::fsync(directory.get()) == 0) return;
+  // A directory that may not be read cannot be flushed, nor can any on some file systems.
+  if (errno == EACCES || errno == EINVAL || errno == ENOTSUP || errno == ENOSYS) return;
+  fail_with_errno("flush the directory");
 }
 
 FileLock::FileLock(const std::filesystem::path& path)

@@ -43,7 +43,10 @@ class InputFile {
 /// A new file, written from start to end.
 class OutputFile {
  public:
-  explicit OutputFile(const std::filesystem::path& path);
+  /// `reserved` is for an empty file that must still be there.
+  enum class Name : std::uint8_t { unused, reserved };
+
+  explicit OutputFile(const std::filesystem::path& path, Name name = Name::unused);
 
   void write(const void* data, std::size_t count);
 

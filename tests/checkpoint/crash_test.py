@@ -1,4 +1,4 @@
-"""Kills a rank with SIGKILL before each call with which saving changes or flushes a file."""
+"""Kills a rank before each call with which saving changes or flushes a file, and fills a disk."""
 
 import itertools
 import os
@@ -7,7 +7,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from launching import launch, main
+from launching import launch, main, on_private_tmpfs
 
 PROGRAM = os.environ["PROGRAM"]
 
@@ -43,6 +43,15 @@ class Crashes(unittest.TestCase):
 
     def test_another_rank(self):
         self.assertEqual(self.outcomes(1), ["a1", "a1b2"])
+
+
+class FullDisk(unittest.TestCase):
+    def test_the_last_save_loads_and_removing_makes_room(self):
+        for limits in ("size=1m,nr_inodes=100", "size=10m,nr_inodes=20"):
+            with self.subTest(limits), tempfile.TemporaryDirectory() as disk:
+                job = launch(PROGRAM, "fill", disk, launcher=on_private_tmpfs(disk, limits))
+                self.assertEqual(job.code, 0, job.output)
+                self.assertEqual(job.count("No space left on device"), 2, job.output)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,10 @@
 #include <sstream>
 #include <thread>
 
+#include "checkpoint/directory.hpp"
 #include "checkpoint/faults.hpp"
 #include "checkpoint/scratch.hpp"
+#include "checkpoint/shard_file.hpp"
 #include "io/file.hpp"
 
 namespace cohort::test {
@@ -125,6 +127,7 @@ TEST_F(Files, NothingElseIsDeletedOrReplaced) {
   });
   EXPECT_REFUSED(IoError, checkpoints.save("solver"), "is not a checkpoint's");
   EXPECT_REFUSED(IoError, checkpoints.save("log"), "is a file");
+  EXPECT_REFUSED(IoError, checkpoints.save("lost+found"), "choose another tag");
   EXPECT_REFUSED(IoError, checkpoints.save("link"), "symbolic link");
   EXPECT_REFUSED(IoError, checkpoints.remove("solver"), "has no checkpoint");
   checkpoints.save("b");
@@ -244,10 +247,10 @@ TEST_F(Files, EverythingIsFlushedBeforeItCounts) {
     EXPECT_THAT(calls, ElementsAre("fsync rank"));
     return;
   }
-  EXPECT_THAT(calls,
-              ElementsAre("mkdir run", "fsync parent", "fsync .cohort", "fsync run", "mkdir a",
-                          "fsync run", "fsync rank", "fsync manifest", "fsync run", "fsync a",
-                          "rename manifest", "fsync a", "fsync a", "remove .cohort"));
+  EXPECT_THAT(calls, ElementsAre("mkdir run", "fsync parent", "fsync .cohort", "fsync run",
+                                 "mkdir a", "fsync run", "fsync rank", "fsync manifest",
+                                 "fsync run", "fsync a", "rename manifest", "fsync a",
+                                 "remove manifest", "fsync a", "remove .cohort"));
 }
 
 TEST_F(Files, AFileThatCannotGrowFailsTheSaveOnAllRanks) {
@@ -309,6 +312,68 @@ TEST_F(Files, TwoJobsCannotSaveAtOnce) {
   std::optional<detail::FileLock> other_job;
   on_root([&] { EXPECT_TRUE(other_job.emplace(directory / ".cohort-lock").is_held()); });
   EXPECT_REFUSED(IoError, open().save("b"), "another job is saving");
+  expect_only_a(1);
+
+  // What the message advises for a lock that nobody will release.
+  on_root([&] { fs::remove(directory / ".cohort-lock"); });
+  open().save("a");
+}
+
+// One job commits before each call with which another sweeps, as if `flock` were local to a host.
+TEST_F(Files, WithoutLocksASweepNeverBreaksACommit) {
+  on_root([&] {
+    std::set<bool> outcomes;
+    for (int turn = 0, calls = 0; turn <= calls; ++turn) {
+      SCOPED_TRACE(turn);
+      const auto prepare = [&](detail::Directory& job) {
+        detail::Manifest manifest{job.begin("a")};
+        manifest.shards.push_back(
+            detail::write_shard(directory / "a" / detail::shard_name(0, manifest.id), {}, [] {}));
+        fs::remove(directory / ".cohort-lock");
+        return manifest;
+      };
+      fs::remove_all(directory);
+      detail::Directory saver(directory, [] {});
+      saver.commit("a", prepare(saver), false);
+      const detail::Manifest second = prepare(saver);
+      calls = 0;
+      const FileCalls meanwhile(scratch, [&](const std::string&, const std::string& path) {
+        if (!path.starts_with((directory / "a").string()) || calls++ != turn) return 0;
+        try {
+          saver.commit("a", second, false);
+          outcomes.insert(true);
+        } catch (const IoError& error) {
+          EXPECT_THAT(error.what(), HasSubstr("another job has saved"));
+          outcomes.insert(false);
+        }
+        return 0;
+      });
+      detail::Directory(directory, [] {}).begin("b");
+      EXPECT_NO_THROW(CheckpointReader(directory / "a").verify());
+    }
+    EXPECT_EQ(outcomes, (std::set{false, true}));
+  });
+}
+
+TEST_F(Files, ACopyWithHalfASaveAndNoHiddenFilesResumes) {
+  open().save("a");
+  on_root([&] {
+    const std::string id = detail::Directory(directory, [] {}).begin("b");
+    write_file(directory / "b" / detail::shard_name(0, id), "half");
+    fs::remove(directory / (".cohort-unsettled." + id + ".b"));
+  });
+  EXPECT_EQ(open().load_latest().value().tag, "a");
+  open().save("b");
+  EXPECT_EQ(names_in(directory / "b").size(), world().size() + 1);
+}
+
+TEST_F(Files, AFileSystemNeedNotFlushFolders) {
+  for (const int answer : {EINVAL, ENOTSUP, ENOSYS}) {
+    const FileCalls refusal(scratch, [&](const std::string& call, const std::string& path) {
+      return call == "fsync" && fs::is_directory(path) ? answer : 0;
+    });
+    open().save("a");
+  }
   expect_only_a(1);
 }
 

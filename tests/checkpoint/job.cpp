@@ -1,11 +1,13 @@
 // The jobs of crash_test.py and format_test.py.
 //
-//   checkpoint_job crash DIRECTORY RANK CALL   saves, and kills that rank before that call to a
-//   file checkpoint_job recover DIRECTORY...        prints what each holds, and saves "z" in it
+//   checkpoint_job crash DIRECTORY RANK CALL   saves, and kills that rank before that file call
+//   checkpoint_job recover DIRECTORY...        prints what each holds, and saves "z" in it
+//   checkpoint_job fill DIRECTORY              saves until the disk is full, and then makes room
 //   checkpoint_job large DIRECTORY             saves an array that is cut into pieces
 
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 
 #include <cohort/checkpoint/checkpointer.hpp>
 #include <cohort/comm/comm.hpp>
@@ -58,6 +60,28 @@ void recover(const Group& world, const std::string& directory) {
   state.save("z", 4);
 }
 
+void fill(const Group& world, const std::filesystem::path& directory) {
+  Saved state(world, directory, 0);
+  std::vector<char> ballast(100'000);
+  state.checkpoints.add_array("ballast", ballast, StateScope::per_rank);
+  int saves = 0;
+  try {
+    for (; saves < 100; ++saves) state.save(std::to_string(saves).c_str(), saves);
+  } catch (const IoError& error) {
+    std::printf("%s\n", error.what());
+  }
+  state.checkpoints.load_latest();
+  if (state.value != saves - 1 || state.own != state.value) throw Error("the last save is lost");
+
+  // Not even an empty file fits after this.
+  for (int i = 0; world.rank() == 0 && i < 1000; ++i) {
+    if (!std::ofstream(directory / ("other" + std::to_string(i)))) break;
+  }
+  state.checkpoints.remove("0");
+  state.checkpoints.remove("1");
+  state.save("again", 0);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -67,6 +91,8 @@ int main(int argc, char** argv) {
       crash(world, words.at(1), std::stoi(words.at(2)), std::stoi(words.at(3)));
     } else if (words.at(0) == "recover") {
       for (std::size_t i = 1; i < words.size(); ++i) recover(world, words[i]);
+    } else if (words.at(0) == "fill") {
+      fill(world, words.at(1));
     } else {
       Checkpointer checkpoints(world, words.at(1));
       const Tensor large = Tensor::from(Tensor::arange(1'000'000, DType::float32), {1000, 1000});

@@ -49,6 +49,18 @@ def launch(*command, launcher=LAUNCHER, **variables):
     return job
 
 
+def on_private_tmpfs(directory, options, afterwards="true"):
+    """A launcher whose job has a tmpfs of its own there. Skips the test if none can be mounted."""
+    unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    mount = f'mount -t tmpfs -o {options} room "$0"'
+    probe = subprocess.run(
+        [*unshare, "sh", "-c", mount, directory], capture_output=True, text=True, check=False
+    )
+    if probe.returncode != 0:
+        raise unittest.SkipTest(f"cannot mount a private tmpfs: {probe.stderr.strip()}")
+    return [*unshare, "sh", "-c", f'{mount} && "$@" && {afterwards}', directory, *LAUNCHER]
+
+
 def main():
     """Like unittest.main, but tells CTest if every test was skipped."""
     result = unittest.main(exit=False).result
