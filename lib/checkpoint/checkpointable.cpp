@@ -50,6 +50,9 @@ void StateReader::restore(const NamedTensors& targets) {
   std::vector<std::string> problems;
   for (const auto& [name, target] : targets) {
     unclaimed.erase(name);
+    if (detail::overlaps_itself(target.layout())) {
+      fail("the elements of '{}' overlap one another, so it cannot be restored", name);
+    }
     if (auto problem = misfit(name, layout(name), target.layout())) problems.push_back(*problem);
   }
   for (const std::string& name : unclaimed) {

@@ -48,6 +48,11 @@ struct SavedPlan {
 
   void resume(ReducerState& reducer) const {
     if (names == gradient_names(reducer)) reducer.resume_order(order);
+    if (reducer.seen_order() == order || reducer.launcher().group().rank() != 0) return;
+    warn(
+        "Checkpointer: the saved bucket plan does not apply, so sums may round differently than in "
+        "the job that saved. To resume bit for bit, train the same parameters, and make any "
+        "ShardedOptimizer at the same point");
   }
 
   std::vector<std::string> names;

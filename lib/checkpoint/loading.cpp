@@ -137,6 +137,20 @@ std::vector<std::function<void()>> stage(const Group& group, StoredCheckpoint& s
   return {};
 }
 
+/// Goes on after a failure, since the other ranks may be waiting in a later change.
+void commit(const std::vector<std::function<void()>>& changes) {
+  std::exception_ptr failure;
+  for (const auto& change : changes) {
+    try {
+      change();
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  // Not as it was thrown, because those errors say that nothing has changed.
+  if (failure) fail<StateError>("the state is only partly loaded: {}", message_of(failure));
+}
+
 void warn_of_unread(const StoredCheckpoint& stored, const Wanted& wanted,
                     const std::map<std::string, Takers>& all_takers) {
   for (const auto& [name, takers] : all_takers) {
@@ -145,8 +159,7 @@ void warn_of_unread(const StoredCheckpoint& stored, const Wanted& wanted,
     if (!saved.per_rank || expendable || takers.old == 0 || takers.old >= saved.holders) continue;
     warn(
         fmt::format("Checkpointer: '{}' has '{}' from {} ranks, and only {} loaded it. A "
-                    "CheckpointReader gives "
-                    "the others'",
+                    "CheckpointReader gives the others'",
                     stored.folder().string(), name, saved.holders, takers.old));
   }
 }
@@ -186,9 +199,7 @@ std::optional<CheckpointInfo> load_job(Teamwork& team, const Job& job,
     }
   });
   // No ticks from here on: a change may be collective on the caller's group.
-  team.run([&] {
-    for (const auto& change : changes) change();
-  });
+  team.run([&] { commit(changes); });
   if (group.rank() == 0) warn_of_unread(*stored, wanted, takers);
   return info_of(stored->folder(), manifest, found.pinned);
 }

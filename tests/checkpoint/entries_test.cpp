@@ -8,6 +8,7 @@
 #include <cohort/nn/nn.hpp>
 #include <cohort/optim/optim.hpp>
 
+#include "checkpoint/function_entry.hpp"
 #include "checkpoint/manifest.hpp"
 #include "checkpoint/scratch.hpp"
 
@@ -226,6 +227,54 @@ TEST_F(Entries, AMisfitOnOneRankChangesNothingOnAny) {
   EXPECT_EQ(step, 2);
   checkpoints.load("a", {.skip = {"own", "later"}});
   EXPECT_EQ(step, 1);
+}
+
+TEST_F(Entries, ATensorThatCannotBeWrittenIsRefusedBeforeAnyChange) {
+  int step = 1;
+  float value = 2;
+  Checkpointer checkpoints(world(), directory);
+  checkpoints.add_array("step", step);
+  checkpoints.add_array("repeated", Tensor::wrap(View(&value, {3}, {0})));
+  checkpoints.save("a");
+  step = 2;
+  EXPECT_REFUSED(ArgumentError, checkpoints.load("a"), "overlap one another");
+  EXPECT_EQ(step, 2);
+}
+
+TEST_F(Entries, AChangeThatThrowsIsReportedAsSuchAndKeepsTheRanksInStep) {
+  const auto load = [](StateReader& in) {
+    in.on_commit([] {
+      if (me() == last_rank()) throw IoError("no luck");
+    });
+    in.on_commit([] { barrier(world()); });
+  };
+  Checkpointer checkpoints(world(), directory);
+  checkpoints.add("faulty", detail::make_entry([](StateWriter& /*out*/) {}, load));
+  checkpoints.save("a");
+  const auto attempt = [&] { checkpoints.load("a"); };
+  EXPECT_THAT(
+      me() == last_rank() ? thrown_by<StateError>(attempt) : thrown_by<RemoteError>(attempt),
+      HasSubstr("only partly loaded: no luck"));
+}
+
+TEST_F(Entries, ABucketPlanThatCannotBeResumedGetsAWarning) {
+  const auto job = [&](bool saves, bool warms_up) {
+    const nn::Linear model(4, 3);
+    const DistributedDataParallel ddp(world(), model);
+    for (int pass = 0; warms_up && pass < 2; ++pass) {
+      sum(ddp(Tensor::ones({1, 4}))).backward();
+      model.zero_grad();
+    }
+    const ShardedOptimizer optimizer(ddp, optim::AdamOptions{});
+    Checkpointer checkpoints(world(), directory);
+    checkpoints.add("model", ddp);
+    testing::internal::CaptureStderr();
+    saves ? checkpoints.save("a") : checkpoints.load("a");
+    return testing::internal::GetCapturedStderr().find("bucket plan") != std::string::npos;
+  };
+  job(true, true);
+  EXPECT_FALSE(job(false, true));
+  EXPECT_EQ(job(false, false), me() == 0);
 }
 
 TEST_F(Entries, AnotherOptimizerIsRefused) {
