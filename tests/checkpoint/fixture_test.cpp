@@ -1,6 +1,6 @@
-// tests/fixtures/checkpoint/version-1 must open in every release. Never write it again: add a new
-// one for a new version. It came from `checkpoint_test --gtest_also_run_disabled_tests
-// --gtest_filter='*Write*'` on 2 ranks.
+// What is in tests/fixtures/checkpoint must open in every release. Never write it again: add a new
+// one for a new version. Each came from its disabled test, under `checkpoint_test
+// --gtest_also_run_disabled_tests`: version-1 on 2 ranks, and version-1-types on 1.
 
 #include <fstream>
 #include <sstream>
@@ -163,6 +163,102 @@ TEST(Fixture, Version1OpensWhole) {
       EXPECT_NEAR(state.model.bias().item(), 0.125, 1e-6);
     });
   }
+}
+
+/// The codecs that `fixture::Everything` leaves out, each of which has its part in a fingerprint.
+using Rest = std::tuple<std::deque<int>, std::list<float>, std::forward_list<std::int16_t>,
+                        std::multiset<char>, std::unordered_set<int>, std::multimap<int, bool>,
+                        std::unordered_map<int, double>, std::stack<int>, std::queue<int>,
+                        std::bitset<10>, std::pair<std::byte, std::uint64_t>,
+                        std::chrono::sys_seconds, std::variant<std::monostate, int>, Shape>;
+
+Rest rest() {
+  Rest all;
+  std::get<0>(all) = {1, 2};
+  std::get<1>(all) = {3, 4};
+  std::get<2>(all) = {5, 6};
+  std::get<3>(all) = {'a', 'a'};
+  std::get<4>(all) = {7, 8};
+  std::get<5>(all) = {{9, true}, {9, false}};
+  std::get<6>(all) = {{10, 0.5}, {11, 1.5}};
+  for (const int value : {12, 13}) {
+    std::get<7>(all).push(value);
+    std::get<8>(all).push(value);
+  }
+  std::get<9>(all) = 0x203;
+  std::get<10>(all) = {std::byte{14}, 15};
+  std::get<11>(all) += std::chrono::seconds(16);
+  std::get<13>(all) = Shape{17, 18};
+  return all;
+}
+
+constexpr std::array stored_dtypes{
+    DType::boolean,  DType::int8,    DType::uint8,   DType::int16,     DType::uint16,
+    DType::int32,    DType::uint32,  DType::int64,   DType::uint64,    DType::float16,
+    DType::bfloat16, DType::float32, DType::float64, DType::complex64, DType::complex128};
+
+/// Adam, a bucket plan, and the random numbers that a resumed job goes on to draw.
+struct Later {
+  explicit Later(const Group& group)
+      : ddp(group, model),
+        optimizer(model.parameters(), {.lr = 0.25, .amsgrad = true}),
+        sampler(group, 20, {.batch_size = 8, .seed = 3}),
+        checkpoints(group, fixtures) {
+    checkpoints.add("model", ddp);
+    checkpoints.add("optimizer", optimizer);
+    checkpoints.add("sampler", sampler);
+  }
+
+  /// The gradients are 1, so Adam takes `lr` off each parameter.
+  void step() {
+    optimizer.zero_grad();
+    sum(ddp(Tensor::ones({1, 2}))).backward();
+    optimizer.step();
+    sampler.advance();
+  }
+
+  nn::Linear model{2, 1};
+  DistributedDataParallel ddp;
+  optim::Adam optimizer;
+  DistributedSampler sampler;
+  Checkpointer checkpoints;
+};
+
+TEST(Fixture, DISABLED_WriteTypes) {
+  Later job(world());
+  for (const Tensor& parameter : job.model.parameters()) parameter.fill(1);
+  for (int step = 0; step < 4; ++step) job.step();
+  Rest object = rest();
+  job.checkpoints.add_object("rest", object);
+  auto arrays = std::make_unique<std::vector<Tensor>>();
+  for (const DType dtype : stored_dtypes) {
+    job.checkpoints.add_array(to_string(dtype), arrays->emplace_back(Tensor::zeros({2}, dtype)));
+  }
+  job.checkpoints.add_object("arrays", arrays);
+  job.checkpoints.add_array("batch", Tensor::from(job.sampler.batch()));
+  default_generator().set_state({11, 12, 13});
+  Generator ahead = default_generator();
+  job.checkpoints.add_array("draws", Tensor::rand({5}, DType::float64, ahead));
+  job.checkpoints.save("version-1-types");
+}
+
+TEST(Fixture, Version1OpensWithEveryTypeAndGoesOnAlike) {
+  const CheckpointReader reader(fixtures / "version-1-types");
+  reader.verify();
+  EXPECT_TRUE(reader.object<Rest>("rest") == rest());
+  const auto arrays = reader.object<std::unique_ptr<std::vector<Tensor>>>("arrays");
+  for (std::size_t i = 0; i < stored_dtypes.size(); ++i) {
+    EXPECT_EQ(arrays->at(i).dtype(), stored_dtypes[i]);
+    EXPECT_EQ(reader.array(to_string(stored_dtypes[i])).dtype(), stored_dtypes[i]);
+  }
+  as_job_of(1, [&](const Group& group) {
+    Later job(group);
+    job.checkpoints.load("version-1-types");
+    EXPECT_EQ(values_of(Tensor::from(job.sampler.batch())), values_of(reader.array("batch")));
+    EXPECT_EQ(values_of(Tensor::rand({5}, DType::float64)), values_of(reader.array("draws")));
+    job.step();
+    EXPECT_NEAR(job.model.bias().item(), -0.25, 1e-4);
+  });
 }
 
 // The target throws anything but the errors that a reader promises.
