@@ -1,12 +1,14 @@
 """Runs clang-tidy in parallel, skipping the sources that have passed with the same inputs.
 
-A header is checked through the sources that include it.
+A header is checked through the sources that include it, and the sources of a unity build through
+the file that CMake generates for them.
 """
 
 import argparse
 import functools
 import hashlib
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -23,6 +25,11 @@ OPTIONS = [
     # libstdc++ 12's own std::stable_sort sets this off. The compiler still checks our code for it.
     "--extra-arg=-Wno-deprecated-declarations",
 ]
+UNITY_OPTIONS = [
+    # The build directory may lie outside the checkout.
+    f"--config-file={ROOT / '.clang-tidy'}",
+    "--checks=-bugprone-suspicious-include",
+]
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,19 @@ class Unit:
     source: Path
     directory: Path
     command: tuple[str, ...]
+    members: frozenset[Path]  # The project's sources: that one, or those that a unity file joins.
+
+    @property
+    def options(self) -> list[str]:
+        return OPTIONS if self.source in self.members else OPTIONS + UNITY_OPTIONS
+
+
+def members_of(source: Path, build_dir: Path) -> frozenset[Path]:
+    files = [source]
+    if source.parent.name == "Unity" and source.is_relative_to(build_dir):
+        names = re.findall(r'^#include "(.*)"', source.read_text(), re.MULTILINE)
+        files = [(source.parent / name).resolve() for name in names]
+    return frozenset(f for f in files if f.suffix in SOURCES and not f.is_relative_to(build_dir))
 
 
 def read_units(build_dir: Path) -> list[Unit]:
@@ -41,8 +61,8 @@ def read_units(build_dir: Path) -> list[Unit]:
         command = shlex.split(entry["command"])
         output = command.index("-o")
         del command[output : output + 2]
-        if source.suffix in SOURCES and not source.is_relative_to(build_dir.resolve()):
-            units[source] = Unit(source, Path(entry["directory"]), tuple(command))
+        if members := members_of(source, build_dir.resolve()):
+            units[source] = Unit(source, Path(entry["directory"]), tuple(command), members)
     return list(units.values())
 
 
@@ -59,7 +79,8 @@ def inputs_of(unit: Unit) -> list[Path] | None:
 
 @functools.cache
 def digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    # A unity file names its sources by their full paths.
+    return hashlib.sha256(path.read_bytes().replace(bytes(ROOT), b"")).hexdigest()
 
 
 @functools.cache
@@ -70,9 +91,10 @@ def tool_version(program: str) -> str:
 
 
 def cache_key(program: str, unit: Unit, inputs: list[Path]) -> str:
-    configurations = [folder / ".clang-tidy" for folder in unit.source.parents]
+    configurations = [folder / ".clang-tidy" for folder in min(unit.members).parents]
     files = inputs + [path for path in configurations if path.exists()]
-    parts = [tool_version(program), *OPTIONS, *unit.command, *(f"{f} {digest(f)}" for f in files)]
+    parts = [tool_version(program), *unit.options, *unit.command]
+    parts += [f"{path} {digest(path)}" for path in files]
     # Without the checkout's location, so that a fresh clone finds the same entries.
     return hashlib.sha256("\n".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
@@ -82,13 +104,13 @@ def check(
 ) -> str | None:
     """Returns "passed", "cached" or "failed", or None if the unit involves no wanted file."""
     inputs = inputs_of(unit)
-    if wanted.isdisjoint(inputs or [unit.source]):
+    if wanted.isdisjoint(inputs or unit.members):
         return None
     stamp = cache_dir / cache_key(program, unit, inputs) if inputs else None
     if stamp and stamp.exists():
         return "cached"
 
-    command = [program, *OPTIONS, "-p", str(build_dir), str(unit.source)]
+    command = [program, *unit.options, "-p", str(build_dir), str(unit.source)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(f"{unit.source}:\n{result.stdout or result.stderr}", flush=True)
@@ -109,11 +131,12 @@ def main() -> int:
 
     wanted = {path.resolve() for path in arguments.files}
     units = read_units(arguments.build_dir)
-    unbuilt = {path for path in wanted if path.suffix in SOURCES} - {u.source for u in units}
+    built = {member for unit in units for member in unit.members}
+    unbuilt = {path for path in wanted if path.suffix in SOURCES} - built
     for path in sorted(unbuilt):
         print(f"not checked, since this build does not compile it: {path}")
     if all(path.suffix in SOURCES for path in wanted):
-        units = [unit for unit in units if unit.source in wanted]
+        units = [unit for unit in units if unit.members & wanted]
 
     arguments.cache_dir.mkdir(parents=True, exist_ok=True)
     check_one = functools.partial(
