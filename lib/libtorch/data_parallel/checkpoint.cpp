@@ -158,7 +158,8 @@ void cohort::libtorch::add_random_state(Checkpointer& checkpoints, std::string_v
       {"cpu", at::globalContext().defaultGenerator(c10::kCPU)}};
   if (!device.is_cpu()) generators["cuda"] = at::globalContext().defaultGenerator(device);
   const auto save = [generators](StateWriter& out) {
-    for (auto [key, generator] : generators) {
+    for (const auto& [key, handle] : generators) {
+      at::Generator generator = handle;
       const std::lock_guard lock(generator.mutex());
       out.put(key, to_cohort(generator.get_state()));
     }

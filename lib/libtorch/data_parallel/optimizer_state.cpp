@@ -5,6 +5,7 @@
 #include <torch/serialize/archive.h>
 
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <set>
 
@@ -42,10 +43,19 @@ std::string class_of(const torch::optim::Optimizer& optimizer) {
   return c10::demangle(typeid(optimizer).name());
 }
 
+/// The parameter that a key such as "state.3.exp_avg" is about, or null.
+const at::Tensor* parameter_for(std::string_view key, const std::vector<at::Tensor>& parameters) {
+  constexpr std::string_view prefix = "state.";
+  if (!key.starts_with(prefix)) return nullptr;
+  std::size_t number = parameters.size();
+  std::from_chars(key.data() + prefix.size(), key.data() + key.size(), number);
+  return number < parameters.size() ? &parameters[number] : nullptr;
+}
+
 class ArchiveFlattener {
  public:
   explicit ArchiveFlattener(const std::vector<at::Tensor>& parameters)
-      : next_number_(parameters.size()) {
+      : parameters_(parameters), next_number_(parameters.size()) {
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       const auto address = reinterpret_cast<std::size_t>(parameters[i].unsafeGetTensorImpl());
       numbers_.emplace(std::to_string(address), std::to_string(i));
@@ -104,9 +114,13 @@ class ArchiveFlattener {
                       .dims = tensor.sizes().vec()},
                      path, {tensor._indices(), tensor._values()});
     }
+    const at::Tensor* const parameter = parameter_for(path, parameters_);
+    auto place = tensor.is_cpu() ? ArchiveItem::on_host : ArchiveItem::on_gpu;
+    if (parameter != nullptr && parameter->device() == tensor.device())
+      place = ArchiveItem::with_parameter;
     push({.name = name,
           .kind = ItemKind::tensor,
-          .integer = tensor.is_cpu() ? 0 : 1,
+          .integer = place,
           .text = path,
           .dims = tensor.is_non_overlapping_and_dense() ? tensor.strides().vec()
                                                         : tensor.contiguous().strides().vec()});
@@ -133,6 +147,7 @@ class ArchiveFlattener {
     return repeats ? std::to_string(next_number_++) : numbered(text);
   }
 
+  std::vector<at::Tensor> parameters_;
   std::map<std::string, std::string> numbers_;
   std::set<std::string> listed_;
   std::size_t next_number_;
@@ -140,8 +155,8 @@ class ArchiveFlattener {
 
 class ArchiveBuilder {
  public:
-  ArchiveBuilder(const TorchOptimizerState& state, at::Device gpu)
-      : outline_(state.outline), gpu_(gpu) {
+  ArchiveBuilder(const TorchOptimizerState& state, const std::vector<at::Tensor>& parameters)
+      : outline_(state.outline), parameters_(parameters) {
     for (const auto& [key, tensor] : state.tensors) tensors_[key] = tensor;
   }
 
@@ -159,6 +174,15 @@ class ArchiveBuilder {
   }
 
  private:
+  at::Device device_of(const ArchiveItem& item) const {
+    if (item.integer == ArchiveItem::on_host) return at::kCPU;
+    const at::Tensor* const parameter = parameter_for(item.text, parameters_);
+    if (item.integer == ArchiveItem::with_parameter && parameter != nullptr)
+      return parameter->device();
+    const auto on_gpu = std::ranges::find_if_not(parameters_, &at::Tensor::is_cpu);
+    return on_gpu == parameters_.end() ? at::Device(at::kCPU) : on_gpu->device();
+  }
+
   c10::IValue value() {
     const ArchiveItem& item = outline_.at(next_++);
     std::vector<c10::IValue> children;
@@ -171,8 +195,7 @@ class ArchiveBuilder {
       case ItemKind::tuple: return c10::ivalue::Tuple::create(std::move(children));
       case ItemKind::tensor: {
         const at::Tensor saved = libtorch::to_torch(tensors_.at(item.text));
-        const at::Device device = item.integer != 0 ? gpu_ : at::kCPU;
-        return at::empty_strided(saved.sizes(), item.dims, saved.options().device(device))
+        return at::empty_strided(saved.sizes(), item.dims, saved.options().device(device_of(item)))
             .copy_(saved);
       }
       case ItemKind::sparse: {
@@ -191,7 +214,7 @@ class ArchiveBuilder {
   }
 
   const std::vector<ArchiveItem>& outline_;
-  at::Device gpu_;
+  const std::vector<at::Tensor>& parameters_;
   std::map<std::string, Tensor> tensors_;
   std::size_t next_ = 0;
 };
@@ -214,10 +237,8 @@ TorchOptimizerState state_of(const torch::optim::Optimizer& optimizer) {
 void set_state(torch::optim::Optimizer& optimizer, const TorchOptimizerState& state,
                const std::function<bool(const at::Tensor&)>& keeps) {
   const std::vector<at::Tensor> parameters = parameters_of(optimizer);
-  const auto on_gpu = std::ranges::find_if_not(parameters, &at::Tensor::is_cpu);
   OutputArchive output;
-  ArchiveBuilder(state, on_gpu == parameters.end() ? at::Device(at::kCPU) : on_gpu->device())
-      .fill(output);
+  ArchiveBuilder(state, parameters).fill(output);
   InputArchive input = reopened(std::move(output));
 
   // Loading alone would keep the state of a parameter that had none when it was saved.
@@ -245,7 +266,7 @@ std::string describe_optimizer(const torch::optim::Optimizer& optimizer) {
   for (const auto& group : optimizer.param_groups()) {
     std::string shapes;
     for (const at::Tensor& parameter : group.params())
-      shapes += c10::str(shapes.empty() ? "" : " ", parameter.sizes());
+      shapes += c10::str(shapes.empty() ? "" : " ", parameter.scalar_type(), parameter.sizes());
     text += " (" + shapes + ")";
   }
   return text;

@@ -24,9 +24,12 @@ struct ArchiveItem {
     archive,
   };
 
+  /// State that lay on its parameter's device follows the parameter to another.
+  enum Place : std::uint8_t { on_host, on_gpu, with_parameter };
+
   std::string name{};
   Kind kind = Kind::none;
-  /// The value, or whether a tensor is on a GPU, or whether a sparse one is coalesced.
+  /// The value, or a tensor's `Place`, or whether a sparse one is coalesced.
   std::int64_t integer = 0;
   double real = 0;
   std::string text{};                ///< The value, or a tensor's key.
@@ -47,7 +50,7 @@ TorchOptimizerState state_of(const torch::optim::Optimizer& optimizer);
 void set_state(torch::optim::Optimizer& optimizer, const TorchOptimizerState& state,
                const std::function<bool(const at::Tensor&)>& keeps = {});
 
-/// The optimizer's class and its parameters' shapes, as in "torch::optim::SGD on ([3, 2] [3])".
+/// The optimizer's class and parameters, as in "torch::optim::SGD on (Float[3, 2] Float[3])".
 std::string describe_optimizer(const torch::optim::Optimizer& optimizer);
 
 unsigned& step_count_of(torch::optim::LRScheduler& scheduler);

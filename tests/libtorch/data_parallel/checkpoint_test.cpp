@@ -179,8 +179,14 @@ TEST_F(Checkpoints, AnotherOptimizerIsRefusedAndNothingChanges) {
   auto model = mlp();
   torch::optim::SGD sgd(model->parameters(), 0.1);
   EXPECT_THAT(thrown_by<ArgumentError>([&] { with(model, sgd).load("adam"); }),
-              HasSubstr("was torch::optim::Adam on ([40, 5] [40]"));
+              HasSubstr("was torch::optim::Adam on (Double[40, 5] Double[40]"));
   EXPECT_TRUE(near(model->parameters(), mlp()->parameters(), 0));
+
+  // LibTorch would keep the state in the dtype that it was saved in.
+  model->to(torch::kFloat);
+  torch::optim::Adam narrow(model->parameters());
+  EXPECT_THAT(thrown_by<ArgumentError>([&] { with(model, narrow).load("adam"); }),
+              HasSubstr("is torch::optim::Adam on (Float[40, 5]"));
 }
 
 }  // namespace
