@@ -233,12 +233,20 @@ void Replica::grow(const Decision& decision, bool active) {
 
 void Replica::enter_pass() {
   if (in_pass_) return;
+  // A model that cannot be read fails within the pass, which tells the other ranks.
+  std::exception_ptr unreadable;
+  try {
+    read_foreign();
+  } catch (...) {
+    unreadable = std::current_exception();
+  }
   begin_pass();
   in_pass_ = true;
   autograd::at_end_of_pass([self = shared_from_this()](autograd::PassEnd end) {
     if (replicas_alive == 1) return self->end_pass(end);
     self->end_pass_in_order();
   });
+  if (unreadable) std::rethrow_exception(unreadable);
 }
 
 /// Ending a pass waits for the other ranks, which may have reached the models in another order.
@@ -260,7 +268,6 @@ void Replica::admit_newcomers() {
 
 void Replica::begin_pass() {
   conductor_.require_agreement();  // Buckets from before the conflict may never be answered.
-  read_foreign();
   adopt_gradients();
   gather_gradients();
   admit_newcomers();

@@ -15,7 +15,7 @@
 #include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
 #include "data_parallel/replica.hpp"
-#include "libtorch/data_parallel/twin.hpp"
+#include "libtorch/data_parallel/mirror.hpp"
 #include "libtorch/versions.hpp"
 
 namespace cohort::detail {
@@ -195,9 +195,19 @@ void BackwardHooks::await_failed_pass() {
 bool BackwardHooks::pass_accumulates() const {
   const auto* const plan = torch::autograd::get_current_graph_task_exec_info();
   if (plan == nullptr || plan->empty()) return true;
-  return std::ranges::any_of(attachments_, [&](const auto& entry) {
-    const auto found = plan->find(entry.second->accumulator.get());
+  const auto will_run = [plan](const NodePointer& accumulator) {
+    const auto found = plan->find(accumulator.get());
     return found != plan->end() && found->second.needed_;
+  };
+  const auto is_reached = [&](const auto& entry) { return will_run(entry.second->accumulator); };
+  if (std::ranges::any_of(attachments_, is_reached)) return true;
+
+  // Those that were loaded or unfrozen since the last pass have no hooks yet.
+  const std::shared_ptr<Replica> replica = replica_.lock();
+  if (!replica) return false;
+  const libtorch::ModuleHandle::Contents contents = TorchMirror::of(*replica).model().contents();
+  return std::ranges::any_of(contents.parameters, [&](const at::Tensor& parameter) {
+    return will_run(torch::autograd::impl::try_get_grad_accumulator(parameter));
   });
 }
 

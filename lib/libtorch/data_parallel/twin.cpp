@@ -15,6 +15,7 @@
 #include "core/gpu/gpu.hpp"
 #include "core/report.hpp"
 #include "data_parallel/reducer_state.hpp"
+#include "libtorch/data_parallel/backward.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -50,10 +51,27 @@ bool needs_staging(const at::Tensor& parameter) {
 
 bool lies_like(const at::Tensor& tensor, const at::Tensor& model) {
   if (tensor.layout() != at::kStrided || tensor.scalar_type() != model.scalar_type() ||
-      tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor()) {
+      tensor.sizes() != model.sizes() || tensor.is_conj() || tensor.is_neg() ||
+      tensor._is_zerotensor()) {
     return false;
   }
   return tensor.strides() == model.strides() || (tensor.is_contiguous() && model.is_contiguous());
+}
+
+/// Gives all who hold this tensor's storage a copy, so that its memory can be used again.
+void vacate(const at::Tensor& tensor) {
+  const at::Tensor copy = tensor.clone();
+  tensor.storage().set_data_ptr_noswap(std::move(copy.storage().mutable_data_ptr()));
+}
+
+/// Makes any use of the elements throw. Early releases can do that to a tensor, but not a storage.
+template <class StorageImpl>
+void seal(const at::Tensor& tensor, StorageImpl& storage, const std::string& why) {
+  if constexpr (requires { storage.release_data_and_set_meta_custom_data_ptr_error_msg_(why); }) {
+    storage.release_data_and_set_meta_custom_data_ptr_error_msg_(why);
+  } else {
+    tensor.unsafeGetTensorImpl()->release_storage_and_set_meta_custom_data_ptr_error_msg_(why);
+  }
 }
 
 /// Takes the program's edits into `fine`, and keeps the extra precision of the other elements.
@@ -129,6 +147,27 @@ void Twin::bind() {
   address_ = values_.const_data_ptr();
 }
 
+/// The optimizer goes on updating the storage that it has, so the new values must go there. The
+/// program may have kept the old ones, to put them back later.
+void Twin::take_back() {
+  Storage& storage = *tensor_.storage();
+  if (moved_.defined()) {
+    if (moved_.storage().use_count() > 1) vacate(moved_);
+  } else if (storage.is_borrowed()) {
+    fail<StateError>(
+        "ShardedOptimizer: parameter '{}' was part of a larger storage, and has been given other "
+        "memory. Load the model before making the optimizer",
+        name_);
+  } else {
+    storage.relocate(default_allocator(tensor_.device()).allocate(storage.block().size));
+    address_ = storage.block().data.get();
+    join_streams(parameter_);
+  }
+  moved_ = tensor_at(address_, parameter_, storage.block());
+  moved_.copy_(parameter_);
+  parameter_.set_data(moved_);
+}
+
 void Twin::require_same_form() const {
   if (parameter_.dtype() == options_.dtype() && parameter_.device() == options_.device() &&
       parameter_.sizes() == sizes_ && parameter_.strides() == strides_) {
@@ -152,16 +191,13 @@ void Twin::read_values() {
     trainable_ = !trainable_;
     tensor_.set_requires_grad(trainable_);
   }
-  if (is_staged() && has_moved_) {
+  if (is_staged() && is_sharded()) {
     absorb(values_, parameter_);
   } else if (is_staged()) {
     values_.copy_(parameter_);
-  } else if (parameter_.const_data_ptr() != address_ && has_moved_) {
-    // The program has given it other memory, as `torch::load` does, but it must stay in the block.
-    parameter_.set_data(
-        tensor_at(address_, parameter_, tensor_.storage()->block()).copy_(parameter_));
   } else if (parameter_.const_data_ptr() != address_) {
-    bind();
+    // The program has given it other memory, as `torch::load` does.
+    is_sharded() ? take_back() : bind();
   }
   tensor_.storage()->bump_version();  // Not every write raises LibTorch's, so assume one.
   version_ = tensor_.storage()->version();
@@ -175,7 +211,8 @@ void Twin::write_values() {
                                            [](void* owner) { delete static_cast<Block*>(owner); },
                                            values_.device()});
     address_ = block.data.get();
-    has_moved_ = true;
+    moved_ = values_.tensor_data();
+    if (!values_.is_cpu()) gpu::record_use(block, libtorch::current_stream(values_.device()));
   }
   if (const std::uint64_t version = tensor_.storage()->version(); version != version_) {
     version_ = version;
@@ -203,6 +240,14 @@ Gradient Twin::convert(const at::Tensor& gradient) const {
   return {tensor_over(at::empty_like(values_).copy_(dense), layout_)};
 }
 
+bool Twin::is_sealed(const at::Tensor& gradient) const {
+  if (!sealed_.defined()) return false;
+  if (!sealed_.has_storage()) return gradient.is_same(sealed_);
+  // `is_alias_of` would ask for the pointer, which throws.
+  return gradient.has_storage() &&
+         gradient.storage().unsafeGetStorageImpl() == sealed_.storage().unsafeGetStorageImpl();
+}
+
 bool Twin::is_published(const at::Tensor& gradient) const {
   if (!view_.defined() || !gradient.has_storage() || gradient.layout() != at::kStrided)
     return false;
@@ -214,23 +259,16 @@ bool Twin::is_published(const at::Tensor& gradient) const {
 void Twin::withdraw() {
   staged_.reset();
   if (!view_.defined()) return;
-  const bool is_intact = view_.const_data_ptr() == view_address_ &&
-                         view_.sizes() == values_.sizes() && lies_like(view_, values_);
+  const bool is_intact = view_.const_data_ptr() == view_address_ && lies_like(view_, values_);
   if (is_intact && view_.use_count() == 1 && view_.storage().use_count() == 1) return;
-  if (is_intact) {
-    const at::Tensor copy = view_.clone();
-    view_.storage().set_data_ptr_noswap(std::move(copy.storage().mutable_data_ptr()));
-  }
+  if (is_intact) vacate(view_);
   view_.reset();
 }
 
 void Twin::read_gradient() {
   if (!can_train_) return;
   const at::Tensor& gradient = parameter_.grad();
-  if (gradient.defined() && sealed_.defined() && gradient.has_storage() &&
-      gradient.storage().unsafeGetStorageImpl() == sealed_.storage().unsafeGetStorageImpl()) {
-    return;
-  }
+  if (gradient.defined() && is_sealed(gradient)) return;
   if (gradient.defined() && is_published(gradient)) {
     const bool written = gradient._version() != gradient_version_;
     if (const Tensor held = gradient_of(tensor_).values; written && held.defined())
@@ -239,6 +277,13 @@ void Twin::read_gradient() {
     if (is_staged() && written) view_.copy_(gradient);
     if (is_staged() && !written) absorb(view_, gradient);
     return;
+  }
+  // LibTorch's `mutable_grad()` takes anything.
+  if (gradient.defined() &&
+      (gradient.sizes() != sizes_ || gradient.device() != options_.device())) {
+    fail<StateError>(
+        "DistributedDataParallel: parameter '{}' is {}, but was given a gradient that is {}", name_,
+        describe_form(parameter_), describe_form(gradient));
   }
   // A copy, since this may be a view of a place in the buckets that is about to be overwritten.
   set_gradient(tensor_, gradient.defined() ? convert(gradient.clone()) : Gradient{});
@@ -261,13 +306,11 @@ void Twin::write_gradient(const ReducerState& reducer) {
   if (in_buckets && reducer.spread() != Spread::whole) {
     if (!sealed_.defined()) {
       sealed_ = tensor_at(nullptr, parameter_, {});
-      sealed_.storage()
-          .unsafeGetStorageImpl()
-          ->release_data_and_set_meta_custom_data_ptr_error_msg_(fmt::format(
-              "the gradient of '{}' is sharded, so no rank holds all of it. Use the "
-              "ShardedOptimizer's step(), zero_grad() and clip_grad_norm(), or call its "
-              "gather_gradients() first",
-              name_));
+      seal(sealed_, *sealed_.storage().unsafeGetStorageImpl(),
+           fmt::format("the gradient of '{}' is sharded, so no rank holds all of it. Use the "
+                       "ShardedOptimizer's step(), zero_grad() and clip_grad_norm(), or call its "
+                       "gather_gradients() first",
+                       name_));
     }
     published = sealed_;
     return withdraw();

@@ -42,7 +42,7 @@ class Twin {
   const at::Tensor& values() const noexcept { return values_; }
 
   /// The parameter, unless a sharded optimizer has made that more precise.
-  const at::Tensor& exact_values() const noexcept { return has_moved_ ? values_ : parameter_; }
+  const at::Tensor& exact_values() const noexcept { return is_sharded() ? values_ : parameter_; }
 
   /// The dimensions of `values()`, from the slowest in memory to the fastest.
   const std::vector<std::int64_t>& order() const noexcept { return order_; }
@@ -52,8 +52,12 @@ class Twin {
 
  private:
   bool is_staged() const noexcept { return !values_.is_same(parameter_); }
+  /// Whether a sharded optimizer has moved it, or holds it where it is, outside the buckets.
+  bool is_sharded() const noexcept { return moved_.defined() || tensor_.storage().use_count() > 1; }
   void require_same_form() const;
   void bind();
+  void take_back();
+  bool is_sealed(const at::Tensor& gradient) const;
   bool is_published(const at::Tensor& gradient) const;
   void withdraw();
 
@@ -73,7 +77,7 @@ class Twin {
   const void* address_ = nullptr;
   std::uint64_t version_ = 0;
   bool trainable_ = false;
-  bool has_moved_ = false;  ///< Into a sharded optimizer's block.
+  at::Tensor moved_;  ///< `values_` in the place that it has moved to for a sharded optimizer.
 
   at::Tensor view_;    ///< Of Cohort's gradient. It is reused unless the program has kept it.
   at::Tensor staged_;  ///< The copy of that which a staged parameter gets.

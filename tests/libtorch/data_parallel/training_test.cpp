@@ -234,6 +234,70 @@ TEST(Training, GoesOnAfterTorchLoadHasReplacedTheParametersMemory) {
   }
 }
 
+TEST(Training, APassForGivenInputsIsReducedAfterTorchLoad) {
+  auto model = mlp();
+  auto alone = mlp();
+  const Ddp ddp(world(), model);
+  std::stringstream file;
+  torch::save(alone, file);
+  torch::load(model, file);
+  loss_of(ddp(samples(my_rank(), 0))).backward({}, false, false, model->parameters());
+  loss_of(alone->forward(all_samples(0))).backward();
+  EXPECT_EQ(ddp.statistics().reductions, 1);
+  EXPECT_TRUE(same_gradients(model, alone));
+}
+
+TEST(Training, AGradientOfAnotherShapeOnOneRankFailsThePassOnAll) {
+  auto model = mlp();
+  auto alone = mlp();
+  const Ddp ddp(world(), model, small_buckets);
+  const auto backward = [&] { loss_of(ddp(samples(my_rank(), 0))).backward(); };
+  if (my_rank() == 0) {
+    model->parameters()[2].mutable_grad() = wave({3}, 0);
+    EXPECT_THAT(thrown_by<StateError>(backward), HasSubstr("a gradient that is Double[3]"));
+  } else {
+    EXPECT_THAT(thrown_by<RemoteError>(backward), HasSubstr("threw"));
+  }
+  backward();
+  loss_of(alone->forward(all_samples(0))).backward();
+  EXPECT_TRUE(same_gradients(model, alone));
+}
+
+/// A parameter that is frozen when the optimizer is made stays outside the buckets.
+TEST(Sharding, StepsValuesThatWereSwappedInAndSparesThoseSwappedOut) {
+  for (const bool in_buckets : {true, false}) {
+    const auto model = std::make_shared<Parts>();
+    model->register_parameter("other", wave({3}, 0));
+    torch::Tensor weight = model->register_parameter("weight", wave({3}, 1), in_buckets);
+    const Ddp ddp(world(), model);
+    libtorch::ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 0.5});
+    weight.set_requires_grad(true);
+    for (int step = 0; step < 3; ++step) {
+      const torch::Tensor kept = weight.data();
+      const torch::Tensor copy = kept.clone();
+      weight.set_data(wave({3}, 2 + step));
+      optimizer.zero_grad();
+      ddp.track(weight).sum().backward();
+      optimizer.step();
+      EXPECT_TRUE(near({weight, kept}, {wave({3}, 2 + step) - 0.5, copy}));
+    }
+  }
+}
+
+TEST(Sharding, SmallStepsOfSixteenBitsAddUpOutsideTheBuckets) {
+  torch::nn::Embedding table(torch::nn::EmbeddingOptions(2, 1).sparse(true));
+  table->weight.set_data(torch::ones({2, 1}, torch::kBFloat16));
+  table->register_parameter("dense", wave({3}, 0));
+  const Ddp ddp(world(), table);
+  libtorch::ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 0x1p-11});
+  for (int step = 0; step < 8; ++step) {
+    optimizer.zero_grad();
+    ddp(torch::tensor({1})).sum().backward();
+    optimizer.step();
+  }
+  EXPECT_EQ(table->weight[1].item<double>(), 1 - 0x1p-8);
+}
+
 TEST(Drift, RanksThatStepDifferentlyAreToldAndSyncParamsMendsIt) {
   REQUIRE_RANKS(2);
   auto model = mlp();
