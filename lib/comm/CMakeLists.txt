@@ -33,6 +33,7 @@ target_sources(cohort PRIVATE
   mpi/process.cpp
   mpi/reducing_exchange.cpp
   mpi/transfer.cpp
+  mpi/tripwire.cpp
   nccl/nccl_copy.cpp
   nccl/nccl_reduce.cpp
   point_to_point.cpp

@@ -2,6 +2,7 @@
 
 #include "comm/bootstrap.hpp"
 #include "comm/mpi/process.hpp"
+#include "comm/mpi/tripwire.hpp"
 #include "core/report.hpp"
 
 namespace cohort {
@@ -13,6 +14,7 @@ using namespace detail;
 std::optional<Group> split_checked(Channel& channel, Name name, int color, int key) {
   MPI_Comm part = MPI_COMM_NULL;
   {
+    const Tripwire tripwire(name.text, "MPI_Comm_split", channel.settings()->timeout());
     const auto lock = lock_mpi();
     check_mpi(MPI_Comm_split(channel.link().comm, color, key, &part), "MPI_Comm_split");
   }

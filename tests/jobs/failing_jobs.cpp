@@ -8,6 +8,16 @@
 
 #include "jobs/scenario.hpp"
 
+namespace {
+bool hangs_in_split = false;
+}
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): each MPI has its own names.
+int MPI_Comm_split(MPI_Comm comm, int color, int key, MPI_Comm* part) {
+  if (hangs_in_split) cohort::test::hang();
+  return PMPI_Comm_split(comm, color, key, part);
+}
+
 namespace cohort::test {
 namespace {
 
@@ -116,6 +126,14 @@ SCENARIO(timeout_is_caught_but_the_rank_never_comes) {
 
 SCENARIO(all_ranks_return_a_code) {
   return run_job([](const Group& /*world*/) { return 7; });
+}
+
+SCENARIO(one_rank_stops_inside_a_split) {
+  const auto body = [](const Group& world) {
+    hangs_in_split = world.rank() == 3;
+    world.split(world.rank() % 2, 0);
+  };
+  return run_job(body, {.runtime = {.timeout = std::chrono::seconds(1)}});
 }
 
 SCENARIO(one_rank_returns_a_code) {

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "comm/mpi/tripwire.hpp"
 #include "core/report.hpp"
 
 namespace cohort::detail {
@@ -111,6 +112,8 @@ void keep_forever(std::shared_ptr<const void> memory) noexcept {
 void abort_job(std::string_view message, int exit_code) noexcept {
   if (!message.empty()) report(message);
   std::fflush(nullptr);
+  // MPI_Abort can wait for a launcher that it cannot reach.
+  const Tripwire tripwire(std::chrono::seconds(5), "", exit_code);
   MPI_Abort(MPI_COMM_WORLD, exit_code);
   std::_Exit(exit_code);
 }

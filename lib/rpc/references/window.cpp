@@ -9,6 +9,7 @@
 #include <random>
 
 #include "comm/mpi/process.hpp"
+#include "comm/mpi/tripwire.hpp"
 #include "core/environment.hpp"
 #include "core/report.hpp"
 
@@ -71,8 +72,9 @@ bool begin_epoch(MPI_Win window) {
   return known != 0 && *model == MPI_WIN_UNIFIED;
 }
 
-void free_window(MPI_Win& window) {
+void free_window(MPI_Win& window, Clock::duration timeout) {
   if (window == MPI_WIN_NULL) return;
+  const Tripwire tripwire("Agent", "MPI_Win_free", timeout);
   const auto lock = lock_mpi();
   check_mpi(MPI_Win_unlock_all(window), "MPI_Win_unlock_all");
   check_mpi(MPI_Win_free(&window), "MPI_Win_free");
@@ -94,7 +96,9 @@ bool all_say(Channel& channel, Name name, bool mine, const std::vector<int>* ran
 }  // namespace
 
 Window::Window(Channel& channel, Name name, const rpc::ReferenceOptions& options)
-    : group_size_(channel.size()), max_get_bytes_(channel.link().max_message_bytes) {
+    : group_size_(channel.size()),
+      max_get_bytes_(channel.link().max_message_bytes),
+      timeout_(channel.settings()->timeout()) {
   const Environment environment = read_environment();
   const bool wanted = environment.one_sided.value_or(options.one_sided);
   const std::size_t bytes =
@@ -121,8 +125,8 @@ Window::~Window() {
 }
 
 void Window::close() {
-  free_window(group_window_);
-  free_window(host_window_);
+  free_window(group_window_, timeout_);
+  free_window(host_window_, timeout_);
   private_memory_.reset();
 }
 
@@ -152,7 +156,7 @@ void Window::open_on_host(Channel& channel, Name name, const std::vector<Offer>&
     return;
   }
 
-  if (made_on_all) free_window(host_window_);
+  if (made_on_all) free_window(host_window_, timeout_);
   host_window_ = MPI_WIN_NULL;
   memory_ = {};
   neighbours_.clear();
@@ -169,6 +173,7 @@ void Window::open_on_host(Channel& channel, Name name, const std::vector<Offer>&
 /// Collective over the group. A rank that passes 0 stays out.
 bool Window::allocate_on_host(Channel& channel, std::size_t bytes) {
   const std::vector<int>& sharing = channel.topology().sharing;
+  const Tripwire tripwire("Agent", "MPI_Win_allocate_shared", timeout_);
   Communicator host;  // Declared first, to be freed after the lock is.
   const auto lock = lock_mpi();
   MPI_Comm comm = MPI_COMM_NULL;
@@ -216,18 +221,21 @@ void Window::open_on_group(Channel& channel, Name name, const std::vector<Offer>
     memory_ = {private_memory_->data(), private_memory_->size()};
     std::memcpy(memory_.data(), &mine.nonce, sizeof(mine.nonce));
   });
-  auto lock = lock_mpi();
-  const bool made =
-      MPI_Win_create(memory_.data(), static_cast<MPI_Aint>(memory_.size()), 1, MPI_INFO_NULL,
-                     channel.link().comm, &group_window_) == MPI_SUCCESS;
-  const bool unified = made && begin_epoch(group_window_);
-  lock = {};
+  bool made = false;
+  bool unified = false;
+  {
+    const Tripwire tripwire(name.text, "MPI_Win_create", timeout_);
+    const auto lock = lock_mpi();
+    made = MPI_Win_create(memory_.data(), static_cast<MPI_Aint>(memory_.size()), 1, MPI_INFO_NULL,
+                          channel.link().comm, &group_window_) == MPI_SUCCESS;
+    unified = made && begin_epoch(group_window_);
+  }
 
   const bool made_on_all = all_say(channel, name, made);
   if (made_on_all && all_say(channel, name, unified && next_rank_holds(channel, offers))) return;
 
   if (made_on_all) {
-    free_window(group_window_);
+    free_window(group_window_, timeout_);
   } else if (made) {
     keep_forever(private_memory_);
   }
@@ -247,7 +255,7 @@ bool Window::next_rank_holds(Channel& channel, const std::vector<Offer>& offers)
   auto lock = lock_mpi();
   MPI_Request request = start_get(next, 0, word.get(), sizeof(*word));
   lock = {};
-  if (!wait_for(request, channel.settings()->timeout())) {
+  if (!wait_for(request, timeout_)) {
     keep_forever(word);
     return false;
   }

@@ -77,6 +77,7 @@ class Window {
 
   int group_size_;
   std::size_t max_get_bytes_;
+  Clock::duration timeout_;
   MPI_Win host_window_ = MPI_WIN_NULL;
   MPI_Win group_window_ = MPI_WIN_NULL;
   std::shared_ptr<Segment> private_memory_;  ///< Where there is no window on the host.
