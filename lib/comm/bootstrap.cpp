@@ -9,6 +9,7 @@
 #include "comm/mpi/network_attendance.hpp"
 #include "comm/mpi/network_backend.hpp"
 #include "comm/mpi/process.hpp"
+#include "comm/mpi/tripwire.hpp"
 #include "comm/shm/host_attendance.hpp"
 #include "comm/shm/shm_backend.hpp"
 #include "core/environment.hpp"
@@ -151,7 +152,8 @@ void disband_failed_hosts(std::vector<int>& leader_of, const std::vector<std::ui
   }
 }
 
-Communicator split_off_leaders(Channel& channel, bool leads) {
+Communicator split_off_leaders(Channel& channel, Name name, bool leads) {
+  const Tripwire tripwire(name.text, "MPI_Comm_split", channel.settings()->timeout());
   const auto lock = lock_mpi();
   MPI_Comm leaders = MPI_COMM_NULL;
   check_mpi(MPI_Comm_split(channel.link().comm, leads ? 0 : MPI_UNDEFINED, 0, &leaders),
@@ -165,26 +167,44 @@ Mapping map_together(Channel& channel, Name name, const std::vector<int>& sharin
                      std::size_t bytes) {
   Mapping mapping;
   mapping.id = hash_of(channel.topology().group_id, channel.topology().segments++, sharing.front());
-  const std::string path = fmt::format(
-      "{}/cohort-{:016x}", channel.settings()->options.shared_memory_directory, mapping.id);
   const int position = position_of(sharing, channel.rank());
-  const auto attach = [&] {
+  const auto ranks = static_cast<int>(sharing.size());
+  const std::string& directory = channel.settings()->options.shared_memory_directory;
+  bool wanted = ranks > 1;
+  const auto attempt = [&](bool now, const auto& make) {
     try {
-      if (sharing.size() == 1) return;
-      mapping.segment = Segment::attach(path, bytes, position, static_cast<int>(sharing.size()));
+      if (wanted && now) mapping.segment = make();
     } catch (const IoError& error) {
       mapping.failure = error.what();
     }
   };
+  // Returns the first of `sharing` that has failed.
+  const auto compare_outcomes = [&] {
+    mapping.failed = exchange_values<std::uint8_t>(channel, name, mapping.failure.empty() ? 0 : 1);
+    if (mapping.segment) mapping.segment->unlink();
+    return std::ranges::find_if(sharing, [&](int rank) { return mapping.failed[rank] != 0; });
+  };
 
-  if (position == 0) attach();
-  check_together(channel, name, "");
-  if (position != 0) attach();
-  mapping.failed = exchange_values<std::uint8_t>(channel, name, mapping.failure.empty() ? 0 : 1);
-  if (mapping.segment) mapping.segment->unlink();
+  attempt(position == 0, [&] { return Segment::create_nameless(directory, bytes, ranks); });
+  const Segment::Address address = exchange_values(
+      channel, name,
+      mapping.segment ? mapping.segment->address() : Segment::Address{})[sharing.front()];
+  attempt(position != 0, [&] { return Segment::attach(address, bytes, position, ranks); });
+  auto first_failed = compare_outcomes();
 
-  const auto first_failed =
-      std::ranges::find_if(sharing, [&](int rank) { return mapping.failed[rank] != 0; });
+  // Hosts on which that failed try a name, which stays behind if they are killed meanwhile.
+  if (std::ranges::count(mapping.failed, 0) < channel.size()) {
+    wanted = first_failed != sharing.end();
+    if (wanted) mapping.segment.reset();
+    mapping.failure.clear();
+    const std::string path = fmt::format("{}/cohort-{:016x}", directory, mapping.id);
+    const auto by_name = [&] { return Segment::attach(path, bytes, position, ranks); };
+    check_together(channel, name, "");  // The room of the first attempt is now free again.
+    attempt(position == 0, by_name);
+    check_together(channel, name, "");
+    attempt(position != 0, by_name);
+    first_failed = compare_outcomes();
+  }
   if (first_failed == sharing.end()) return mapping;
   mapping.segment.reset();
   static std::atomic<bool> warned = false;
@@ -224,7 +244,7 @@ std::shared_ptr<Channel> open_channel(Name name, Communicator comm,
 
   Communicator leaders;
   if (options.mpi_all_reduce) {
-    leaders = split_off_leaders(*channel, leader_of[channel->rank()] == channel->rank());
+    leaders = split_off_leaders(*channel, name, leader_of[channel->rank()] == channel->rank());
   }
   install_transport(*channel, leader_of, std::move(mapping.segment), std::move(leaders));
   return channel;

@@ -6,7 +6,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from launching import LAUNCHER, launch, main
+from launching import LAUNCHER, launch, main, on_private_tmpfs
 
 JOB = os.environ["JOB"]
 RANKS = 4
@@ -77,6 +77,10 @@ class Failures(JobTest):
         self.fails("one_rank_stops_during_a_transfer")
         self.expect("^stopping midway$", times=1)
         self.expect("all_reduce: timed out after 1 s waiting for")
+
+    def test_one_rank_stops_inside_a_blocking_call(self):
+        self.fails("one_rank_stops_inside_a_split")
+        self.expect("^cohort: split: timed out after 5 s inside MPI_Comm_split")
 
     def test_a_job_goes_on_after_catching_a_timeout(self):
         self.succeeds("timeout_is_caught")
@@ -183,6 +187,33 @@ class Settings(JobTest):
         self.expect("^cohort: warning: COHORT_TIMEOUTS is not a Cohort setting.* COHORT_TIMEOUT ")
         self.expect("^cohort: ", times=1)
 
+    def test_a_segment_never_has_a_name(self):
+        with tempfile.TemporaryDirectory() as directory:
+            os.utime(directory, (0, 0))
+            self.succeeds("healthy", COHORT_SHARED_MEMORY_DIRECTORY=directory)
+            self.expect("^4 of 4 share .* large tensor: shared$", times=RANKS)
+            self.assertEqual(os.stat(directory).st_mtime, 0)
+
+    def test_ranks_that_cannot_see_each_other_s_processes_share_by_name(self):
+        apart = ["unshare", "--pid", "--fork", "--mount-proc"]
+        if subprocess.run([*apart, "true"], capture_output=True, check=False).returncode != 0:
+            self.skipTest("cannot make a PID namespace")
+        with tempfile.TemporaryDirectory() as directory:
+            os.utime(directory, (0, 0))
+            self.succeeds(
+                "healthy",
+                wrapper=apart,
+                COHORT_SHARED_MEMORY_DIRECTORY=directory,
+                # MPI's own shared memory goes by process numbers too.
+                OMPI_MCA_btl="self,tcp",
+                OMPI_MCA_btl_tcp_if_include="lo",
+                MPIR_CVAR_NOLOCAL="1",
+                UCX_TLS="self,tcp",
+            )
+            self.expect("^4 of 4 share .* large tensor: shared$", times=RANKS)
+            self.assertNotEqual(os.stat(directory).st_mtime, 0)
+            self.assertEqual(os.listdir(directory), [])
+
     def test_a_missing_directory_falls_back(self):
         self.succeeds("healthy", COHORT_SHARED_MEMORY_DIRECTORY="/no/such/directory")
         self.expect("^1 of 4 share memory", times=RANKS)
@@ -194,15 +225,8 @@ class Room(JobTest):
     """Each job gets a tmpfs of its own, in a mount namespace."""
 
     def succeeds_with(self, size, directory, **variables):
-        unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-        mount = f'mount -t tmpfs -o size={size} room "$0"'
-        probe = subprocess.run(
-            [*unshare, "sh", "-c", mount, directory], capture_output=True, text=True, check=False
-        )
-        if probe.returncode != 0:
-            self.skipTest(f"cannot mount a private tmpfs: {probe.stderr.strip()}")
-        script = f'{mount} && "$@" && echo "left behind: [$(ls -A "$0")]"'
-        launcher = [*unshare, "sh", "-c", script, directory, *LAUNCHER]
+        listing = 'echo "left behind: [$(ls -A "$0")]"'
+        launcher = on_private_tmpfs(directory, f"size={size}", listing)
         self.succeeds("healthy", launcher=launcher, **variables)
         self.expect(r"^left behind: \[\]$")
 

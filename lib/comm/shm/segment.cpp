@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <system_error>
+#include <utility>
 
 #include "core/report.hpp"
 
@@ -22,23 +24,26 @@ namespace {
 class File {
  public:
   File(const std::string& path, int flags)
-      : descriptor_(::open(path.c_str(), flags | O_RDWR | O_CLOEXEC | O_NOFOLLOW, 0600)) {
+      : descriptor_(::open(path.c_str(), flags | O_RDWR | O_CLOEXEC, 0600)) {
     if (descriptor_ < 0) fail_to((flags & O_CREAT) != 0 ? "create" : "open", path, errno);
   }
   File(const File&) = delete;
   File& operator=(const File&) = delete;
-  ~File() { close(descriptor_); }
+  ~File() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
 
   int descriptor() const noexcept { return descriptor_; }
+  int release() noexcept { return std::exchange(descriptor_, -1); }
 
  private:
   int descriptor_;
 };
 
 /// MPI's own segments take their pages lazily, and crash if we have taken them all.
-void require_room(const File& file, std::size_t bytes, const std::string& path) {
+void require_room(int descriptor, std::size_t bytes, const std::string& path) {
   struct statvfs status {};
-  if (fstatvfs(file.descriptor(), &status) != 0 || status.f_blocks == 0) return;
+  if (fstatvfs(descriptor, &status) != 0 || status.f_blocks == 0) return;
   const std::size_t spare = std::min<std::size_t>(status.f_blocks * status.f_frsize / 4, 256 << 20);
   if (bytes + spare > status.f_bavail * status.f_frsize) {
     fail_to(fmt::format("find room for {} bytes in", bytes).c_str(), path, ENOSPC);
@@ -75,20 +80,50 @@ void* reserve_aligned(std::size_t bytes) {
 std::shared_ptr<Segment> Segment::attach(const std::string& path, std::size_t bytes, int rank,
                                          int ranks) {
   std::shared_ptr<Segment> segment(new Segment);
-  const File file(path, rank == 0 ? O_CREAT | O_EXCL : 0);
+  const File file(path, O_NOFOLLOW | (rank == 0 ? O_CREAT | O_EXCL : 0));
+  if (rank == 0) segment->created_path_ = path;
+  segment->claim(file.descriptor(), bytes, rank, ranks, path);
+  return segment;
+}
+
+std::shared_ptr<Segment> Segment::create_nameless(const std::string& directory, std::size_t bytes,
+                                                  int ranks) {
+  std::shared_ptr<Segment> segment(new Segment);
+  File file(directory, O_TMPFILE);
+  struct stat status {};
+  if (fstat(file.descriptor(), &status) != 0) fail_to("examine a file in", directory, errno);
+  segment->claim(file.descriptor(), bytes, 0, ranks, directory);
+  segment->address_ = {getpid(), file.release(), status.st_dev, status.st_ino};
+  return segment;
+}
+
+std::shared_ptr<Segment> Segment::attach(const Address& address, std::size_t bytes, int rank,
+                                         int ranks) {
+  // In another PID namespace, this path is some stranger's.
+  const std::string path = fmt::format("/proc/{}/fd/{}", address.process, address.descriptor);
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || status.st_dev != address.device ||
+      status.st_ino != address.inode) {
+    fail_to("find", path, ENOENT);
+  }
+  std::shared_ptr<Segment> segment(new Segment);
+  segment->claim(File(path, 0).descriptor(), bytes, rank, ranks, path);
+  return segment;
+}
+
+void Segment::claim(int descriptor, std::size_t bytes, int rank, int ranks,
+                    const std::string& path) {
   if (rank == 0) {
-    segment->created_path_ = path;
-    require_room(file, bytes, path);
-    if (ftruncate(file.descriptor(), static_cast<off_t>(bytes)) != 0) fail_to("size", path, errno);
+    require_room(descriptor, bytes, path);
+    if (ftruncate(descriptor, static_cast<off_t>(bytes)) != 0) fail_to("size", path, errno);
   }
   const auto begin = static_cast<off_t>(bytes / ranks * rank);
   const auto length = static_cast<off_t>(bytes / ranks + (rank + 1 == ranks ? bytes % ranks : 0));
   int error = EINTR;
-  while (error == EINTR) error = posix_fallocate(file.descriptor(), begin, length);
+  while (error == EINTR) error = posix_fallocate(descriptor, begin, length);
   if (error != 0) fail_to("reserve memory for", path, error);
-  segment->map(file.descriptor(), bytes, path);
-  prefer_huge_pages(segment->data(), begin, begin + length);
-  return segment;
+  map(descriptor, bytes, path);
+  prefer_huge_pages(data_, begin, begin + length);
 }
 
 std::shared_ptr<Segment> Segment::anonymous(std::size_t bytes) {
@@ -114,6 +149,7 @@ void Segment::map(int descriptor, std::size_t bytes, const std::string& path) {
 void Segment::unlink() noexcept {
   if (!created_path_.empty()) ::unlink(created_path_.c_str());
   created_path_.clear();
+  if (address_.descriptor >= 0) close(std::exchange(address_, {}).descriptor);
 }
 
 Segment::~Segment() {
