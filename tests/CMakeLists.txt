@@ -8,7 +8,7 @@ if(COHORT_WITH_CUDA)
 endif()
 
 foreach(folder core serial tensor autograd comm objects nn optim io data_parallel model_parallel
-               checkpoint distributed_optimizer rpc references gpu jobs scale
+               checkpoint distributed_optimizer rpc references gpu jobs scale soak
                tools slow examples manual project)
   add_subdirectory(${folder})
 endforeach()

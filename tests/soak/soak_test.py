@@ -1,0 +1,71 @@
+"""Runs the program SOAK briefly, unharmed and under each kind of fault."""
+
+import os
+import tempfile
+import unittest
+from pathlib import Path
+
+from launching import LAUNCHER, launch, main, on_private_tmpfs
+
+SABOTEUR = str(Path(__file__).with_name("saboteur.py"))
+ON_TWO_HOSTS = os.environ["BACKEND"] == "hosts"
+SUMMARY = r"^rounds: (\w+ [1-9]\d*, ){5}[1-9]\d* results right"
+FOR_EVER = 600
+NAMESPACES = " ".join(os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net"))
+
+
+class Soak(unittest.TestCase):
+    def test_all_results_are_right(self):
+        for seed in "12":
+            with self.subTest(seed=seed), tempfile.TemporaryDirectory() as directory:
+                job = launch(os.environ["SOAK"], "2", seed, directory)
+                self.assertEqual((job.code, job.stderr), (0, ""), job.output)
+                self.assertEqual(job.count(SUMMARY), 1, job.output)
+
+
+class Faults(unittest.TestCase):
+    def sabotaged_launcher(self):
+        """The launcher with the saboteur in mpirun's place, and that mpirun."""
+        if ON_TWO_HOSTS:
+            script, option, mpirun, layout = LAUNCHER
+            return [script, option, SABOTEUR, layout], mpirun
+        mount = on_private_tmpfs("/dev/shm", "size=1m")[: -len(LAUNCHER)]
+        return [*mount, SABOTEUR, *LAUNCHER[1:]], LAUNCHER[0]
+
+    def suffer(self, fault, seconds, timeout=None):
+        """A job that hangs fails in `launch`."""
+        launcher, mpirun = self.sabotaged_launcher()
+        with tempfile.TemporaryDirectory() as directory:
+            job = launch(
+                *(os.environ["SOAK"], str(seconds), "3", directory),
+                launcher=launcher,
+                MPIRUN=mpirun,
+                FAULT=fault,
+                COHORT_TIMEOUT=timeout,
+                TESTS_NAMESPACES=NAMESPACES,
+            )
+        self.assertEqual(job.count("WRONG RESULT"), 0, job.output)
+        self.assertEqual(job.count(r"^(processes|files) left: \[\]$"), 2, job.output)
+        return job
+
+    def fails_with(self, job, pattern):
+        self.assertNotEqual(job.code, 0, job.output)
+        self.assertGreater(job.count(pattern), 0, job.output)
+
+    def test_a_rank_is_killed(self):
+        self.fails_with(self.suffer("kill", FOR_EVER), "signal 9|Killed")
+
+    def test_a_rank_is_stopped(self):
+        self.fails_with(self.suffer("stop", FOR_EVER, timeout="4"), "^cohort: .*timed out")
+
+    @unittest.skipUnless(ON_TWO_HOSTS, "one host has no link")
+    def test_the_link_is_cut(self):
+        self.fails_with(self.suffer("cut", FOR_EVER, timeout="4"), "^cohort: .*timed out")
+
+    def test_shared_memory_is_scarce(self):
+        job = self.suffer("shrink", 2)
+        self.assertEqual((job.code, job.count(SUMMARY)), (0, 1), job.output)
+
+
+if __name__ == "__main__":
+    main()
