@@ -64,6 +64,7 @@ class TrainerState::SavedEntry final : public Checkpointable {
     out.put("description", bytes_of_text(trainer_.description().json));
     if (!trainer_.file_.empty()) out.put("file", bytes_of_text(trainer_.file_));
     out.put("steps", Tensor::from(trainer_.steps_));
+    if (trainer_.lr_) out.put("lr", Tensor::from(*trainer_.lr_));
     for (const auto& [key, values] : trainer_.scalers_.statistics()) out.put(key, values);
   }
 
@@ -71,15 +72,20 @@ class TrainerState::SavedEntry final : public Checkpointable {
     constexpr std::string_view operation = "Trainer::load";
     NamedTensors entry;
     for (const std::string& key : in.keys()) entry.push_back({key, in.get(key)});
+    std::optional<double> lr;
+    if (std::ranges::count(entry, "lr", &NamedTensor::name) > 0) {
+      lr = find_tensor(entry, "lr", {}).item<double>();
+    }
     const Snapshot saved = unpack_entry(operation, std::move(entry));
     require_resumable(operation, trainer_.recipe_,
                       parse_recipe("Trainer::load: the saved description", saved.description));
     Scalers scalers(trainer_.description());
     scalers.load(saved.statistics);
     in.on_commit(
-        [&trainer = trainer_, scalers = std::move(scalers), steps = saved.steps]() mutable {
+        [&trainer = trainer_, scalers = std::move(scalers), steps = saved.steps, lr]() mutable {
           trainer.scalers_ = std::move(scalers);
           trainer.steps_ = steps;
+          trainer.lr_ = lr;
         });
   }
 

@@ -94,6 +94,10 @@ void Trainer::predict(const Fields& inputs, const MutableFields& outputs) {
   state().predict(inputs, outputs);
 }
 
+double Trainer::lr() const { return state().lr(); }
+
+void Trainer::set_lr(double lr) { state().set_lr(lr); }
+
 void Trainer::save(const std::filesystem::path& path) const { state().save(path); }
 
 void Trainer::load(const std::filesystem::path& path) { state().load(path); }

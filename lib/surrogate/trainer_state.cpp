@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfenv>
 #include <cmath>
 #include <limits>
 
@@ -29,6 +30,19 @@ Tensor summed_loss(Loss loss, const Tensor& output, const Tensor& target) {
   const Tensor bounded = clamp(error, -1, 1);
   return sum(bounded * (error - bounded / 2));
 }
+
+/// Holds off the thread's floating-point traps, and then restores them and its flags. A solver that
+/// traps would otherwise die of a saturated activation, or of what the trainer reports as an error.
+class NoTraps {
+ public:
+  NoTraps() noexcept { std::feholdexcept(&outer_); }
+  NoTraps(const NoTraps&) = delete;
+  NoTraps& operator=(const NoTraps&) = delete;
+  ~NoTraps() { std::fesetenv(&outer_); }
+
+ private:
+  std::fenv_t outer_{};
+};
 
 /// Puts a model's buffers back unless the step that may have changed them is taken.
 class BufferBackup {
@@ -95,6 +109,7 @@ Scalers TrainerState::fitted_to(Name name, const Fields& inputs, const Fields& t
 }
 
 void TrainerState::fit(const Fields& inputs, const Fields& targets) {
+  const NoTraps no_traps;
   scalers_ = fitted_to("Trainer::fit_standardization", inputs, targets);
 }
 
@@ -149,7 +164,19 @@ bool TrainerState::backward(const Pass& pass) {
   const double norm = recipe_.max_grad_norm
                           ? optim::clip_grad_norm(parameters, *recipe_.max_grad_norm)
                           : optim::grad_norm(parameters);
-  return std::isfinite(norm);
+  if (!std::isfinite(norm)) return false;
+  // An optimizer's running squares would stay infinite, and freeze their weights without a word.
+  const double clipped = std::min(norm, recipe_.max_grad_norm.value_or(norm));
+  return description().dtype == DType::float64 ||
+         clipped < std::sqrt(std::numeric_limits<float>::max());
+}
+
+void TrainerState::require_finite_arrays(Name name, const Fields& inputs, const Fields& given,
+                                         Given kind) const {
+  together(group_, name, terms(), [&] {
+    require_finite(name.text, "input", description().inputs, inputs);
+    require_finite(name.text, role_of(kind), description().outputs, given);
+  });
 }
 
 /// All take the buffers, such as batch-norm statistics, of the first rank with the most samples.
@@ -163,6 +190,7 @@ void TrainerState::share_buffers(std::int64_t samples) const {
 }
 
 double TrainerState::train(Name name, const Fields& inputs, const Fields& given, Given kind) {
+  const NoTraps no_traps;
   const WithGrad with_grad;
   std::optional<Scalers> first_fit;
   if (kind == Given::targets && !scalers_.are_fitted()) first_fit = fitted_to(name, inputs, given);
@@ -174,20 +202,17 @@ double TrainerState::train(Name name, const Fields& inputs, const Fields& given,
     if (pass.all_samples == 0) return pass.mean_loss;
     // All ranks have the same loss and gradients, so the data is searched only when it must be.
     if (!std::isfinite(pass.mean_loss) || !backward(pass)) {
-      together(group_, name, terms(), [&] {
-        require_finite(name.text, "input", description().inputs, inputs);
-        require_finite(name.text, role_of(kind), description().outputs, given);
-      });
+      require_finite_arrays(name, inputs, given, kind);
       fail<StateError>(
-          "{}: after {} steps the loss or its gradient is not finite, though the arrays are, so "
+          "{}: after {} steps the loss or its gradient overflows, though the arrays are finite, so "
           "this step was not taken. Standardise the fields, lower 'optimizer.lr' or set "
           "'max_grad_norm'",
           name.text, steps_);
     }
     share_buffers(pass.samples);
-    // The rate follows from the description and the step alone, whatever a load has brought.
-    optimizer_->set_lr(recipe_.lr);
-    optimizer_->set_lr_factor(recipe_.schedule(steps_));
+    // A load also brings the optimizer's old rates, which do not count.
+    optimizer_->set_lr(lr());
+    optimizer_->set_lr_factor(1);
     optimizer_->step();
   } catch (...) {
     backup.restore();
@@ -199,9 +224,23 @@ double TrainerState::train(Name name, const Fields& inputs, const Fields& given,
 }
 
 double TrainerState::evaluate(const Fields& inputs, const Fields& targets) {
+  const Name name = "Trainer::evaluate";
+  const NoTraps no_traps;
   const NoGrad no_grad;
-  return forward("Trainer::evaluate", scalers_, inputs, targets, Given::targets, /*training=*/false)
-      .mean_loss;
+  const Pass pass = forward(name, scalers_, inputs, targets, Given::targets, /*training=*/false);
+  if (!std::isfinite(pass.mean_loss)) require_finite_arrays(name, inputs, targets, Given::targets);
+  return pass.mean_loss;
+}
+
+void TrainerState::set_lr(double lr) {
+  const Name name = "Trainer::set_lr";
+  together(group_, name, terms(), [&] {
+    if (!std::isfinite(lr) || lr < 0) {
+      fail("{}: the rate must be finite and at least 0, not {}", name.text, lr);
+    }
+  });
+  check_together(group_.channel(), name, fmt::format("lr {}", lr));
+  lr_ = lr;
 }
 
 void TrainerState::predict(const Fields& inputs, const surrogate::MutableFields& outputs) {
@@ -210,6 +249,7 @@ void TrainerState::predict(const Fields& inputs, const surrogate::MutableFields&
   check.add("input", description().inputs, inputs).add("output", description().outputs, outputs);
   scalers_.require_fitted(operation);
   if (check.samples() == 0) return;
+  const NoTraps no_traps;
   const NoGrad no_grad;
   scalers_.write_outputs(
       run_model(operation, *model_, description(), scalers_.model_inputs(inputs)), outputs);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
@@ -33,6 +34,8 @@ class TrainerState {
   double train(Name name, const Fields& inputs, const Fields& given, Given kind);
   double evaluate(const Fields& inputs, const Fields& targets);
   void predict(const Fields& inputs, const surrogate::MutableFields& outputs);
+  double lr() const { return lr_ ? *lr_ : recipe_.lr * recipe_.schedule(steps_); }
+  void set_lr(double lr);
 
   // These two are in saves.cpp.
   void save(const std::filesystem::path& path);
@@ -61,8 +64,11 @@ class TrainerState {
                Given kind, bool training);
   Tensor mean_loss(const Scalers& scalers, const std::vector<Tensor>& outputs,
                    const Fields& targets) const;
-  /// Returns whether the gradients are finite.
+  /// Returns whether an optimizer can step on the gradients.
   bool backward(const Pass& pass);
+  /// Collective. Throws if some rank's arrays hold NaN or infinity.
+  void require_finite_arrays(Name name, const Fields& inputs, const Fields& given,
+                             Given kind) const;
   void share_buffers(std::int64_t samples) const;
   Checkpointer checkpointer(Name name, const std::filesystem::path& path);
 
@@ -74,6 +80,7 @@ class TrainerState {
   std::unique_ptr<optim::Optimizer> optimizer_;
   std::optional<DistributedDataParallel> replicas_;
   std::int64_t steps_ = 0;
+  std::optional<double> lr_;  ///< Once the caller has set one.
 };
 
 }  // namespace cohort::detail

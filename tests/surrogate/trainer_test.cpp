@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 
+#include <cfenv>
 #include <fstream>
 
 #include <cohort/checkpoint/reader.hpp>
@@ -187,12 +188,82 @@ TEST(Training, ABadArgumentOnOneRankReachesAllAndChangesNothing) {
     });
     EXPECT_REFUSED(ArgumentError, trainer.train({good.t, 0}, {}), "one for each of 't' 'p'");
     train_for(trainer, 2);
+    expect_last_rank_fails<ArgumentError>("target 'q' has nan", [&] {
+      const Tensor q = is_last_rank() ? spoilt(good.q, NAN) : good.q;
+      trainer.evaluate({{good.t, 0}, {good.p, 0}}, {{q, 0}, {good.rain, 0}});
+    });
     train_for(untroubled, 2);
     EXPECT_TRUE(is_near(answers_of(trainer), answers_of(untroubled), 0));
   }
   const Batch huge{good.t, good.p, good.q, good.rain * 1e200};
   EXPECT_REFUSED(StateError, huge.train(trainer), "this step was not taken");
   EXPECT_TRUE(is_near(answers_of(trainer), answers_of(untroubled), 0));
+}
+
+Trainer scalar_trainer(const std::string& more) {
+  return Trainer::from_json(
+      world(), R"({"inputs": [{"name": "x"}], "outputs": [{"name": "y"}], )" + more + "}");
+}
+
+TEST(Training, RefusesAGradientWhoseSquareWouldFreezeTheWeights) {
+  const Values densities{1e13, 3e13};
+  const Values y{1, 2};
+  Trainer plain = scalar_trainer(R"("model": {"hidden": []})");
+  EXPECT_TRUE(std::isfinite(plain.evaluate({densities, 0}, {y, 0})));
+  EXPECT_REFUSED(StateError, plain.train({densities, 0}, {y, 0}), "this step was not taken");
+  for (const std::string remedy : {R"("max_grad_norm": 1)", R"("dtype": "float64")"}) {
+    Trainer trainer = scalar_trainer(R"("model": {"hidden": []}, )" + remedy);
+    const double before = trainer.train({densities, 0}, {y, 0});
+    EXPECT_LT(trainer.evaluate({densities, 0}, {y, 0}), before) << remedy;
+  }
+}
+
+TEST(Training, ASolversTrapsAreHeldOffAndRestored) {
+  constexpr int traps = FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO;
+  const Values saturating{-1e4, 1e4};
+  const Values beyond_float{1e300, 1};
+  Values y{1, 2};
+  for (const char* const activation : {"tanh", "sigmoid", "gelu", "silu"}) {
+    Trainer trainer = scalar_trainer(fmt::format(R"("model": {{"activation": "{}"}})", activation));
+    std::feclearexcept(FE_ALL_EXCEPT);
+    // Some processors cannot trap, and then only the flags tell.
+    feenableexcept(traps);
+    const int enabled = fegetexcept();
+    trainer.train({saturating, 0}, {y, 0});
+    trainer.evaluate({saturating, 0}, {y, 0});
+    EXPECT_REFUSED(StateError, trainer.train({beyond_float, 0}, {y, 0}), "overflows");
+    trainer.predict({saturating, 0}, {y, 0});
+    EXPECT_EQ(std::fetestexcept(traps), 0) << activation;
+    EXPECT_EQ(fegetexcept(), enabled);
+    fedisableexcept(traps);
+  }
+}
+
+TEST(Training, ARateThatIsSetReplacesTheScheduleAndIsSaved) {
+  const SharedDirectory directory;
+  const std::string halving = R"("schedule": {"kind": "exponential", "gamma": 0.5})";
+  Trainer trainer = trainer_on(world(), halving);
+  Trainer described_so = trainer_on(world(), R"("optimizer": {"lr": 0.03})");
+  trainer.save(directory / "unset");
+  trainer.set_lr(0.03);
+  expect_last_rank_fails<ArgumentError>("at least 0, not nan",
+                                        [&] { trainer.set_lr(is_last_rank() ? NAN : 0.5); });
+  if (world().size() > 1) {
+    EXPECT_REFUSED(MismatchError, trainer.set_lr(is_last_rank() ? 0.25 : 0.5), "lr 0.25");
+  }
+  train_for(trainer, 2);
+  trainer.save(directory / "set");
+
+  Trainer resumed = trainer_on(world(), halving);
+  resumed.load(directory / "set");
+  EXPECT_EQ(resumed.lr(), 0.03);
+  train_for(resumed, 2);
+  train_for(described_so, 4);
+  EXPECT_TRUE(is_near(answers_of(resumed), answers_of(described_so), 0));
+
+  resumed.load(directory / "unset");
+  train_for(resumed, 2);
+  EXPECT_DOUBLE_EQ(resumed.lr(), 0.00025);
 }
 
 TEST(Training, RanksInDifferentCallsAreToldSo) {
@@ -299,6 +370,7 @@ TEST(Saves, TheDescriptionDecidesTheRateAndMustFit) {
   EXPECT_REFUSED(ArgumentError, other.load(directory / "a"),
                  R"(the save has model.activation = "relu" where this trainer has)");
   EXPECT_REFUSED(IoError, other.load(directory / "none"), "none");
+  EXPECT_REFUSED(IoError, other.save(directory / "a" / "surrogate" / "manifest.json"), "manifest");
   EXPECT_EQ(other.step_count(), 1);
   EXPECT_TRUE(is_near(answers_of(other), before, 0));
 }
@@ -394,6 +466,46 @@ TEST(ModelKinds, ARegisteredOneIsTrainedSavedAndPredicted) {
       ArgumentError,
       create(R"(, "options": {"transpose": true})").predict({{one, 0}, {no_slope, 0}}, {y, 0}),
       "the model gave float32[1, 3, 2] on cpu for output 'y'");
+}
+
+/// Multiplies by a weight, and fails in the pass that `fault` names.
+class Fragile final : public surrogate::Model {
+ public:
+  static inline std::string_view fault;
+
+  Fragile() { module_.register_parameter("weight", Tensor::ones({})); }
+
+  const nn::Module& module() const override { return module_; }
+
+  std::vector<Tensor> forward(const std::vector<Tensor>& inputs,
+                              const surrogate::ForwardOptions& /*options*/) override {
+    if (fault == "forward") throw StateError("it broke going forward");
+    const Tensor product = inputs[0] * module_.parameter("weight");
+    return {autograd::record("fragile", product.detach(), {product}, [](autograd::Backward& pass) {
+      if (fault == "backward") throw StateError("it broke going backward");
+      pass.give(0, pass.gradient());
+    })};
+  }
+
+ private:
+  nn::Module module_;
+};
+
+TEST(ModelKinds, AFaultInOneRanksModelReachesAllAndChangesNothing) {
+  surrogate::register_model_kind(
+      "fragile", [](const surrogate::ModelSource&) { return std::make_unique<Fragile>(); });
+  Trainer trainer =
+      scalar_trainer(R"("model": {"kind": "fragile"}, "optimizer": {"kind": "sgd", "lr": 0.25})");
+  const Values x{1};
+  const Values y{0};
+  for (const double loss : {1.0, 0.25, 0.0625}) {
+    for (const char* const pass : {"forward", "backward"}) {
+      Fragile::fault = is_last_rank() ? pass : "";
+      expect_last_rank_fails<StateError>(pass, [&] { trainer.train({x, 0}, {y, 0}); });
+    }
+    Fragile::fault = "";
+    EXPECT_NEAR(trainer.train({x, 0}, {y, 0}), loss, 1e-6);
+  }
 }
 
 }  // namespace

@@ -33,7 +33,8 @@ struct PredictorOptions {
 ///
 /// `load`, `update` and `receive` may run meanwhile: a call uses the old weights or the new ones
 /// throughout, and never waits for the change. They return once no call uses the old ones, and if
-/// they throw, nothing has changed. New weights must be for the same fields.
+/// they throw, nothing has changed. New weights must be for the same fields. Moving, assigning or
+/// destroying a predictor must wait until no other thread is using it.
 class Predictor {
  public:
   /// Without weights: it throws `StateError` until it is given some.
@@ -59,7 +60,8 @@ class Predictor {
   /// Takes the weights that `Trainer::save` wrote to `path`.
   void load(const std::filesystem::path& path);
 
-  /// Takes the weights that a trainer in this process has now. Not collective.
+  /// Takes the weights that a trainer in this process has now. Not collective, but no other thread
+  /// may be using the trainer.
   void update(const Trainer& trainer);
 
   /// Collective, with `Trainer::publish` on the ranks that train. Takes the root's weights.

@@ -24,11 +24,12 @@ namespace cohort::surrogate {
 /// Arrays may be on the host or the GPU, wherever the model is, and need only last for the call.
 /// Ranks may pass different numbers of samples, or none; every sample weighs the same. If a
 /// collective call fails on one rank it throws on all, and changes nothing. One thread at a time
-/// may use a trainer. docs/surrogates.md has the details.
+/// may use a trainer. Its floating-point traps are held off while the trainer computes.
+/// docs/surrogates.md has the details.
 class Trainer {
  public:
   /// Collective, with the same description on all ranks, as JSON text or in a file. A relative
-  /// "model.file" starts from the working directory, or from that file's. Only rank 0 reads it.
+  /// "model.file", which only rank 0 reads, starts from the working directory or from that file's.
   static Trainer from_json(const Group& group, std::string_view description);
   static Trainer from_file(const Group& group, const std::filesystem::path& description);
 
@@ -51,11 +52,18 @@ class Trainer {
   /// `predict` gives them, not divided by any count.
   void train_with_gradient(const Fields& inputs, const Fields& output_gradients);
 
-  /// Collective. The mean loss over all ranks' samples, with no step.
+  /// Collective. The mean loss over all ranks' samples, with no step. NaN if there are none.
   double evaluate(const Fields& inputs, const Fields& targets);
 
   /// Writes the outputs for these inputs. Not collective. For a hot loop, use a `Predictor`.
   void predict(const Fields& inputs, const MutableFields& outputs);
+
+  /// The learning rate of the next step.
+  double lr() const;
+
+  /// Collective, with the same value on all ranks. From now on, steps use this rate in place of
+  /// the description's rate and schedule. It is saved, and `load` restores it or its absence.
+  void set_lr(double lr);
 
   /// Collective. Writes the description, the weights, the statistics and the optimizer's state as
   /// a checkpoint in the directory `path`. After a crash, that holds the last save or this one.
