@@ -81,8 +81,8 @@ void apply_to(T* values, T* slopes, std::int64_t count, Function function) {
       for (std::int64_t i = 0; i < count; ++i) values[i] = function(values[i]).value;
     });
   }
+  // Not COHORT_INDEPENDENT: clang warns of a marked loop that makes calls, as float64 GELU does.
   vectorized([=] {
-    COHORT_INDEPENDENT
     for (std::int64_t i = 0; i < count; ++i) {
       const Point<T> point = function(values[i]);
       values[i] = point.value;
