@@ -46,7 +46,9 @@ class Counts(unittest.TestCase):
                 bound = MESSAGES_A_DOUBLING[name] * math.log2(ranks)
                 if name == "sharded_step":  # Its slices are large enough to go one by one.
                     bound += 2 * ranks
-                self.assertLessEqual(max(row["messages"], row["rounds"]), bound)
+                self.assertLessEqual(row["messages"], bound)
+                if not name.endswith("_step"):  # Two groups run at once there, in any order.
+                    self.assertLessEqual(row["rounds"], bound)
                 self.assertLessEqual(row["mpi_collectives"], 10)
 
     def test_memory_is_bounded_unless_the_result_grows(self):
