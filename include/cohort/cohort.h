@@ -328,15 +328,25 @@ typedef struct cohort_reducer_options {
   int64_t first_bucket_bytes;
   cohort_dtype compression; /**< 0 for none, COHORT_FLOAT16 or COHORT_BFLOAT16. */
   bool overlap;
+  bool gradient_as_bucket_view; /**< See cohort_reducer_gradient. */
 } cohort_reducer_options;
 #define COHORT_REDUCER_DEFAULTS \
-  { sizeof(cohort_reducer_options), 25 << 20, 1 << 20, 0, true }
+  { sizeof(cohort_reducer_options), 25 << 20, 1 << 20, 0, true, false }
 
 /** Collective. Averages these arrays across the ranks. They must stay where they are for as long as
  * there are passes. */
 cohort_status cohort_reducer_create(const cohort_group* group, const cohort_array* gradients,
                                     int64_t count, const cohort_reducer_options* options,
                                     cohort_reducer** reducer);
+
+/** The array that the reducer reads and overwrites for one gradient.
+ *
+ * With gradient_as_bucket_view, it is packed memory in a bucket, so that nothing is copied. It
+ * starts as zeros and lives as long as the reducer. The arrays given at creation only supply
+ * dtypes, shapes, device and stream. There are no local passes. A rank whose pass fails waits until
+ * the others finish, and the gradients are then undefined on all. */
+cohort_status cohort_reducer_gradient(const cohort_reducer* reducer, int64_t index,
+                                      cohort_array* gradient);
 
 enum { COHORT_UNCOUNTED = -1 };
 
@@ -346,7 +356,8 @@ enum { COHORT_UNCOUNTED = -1 };
 cohort_status cohort_reducer_begin(cohort_reducer* reducer, int64_t sample_count);
 cohort_status cohort_reducer_begin_local(cohort_reducer* reducer, int64_t sample_count);
 
-/** Optional. Says that one gradient is complete, so that it travels while others are computed. */
+/** Optional. Says that one gradient is complete, so that it travels while others are computed.
+ * Leave its array alone until the pass has ended. */
 cohort_status cohort_reducer_submit(cohort_reducer* reducer, int64_t index);
 
 /** Submits the rest, and ends the pass. Unless that is local, this is collective, waits, and

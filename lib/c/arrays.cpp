@@ -47,6 +47,13 @@ std::vector<View> views_from(const cohort_array* arrays, std::int64_t count, con
   return views;
 }
 
+cohort_array array_from(const View& view) noexcept {
+  const cohort_array array =
+      cohort_tensor(view.data(), static_cast<int>(view.dtype()) + COHORT_BOOL, view.shape().size(),
+                    view.shape().begin(), view.strides().begin());
+  return view.device() == Device::cpu ? array : cohort_on_gpu(array, view.stream().handle);
+}
+
 }  // namespace cohort::detail::c
 
 cohort_array cohort_no_array() { return {}; }

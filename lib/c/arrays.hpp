@@ -15,6 +15,8 @@ View view_from(const cohort_array& array, const char* role, std::int64_t index =
 
 std::vector<View> views_from(const cohort_array* arrays, std::int64_t count, const char* role);
 
+cohort_array array_from(const View& view) noexcept;
+
 inline bool is_absent(const cohort_array& array) noexcept {
   return array.dtype == 0 && array.data == nullptr && array.problem == nullptr;
 }

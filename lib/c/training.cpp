@@ -5,7 +5,9 @@
 
 #include "c/arrays.hpp"
 #include "c/groups.hpp"
+#include "comm/call.hpp"
 #include "core/copy.hpp"
+#include "data_parallel/reducer_state.hpp"
 
 namespace cohort::detail::c {
 namespace {
@@ -77,11 +79,27 @@ void make_optimizer(const cohort_array* parameters, std::int64_t count, const Op
 
 }  // namespace
 
-ArrayReducer::ArrayReducer(Reducer reducer, std::vector<View> gradients, Place place)
+ArrayReducer::ArrayReducer(Reducer reducer, std::vector<View> gradients, Place place,
+                           bool in_buckets)
     : reducer_(std::move(reducer)),
       gradients_(std::move(gradients)),
       place_(place),
-      submitted_(gradients_.size()) {}
+      in_buckets_(in_buckets),
+      submitted_(gradients_.size()) {
+  if (!in_buckets) return;
+  reducer_.state().aim_for(Spread::whole);  // The caller keeps pointers, so buckets must not move.
+  for (std::size_t i = 0; i < gradients_.size(); ++i) {
+    gradients_[i] = reducer_.gradient(i).mutable_view();
+    fill(gradients_[i], 0);
+  }
+}
+
+const View& ArrayReducer::gradient(std::int64_t index) const {
+  if (index < 0 || index >= std::ssize(gradients_)) {
+    detail::fail("there is no gradients[{}] among {}, counting from 0", index, gradients_.size());
+  }
+  return gradients_[index];
+}
 
 // A caller that sees an error will hardly go on to `finish`, so the others are told at once.
 template <class Step>
@@ -90,7 +108,7 @@ void ArrayReducer::in_pass(Step step) {
   try {
     step();
   } catch (...) {
-    if (std::exchange(others_wait_, false)) reducer_.fail(std::current_exception());
+    if (others_wait_) fail(std::current_exception());
     throw;
   }
 }
@@ -99,12 +117,18 @@ void ArrayReducer::begin(std::int64_t sample_count, bool synchronize) {
   PassOptions options{.synchronize = synchronize};
   if (sample_count != COHORT_UNCOUNTED) options.sample_count = sample_count;
   in_pass([&] {
+    if (in_buckets_ && !synchronize) {
+      detail::fail<StateError>(
+          "with gradient_as_bucket_view there are no local passes; add up the gradients in their "
+          "arrays, and then make one pass");
+    }
     try {
       reducer_.begin(options);
     } catch (const Error&) {
       if (synchronize && !others_wait_) {
         // An empty pass of the same kind, for `in_pass` to fail.
         if (options.sample_count) options.sample_count = 0;
+        if (in_local_pass_) fail(std::current_exception());
         reducer_.clear();
         reducer_.begin(options);
         others_wait_ = true;
@@ -112,16 +136,14 @@ void ArrayReducer::begin(std::int64_t sample_count, bool synchronize) {
       throw;
     }
     others_wait_ = synchronize;
+    in_local_pass_ = !synchronize;
     submitted_.assign(gradients_.size(), false);
   });
 }
 
 void ArrayReducer::submit(std::int64_t index) {
   in_pass([&] {
-    if (index < 0 || index >= std::ssize(gradients_)) {
-      detail::fail("there is no gradients[{}] among {}, counting from 0", index, gradients_.size());
-    }
-    reducer_.submit(index, gradients_[index]);
+    reducer_.submit(index, gradient(index));
     submitted_[index] = true;
   });
 }
@@ -132,13 +154,14 @@ void ArrayReducer::finish() {
       if (!submitted_[i]) reducer_.submit(i, gradients_[i]);
     }
     const bool synchronizes = std::exchange(others_wait_, false);
+    in_local_pass_ = false;
     reducer_.finish();
     if (!synchronizes) return;
     for (std::size_t i = 0; i < gradients_.size(); ++i) {
-      if (reducer_.has_gradient(i)) {
-        copy(gradients_[i], reducer_.gradient(i).view());
-      } else {
+      if (!reducer_.has_gradient(i)) {
         fill(gradients_[i], 0);
+      } else if (!in_buckets_) {
+        copy(gradients_[i], reducer_.gradient(i).view());
       }
     }
     reducer_.clear();
@@ -147,8 +170,10 @@ void ArrayReducer::finish() {
 
 void ArrayReducer::fail(const std::exception_ptr& error) {
   const WorkingAt working(place_);
-  others_wait_ = false;
+  others_wait_ = in_local_pass_ = false;
   reducer_.fail(error);
+  // Buckets that have started would overwrite the next gradients.
+  if (in_buckets_) reducer_.state().await_failure();
 }
 
 }  // namespace cohort::detail::c
@@ -178,7 +203,18 @@ cohort_status cohort_reducer_create(const cohort_group* group, const cohort_arra
       converted.device = place ? Device::cuda : Device::cpu;
       working.emplace(place);
     });
-    make(reducer, Reducer(ranks, std::move(infos), converted), std::move(views), place);
+    // It decides whether the first pass ends with a broadcast of the buckets' order.
+    const bool in_buckets = options != nullptr && options->gradient_as_bucket_view;
+    check_together(ranks.channel(), "Reducer",
+                   fmt::format("gradient_as_bucket_view = {}", in_buckets));
+    make(reducer, Reducer(ranks, std::move(infos), converted), std::move(views), place, in_buckets);
+  });
+}
+
+cohort_status cohort_reducer_gradient(const cohort_reducer* reducer, int64_t index,
+                                      cohort_array* gradient) {
+  return guarded(__func__, [&] {
+    *required(gradient, "gradient") = array_from(get(reducer).gradient(index));
   });
 }
 

@@ -13,11 +13,13 @@ namespace cohort::detail::c {
 /// Where some arrays are: the stream of their GPU, or nothing for the host.
 using Place = std::optional<Stream>;
 
-/// A reducer that reads the caller's arrays, and leaves the means in them.
+/// A reducer that reads the caller's arrays, and leaves the means in them. With `in_buckets`, it
+/// replaces them with its own memory, for the caller to compute in.
 class ArrayReducer {
  public:
-  ArrayReducer(Reducer reducer, std::vector<View> gradients, Place place);
+  ArrayReducer(Reducer reducer, std::vector<View> gradients, Place place, bool in_buckets);
 
+  const View& gradient(std::int64_t index) const;
   void begin(std::int64_t sample_count, bool synchronize);
   void submit(std::int64_t index);
   void finish();
@@ -32,7 +34,9 @@ class ArrayReducer {
   Reducer reducer_;
   std::vector<View> gradients_;
   Place place_;
+  bool in_buckets_;
   std::vector<bool> submitted_;
+  bool in_local_pass_ = false;
   bool others_wait_ = false;  ///< Whether a pass that synchronises is under way.
 };
 

@@ -5,6 +5,9 @@
 !
 ! `errmsg` and the other optional strings are declared type(*), because gfortran 12 crashes on a
 ! caller that passes its own optional string on to a bind(C) one.
+!
+! An array that is written or kept, but may be a list made in the call, cannot be intent(inout). It
+! is asynchronous, so that the compiler still refuses a vector subscript, which would be a copy.
 module cohort_f08
   use, intrinsic :: iso_c_binding
   implicit none
@@ -48,7 +51,7 @@ module cohort_f08
       cohort_group_is_broken, cohort_ready, cohort_stop_agree, cohort_checkpointer_load_latest, &
       cohort_all_gather_object, cohort_gather_object, cohort_broadcast_object, &
       cohort_broadcast_object_list, cohort_scatter_object_list, cohort_all_to_all_object, &
-      cohort_send_object, cohort_recv_object
+      cohort_send_object, cohort_recv_object, cohort_reducer_gradient
 
   ! The values of `stat`.
   enum, bind(C)
@@ -133,7 +136,7 @@ module cohort_f08
     integer(c_size_t), private :: size = 0
     integer(c_int64_t) :: bucket_bytes = 25 * 2**20, first_bucket_bytes = 2**20
     integer(c_int) :: compression = 0
-    logical(c_bool) :: overlap = .true.
+    logical(c_bool) :: overlap = .true., gradient_as_bucket_view = .false.
   end type
 
   type, bind(C) :: cohort_sgd_options
@@ -177,7 +180,7 @@ module cohort_f08
     type(cohort_array) function cohort_wrap(x, sample_dim, device, stream) &
         bind(C, name='cohort_f08_array')
       import
-      type(*), intent(in), target :: x(..)
+      type(*), intent(in), target, asynchronous :: x(..)
       integer(c_int), intent(in), optional :: sample_dim, device
       type(c_ptr), intent(in), optional :: stream
     end function
@@ -379,7 +382,7 @@ module cohort_f08
         errmsg) bind(C, name='cohort_f08_broadcast_coalesced')
       import
       type(cohort_group), intent(in) :: group
-      type(*), target :: arrays(..)
+      type(*), target, asynchronous :: arrays(..)
       integer(c_int), intent(in) :: root
       integer(c_int), intent(in), optional :: bucket_bytes
       type(cohort_future), intent(out), optional :: future
@@ -391,7 +394,7 @@ module cohort_f08
         errmsg) bind(C, name='cohort_f08_all_reduce_coalesced')
       import
       type(cohort_group), intent(in) :: group
-      type(*), target :: arrays(..)
+      type(*), target, asynchronous :: arrays(..)
       integer(c_int), intent(in), optional :: op, bucket_bytes
       type(cohort_future), intent(out), optional :: future
       integer(c_int), intent(out), optional :: stat
@@ -579,9 +582,20 @@ module cohort_f08
         bind(C, name='cohort_f08_reducer_create')
       import
       type(cohort_group), intent(in) :: group
-      type(*), target :: gradients(..)
+      type(*), target, asynchronous :: gradients(..)
       type(cohort_reducer), intent(out) :: reducer
       type(cohort_reducer_options), intent(in), optional :: options
+      integer(c_int), intent(out), optional :: stat
+      type(*), intent(inout), optional :: errmsg(..)
+    end subroutine
+
+    ! `index` counts from 1. With gradient_as_bucket_view, pass `data` to c_f_pointer.
+    subroutine cohort_reducer_gradient(reducer, index, data, stat, errmsg) &
+        bind(C, name='cohort_f08_reducer_gradient')
+      import
+      type(cohort_reducer), intent(in) :: reducer
+      integer(c_int), intent(in) :: index
+      type(c_ptr), intent(out) :: data
       integer(c_int), intent(out), optional :: stat
       type(*), intent(inout), optional :: errmsg(..)
     end subroutine
@@ -634,7 +648,7 @@ module cohort_f08
     subroutine cohort_sgd_create(parameters, optimizer, options, stat, errmsg) &
         bind(C, name='cohort_f08_sgd_create')
       import
-      type(*), target :: parameters(..)
+      type(*), target, asynchronous :: parameters(..)
       type(cohort_optimizer), intent(out) :: optimizer
       type(cohort_sgd_options), intent(in), optional :: options
       integer(c_int), intent(out), optional :: stat
@@ -644,7 +658,7 @@ module cohort_f08
     subroutine cohort_adam_create(parameters, optimizer, options, stat, errmsg) &
         bind(C, name='cohort_f08_adam_create')
       import
-      type(*), target :: parameters(..)
+      type(*), target, asynchronous :: parameters(..)
       type(cohort_optimizer), intent(out) :: optimizer
       type(cohort_adam_options), intent(in), optional :: options
       integer(c_int), intent(out), optional :: stat
@@ -654,7 +668,7 @@ module cohort_f08
     subroutine cohort_adamw_create(parameters, optimizer, options, stat, errmsg) &
         bind(C, name='cohort_f08_adamw_create')
       import
-      type(*), target :: parameters(..)
+      type(*), target, asynchronous :: parameters(..)
       type(cohort_optimizer), intent(out) :: optimizer
       type(cohort_adamw_options), intent(in), optional :: options
       integer(c_int), intent(out), optional :: stat
@@ -664,7 +678,7 @@ module cohort_f08
     subroutine cohort_adagrad_create(parameters, optimizer, options, stat, errmsg) &
         bind(C, name='cohort_f08_adagrad_create')
       import
-      type(*), target :: parameters(..)
+      type(*), target, asynchronous :: parameters(..)
       type(cohort_optimizer), intent(out) :: optimizer
       type(cohort_adagrad_options), intent(in), optional :: options
       integer(c_int), intent(out), optional :: stat
@@ -700,7 +714,7 @@ module cohort_f08
     subroutine cohort_clip_grad_norm(gradients, max_norm, norm, stat, errmsg) &
         bind(C, name='cohort_f08_clip_grad_norm')
       import
-      type(*), target :: gradients(..)
+      type(*), target, asynchronous :: gradients(..)
       real(c_double), intent(in) :: max_norm
       real(c_double), intent(out), optional :: norm
       integer(c_int), intent(out), optional :: stat
@@ -858,7 +872,7 @@ module cohort_f08
       import
       type(cohort_trainer), intent(in) :: trainer
       type(*), intent(in), target :: inputs(..)
-      type(*), target :: outputs(..)
+      type(*), target, asynchronous :: outputs(..)
       integer(c_int), intent(in) :: sample_dim
       integer(c_int), intent(out), optional :: stat
       type(*), intent(inout), optional :: errmsg(..)
@@ -915,7 +929,7 @@ module cohort_f08
       import
       type(cohort_predictor), intent(in) :: predictor
       type(*), intent(in), target :: inputs(..)
-      type(*), target :: outputs(..)
+      type(*), target, asynchronous :: outputs(..)
       integer(c_int), intent(in) :: sample_dim
       integer(c_int), intent(out), optional :: stat
       type(*), intent(inout), optional :: errmsg(..)
@@ -927,8 +941,8 @@ module cohort_f08
       import
       type(cohort_predictor), intent(in) :: predictor
       type(*), intent(in), target :: inputs(..), output_gradients(..)
-      type(*), target, optional :: outputs(..)
-      type(*), target :: input_gradients(..)
+      type(*), target, asynchronous, optional :: outputs(..)
+      type(*), target, asynchronous :: input_gradients(..)
       integer(c_int), intent(in) :: sample_dim
       integer(c_int), intent(out), optional :: stat
       type(*), intent(inout), optional :: errmsg(..)

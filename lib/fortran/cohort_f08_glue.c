@@ -33,10 +33,12 @@ typedef const CFI_cdesc_t* Descriptor;
 
 /* ---- Errors and strings ---- */
 
+static bool is_string(Descriptor x) { return x->type == CFI_type_char && x->rank == 0; }
+
 static void report(cohort_status status, const char* message, OUTCOME) {
   if (!stat) cohort_abort(message);
   *stat = status;
-  if (errmsg && errmsg->type == CFI_type_char && errmsg->rank == 0) {
+  if (errmsg && is_string(errmsg)) {
     const size_t length = strlen(message);
     memset(errmsg->base_addr, ' ', errmsg->elem_len);
     memcpy(errmsg->base_addr, message, length < errmsg->elem_len ? length : errmsg->elem_len);
@@ -277,6 +279,7 @@ static bool read_comm(Descriptor from, MPI_Comm* comm, OUTCOME) {
 void cohort_f08_runtime_create(Descriptor comm, cohort_runtime** runtime,
                                const cohort_runtime_options* options, OUTCOME) {
   SIZED(cohort_runtime_options, options)
+  *runtime = NULL;
   MPI_Comm c_comm;
   if (read_comm(comm, &c_comm, stat, errmsg)) {
     FINISH(cohort_runtime_create(c_comm, options, runtime));
@@ -295,6 +298,7 @@ void cohort_f08_runtime_world(cohort_runtime** runtime, cohort_group** group, OU
 
 void cohort_f08_runtime_group(cohort_runtime** runtime, Descriptor comm, cohort_group** group,
                               OUTCOME) {
+  *group = NULL;
   MPI_Comm c_comm;
   if (read_comm(comm, &c_comm, stat, errmsg)) FINISH(cohort_runtime_group(*runtime, c_comm, group));
 }
@@ -447,7 +451,11 @@ void cohort_f08_poll(OUTCOME) { FINISH(cohort_poll()); }
 
 void cohort_f08_allocate_shared(cohort_group** group, Descriptor mold, const int64_t* count,
                                 void** data, cohort_memory** memory, OUTCOME) {
-  FINISH(cohort_allocate_shared(*group, dtype_of(mold), *count, data, memory));
+  /* Strings count as bytes. A product that is too large is refused as INT64_MAX. */
+  const int64_t each = mold->type == CFI_type_char ? (int64_t)mold->elem_len : 1;
+  const bool fits = each == 0 || *count <= INT64_MAX / each;
+  const int64_t total = *count < 0 ? *count : fits ? *count * each : INT64_MAX;
+  FINISH(cohort_allocate_shared(*group, dtype_of(mold), total, data, memory));
 }
 
 /* ---- The reducer and optimizers ---- */
@@ -456,6 +464,12 @@ void cohort_f08_reducer_create(cohort_group** group, Descriptor gradients, cohor
                                const cohort_reducer_options* options, OUTCOME) {
   SIZED(cohort_reducer_options, options)
   FINISH_WITH_LIST(gradients, cohort_reducer_create(*group, list, count, options, reducer));
+}
+
+void cohort_f08_reducer_gradient(cohort_reducer** reducer, const int* index, void** data, OUTCOME) {
+  cohort_array gradient = cohort_no_array();
+  FINISH(cohort_reducer_gradient(*reducer, (int64_t)*index - 1, &gradient));
+  *data = gradient.data;
 }
 
 void cohort_f08_reducer_begin(cohort_reducer** reducer, const int* sample_count, OUTCOME) {
@@ -598,6 +612,7 @@ static void close_fields(const Fields* fields) {
 
 void cohort_f08_trainer_create(Descriptor comm, Descriptor description, cohort_trainer** trainer,
                                OUTCOME) {
+  *trainer = NULL;
   MPI_Comm c_comm;
   if (is_handle(comm)) {
     const cohort_group* const group = *(cohort_group**)comm->base_addr;
@@ -645,6 +660,13 @@ void cohort_f08_trainer_publish(cohort_trainer** trainer, cohort_group** group, 
 
 void cohort_f08_predictor_create(cohort_predictor** predictor, Descriptor path,
                                  const cohort_predictor_options* options, OUTCOME) {
+  if (path && !is_string(path)) {
+    *predictor = NULL;
+    report(COHORT_ERROR_ARGUMENT,
+           "cohort_predictor_create: path is not one string; without a path, write options=", stat,
+           errmsg);
+    return;
+  }
   SIZED(cohort_predictor_options, options)
   FINISH_WITH_TEXT(path, cohort_predictor_create(text, options, predictor));
 }

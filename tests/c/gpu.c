@@ -75,6 +75,26 @@ static void a_step_of_training(void) {
   OK(cohort_destroy(optimizer));
 }
 
+static void gradients_in_a_bucket(void) {
+  double values[n] = {0, 0, 4 * rank};
+  double* const memory = upload(values);
+  const cohort_array like = on_gpu(memory);
+  cohort_reducer_options options = COHORT_REDUCER_DEFAULTS;
+  options.gradient_as_bucket_view = true;
+  cohort_reducer* reducer = NULL;
+  cohort_array gradient;
+  OK(cohort_reducer_create(world, &like, 1, &options, &reducer));
+  OK(cohort_reducer_gradient(reducer, 0, &gradient));
+  CHECK(gradient.device == COHORT_CUDA && gradient.stream == stream);
+  CUDA(cudaMemcpyAsync(gradient.data, memory, sizeof values, cudaMemcpyDeviceToDevice, stream));
+  OK(cohort_reducer_begin(reducer, 1));
+  OK(cohort_reducer_finish(reducer));
+  CUDA(cudaMemcpyAsync(memory, gradient.data, sizeof values, cudaMemcpyDeviceToDevice, stream));
+  download_and_free(values, memory);
+  CHECK_NEAR(values[2], 2 * (size - 1), 1e-12);
+  OK(cohort_destroy(reducer));
+}
+
 static void a_surrogate(void) {
   double x[n] = {-1, -0.5, 0, 0.25, 0.5, 1}, y[n], predicted[n] = {0};
   for (int i = 0; i < n; ++i) y[i] = 3 * x[i] + 1;
@@ -107,6 +127,7 @@ int main(void) {
   CUDA(cudaMemPoolCreate(&pool, &properties));
   collectives();
   a_step_of_training();
+  gradients_in_a_bucket();
   a_surrogate();
   OK(cohort_destroy(world));
   OK(cohort_destroy(runtime));

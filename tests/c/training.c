@@ -71,6 +71,66 @@ static void reducer_weighs_samples(void) {
   OK(cohort_destroy(reducer));
 }
 
+static void a_local_pass_left_open_fails_on_all(void) {
+  double value = rank;
+  const cohort_array gradient = DOUBLES(&value, 1);
+  cohort_reducer* reducer = NULL;
+  OK(cohort_reducer_create(world, &gradient, 1, NULL, &reducer));
+  if (rank == 1) {
+    OK(cohort_reducer_begin_local(reducer, 1));
+    FAILS(cohort_reducer_begin(reducer, 1), COHORT_ERROR_STATE, "a pass is under way");
+  } else {
+    OK(cohort_reducer_begin(reducer, 1));
+    FAILS(cohort_reducer_finish(reducer), COHORT_ERROR_REMOTE, "a pass is under way");
+  }
+  OK(cohort_reducer_begin(reducer, 1));
+  OK(cohort_reducer_finish(reducer));
+  CHECK_NEAR(value, (size - 1) / 2.0, 1e-14);
+  OK(cohort_destroy(reducer));
+}
+
+static void gradients_are_computed_in_the_buckets(void) {
+  double weights[2][3] = {{7}}, bias = 7;
+  const cohort_array like[] = {cohort_matrix(weights, COHORT_FLOAT64, 2, 3), DOUBLES(&bias, 1)};
+  cohort_reducer_options options = COHORT_REDUCER_DEFAULTS;
+  options.bucket_bytes = options.first_bucket_bytes = 4;
+  options.gradient_as_bucket_view = rank == 1;
+  cohort_reducer* reducer = NULL;
+  FAILS(cohort_reducer_create(world, like, 2, &options, &reducer), COHORT_ERROR_MISMATCH,
+        "gradient_as_bucket_view = true");
+  options.gradient_as_bucket_view = true;
+  OK(cohort_reducer_create(world, like, 2, &options, &reducer));
+  cohort_array first, second;
+  FAILS(cohort_reducer_gradient(reducer, 2, &first), COHORT_ERROR_ARGUMENT, "no gradients[2]");
+  OK(cohort_reducer_gradient(reducer, 0, &first));
+  OK(cohort_reducer_gradient(reducer, 1, &second));
+  CHECK(first.dtype == COHORT_FLOAT64 && first.ndim == 2 && first.shape[0] == 2);
+  CHECK(first.strides[0] == 3 && first.strides[1] == 1 && first.device == COHORT_CPU);
+  double *const by_weights = first.data, *const by_bias = second.data;
+  CHECK(by_weights[0] == 0 && *by_bias == 0);
+  FAILS(cohort_reducer_begin_local(reducer, 1), COHORT_ERROR_STATE, "no local passes");
+
+  /* Submitted in the order that would make another reducer move its buckets. Pass 2 fails once a
+   * bucket is under way, which must not touch what is computed for pass 3. */
+  const double mean = (2.0 * size - 1) / 3;
+  for (int pass = 0; pass < 4; ++pass) {
+    *by_bias = by_weights[5] = rank == 0 ? NAN : rank + pass;
+    OK(cohort_reducer_begin(reducer, rank));
+    OK(cohort_reducer_submit(reducer, pass == 2));
+    if (pass != 2) {
+      OK(cohort_reducer_finish(reducer));
+      CHECK_NEAR(by_weights[5], mean + pass, 1e-14);
+      CHECK_NEAR(*by_bias, mean + pass, 1e-14);
+    } else if (rank == 1) {
+      OK(cohort_reducer_fail(reducer, "diverged"));
+    } else {
+      FAILS(cohort_reducer_finish(reducer), COHORT_ERROR_REMOTE, "diverged");
+    }
+  }
+  CHECK(weights[0][0] == 7 && weights[1][2] == 0 && bias == 7);
+  OK(cohort_destroy(reducer));
+}
+
 static double parameter;
 
 /* Takes two steps from 1, with the gradients 2 and 0.5, and ends the optimizer. */
@@ -212,6 +272,8 @@ static void all_ranks_stop_together(void) {
 
 void test_training(const char* directory) {
   reducer_weighs_samples();
+  a_local_pass_left_open_fails_on_all();
+  gradients_are_computed_in_the_buckets();
   optimizers_obey_their_options();
   steps_skip_clip_and_refuse();
   char path[4096];

@@ -17,6 +17,14 @@ target_link_libraries(fortran_test PRIVATE cohort::fortran cohort_test_counting
 cohort_add_driven_test(fortran_test SCRIPT ../c/programs_test.py CASES Fortran LABEL fortran
   RUNS shm:3 mpi:2 ENVIRONMENT PROGRAM=$<TARGET_FILE:fortran_test>)
 
+if(CMAKE_Fortran_COMPILER_ID STREQUAL "GNU")
+  add_test(NAME fortran_vector_subscripts COMMAND ${CMAKE_Fortran_COMPILER} -fsyntax-only
+    -I$<TARGET_PROPERTY:cohort_fortran,Fortran_MODULE_DIRECTORY>
+    ${CMAKE_CURRENT_SOURCE_DIR}/vector_subscripts.f90)
+  set_tests_properties(fortran_vector_subscripts PROPERTIES LABELS fortran
+    PASS_REGULAR_EXPRESSION "ASYNCHRONOUS.*outputs.*ASYNCHRONOUS.*parameters.*ASYNCHRONOUS.*gradients")
+endif()
+
 if(NOT COHORT_WITH_MPI_FORTRAN)
   cohort_add_skipped_test(fortran_guest_test fortran "MPI has no mpi_f08 for this compiler")
   return()

@@ -172,6 +172,8 @@ contains
     call cohort_all_reduce(world, field)
     call check(sum(field) == ranks, 'shared memory')
     call cohort_destroy(memory)
+    call cohort_allocate_shared(world, 'abc', 10_c_int64_t + me, address, memory, stat, errmsg)
+    call failed(cohort_error_mismatch, 'int8[30]')
   end subroutine
 
 end module

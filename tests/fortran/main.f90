@@ -6,6 +6,7 @@ program main
   use training
   implicit none
   type(cohort_runtime) :: runtime
+  type(cohort_group) :: stale
   character(len=1000) :: scenario, directory
 
   call get_command_argument(1, scenario)
@@ -20,6 +21,10 @@ program main
     call cohort_barrier(world)
   else
     call check(index(cohort_version(), '.') > 1, 'the version')
+    stale = world
+    call cohort_runtime_group(runtime, 0d0, stale, stat, errmsg)
+    call failed(cohort_error_argument, 'comm must be')
+    call check(cohort_group_is_null(stale), 'a call that fails to make a handle gives a null one')
     call test_arrays()
     call test_collectives()
     call test_training(trim(directory))

@@ -1,5 +1,5 @@
 module training
-  use, intrinsic :: iso_c_binding, only: c_int, c_int64_t
+  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_int, c_int64_t, c_ptr
   use checks
   implicit none
   private
@@ -27,6 +27,7 @@ contains
     character(len=len(directory) + 40) :: padded
     real(8) :: uninterrupted
     call optimizers()
+    call gradients_in_a_bucket()
     padded = directory//'/adjoint'
     uninterrupted = train_from_checkpoint(padded, 0)
     call check(train_from_checkpoint(directory//'/adjoint', 3) == uninterrupted, 'resuming')
@@ -77,6 +78,24 @@ contains
       call cohort_destroy(optimizer)
       result = nodes(3)%weight
     end function
+  end subroutine
+
+  subroutine gradients_in_a_bucket()
+    real(8), target :: bias, weights(3, 2)
+    real(8), pointer :: slopes(:, :)
+    type(cohort_reducer) :: reducer
+    type(c_ptr) :: data
+    bias = 0
+    weights = 0
+    call cohort_reducer_create(world, [cohort_array(bias), cohort_array(weights)], reducer, &
+        cohort_reducer_options(gradient_as_bucket_view=.true.))
+    call cohort_reducer_gradient(reducer, 2, data)
+    call c_f_pointer(data, slopes, shape(weights))
+    slopes = 2 * me
+    call cohort_reducer_begin(reducer)
+    call cohort_reducer_finish(reducer)
+    call check(all(abs(slopes - (ranks - 1)) < 1d-14 .and. weights == 0), 'a mean in its bucket')
+    call cohort_destroy(reducer)
   end subroutine
 
   ! Trains until step 6 from the last checkpoint, if there is one, and saves after step 3.
@@ -192,6 +211,8 @@ contains
     call check(cohort_trainer_step_count(resumed) == 900, 'the steps are saved')
     call check(again == loss, 'the weights are saved')
 
+    call cohort_predictor_create(predictor, cohort_predictor_options(), stat=stat, errmsg=errmsg)
+    call failed(cohort_error_argument, 'path is not one string')
     do j = 1, 4
       if (j == 1) call cohort_predictor_create(predictor, path)
       if (j > 1) call cohort_predictor_create(predictor, &
