@@ -5,7 +5,6 @@
 #include "autograd/pins.hpp"
 #include "core/copy.hpp"
 #include "core/report.hpp"
-#include "core/trace.hpp"
 #include "tensor/reduce.hpp"
 #include "tensor/shape.hpp"
 
@@ -92,7 +91,6 @@ std::vector<Tensor> Pass::reachable(const Edge& root) {
 }
 
 void Pass::run(std::span<const Seed> seeds, Sink& sink) {
-  const detail::trace::Span span(detail::trace::Kind::training, "backward");
   const Running running(*this);
   sink_ = &sink;
   for (const Seed& seed : seeds) plant(Edge(seed.root), seed.gradient);

@@ -21,7 +21,7 @@ class History {
     const std::uint64_t ticket = count_.load(relaxed);
     count_.store(ticket + 1, relaxed);
     Entry& entry = entries_[ticket % entries_.size()];
-    entry.name.store(name, relaxed);
+    entry.name.store(name, std::memory_order_release);  // Another thread may read its letters.
     entry.number.store(number, relaxed);
     entry.peer.store(peer, relaxed);
     entry.group.store(group, relaxed);

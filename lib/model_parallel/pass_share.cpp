@@ -3,6 +3,7 @@
 #include <cohort/rpc/erasure.hpp>
 
 #include "core/report.hpp"
+#include "core/trace.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/native_engine.hpp"
@@ -96,6 +97,7 @@ void PassShare::work() {
     if (outgoing_bytes_ >= worth_a_message) hand_on();
     const auto root = awaited_.extract(next->edge);
     if (!root) fail<StateError>("backward: a gradient has come for a tensor that expects none");
+    const trace::Span span(trace::Kind::training, "backward");
     engine_->run(root.mapped(), std::move(next->gradient), sink);
     PassShare::receive(take_outgoing(rank));
   }

@@ -10,6 +10,7 @@ endfunction()
 trace_test(Contents shm:4 single:4)
 trace_test(Clocks shm:4 hosts:2+2)
 trace_test(Failures shm:4 single:4)
+trace_test(Silence single:4)
 trace_test(Settings shm:4)
 
 if(COHORT_WITH_EXAMPLES)

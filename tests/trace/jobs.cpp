@@ -9,7 +9,10 @@
 
 #include <fmt/core.h>
 
+#include <cohort/autograd/ops.hpp>
 #include <cohort/comm/save_trace.hpp>
+#include <cohort/model_parallel/autograd_context.hpp>
+#include <cohort/model_parallel/enable.hpp>
 #include <cohort/rpc/rpc.hpp>
 
 #include "jobs/scenario.hpp"
@@ -26,10 +29,10 @@ int next_rank(const Group& group) { return (group.rank() + 1) % group.size(); }
 
 /// MPI belongs to the job itself.
 template <class Body>
-int host(Body body) {
+int host(Body body, int thread_level = MPI_THREAD_FUNNELED) {
   int level = 0;
   int rank = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level);
+  MPI_Init_thread(nullptr, nullptr, thread_level, &level);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   body(rank);
   return MPI_Finalize();
@@ -87,6 +90,23 @@ SCENARIO(calls) {
       message_thrown_by<RemoteError>([&] { agent.call(world.rank(), relay, -1); });
       agent.shutdown();
     }
+  });
+}
+
+SCENARIO(distributed_backward) {
+  return run_job([](const Group& world) {
+    constexpr rpc::Function<Tensor(Tensor)> square{"square"};
+    rpc::Agent agent(world);
+    enable_model_parallel(agent);
+    agent.define(square, [](const Tensor& x) { return x * x; });
+    agent.start();
+    if (world.rank() == 0) {
+      const Tensor x = Tensor::zeros({3});
+      x.set_requires_grad(true);
+      const AutogradContext context(agent);
+      context.backward(sum(agent.call(1, square, x)));
+    }
+    agent.shutdown();
   });
 }
 
@@ -154,6 +174,45 @@ SCENARIO(side_by_side) {
       barrier(Runtime(half).world());
       MPI_Comm_free(&half);
     }
+  });
+}
+
+SCENARIO(started_by_threads) {
+  const auto body = [](int rank) {
+    std::vector<MPI_Comm> comms(4);
+    for (MPI_Comm& comm : comms) MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    std::vector<std::jthread> threads(comms.size());
+    for (std::size_t i = 0; i < comms.size(); ++i) {
+      threads[i] =
+          std::jthread([comm = comms[(i + rank) % comms.size()]] { const Runtime runtime(comm); });
+    }
+    threads.clear();
+    for (MPI_Comm& comm : comms) MPI_Comm_free(&comm);
+    const TraceRange range("afterwards");
+  };
+  return host(body, MPI_THREAD_MULTIPLE);
+}
+
+SCENARIO(finalizes_at_exit) {
+  int level = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
+  std::atexit([] { MPI_Finalize(); });
+  barrier(Runtime(MPI_COMM_WORLD).world());
+  return 0;
+}
+
+// The others answer the roll call, and no more.
+SCENARIO(ranks_fall_silent) {
+  return host([](int rank) {
+    const Runtime runtime(MPI_COMM_WORLD);
+    const TraceRange range("work");
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0) {
+      save_trace();
+      MPI_Abort(MPI_COMM_WORLD, 3);
+    }
+    while (!poll()) std::this_thread::sleep_for(1ms);
+    hang();
   });
 }
 

@@ -102,6 +102,11 @@ class Contents(TraceTest):
         nested = [call for call, _ in timeline.arrows if call.track.startswith("handlers")]
         self.assertEqual([call.parent.name for call in nested], ["inside"] * (2 * 4 * 5 * 4))
 
+    def test_each_rank_s_part_in_a_distributed_pass(self):
+        timeline = self.trace("distributed_backward")
+        self.assertEqual([s.rank for s in timeline.find("distributed backward")], [0])
+        self.assertEqual({s.rank for s in timeline.find("backward")}, {0, 1})
+
 
 class Training(TraceTest):
     def test_each_step_has_its_parts(self):
@@ -209,6 +214,13 @@ class Failures(TraceTest):
         self.assertEqual(["failed" in s.args for s in calls], [True] * 3)
 
 
+class Silence(TraceTest):
+    def test_ranks_that_fall_silent_are_not_waited_for_in_turn(self):
+        timeline = self.trace("ranks_fall_silent", code=3)  # That would outlast the launcher.
+        self.assertIn("unfinished", timeline.only("work", 0).args)
+        self.assertIn("of the job did not answer", self.job.stderr)
+
+
 class Settings(TraceTest):
     def test_the_oldest_events_are_dropped_and_counted(self):
         wrapper = on_ranks("3", "export COHORT_TRACE_EVENTS=0")
@@ -260,6 +272,16 @@ class Settings(TraceTest):
     def test_a_rank_may_finish_more_than_the_timeout_after_the_others(self):
         timeline = self.trace("one_rank_finishes_late")
         self.assertEqual([s.args for s in timeline.find("work")], [{}] * 4)
+
+    def test_threads_may_start_runtimes_at_the_same_time(self):
+        self.start("started_by_threads")
+        self.assertIn("trace.json", self.files())
+        for name in self.files():
+            ranges = Timeline(self.directory / name).find("afterwards")
+            self.assertCountEqual([s.rank for s in ranges], RANKS)
+
+    def test_mpi_may_end_in_atexit(self):
+        self.assert_barriers_meet(self.trace("finalizes_at_exit"), 1)
 
     def test_runtimes_on_other_ranks_have_their_own(self):
         self.start("side_by_side")

@@ -23,9 +23,10 @@ constexpr Clock::duration long_patience = 15s;
 
 }  // namespace
 
-Session::Session(Communicator comm, int rank, std::vector<Member> members, Clock::duration timeout,
-                 std::function<void()> pause)
+Session::Session(Communicator comm, std::uint64_t id, int rank, std::vector<Member> members,
+                 Clock::duration timeout, std::function<void()> pause)
     : post_(std::move(comm)),
+      id_(id),
       rank_(rank),
       members_(std::move(members)),
       timeout_(timeout),
@@ -171,13 +172,23 @@ std::optional<Alignment> Session::align(int rank, Clock::duration patience) {
                                std::max(first.error + own.error, last->error)};
 }
 
-bool Session::write(Clock::duration patience) {
+void Session::call_roll(Clock::duration patience) {
+  present_.assign(size(), false);
+  present_[rank_] = true;
+  absent_ = size() - 1;
+  ++question_;
+  tell_all(Topic::roll_call);
+  attentive_until_ = Clock::now() + 50ms;
+  wait(patience, [this] { return absent_ == 0; });
+}
+
+bool Session::write(Clock::duration first_patience, Clock::duration patience) {
   Timeline timeline(path_);
   alignments_.clear();
   std::vector<int> missing;
   auto last_word = Clock::now();
   for (int rank = 0; rank < size(); ++rank) {
-    if (follows_another() && *collector_ < rank_) return false;
+    if (dismissed_ || (follows_another() && *collector_ < rank_)) return false;
     const auto job_rank = static_cast<int>(members_[rank].job_rank);
     const auto alignment = present_[rank] ? align(rank, patience) : std::nullopt;
     if (auto letter = alignment ? ask(rank, Topic::events_request, patience) : std::nullopt) {
@@ -186,11 +197,14 @@ bool Session::write(Clock::duration patience) {
     } else {
       timeline.add_missing(job_rank);
       missing.push_back(job_rank);
+      // Others may have fallen silent with it, and must not each be waited for in turn.
+      if (present_[rank] && rank + 1 < size() && !dismissed_) call_roll(first_patience);
     }
     if (Clock::now() - last_word < 1s) continue;
     tell_all(Topic::working);
     last_word = Clock::now();
   }
+  if (dismissed_) return false;
   timeline.commit();
   std::ranges::sort(missing);
   if (!missing.empty()) {
@@ -202,16 +216,10 @@ bool Session::write(Clock::duration patience) {
 
 // Returns false if a lower rank has taken over. One that cannot write has still had its turn.
 bool Session::collect(Clock::duration first_patience, Clock::duration patience) {
-  present_.assign(size(), false);
-  present_[rank_] = true;
-  absent_ = size() - 1;
-  ++question_;
-  tell_all(Topic::roll_call);
-  attentive_until_ = Clock::now() + 50ms;
-  wait(first_patience, [this] { return absent_ == 0; });
+  call_roll(first_patience);
   bool finished = true;
   try {
-    finished = write(patience);
+    finished = write(first_patience, patience);
   } catch (const IoError& error) {
     warn(error.what());
   }
@@ -227,10 +235,11 @@ void Session::save() {
   saved_ = false;
   // Low ranks go first, or all that meet one failure would each ask all.
   const auto turn = Clock::now() + 1ms * rank_;
+  const auto is_done = [this] { return saved_ || dismissed_; };
   do {
     wait(Clock::duration::max(),
-         [&] { return saved_ || (!follows_another() && Clock::now() >= turn); });
-  } while (!saved_ && !collect(short_patience, long_patience));
+         [&] { return is_done() || (!follows_another() && Clock::now() >= turn); });
+  } while (!is_done() && !collect(short_patience, long_patience));
 }
 
 void Session::end() {

@@ -30,9 +30,9 @@ struct Fix {
 /// Not thread-safe. Use it under `lock_mpi`, and destroy it without.
 class Session {
  public:
-  /// Waits call `pause` between their polls, and drive nothing else.
-  Session(Communicator comm, int rank, std::vector<Member> members, Clock::duration timeout,
-          std::function<void()> pause);
+  /// `id` is the same on all ranks. Waits call `pause` between their polls, and drive nothing else.
+  Session(Communicator comm, std::uint64_t id, int rank, std::vector<Member> members,
+          Clock::duration timeout, std::function<void()> pause);
 
   /// On rank 0, while the others `serve`: a fix for each rank, in the time of the timeline.
   std::vector<Fix> measure_clocks();
@@ -51,6 +51,7 @@ class Session {
   /// Collective. Saves the file once all ranks have come, and before if that takes the timeout.
   void end();
 
+  std::uint64_t id() const noexcept { return id_; }
   const std::vector<Member>& members() const noexcept { return members_; }
 
  private:
@@ -66,9 +67,11 @@ class Session {
   std::optional<Alignment> align(int rank, Clock::duration patience);
   bool follows_another() const noexcept;
   bool collect(Clock::duration first_patience, Clock::duration patience);
-  bool write(Clock::duration patience);
+  void call_roll(Clock::duration patience);
+  bool write(Clock::duration first_patience, Clock::duration patience);
 
   Post post_;
+  const std::uint64_t id_;
   const int rank_;
   const std::vector<Member> members_;
   const Clock::duration timeout_;
@@ -82,7 +85,7 @@ class Session {
   Clock::time_point collector_heard_;
   std::optional<int> given_to_;  ///< The rank that last took this one's events.
   bool saved_ = false;           ///< Whether that has then finished.
-  bool dismissed_ = false;
+  bool dismissed_ = false;       ///< Whether rank 0 has written the file for the last time.
 
   // As the collector.
   std::uint64_t question_ = 0;

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <thread>
 
 #include <cohort/comm/broadcast.hpp>
@@ -77,9 +78,13 @@ class Sessions final : public Pollable {
     });
   }
 
-  void end() noexcept {
+  void stop_thread() noexcept {
     ending_ = true;
     if (thread_.joinable()) thread_.join();
+  }
+
+  void end() noexcept {
+    stop_thread();
     failed_ = false;  // The others wait for this rank, so it must try.
     {
       const auto lock = lock_mpi();
@@ -126,6 +131,8 @@ Sessions& sessions() {
     const auto made = std::make_shared<Sessions>();
     keep_forever(made);  // MPI may end in `atexit`.
     register_pollable(made);
+    // The thread must not be in MPI while `exit` takes that apart.
+    std::atexit([] { sessions().stop_thread(); });
     any_started = true;
     return made.get();
   }();
@@ -163,6 +170,12 @@ Task count_task(Channel& channel, bool counts, std::uint64_t& total) {
   total = call.ballot.tally;
 }
 
+std::uint64_t count_ranks(Channel& channel, bool counts) {
+  std::uint64_t total = 0;
+  channel.run(start_name.text, count_task(channel, counts, total));
+  return total;
+}
+
 template <class T>
 void share(const Group& world, std::vector<T>& values, int root) {
   std::uint64_t count = values.size();
@@ -193,7 +206,7 @@ std::uint64_t largest_session() {
   });
 }
 
-/// Gives the same answer on all of these ranks.
+/// Ranks may differ in their answers while other threads start runtimes.
 bool have_a_session(const std::vector<Wish>& wishes, const std::vector<Member>& members) {
   const std::uint64_t common = wishes.front().largest_session;
   if (common != 0 &&
@@ -209,14 +222,15 @@ bool have_a_session(const std::vector<Wish>& wishes, const std::vector<Member>& 
 
 /// Runtimes that know nothing of each other must not take the same name.
 std::string create_file(const std::string& pattern, std::int64_t leader) {
-  static std::atomic<int> led = 0;
-  const int earlier = led;
+  static std::mutex mutex;
+  static int earlier = 0;
+  const std::lock_guard lock(mutex);
   const std::string infix = earlier > 0  ? fmt::format(".{}-{}", leader, earlier + 1)
                             : leader > 0 ? fmt::format(".{}", leader)
                                          : "";
   std::string path = file_name(pattern, infix);
   Timeline(path).commit();
-  ++led;
+  ++earlier;
   return path;
 }
 
@@ -227,17 +241,20 @@ void open_session(const Group& world, const std::string& pattern, std::vector<Me
   check_together(channel, start_name, "", [&] {
     if (world.rank() == 0) path = create_file(pattern, members.front().job_rank);
   });
-  path = shared(world, path, 0);
 
   auto made = std::make_unique<Session>(
-      Communicator::duplicate(channel.link().comm, settings, start_name.text), world.rank(),
-      std::move(members), settings.timeout(), [] { sessions().pause(); });
+      Communicator::duplicate(channel.link().comm, settings, start_name.text),
+      channel.topology().group_id, world.rank(), std::move(members), settings.timeout(),
+      [] { sessions().pause(); });
   Session& session = *made;
-  std::vector<Fix> fixes;
+  // All ranks must end their sessions in one order, whichever of their threads came first.
   sessions().locked([&](auto& list) {
-    list.push_back(std::move(made));
-    if (world.rank() == 0) fixes = session.measure_clocks();
+    const auto place = std::ranges::upper_bound(list, session.id(), {}, &Session::id);
+    list.insert(place, std::move(made));
   });
+  path = shared(world, path, 0);  // After this, every rank can answer for the session.
+  std::vector<Fix> fixes;
+  if (world.rank() == 0) fixes = sessions().locked([&](auto&) { return session.measure_clocks(); });
   share(world, fixes, 0);
   sessions().locked([&](auto&) { session.begin(std::move(path), std::move(fixes)); });
   if (mpi_is_thread_safe() && settings.options.progress_thread) sessions().start_thread();
@@ -254,9 +271,7 @@ void prepare() {
 void start(const Group& world) {
   Channel& channel = world.channel();
   const Environment environment = read_environment();
-  std::uint64_t wishing = 0;
-  channel.run(start_name.text, count_task(channel, environment.trace.has_value(), wishing));
-  if (wishing == 0) return;
+  if (count_ranks(channel, environment.trace.has_value()) == 0) return;
 
   const std::vector<Wish> wishes = exchange_values(
       channel, start_name,
@@ -265,7 +280,7 @@ void start(const Group& world) {
            environment.trace ? environment.trace_events.value_or(default_capacity) : no_wish});
   std::vector<Member> members(wishes.size());
   std::ranges::transform(wishes, members.begin(), &Wish::member);
-  if (have_a_session(wishes, members)) return;
+  if (count_ranks(channel, have_a_session(wishes, members)) == members.size()) return;
 
   const auto first =
       std::ranges::find_if(wishes, [](const Wish& wish) { return wish.capacity != no_wish; });
