@@ -517,6 +517,11 @@ cohort_status cohort_trainer_predict(cohort_trainer* trainer, const cohort_sampl
                                      int output_count);
 cohort_status cohort_trainer_step_count(const cohort_trainer* trainer, int64_t* steps);
 
+/** The next step's learning rate. Setting it is collective, with one value on all ranks, and
+ * replaces the description's rate and schedule. */
+cohort_status cohort_trainer_lr(const cohort_trainer* trainer, double* lr);
+cohort_status cohort_trainer_set_lr(cohort_trainer* trainer, double lr);
+
 /** Collective. `path` is a directory, which any number of ranks can load. */
 cohort_status cohort_trainer_save(const cohort_trainer* trainer, const char* path);
 cohort_status cohort_trainer_load(cohort_trainer* trainer, const char* path);

@@ -131,6 +131,14 @@ cohort_status cohort_trainer_step_count(const cohort_trainer* trainer, int64_t* 
   return guarded(__func__, [&] { *required(steps, "steps") = get(trainer).step_count(); });
 }
 
+cohort_status cohort_trainer_lr(const cohort_trainer* trainer, double* lr) {
+  return guarded(__func__, [&] { *required(lr, "lr") = get(trainer).lr(); });
+}
+
+cohort_status cohort_trainer_set_lr(cohort_trainer* trainer, double lr) {
+  return guarded(__func__, [&] { get(trainer).set_lr(lr); });
+}
+
 cohort_status cohort_trainer_save(const cohort_trainer* trainer, const char* path) {
   return guarded(__func__, [&] { get(trainer).save(or_empty(path)); });
 }

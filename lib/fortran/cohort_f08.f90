@@ -51,7 +51,8 @@ module cohort_f08
       cohort_group_is_broken, cohort_ready, cohort_stop_agree, cohort_checkpointer_load_latest, &
       cohort_all_gather_object, cohort_gather_object, cohort_broadcast_object, &
       cohort_broadcast_object_list, cohort_scatter_object_list, cohort_all_to_all_object, &
-      cohort_send_object, cohort_recv_object, cohort_reducer_gradient
+      cohort_send_object, cohort_recv_object, cohort_reducer_gradient, cohort_trainer_lr, &
+      cohort_trainer_set_lr
 
   ! The values of `stat`.
   enum, bind(C)
@@ -885,6 +886,23 @@ module cohort_f08
       integer(c_int), intent(out), optional :: stat
       type(*), intent(inout), optional :: errmsg(..)
     end function
+
+    real(c_double) function cohort_trainer_lr(trainer, stat, errmsg) &
+        bind(C, name='cohort_f08_trainer_lr')
+      import
+      type(cohort_trainer), intent(in) :: trainer
+      integer(c_int), intent(out), optional :: stat
+      type(*), intent(inout), optional :: errmsg(..)
+    end function
+
+    subroutine cohort_trainer_set_lr(trainer, lr, stat, errmsg) &
+        bind(C, name='cohort_f08_trainer_set_lr')
+      import
+      type(cohort_trainer), intent(in) :: trainer
+      real(c_double), intent(in) :: lr
+      integer(c_int), intent(out), optional :: stat
+      type(*), intent(inout), optional :: errmsg(..)
+    end subroutine
 
     subroutine cohort_trainer_save(trainer, path, stat, errmsg) &
         bind(C, name='cohort_f08_trainer_save')

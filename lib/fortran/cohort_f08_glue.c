@@ -649,6 +649,11 @@ void cohort_f08_trainer_predict(cohort_trainer** trainer, Descriptor inputs, Des
   FINISH_WITH_FIELDS(inputs, outputs, cohort_trainer_predict(*trainer, FIELDS));
 }
 
+void cohort_f08_trainer_set_lr(cohort_trainer** trainer, const double* lr, OUTCOME) {
+  FINISH(cohort_trainer_set_lr(*trainer, *lr));
+}
+
+QUESTION(double, trainer_lr, cohort_trainer)
 QUESTION(int64_t, trainer_step_count, cohort_trainer)
 BY_NAME(trainer_save, cohort_trainer)
 BY_NAME(trainer_load, cohort_trainer)

@@ -96,6 +96,11 @@ void test_surrogate(const char* directory) {
   OK(cohort_trainer_evaluate(resumed, inputs, 2, &targets, 1, &again));
   OK(cohort_trainer_step_count(resumed, &count));
   CHECK(again == loss && count == steps);
+  double lr = 0;
+  OK(cohort_trainer_set_lr(resumed, 0.125));
+  CHECK(cohort_trainer_set_lr(resumed, rank == 1 ? -1 : 0.5) != COHORT_OK);
+  OK(cohort_trainer_lr(resumed, &lr));
+  CHECK(lr == 0.125);
 
   /* Each way to get weights, followed by threads. */
   for (int way = 0; way < 4; ++way) {

@@ -210,6 +210,9 @@ contains
     call cohort_trainer_evaluate(resumed, inputs, y, 1, again)
     call check(cohort_trainer_step_count(resumed) == 900, 'the steps are saved')
     call check(again == loss, 'the weights are saved')
+    call check(cohort_trainer_lr(resumed) == 0.2d0, 'the rate in the description')
+    call cohort_trainer_set_lr(resumed, 0.125d0)
+    call check(cohort_trainer_lr(resumed) == 0.125d0, 'a new rate')
 
     call cohort_predictor_create(predictor, cohort_predictor_options(), stat=stat, errmsg=errmsg)
     call failed(cohort_error_argument, 'path is not one string')
