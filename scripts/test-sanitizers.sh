@@ -3,8 +3,9 @@
 #
 # Runs the tests under both sets of sanitizers, or under the one that is named. Any finding fails.
 #   address        AddressSanitizer, with leaks, and UndefinedBehaviorSanitizer, in build-address
-#   thread         ThreadSanitizer, in build-thread, on the GoogleTest programs of one host
+#   thread         ThreadSanitizer, in build-thread, on the C and C++ test programs of one host
 #   --target NAME  build only that program; may be repeated
+# LibTorch's tests are skipped, since a stock LibTorch is not instrumented.
 # Other options go to ctest, as in: scripts/test-sanitizers.sh thread --target comm_test -R ^comm_test
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
@@ -13,7 +14,11 @@ declare -A flags_of=(
   [address]='-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
   [thread]=-fsanitize=thread
 )
-declare -A labels_left_out=([address]='project|slurm' [thread]='project|slurm|examples|jobs|tools|hosts')
+# ThreadSanitizer cannot see how GNU's OpenMP, which the Fortran tests use, orders its threads.
+declare -A labels_left_out=(
+  [address]='project|slurm'
+  [thread]='project|slurm|examples|jobs|tools|hosts|fortran'
+)
 parse_suite_options 'address thread' "$@"
 
 install_packages "${test_packages[@]}"
@@ -27,8 +32,9 @@ export TSAN_OPTIONS=suppressions=$suppressions/mpi_races.supp:allocator_may_retu
 failed=()
 for sanitizer in "${variants[@]}"; do
   build_dir=build-$sanitizer
-  configure -DCMAKE_BUILD_TYPE=Sanitized -DCOHORT_BUILD_BENCHMARKS=OFF \
-    -DCMAKE_CXX_FLAGS="-O1 -g1 -fno-omit-frame-pointer ${flags_of[$sanitizer]}"
+  # Only an instrumented caller's stack shows when the library overruns an array or outlives it.
+  configure -DCMAKE_BUILD_TYPE=Sanitized -DCOHORT_BUILD_BENCHMARKS=OFF -DCOHORT_LIBTORCH=OFF \
+    -DCMAKE_{C,CXX,Fortran}_FLAGS="-O1 -g1 -fno-omit-frame-pointer ${flags_of[$sanitizer]}"
   build --target "${targets[@]:-all}"
   # A leak in one of MPI's plug-ins can be told from ours only while the plug-in is loaded.
   echo 'extern "C" int dlclose(void*) { return 0; }' |
