@@ -67,6 +67,8 @@ if(COHORT_WITH_FORTRAN AND (COHORT_WITH_TESTS OR COHORT_WITH_EXAMPLES))
   cmake_path(GET MPI_Fortran_COMPILER PARENT_PATH cohort_fortran_wrappers)
   if(MPI_Fortran_HAVE_F08_MODULE AND cohort_cxx_wrappers STREQUAL cohort_fortran_wrappers)
     set(COHORT_WITH_MPI_FORTRAN ON)
+  else()
+    string(APPEND cohort_status_FORTRAN ", without the examples and tests that need mpi_f08")
   endif()
 endif()
 

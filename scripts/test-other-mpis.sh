@@ -3,7 +3,8 @@
 #
 # Runs the MPI tests on Open MPI 5 and on MPICH, or on the one that is named. Each comes from
 # conda-forge, through micromamba, into ~/.cache/cohort, and is built in build-openmpi5 or
-# build-mpich.
+# build-mpich. LibTorch's tests are skipped, and so are those that use mpi_f08 if the local gfortran
+# cannot read conda's module files.
 #   --target NAME  build only that program; may be repeated
 # Other options go to ctest, as in: scripts/test-other-mpis.sh mpich --target comm_test -R ^comm_test
 set -euo pipefail
@@ -35,7 +36,7 @@ for mpi in "${variants[@]}"; do
   install_mpi
   # No benchmarks: the system's Boost.MPI belongs to the system's MPI.
   configure -DMPI_CXX_COMPILER="$prefix/bin/mpicxx" -DMPIEXEC_EXECUTABLE="$prefix/bin/mpiexec" \
-    -DCOHORT_BUILD_BENCHMARKS=OFF
+    -DCOHORT_BUILD_BENCHMARKS=OFF -DCOHORT_LIBTORCH=OFF
   build --target "${targets[@]:-all}"
   say "Testing on $mpi"
   ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \

@@ -16,7 +16,7 @@ function(guest_run language level run)
   cohort_parse_run(${run})
   set(name guest.${language}.${level}.${backend}.${ranks})
   if(NOT TARGET guest_${language})
-    cohort_add_skipped_test(${name} ${backend} "there is no compiler for it")
+    cohort_add_skipped_test(${name} ${backend} "needs a compiler for it, and in Fortran mpi_f08")
     return()
   endif()
   cohort_add_mpi_run(guest.${language}.${level} ${run} $<TARGET_FILE:guest_${language}> ${level}
