@@ -1,6 +1,7 @@
 ! Cohort for Fortran 2018. docs/fortran.md is the manual, and cohort.h says what each call does.
 !
 ! Arrays are used in place, whatever their rank and strides. Without `stat`, an error ends the job.
+! With gfortran, pass a component as cells(:)%mass: cells%mass corrupts an allocatable or a pointer.
 ! Compile this with cohort_f08_glue.c, which has the bodies. It needs none of MPI's modules.
 !
 ! `errmsg` and the other optional strings are declared type(*), because gfortran 12 crashes on a

@@ -26,7 +26,7 @@ program collectives
   residual = 1
 
   call cohort_all_reduce(world, u(1:4, 1:4))
-  call cohort_all_reduce(world, cells%mass, cohort_max)
+  call cohort_all_reduce(world, cells(:)%mass, cohort_max)
   call cohort_broadcast_coalesced(world, [cohort_array(dt), cohort_array(u(0, :))], root=1)
 
   call cohort_all_reduce(world, residual, future=future)

@@ -22,6 +22,7 @@ contains
 
   subroutine test_arrays()
     call addresses()
+    call components_of_allocatables()
     call sections()
     call written_after_the_call()
     call types()
@@ -67,6 +68,33 @@ contains
       type(c_ptr), intent(in) :: address
       call lies_at(cohort_array(x(2:, 2:)), address, 'a section of a section')
     end subroutine
+  end subroutine
+
+  ! The form that the manual prescribes. Without (:), gfortran moves the allocatable itself.
+  subroutine components_of_allocatables()
+    type :: site
+      real(8) :: area = 0, mass = 0
+      character(len=8) :: name = ''
+    end type
+    type :: mesh
+      type(site), allocatable :: sites(:)
+    end type
+    type(site), allocatable :: sites(:)
+    complex(8), allocatable :: z(:)
+    type(mesh) :: state
+    allocate (sites(3), state%sites(3))
+    allocate (z(3), source=(1d0, 2d0))
+    sites%mass = 1
+    state%sites%mass = 2
+    if (me == 0) sites%name = 'root'
+    call cohort_all_reduce(world, sites(:)%mass)
+    call cohort_all_reduce(world, state%sites(:)%mass)
+    call cohort_all_reduce(world, z(:)%im)
+    call cohort_broadcast(world, sites(:)%name, 0)
+    call check(all(sites%mass == ranks .and. sites%area == 0), 'a component of an allocatable')
+    call check(all(state%sites%mass == 2 * ranks), 'the same within a derived type')
+    call check(all(z == cmplx(1, 2 * ranks, 8)), 'the imaginary parts')
+    call check(all(sites%name == 'root'), 'a character component')
   end subroutine
 
   subroutine sections()
