@@ -153,8 +153,8 @@ void disband_failed_hosts(std::vector<int>& leader_of, const std::vector<std::ui
 }
 
 Communicator split_off_leaders(Channel& channel, Name name, bool leads) {
-  const Tripwire tripwire(name.text, "MPI_Comm_split", channel.settings()->timeout());
   const auto lock = lock_mpi();
+  const Tripwire tripwire(name.text, "MPI_Comm_split", channel.settings()->timeout());
   MPI_Comm leaders = MPI_COMM_NULL;
   check_mpi(MPI_Comm_split(channel.link().comm, leads ? 0 : MPI_UNDEFINED, 0, &leaders),
             "MPI_Comm_split");

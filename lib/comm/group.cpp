@@ -14,8 +14,8 @@ using namespace detail;
 std::optional<Group> split_checked(Channel& channel, Name name, int color, int key) {
   MPI_Comm part = MPI_COMM_NULL;
   {
-    const Tripwire tripwire(name.text, "MPI_Comm_split", channel.settings()->timeout());
     const auto lock = lock_mpi();
+    const Tripwire tripwire(name.text, "MPI_Comm_split", channel.settings()->timeout());
     check_mpi(MPI_Comm_split(channel.link().comm, color, key, &part), "MPI_Comm_split");
   }
   if (part == MPI_COMM_NULL) return {};
