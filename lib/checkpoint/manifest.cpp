@@ -268,6 +268,7 @@ std::string format_manifest(const Manifest& manifest) {
   std::vector<std::string> tensors;
   for (const auto& [name, tensor] : manifest.tensors) {
     std::vector<std::string> runs;
+    runs.reserve(tensor.runs.size());
     for (const Run& run : tensor.runs) {
       runs.push_back(fmt::format(R"({{"rank": {}, "ranks": {}, "first": {}, "each": {}}})",
                                  run.rank, run.ranks, run.first, run.each));

@@ -43,7 +43,7 @@ void example(const cohort::Group& world, const char* description, const char* di
     const ConstView q(heating.data(), {levels, columns});
     for (int time = 0; time < 400; ++time) {
       simulate(time, temperature, pressure, heating);
-      trainer.train({{t, /*sample_dim=*/1}, {pressure, 0}}, {q, 1});
+      trainer.train({{t, 1}, {pressure, 0}}, {q, /*sample_dim=*/1});
     }
     trainer.save(directory);
 

@@ -97,7 +97,7 @@ std::shared_ptr<Checkpointable> TorchEntries::entry(
 
 /// The slices are in the order of memory, which must therefore be the same.
 std::shared_ptr<Checkpointable> TorchEntries::entry(libtorch::ShardedOptimizer& optimizer) {
-  const std::shared_ptr<Shard> shard = optimizer.shard();
+  const std::shared_ptr<Shard>& shard = optimizer.shard();
   const std::shared_ptr<Checkpointable> slices = sharded_entry(shard);
   return make_entry(
       [shard, slices](StateWriter& out) {
