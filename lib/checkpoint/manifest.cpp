@@ -256,16 +256,19 @@ std::optional<std::string> StoredTensor::arrange(int ranks) {
 
 std::string format_manifest(const Manifest& manifest) {
   std::vector<std::string> metadata;
+  metadata.reserve(manifest.metadata.size());
   for (const auto& [key, value] : manifest.metadata) {
     metadata.push_back(json_text(key) + ": " + json_text(value));
   }
   std::vector<std::string> entries;
+  entries.reserve(manifest.entries.size());
   for (const auto& [name, entry] : manifest.entries) {
     entries.push_back(fmt::format(R"("{}": {{"scope": "{}", "holders": {}, "first_holder": {}}})",
                                   name, entry.per_rank ? "per_rank" : "replicated", entry.holders,
                                   entry.first_holder));
   }
   std::vector<std::string> tensors;
+  tensors.reserve(manifest.tensors.size());
   for (const auto& [name, tensor] : manifest.tensors) {
     std::vector<std::string> runs;
     runs.reserve(tensor.runs.size());
@@ -278,6 +281,7 @@ std::string format_manifest(const Manifest& manifest) {
                                   fmt::join(runs, ", ")));
   }
   std::vector<std::string> shards;
+  shards.reserve(manifest.shards.size());
   for (const ShardRecord& shard : manifest.shards) {
     shards.push_back(
         fmt::format(R"({{"file": "{}", "bytes": {}, "xxh3": "{:016x}", "table_xxh3": "{:016x}"}})",

@@ -544,6 +544,7 @@ TEST_P(TorchCalls, StepAsALocalOptimizerDoes) {
   optimizer.add_group(weights, options);
   Tensors local;
   std::vector<Tensor> aliases;
+  aliases.reserve(size);
   for (int owner = 0; owner < size; ++owner) {
     aliases.push_back(libtorch::to_cohort(local.emplace_back(start())).set_requires_grad());
   }

@@ -51,6 +51,7 @@ void soak(const Group& world, Duration length, std::uint64_t seed,
   agent.start();
 
   std::vector<Activity> activities;
+  activities.reserve(kinds.size());
   for (std::uint64_t index = 0; index < kinds.size(); ++index) {
     activities.push_back({world.duplicate(), agent, directory, Dice{seed, index},
                           Dice{seed, index, static_cast<std::uint64_t>(world.rank())}});
@@ -73,6 +74,7 @@ void soak(const Group& world, Duration length, std::uint64_t seed,
     return rounds;
   };
   std::vector<std::future<std::int64_t>> threads;
+  threads.reserve(kinds.size());
   for (std::size_t index = 0; index < kinds.size(); ++index) {
     threads.push_back(std::async(std::launch::async, keep_going, index));
   }

@@ -22,7 +22,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr RunOptions impatient{.runtime = {.timeout = 2s}};
+const RunOptions impatient{.runtime = {.timeout = 2s}};
 constexpr rpc::Function<int(int)> relay{"relay"};
 
 int next_rank(const Group& group) { return (group.rank() + 1) % group.size(); }

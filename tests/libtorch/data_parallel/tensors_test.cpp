@@ -17,6 +17,7 @@ TEST(Gradients, LiveInTheBucketsUnlessTheProgramKeepsOnePastZeroGrad) {
   const Ddp ddp(world(), model, small_buckets);
   const torch::Tensor weight = model->parameters()[0];
   loss_of(ddp(samples(my_rank(), 0))).backward();
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it must outlive the gradient.
   const torch::Tensor kept = weight.grad();
   const torch::Tensor kept_row = model->parameters()[2].grad()[0];
   const Tensors copies{kept.clone(), kept_row.clone()};
