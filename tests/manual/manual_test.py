@@ -1,4 +1,4 @@
-"""Keeps the manual true: its code and output come from programs, and its paths exist."""
+"""Keeps the manual true: its code and output come from programs, and its links resolve."""
 
 import os
 import re
@@ -8,12 +8,20 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = ["README.md", "CONTRIBUTING.md", "docs/tracing.md"] + [
+PAGES = sorted(
+    str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+)
+TUTORIAL = "docs/getting-started.md"
+# Pages with C++ that no program holds.
+SKETCHED = {
     f"docs/{name}.md"
-    for name in ("architecture", "collectives", "data-parallel", "errors", "rpc", "settings")
-]
-PAGES += ["docs/checkpoints.md", "docs/slurm.md", "docs/surrogates.md"]
-PAGES += ["docs/c.md", "docs/fortran.md"]
+    for name in ("distributed-autograd", "gpu", "objects", "optimizers", "references", "tensors")
+}
+SOURCES = {
+    "cpp": "mpi_examples/**/*.[ch]pp",
+    "c": "mpi_examples/**/*.c",
+    "fortran": "mpi_examples/**/*.f90",
+}
 PATH = re.compile(r"`((?:include|lib|tests|tools|scripts|slurm|cmake|mpi_examples)/[^` ]*)")
 
 
@@ -29,34 +37,71 @@ def unindented(text):
     return "".join(f"\n{line.strip()}" for line in text.splitlines()) + "\n"
 
 
+def prose(text):
+    return re.sub(r"^```.*?^```", "", text, flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(text):
+    """The ids that GitHub gives the headings."""
+    found = []
+    for heading in re.findall(r"^#+ (.*)", prose(text), re.MULTILINE):
+        found.append(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-"))
+    repeats = (f"{name}-{n}" for name in found for n in range(1, found.count(name)))
+    return {*found, *repeats}
+
+
+def local_links(text):
+    text = re.sub(r"`[^`]*`", "", prose(text))
+    inline = re.findall(r"\]\(([^)\s]+)", text)
+    by_reference = re.findall(r"^\[[^]]+\]: +(\S+)", text, re.MULTILINE)
+    return [link for link in inline + by_reference if not re.match(r"\w+:", link)]
+
+
 def output(*arguments, cwd=None):
     command = [*os.environ["LAUNCHER"].split("|"), os.environ["PROGRAM"], *arguments]
     return subprocess.check_output(command, cwd=cwd, text=True, timeout=60)
 
 
 class Text(unittest.TestCase):
-    def test_all_code_is_quoted_from_a_program(self):
-        programs = [unindented(path.read_text()) for path in ROOT.glob("mpi_examples/manual/*.cpp")]
-        quoted = [(page, block) for page in PAGES for block in blocks(page, "cpp")]
+    def assert_quoted(self, pages, language, sources):
+        programs = [unindented(path.read_text()) for path in ROOT.glob(sources)]
+        quoted = [(page, block) for page in pages for block in blocks(page, language)]
         self.assertTrue(quoted)
         for page, block in quoted:
             with self.subTest(page=page):
                 self.assertTrue(any(unindented(block) in text for text in programs), block)
 
-    def test_all_c_and_fortran_is_quoted_from_a_program(self):
-        for language in ("c", "fortran"):
-            paths = ROOT.glob(f"mpi_examples/manual/{language}_*")
-            programs = "".join(unindented(path.read_text()) for path in paths)
-            quoted = blocks(f"docs/{language}.md", language)
-            self.assertTrue(quoted)
-            for block in quoted:
-                self.assertIn(unindented(block), programs)
+    def test_all_code_is_quoted_from_a_program(self):
+        for language, sources in SOURCES.items():
+            self.assert_quoted(sorted(set(PAGES) - SKETCHED), language, sources)
+
+    def test_the_tutorial_quotes_a_project(self):
+        self.assert_quoted([TUTORIAL], "cmake", "tests/project/consumer/CMakeLists.txt")
 
     def test_every_path_exists(self):
-        for page in [*PAGES, "docs/embedding.md", "docs/installing.md"]:
+        for page in PAGES:
             for path in PATH.findall(read(page)):
                 with self.subTest(page=page, path=path):
                     self.assertTrue(any(ROOT.glob(path)))
+
+    def test_every_link_resolves(self):
+        links = [(page, link) for page in PAGES for link in local_links(read(page))]
+        self.assertTrue(links)
+        for page, link in links:
+            with self.subTest(page=page, link=link):
+                path, _, anchor = link.partition("#")
+                target = (ROOT / page).parent / path if path else ROOT / page
+                self.assertTrue(target.exists())
+                if anchor:
+                    self.assertIn(anchor, anchors(target.read_text()))
+
+    def test_the_names_for_pytorch_users_exist(self):
+        paths = [*ROOT.glob("include/**/*.hpp"), ROOT / "lib/core/environment.cpp"]
+        code = re.sub(r"//.*", "", "".join(path.read_text() for path in paths))
+        ours = re.findall(r"^\|[^|]*\|([^|]*)\|.*\|$", read("docs/from-pytorch.md"), re.MULTILINE)
+        names = set(re.findall(r"[A-Za-z_]\w*", " ".join(re.findall(r"`(.*?)`", "".join(ours)))))
+        self.assertTrue(names)
+        self.assertEqual(names - set(re.findall(r"\w+", code)), set())
 
     def test_every_variable_is_described(self):
         names = re.findall(r'Variable\{"(COHORT_\w+)"', read("lib/core/environment.cpp"))
@@ -118,12 +163,13 @@ class Collectives(unittest.TestCase):
 
 class Resuming(unittest.TestCase):
     def test_goes_on_where_it_stopped(self):
+        first = "from the start to step-8:"
+        second = "from step-8 to step-200: y = 3.00x + 1.00, from 4000 samples\n"
+        self.assertIn(first, read(TUTORIAL))
+        self.assertIn(second, read(TUTORIAL))
         with tempfile.TemporaryDirectory() as directory:
-            self.assertIn("from the start to step-8:", output(directory, "2"))
-            self.assertEqual(
-                output(directory, "40"),
-                "from step-8 to step-200: y = 3.00x + 1.00, from 4000 samples\n",
-            )
+            self.assertIn(first, output(directory, "2"))
+            self.assertEqual(output(directory, "40"), second)
 
 
 class RemoteCalls(unittest.TestCase):
