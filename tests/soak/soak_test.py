@@ -11,6 +11,8 @@ SABOTEUR = str(Path(__file__).with_name("saboteur.py"))
 ON_TWO_HOSTS = os.environ["BACKEND"] == "hosts"
 SUMMARY = r"^rounds: (\w+ [1-9]\d*, ){5}[1-9]\d* results right"
 FOR_EVER = 600
+# Whichever operation the fault lands in gives the time that it waited, or who gave up first.
+TIMEOUT_ERROR = r"^cohort: (?!warning).*(\b[45] s\b|abandoned it)"
 NAMESPACES = " ".join(os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net"))
 
 
@@ -56,11 +58,11 @@ class Faults(unittest.TestCase):
         self.fails_with(self.suffer("kill", FOR_EVER), "signal 9|Killed")
 
     def test_a_rank_is_stopped(self):
-        self.fails_with(self.suffer("stop", FOR_EVER, timeout="4"), "^cohort: .*timed out")
+        self.fails_with(self.suffer("stop", FOR_EVER, timeout="4"), TIMEOUT_ERROR)
 
     @unittest.skipUnless(ON_TWO_HOSTS, "one host has no link")
     def test_the_link_is_cut(self):
-        self.fails_with(self.suffer("cut", FOR_EVER, timeout="4"), "^cohort: .*timed out")
+        self.fails_with(self.suffer("cut", FOR_EVER, timeout="4"), TIMEOUT_ERROR)
 
     def test_shared_memory_is_scarce(self):
         job = self.suffer("shrink", 2)
