@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(cohort VERSION 0.1.0 LANGUAGES CXX
+
+file(STRINGS include/cohort/version.h cohort_version REGEX "^#define COHORT_VERSION_[A-Z]+ ")
+list(TRANSFORM cohort_version REPLACE ".* " "")
+list(JOIN cohort_version . cohort_version)
+project(cohort VERSION ${cohort_version} LANGUAGES CXX
         DESCRIPTION "Distributed training and collectives for C++ programs on MPI")
 
 option(COHORT_BUILD_EXAMPLES "Build examples and tools, if their dependencies are found"
@@ -9,6 +13,7 @@ option(COHORT_BUILD_BENCHMARKS "Build benchmarks, if their dependencies are foun
        ${PROJECT_IS_TOP_LEVEL})
 option(COHORT_INSTALL "Install the library and its CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(COHORT_WERROR "Treat warnings as errors" OFF)
+option(COHORT_UNITY_BUILD "Compile neighbouring sources together, which is faster" ON)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -21,6 +26,7 @@ endif()
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Unity.cmake)
 include(cmake/Kernels.cmake)
 include(cmake/Languages.cmake)
 

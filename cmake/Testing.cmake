@@ -3,6 +3,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/PythonTests.cmake)
 # Lets a target see GoogleTest, the library's private headers and tests/support.
 function(cohort_test_settings name)
   cohort_target_defaults(${name})
+  cohort_join_program(${name})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/lib ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name} PRIVATE cohort::cohort fmt::fmt GTest::gmock GTest::gtest)
   target_compile_definitions(${name} PRIVATE FIXTURE_DIRECTORY="${PROJECT_SOURCE_DIR}/tests/fixtures")

@@ -29,6 +29,7 @@ foreach(layer core serial tensor autograd comm comm/objects nn optim io rpc rpc/
 endforeach()
 add_subdirectory(c)
 cohort_build_device_objects()
+cohort_join_sources(cohort)
 
 if(COHORT_WITH_FORTRAN)
   add_subdirectory(fortran)

@@ -132,7 +132,9 @@ configure() {
 
 build() {
   say "Building"
-  cmake --build "$build_dir" --parallel "$jobs" "$@"
+  # So that ccache finds the unity files of one build directory in another.
+  CCACHE_BASEDIR=${CCACHE_BASEDIR:-$(realpath "$build_dir")} \
+    cmake --build "$build_dir" --parallel "$jobs" "$@"
 }
 
 # Lets Open MPI 4 and 5 run as root and with more ranks than cores. Other MPIs do so anyway.

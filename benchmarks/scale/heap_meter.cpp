@@ -17,7 +17,7 @@ std::int64_t size_of(void* memory) { return static_cast<std::int64_t>(malloc_usa
 
 /// The pool keeps what is freed, so this only rises until it is told to let go.
 std::int64_t pool_bytes() {
-  const cohort::PoolStatistics pool = cohort::host_pool_statistics();
+  const cohort::MemoryStatistics pool = cohort::memory_statistics();
   return static_cast<std::int64_t>(pool.bytes_in_use + pool.bytes_cached);
 }
 

@@ -12,6 +12,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include <cohort/version.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -256,7 +258,7 @@ cohort_status cohort_reduce_scatterv(const cohort_group* group, cohort_array inp
                                      cohort_array output, cohort_array counts, cohort_op op,
                                      cohort_future** future);
 cohort_status cohort_all_to_allv(const cohort_group* group, cohort_array input, cohort_array output,
-                                 cohort_array send_counts, cohort_array receive_counts,
+                                 cohort_array send_counts, cohort_array recv_counts,
                                  cohort_future** future);
 
 enum { COHORT_ANY_SOURCE = -1 };
@@ -309,8 +311,8 @@ cohort_status cohort_broadcast_object_list(const cohort_group* group, const coho
 /** `list[r]` goes to rank r: from the root, or from every rank. */
 cohort_status cohort_scatter_object_list(const cohort_group* group, const cohort_blob* list,
                                          int64_t count, int root, cohort_blobs** received);
-cohort_status cohort_all_to_all_object(const cohort_group* group, const cohort_blob* list,
-                                       int64_t count, cohort_blobs** received);
+cohort_status cohort_all_to_all_object_list(const cohort_group* group, const cohort_blob* list,
+                                            int64_t count, cohort_blobs** received);
 
 /** Between two ranks, and blocking. `sender` may be NULL. */
 cohort_status cohort_send_object(const cohort_group* group, cohort_blob blob, int destination,

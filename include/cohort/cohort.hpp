@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cohort/version.h>
+
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/checkpoint/checkpointer.hpp>
 #include <cohort/comm/comm.hpp>

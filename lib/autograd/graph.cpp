@@ -32,7 +32,7 @@ Tensor attach_node(std::string_view name, Tensor result, const std::vector<Tenso
   node->backward = std::move(backward);
   // Other handles to the result, which may even be an input, must not gain this history.
   if (!result.is_sole_owner()) result = result.detach();
-  result.data().autograd = std::move(node);
+  result.impl().autograd = std::move(node);
   return result;
 }
 
@@ -49,7 +49,7 @@ Edge::Edge(const Tensor& input) {
   if (find_leaf(input) != nullptr) {
     leaf = input;
   } else {
-    node = std::static_pointer_cast<Node>(input.data().autograd);
+    node = std::static_pointer_cast<Node>(input.impl().autograd);
   }
 }
 
@@ -101,7 +101,7 @@ Tensor record(std::string_view name, Tensor result, const std::vector<Tensor>& i
   if (!backward) detail::fail("{}: the backward function is empty", name);
   const bool discrete = is_integer(result.dtype()) || result.dtype() == DType::boolean;
   if (discrete || std::none_of(inputs.begin(), inputs.end(), records<Tensor>)) {
-    return result.data().autograd ? result.detach() : std::move(result);
+    return result.impl().autograd ? result.detach() : std::move(result);
   }
   if (!detail::is_real(result.dtype())) {
     detail::fail("{}: gradients cannot flow through {}; detach() the input first", name,

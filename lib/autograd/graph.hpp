@@ -103,7 +103,7 @@ void add_in_place(const Tensor& total, const Gradient& term);
 
 /// Whether whoever holds this handle may overwrite the elements unseen.
 inline bool is_reusable(const Tensor& tensor) {
-  return tensor.is_sole_owner() && tensor.is_contiguous() && !tensor.data().autograd;
+  return tensor.is_sole_owner() && tensor.is_contiguous() && !tensor.impl().autograd;
 }
 
 /// Whether an operation on these inputs must be recorded. Asking first spares inference the cost

@@ -19,7 +19,7 @@ Tensor Tensor::set_requires_grad(bool required) const {
 
 bool Tensor::requires_grad() const {
   const Leaf* leaf = find_leaf(*this);
-  return leaf != nullptr ? leaf->requires_grad : data().autograd != nullptr;
+  return leaf != nullptr ? leaf->requires_grad : impl().autograd != nullptr;
 }
 
 Tensor Tensor::grad() const {
@@ -39,7 +39,7 @@ void set_gradient(const Tensor& leaf, Gradient gradient) {
   autograd::check_device("set_gradient", gradient, leaf.device());
   Leaf& state = leaf_state("set_gradient", leaf);
   // History could lead back to the leaf, and such a cycle would never be freed.
-  if (gradient.defined() && gradient.values.data().autograd) {
+  if (gradient.defined() && gradient.values.impl().autograd) {
     gradient.values = gradient.values.detach();
   }
   const std::lock_guard lock(state.mutex);
@@ -66,12 +66,12 @@ Tensor owned(Tensor tensor) {
 }  // namespace
 
 Leaf* find_leaf(const Tensor& tensor) {
-  auto* vertex = static_cast<Vertex*>(tensor.data().autograd.get());
+  auto* vertex = static_cast<Vertex*>(tensor.impl().autograd.get());
   return vertex != nullptr && vertex->is_leaf ? static_cast<Leaf*>(vertex) : nullptr;
 }
 
 Leaf& leaf_state(std::string_view operation, const Tensor& tensor) {
-  auto& slot = tensor.data().autograd;
+  auto& slot = tensor.impl().autograd;
   if (!slot) slot = std::make_shared<Leaf>();
   Leaf* leaf = find_leaf(tensor);
   if (leaf == nullptr) {

@@ -88,7 +88,7 @@ void preserve_pinned(std::span<const Tensor> parameters) {
         if (!pin->preserved_.defined() && pin->version_ == storage->version()) {
           lock.unlock();
           if (!copy) copy = copy_of(storage);
-          Tensor preserved(copy, pin->original_.layout(), pin->original_.data().offset);
+          Tensor preserved(copy, pin->original_.layout(), pin->original_.impl().offset);
           lock.lock();
           if (!pin->preserved_.defined()) pin->preserved_ = std::move(preserved);
         }

@@ -212,11 +212,10 @@ cohort_status cohort_all_to_all(const cohort_group* group, cohort_array input, c
 }
 
 cohort_status cohort_all_to_allv(const cohort_group* group, cohort_array input, cohort_array output,
-                                 cohort_array send_counts, cohort_array receive_counts,
+                                 cohort_array send_counts, cohort_array recv_counts,
                                  cohort_future** future) {
   COHORT_COLLECTIVE(all_to_all, in.array(input, "input"), in.array(output, "output"),
-                    in.counts(send_counts, "send_counts"),
-                    in.counts(receive_counts, "receive_counts"));
+                    in.counts(send_counts, "send_counts"), in.counts(recv_counts, "recv_counts"));
 }
 
 cohort_status cohort_send(const cohort_group* group, cohort_array data, int destination, int tag,

@@ -78,7 +78,11 @@ using namespace cohort::detail;
 
 const char* cohort_last_error() { return c::last.message.data(); }
 int cohort_last_error_rank() { return c::last.rank; }
-const char* cohort_version() { return COHORT_VERSION; }
+const char* cohort_version() {
+  static const std::string version =
+      fmt::format("{}.{}.{}", COHORT_VERSION_MAJOR, COHORT_VERSION_MINOR, COHORT_VERSION_PATCH);
+  return version.c_str();
+}
 
 void cohort_check(cohort_status status) {
   if (status != COHORT_OK) cohort_abort(cohort_last_error());

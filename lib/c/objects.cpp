@@ -124,8 +124,8 @@ cohort_status cohort_scatter_object_list(const cohort_group* group, const cohort
                      received);
 }
 
-cohort_status cohort_all_to_all_object(const cohort_group* group, const cohort_blob* list,
-                                       int64_t count, cohort_blobs** received) {
+cohort_status cohort_all_to_all_object_list(const cohort_group* group, const cohort_blob* list,
+                                            int64_t count, cohort_blobs** received) {
   return receive_each(__func__, group, ObjectCollective::all_to_all, each_blob({list, count}), 0,
                       received);
 }

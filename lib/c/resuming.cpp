@@ -98,7 +98,7 @@ cohort_status cohort_checkpointer_load_latest(cohort_checkpointer* checkpointer,
 cohort_status cohort_stop_create(const int* signals, int count, cohort_stop** stop) {
   return making(__func__, stop, [&] {
     const auto list = list_of(signals, count, "signals");
-    make(required(stop, "stop"), StopOptions{.signals = {list.begin(), list.end()}});
+    make(required(stop, "stop"), StopRequestOptions{.signals = {list.begin(), list.end()}});
   });
 }
 

@@ -113,11 +113,11 @@ void ArrayReducer::in_pass(Step step) {
   }
 }
 
-void ArrayReducer::begin(std::int64_t sample_count, bool synchronize) {
-  PassOptions options{.synchronize = synchronize};
+void ArrayReducer::begin(std::int64_t sample_count, bool sync) {
+  PassOptions options{.sync = sync};
   if (sample_count != COHORT_UNCOUNTED) options.sample_count = sample_count;
   in_pass([&] {
-    if (in_buckets_ && !synchronize) {
+    if (in_buckets_ && !sync) {
       detail::fail<StateError>(
           "with gradient_as_bucket_view there are no local passes; add up the gradients in their "
           "arrays, and then make one pass");
@@ -125,7 +125,7 @@ void ArrayReducer::begin(std::int64_t sample_count, bool synchronize) {
     try {
       reducer_.begin(options);
     } catch (const Error&) {
-      if (synchronize && !others_wait_) {
+      if (sync && !others_wait_) {
         // An empty pass of the same kind, for `in_pass` to fail.
         if (options.sample_count) options.sample_count = 0;
         if (in_local_pass_) fail(std::current_exception());
@@ -135,8 +135,8 @@ void ArrayReducer::begin(std::int64_t sample_count, bool synchronize) {
       }
       throw;
     }
-    others_wait_ = synchronize;
-    in_local_pass_ = !synchronize;
+    others_wait_ = sync;
+    in_local_pass_ = !sync;
     submitted_.assign(gradients_.size(), false);
   });
 }

@@ -20,7 +20,7 @@ class ArrayReducer {
   ArrayReducer(Reducer reducer, std::vector<View> gradients, Place place, bool in_buckets);
 
   const View& gradient(std::int64_t index) const;
-  void begin(std::int64_t sample_count, bool synchronize);
+  void begin(std::int64_t sample_count, bool sync);
   void submit(std::int64_t index);
   void finish();
   void fail(const std::exception_ptr& error);

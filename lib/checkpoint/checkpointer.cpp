@@ -55,7 +55,7 @@ struct Checkpointer::State {
 };
 
 Checkpointer::Checkpointer(const Group& group, const std::filesystem::path& directory,
-                           const CheckpointOptions& options) {
+                           const CheckpointerOptions& options) {
   std::filesystem::path path;
   check_together(group.channel(), "Checkpointer",
                  fmt::format("keep_last {}, default_generator {}", options.keep_last,

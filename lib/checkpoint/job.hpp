@@ -18,7 +18,7 @@ struct Entry {
 
 struct Job {
   std::filesystem::path directory;
-  CheckpointOptions options;
+  CheckpointerOptions options;
   std::vector<Entry> entries{};
 };
 

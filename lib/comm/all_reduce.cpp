@@ -55,8 +55,8 @@ Task reduce_in_buckets(Backend& backend, Pieces pieces, Reduction reduction,
   }
 }
 
-Task coalesced_task(Channel& channel, Name name, const ArgumentList& arrays, ReduceOp op,
-                    std::size_t bucket_bytes) {
+Task coalesced_all_reduce_task(Channel& channel, Name name, const ArgumentList& arrays, ReduceOp op,
+                               std::size_t bucket_bytes) {
   Call call(channel, name, hash_list(arrays), op, bucket_bytes);
   call.place_on(device_of(arrays));
   ListStaging staging;
@@ -100,12 +100,13 @@ Future<void> all_reduce_async(const Group& group, const AsyncOutput& data, Reduc
 
 void all_reduce_coalesced(const Group& group, const OutputList& arrays, ReduceOp op,
                           const CoalesceOptions& options) {
-  run_now(group, "all_reduce_coalesced", coalesced_task, arrays, op, options.bucket_bytes);
+  run_now(group, "all_reduce_coalesced", coalesced_all_reduce_task, arrays, op,
+          options.bucket_bytes);
 }
 
 Future<void> all_reduce_coalesced_async(const Group& group, AsyncOutputList arrays, ReduceOp op,
                                         const CoalesceOptions& options) {
-  return launch(group, "all_reduce_coalesced", coalesced_task, std::move(arrays), op,
+  return launch(group, "all_reduce_coalesced", coalesced_all_reduce_task, std::move(arrays), op,
                 options.bucket_bytes);
 }
 

@@ -11,7 +11,7 @@ using namespace detail;
 
 Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& input,
                      const Argument<View>& output, const MaybeCounts& send_counts,
-                     const MaybeCounts& receive_counts) {
+                     const MaybeCounts& recv_counts) {
   const int me = channel.rank();
   const int ranks = channel.size();
   const bool even = !send_counts;
@@ -30,7 +30,7 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
     }
     const std::int64_t each = input.view.numel() / ranks;
     outgoing.cut(name, "input", input.view, arrays.in.bytes(), ranks, send_counts, each);
-    incoming.cut(name, "output", output.view, arrays.out.bytes(), ranks, receive_counts, each);
+    incoming.cut(name, "output", output.view, arrays.out.bytes(), ranks, recv_counts, each);
     for (int peer = 0; peer < ranks && !even; ++peer) {
       balance.sends(peer, outgoing[peer].size());
       balance.expects(peer, incoming[peer].size());
@@ -68,16 +68,16 @@ Future<void> all_to_all_async(const Group& group, const AsyncInput& input,
 }
 
 void all_to_all(const Group& group, const Input& input, const Output& output,
-                const Counts& send_counts, const Counts& receive_counts) {
+                const Counts& send_counts, const Counts& recv_counts) {
   run_now(group, "all_to_all", all_to_all_task, input, output, MaybeCounts(send_counts),
-          MaybeCounts(receive_counts));
+          MaybeCounts(recv_counts));
 }
 
 Future<void> all_to_all_async(const Group& group, const AsyncInput& input,
                               const AsyncOutput& output, const Counts& send_counts,
-                              const Counts& receive_counts) {
+                              const Counts& recv_counts) {
   return launch(group, "all_to_all", all_to_all_task, input, output, MaybeCounts(send_counts),
-                MaybeCounts(receive_counts));
+                MaybeCounts(recv_counts));
 }
 
 }  // namespace cohort

@@ -38,8 +38,8 @@ Task broadcast_task(Channel& channel, Name name, const Argument<View>& data, int
   staging.write_back();
 }
 
-Task coalesced_task(Channel& channel, Name name, const ArgumentList& arrays, int root,
-                    std::size_t bucket_bytes) {
+Task coalesced_broadcast_task(Channel& channel, Name name, const ArgumentList& arrays, int root,
+                              std::size_t bucket_bytes) {
   Call call(channel, name, hash_list(arrays), root, bucket_bytes);
   call.place_on(device_of(arrays));
   ListStaging staging;
@@ -73,12 +73,13 @@ Future<void> broadcast_async(const Group& group, const AsyncOutput& data, int ro
 
 void broadcast_coalesced(const Group& group, const OutputList& arrays, int root,
                          const CoalesceOptions& options) {
-  run_now(group, "broadcast_coalesced", coalesced_task, arrays, root, options.bucket_bytes);
+  run_now(group, "broadcast_coalesced", coalesced_broadcast_task, arrays, root,
+          options.bucket_bytes);
 }
 
 Future<void> broadcast_coalesced_async(const Group& group, AsyncOutputList arrays, int root,
                                        const CoalesceOptions& options) {
-  return launch(group, "broadcast_coalesced", coalesced_task, std::move(arrays), root,
+  return launch(group, "broadcast_coalesced", coalesced_broadcast_task, std::move(arrays), root,
                 options.bucket_bytes);
 }
 

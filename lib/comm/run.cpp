@@ -73,7 +73,7 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
     world = group;
     limit_blas_threads(group.channel().topology().core_share);
     std::optional<FlushDenormals> flushing;
-    if (options.flush_denormals) flushing.emplace();
+    if (read_environment().flush_denormals.value_or(options.flush_denormals)) flushing.emplace();
     exit_code = body(group);
   } catch (...) {
     failure = std::current_exception();

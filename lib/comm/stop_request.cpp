@@ -38,7 +38,7 @@ struct StopRequest::State {
   std::atomic<bool> raised = false;
 };
 
-StopRequest::StopRequest(const StopOptions& options) : state_(std::make_unique<State>()) {
+StopRequest::StopRequest(const StopRequestOptions& options) : state_(std::make_unique<State>()) {
   for (const int signal : options.signals) {
     if (!SignalWatch::can_watch(signal)) {
       fail("StopRequest: a program cannot catch signal {} and go on; use SIGUSR1 or SIGTERM",

@@ -106,8 +106,8 @@ constexpr std::array variables{
     Variable{"COHORT_WARN_AFTER", a_duration, assign<&E::warn_after, duration>},
     Variable{"COHORT_SHARED_MEMORY", a_flag, assign<&E::shared_memory, flag>},
     Variable{"COHORT_SHARED_MEMORY_DIRECTORY", "a path", assign<&E::shared_memory_directory, path>},
-    Variable{"COHORT_SHARED_MEMORY_RANKS", "a positive integer",
-             assign<&E::shared_memory_ranks, count>},
+    Variable{"COHORT_SHARED_MEMORY_RANKS", "a number of ranks, or 0 for no limit",
+             assign<&E::shared_memory_ranks, ordinal>},
     Variable{"COHORT_MAX_MESSAGE_BYTES", "a size below 2GiB such as 4096, 64KiB or 1GiB",
              assign<&E::max_message_bytes, bytes>},
     Variable{"COHORT_MPI_ALL_REDUCE", a_flag, assign<&E::mpi_all_reduce, flag>},
@@ -122,6 +122,7 @@ constexpr std::array variables{
              assign<&E::trace_events, event_count>},
     Variable{"COHORT_THREAD_LEVEL", "single, funneled, serialized or multiple",
              assign<&E::thread_level, thread_level>},
+    Variable{"COHORT_FLUSH_DENORMALS", a_flag, assign<&E::flush_denormals, flag>},
     Variable{"COHORT_SIMD", "baseline, avx2 or avx512", assign<&E::simd, simd>},
 };
 

@@ -40,7 +40,7 @@ class HostPool final : public Allocator {
     return {{take(index), recycle}, bytes, Device::cpu};
   }
 
-  PoolStatistics statistics() {
+  MemoryStatistics statistics() {
     const std::lock_guard lock(mutex_);
     return statistics_;
   }
@@ -108,7 +108,7 @@ class HostPool final : public Allocator {
 
   std::mutex mutex_;
   std::array<Link*, class_count> free_{};
-  PoolStatistics statistics_;
+  MemoryStatistics statistics_;
   std::size_t peak_ = 0;
 };
 
@@ -123,7 +123,7 @@ Allocator& host_pool() { return pool(); }
 Allocator& default_allocator(Device device) {
   return device == Device::cpu ? host_pool() : detail::gpu::device_pool();
 }
-PoolStatistics host_pool_statistics() { return pool().statistics(); }
+MemoryStatistics memory_statistics() { return pool().statistics(); }
 void release_cached_memory() { pool().release(); }
 
 }  // namespace cohort

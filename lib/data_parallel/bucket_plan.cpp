@@ -13,7 +13,7 @@ struct Filling {
   std::size_t ready_at = 0;  ///< The place of its last member in the order.
 };
 
-std::size_t bytes_of(const GradientInfo& gradient) {
+std::size_t size_in_bytes(const GradientInfo& gradient) {
   return Layout(gradient.dtype, gradient.shape).nbytes();
 }
 
@@ -27,7 +27,7 @@ std::vector<Filling> fill(std::span<const GradientInfo> gradients,
     if (is_new) fillings.push_back({{gradient.dtype, {}}});
     Filling& filling = fillings[entry->second];
     filling.bucket.members.push_back(order[place]);
-    filling.bucket.bytes += bytes_of(gradient);
+    filling.bucket.bytes += size_in_bytes(gradient);
     filling.ready_at = place;
     const std::size_t limit = entry->second == 0
                                   ? std::min(options.first_bucket_bytes, options.bucket_bytes)
@@ -54,7 +54,7 @@ BucketPlan plan_buckets(std::span<const GradientInfo> gradients, std::span<const
     for (const std::size_t member : bucket.members) {
       plan.bucket_of[member] = plan.buckets.size();
       plan.offset_of[member] = plan.bytes;
-      plan.bytes += round_up(bytes_of(gradients[member]), 64);
+      plan.bytes += round_up(size_in_bytes(gradients[member]), 64);
     }
     // NCCL's reduce-scatter and all-gather need slices of one size.
     bucket.bytes =

@@ -9,8 +9,6 @@
 namespace cohort::detail {
 namespace {
 
-constexpr Name reduction_name = "gradient reduction";
-
 Bytes bytes_in(const Block& block) { return {block.data.get(), block.size}; }
 
 const char* counting(bool counted) {

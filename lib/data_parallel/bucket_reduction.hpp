@@ -10,12 +10,15 @@
 #include <cohort/core/memory.hpp>
 
 #include "comm/bytes.hpp"
+#include "comm/call.hpp"
 #include "data_parallel/bucket_plan.hpp"
 #include "data_parallel/sample_window.hpp"
 
 // The collectives behind a reducer.
 
 namespace cohort::detail {
+
+inline constexpr Name reduction_name = "gradient reduction";
 
 /// Collective. Zeros for `bytes` of buckets, which on the host the other ranks can see if possible.
 Block allocate_buckets(const Group& group, std::size_t bytes, Device device);

@@ -10,8 +10,6 @@
 namespace cohort::detail {
 namespace {
 
-constexpr Name reduction_name = "gradient reduction";
-
 /// The sum of the ranks' weights, once the round has opened.
 using Total = std::shared_ptr<std::optional<std::uint64_t>>;
 

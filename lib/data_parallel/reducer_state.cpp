@@ -53,10 +53,10 @@ void ReducerState::begin(const PassOptions& options) {
   const bool opens = !window_.is_open();
   window_.begin_pass(options.sample_count);
   for (GradientSlot& slot : slots_) {
-    const bool may_be_diluted = slot.held && options.sample_count && !options.synchronize;
+    const bool may_be_diluted = slot.held && options.sample_count && !options.sync;
     if (opens) slot.left_over = may_be_diluted ? slot.values.clone() : Tensor();
   }
-  start_pass(options.synchronize);
+  start_pass(options.sync);
 }
 
 void ReducerState::begin_idle(bool counted) {

@@ -139,7 +139,7 @@ Replica::~Replica() {
 std::shared_ptr<Replica> Replica::make(const Group& group, const nn::Module& model,
                                        const DataParallelOptions& options) {
   compare_models(group, model, options);
-  sync_params(group, model);
+  sync_params(group, model, 0);
   std::shared_ptr<Replica> replica(new Replica(group, model, options, agree_on_serial(group)));
   replica->take_in(replica->newcomers(), Place::in_buckets);
   replica->norms_.attach(replica);
@@ -165,11 +165,11 @@ NamedTensors Replica::newcomers() const {
   if (std::ranges::equal(trainable, dense_, &Tensor::is)) return {};
 
   std::unordered_set<const TensorData*> known;
-  for (const Tensor& parameter : dense_) known.insert(&parameter.data());
-  for (const SparseReducer& sparse : sparse_) known.insert(&sparse.parameter().data());
+  for (const Tensor& parameter : dense_) known.insert(&parameter.impl());
+  for (const SparseReducer& sparse : sparse_) known.insert(&sparse.parameter().impl());
   NamedTensors parameters = model_.named_parameters();
   std::erase_if(parameters, [&](const NamedTensor& entry) {
-    return !entry.tensor.requires_grad() || known.contains(&entry.tensor.data());
+    return !entry.tensor.requires_grad() || known.contains(&entry.tensor.impl());
   });
   return parameters;
 }

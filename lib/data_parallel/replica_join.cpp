@@ -77,7 +77,7 @@ std::optional<int> Replica::join() {
 
 void Replica::catch_up(int root) {
   has_lagged_ = false;
-  sync_params(group(), model_, root, {.buffers = options_.sync_buffers});
+  sync_params(group(), model_, root, {.sync_buffers = options_.sync_buffers});
   const std::vector<Tensor> parameters = model_.parameters();
   std::vector<std::uint8_t> trainable(parameters.size());
   std::ranges::transform(parameters, trainable.begin(), &Tensor::requires_grad);
@@ -96,13 +96,13 @@ void Replica::catch_up(int root) {
 void Replica::follow_state(optim::Optimizer& optimizer, int root) const {
   std::unordered_set<const TensorData*> replicated;
   for (const auto& peer : peers()) {
-    for (const Tensor& parameter : peer->model_.parameters()) replicated.insert(&parameter.data());
+    for (const Tensor& parameter : peer->model_.parameters()) replicated.insert(&parameter.impl());
   }
   const auto is_own = [&](const NamedTensor& entry) {
     constexpr std::string_view prefix = "state.";  // The parameter's index follows.
     if (!entry.name.starts_with(prefix)) return false;
     const Tensor& parameter = optimizer.parameters()[std::stoul(entry.name.substr(prefix.size()))];
-    return !replicated.contains(&parameter.data());
+    return !replicated.contains(&parameter.impl());
   };
   const NamedTensors before = optimizer.state_dict();
   NamedTensors state = before;

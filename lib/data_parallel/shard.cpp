@@ -22,7 +22,7 @@ using Kind = Action::Kind;
 /// The place of each tensor in its list.
 std::unordered_map<const TensorData*, std::size_t> places_in(const std::vector<Tensor>& tensors) {
   std::unordered_map<const TensorData*, std::size_t> places;
-  for (std::size_t i = 0; i < tensors.size(); ++i) places.emplace(&tensors[i].data(), i);
+  for (std::size_t i = 0; i < tensors.size(); ++i) places.emplace(&tensors[i].impl(), i);
   return places;
 }
 
@@ -92,9 +92,9 @@ Shard::~Shard() {
 
 std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
   auto unclaimed = places_in(replica_->model().parameters());
-  for (const Tensor& parameter : claimed_) unclaimed.erase(&parameter.data());
+  for (const Tensor& parameter : claimed_) unclaimed.erase(&parameter.impl());
   for (const Tensor& parameter : parameters) {
-    if (unclaimed.erase(&parameter.data()) == 0) {
+    if (unclaimed.erase(&parameter.impl()) == 0) {
       fail("ShardedOptimizer: a parameter {} is not the model's, or is listed twice",
            to_string(parameter.layout()));
     }
@@ -111,7 +111,7 @@ std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
   for (std::size_t number = claimed_.size() - parameters.size(); number < claimed_.size();
        ++number) {
     const Tensor& parameter = claimed_[number];
-    const auto found = in_buckets.find(&parameter.data());
+    const auto found = in_buckets.find(&parameter.impl());
     if (found == in_buckets.end()) {  // Outside the buckets, and so updated everywhere.
       pieces_.push_back({{}, 0, parameter, number});
       continue;

@@ -33,6 +33,10 @@ void ShardedOptimizer::install(std::unique_ptr<optim::Optimizer> optimizer) {
 
 optim::Optimizer& ShardedOptimizer::inner() const { return *shard_->optimizer; }
 
+const std::vector<Tensor>& ShardedOptimizer::parameters() const noexcept {
+  return shard_->claimed();
+}
+
 void ShardedOptimizer::step() {
   work_on(shard_->replica(), [&] { shard_->step(); });
 }

@@ -17,7 +17,7 @@ void sync_params(const Group& group, const nn::Module& model, int root,
     }
   };
   add("parameter", model.named_parameters());
-  if (options.buffers) add("buffer", model.named_buffers());
+  if (options.sync_buffers) add("buffer", model.named_buffers());
   check_together(group.channel(), "sync_params",
                  fmt::format("{} tensors, root {}{}", tensors.size(), root, list),
                  [&] { check_rank(group.channel(), "sync_params", "root", root); });

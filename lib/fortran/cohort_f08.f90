@@ -51,7 +51,7 @@ module cohort_f08
       cohort_predictor_update, cohort_predictor_receive, cohort_version, cohort_group_is_null, &
       cohort_group_is_broken, cohort_ready, cohort_stop_agree, cohort_checkpointer_load_latest, &
       cohort_all_gather_object, cohort_gather_object, cohort_broadcast_object, &
-      cohort_broadcast_object_list, cohort_scatter_object_list, cohort_all_to_all_object, &
+      cohort_broadcast_object_list, cohort_scatter_object_list, cohort_all_to_all_object_list, &
       cohort_send_object, cohort_recv_object, cohort_reducer_gradient, cohort_trainer_lr, &
       cohort_trainer_set_lr
 
@@ -512,13 +512,13 @@ module cohort_f08
       type(*), intent(inout), optional :: errmsg(..)
     end subroutine
 
-    subroutine cohort_all_to_allv(group, input, output, send_counts, receive_counts, future, &
+    subroutine cohort_all_to_allv(group, input, output, send_counts, recv_counts, future, &
         stat, errmsg) bind(C, name='cohort_f08_all_to_allv')
       import
       type(cohort_group), intent(in) :: group
       type(*), intent(in), target, asynchronous :: input(..)
       type(*), intent(inout), target, asynchronous :: output(..)
-      type(*), intent(in) :: send_counts(..), receive_counts(..)
+      type(*), intent(in) :: send_counts(..), recv_counts(..)
       type(cohort_future), intent(out), optional :: future
       integer(c_int), intent(out), optional :: stat
       type(*), intent(inout), optional :: errmsg(..)
@@ -1092,8 +1092,8 @@ module cohort_f08
       type(c_ptr), intent(out) :: received
     end function
 
-    integer(c_int) function c_all_to_all_object(group, list, count, received) &
-        bind(C, name='cohort_all_to_all_object')
+    integer(c_int) function c_all_to_all_object_list(group, list, count, received) &
+        bind(C, name='cohort_all_to_all_object_list')
       import
       type(c_ptr), value :: group
       type(raw_blob), intent(in) :: list(*)
@@ -1246,7 +1246,7 @@ contains
     call take_one(blobs, bytes)
   end subroutine
 
-  subroutine cohort_all_to_all_object(group, list, received, stat, errmsg)
+  subroutine cohort_all_to_all_object_list(group, list, received, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_blob), intent(in), target :: list(:)
     type(cohort_blob), allocatable, intent(inout) :: received(:)
@@ -1255,7 +1255,7 @@ contains
     type(raw_blob), allocatable :: raw(:)
     type(c_ptr) :: blobs
     call lend_all(list, raw)
-    call finish(c_all_to_all_object(group%handle, raw, size(raw, kind=c_int64_t), blobs), stat, &
+    call finish(c_all_to_all_object_list(group%handle, raw, size(raw, kind=c_int64_t), blobs), stat, &
         errmsg)
     call take_all(blobs, received)
   end subroutine

@@ -426,9 +426,9 @@ void cohort_f08_all_to_all(cohort_group** group, Descriptor input, Descriptor ou
 }
 
 void cohort_f08_all_to_allv(cohort_group** group, Descriptor input, Descriptor output,
-                            Descriptor send_counts, Descriptor receive_counts, ENDING) {
+                            Descriptor send_counts, Descriptor recv_counts, ENDING) {
   FINISH(cohort_all_to_allv(*group, array_of(input), array_of(output), array_of(send_counts),
-                            array_of(receive_counts), future));
+                            array_of(recv_counts), future));
 }
 
 void cohort_f08_send(cohort_group** group, Descriptor data, const int* destination, const int* tag,

@@ -1,4 +1,4 @@
-set(sources
+add_library(cohort_libtorch
   engine.cpp
   fibers.cpp
   gradients.cpp
@@ -9,17 +9,14 @@ set(sources
   startup.cpp
   tensor.cpp
   torchscript.cpp)
-# Both cut the time to compile. These files only pass tensors on, and compute nothing.
-set_source_files_properties(${sources} PROPERTIES COMPILE_DEFINITIONS AT_PER_OPERATOR_HEADERS
-                                                  COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
-
-add_library(cohort_libtorch ${sources})
 add_library(cohort::libtorch ALIAS cohort_libtorch)
 cohort_library_defaults(cohort_libtorch)
 set_target_properties(cohort_libtorch PROPERTIES EXPORT_NAME libtorch)
 
 target_include_directories(cohort_libtorch PRIVATE ${PROJECT_SOURCE_DIR}/lib)
 target_link_libraries(cohort_libtorch PUBLIC cohort::torch cohort::cohort PRIVATE fmt::fmt)
+
+target_compile_definitions(cohort_libtorch PRIVATE AT_PER_OPERATOR_HEADERS)  # Fewer to read.
 
 if(cohort_libtorch_has_cuda AND COHORT_WITH_CUDA)
   target_compile_definitions(cohort_libtorch PRIVATE COHORT_LIBTORCH_HAS_CUDA)
@@ -34,3 +31,4 @@ else()
   target_link_options(cohort_libtorch INTERFACE LINKER:--undefined=cohort_libtorch_started)
 endif()
 add_subdirectory(data_parallel)
+cohort_join_sources(cohort_libtorch)

@@ -112,8 +112,8 @@ Gradient context_gradient(const Tensor& leaf) {
   return Visit::current("context_gradient").state->gradient(leaf);
 }
 
-AutogradCounters autograd_counters(const rpc::Agent& agent) {
-  return Contexts::of("autograd_counters", *agent.engine()).counters();
+AutogradStatistics autograd_statistics(const rpc::Agent& agent) {
+  return Contexts::of("autograd_statistics", *agent.engine()).statistics();
 }
 
 bool detail::enable_autograd(rpc::Agent& agent) {

@@ -119,7 +119,7 @@ std::shared_ptr<calls::Engine> Contexts::engine(const char* operation) const {
   return engine;
 }
 
-AutogradCounters Contexts::counters() const {
+AutogradStatistics Contexts::statistics() const {
   const std::lock_guard lock(mutex_);
   return {entries_.size(), edges_marked, edges_crossed};
 }

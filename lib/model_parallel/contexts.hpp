@@ -56,7 +56,7 @@ class Contexts final : public calls::Extension,
   /// Throws `StateError` if the agent has ended.
   std::shared_ptr<calls::Engine> engine(const char* operation) const;
 
-  AutogradCounters counters() const;
+  AutogradStatistics statistics() const;
   std::atomic<std::uint64_t> edges_marked = 0;
   std::atomic<std::uint64_t> edges_crossed = 0;
 

@@ -170,8 +170,8 @@ void DistributedOptimizer::step(const AutogradContext& context) {
   round.finish();
 }
 
-double DistributedOptimizer::clip_grad_norm(const AutogradContext& context, double max_norm,
-                                            const optim::ClipOptions& options) {
+optim::Norm DistributedOptimizer::clip_grad_norm(const AutogradContext& context, double max_norm,
+                                                 const optim::ClipOptions& options) {
   optim::clip_grad_norm(std::vector<Gradient>(), max_norm, options);  // Checks the arguments.
   Round measuring(state_->engine, optimizer_calls::norm, &context);
   for (const auto& [rank, owner] : state_->owners) {
@@ -185,14 +185,14 @@ double DistributedOptimizer::clip_grad_norm(const AutogradContext& context, doub
   const double norm = optim::clip_grad_norm(parts, max_norm, options);
   double factor = 1;
   kernels::ClipFactor{max_norm}(factor, norm);
-  if (factor == 1) return norm;
+  if (factor == 1) return optim::Norm(norm);
 
   Round clipping(state_->engine, optimizer_calls::clip, &context);
   for (const auto& [rank, owner] : state_->owners) {
     clipping.call(rank, owner.optimizer, norm, max_norm);
   }
   clipping.finish();
-  return norm;
+  return optim::Norm(norm);
 }
 
 const DistributedOptimizer::Parameters& DistributedOptimizer::parameters() const noexcept {

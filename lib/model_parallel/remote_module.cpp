@@ -54,11 +54,11 @@ detail::References& references_of(const Reference& reference) {
 NamedParameters list_parameters(rpc::Agent& agent, HostedModule& host) {
   std::unordered_map<const void*, rpc::RRef<Tensor>> known;
   for (const auto& [name, parameter] : host.parameters) {
-    known.emplace(&parameter.local_value().data(), parameter);
+    known.emplace(&parameter.local_value().impl(), parameter);
   }
   NamedParameters listed;
   for (const auto& [name, tensor] : host.module.named_parameters()) {
-    const auto entry = known.find(&tensor.data());
+    const auto entry = known.find(&tensor.impl());
     listed.push_back({name, entry != known.end() ? entry->second : agent.own(tensor)});
   }
   host.parameters = listed;

@@ -24,7 +24,7 @@ NamedTensors without_repeats(NamedTensors tensors) {
   std::unordered_set<const detail::TensorData*> seen;
   NamedTensors distinct;
   for (NamedTensor& entry : tensors) {
-    if (seen.insert(&entry.tensor.data()).second) distinct.push_back(std::move(entry));
+    if (seen.insert(&entry.tensor.impl()).second) distinct.push_back(std::move(entry));
   }
   return distinct;
 }
@@ -49,7 +49,7 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
       continue;
     }
     const Tensor& target = *found->second;
-    covered.insert(&target.data());
+    covered.insert(&target.impl());
     if (!seen.insert(name).second) {
       problems += fmt::format("\n  \"{}\" is given twice", name);
     } else if (!value.defined() || !can_load(target, value)) {
@@ -59,7 +59,7 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
     }
   }
   for (const auto& [name, target] : targets) {
-    if (!covered.contains(&target.data())) problems += fmt::format("\n  \"{}\" is missing", name);
+    if (!covered.contains(&target.impl())) problems += fmt::format("\n  \"{}\" is missing", name);
   }
   return problems;
 }
@@ -83,7 +83,7 @@ void replace_values(const NamedTensors& tensors, const Change& change) {
     const Tensor values = change(Gradient{tensor}).values;
     Gradient gradient = gradient_of(tensor);
     if (gradient.defined()) gradient = change(gradient);
-    tensor.data() = {values.storage(), 0, values.layout(), tensor.data().autograd};
+    tensor.impl() = {values.storage(), 0, values.layout(), tensor.impl().autograd};
     if (gradient.defined()) set_gradient(tensor, std::move(gradient));
   }
 }
@@ -115,11 +115,11 @@ struct Module::State {
     gather(list, all);
     std::vector<const detail::TensorData*> addresses(all.size());
     std::ranges::transform(all, addresses.begin(),
-                           [](const Tensor& tensor) { return &tensor.data(); });
+                           [](const Tensor& tensor) { return &tensor.impl(); });
     std::ranges::sort(addresses);
     if (std::ranges::adjacent_find(addresses) == addresses.end()) return all;
     std::unordered_set<const detail::TensorData*> seen;
-    std::erase_if(all, [&](const Tensor& tensor) { return !seen.insert(&tensor.data()).second; });
+    std::erase_if(all, [&](const Tensor& tensor) { return !seen.insert(&tensor.impl()).second; });
     return all;
   }
 

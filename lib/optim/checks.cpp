@@ -51,7 +51,7 @@ bool surely_overlap(const ConstView& a, const ConstView& b) {
 
 /// Equal for two handles to the same elements, even if one was detached from the other.
 const void* identity(const Tensor& tensor) {
-  return tensor.numel() > 0 ? tensor.view().data() : &tensor.data();
+  return tensor.numel() > 0 ? tensor.view().data() : &tensor.impl();
 }
 
 void check_parameter(std::string_view optimizer, std::size_t index, const Tensor& parameter) {

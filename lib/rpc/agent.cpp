@@ -45,6 +45,6 @@ int Agent::caller() const {  // NOLINT(readability-convert-member-functions-to-s
 
 Mode Agent::mode() const noexcept { return engine_->mode(); }
 
-Counters Agent::counters() const { return engine_->counters(); }
+AgentStatistics Agent::statistics() const { return engine_->statistics(); }
 
 }  // namespace cohort::rpc

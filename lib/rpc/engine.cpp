@@ -30,8 +30,8 @@ rpc::Mode possible_mode(const Channel& channel, rpc::Mode wanted) {
 
 Clock::duration checked_timeout(std::string_view operation, Duration timeout) {
   if (!(timeout.count() > 0)) {
-    fail("{}: the timeout is {} s, but must be positive; for none, pass rpc::no_timeout", operation,
-         timeout.count());
+    fail("{}: the timeout is {} s, but must be positive; for none, pass cohort::no_timeout",
+         operation, timeout.count());
   }
   if (timeout > std::chrono::years(100)) return Clock::duration::max();
   return std::chrono::ceil<Clock::duration>(timeout);
@@ -76,7 +76,7 @@ void Engine::add_extension(std::shared_ptr<Extension> extension) {
   extensions_.push_back(std::move(extension));
 }
 
-rpc::Counters Engine::counters() const {
+rpc::AgentStatistics Engine::statistics() const {
   return {.calls_made = calls_.opened(),
           .calls_pending = calls_.size(),
           .calls_held_back = calls_held_back_,

@@ -63,7 +63,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   const Roster& roster() const noexcept { return roster_; }
   rpc::Mode mode() const noexcept { return mode_; }
   Clock::duration timeout() const noexcept { return timeout_; }
-  rpc::Counters counters() const;
+  rpc::AgentStatistics statistics() const;
 
   bool poll(Effort effort) noexcept override;
   bool wants_progress_thread() const noexcept override;

@@ -1,3 +1,4 @@
 target_sources(cohort PRIVATE
-  gemm.cpp random.cpp reduce.cpp scatter.cpp serial.cpp shape.cpp storage.cpp tensor.cpp)
+  gemm.cpp printing.cpp random.cpp reduce.cpp scatter.cpp serial.cpp shape.cpp storage.cpp
+  tensor.cpp)
 cohort_add_kernels(kernels.cu)

@@ -99,7 +99,7 @@ void train(const cohort::Group& world, const Arguments& arguments) {
 
   std::optional<cohort::Checkpointer> checkpoints;
   if (arguments.checkpoints) {
-    checkpoints.emplace(world, *arguments.checkpoints, cohort::CheckpointOptions{.keep_last = 2});
+    checkpoints.emplace(world, *arguments.checkpoints, cohort::CheckpointerOptions{.keep_last = 2});
     checkpoints->add("model", ddp);
     checkpoints->add("optimizer", optimizer);
     checkpoints->add("schedule", schedule);

@@ -22,7 +22,7 @@ int main(int argc, char** argv) {
     for (const Particle& particle : dealt) {
       leaving.at(static_cast<int>(particle.position)).push_back(particle);
     }
-    auto arriving = cohort::all_to_all_object_async(world, std::move(leaving));
+    auto arriving = cohort::all_to_all_object_list_async(world, std::move(leaving));
 
     std::string names;
     for (const Particles& batch : arriving.get()) {

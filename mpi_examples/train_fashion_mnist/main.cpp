@@ -209,7 +209,7 @@ int run_example(const cohort::Group& world, const Options& options,
 }
 
 /// Without checkpoints there is nothing to save, so signals keep their usual effect.
-cohort::StopOptions stop_options(int argc, char** argv) {
+cohort::StopRequestOptions stop_options(int argc, char** argv) {
   const auto is_flag = [](std::string_view word) { return word.starts_with("--checkpoint"); };
   if (std::none_of(argv, argv + argc, is_flag)) return {};
   return {.signals = {SIGUSR1, SIGTERM}};

@@ -145,13 +145,13 @@ TEST(Saved, BorrowedMemoryIsCopiedUnlessTheUserOptsOut) {
 
 TEST(Saved, MemoryReturnsAfterBackwardOrWithTheGraph) {
   const Tensor x = variable({1000});
-  const std::size_t before = host_pool_statistics().bytes_in_use;
+  const std::size_t before = memory_statistics().bytes_in_use;
   sum(exp(exp(x)));
-  EXPECT_EQ(host_pool_statistics().bytes_in_use, before);
+  EXPECT_EQ(memory_statistics().bytes_in_use, before);
   const Tensor loss = sum(exp(exp(x)));
   loss.backward();
   set_gradient(x, {});
-  EXPECT_LT(host_pool_statistics().bytes_in_use, before + 1000);
+  EXPECT_LT(memory_statistics().bytes_in_use, before + 1000);
 }
 
 TEST(Function, UsersOwnIsDifferentiable) {

@@ -235,7 +235,7 @@ void test_blobs(void) {
   expect_blobs(received, size, 0, 1);
   OK(cohort_scatter_object_list(world, root_list, root_count, 1, &received));
   expect_blobs(received, 1, rank, 0);
-  OK(cohort_all_to_all_object(world, list, size, &received));
+  OK(cohort_all_to_all_object_list(world, list, size, &received));
   expect_blobs(received, size, rank, 0);
 
   if (rank == 1) OK(cohort_send_object(world, blob_of(1), 0, 3));

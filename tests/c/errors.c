@@ -108,8 +108,8 @@ static void other_arguments_that_are_bad_on_one_rank(void) {
                mismatch, "received is NULL");
   FAILS_ON_ALL(cohort_broadcast_object_list(world, list, -1, 1, &blobs), argument, remote, "-1");
   FAILS_ON_ALL(cohort_scatter_object_list(world, NULL, size, 1, &blobs), argument, remote, "NULL");
-  FAILS_ON_ALL(cohort_all_to_all_object(world, list, size - (rank == 1), &blobs), argument, remote,
-               "one for each");
+  FAILS_ON_ALL(cohort_all_to_all_object_list(world, list, size - (rank == 1), &blobs), argument,
+               remote, "one for each");
 
   cohort_group* group = NULL;
   FAILS_ON_ALL(cohort_group_split(world, 0, 0, rank == 1 ? NULL : &group), argument, mismatch,

@@ -13,7 +13,6 @@ namespace cohort::test {
 
 namespace fs = std::filesystem;
 
-inline int me() { return world().rank(); }
 inline int last_rank() { return world().size() - 1; }
 
 /// Collective. Runs `body` on rank 0 while the others wait.

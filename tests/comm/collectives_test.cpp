@@ -14,7 +14,6 @@ namespace {
 using testing::Each;
 using testing::ElementsAre;
 
-int me() { return world().rank(); }
 int ranks() { return world().size(); }
 
 /// The sum of rank + 1 over the ranks.
@@ -101,13 +100,15 @@ TEST(Arguments, EigenMatricesOfEitherOrderMeetElementByElement) {
   EXPECT_EQ(matrix.sum(), 3 * ranks() + 6);
 }
 
+namespace solver {
 struct Field {
   std::vector<float> cells;
 };
 View as_view(Field& field) { return cohort::as_view(field.cells); }
+}  // namespace solver
 
 TEST(Arguments, AUsersTypeWithAsView) {
-  Field field{{1, 2}};
+  solver::Field field{{1, 2}};
   all_reduce(world(), field);
   EXPECT_THAT(field.cells, ElementsAre(ranks(), 2 * ranks()));
 }
@@ -259,7 +260,7 @@ TEST(Memory, ScratchDoesNotGrowWithTheMessage) {
   broadcast(world(), data, 0);
   reduce_scatter(world(), whole, share);
   all_gather(world(), share, whole);
-  EXPECT_LT(host_pool_statistics().bytes_cached, std::size_t{12} << 20);
+  EXPECT_LT(memory_statistics().bytes_cached, std::size_t{12} << 20);
 }
 
 }  // namespace

@@ -77,9 +77,9 @@ TEST(Group, GivesBackItsResources) {
   };
   barrier(world().duplicate());
   const auto files = open_files();
-  const std::size_t bytes = host_pool_statistics().bytes_in_use;
+  const std::size_t bytes = memory_statistics().bytes_in_use;
   for (int i = 0; i < 10; ++i) barrier(world().duplicate());
-  EXPECT_EQ(host_pool_statistics().bytes_in_use, bytes);
+  EXPECT_EQ(memory_statistics().bytes_in_use, bytes);
   EXPECT_LT(open_files(), files + 10);
 }
 

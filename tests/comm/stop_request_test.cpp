@@ -124,8 +124,8 @@ TEST_F(Stop, ChainsToTheProgramsHandlerUnlessToldNotTo) {
 }
 
 TEST_F(Stop, RequestsShareASignalAndEndInAnyOrder) {
-  std::optional<StopRequest> first(StopOptions{.signals = {SIGUSR2}});
-  std::optional<StopRequest> second(StopOptions{.signals = {SIGUSR2}});
+  std::optional<StopRequest> first(StopRequestOptions{.signals = {SIGUSR2}});
+  std::optional<StopRequest> second(StopRequestOptions{.signals = {SIGUSR2}});
   first.reset();
   std::raise(SIGUSR2);
   EXPECT_TRUE(second->is_raised());
@@ -177,7 +177,7 @@ TEST_F(Stop, TakesASignalThatWasHeldBackAndBlocksItAgain) {
 
 TEST_F(Stop, RefusesSignalsThatCannotBeSurvived) {
   for (const int signal : {0, -1, 1000, SIGKILL, SIGSEGV}) {
-    const StopOptions options{.signals = {SIGUSR2, signal}};
+    const StopRequestOptions options{.signals = {SIGUSR2, signal}};
     EXPECT_THAT(thrown_by<ArgumentError>([&] { const StopRequest stop(options); }),
                 HasSubstr("cannot catch signal " + std::to_string(signal)));
     EXPECT_EQ(current_action().sa_handler, SIG_DFL);

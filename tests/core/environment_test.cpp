@@ -26,6 +26,7 @@ TEST(Environment, TakesValuesAsPeopleTypeThem) {
   EXPECT_EQ(with("COHORT_TIMEOUT", "").timeout, std::nullopt);
   EXPECT_EQ(with("COHORT_SHARED_MEMORY", "OFF").shared_memory, false);
   EXPECT_EQ(with("COHORT_SHARED_MEMORY", "1").shared_memory, true);
+  EXPECT_EQ(with("COHORT_SHARED_MEMORY_RANKS", "0").shared_memory_ranks, 0);
   EXPECT_EQ(with("COHORT_MAX_MESSAGE_BYTES", "64KiB").max_message_bytes, 65536U);
   EXPECT_EQ(with("COHORT_THREAD_LEVEL", "Funneled").thread_level, 1);
 }

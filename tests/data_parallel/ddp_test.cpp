@@ -10,8 +10,6 @@ using testing::AllOf;
 using testing::Each;
 using testing::HasSubstr;
 
-int me() { return world().rank(); }
-
 nn::Sequential seeded_mlp(std::uint64_t seed) {
   manual_seed(seed);
   return nn::Sequential(nn::Linear(6, 40), nn::BatchNorm1d(40), nn::ReLU(), nn::Linear(40, 3));
@@ -35,12 +33,12 @@ TEST(SyncParams, CopiesParametersAndOptionallyBuffers) {
   const nn::Sequential model = placed(seeded_mlp(me()));
   const Tensor mean = model.child("1").buffer("running_mean");
   mean.fill(me());
-  sync_params(world(), model, root, {.buffers = false, .bucket_bytes = 20});
+  sync_params(world(), model, root, {.sync_buffers = false, .bucket_bytes = 20});
   EXPECT_EQ(flatten(model.parameters()), flatten(seeded_mlp(root).parameters()));
   EXPECT_THAT(mean.to_vector<int>(), Each(me()));
   sync_params(world(), model, root);
   EXPECT_THAT(mean.to_vector<int>(), Each(root));
-  sync_params(world(), nn::ReLU());
+  sync_params(world(), nn::ReLU(), 0);
 }
 
 TEST(Ddp, StartsFromRankZerosModel) {
@@ -113,21 +111,21 @@ TEST(Ddp, GradientsLiveInTheirBucketsAndSteadyStepsTakeNoNewMemory) {
   const DistributedDataParallel ddp(world(), placed(model));
   optim::Sgd optimizer(model.parameters(), {.momentum = 0.9});
   const Tensor inputs = placed(Tensor::randn({4, 300}));
-  PoolStatistics warm;
+  MemoryStatistics warm;
   for (int step = 0; step < 10; ++step) {
-    if (step == 3) warm = host_pool_statistics();
+    if (step == 3) warm = memory_statistics();
     optimizer.zero_grad();
     mean(ddp(inputs)).backward();
     optimizer.step();
   }
-  EXPECT_EQ(host_pool_statistics().system_allocations, warm.system_allocations);
+  EXPECT_EQ(memory_statistics().system_allocations, warm.system_allocations);
 
   // A local pass needs no scratch for messages, so the pool shows any second copy of a gradient.
   const auto local = ddp.no_sync();
   optimizer.zero_grad();
   release_cached_memory();
   mean(ddp(inputs)).backward();
-  EXPECT_LT(host_pool_statistics().bytes_cached, model.parameters()[0].layout().nbytes());
+  EXPECT_LT(memory_statistics().bytes_cached, model.parameters()[0].layout().nbytes());
   const auto address = [&](int i) {
     return static_cast<const std::byte*>(model.parameters()[i].grad().view().data());
   };

@@ -19,8 +19,6 @@ using testing::Each;
 using testing::FloatNear;
 using testing::HasSubstr;
 
-int me() { return world().rank(); }
-
 constexpr optim::SgdOptions sgd{.lr = 1, .momentum = 0.5};
 
 struct Training {
@@ -115,7 +113,7 @@ TEST(Drift, EditsThatAllRanksMakeMustBeAlike) {
   training.model.bias().detach().fill(me());
   EXPECT_THAT(training.refused_step(), HasSubstr("'bias' differs"));
 
-  sync_params(world(), training.model);
+  sync_params(world(), training.model, 0);
   optim::clip_grad_norm(training.model.parameters(), 1);
   training.optimizer.step();
 }
@@ -153,7 +151,7 @@ TEST(Drift, AWriteThroughAKeptPointerShowsAtTheNextPass) {
   std::fill_n(bias, 40, me());
   EXPECT_THAT(training.refusal([&] { training.backward(); }), HasSubstr("'bias' differs"));
   EXPECT_FALSE(training.model.weight().grad().defined());
-  sync_params(world(), training.model);
+  sync_params(world(), training.model, 0);
   training.step();
 }
 

@@ -15,9 +15,6 @@ using testing::Each;
 using testing::FloatNear;
 using testing::HasSubstr;
 
-int me() { return world().rank(); }
-float mean_rank() { return static_cast<float>(world().size() - 1) / 2; }
-
 /// Gives each weight the gradient `value`.
 void backward(const DistributedDataParallel& ddp, double value) {
   sum(ddp(placed(Tensor::full({1, ddp.module().parameters()[0].size(1)}, value)))).backward();
@@ -328,12 +325,12 @@ TEST(Sharding, EachRankKeepsItsShareOfTheStateAndTakesNoNewMemory) {
   ShardedOptimizer optimizer(ddp, optim::AdamOptions{});
   std::size_t warm = 0;
   for (int step = 0; step < 6; ++step) {
-    if (step == 3) warm = host_pool_statistics().system_allocations;
+    if (step == 3) warm = memory_statistics().system_allocations;
     optimizer.zero_grad();
     backward(ddp, 1);
     optimizer.step();
   }
-  EXPECT_EQ(host_pool_statistics().system_allocations, warm);
+  EXPECT_EQ(memory_statistics().system_allocations, warm);
   double bytes = 0;
   for (const NamedTensor& entry : optimizer.state_dict())
     bytes += static_cast<double>(entry.tensor.layout().nbytes());

@@ -11,9 +11,7 @@ namespace {
 using testing::Each;
 using testing::FloatNear;
 
-int me() { return world().rank(); }
 bool is_last() { return me() == world().size() - 1; }
-float mean_rank() { return static_cast<float>(world().size() - 1) / 2; }
 
 /// Gives each weight the gradient `value`.
 Tensor loss(const DistributedDataParallel& ddp, double value) {

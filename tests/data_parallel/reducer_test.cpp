@@ -15,9 +15,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using Indices = std::vector<std::size_t>;
 
-int me() { return world().rank(); }
 int ranks() { return world().size(); }
-double mean_rank() { return (ranks() - 1) / 2.0; }
 
 Reducer make_reducer(std::size_t bucket_bytes = 800) {
   return {world(),
@@ -103,7 +101,7 @@ TEST(Reducer, WeighsRanksAndPassesByTheirSamples) {
   double samples = 0;
   for (int pass = 0; pass < 3; ++pass) {
     const auto count_of = [pass](int rank) { return (rank + pass) % 3; };
-    reducer.begin({.sample_count = count_of(me()), .synchronize = pass == 2});
+    reducer.begin({.sample_count = count_of(me()), .sync = pass == 2});
     submit(reducer, 0, count_of(me()) == 0 ? std::nan("") : me() + 10 * pass);
     reducer.finish();
     for (int rank = 0; rank < ranks(); ++rank) {

@@ -183,7 +183,7 @@ TEST(SparseGradients, ReachTheUpdateAsRowsAndTheTableIsNeverCopied) {
   });
 
   const auto pooled_bytes = [] {
-    const PoolStatistics pool = host_pool_statistics();
+    const MemoryStatistics pool = memory_statistics();
     return pool.bytes_in_use + pool.bytes_cached;
   };
   release_cached_memory();

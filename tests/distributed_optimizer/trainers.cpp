@@ -48,9 +48,9 @@ void Trainers::step(DistributedOptimizer& optimizer) {
 void Trainers::expect_live_values(std::uint64_t count) const {
   barrier(world());
   EXPECT_TRUE(eventually([&] {
-    return agent.reference_counters().live_values == count &&
-           autograd_counters(agent).live_contexts == 0;
-  })) << agent.reference_counters().live_values
+    return agent.reference_statistics().live_values == count &&
+           autograd_statistics(agent).live_contexts == 0;
+  })) << agent.reference_statistics().live_values
       << " values";
   barrier(world());
 }

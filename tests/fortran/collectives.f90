@@ -148,17 +148,17 @@ contains
       call expect(list(r)%bytes, r - 1, 'broadcast_object_list')
       call expect(received(r)%bytes, r - 1, 'all_gather_object')
     end do
-    call cohort_all_to_all_object(world, list, received)
-    call expect(received(ranks)%bytes, me, 'all_to_all_object')
+    call cohort_all_to_all_object_list(world, list, received)
+    call expect(received(ranks)%bytes, me, 'all_to_all_object_list')
 
     if (me == 1) call cohort_send_object(world, transfer([1.5d0, 2.5d0], repeat(' ', 16)), 0)
     if (me == 0) then
       call cohort_recv_object(world, bytes, cohort_any_source, sender=sender)
       call check(sender == 1 .and. all(transfer(bytes, [0d0]) == [1.5d0, 2.5d0]), 'recv_object')
     end if
-    call cohort_all_to_all_object(world, list(2:), received, stat, errmsg)
+    call cohort_all_to_all_object_list(world, list(2:), received, stat, errmsg)
     call failed(cohort_error_argument, 'one for each')
-    call cohort_all_to_all_object(world, list(2:), received, stat)
+    call cohort_all_to_all_object_list(world, list(2:), received, stat)
     call check(stat == cohort_error_argument .and. size(received) == ranks, 'an error keeps all')
   end subroutine
 

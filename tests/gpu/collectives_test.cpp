@@ -17,7 +17,6 @@ using testing::HasSubstr;
 
 [[maybe_unused]] const Device device = tested_device = Device::cuda;
 
-int me() { return world().rank(); }
 int ranks() { return world().size(); }
 int triangle() { return ranks() * (ranks() + 1) / 2; }
 

@@ -20,7 +20,6 @@ using testing::HasSubstr;
 
 [[maybe_unused]] const Device device = tested_device = Device::cuda;
 
-int me() { return world().rank(); }
 float mean_rank() { return static_cast<float>(world().size() - 1) / 2; }
 
 void backward(const DistributedDataParallel& ddp, double value) {
@@ -44,7 +43,7 @@ TEST(GpuTraining, ModelsMustBeOnTheSameDevices) {
   REQUIRE_RANKS(2);
   const nn::Linear other(4, 2);
   if (me() == 1) placed(other);
-  EXPECT_THAT(thrown_by<MismatchError>([&] { sync_params(world(), other); }),
+  EXPECT_THAT(thrown_by<MismatchError>([&] { sync_params(world(), other, 0); }),
               HasSubstr("'weight' float32[2, 4] on a GPU"));
 }
 
@@ -60,7 +59,7 @@ TEST(GpuTraining, DriftShowsOnceASampleHasArrived) {
     }
   };
   EXPECT_THAT(thrown_by<MismatchError>(passes), HasSubstr("'bias' differs"));
-  sync_params(world(), model);
+  sync_params(world(), model, 0);
   passes();
 }
 

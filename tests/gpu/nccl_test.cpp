@@ -23,7 +23,6 @@ using testing::AllOf;
 using testing::Each;
 using testing::HasSubstr;
 
-int me() { return world().rank(); }
 int ranks() { return world().size(); }
 
 Tensor filled(std::int64_t count, double value) {

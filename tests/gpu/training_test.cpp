@@ -49,7 +49,7 @@ RUN_IN_BOTH_PRECISIONS(Training);
 
 TEST_P(Training, DenseLayers) {
   expect_same([](Device device) {
-    const auto model = placed(nn::Sequential(nn::Linear(6, 9), nn::LayerNorm(9), nn::GELU(),
+    const auto model = placed(nn::Sequential(nn::Linear(6, 9), nn::LayerNorm({9}), nn::GELU(),
                                              nn::Dropout(0.3), nn::Linear(9, 2), nn::Tanh()),
                               dtype(), device);
     const Tensor x = leaf({50, 6}, device);

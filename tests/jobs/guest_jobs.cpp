@@ -136,6 +136,10 @@ SCENARIO(floating_point_mode) {
   const auto flushes = [](const Group& /*world*/) { return flushes_denormals() ? 1 : 0; };
   CHECK(run_job(flushes) == 0);
   CHECK(run_job(flushes, {.flush_denormals = true}) == 1);
+  setenv("COHORT_FLUSH_DENORMALS", "off", 1);
+  CHECK(run_job(flushes, {.flush_denormals = true}) == 0);
+  setenv("COHORT_FLUSH_DENORMALS", "on", 1);
+  CHECK(run_job(flushes) == 1);
   CHECK(!flushes_denormals());
   return finish();
 }

@@ -53,7 +53,7 @@ class TorchCalls : public testing::TestWithParam<rpc::Mode>, protected Ring {
   void TearDown() override {
     barrier(world());
     const auto deadline = detail::Clock::now() + 20s;
-    const auto live = [&] { return autograd_counters(agent).live_contexts; };
+    const auto live = [&] { return autograd_statistics(agent).live_contexts; };
     detail::wait_until([&] { return live() == 0 || detail::Clock::now() > deadline; });
     EXPECT_EQ(live(), 0);
     agent.shutdown();
@@ -258,8 +258,8 @@ TEST_P(TorchCalls, CrossEachEdgeAndRunEachNodeOnce) {
   EXPECT_THAT(numbers_of(context.gradient(x)), ElementsAre(42));
   barrier(world());
   EXPECT_EQ(runs, 1);
-  EXPECT_EQ(autograd_counters(agent).edges_marked, 3);
-  EXPECT_EQ(autograd_counters(agent).edges_crossed, 3);
+  EXPECT_EQ(autograd_statistics(agent).edges_marked, 3);
+  EXPECT_EQ(autograd_statistics(agent).edges_crossed, 3);
 }
 
 /// Adds random operations to `values`, some of them in nested calls, and returns a few results.

@@ -32,7 +32,7 @@ std::vector<TensorRef> Cluster::share(const Tensor& own) {
 
 void Cluster::expect_no_contexts() {
   barrier(world());
-  EXPECT_TRUE(eventually([&] { return autograd_counters(agent).live_contexts == 0; }));
+  EXPECT_TRUE(eventually([&] { return autograd_statistics(agent).live_contexts == 0; }));
   barrier(world());
 }
 

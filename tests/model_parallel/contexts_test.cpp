@@ -24,7 +24,8 @@ IN_ALL_SETTINGS(Contexts);
 TEST_P(Contexts, AreFreedOnRanksThatNestedCallsWithNoGradientsReach) {
   static constexpr Function<std::uint64_t(int)> pass_on{"pass_on"};
   agent.define(pass_on, [this](int hops) {
-    return hops == 0 ? autograd_counters(agent).live_contexts : agent.call(next, pass_on, hops - 1);
+    return hops == 0 ? autograd_statistics(agent).live_contexts
+                     : agent.call(next, pass_on, hops - 1);
   });
   agent.start();
   if (rank != 0) return;
@@ -49,7 +50,7 @@ TEST_P(Contexts, OutliveTheirScopeUntilTheirCallsFinish) {
   }
   barrier(world());
   EXPECT_TRUE(
-      eventually([&] { return autograd_counters(agent).live_contexts == (size > 1 ? 2 : 1); }));
+      eventually([&] { return autograd_statistics(agent).live_contexts == (size > 1 ? 2 : 1); }));
   barrier(world());
   gate.set_value();
   EXPECT_EQ(result.get(), 8);
@@ -76,7 +77,7 @@ TEST_P(Contexts, AreFreedWhenCallsThatNobodyAwaitsRaceWithTheRelease) {
 TEST_P(Contexts, LeaveNoMemoryBehind) {
   agent.start();
   const auto weights = share(variable({256}));
-  const std::size_t before = host_pool_statistics().bytes_in_use;
+  const std::size_t before = memory_statistics().bytes_in_use;
   for (int i = 0; i < 100; ++i) {
     const AutogradContext context(agent);
     const Tensor y = agent.call(next, multiply, weights[next], weights[previous].to_here());
@@ -84,7 +85,7 @@ TEST_P(Contexts, LeaveNoMemoryBehind) {
   }
   expect_no_contexts();
   // One tensor left by every other context would come to 100 KiB.
-  EXPECT_LT(host_pool_statistics().bytes_in_use, before + (50 << 10));
+  EXPECT_LT(memory_statistics().bytes_in_use, before + (50 << 10));
 }
 
 TEST_P(Contexts, OfManyThreadsNeverMix) {

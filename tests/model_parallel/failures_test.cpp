@@ -131,7 +131,7 @@ TEST(Shutdown, FreesContextsAndLeavesTheirGradientsReadable) {
   const Tensor y = agent->call((agent->rank() + 1) % agent->size(), twice, x);
   context.backward(y, {.retain_graph = true});
   agent->shutdown();
-  EXPECT_EQ(autograd_counters(*agent).live_contexts, 1);
+  EXPECT_EQ(autograd_statistics(*agent).live_contexts, 1);
   EXPECT_REFUSED(StateError, const AutogradContext late(*agent), "shut down");
   agent.reset();
   EXPECT_EQ(context.gradient(x).item(), 2);
@@ -192,7 +192,7 @@ TEST(Deadline, EndsAPassThatARankHoldsUp) {
   }
   barrier(world());
   gate.set_value();
-  EXPECT_TRUE(eventually([&] { return autograd_counters(agent).live_contexts == 0; }));
+  EXPECT_TRUE(eventually([&] { return autograd_statistics(agent).live_contexts == 0; }));
   agent.shutdown();
 }
 

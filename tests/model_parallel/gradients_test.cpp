@@ -178,7 +178,7 @@ TEST_P(Gradients, OfPartsGoToTheirPlaces) {
               ElementsAre(3, 4, 1, 2, 0, 0));
   EXPECT_THAT(gradient_of_part(rpc::rows(std::vector<int>())), ElementsAre(0, 0, 0, 0, 0, 0));
   EXPECT_THAT(gradient_of_part(rpc::slice(1, 3)), ElementsAre(0, 0, 1, 2, 3, 4));
-  EXPECT_THAT(gradient_of_part(rpc::slice(1, 2, -1)), ElementsAre(0, 1, 0, 2, 0, 3));
+  EXPECT_THAT(gradient_of_part(rpc::slice(-1, 1, 2)), ElementsAre(0, 1, 0, 2, 0, 3));
   EXPECT_THAT(gradient_of_part(rpc::element(3)), ElementsAre(0, 0, 0, 1, 0, 0));
 }
 
@@ -215,17 +215,17 @@ TEST_P(Gradients, OfChainedDiamondsCostTimeInProportion) {
     for (int i = 0; i < diamonds; ++i) y = agent.call(next, half, y) + agent.call(last, half, y);
   }
   barrier(world());
-  const std::uint64_t before = agent.counters().messages_sent;
+  const std::uint64_t before = agent.statistics().messages_sent;
   barrier(world());
   if (rank == 0) {
     context->backward(y);
     EXPECT_EQ(context->gradient(x).item(), 1);
   }
   barrier(world());
-  const AutogradCounters counters = autograd_counters(agent);
-  std::vector<std::uint64_t> totals{static_cast<std::uint64_t>(*visits), counters.edges_marked,
-                                    counters.edges_crossed,
-                                    agent.counters().messages_sent - before};
+  const AutogradStatistics counts = autograd_statistics(agent);
+  std::vector<std::uint64_t> totals{static_cast<std::uint64_t>(*visits), counts.edges_marked,
+                                    counts.edges_crossed,
+                                    agent.statistics().messages_sent - before};
   all_reduce(world(), totals);
   EXPECT_THAT(totals,
               ElementsAre(2 * diamonds, 4 * diamonds, 4 * diamonds, testing::Le(8 * diamonds + 4)));
@@ -237,9 +237,9 @@ TEST_P(Gradients, OfOneRemoteCallTakeTwoRoundTrips) {
   if (rank != 0) return;
   const AutogradContext context(agent);
   const Tensor y = agent.call(1, twice, leaf_of({1}));
-  const std::uint64_t before = agent.counters().messages_sent;
+  const std::uint64_t before = agent.statistics().messages_sent;
   context.backward(y);
-  EXPECT_EQ(agent.counters().messages_sent - before, 2);
+  EXPECT_EQ(agent.statistics().messages_sent - before, 2);
 }
 
 TEST_P(Gradients, OfAVeryLongChainNeedNoDeepStack) {

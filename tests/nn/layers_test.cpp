@@ -135,16 +135,16 @@ TEST(Layers, SteadyTrainingLearnsAndTakesNoNewMemory) {
   const nn::Sequential model(nn::Linear(2, 16), nn::BatchNorm1d(16), nn::ReLU(), nn::Linear(16, 2));
   const Tensor x = Tensor::from({0.F, 0.F, 0.F, 1.F, 1.F, 0.F, 1.F, 1.F}, {4, 2});
   const Tensor labels = Tensor::from({0, 1, 1, 0});
-  PoolStatistics early;
+  MemoryStatistics early;
   for (int step = 0; step < 100; ++step) {
     model.zero_grad();
     cross_entropy(model(x), labels).backward();
     const NoGrad no_grad;
     for (const Tensor& p : model.parameters()) p.copy_from(p - 0.2 * p.grad());
-    if (step == 2) early = host_pool_statistics();
+    if (step == 2) early = memory_statistics();
   }
-  EXPECT_EQ(host_pool_statistics().system_allocations, early.system_allocations);
-  EXPECT_EQ(host_pool_statistics().bytes_in_use, early.bytes_in_use);
+  EXPECT_EQ(memory_statistics().system_allocations, early.system_allocations);
+  EXPECT_EQ(memory_statistics().bytes_in_use, early.bytes_in_use);
   EXPECT_LT(cross_entropy(model(x), labels).item(), 0.05);
 }
 

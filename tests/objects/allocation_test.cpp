@@ -49,9 +49,9 @@ TEST(Allocation, ASmallObjectCostsOnlyItsResult) {
 TEST(Allocation, LargeArraysNeedNoBuffer) {
   const std::vector<double> mine(1 << 20, world().rank());
   release_cached_memory();
-  const PoolStatistics before = host_pool_statistics();
+  const MemoryStatistics before = memory_statistics();
   EXPECT_EQ(all_gather_object(world(), mine).back().back(), world().size() - 1);
-  EXPECT_EQ(host_pool_statistics().system_allocations, before.system_allocations);
+  EXPECT_EQ(memory_statistics().system_allocations, before.system_allocations);
 }
 
 }  // namespace

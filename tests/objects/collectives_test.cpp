@@ -102,9 +102,9 @@ TYPED_TEST(Collectives, Scatter) {
 
 TYPED_TEST(Collectives, AllToAll) {
   this->for_each_seed([&](int, bool async) {
-    EXPECT_TRUE((async
-                     ? all_to_all_object_async(world(), this->to_each()).get()
-                     : all_to_all_object(world(), this->to_each())) == this->from_each(this->rank));
+    EXPECT_TRUE((async ? all_to_all_object_list_async(world(), this->to_each()).get()
+                       : all_to_all_object_list(world(), this->to_each())) ==
+                this->from_each(this->rank));
   });
 }
 
@@ -182,7 +182,7 @@ TEST(Objects, SizesMayTakeAStageOfTheirOwn) {
     outgoing.push_back(text(rank, peer));
     expected.push_back(text(peer, rank));
   }
-  EXPECT_EQ(all_to_all_object(runtime.world(), outgoing), expected);
+  EXPECT_EQ(all_to_all_object_list(runtime.world(), outgoing), expected);
   const int last = world().size() - 1;
   EXPECT_EQ(scatter_object_list(runtime.world(), outgoing, last), expected[last]);
 }

@@ -68,7 +68,7 @@ TEST_F(ObjectErrors, RootOutOfRange) {
 TEST_F(ObjectErrors, WrongListLength) {
   const std::vector<int> list(rank == last ? 9 : world().size());
   expect_failure_of_last<ArgumentError>("passes 9 objects",
-                                        [&] { all_to_all_object(world(), list); });
+                                        [&] { all_to_all_object_list(world(), list); });
   expect_failure_of_last<ArgumentError>("passes 9 objects",
                                         [&] { scatter_object_list(world(), list, last); });
 }

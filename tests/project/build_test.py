@@ -21,7 +21,8 @@ class BuildTest(unittest.TestCase, Workspace):
     def library_commands(self, checkout):
         """Checks that the library is all that gets compiled of Cohort, and says how."""
         entries = json.loads((self.build_dir / "compile_commands.json").read_text())
-        library = [e for e in entries if Path(e["file"]).is_relative_to(checkout / "lib")]
+        folders = checkout / "lib", self.build_dir / "CMakeFiles" / "cohort" / "Unity"
+        library = [e for e in entries if any(map(Path(e["file"]).is_relative_to, folders))]
         others = [Path(entry["file"]).name for entry in entries if entry not in library]
         self.assertTrue(library)
         self.assertEqual(others, ["fit_line.cpp"])

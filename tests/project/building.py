@@ -45,7 +45,9 @@ class Workspace:
 
     def build(self):
         jobs = str(len(os.sched_getaffinity(0)))
-        return self.call(CMAKE, "--build", self.build_dir, "--parallel", jobs)
+        # As scripts/common.sh does, so that ccache has the library's objects.
+        cache = ("env", f"CCACHE_BASEDIR={self.build_dir}")
+        return self.call(*cache, CMAKE, "--build", self.build_dir, "--parallel", jobs)
 
     def launch(self, *command):
         """On two ranks."""

@@ -32,7 +32,7 @@ bool is_uniform(const Tensor& tensor) {
 void exercise(const RRef<Tensor>& shared) {
   EXPECT_EQ(ints(shared.to_here()), ints(table()));
   EXPECT_THAT(ints(shared.to_here(rpc::slice(1, 3))), ElementsAre(3, 4, 5, 6, 7, 8));
-  EXPECT_THAT(ints(shared.to_here(rpc::slice(1, 2, -1))), ElementsAre(1, 4, 7, 10));
+  EXPECT_THAT(ints(shared.to_here(rpc::slice(-1, 1, 2))), ElementsAre(1, 4, 7, 10));
   EXPECT_EQ(shared.to_here(rpc::slice(4, 4)).shape(), Shape(0, 3));
   EXPECT_EQ(shared.to_here(rpc::element(7)).item<int>(), 7);
   EXPECT_THAT(ints(shared.to_here_async(rpc::rows({3, 0, 1, 3})).get()),
@@ -40,7 +40,7 @@ void exercise(const RRef<Tensor>& shared) {
   EXPECT_EQ(shared.to_here(rpc::rows(Tensor::zeros({5, 2}, DType::int32))).shape(), Shape(5, 2, 3));
   barrier(world());
   if (world().rank() == 0) {
-    shared.put(rpc::slice(0, 1, 1), -1);
+    shared.put(rpc::slice(1, 0, 1), -1);
     shared.put_async(rpc::rows({1}), std::vector{20.0, 21.0, 22.0}).wait();
     shared.accumulate(rpc::rows({3, 3}), 100);
     shared.accumulate_async(rpc::slice(2, 3), 7.0F, ReduceOp::max).wait();
@@ -54,16 +54,16 @@ void exercise(const RRef<Tensor>& shared) {
 // Or the rest could pass on messages alone.
 TEST(Access, TakesThePathThatTheRunIsMeantFor) {
   const Session s;
-  const rpc::ReferenceCounters counters = s.counters();
+  const rpc::ReferenceStatistics counts = s.statistics();
   const auto sharing = std::ssize(world().channel().topology().sharing);
   if (std::getenv("COHORT_ONE_SIDED") != nullptr) {
-    EXPECT_EQ(counters.path, AccessPath::messages);
-    EXPECT_THAT(counters.advice, HasSubstr("COHORT_ONE_SIDED"));
+    EXPECT_EQ(counts.path, AccessPath::messages);
+    EXPECT_THAT(counts.advice, HasSubstr("COHORT_ONE_SIDED"));
   } else if (sharing == s.size || std::getenv("OMPI_MCA_osc") != nullptr) {
-    EXPECT_EQ(counters.path, AccessPath::group_window) << counters.advice;
-  } else if (counters.path != AccessPath::group_window) {
-    EXPECT_EQ(counters.path, sharing > 1 ? AccessPath::host_window : AccessPath::messages);
-    EXPECT_THAT(counters.advice, HasSubstr("between hosts"));
+    EXPECT_EQ(counts.path, AccessPath::group_window) << counts.advice;
+  } else if (counts.path != AccessPath::group_window) {
+    EXPECT_EQ(counts.path, sharing > 1 ? AccessPath::host_window : AccessPath::messages);
+    EXPECT_THAT(counts.advice, HasSubstr("between hosts"));
   }
 }
 
@@ -81,13 +81,13 @@ TEST(Access, RunsNoHandlerOnTheOwnerWhereThereIsAWindow) {
   EXPECT_EQ(ints(range.to_here()), ints(Tensor::arange(100'000)));
   range.put(1);
   barrier(world());
-  const rpc::ReferenceCounters counters = s.counters();
-  EXPECT_EQ(counters.one_sided_reads, s.reads_one_sided(s.next));
-  EXPECT_EQ(counters.message_reads, !s.reads_one_sided(s.next));
-  EXPECT_EQ(counters.one_sided_writes, s.writes_one_sided(s.next));
-  EXPECT_EQ(counters.message_writes, !s.writes_one_sided(s.next));
+  const rpc::ReferenceStatistics counts = s.statistics();
+  EXPECT_EQ(counts.one_sided_reads, s.reads_one_sided(s.next));
+  EXPECT_EQ(counts.message_reads, !s.reads_one_sided(s.next));
+  EXPECT_EQ(counts.one_sided_writes, s.writes_one_sided(s.next));
+  EXPECT_EQ(counts.message_writes, !s.writes_one_sided(s.next));
   const int previous = (s.rank + s.last) % s.size;
-  EXPECT_EQ(counters.served_requests, !s.reads_one_sided(previous) + !s.writes_one_sided(previous));
+  EXPECT_EQ(counts.served_requests, !s.reads_one_sided(previous) + !s.writes_one_sided(previous));
 }
 
 bool is_stopped(pid_t process) {
@@ -248,7 +248,7 @@ TEST(Access, FallsBackToCallsWhileTheHeapIsFull) {
     EXPECT_EQ(filler.is_one_sided(), s.reads_one_sided(s.last));
     EXPECT_FALSE(excess.is_one_sided());
     EXPECT_THAT(ints(excess.to_here()), Each(3));
-    EXPECT_EQ(s.counters().heap_overflows, s.rank == s.last && s.reads_one_sided(s.last));
+    EXPECT_EQ(s.statistics().heap_overflows, s.rank == s.last && s.reads_one_sided(s.last));
   }
   s.expect_nothing_live();
   EXPECT_EQ(s.share(Tensor::zeros({60 << 8}), s.last).is_one_sided(), s.reads_one_sided(s.last));
@@ -260,7 +260,7 @@ TEST(Room, TensorsOfAnySizeAreServed) {
   exercise(s.share(table(), 0));
   const RRef<Tensor> large = s.share(Tensor::ones({5 << 20}), 0);
   EXPECT_EQ(large.to_here(rpc::element((5 << 20) - 1)).item<int>(), 1);
-  if (s.rank == 0) std::puts(s.counters().advice.c_str());
+  if (s.rank == 0) std::puts(s.statistics().advice.c_str());
 }
 
 TEST(Access, FollowsAStorageThatMovesOutOfTheHeap) {
@@ -275,7 +275,7 @@ TEST(Access, FollowsAStorageThatMovesOutOfTheHeap) {
 
 TEST(Access, OneRankCanSwitchTheWindowOffForAll) {
   Session s({.references = {.one_sided = world().rank() != world().size() - 1}});
-  EXPECT_EQ(s.counters().path, AccessPath::messages);
+  EXPECT_EQ(s.statistics().path, AccessPath::messages);
   exercise(s.share(table(), 0));
 }
 
@@ -288,7 +288,7 @@ TEST(Access, RefusesWhatDoesNotFit) {
               }),
               HasSubstr("[4, 3] has no row 4"));
   EXPECT_THAT(refusal([&] { shared.to_here(rpc::slice(2, 5)); }), HasSubstr("from 2 to 5"));
-  EXPECT_THAT(refusal([&] { shared.to_here(rpc::slice(0, 1, 2)); }), HasSubstr("no dimension 2"));
+  EXPECT_THAT(refusal([&] { shared.to_here(rpc::slice(2, 0, 1)); }), HasSubstr("no dimension 2"));
   EXPECT_THAT(refusal([&] { shared.put(rpc::element(-1), 0); }), HasSubstr("no element -1"));
   EXPECT_THAT(refusal([&] { shared.put_async(std::vector{1, 2}).wait(); }), HasSubstr("broadcast"));
   EXPECT_THAT(refusal([&] { shared.accumulate(1, ReduceOp::bit_or); }), HasSubstr("float32"));

@@ -23,7 +23,7 @@ TEST(References, ReadAndWriteATensorOnAGpu) {
 
   theirs.put(rpc::rows({2, 0}), Tensor::from({1, 2, 3, 4}, {2, 2}).to(Device::cuda));
   theirs.accumulate(rpc::rows({1, 1}), 5);
-  const Tensor old = theirs.fetch_and_add(rpc::slice(0, 1, 1), 1);
+  const Tensor old = theirs.fetch_and_add(rpc::slice(1, 0, 1), 1);
   EXPECT_EQ(old.device(), Device::cuda);
   EXPECT_THAT(old.to_vector<int>(), ElementsAre(3, 10, 1));
   EXPECT_THAT(theirs.to_here(rpc::rows({2, 0})).to_vector<int>(), ElementsAre(2, 2, 4, 4));

@@ -199,7 +199,7 @@ TEST(Lifetime, RandomPassingFreesEverythingAndNothingEarly) {
     Session s({}, [&](rpc::Agent& agent) { gossip.define(agent); });
     gossip.run(s.agent);
     s.expect_nothing_live();
-    EXPECT_GT(s.counters().weight_refills, 0U);
+    EXPECT_GT(s.statistics().weight_refills, 0U);
   }
 }
 
@@ -210,7 +210,7 @@ TEST(Scale, AHundredThousandLiveReferences) {
     std::vector<RRef<Tensor>> mine;
     mine.reserve(count);
     for (int i = 0; i < count; ++i) mine.push_back(s.agent.own(Tensor::full({2}, i)));
-    EXPECT_EQ(s.counters().live_values, count);
+    EXPECT_EQ(s.statistics().live_values, count);
     const auto theirs = all_gather_object(world(), mine)[s.next];
     int wrong = 0;
     for (int i = 0; i < count; ++i) wrong += theirs[i].to_here(rpc::element(1)).item<int>() != i;

@@ -60,12 +60,12 @@ RRef<Tensor> Session::share(const Tensor& tensor, int owner) {
 void Session::expect_nothing_live() {
   barrier(world());
   EXPECT_TRUE(eventually([&] {
-    const rpc::ReferenceCounters now = counters();
+    const rpc::ReferenceStatistics now = statistics();
     return now.live_values + now.live_references + now.heap_bytes_in_use == 0 &&
            Counted::alive() == 0;
-  })) << counters().live_values
-      << " values, " << counters().live_references << " references, "
-      << counters().heap_bytes_in_use << " bytes, " << Counted::alive() << " objects";
+  })) << statistics().live_values
+      << " values, " << statistics().live_references << " references, "
+      << statistics().heap_bytes_in_use << " bytes, " << Counted::alive() << " objects";
   barrier(world());
 }
 

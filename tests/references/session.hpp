@@ -44,7 +44,7 @@ class Session {
   void open_gate();
   void shutdown();
 
-  rpc::ReferenceCounters counters() const { return agent.reference_counters(); }
+  rpc::ReferenceStatistics statistics() const { return agent.reference_statistics(); }
 
   /// Collective. Every rank's reference to the tensor that `owner` passes.
   RRef<Tensor> share(const Tensor& tensor, int owner);

@@ -113,7 +113,7 @@ TEST(Values, EveryObjectOperationCarriesOneThatDoesNotYetExist) {
     const std::vector<RRef<Counted>> repeated(s.size, mine);
     std::vector<std::pair<RRef<Counted>, int>> got;
     got.emplace_back(all_gather_object(world(), mine)[s.next], s.next);
-    got.emplace_back(all_to_all_object(world(), repeated)[s.next], s.next);
+    got.emplace_back(all_to_all_object_list(world(), repeated)[s.next], s.next);
     got.emplace_back(scatter_object_list(world(), repeated, s.last), s.last);
     got.emplace_back(broadcast_object_async(world(), mine, 0).get(), 0);
     for (const auto& one : gather_object(world(), mine, 0)) got.emplace_back(one, got.size() - 4);
@@ -178,7 +178,7 @@ TEST(Values, ShutdownFreesAllAndLeavesReferencesHarmless) {
     std::ignore = tensors[s.next].accumulate_async(100);
     s.shutdown();
     EXPECT_EQ(Counted::alive(), 0);
-    EXPECT_EQ(s.counters().live_values + s.counters().heap_bytes_in_use, 0U);
+    EXPECT_EQ(s.statistics().live_values + s.statistics().heap_bytes_in_use, 0U);
     EXPECT_THROW(s.agent.own(1), StateError);
   }
   EXPECT_THAT(ints(tensor), ElementsAre(110, 111, 112));

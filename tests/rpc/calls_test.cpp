@@ -37,10 +37,10 @@ TEST_P(Calls, ReachEveryRankAndOneself) {
     EXPECT_EQ(agent.call_async(callee, who).get(), std::pair(rank, callee));
   }
   agent.shutdown();
-  const rpc::Counters counters = agent.counters();
-  EXPECT_EQ(counters.calls_made, 2U * size);
-  EXPECT_EQ(counters.calls_served, 2U * size);
-  EXPECT_EQ(counters.calls_pending, 0U);
+  const rpc::AgentStatistics counts = agent.statistics();
+  EXPECT_EQ(counts.calls_made, 2U * size);
+  EXPECT_EQ(counts.calls_served, 2U * size);
+  EXPECT_EQ(counts.calls_pending, 0U);
 }
 
 TEST_P(Calls, TakeAnyEncodableTypes) {
@@ -139,20 +139,20 @@ TEST_P(Calls, FetchLargeArraysBeforeALoadFunctionRuns) {
 TEST_P(Calls, CopyNoLargeTensor) {
   constexpr std::size_t bytes = 4 << 20;
   constexpr Function<Tensor(Tensor, std::size_t)> weigh{"weigh"};
-  const std::size_t before = host_pool_statistics().bytes_in_use;
+  const std::size_t before = memory_statistics().bytes_in_use;
   agent.define(weigh, [&](Tensor tensor, std::size_t tensors) {
-    EXPECT_LT(host_pool_statistics().bytes_in_use - before, tensors * bytes + bytes / 2);
+    EXPECT_LT(memory_statistics().bytes_in_use - before, tensors * bytes + bytes / 2);
     return tensor;
   });
   agent.start();
   if (rank == 0) {
     release_cached_memory();
-    const std::size_t allocations = host_pool_statistics().system_allocations;
+    const std::size_t allocations = memory_statistics().system_allocations;
     Tensor tensor = Tensor::empty({bytes / 4});
     std::memset(tensor.mutable_view().data(), 0, bytes);
     const Tensor result = agent.call(last, weigh, tensor, size == 1 ? 2 : 1);
     // The argument and the result, and on one rank the callee's tensor too.
-    EXPECT_EQ(host_pool_statistics().system_allocations - allocations, size == 1 ? 3U : 2U);
+    EXPECT_EQ(memory_statistics().system_allocations - allocations, size == 1 ? 3U : 2U);
   }
   agent.shutdown();
 }

@@ -121,7 +121,7 @@ TEST_P(Errors, ALateReplyIsDropped) {
   });
   agent.define(hurry, [&] { go.set_value(); });
   agent.start();
-  const auto patient = agent.call_async(next, {.timeout = rpc::no_timeout}, slow, 5);
+  const auto patient = agent.call_async(next, {.timeout = no_timeout}, slow, 5);
   for (const std::size_t bytes : {1, 100'000}) {
     try {
       agent.call(next, {.timeout = 5ms}, slow, bytes);
@@ -131,7 +131,7 @@ TEST_P(Errors, ALateReplyIsDropped) {
       EXPECT_THAT(error.what(), HasSubstr(on(next) + " has not answered within 5 ms"));
     }
   }
-  EXPECT_EQ(agent.counters().calls_timed_out, 2U);
+  EXPECT_EQ(agent.statistics().calls_timed_out, 2U);
   agent.call(next, hurry);
   EXPECT_EQ(patient.get().size(), 5U);
   agent.shutdown();

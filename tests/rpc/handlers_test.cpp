@@ -174,7 +174,7 @@ TEST_P(Handlers, ThatArePolledNeverRunOnTheProgressThread) {
   polled.start();
   const Future<bool> answer = polled.call_async(rank, in_background);
   std::this_thread::sleep_for(10ms);
-  EXPECT_EQ(polled.counters().calls_served, 0U);
+  EXPECT_EQ(polled.statistics().calls_served, 0U);
   EXPECT_FALSE(answer.get());
   polled.shutdown();
 }

@@ -103,14 +103,14 @@ SCENARIO(million_calls) {
     const auto flood = [&](int calls) {
       const int peer = 1 - world.rank();
       for (int i = 0; i < calls; ++i) (void)agent.call_async(peer, twice, i);
-      while (agent.counters().calls_pending > 0) poll();
+      while (agent.statistics().calls_pending > 0) poll();
       barrier(world);
       return resident_bytes();
     };
     const std::size_t before = flood(50'000);
     const std::size_t after = flood(500'000);
     agent.shutdown();
-    CHECK(agent.counters().calls_served == 550'000);
+    CHECK(agent.statistics().calls_served == 550'000);
     say("grew by " + std::to_string(after - std::min(before, after)) + " bytes");
     say("done");
   });

@@ -16,7 +16,7 @@ TEST_P(Load, CallsAreBatchedWhenTheyPileUp) {
   barrier(world());
   agent.shutdown();
   for (int i = 0; i < std::ssize(sums); ++i) ASSERT_EQ(sums[i].get(), i + 1);
-  std::array sent{agent.counters().messages_sent, agent.counters().packets_sent};
+  std::array sent{agent.statistics().messages_sent, agent.statistics().packets_sent};
   all_reduce(world(), sent);
   EXPECT_EQ(sent[0], 2U * count);
   EXPECT_LT(sent[1], sent[0]);
@@ -57,8 +57,8 @@ TEST_P(Load, ACalleeThatNeverCatchesUpGivesATimeout) {
   const std::array stalled{narrow.call_async(next, stall), narrow.call_async(next, stall)};
   EXPECT_THAT(thrown_by<TimeoutError>([&] { narrow.call(next, {.timeout = 5ms}, stall); }),
               HasSubstr("max_pending_calls"));
-  EXPECT_EQ(narrow.counters().calls_held_back, 1U);
-  EXPECT_EQ(narrow.counters().calls_pending, 2U);
+  EXPECT_EQ(narrow.statistics().calls_held_back, 1U);
+  EXPECT_EQ(narrow.statistics().calls_pending, 2U);
   barrier(world());
   go.set_value();
   wait_all(stalled);

@@ -46,7 +46,7 @@ TEST_P(Shutdown, HasNoDeadline) {
   hasty.start();
   if (rank == 0) {
     std::this_thread::sleep_for(100ms);
-    EXPECT_EQ(hasty.call(last, {.timeout = rpc::no_timeout}, add, 1, 2), 3);
+    EXPECT_EQ(hasty.call(last, {.timeout = no_timeout}, add, 1, 2), 3);
   }
   hasty.shutdown();
 }

@@ -16,7 +16,7 @@ void expect_rejection(const std::vector<std::uint64_t>& numbers, const std::stri
               throws<DecodeError>(reason));
 }
 
-struct Empty {};
+struct Nothing {};
 struct Chain {
   std::unique_ptr<Chain> next;
 };
@@ -32,7 +32,7 @@ TEST(Damage, LengthsAreCheckedBeforeAnythingIsAllocated) {
   const std::string reason = "a length of 1152921504606846976";
   expect_rejection<std::string>({exabyte}, reason);
   expect_rejection<std::vector<std::complex<double>>>({exabyte}, reason);
-  expect_rejection<std::vector<Empty>>({exabyte}, reason);
+  expect_rejection<std::vector<Nothing>>({exabyte}, reason);
   expect_rejection<std::unordered_map<int, int>>({exabyte}, reason);
   expect_rejection<std::vector<bool>>({exabyte}, "more bits than bytes");
   expect_rejection<Tensor>({2, 1, exabyte}, "cannot fit");

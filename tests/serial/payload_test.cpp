@@ -42,12 +42,12 @@ struct SavesTemporary {
 
 TEST(Payloads, ATemporaryInASaveFunctionIsCopied) {
   const SavesTemporary object{large};
-  const std::size_t before = host_pool_statistics().bytes_in_use;
+  const std::size_t before = memory_statistics().bytes_in_use;
   serial::Encoder out;
   out.put_object(object);
   ASSERT_EQ(out.payloads().size(), 2U);
   EXPECT_EQ(static_cast<const void*>(out.payloads()[0].data), object.member.data());
-  EXPECT_GE(host_pool_statistics().bytes_in_use - before, out.payloads()[1].size);
+  EXPECT_GE(memory_statistics().bytes_in_use - before, out.payloads()[1].size);
   EXPECT_EQ(round_trip(object).member.back(), 2.5);
   EXPECT_FALSE(detail::type_info_of<std::vector<SavesTemporary>>().fills_in_place);
 }

@@ -86,7 +86,7 @@ void soak(const Group& world, Duration length, std::uint64_t seed,
   // Contexts and references are let go in the background.
   const auto deadline = Clock::now() + 20s;
   const auto holds_any = [&] {
-    return autograd_counters(agent).live_contexts + agent.reference_counters().live_values > 0;
+    return autograd_statistics(agent).live_contexts + agent.reference_statistics().live_values > 0;
   };
   barrier(world);
   while (holds_any() && Clock::now() < deadline) std::this_thread::sleep_for(1ms);

@@ -13,6 +13,9 @@ namespace cohort::test {
 /// group make their own.
 const Group& world();
 
+inline int me() { return world().rank(); }
+inline float mean_rank() { return static_cast<float>(world().size() - 1) / 2; }
+
 /// The message of the `E` that `body` throws. Any other outcome is a failure.
 template <class E, class Body>
 std::string thrown_by(Body&& body) {

@@ -1,6 +1,7 @@
 #include <cohort/tensor/tensor.hpp>
 
 #include <array>
+#include <complex>
 
 #include "support/tensor_checks.hpp"
 
@@ -14,6 +15,20 @@ TEST(Tensor, FactoriesGiveTheirValuesAndDtypes) {
   EXPECT_TRUE(is_near(Tensor::arange(3), Tensor::from<std::int64_t>({0, 1, 2})));
   EXPECT_TRUE(is_near(Tensor::arange(2, DType::float32), Tensor::from({0.F, 1.F})));
   EXPECT_EQ(Tensor::arange(0).shape(), Shape{0});
+}
+
+TEST(Tensor, PrintsItsLayoutAndValues) {
+  EXPECT_EQ(to_string(Tensor()), "undefined");
+  EXPECT_EQ(to_string(Tensor::from({1.F, 0.1F, 3.F, 4.5F}, {2, 2})),
+            "float32[2, 2] [[1, 0.1], [3, 4.5]]");
+  EXPECT_EQ(to_string(Tensor::from(std::int64_t{1} << 60)), "int64[] 1152921504606846976");
+  EXPECT_EQ(to_string(Tensor::from({true, false})), "bool[2] [true, false]");
+  EXPECT_EQ(to_string(Tensor::from({std::complex(1.F, -2.F)})), "complex64[1] [1-2i]");
+  EXPECT_EQ(to_string(Tensor::zeros({1 << 30, 0})), "float32[1073741824, 0] []");
+  EXPECT_EQ(to_string(Tensor::arange(1001)), "int64[1001] [0, 1, 2, ..., 998, 999, 1000]");
+  std::array<double, 3> memory{0.5, 1, 2};
+  EXPECT_EQ(testing::PrintToString(Tensor::wrap(View(&memory[2], {2}, {-2}))),
+            "float64[2] [2, 0.5]");
 }
 
 TEST(Tensor, FromCopiesAndWrapDoesNot) {

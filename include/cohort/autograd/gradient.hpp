@@ -33,7 +33,7 @@ Gradient gradient_of(const Tensor& leaf);
 /// gradient clears it.
 void set_gradient(const Tensor& leaf, Gradient gradient);
 
-/// Whether a layer has declared that this leaf's gradients are sparse.
+/// For Cohort's own layers. Whether a layer has declared that this leaf's gradients are sparse.
 bool expects_sparse_gradient(const Tensor& leaf);
 
 namespace autograd {
@@ -59,7 +59,7 @@ class LeafHook {
   virtual void check_use(GradientUse /*use*/) const {}
 };
 
-/// The leaf's gradient, as `gradient_of` gives it, once its hook has allowed the use.
+/// For Cohort's own layers. The leaf's gradient, once its hook has allowed the use.
 Gradient gradient_for(const Tensor& leaf, GradientUse use);
 
 /// The leaf holds the hook weakly. Throws `StateError` if it has a live one already.

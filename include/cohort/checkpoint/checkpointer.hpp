@@ -44,7 +44,7 @@ enum class StateScope : std::uint8_t {
   per_rank,
 };
 
-struct CheckpointOptions {
+struct CheckpointerOptions {
   /// How many checkpoints a save leaves, itself included and pinned ones aside. 0 keeps all.
   int keep_last = 0;
   /// Whether `default_generator()` is an entry, under that name.
@@ -109,7 +109,7 @@ class Checkpointer {
  public:
   /// Collective. The first save makes the directory.
   Checkpointer(const Group& group, const std::filesystem::path& directory,
-               const CheckpointOptions& options = {});
+               const CheckpointerOptions& options = {});
   Checkpointer(Checkpointer&&) noexcept;
   Checkpointer& operator=(Checkpointer&&) noexcept;
   ~Checkpointer();

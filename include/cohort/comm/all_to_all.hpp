@@ -13,11 +13,11 @@ void all_to_all(const Group& group, const Input& input, const Output& output);
 Future<void> all_to_all_async(const Group& group, const AsyncInput& input,
                               const AsyncOutput& output);
 
-/// The same with any sizes: rank i's `send_counts[j]` must equal rank j's `receive_counts[i]`.
+/// The same with any sizes: rank i's `send_counts[j]` must equal rank j's `recv_counts[i]`.
 void all_to_all(const Group& group, const Input& input, const Output& output,
-                const Counts& send_counts, const Counts& receive_counts);
+                const Counts& send_counts, const Counts& recv_counts);
 Future<void> all_to_all_async(const Group& group, const AsyncInput& input,
                               const AsyncOutput& output, const Counts& send_counts,
-                              const Counts& receive_counts);
+                              const Counts& recv_counts);
 
 }  // namespace cohort

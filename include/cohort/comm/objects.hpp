@@ -93,14 +93,14 @@ Future<T> scatter_object_list_async(const Group& group, std::vector<T> objects, 
 
 /// Collective. Sends `objects[r]` to rank r, and returns what each rank sent here, in rank order.
 template <class T>
-std::vector<T> all_to_all_object(const Group& group, const std::vector<T>& objects) {
+std::vector<T> all_to_all_object_list(const Group& group, const std::vector<T>& objects) {
   using namespace detail;
   return collect_list<T>(group,
                          {ObjectCollective::all_to_all, object_type<T>(), each_object(objects)});
 }
 
 template <class T>
-Future<std::vector<T>> all_to_all_object_async(const Group& group, std::vector<T> objects) {
+Future<std::vector<T>> all_to_all_object_list_async(const Group& group, std::vector<T> objects) {
   using namespace detail;
   return collect_list_async<T>(
       group, {ObjectCollective::all_to_all, object_type<T>(), owned(each_object<T>, objects)});

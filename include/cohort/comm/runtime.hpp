@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <limits>
 #include <string>
 
 #include <cohort/comm/group.hpp>
@@ -12,6 +13,9 @@ namespace cohort {
 
 /// A length of time. Takes any `std::chrono` duration.
 using Duration = std::chrono::duration<double>;
+
+/// As any timeout, waits for ever.
+inline constexpr Duration no_timeout{std::numeric_limits<double>::infinity()};
 
 /// Each member has a `COHORT_*` environment variable that overrides it: see docs/settings.md.
 struct RuntimeOptions {

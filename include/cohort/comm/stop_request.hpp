@@ -9,7 +9,7 @@
 
 namespace cohort {
 
-struct StopOptions {
+struct StopRequestOptions {
   /// The signals that raise the request, such as `SIGUSR1` and `SIGTERM`. No other is touched.
   std::vector<int> signals{};
   /// Whether a handler that the program already has for one of them is still called.
@@ -39,7 +39,7 @@ class StopRequest {
   /// Local, and needs no MPI: make it first in `main`, since until then the signals end the
   /// process. Installs a handler for each, and unblocks it on this thread. Throws `ArgumentError`
   /// for a signal that cannot be caught, or that stands for a fault.
-  explicit StopRequest(const StopOptions& options = {});
+  explicit StopRequest(const StopRequestOptions& options = {});
   StopRequest(const StopRequest&) = delete;
   StopRequest& operator=(const StopRequest&) = delete;
 

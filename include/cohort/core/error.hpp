@@ -31,6 +31,12 @@ class IoError : public Error {
   using Error::Error;
 };
 
+/// Bytes are truncated or corrupt, or hold another type than the one asked for.
+class DecodeError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// An MPI call returned an error.
 class MpiError : public Error {
  public:

@@ -34,13 +34,13 @@ Allocator& host_pool();
 /// `host_pool()`, or the pool of the rank's GPU, which allocates in the current stream's order.
 Allocator& default_allocator(Device device);
 
-struct PoolStatistics {
+struct MemoryStatistics {
   std::size_t bytes_in_use = 0;
   std::size_t bytes_cached = 0;
   std::size_t system_allocations = 0;  ///< How often the pool has had to ask the system.
 };
 
-PoolStatistics host_pool_statistics();
+MemoryStatistics memory_statistics();
 
 /// Returns the pool's unused memory to the system.
 void release_cached_memory();

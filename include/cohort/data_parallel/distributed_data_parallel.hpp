@@ -99,7 +99,7 @@ class DistributedDataParallel {
   /// Local, and cheap.
   DataParallelStatistics statistics() const;
 
-  /// For the layers above.
+  /// For Cohort's own layers.
   detail::Replica& replica() const noexcept { return *replica_; }
 
  protected:

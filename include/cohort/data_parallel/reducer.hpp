@@ -59,7 +59,7 @@ struct PassOptions {
   /// all samples of all ranks and passes; without, passes add up and ranks weigh the same.
   std::optional<std::int64_t> sample_count{};
   /// False keeps the pass local, to be reduced along with a later one.
-  bool synchronize = true;
+  bool sync = true;
 };
 
 /// Averages gradients across ranks while they are still being computed, whoever computes them.
@@ -116,7 +116,7 @@ class Reducer {
   /// How many buckets the current or last pass has started.
   std::size_t buckets_started() const noexcept;
 
-  /// For the layers above.
+  /// For Cohort's own layers.
   detail::ReducerState& state() const noexcept { return *state_; }
 
  private:

@@ -60,9 +60,13 @@ class ShardedOptimizer {
   /// Collective. Completes the reduction, so that `.grad()` can be read until the next `backward`.
   void gather_gradients();
 
+  /// The whole parameters of all groups, in the order in which they were added.
+  const std::vector<Tensor>& parameters() const noexcept;
+
   /// As in `optim::Optimizer`. All ranks must set the same rates.
   std::size_t group_count() const { return inner().group_count(); }
   double lr(std::size_t group = 0) const { return inner().lr(group); }
+  double base_lr(std::size_t group = 0) const { return inner().base_lr(group); }
   void set_lr(double lr) { inner().set_lr(lr); }
   void set_lr(std::size_t group, double lr) { inner().set_lr(group, lr); }
   double lr_factor() const { return inner().lr_factor(); }
@@ -73,7 +77,7 @@ class ShardedOptimizer {
   NamedTensors state_dict() const { return inner().state_dict(); }
   void load_state_dict(const NamedTensors& state) { inner().load_state_dict(state); }
 
-  /// For the layers above.
+  /// For Cohort's own layers.
   const std::shared_ptr<detail::Shard>& shard() const noexcept { return shard_; }
 
  private:

@@ -56,7 +56,7 @@ class DistributedDataParallel : private cohort::DistributedDataParallel {
 
   const ModuleHandle& module() const noexcept;
 
-  /// For the layers above.
+  /// For Cohort's own layers.
   using Base::replica;
 
  private:
@@ -103,7 +103,7 @@ class ShardedOptimizer : public cohort::ShardedOptimizer {
 };
 
 /// Collective. As `cohort::sync_params`.
-void sync_params(const Group& group, const ModuleHandle& model, int root = 0,
+void sync_params(const Group& group, const ModuleHandle& model, int root,
                  const SyncOptions& options = {});
 
 }  // namespace cohort::libtorch

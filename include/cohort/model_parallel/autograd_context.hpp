@@ -65,12 +65,12 @@ class AutogradContext {
 Gradient context_gradient(const Tensor& leaf);
 
 /// One rank's part in distributed autograd.
-struct AutogradCounters {
+struct AutogradStatistics {
   std::uint64_t live_contexts = 0;  ///< Those for which it holds state, other ranks' included.
   std::uint64_t edges_marked = 0;   ///< Tensors from this rank that backward passes have reached.
   std::uint64_t edges_crossed = 0;  ///< Gradients that have come back for them.
 };
 
-AutogradCounters autograd_counters(const rpc::Agent& agent);
+AutogradStatistics autograd_statistics(const rpc::Agent& agent);
 
 }  // namespace cohort

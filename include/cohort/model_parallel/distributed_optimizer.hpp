@@ -78,8 +78,8 @@ class DistributedOptimizer {
 
   /// As `optim::clip_grad_norm`, on the gradients that this optimizer's parameters have in
   /// `context`, with one norm over all owners.
-  double clip_grad_norm(const AutogradContext& context, double max_norm,
-                        const optim::ClipOptions& options = {});
+  optim::Norm clip_grad_norm(const AutogradContext& context, double max_norm,
+                             const optim::ClipOptions& options = {});
 
   /// The parameters of all groups, in the order in which they were added.
   const Parameters& parameters() const noexcept;

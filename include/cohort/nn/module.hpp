@@ -88,7 +88,7 @@ class Module {
   /// This module and all below it, parents first.
   std::vector<Module> modules() const;
 
-  /// For the layers above.
+  /// For Cohort's own layers.
   std::shared_ptr<detail::ModuleExtension>& extension() const;
 
  private:

@@ -51,6 +51,11 @@ class LayerNorm : public Module {
  public:
   explicit LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options = {});
 
+  /// Without this, `LayerNorm({9})` could also mean a copy of `LayerNorm(9)`.
+  template <std::integral Int>
+  explicit LayerNorm(const Int (&extent)[1], const LayerNormOptions& options = {})
+      : LayerNorm(Shape(extent[0]), options) {}
+
   Tensor operator()(const Tensor& input) const;
 
  private:

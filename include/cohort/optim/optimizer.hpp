@@ -38,8 +38,8 @@ class Optimizer {
   /// Gives the gradient of `count` elements from the `first` on, as a one-dimensional view.
   using PartGradient = std::function<ConstView(std::int64_t first, std::int64_t count)>;
 
-  /// Steps one contiguous parameter `part_size` elements at a time, so that a caller can produce
-  /// each part's gradient, and pass the updated part on, while they are in cache.
+  /// For Cohort's own layers. Steps one contiguous parameter `part_size` elements at a time, so
+  /// that a caller can produce each part's gradient, and pass the updated part on, in cache.
   void step_in_parts(std::size_t index, std::int64_t part_size,
                      const PartGradient& gradient_of_part,
                      const std::function<void(const ConstView&)>& updated);

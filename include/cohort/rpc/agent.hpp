@@ -119,8 +119,8 @@ class Agent {
   /// The mode in effect, which is `polled` where there can be no progress thread.
   Mode mode() const noexcept;
 
-  Counters counters() const;
-  ReferenceCounters reference_counters() const;
+  AgentStatistics statistics() const;
+  ReferenceStatistics reference_statistics() const;
 
   /// For Cohort's own layers.
   const std::shared_ptr<detail::calls::Engine>& engine() const noexcept { return engine_; }

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <string>
 
@@ -10,8 +9,6 @@
 #include <cohort/rpc/references/options.hpp>
 
 namespace cohort::rpc {
-
-inline constexpr Duration no_timeout{std::numeric_limits<double>::infinity()};
 
 /// Where an agent's handlers run.
 enum class Mode : std::uint8_t {
@@ -44,7 +41,7 @@ struct CallOptions {
 };
 
 /// What one rank's agent has done so far. Cohort's own calls count too.
-struct Counters {
+struct AgentStatistics {
   std::uint64_t calls_made = 0;
   std::uint64_t calls_pending = 0;    ///< Made and not yet answered, those that timed out included.
   std::uint64_t calls_held_back = 0;  ///< Those that had to wait because of back-pressure.

@@ -8,12 +8,6 @@
 
 namespace cohort {
 
-/// Bytes are truncated or corrupt, or hold another type than the one asked for.
-class DecodeError : public Error {
- public:
-  using Error::Error;
-};
-
 namespace serial {
 
 class Encoder;

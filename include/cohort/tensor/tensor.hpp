@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <iosfwd>
 #include <memory>
 #include <string>
 #include <vector>
@@ -122,14 +123,14 @@ class Tensor {
   static Tensor wrap(const View& view, const WrapOptions& options = {});
 
   bool defined() const noexcept { return data_ != nullptr; }
-  const Layout& layout() const { return data().layout; }
+  const Layout& layout() const { return impl().layout; }
   DType dtype() const { return layout().dtype(); }
   const Shape& shape() const { return layout().shape(); }
   int ndim() const { return layout().ndim(); }
   std::int64_t numel() const { return layout().numel(); }
   bool is_contiguous() const { return layout().is_contiguous(); }
   Device device() const { return storage()->block().device; }
-  const std::shared_ptr<Storage>& storage() const { return data().storage; }
+  const std::shared_ptr<Storage>& storage() const { return impl().storage; }
 
   /// The extent of one dimension. Negative dimensions count from the end.
   std::int64_t size(int dim) const;
@@ -206,11 +207,11 @@ class Tensor {
   /// The same for any shape, starting from `seed` as this tensor's own gradient.
   void backward(const Tensor& seed, const BackwardOptions& options = {}) const;
 
-  /// Whether this handle is the only way to reach the tensor and its memory.
+  /// For Cohort's own layers. Whether only this handle reaches the tensor and its memory.
   bool is_sole_owner() const;
 
-  /// For the layers above, which keep state in the tensor.
-  detail::TensorData& data() const {
+  /// For Cohort's own layers.
+  detail::TensorData& impl() const {
     if (!data_) throw_undefined();
     return *data_;
   }
@@ -223,6 +224,11 @@ class Tensor {
 
   std::shared_ptr<detail::TensorData> data_;
 };
+
+/// As in "float32[2, 2] [[1, 2], [3, 4.5]]", for people to read. Past 1,000 elements, it shows only
+/// the first and last three indices of each dimension. This waits for a GPU.
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 template <>
 struct ViewAdapter<Tensor> {

@@ -40,7 +40,7 @@ constexpr std::array<Kind, 7> kinds{{
     {"broadcast_object", Route::broadcast},
     {"broadcast_object_list", Route::broadcast},
     {"scatter_object_list", Route::scatter},
-    {"all_to_all_object", Route::all_to_all},
+    {"all_to_all_object_list", Route::all_to_all},
 }};
 
 /// The tally holds three counts of ranks, which is room for two million.

@@ -140,7 +140,7 @@ Placement References::keep(const Reference& reference, KeptValue result) {
     const Use use(*reference.holding("remote"), "remote");
     const auto* const tensor = static_cast<const Tensor*>(result.object.get());
     if (result.is_tensor && tensor->defined()) {
-      placement = {true, tensor->data().autograd != nullptr, tensor->dtype(), tensor->shape()};
+      placement = {true, tensor->impl().autograd != nullptr, tensor->dtype(), tensor->shape()};
       cell = Cell::of(tensor->storage());
       if (!cell->place(*tensor, heap_, placement)) ++tally.heap_overflows;
     } else {
@@ -210,7 +210,7 @@ void References::free_all() noexcept {
   for (const auto& storage : heap_->close()) Cell::of(storage)->evacuate(*storage);
 }
 
-rpc::ReferenceCounters References::counters() const {
+rpc::ReferenceStatistics References::statistics() const {
   return {.path = path_,
           .advice = window_.advice(),
           .heap_bytes = heap_ ? heap_->size() : 0,
@@ -243,6 +243,6 @@ detail::Reference Agent::reference_on(const Worker& callee) {
                                      callee.name() ? rank_of(*callee.name()) : callee.rank());
 }
 
-ReferenceCounters Agent::reference_counters() const { return references_->counters(); }
+ReferenceStatistics Agent::reference_statistics() const { return references_->statistics(); }
 
 }  // namespace cohort::rpc

@@ -84,9 +84,9 @@ class References final : public Pollable,
   /// Throws `StateError` if the agent has gone.
   std::shared_ptr<calls::Engine> engine() const;
 
-  rpc::ReferenceCounters counters() const;
+  rpc::ReferenceStatistics statistics() const;
 
-  /// See `ReferenceCounters`.
+  /// See `ReferenceStatistics`.
   struct Tally {
     std::atomic<std::uint64_t> heap_overflows, live_references, weight_refills, one_sided_reads,
         one_sided_writes, message_reads, message_writes, read_retries, served_requests;

@@ -34,7 +34,7 @@ class Window {
 
   rpc::AccessPath path() const noexcept;
 
-  /// See `ReferenceCounters::advice`.
+  /// See `ReferenceStatistics::advice`.
   const std::string& advice() const noexcept { return advice_; }
 
   /// This rank's part, which is empty if no window covers it. The first 8 bytes are taken.

@@ -4,8 +4,6 @@ cohort_add_libtorch_test(libtorch_data_parallel_test
 if(NOT COHORT_WITH_LIBTORCH)
   return()
 endif()
-# So that LibTorch's headers are read once.
-set_target_properties(libtorch_data_parallel_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(libtorch_data_parallel_test PRIVATE -Wno-dangling-else)
 
 cohort_mpi_command(launcher 2)

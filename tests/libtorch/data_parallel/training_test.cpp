@@ -306,7 +306,7 @@ TEST(Drift, RanksThatStepDifferentlyAreToldAndSyncParamsMendsIt) {
   torch::optim::SGD(model->parameters(), 0.1 + my_rank()).step();
   EXPECT_THAT(thrown_by<MismatchError>([&] { loss_of(ddp(samples(my_rank(), 1))).backward(); }),
               HasSubstr("drifted apart: '0.weight'"));
-  libtorch::sync_params(world(), model);
+  libtorch::sync_params(world(), model, 0);
   loss_of(ddp(samples(my_rank(), 1))).backward();
   EXPECT_TRUE(model->parameters()[0].grad().defined());
 }

@@ -26,7 +26,7 @@ enum class AccessPath : std::uint8_t {
 std::string to_string(AccessPath path);
 
 /// One rank's view of its agent's references.
-struct ReferenceCounters {
+struct ReferenceStatistics {
   AccessPath path = AccessPath::messages;
   /// Why the path is no better, and how to enable the better one. Empty if there is none.
   std::string advice;

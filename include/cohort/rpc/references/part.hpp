@@ -22,9 +22,12 @@ struct Part {
 };
 
 /// Indices `begin` up to but not including `end` of dimension `dim`, which may count from the end.
-inline Part slice(std::int64_t begin, std::int64_t end, int dim = 0) {
+inline Part slice(int dim, std::int64_t begin, std::int64_t end) {
   return {Part::Kind::slice, dim, begin, end};
 }
+
+/// The same of the first dimension.
+inline Part slice(std::int64_t begin, std::int64_t end) { return slice(0, begin, end); }
 
 /// One element, counted in row-major order. It has no dimensions.
 inline Part element(std::int64_t index) { return {Part::Kind::element, 0, index}; }

@@ -177,7 +177,7 @@ class RRef {
     return a.reference_.refers_to_same(b.reference_);
   }
 
-  /// For the layers above.
+  /// For Cohort's own layers.
   const detail::Reference& erased() const noexcept { return reference_; }
 
  private:
