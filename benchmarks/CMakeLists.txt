@@ -24,9 +24,14 @@ if(COHORT_WITH_LIBTORCH)
   target_link_libraries(cohort_libtorch_benchmarks PRIVATE cohort::libtorch cohort_harness)
 endif()
 
-add_executable(rpc_service_benchmark rpc_service.cpp)
-cohort_target_defaults(rpc_service_benchmark)
-target_link_libraries(rpc_service_benchmark PRIVATE cohort::cohort)
+add_executable(idleness_benchmark idleness.cpp)
+add_executable(memory_benchmark memory.cpp scale/heap_meter.cpp)
+foreach(program idleness_benchmark memory_benchmark)
+  cohort_target_defaults(${program})
+  target_link_libraries(${program} PRIVATE cohort::cohort)
+  # The work is in the library, and this compiles faster.
+  target_compile_options(${program} PRIVATE -O0)
+endforeach()
 
 add_subdirectory(scale)
 

@@ -14,7 +14,7 @@ from torch_peer import Call, median_seconds, workloads
 
 
 def finishing(call: Call) -> Call:
-    return lambda: (call(), torch.cuda.sync())
+    return lambda: (call(), torch.cuda.synchronize())
 
 
 def main() -> None:

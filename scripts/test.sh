@@ -46,7 +46,7 @@ set_up_torch() {
 }
 
 if $all; then
-  install_packages "${test_packages[@]}" iproute2 dataset-fashion-mnist
+  install_packages "${test_packages[@]}" iproute2 dataset-fashion-mnist doxygen:doxygen
   install_without_services munge slurmctld slurmd slurm-client libpmix-dev
   set_up_torch
 else

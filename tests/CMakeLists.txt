@@ -9,13 +9,7 @@ endif()
 
 foreach(folder core serial tensor autograd comm objects nn optim io data_parallel model_parallel
                checkpoint distributed_optimizer rpc references gpu jobs scale soak
-               tools slow examples manual project)
+               tools benchmarks slow examples manual project surrogate c fortran trace libtorch
+               guest slurm)
   add_subdirectory(${folder})
 endforeach()
-add_subdirectory(surrogate)
-add_subdirectory(c)
-add_subdirectory(fortran)
-add_subdirectory(trace)
-add_subdirectory(libtorch)
-add_subdirectory(guest)
-add_subdirectory(slurm)

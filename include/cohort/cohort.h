@@ -457,6 +457,15 @@ cohort_status cohort_checkpointer_save(cohort_checkpointer* checkpointer, const 
 cohort_status cohort_checkpointer_load(cohort_checkpointer* checkpointer, const char* tag);
 cohort_status cohort_checkpointer_load_latest(cohort_checkpointer* checkpointer, bool* found);
 
+/** Collective. The checkpoints' tags, oldest first. The `data` of each is a C string. */
+cohort_status cohort_checkpointer_list(const cohort_checkpointer* checkpointer,
+                                       cohort_blobs** tags);
+
+/** Collective. A pinned checkpoint is neither pruned nor removed. */
+cohort_status cohort_checkpointer_pin(cohort_checkpointer* checkpointer, const char* tag);
+cohort_status cohort_checkpointer_unpin(cohort_checkpointer* checkpointer, const char* tag);
+cohort_status cohort_checkpointer_remove(cohort_checkpointer* checkpointer, const char* tag);
+
 /* ---- The stop request ---- */
 
 /** For a program that stopped early and wants to be run again. */

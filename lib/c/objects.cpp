@@ -1,5 +1,6 @@
 #include <cohort/comm/objects_erasure.hpp>
 
+#include "c/blobs.hpp"
 #include "c/groups.hpp"
 
 namespace cohort::detail {
@@ -25,27 +26,7 @@ struct BlobList {
   std::int64_t count;
 };
 
-struct Received {
-  explicit Received(Strings all) : strings(std::move(all)) {
-    blobs.reserve(strings.size());
-    for (const std::string& bytes : strings) blobs.push_back({bytes.data(), std::ssize(bytes)});
-  }
-
-  explicit Received(std::string one)
-      : Received([&] {
-          Strings all;
-          all.push_back(std::move(one));
-          return all;
-        }()) {}
-
-  Strings strings;
-  std::vector<cohort_blob> blobs;
-};
-
 }  // namespace
-
-COHORT_HANDLE(cohort_blobs, Received);
-
 }  // namespace c
 
 template <>
@@ -91,8 +72,8 @@ using namespace cohort::detail::c;
 cohort_status cohort_blobs_get(const cohort_blobs* blobs, const cohort_blob** list,
                                int64_t* count) {
   return guarded(__func__, [&] {
-    *required(list, "list") = get(blobs).blobs.data();
-    *required(count, "count") = std::ssize(get(blobs).blobs);
+    *required(list, "list") = get(blobs).list.data();
+    *required(count, "count") = std::ssize(get(blobs).list);
   });
 }
 

@@ -2,6 +2,7 @@
 #include <cohort/comm/stop_request.hpp>
 
 #include "c/arrays.hpp"
+#include "c/blobs.hpp"
 #include "c/groups.hpp"
 #include "c/training.hpp"
 
@@ -20,6 +21,7 @@ struct OwnCheckpointer {
     return get(handle);
   }
 
+  Group group;
   Checkpointer checkpointer;
   std::vector<std::shared_ptr<void>> kept{};
 };
@@ -51,7 +53,7 @@ cohort_status cohort_checkpointer_create(const cohort_group* group, const char* 
       return options_or<cohort_checkpointer_options>(options, COHORT_CHECKPOINTER_DEFAULTS);
     });
     make(checkpointer,
-         OwnCheckpointer{Checkpointer(ranks, directory, {.keep_last = given.keep_last})});
+         OwnCheckpointer{ranks, Checkpointer(ranks, directory, {.keep_last = given.keep_last})});
   });
 }
 
@@ -93,6 +95,29 @@ cohort_status cohort_checkpointer_load_latest(cohort_checkpointer* checkpointer,
     const bool loaded = get(checkpointer).checkpointer.load_latest().has_value();
     if (found != nullptr) *found = loaded;
   });
+}
+
+cohort_status cohort_checkpointer_list(const cohort_checkpointer* checkpointer,
+                                       cohort_blobs** tags) {
+  return making(__func__, tags, [&] {
+    const OwnCheckpointer& own = get(checkpointer);
+    or_withdraw(own.group, [&] { return required(tags, "tags"); });
+    std::vector<std::string> found;
+    for (CheckpointInfo& info : own.checkpointer.list()) found.push_back(std::move(info.tag));
+    make(tags, std::move(found));
+  });
+}
+
+cohort_status cohort_checkpointer_pin(cohort_checkpointer* checkpointer, const char* tag) {
+  return guarded(__func__, [&] { get(checkpointer).checkpointer.pin(or_empty(tag)); });
+}
+
+cohort_status cohort_checkpointer_unpin(cohort_checkpointer* checkpointer, const char* tag) {
+  return guarded(__func__, [&] { get(checkpointer).checkpointer.unpin(or_empty(tag)); });
+}
+
+cohort_status cohort_checkpointer_remove(cohort_checkpointer* checkpointer, const char* tag) {
+  return guarded(__func__, [&] { get(checkpointer).checkpointer.remove(or_empty(tag)); });
 }
 
 cohort_status cohort_stop_create(const int* signals, int count, cohort_stop** stop) {

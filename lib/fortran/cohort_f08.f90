@@ -53,7 +53,8 @@ module cohort_f08
       cohort_all_gather_object, cohort_gather_object, cohort_broadcast_object, &
       cohort_broadcast_object_list, cohort_scatter_object_list, cohort_all_to_all_object_list, &
       cohort_send_object, cohort_recv_object, cohort_reducer_gradient, cohort_trainer_lr, &
-      cohort_trainer_set_lr
+      cohort_trainer_set_lr, cohort_checkpointer_list, cohort_checkpointer_pin, &
+      cohort_checkpointer_unpin, cohort_checkpointer_remove
 
   ! The values of `stat`.
   enum, bind(C)
@@ -788,6 +789,33 @@ module cohort_f08
       type(*), intent(inout), optional :: errmsg(..)
     end subroutine
 
+    subroutine cohort_checkpointer_pin(checkpointer, tag, stat, errmsg) &
+        bind(C, name='cohort_f08_checkpointer_pin')
+      import
+      type(cohort_checkpointer), intent(in) :: checkpointer
+      character(kind=c_char, len=*), intent(in) :: tag
+      integer(c_int), intent(out), optional :: stat
+      type(*), intent(inout), optional :: errmsg(..)
+    end subroutine
+
+    subroutine cohort_checkpointer_unpin(checkpointer, tag, stat, errmsg) &
+        bind(C, name='cohort_f08_checkpointer_unpin')
+      import
+      type(cohort_checkpointer), intent(in) :: checkpointer
+      character(kind=c_char, len=*), intent(in) :: tag
+      integer(c_int), intent(out), optional :: stat
+      type(*), intent(inout), optional :: errmsg(..)
+    end subroutine
+
+    subroutine cohort_checkpointer_remove(checkpointer, tag, stat, errmsg) &
+        bind(C, name='cohort_f08_checkpointer_remove')
+      import
+      type(cohort_checkpointer), intent(in) :: checkpointer
+      character(kind=c_char, len=*), intent(in) :: tag
+      integer(c_int), intent(out), optional :: stat
+      type(*), intent(inout), optional :: errmsg(..)
+    end subroutine
+
     subroutine cohort_stop_create(request, signals, stat, errmsg) &
         bind(C, name='cohort_f08_stop_create')
       import
@@ -1058,6 +1086,12 @@ module cohort_f08
       logical(c_bool), intent(inout) :: found
     end function
 
+    integer(c_int) function c_list(checkpointer, tags) bind(C, name='cohort_checkpointer_list')
+      import
+      type(c_ptr), value :: checkpointer
+      type(c_ptr), intent(out) :: tags
+    end function
+
     integer(c_int) function c_blobs_get(blobs, list, count) bind(C, name='cohort_blobs_get')
       import
       type(c_ptr), value :: blobs
@@ -1178,6 +1212,16 @@ contains
     if (present(found)) found = answer
   end subroutine
 
+  subroutine cohort_checkpointer_list(checkpointer, tags, stat, errmsg)
+    type(cohort_checkpointer), intent(in) :: checkpointer
+    type(cohort_blob), allocatable, intent(inout) :: tags(:)
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    type(c_ptr) :: blobs
+    call finish(c_list(checkpointer%handle, blobs), stat, errmsg)
+    call take_all(blobs, tags)
+  end subroutine
+
   ! Blobs keep every byte, trailing blanks included. Element r + 1 of a list belongs to rank r. An
   ! error leaves the results as they were.
 
@@ -1255,8 +1299,8 @@ contains
     type(raw_blob), allocatable :: raw(:)
     type(c_ptr) :: blobs
     call lend_all(list, raw)
-    call finish(c_all_to_all_object_list(group%handle, raw, size(raw, kind=c_int64_t), blobs), stat, &
-        errmsg)
+    call finish(c_all_to_all_object_list(group%handle, raw, size(raw, kind=c_int64_t), blobs), &
+        stat, errmsg)
     call take_all(blobs, received)
   end subroutine
 

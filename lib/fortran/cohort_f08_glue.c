@@ -552,6 +552,9 @@ void cohort_f08_checkpointer_add_reducer(cohort_checkpointer** checkpointer, Des
   }
 BY_NAME(checkpointer_save, cohort_checkpointer)
 BY_NAME(checkpointer_load, cohort_checkpointer)
+BY_NAME(checkpointer_pin, cohort_checkpointer)
+BY_NAME(checkpointer_unpin, cohort_checkpointer)
+BY_NAME(checkpointer_remove, cohort_checkpointer)
 
 void cohort_f08_stop_create(cohort_stop** request, Descriptor signals, OUTCOME) {
   /* The module's constants count down from -1, since the real numbers differ between systems. */

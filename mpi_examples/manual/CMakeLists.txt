@@ -1,16 +1,23 @@
 # The programs that README.md and the pages under docs/ quote.
-foreach(example first_steps inside_a_solver collectives recovering remote_calls irregular_work own_gradients
-                resuming tracing preemptible)
+function(manual_program example)
   add_executable(manual_${example} ${example}.cpp)
   cohort_target_defaults(manual_${example})
-  target_link_libraries(manual_${example} PRIVATE cohort::cohort)
-endforeach()
+  target_link_libraries(manual_${example} PRIVATE cohort::cohort ${ARGN})
+  # The work is in the library, and this compiles faster.
+  target_compile_options(manual_${example} PRIVATE -O0)
+endfunction()
 
-add_executable(manual_surrogate surrogate.cpp)
-cohort_target_defaults(manual_surrogate)
+foreach(example first_steps inside_a_solver collectives recovering own_types tensors optimizers
+                irregular_work own_gradients resuming preemptible remote_calls remote_values
+                remote_training tracing)
+  manual_program(${example})
+endforeach()
+if(COHORT_WITH_CUDA)
+  manual_program(gpu cohort::cuda)
+endif()
+
 find_package(OpenMP QUIET COMPONENTS CXX)
-target_link_libraries(manual_surrogate PRIVATE cohort::cohort
-                      $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+manual_program(surrogate $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 target_compile_options(manual_surrogate PRIVATE -Wno-unknown-pragmas)
 
 foreach(example collectives adjoint surrogate)

@@ -251,6 +251,41 @@ static double train_from_checkpoint(const char* directory, int expected_step) {
   return result;
 }
 
+static void check_tags(const cohort_checkpointer* checkpointer, const char* expected) {
+  cohort_blobs* tags = NULL;
+  const cohort_blob* list = NULL;
+  int64_t count = 0;
+  OK(cohort_checkpointer_list(checkpointer, &tags));
+  OK(cohort_blobs_get(tags, &list, &count));
+  char joined[16] = "";
+  for (int64_t i = 0; i < count; ++i) strcat(joined, list[i].data);
+  CHECK(strcmp(joined, expected) == 0);
+  OK(cohort_destroy(tags));
+}
+
+static void pins_outlast_pruning(const char* parent) {
+  char directory[4096];
+  snprintf(directory, sizeof directory, "%s/pins", parent);
+  cohort_checkpointer_options options = COHORT_CHECKPOINTER_DEFAULTS;
+  options.keep_last = 1;
+  cohort_checkpointer* checkpointer = NULL;
+  OK(cohort_checkpointer_create(world, directory, &options, &checkpointer));
+  check_tags(checkpointer, "");
+  OK(cohort_checkpointer_save(checkpointer, "z"));
+  OK(cohort_checkpointer_pin(checkpointer, "z"));
+  OK(cohort_checkpointer_save(checkpointer, "a"));
+  OK(cohort_checkpointer_save(checkpointer, "b"));
+  check_tags(checkpointer, "zb");
+  CHECK(cohort_checkpointer_remove(checkpointer, "z") != COHORT_OK);
+  FAILS(cohort_checkpointer_pin(checkpointer, "missing"), COHORT_ERROR_IO, "missing");
+  cohort_blobs* tags = NULL;
+  CHECK(cohort_checkpointer_list(checkpointer, rank == 1 ? NULL : &tags) != COHORT_OK && !tags);
+  OK(cohort_checkpointer_unpin(checkpointer, "z"));
+  OK(cohort_checkpointer_remove(checkpointer, "z"));
+  check_tags(checkpointer, "b");
+  OK(cohort_destroy(checkpointer));
+}
+
 static void all_ranks_stop_together(void) {
   cohort_stop* stop = NULL;
   FAILS(cohort_stop_create((int[]){SIGKILL}, 1, &stop), COHORT_ERROR_ARGUMENT,
@@ -280,5 +315,6 @@ void test_training(const char* directory) {
   snprintf(path, sizeof path, "%s/adjoint", directory);
   const double uninterrupted = train_from_checkpoint(path, 0);
   CHECK(train_from_checkpoint(path, 3) == uninterrupted);
+  pins_outlast_pruning(directory);
   all_ranks_stop_together();
 }

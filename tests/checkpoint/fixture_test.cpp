@@ -1,12 +1,13 @@
 // What is in tests/fixtures/checkpoint must open in every release. Never write it again: add a new
 // one for a new version. Each came from its disabled test, under `checkpoint_test
-// --gtest_also_run_disabled_tests`: version-1 on 2 ranks, and version-1-types on 1.
+// --gtest_also_run_disabled_tests`: version-1 on 2 ranks, and the others on 1.
 
 #include <fstream>
 #include <sstream>
 
 #include <cohort/data_parallel/distributed_sampler.hpp>
 #include <cohort/data_parallel/sharded_optimizer.hpp>
+#include <cohort/model_parallel/model_parallel.hpp>
 #include <cohort/nn/nn.hpp>
 #include <cohort/optim/optim.hpp>
 
@@ -258,6 +259,45 @@ TEST(Fixture, Version1OpensWithEveryTypeAndGoesOnAlike) {
     EXPECT_EQ(values_of(Tensor::rand({5}, DType::float64)), values_of(reader.array("draws")));
     job.step();
     EXPECT_NEAR(job.model.bias().item(), -0.25, 1e-4);
+  });
+}
+
+/// Runs `body` with a distributed optimizer's step, and a checkpointer for it and a remote tensor.
+void with_remote_state(const Group& group, double start, const auto& body) {
+  rpc::Agent agent(group);
+  enable_model_parallel(agent);
+  agent.start();
+  const rpc::RRef<Tensor> weight = agent.own(Tensor::full({2}, start).set_requires_grad());
+  const rpc::RRef<Tensor> table = agent.own(Tensor::full({3}, 2 * start));
+  DistributedOptimizer optimizer(agent, {weight},
+                                 optim::SgdOptions{.lr = start / 2, .momentum = 0.5});
+  Checkpointer checkpoints(group, fixtures);
+  checkpoints.add("optimizer", optimizer);
+  checkpoints.add("table", std::vector{table});
+  const auto step = [&] {
+    const AutogradContext context(agent);
+    context.backward(sum(weight.to_here()));
+    optimizer.step(context);
+    return sum(weight.to_here()).item() / 2;
+  };
+  body(checkpoints, step, table);
+  agent.shutdown();
+}
+
+TEST(Fixture, DISABLED_WriteRemote) {
+  with_remote_state(world(), 1, [](Checkpointer& checkpoints, const auto& step, const auto&) {
+    step();
+    checkpoints.save("version-1-remote");
+  });
+}
+
+TEST(Fixture, Version1OpensWithRemoteState) {
+  as_job_of(1, [](const Group& group) {
+    with_remote_state(group, 9, [](Checkpointer& checkpoints, const auto& step, const auto& table) {
+      checkpoints.load("version-1-remote");
+      EXPECT_THAT(values_of(table.to_here()), testing::ElementsAre(2, 2, 2));
+      EXPECT_EQ(step(), -0.25);  // 1 - 0.5, and then less 0.5 (0.5 + 1).
+    });
   });
 }
 

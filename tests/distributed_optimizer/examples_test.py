@@ -8,7 +8,6 @@ from pathlib import Path
 import launching
 
 PROGRAMS = Path(os.environ["PROGRAMS"])
-ROOT = Path(__file__).resolve().parents[2]
 
 
 class Example(unittest.TestCase):
@@ -26,11 +25,6 @@ class Example(unittest.TestCase):
 class OneStep(Example):
     def test_steps_both_parameters(self):
         self.assertEqual(self.output("one_step"), "a = 0.75, b = 1.75\n")
-
-    def test_the_manual_quotes_it(self):
-        source = (ROOT / "mpi_examples/model_parallel/one_step.cpp").read_text()
-        manual = (ROOT / "docs/distributed-autograd.md").read_text()
-        self.assertIn(source[source.index("#include <cohort") :], manual)
 
 
 class Pipeline(Example):

@@ -91,14 +91,6 @@ class Surrogate(unittest.TestCase):
     def test_the_manual_shows_these_figures(self):
         self.assert_same_table(table_in((ROOT / "docs/embedding.md").read_text()), 1e-6)
 
-    def test_the_manual_quotes_these_programs(self):
-        sources = (ROOT / "mpi_examples/burgers").rglob("*.*")
-        code = " ".join(" ".join(path.read_text() for path in sources).split())
-        page = (ROOT / "docs/embedding.md").read_text()
-        blocks = re.findall(r"^```(?:cpp|fortran)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-        self.assertTrue(blocks)
-        self.assertEqual([block for block in blocks if " ".join(block.split()) not in code], [])
-
     def test_separate_trainers_need_two_ranks(self):
         job = start("remote_trainers", 1)
         self.assertNotEqual(job.code, 0)

@@ -31,6 +31,7 @@ contains
     padded = directory//'/adjoint'
     uninterrupted = train_from_checkpoint(padded, 0)
     call check(train_from_checkpoint(directory//'/adjoint', 3) == uninterrupted, 'resuming')
+    call pins_outlast_pruning(directory//'/pins')
     call stopping_together()
     call surrogate(directory//'/surrogate')
   end subroutine
@@ -152,6 +153,28 @@ contains
     call cohort_destroy(optimizer)
     call cohort_destroy(reducer)
   end function
+
+  subroutine pins_outlast_pruning(directory)
+    character(len=*), intent(in) :: directory
+    type(cohort_checkpointer) :: checkpointer
+    type(cohort_blob), allocatable :: tags(:)
+    call cohort_checkpointer_create(world, directory, checkpointer, &
+        cohort_checkpointer_options(keep_last=1))
+    call cohort_checkpointer_list(checkpointer, tags)
+    call check(size(tags) == 0, 'no tags at first')
+    call cohort_checkpointer_save(checkpointer, 'best')
+    call cohort_checkpointer_pin(checkpointer, 'best  ')
+    call cohort_checkpointer_save(checkpointer, 'a')
+    call cohort_checkpointer_save(checkpointer, 'b')
+    call cohort_checkpointer_list(checkpointer, tags)
+    call check(size(tags) == 2, 'the pinned tag and the last')
+    call check(tags(1)%bytes == 'best' .and. tags(2)%bytes == 'b', 'oldest first')
+    call cohort_checkpointer_unpin(checkpointer, 'best')
+    call cohort_checkpointer_remove(checkpointer, 'best')
+    call cohort_checkpointer_list(checkpointer, tags)
+    call check(size(tags) == 1, 'a tag is removed')
+    call cohort_destroy(checkpointer)
+  end subroutine
 
   subroutine stopping_together()
     integer(c_int), parameter :: sigterm = 15  ! POSIX fixes this one.

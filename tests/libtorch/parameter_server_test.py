@@ -7,8 +7,6 @@ from pathlib import Path
 
 import launching
 
-ROOT = Path(__file__).resolve().parents[2]
-
 
 class ParameterServer(unittest.TestCase):
     def test_two_trainers_learn_fashion_mnist(self):
@@ -19,12 +17,6 @@ class ParameterServer(unittest.TestCase):
         found = re.fullmatch(r"trainers: 2, test accuracy: ([\d.]+)%\n", job.stdout)
         self.assertTrue(found, job.output)
         self.assertGreater(float(found[1]), 70)
-
-    def test_the_manual_quotes_it(self):
-        source = (ROOT / "mpi_examples/libtorch_parameter_server/main.cpp").read_text()
-        manual = (ROOT / "docs/libtorch-calls.md").read_text()
-        (quotation,) = re.findall(r"```cpp\n(.*?)```", manual, re.DOTALL)
-        self.assertIn(" ".join(quotation.split()), " ".join(source.split()))
 
 
 if __name__ == "__main__":

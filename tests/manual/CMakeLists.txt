@@ -1,4 +1,10 @@
 cohort_add_python_test(manual.text SCRIPT manual_test.py CASES Text LABEL project)
+if(DOXYGEN_FOUND)
+  cohort_add_python_test(manual.reference SCRIPT manual_test.py CASES Reference LABEL project
+                         ENVIRONMENT CMAKE=${CMAKE_COMMAND} BUILD_DIR=${PROJECT_BINARY_DIR})
+else()
+  cohort_add_skipped_test(manual.reference project "Doxygen was not found")
+endif()
 
 # manual_example(<class of manual_test.py> <program> <backend>:<ranks>...)
 function(manual_example class program)
@@ -20,3 +26,15 @@ manual_example(RemoteCalls remote_calls shm:2)
 manual_example(Surrogate surrogate shm:3)
 manual_example(Resuming resuming shm:3)
 manual_example(Preemptible preemptible shm:2)
+manual_example(RemoteValues remote_values shm:2)
+manual_example(RemoteTraining remote_training shm:2)
+
+if(COHORT_WITH_EXAMPLES)
+  cohort_add_python_test(manual.without_mpi SCRIPT manual_test.py CASES WithoutMpi LABEL examples
+                         ENVIRONMENT PROGRAMS=$<TARGET_FILE_DIR:manual_tensors>/manual_)
+endif()
+if(COHORT_WITH_EXAMPLES AND COHORT_WITH_CUDA)
+  cohort_add_simulated_copy(manual_gpu OBJECTS manual_gpu)
+  cohort_add_driven_test(manual.gpu.simulated SCRIPT manual_test.py CASES OnTheGpu RUNS shm:2
+    LABEL simulated ENVIRONMENT PROGRAM=$<TARGET_FILE:manual_gpu_simulated>)
+endif()

@@ -1,7 +1,9 @@
 """Keeps the manual true: its code and output come from programs, and its links resolve."""
 
+import math
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import unittest
@@ -12,11 +14,6 @@ PAGES = sorted(
     str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 )
 TUTORIAL = "docs/getting-started.md"
-# Pages with C++ that no program holds.
-SKETCHED = {
-    f"docs/{name}.md"
-    for name in ("distributed-autograd", "gpu", "objects", "optimizers", "references", "tensors")
-}
 SOURCES = {
     "cpp": "mpi_examples/**/*.[ch]pp",
     "c": "mpi_examples/**/*.c",
@@ -73,7 +70,7 @@ class Text(unittest.TestCase):
 
     def test_all_code_is_quoted_from_a_program(self):
         for language, sources in SOURCES.items():
-            self.assert_quoted(sorted(set(PAGES) - SKETCHED), language, sources)
+            self.assert_quoted(PAGES, language, sources)
 
     def test_the_tutorial_quotes_a_project(self):
         self.assert_quoted([TUTORIAL], "cmake", "tests/project/consumer/CMakeLists.txt")
@@ -109,6 +106,18 @@ class Text(unittest.TestCase):
         self.assertEqual(
             [name for name in names if f"`{name}`" not in read("docs/settings.md")], []
         )
+
+
+class Reference(unittest.TestCase):
+    def test_has_the_public_names_alone(self):
+        folder = Path(os.environ["BUILD_DIR"], "reference/html")
+        shutil.rmtree(folder, ignore_errors=True)
+        build = [os.environ["CMAKE"], "--build", os.environ["BUILD_DIR"]]
+        subprocess.run([*build, "--target", "cohort_reference"], check=True)
+        classes = (folder / "annotated.html").read_text()
+        for name in ("DistributedDataParallel", "RRef", "cohort_array"):
+            self.assertIn(f">{name}<", classes)
+        self.assertNotIn(">detail<", classes)
 
 
 class FirstSteps(unittest.TestCase):
@@ -191,6 +200,55 @@ class Surrogate(unittest.TestCase):
 class Recovering(unittest.TestCase):
     def test_prints_what_the_page_shows(self):
         self.assertIn(output(), blocks("docs/errors.md", "text"))
+
+
+class WithoutMpi(unittest.TestCase):
+    def output(self, name):
+        with tempfile.TemporaryDirectory() as folder:
+            program = os.environ["PROGRAMS"] + name
+            return subprocess.check_output(program, cwd=folder, text=True).splitlines()
+
+    def test_tensors(self):
+        self.assertEqual(
+            self.output("tensors"),
+            [
+                f"first gradient: {784 * 256} elements",
+                f"centred: 0, total: {2 * math.log(10):g}",
+                "slope of the cube at 2: 12",
+                "difference after loading: 0",
+            ],
+        )
+
+    def test_optimizers(self):
+        self.assertEqual(
+            self.output("optimizers"),
+            [
+                "loss: 0.0 after 200 steps",
+                "rates half-way down: 0.0005 and 0.00025",
+                "minimum: 1.00",
+            ],
+        )
+
+    def test_own_types(self):
+        self.assertEqual(
+            self.output("own_types"), ["argon at z = 3 with charge -1, 7 rows, 64 cells"]
+        )
+
+
+class RemoteValues(unittest.TestCase):
+    def test_output(self):
+        self.assertEqual(output(), "table: 4008, rank 1's: 8\n")
+
+
+class RemoteTraining(unittest.TestCase):
+    def test_output(self):
+        self.assertRegex(output(), r"^gradients: 2 and 3\nloss: from \S+ to 0.00\n$")
+
+
+class OnTheGpu(unittest.TestCase):
+    def test_output(self):
+        lines = ["loss: 0.0", "loss: 2, first cell negative, last cell: 2"]
+        self.assertCountEqual(output().splitlines(), 2 * lines)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,6 @@ ROOT = Path(__file__).resolve().parents[3]
 DATA = str(ROOT / "tests/fixtures/train_fashion_mnist/data")
 
 
-def unindented(text):
-    return "".join(f"\n{line.strip()}" for line in text.splitlines()) + "\n"
-
-
 class Example(unittest.TestCase):
     def accuracies(self, *arguments):
         job = launching.launch(os.environ["PROGRAM"], *arguments)
@@ -34,14 +30,6 @@ class Example(unittest.TestCase):
         job = launching.launch(os.environ["PROGRAM"], "many")
         self.assertNotEqual(job.code, 0)
         self.assertIn("usage: libtorch_cnn [EPOCHS", job.output)
-
-    def test_the_manual_quotes_it(self):
-        program = unindented((ROOT / "mpi_examples/libtorch_cnn/main.cpp").read_text())
-        page = (ROOT / "docs/libtorch.md").read_text()
-        blocks = re.findall(r"^```cpp\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-        self.assertTrue(blocks)
-        for block in blocks:
-            self.assertIn(unindented(block), program)
 
 
 if __name__ == "__main__":

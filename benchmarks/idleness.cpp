@@ -1,5 +1,5 @@
-// What a threaded agent costs while it is idle, and how soon it answers while its rank computes.
-// Run it on two ranks.
+// What a threaded agent costs while it is idle, and how soon it answers while its rank computes, as
+// lines of "name value". Run it on two ranks.
 
 #include <algorithm>
 #include <cstdio>
@@ -30,7 +30,8 @@ double load_during(const std::function<void()>& body) {
          milliseconds_since(start);
 }
 
-void time_calls(rpc::Agent& agent, std::size_t count, std::chrono::milliseconds gap) {
+void time_calls(const char* name, rpc::Agent& agent, std::size_t count,
+                std::chrono::milliseconds gap) {
   std::vector<double> times(count);
   for (std::size_t i = 0; i < count; ++i) {
     std::this_thread::sleep_for(gap + i % 18 * 100us);  // Meets the callee's thread in all phases.
@@ -39,9 +40,8 @@ void time_calls(rpc::Agent& agent, std::size_t count, std::chrono::milliseconds 
     times[i] = milliseconds_since(start);
   }
   std::ranges::sort(times);
-  std::printf("%zu calls to a computing rank, %d ms apart: median %.2f ms, 95%% %.2f, most %.2f\n",
-              count, static_cast<int>(gap.count()), times[count / 2], times[count * 95 / 100],
-              times.back());
+  std::printf("%s %g\n%s_95 %g\n%s_most %g\n", name, times[count / 2], name,
+              times[count * 95 / 100], name, times.back());
 }
 
 void measure(const Group& world) {
@@ -49,8 +49,8 @@ void measure(const Group& world) {
   const bool serves = world.rank() == 1;
   barrier(world);
   const auto start = Clock::now();
-  rpc::Agent(world).shutdown();
-  if (!serves) std::printf("start-up and shutdown: %.1f ms\n", milliseconds_since(start));
+  rpc::Agent(Runtime(MPI_COMM_WORLD).world()).shutdown();
+  if (!serves) std::printf("start_and_end %g\n", milliseconds_since(start));
 
   std::atomic<bool> finished = false;
   rpc::Agent agent(world);
@@ -59,8 +59,8 @@ void measure(const Group& world) {
   std::this_thread::sleep_for(100ms);  // The thread is more watchful at first.
   const double asleep = load_during([] { std::this_thread::sleep_for(2s); });
   if (!serves) {
-    time_calls(agent, 500, 1ms);
-    time_calls(agent, 54, 60ms);
+    time_calls("frequent_answer", agent, 500, 1ms);
+    time_calls("rare_answer", agent, 54, 60ms);
     agent.call(1, ping, true);
     std::this_thread::sleep_for(5s);
     return agent.shutdown();
@@ -68,7 +68,7 @@ void measure(const Group& world) {
   while (!finished) {
   }
   const double waiting = load_during([&] { agent.shutdown(); });
-  std::printf("idle: %.1f%% of a core beside the program, %.1f%% in shutdown\n", asleep, waiting);
+  std::printf("idle_load %g\nshutdown_load %g\n", asleep, waiting);
 }
 
 }  // namespace

@@ -1,0 +1,124 @@
+// What training, collectives and remote work take in memory, as lines of "name value". Run it on
+// two ranks. A value is the larger of theirs.
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <fstream>
+
+#include <cohort/cohort.hpp>
+
+#include "scale/heap_meter.hpp"
+
+namespace {
+
+using namespace cohort;
+
+constexpr double mebibyte = 1 << 20;
+constexpr rpc::Function<Tensor(Tensor)> twice{"twice"};
+
+void report(const Group& group, const char* name, double value) {
+  all_reduce(group, value, ReduceOp::max);
+  if (group.rank() == 0) std::printf("%s %g\n", name, value);
+}
+
+double bytes_of(const NamedTensors& tensors) {
+  double total = 0;
+  for (const auto& [name, tensor] : tensors) total += tensor.numel() * sizeof(float);
+  return total;
+}
+
+void measure_training(const Group& group) {
+  const nn::Sequential model(nn::Linear(784, 1024), nn::ReLU(), nn::Linear(1024, 1024), nn::ReLU(),
+                             nn::Linear(1024, 10));
+  const double parameter_bytes = bytes_of(model.state_dict());
+  const Tensor inputs = Tensor::randn({4, 784});
+  const std::size_t held_before = memory_statistics().bytes_in_use;
+  const DistributedDataParallel ddp(group, model);
+  const auto train = [&](auto& optimizer, int steps) {
+    for (int step = 0; step < steps; ++step) {
+      optimizer.zero_grad();
+      sum(ddp(inputs)).backward();
+      optimizer.step();
+    }
+  };
+
+  optim::Sgd stateless(model.parameters(), {.lr = 1e-6});
+  train(stateless, 3);
+  const MemoryStatistics warm = memory_statistics();
+  report(group, "gradient_copies", (warm.bytes_in_use - held_before) / parameter_bytes);
+  train(stateless, 20);
+  report(group, "late_allocations",
+         memory_statistics().system_allocations - warm.system_allocations);
+
+  ShardedOptimizer sharded(ddp, optim::SgdOptions{.lr = 1e-6, .momentum = 0.9});
+  train(sharded, 2);
+  report(group, "sharded_state", bytes_of(sharded.state_dict()) * group.size() / parameter_bytes);
+}
+
+void measure_collectives(const Group& group) {
+  const auto scratch_for = [&](std::size_t bytes) {
+    std::vector<float> data(bytes / sizeof(float));
+    const bench::HeapMeter meter;
+    all_reduce(group, data);
+    return meter.peak_bytes() / mebibyte;
+  };
+  const double smaller = scratch_for(64 << 20);
+  report(group, "scratch_growth", std::max(0.0, scratch_for(512 << 20) - smaller));
+
+  // Short strings are encoded rather than sent from where they lie, and need no memory of their
+  // own.
+  const std::vector<std::string> words(group.rank() == 0 ? 1 << 20 : 1, "fifteen letters");
+  double encoded = serial::encode(words).size();
+  all_reduce(group, encoded);
+  const bench::HeapMeter meter;
+  double results = 0;
+  for (const auto& list : all_gather_object(group, words)) {
+    results += list.capacity() * sizeof(std::string);
+  }
+  report(group, "encoded_copies", (meter.peak_bytes() - results) / encoded);
+}
+
+double resident_mebibytes() {
+  double pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * sysconf(_SC_PAGESIZE) / mebibyte;
+}
+
+void measure_remote_work(const Group& group) {
+  rpc::Agent agent(group);
+  enable_model_parallel(agent);
+  agent.define(twice, [](const Tensor& x) { return 2 * x; });
+  agent.start();
+  const auto measure = [&](const char* name, const std::function<void()>& work) {
+    const auto resident_after = [&](int repeats) {
+      for (int i = 0; i < repeats && group.rank() == 0; ++i) work();
+      barrier(group);
+      return resident_mebibytes();
+    };
+    const double warm = resident_after(50'000);
+    report(group, name, std::max(0.0, resident_after(1'000'000) - warm));
+  };
+  const Tensor x = Tensor::ones({1}).set_requires_grad();
+  measure("growth_in_calls", [&] { agent.call(1, twice, x); });
+  measure("growth_in_references", [&] { agent.remote(1, twice, x).to_here(); });
+  measure("growth_in_contexts", [&] {
+    const AutogradContext context(agent);
+    context.backward(agent.call(1, twice, x));
+  });
+  agent.shutdown();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const auto body = [](const Group& world) {
+    if (world.size() != 2) throw ArgumentError("this needs two ranks");
+    // Without shared memory, buckets and scratch come from the pool, which counts them.
+    const Runtime counted(MPI_COMM_WORLD, {.shared_memory = false});
+    measure_training(counted.world());
+    measure_collectives(counted.world());
+    measure_remote_work(world);
+  };
+  return run(argc, argv, body, {.thread_level = ThreadLevel::single});
+}
