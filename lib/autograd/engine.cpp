@@ -61,14 +61,6 @@ void require_saved_values(const Node& node) {
 
 }  // namespace
 
-std::vector<Tensor> Pass::reachable(std::span<const Tensor> roots) {
-  std::vector<Tensor> leaves;
-  for (const Tensor& root : roots) {
-    for (Tensor& leaf : reachable(Edge(root))) leaves.push_back(std::move(leaf));
-  }
-  return leaves;
-}
-
 std::vector<Tensor> Pass::reachable(const Edge& root) {
   std::vector<Tensor> leaves;
   std::vector<const Node*> unexplored;
@@ -90,27 +82,12 @@ std::vector<Tensor> Pass::reachable(const Edge& root) {
   return leaves;
 }
 
-void Pass::run(std::span<const Seed> seeds, Sink& sink) {
-  const Running running(*this);
-  sink_ = &sink;
-  for (const Seed& seed : seeds) plant(Edge(seed.root), seed.gradient);
-  run_ready();
-}
-
 void Pass::run(const Edge& root, Gradient seed, Sink& sink) {
   const Running running(*this);
   sink_ = &sink;
-  plant(root, std::move(seed));
-  run_ready();
-}
-
-void Pass::plant(const Edge& root, Gradient seed) {
   check_gradient("backward", seed, root.dtype, root.shape);
   check_device("backward", seed, root.device);
   deliver(root, std::move(seed));
-}
-
-void Pass::run_ready() {
   while (!ready_.empty()) {
     Node& node = *ready_.top();
     ready_.pop();

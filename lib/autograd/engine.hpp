@@ -3,7 +3,6 @@
 #include <exception>
 #include <functional>
 #include <queue>
-#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -37,27 +36,20 @@ class LeafSink : public Sink {
 /// Throws unless `root` has a history or asks for a gradient.
 void require_history(const Tensor& root);
 
-/// A root and its gradient, which may be absent.
-struct Seed {
-  Tensor root;
-  Gradient gradient;
-};
-
 /// One backward pass, for one thread at a time. Its marks and partial sums are kept here, so passes
 /// can share leaves, and nodes too if they retain the graph.
 ///
 /// Both calls can be repeated, as a graph that spans ranks needs: first announce every root, then
-/// seed each announcement once, in any order and grouping. Last comes `finish`.
+/// seed each announcement once, in any order. Last comes `finish`.
 class Pass {
  public:
   explicit Pass(const BackwardOptions& options) : options_(options) {}
 
-  /// Marks what `roots` depend on, and returns the leaves that were not marked before.
-  std::vector<Tensor> reachable(std::span<const Tensor> roots);
+  /// Marks what `root` depends on, and returns the leaves that were not marked before.
   std::vector<Tensor> reachable(const Edge& root);
 
-  /// Runs every operation whose gradient is complete with these seeds, latest first.
-  void run(std::span<const Seed> seeds, Sink& sink);
+  /// Runs every operation whose gradient is complete with this seed, latest first. It may be
+  /// absent.
   void run(const Edge& root, Gradient seed, Sink& sink);
 
   /// Runs the callbacks, then throws `error` or, without one, the first callback's.
@@ -81,8 +73,6 @@ class Pass {
     bool operator()(const Node* a, const Node* b) const { return a->sequence < b->sequence; }
   };
 
-  void plant(const Edge& root, Gradient seed);
-  void run_ready();
   void run_node(Node& node);
   Tensor destination(const Edge& edge);
   void deliver(const Edge& edge, Gradient gradient);

@@ -322,14 +322,18 @@ TEST(Pass, WaitsForEveryAnnouncedRootAndFeedsItsOwnSink) {
   } sink;
   const Tensor x = leaf({3});
   const Tensor square = x * x;
-  const std::array roots{square * 10, square + 1, exp(square)};
+  const autograd::Edge times_ten(square * 10);
+  const autograd::Edge plus_one(square + 1);
+  const autograd::Edge unused(exp(square));
   autograd::Pass pass({});
-  EXPECT_EQ(pass.reachable({&roots[0], 1}).size(), 1U);
-  EXPECT_TRUE(pass.reachable({&roots[1], 2}).empty());
+  EXPECT_EQ(pass.reachable(times_ten).size(), 1U);
+  EXPECT_TRUE(pass.reachable(plus_one).empty());
+  EXPECT_TRUE(pass.reachable(unused).empty());
   const Gradient one{Tensor::from({1.})};
-  pass.run(std::array<autograd::Seed, 2>{{{roots[1], one}, {roots[2], {}}}}, sink);
+  pass.run(plus_one, one, sink);
+  pass.run(unused, {}, sink);
   EXPECT_TRUE(sink.got.empty());
-  pass.run(std::array{autograd::Seed{roots[0], one}}, sink);
+  pass.run(times_ten, one, sink);
   EXPECT_EQ(sink.got, Values{66});
   EXPECT_FALSE(x.grad().defined());
 }
