@@ -45,7 +45,8 @@ def main() -> None:
     arguments = parser.parse_args()
     ratios = filter(is_drawn, json.loads(arguments.results.read_text())["ratios"])
     order = list(ONE_HOST)
-    chosen = sorted((r for r in ratios if r["ours"] == "cohort"), key=lambda r: order.index(r["row"]))
+    ours = (ratio for ratio in ratios if ratio["ours"] == "cohort")
+    chosen = sorted(ours, key=lambda ratio: order.index(ratio["row"]))
     # Text stays text, and the same results give the same file.
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "cohort"}):
         draw(chosen).savefig(arguments.picture, metadata={"Date": None})

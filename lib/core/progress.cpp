@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/crowding.hpp"
 #include "core/doorbell.hpp"
 #include "core/progress_thread.hpp"
 
@@ -34,6 +35,13 @@ std::shared_ptr<const Sources> current_sources() {
 std::atomic<int> deep_sleepers = 0;
 std::atomic<bool> oversubscribed = false;
 std::atomic<std::uint64_t> polls = 0;
+
+void give_way(Clock::time_point now) noexcept {
+  thread_local Crowding crowding;
+  if (crowding.holds_at(now)) return std::this_thread::sleep_for(1us);
+  std::this_thread::yield();
+  crowding.note_yield(now, Clock::now());
+}
 
 }  // namespace
 
@@ -107,10 +115,11 @@ Effort Backoff::pause() noexcept {
   const std::int64_t spins = is_oversubscribed() ? 0 : 512;
   const std::int64_t yields = idle_polls_++ - spins;
   if (yields < 0) return Effort::quick;
-  if (yields == 0) yielding_since_ = Clock::now();
-  const auto waited = Clock::now() - yielding_since_;
+  const auto now = Clock::now();
+  if (yields == 0) yielding_since_ = now;
+  const auto waited = now - yielding_since_;
   if (waited < 5ms) {
-    std::this_thread::yield();
+    give_way(now);
     return yields % 8 == 7 ? Effort::thorough : Effort::quick;
   }
   if (!std::exchange(dozing_, true)) relieve_progress_thread(true);

@@ -1,2 +1,2 @@
-cohort_add_test(core_test doorbell_test.cpp environment_test.cpp future_test.cpp memory_test.cpp
-                view_test.cpp)
+cohort_add_test(core_test crowding_test.cpp doorbell_test.cpp environment_test.cpp future_test.cpp
+                memory_test.cpp view_test.cpp)
