@@ -38,6 +38,20 @@ TEST(Loops, AGradientThatIsKeptSurvivesTheNextPass) {
   expect_all(model.weight().grad(), 9);
 }
 
+TEST(Loops, AShardedOptimizerShowsItsRatesAndWholeParameters) {
+  const nn::Linear model(40, 40);
+  const DistributedDataParallel ddp(world(), placed(model));
+  ShardedOptimizer optimizer(ddp, {model.bias()}, optim::SgdOptions{.lr = 1});
+  optimizer.add_group({model.weight()}, optim::SgdOptions{.lr = 4});
+  optimizer.set_lr_factor(0.5);
+  EXPECT_EQ(optimizer.group_count(), 2U);
+  EXPECT_EQ(optimizer.base_lr(1), 4);
+  EXPECT_EQ(optimizer.lr(1), 2);
+  ASSERT_EQ(optimizer.parameters().size(), 2U);
+  EXPECT_TRUE(optimizer.parameters()[0].is(model.bias()));
+  EXPECT_TRUE(optimizer.parameters()[1].is(model.weight()));
+}
+
 TEST(Loops, AGradientMayBeReplacedBeforeAShardedClip) {
   const nn::Linear model(40, 40, {.bias = false});
   model.weight().detach().fill(0);
