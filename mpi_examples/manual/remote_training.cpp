@@ -62,7 +62,7 @@ int main(int argc, char** argv) {
       differentiate(agent, agent.remote(1, make_weight),
                     Tensor::full({1, 1}, 3).set_requires_grad());
       train(agent, Tensor::from(std::vector{-1.0F, 1.0F}, {2, 1}),
-            Tensor::from(std::vector<std::int64_t>{0, 1}), 200);
+            Tensor::from(std::vector<std::int64_t>{0, 1}), 1000);
     }
     agent.shutdown();
   });
