@@ -24,7 +24,12 @@ std::vector<Contender> all_reduce_of(std::size_t bytes, bool shared) {
       all_reduce(world(), tensor);
     };
   }
-  if (on_one_host()) {
+  if (!on_one_host()) {
+    contenders.push_back({"mpi_and_barrier", [bare = contenders[1].call] {
+                            MPI_Barrier(MPI_COMM_WORLD);
+                            bare();
+                          }});
+  } else {
     const auto probe = std::make_shared<Probe>(shared ? count : 0);
     contenders.push_back(
         {"floor", [=] { shared ? probe->sum_in_place() : probe->sum_staged(*data); }});

@@ -7,6 +7,7 @@
 #include <cohort/cohort.hpp>
 
 #include "harness.hpp"
+#include "networks.hpp"
 
 namespace cohort::bench {
 namespace {
@@ -88,11 +89,7 @@ std::vector<Contender> buckets() {
 }
 
 std::function<void()> step_of(const std::vector<int>& widths, int batch, bool replicated) {
-  nn::Sequential model;
-  for (std::size_t i = 1; i < widths.size(); ++i) {
-    if (i > 1) model.push_back(nn::ReLU());
-    model.push_back(nn::Linear(widths[i - 1], widths[i]));
-  }
+  nn::Sequential model = mlp(widths);
   model.to(Device::cuda);
   std::optional<DistributedDataParallel> ddp;
   if (replicated) ddp.emplace(world(), model);

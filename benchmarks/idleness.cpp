@@ -47,11 +47,6 @@ void time_calls(const char* name, rpc::Agent& agent, std::size_t count,
 void measure(const Group& world) {
   if (world.size() != 2) throw ArgumentError("this needs two ranks");
   const bool serves = world.rank() == 1;
-  barrier(world);
-  const auto start = Clock::now();
-  rpc::Agent(Runtime(MPI_COMM_WORLD).world()).shutdown();
-  if (!serves) std::printf("start_and_end %g\n", milliseconds_since(start));
-
   std::atomic<bool> finished = false;
   rpc::Agent agent(world);
   agent.define(ping, [&](bool last) { finished = last; });
@@ -73,4 +68,16 @@ void measure(const Group& world) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return run(argc, argv, measure); }
+int main(int argc, char** argv) {
+  int level = 0;
+  int rank = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Barrier(MPI_COMM_WORLD);
+  const auto start = Clock::now();
+  int code = run(argc, argv, [](const Group& world) { rpc::Agent(world).shutdown(); });
+  if (rank == 0) std::printf("start_and_end %g\n", milliseconds_since(start));
+  if (code == 0) code = run(argc, argv, measure);
+  MPI_Finalize();
+  return code;
+}

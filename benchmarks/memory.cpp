@@ -45,8 +45,12 @@ void measure_training(const Group& group) {
 
   optim::Sgd stateless(model.parameters(), {.lr = 1e-6});
   train(stateless, 3);
+  // The pool keeps what is freed, so after a fresh start this includes what a step held in passing.
+  release_cached_memory();
+  train(stateless, 3);
   const MemoryStatistics warm = memory_statistics();
-  report(group, "gradient_copies", (warm.bytes_in_use - held_before) / parameter_bytes);
+  const std::size_t most = warm.bytes_in_use + warm.bytes_cached;
+  report(group, "gradient_copies", (most - held_before) / parameter_bytes);
   train(stateless, 20);
   report(group, "late_allocations",
          memory_statistics().system_allocations - warm.system_allocations);
@@ -57,14 +61,29 @@ void measure_training(const Group& group) {
 }
 
 void measure_collectives(const Group& group) {
-  const auto scratch_for = [&](std::size_t bytes) {
-    std::vector<float> data(bytes / sizeof(float));
-    const bench::HeapMeter meter;
-    all_reduce(group, data);
-    return meter.peak_bytes() / mebibyte;
-  };
-  const double smaller = scratch_for(64 << 20);
-  report(group, "scratch_growth", std::max(0.0, scratch_for(512 << 20) - smaller));
+  using Span = std::span<float>;
+  const std::vector<std::function<void(Span, Span)>> collectives{
+      [&](Span all, Span) { all_reduce(group, all); },
+      [&](Span all, Span) { reduce(group, all, 0); },
+      [&](Span all, Span) { broadcast(group, all, 0); },
+      [&](Span all, Span other) { reduce_scatter(group, all, other.first(all.size() / 2)); },
+      [&](Span all, Span other) { scatter(group, all, other.first(all.size() / 2), 0); },
+      [&](Span all, Span other) { all_gather(group, other.first(all.size() / 2), all); },
+      [&](Span all, Span other) { gather(group, other.first(all.size() / 2), all, 0); },
+      [&](Span all, Span other) { all_to_all(group, all, other); }};
+  std::vector<float> first(64 << 20);
+  std::vector<float> second(first.size());
+  double growth = 0;
+  for (const auto& collective : collectives) {
+    const auto scratch_for = [&](std::size_t count) {
+      const bench::HeapMeter meter;
+      collective(Span(first).first(count), Span(second).first(count));
+      return meter.peak_bytes() / mebibyte;
+    };
+    const double smaller = scratch_for(first.size() / 4);
+    growth = std::max(growth, scratch_for(first.size()) - smaller);
+  }
+  report(group, "scratch_growth", growth);
 
   // Short strings are encoded rather than sent from where they lie, and need no memory of their
   // own.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <cohort/data_parallel/reducer.hpp>
+#include <cohort/nn/nn.hpp>
 
 namespace cohort::bench {
 
@@ -13,6 +14,15 @@ struct Network {
   int batch;
   std::size_t bucket_bytes = ReducerOptions{}.bucket_bytes;
 };
+
+inline nn::Sequential mlp(const std::vector<int>& widths) {
+  nn::Sequential model;
+  for (std::size_t i = 1; i < widths.size(); ++i) {
+    if (i > 1) model.push_back(nn::ReLU());
+    model.push_back(nn::Linear(widths[i - 1], widths[i]));
+  }
+  return model;
+}
 
 struct StepRow {
   std::string name;

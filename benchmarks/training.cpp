@@ -37,15 +37,6 @@ class Trainer {
  private:
   static constexpr optim::SgdOptions sgd{.lr = 1e-4, .momentum = 0.9};
 
-  static nn::Sequential mlp(const std::vector<int>& widths) {
-    nn::Sequential model;
-    for (std::size_t i = 1; i < widths.size(); ++i) {
-      if (i > 1) model.push_back(nn::ReLU());
-      model.push_back(nn::Linear(widths[i - 1], widths[i]));
-    }
-    return model;
-  }
-
   nn::Sequential model_;
   optim::Sgd optimizer_;
   Tensor inputs_;

@@ -71,7 +71,11 @@ void count_all(MPI_Comm comm) {
 
   std::optional<rpc::Agent> agent;
   report(comm, "agent_start", [&] { agent.emplace(group); });
+  constexpr rpc::Function<void()> greet{"greet"};
+  agent->define(greet, [] {});
   agent->start();
+  agent->call((group.rank() + 1) % group.size(), greet);
+  barrier(group);
   report(comm, "agent_shutdown", [&] { agent->shutdown(); });
 }
 

@@ -1,5 +1,6 @@
 // Runs each workload on n things and on ten times as many, and prints by how much time and memory
 // grew, as CSV. In proportion is 10. Run it on two ranks; an argument picks workloads by name.
+// `--once` instead runs all of them once, and not for the best of three times.
 
 #include <algorithm>
 #include <chrono>
@@ -218,10 +219,10 @@ struct Cost {
   double bytes = 0;
 };
 
-/// The best time of up to three runs, and the most memory on either rank.
-Cost cost_of(const Job& job, const Workload& workload, int n) {
+/// The best time of up to so many rounds, and the most memory on either rank.
+Cost cost_of(const Job& job, const Workload& workload, int n, int rounds) {
   Cost cost;
-  for (int round = 0; round < 3 && (round == 0 || cost.seconds < 1); ++round) {
+  for (int round = 0; round < rounds && (round == 0 || cost.seconds < 1); ++round) {
     barrier(job.group);
     const bench::HeapMeter meter;
     const auto start = std::chrono::steady_clock::now();
@@ -235,7 +236,7 @@ Cost cost_of(const Job& job, const Workload& workload, int n) {
   return cost;
 }
 
-void measure(const Group& world, std::string_view filter) {
+void measure(const Group& world, std::string_view filter, int rounds) {
   if (world.size() != 2) throw ArgumentError("this needs two ranks");
   rpc::Agent agent(world);
   enable_model_parallel(agent);
@@ -247,8 +248,8 @@ void measure(const Group& world, std::string_view filter) {
   if (job.leads()) std::puts("workload,n,milliseconds,bytes,time_growth,memory_growth");
   for (const Workload& workload : workloads) {
     if (std::string_view(workload.name).find(filter) == std::string_view::npos) continue;
-    const Cost usual = cost_of(job, workload, workload.usual);
-    const Cost tenfold = cost_of(job, workload, 10 * workload.usual);
+    const Cost usual = cost_of(job, workload, workload.usual, rounds);
+    const Cost tenfold = cost_of(job, workload, 10 * workload.usual, rounds);
     if (!job.leads()) continue;
     std::printf("%s,%d,%.2f,%.0f,%.1f,%.1f\n", workload.name, workload.usual, 1e3 * usual.seconds,
                 usual.bytes, tenfold.seconds / usual.seconds, tenfold.bytes / usual.bytes);
@@ -260,5 +261,8 @@ void measure(const Group& world, std::string_view filter) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return run(argc, argv, [&](const Group& world) { measure(world, argc > 1 ? argv[1] : ""); });
+  const std::string_view argument = argc > 1 ? argv[1] : "";
+  const bool once = argument == "--once";
+  return run(argc, argv,
+             [&](const Group& world) { measure(world, once ? "" : argument, once ? 1 : 3); });
 }

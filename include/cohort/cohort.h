@@ -123,8 +123,8 @@ cohort_array cohort_on_gpu(cohort_array array, void* stream);
 cohort_array cohort_no_array(void);
 
 /** How many GPUs this process can use, and the choice of the rank's one, before its first use. */
-int cohort_gpu_count(void);
-cohort_status cohort_set_gpu(int ordinal);
+int cohort_cuda_device_count(void);
+cohort_status cohort_cuda_set_device(int ordinal);
 
 /* ---- Runtime and groups ---- */
 
@@ -189,7 +189,7 @@ cohort_status cohort_group_translate(const cohort_group* group, int rank, const 
                                      int* translated);
 
 /** A communicator for the caller's own traffic. It lives as long as the group; do not free it. */
-cohort_status cohort_group_comm(const cohort_group* group, MPI_Comm* comm);
+cohort_status cohort_group_mpi_comm(const cohort_group* group, MPI_Comm* comm);
 
 /** Whether a timeout or an abandoned operation has made the group unusable. */
 cohort_status cohort_group_is_broken(const cohort_group* group, bool* broken);
@@ -450,7 +450,7 @@ cohort_status cohort_checkpointer_add_array(cohort_checkpointer* checkpointer, c
 cohort_status cohort_checkpointer_add_optimizer(cohort_checkpointer* checkpointer, const char* name,
                                                 cohort_optimizer* optimizer, cohort_scope scope);
 cohort_status cohort_checkpointer_add_reducer(cohort_checkpointer* checkpointer, const char* name,
-                                              cohort_reducer* reducer);
+                                              cohort_reducer* reducer, cohort_scope scope);
 
 /** Collective and blocking. A load that fails changes nothing. `found` may be NULL. */
 cohort_status cohort_checkpointer_save(cohort_checkpointer* checkpointer, const char* tag);

@@ -24,7 +24,7 @@ DimSet listed_dims(std::string_view operation, const Tensor& x, const Dims& dims
 }
 
 /// Drops the reduced dimensions from a kernel's result, unless they are to be kept.
-Tensor squeezed(const Tensor& reduced, DimSet dims, const ReductionOptions& options) {
+Tensor squeezed(const Tensor& reduced, DimSet dims, const DimOptions& options) {
   Shape shape;
   for (int dim = 0; dim < reduced.ndim(); ++dim) {
     if (options.keepdim || !dims[dim]) shape.push_back(reduced.shape()[dim]);
@@ -34,7 +34,7 @@ Tensor squeezed(const Tensor& reduced, DimSet dims, const ReductionOptions& opti
 
 /// Records a sum over `dims` that was divided by `divisor`.
 Tensor record_sum(std::string_view name, const Tensor& x, const Tensor& reduced, DimSet dims,
-                  std::int64_t divisor, const ReductionOptions& options) {
+                  std::int64_t divisor, const DimOptions& options) {
   Tensor result = squeezed(reduced, dims, options);
   if (!autograd::records(x)) return result;
   return autograd::record(
@@ -46,12 +46,12 @@ Tensor record_sum(std::string_view name, const Tensor& x, const Tensor& reduced,
       });
 }
 
-Tensor sum_of(const Tensor& x, DimSet dims, const ReductionOptions& options) {
+Tensor sum_of(const Tensor& x, DimSet dims, const DimOptions& options) {
   detail::require_real(x.dtype(), "sum");
   return record_sum("sum", x, kernels::sum_over(x, dims), dims, 1, options);
 }
 
-Tensor mean_of(const Tensor& x, DimSet dims, const ReductionOptions& options) {
+Tensor mean_of(const Tensor& x, DimSet dims, const DimOptions& options) {
   detail::require_real(x.dtype(), "mean");
   return record_sum("mean", x, kernels::mean_over(x, dims), dims,
                     kernels::reduced_count(x.shape(), dims), options);
@@ -61,17 +61,17 @@ Tensor mean_of(const Tensor& x, DimSet dims, const ReductionOptions& options) {
 
 Tensor sum(const Tensor& x) { return sum_of(x, all_dims(x), {}); }
 
-Tensor sum(const Tensor& x, const Dims& dims, const ReductionOptions& options) {
+Tensor sum(const Tensor& x, const Dims& dims, const DimOptions& options) {
   return sum_of(x, listed_dims("sum", x, dims), options);
 }
 
 Tensor mean(const Tensor& x) { return mean_of(x, all_dims(x), {}); }
 
-Tensor mean(const Tensor& x, const Dims& dims, const ReductionOptions& options) {
+Tensor mean(const Tensor& x, const Dims& dims, const DimOptions& options) {
   return mean_of(x, listed_dims("mean", x, dims), options);
 }
 
-Tensor argmax(const Tensor& x, int dim, const ReductionOptions& options) {
+Tensor argmax(const Tensor& x, int dim, const DimOptions& options) {
   dim = kernels::resolve_dim("argmax", x.shape(), dim);
   if (x.size(dim) == 0) fail("argmax: dimension {} of {} is empty", dim, to_string(x.shape()));
   return squeezed(kernels::argmax_over(x, dim), kernels::only(dim), options);

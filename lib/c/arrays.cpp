@@ -90,8 +90,8 @@ cohort_array cohort_on_gpu(cohort_array array, void* stream) {
   return array;
 }
 
-int cohort_gpu_count() { return cohort::cuda::device_count(); }
+int cohort_cuda_device_count() { return cohort::cuda::device_count(); }
 
-cohort_status cohort_set_gpu(int ordinal) {
+cohort_status cohort_cuda_set_device(int ordinal) {
   return cohort::detail::c::guarded(__func__, [&] { cohort::cuda::set_device(ordinal); });
 }

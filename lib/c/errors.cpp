@@ -37,6 +37,7 @@ cohort_status status_of(const std::exception& error) noexcept {
   if (as<DecodeError>(error)) return COHORT_ERROR_DECODE;
   if (as<MpiError>(error)) return COHORT_ERROR_MPI;
   if (as<DeviceError>(error)) return COHORT_ERROR_DEVICE;
+  if (as<MemoryError>(error)) return COHORT_ERROR_MEMORY;
   if (as<std::bad_alloc>(error) || as<std::length_error>(error)) return COHORT_ERROR_MEMORY;
   return COHORT_ERROR_OTHER;
 }

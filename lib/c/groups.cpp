@@ -192,7 +192,7 @@ cohort_status cohort_group_local_size(const cohort_group* group, int* size) {
   return ask(__func__, group, &Group::local_size, size);
 }
 
-cohort_status cohort_group_comm(const cohort_group* group, MPI_Comm* comm) {
+cohort_status cohort_group_mpi_comm(const cohort_group* group, MPI_Comm* comm) {
   return ask(__func__, group, &Group::mpi_comm, comm);
 }
 

@@ -75,10 +75,10 @@ cohort_status cohort_checkpointer_add_optimizer(cohort_checkpointer* checkpointe
 }
 
 cohort_status cohort_checkpointer_add_reducer(cohort_checkpointer* checkpointer, const char* name,
-                                              cohort_reducer* reducer) {
+                                              cohort_reducer* reducer, cohort_scope scope) {
   return guarded(__func__, [&] {
     OwnCheckpointer& own = get(checkpointer);
-    own.checkpointer.add(required(name, "name"), own.keep(reducer).reducer());
+    own.checkpointer.add(required(name, "name"), own.keep(reducer).reducer(), scope_from(scope));
   });
 }
 

@@ -58,7 +58,7 @@ class HostPool final : public Allocator {
   };
 
   [[noreturn]] static void out_of_memory(std::size_t bytes) {
-    detail::fail<Error>("cannot allocate {} bytes of host memory", bytes);
+    detail::fail<MemoryError>("cannot allocate {} bytes of host memory", bytes);
   }
 
   std::byte* take(std::size_t index) {

@@ -27,11 +27,11 @@ module cohort_f08
       cohort_array, cohort_blob, cohort_runtime_options, cohort_reducer_options, &
       cohort_sgd_options, cohort_adam_options, cohort_adamw_options, cohort_adagrad_options, &
       cohort_checkpointer_options, cohort_predictor_options
-  public :: cohort_destroy, cohort_abort, cohort_last_error_rank, cohort_gpu_count, &
-      cohort_set_gpu, cohort_runtime_create, cohort_runtime_start, cohort_runtime_world, &
+  public :: cohort_destroy, cohort_abort, cohort_last_error_rank, cohort_cuda_device_count, &
+      cohort_cuda_set_device, cohort_runtime_create, cohort_runtime_start, cohort_runtime_world, &
       cohort_runtime_group, cohort_group_rank, cohort_group_size, cohort_group_local_rank, &
       cohort_group_local_size, cohort_group_translate, cohort_group_split, cohort_group_subgroup, &
-      cohort_group_duplicate, cohort_group_comm, cohort_barrier, cohort_broadcast, &
+      cohort_group_duplicate, cohort_group_mpi_comm, cohort_barrier, cohort_broadcast, &
       cohort_all_reduce, cohort_reduce, cohort_broadcast_coalesced, cohort_all_reduce_coalesced, &
       cohort_all_gather, cohort_all_gatherv, cohort_gather, cohort_gatherv, cohort_scatter, &
       cohort_scatterv, cohort_reduce_scatter, cohort_reduce_scatterv, cohort_all_to_all, &
@@ -208,11 +208,12 @@ module cohort_f08
       import
     end function
 
-    integer(c_int) function cohort_gpu_count() bind(C)
+    integer(c_int) function cohort_cuda_device_count() bind(C)
       import
     end function
 
-    subroutine cohort_set_gpu(ordinal, stat, errmsg) bind(C, name='cohort_f08_set_gpu')
+    subroutine cohort_cuda_set_device(ordinal, stat, errmsg) &
+        bind(C, name='cohort_f08_cuda_set_device')
       import
       integer(c_int), intent(in) :: ordinal
       integer(c_int), intent(out), optional :: stat
@@ -327,7 +328,8 @@ module cohort_f08
       type(*), intent(inout), optional :: errmsg(..)
     end subroutine
 
-    subroutine cohort_group_comm(group, comm, stat, errmsg) bind(C, name='cohort_f08_group_comm')
+    subroutine cohort_group_mpi_comm(group, comm, stat, errmsg) &
+        bind(C, name='cohort_f08_group_mpi_comm')
       import
       type(cohort_group), intent(in) :: group
       type(*), intent(inout) :: comm(..)
@@ -761,12 +763,13 @@ module cohort_f08
       type(*), intent(inout), optional :: errmsg(..)
     end subroutine
 
-    subroutine cohort_checkpointer_add_reducer(checkpointer, name, reducer, stat, errmsg) &
+    subroutine cohort_checkpointer_add_reducer(checkpointer, name, reducer, scope, stat, errmsg) &
         bind(C, name='cohort_f08_checkpointer_add_reducer')
       import
       type(cohort_checkpointer), intent(in) :: checkpointer
       character(kind=c_char, len=*), intent(in) :: name
       type(cohort_reducer), intent(in) :: reducer
+      integer(c_int), intent(in), optional :: scope
       integer(c_int), intent(out), optional :: stat
       type(*), intent(inout), optional :: errmsg(..)
     end subroutine

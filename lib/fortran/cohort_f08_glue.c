@@ -303,7 +303,9 @@ void cohort_f08_runtime_group(cohort_runtime** runtime, Descriptor comm, cohort_
   if (read_comm(comm, &c_comm, stat, errmsg)) FINISH(cohort_runtime_group(*runtime, c_comm, group));
 }
 
-void cohort_f08_set_gpu(const int* ordinal, OUTCOME) { FINISH(cohort_set_gpu(*ordinal)); }
+void cohort_f08_cuda_set_device(const int* ordinal, OUTCOME) {
+  FINISH(cohort_cuda_set_device(*ordinal));
+}
 
 #define QUESTION(result, name, handle_type)                 \
   result cohort_f08_##name(handle_type** handle, OUTCOME) { \
@@ -339,10 +341,10 @@ void cohort_f08_group_duplicate(cohort_group** group, cohort_group** copy, OUTCO
   FINISH(cohort_group_duplicate(*group, copy));
 }
 
-void cohort_f08_group_comm(cohort_group** group, Descriptor comm, OUTCOME) {
+void cohort_f08_group_mpi_comm(cohort_group** group, Descriptor comm, OUTCOME) {
   if (!check_comm(comm, stat, errmsg)) return;
   MPI_Comm c_comm;
-  const cohort_status status = cohort_group_comm(*group, &c_comm);
+  const cohort_status status = cohort_group_mpi_comm(*group, &c_comm);
   FINISH(status != COHORT_OK ? status : cohort_comm_to_fortran(c_comm, (MPI_Fint*)comm->base_addr));
 }
 
@@ -541,8 +543,9 @@ void cohort_f08_checkpointer_add_optimizer(cohort_checkpointer** checkpointer, D
 }
 
 void cohort_f08_checkpointer_add_reducer(cohort_checkpointer** checkpointer, Descriptor name,
-                                         cohort_reducer** reducer, OUTCOME) {
-  FINISH_WITH_TEXT(name, cohort_checkpointer_add_reducer(*checkpointer, text, *reducer));
+                                         cohort_reducer** reducer, const int* scope, OUTCOME) {
+  FINISH_WITH_TEXT(name, cohort_checkpointer_add_reducer(*checkpointer, text, *reducer,
+                                                         OPTIONAL(scope, COHORT_REPLICATED)));
 }
 
 /* The calls that take a handle and a path or tag. */

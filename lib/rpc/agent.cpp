@@ -25,7 +25,7 @@ Agent::~Agent() {
 
 void Agent::start() { engine_->start(); }
 
-void Agent::shutdown() { engine_->shutdown(); }
+void Agent::shutdown(const ShutdownOptions& options) { engine_->shutdown(options); }
 
 const std::string& Agent::name_of(int rank) const {
   return engine_->roster().name_of("name_of", rank);

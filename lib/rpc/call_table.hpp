@@ -23,6 +23,7 @@ struct OpenCall {
   const std::string* name = nullptr;
   const Signature* signature = nullptr;
   int callee = -1;
+  bool has_own_timeout = false;
   std::size_t charge = 0;  ///< Its bytes, if they count towards back-pressure.
   Clock::duration timeout{};
   Clock::time_point deadline = Clock::time_point::max();

@@ -64,6 +64,7 @@ void Engine::require_serving(const CallSpec& spec) const {
 }
 
 void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
+  call.has_own_timeout = spec.options.timeout.has_value();
   if (spec.options.timeout) {
     call.timeout = checked_timeout("call", *spec.options.timeout);
   } else {
@@ -75,11 +76,13 @@ void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
   if (!spec.options.timeout) call.warn_at = now + warn_after_;
 }
 
-// A program may use timeouts to poll, so only the first is accounted for.
-void Engine::count_timeout() {
-  if (calls_timed_out_++ > 0) return;
-  trace::print_history();
-  if (may_call_mpi() && std::uncaught_exceptions() == 0) save_trace();
+// A program may poll with timeouts of its own, which must neither flood its output, nor stall it
+// with writing the trace, nor use up the account of a real one.
+void Engine::count_timeout(const OpenCall& call) {
+  const bool first = calls_timed_out_++ == 0;
+  const bool first_by_default = !call.has_own_timeout && !default_timed_out_.exchange(true);
+  if (first || first_by_default) trace::print_history();
+  if (first_by_default && may_call_mpi() && std::uncaught_exceptions() == 0) save_trace();
 }
 
 void Engine::wait_for_room(const OpenCall& call, std::string_view name) {
@@ -93,7 +96,7 @@ void Engine::wait_for_room(const OpenCall& call, std::string_view name) {
     return room || Clock::now() >= call.deadline;
   });
   if (room) return;
-  count_timeout();
+  count_timeout(call);
   throw TimeoutError(
       fmt::format("{}: not sent, because for {} {} left too many earlier calls unanswered. If "
                   "those wait for later ones, raise max_pending_calls or max_pending_bytes",
@@ -205,10 +208,12 @@ void Engine::complete(const OpenCall& call, std::exception_ptr error) {
 
 void Engine::fail_calls_to(int deserter) {
   for (const OpenCall& call : calls_.close_all(deserter)) {
-    complete(call, std::make_exception_ptr(RemoteError(
-                       fmt::format("{}: {} has destroyed its agent without calling shutdown",
-                                   title(*call.name), roster_.describe(deserter)),
-                       deserter)));
+    complete(call,
+             std::make_exception_ptr(RemoteError(
+                 fmt::format(
+                     "{}: {} has destroyed its agent without calling shutdown, or timed out in it",
+                     title(*call.name), roster_.describe(deserter)),
+                 deserter)));
   }
 }
 
@@ -220,7 +225,7 @@ bool Engine::check_deadlines() {
                      in_words(warn_after_), roster_.describe(overdue.slow->callee)));
   }
   for (const OpenCall& call : overdue.expired) {
-    count_timeout();
+    count_timeout(call);
     complete(call, std::make_exception_ptr(TimeoutError(
                        fmt::format("{}: {} has not answered within {}, and may yet run it. Check "
                                    "that its agent is started and polled, or raise the timeout",

@@ -1,7 +1,9 @@
 // How an agent ends: together with the others in `shutdown`, or alone.
 
 #include "comm/mpi/process.hpp"
+#include "comm/wording.hpp"
 #include "core/report.hpp"
+#include "core/trace_history.hpp"
 #include "rpc/engine.hpp"
 
 namespace cohort::detail::calls {
@@ -45,7 +47,8 @@ void Engine::end_all() noexcept {
   }
 }
 
-void Engine::shutdown() {
+void Engine::shutdown(const rpc::ShutdownOptions& options) {
+  const Clock::duration timeout = checked_timeout("shutdown", options.timeout);
   if (current_fiber() != nullptr) {
     fail<StateError>("shutdown: a handler or continuation cannot call it, as it waits for them");
   }
@@ -56,10 +59,12 @@ void Engine::shutdown() {
   if (!phase_.compare_exchange_strong(phase, Phase::stopping)) {
     fail<StateError>("shutdown: another thread is already in it");
   }
-  await_quiet();
+  const auto began = Clock::now();
+  await_quiet(began, timeout);
   // Another thread may still send, as by dropping a reference. MPI must be left with no message.
   stop_serving();
-  await_quiet();
+  in_last_census_ = true;
+  await_quiet(began, timeout);
   courier_.transport().close();
   phase_ = Phase::ended;
   handlers_.stop();
@@ -74,15 +79,21 @@ void Engine::shutdown() {
   comm_ = {};
 }
 
-void Engine::await_quiet() {
+void Engine::await_quiet(Clock::time_point start, Clock::duration timeout) {
+  const auto is_late = [&] {
+    return timeout != Clock::duration::max() && Clock::now() - start > timeout;
+  };
   for (auto verdict = Census::Verdict::undecided; verdict != Census::Verdict::quiet;) {
-    wait_until(
-        [&] {
-          const auto outcome = advance_census();
-          verdict = outcome.value_or(verdict);
-          return outcome.has_value();
-        },
-        Sleep::deep);
+    std::optional<Census::Verdict> outcome;
+    wait_until([&] { return (outcome = advance_census()).has_value() || is_late(); }, Sleep::deep);
+    verdict = outcome.value_or(Census::Verdict::undecided);
+    if (verdict == Census::Verdict::undecided && is_late()) {
+      trace::print_history();
+      desert();
+      throw TimeoutError(fmt::format(
+          "shutdown: after {}, some rank has not called it or some call has not finished",
+          in_words(timeout)));
+    }
     // A round can end without a wait, and the messages that it missed need a poll.
     poll_all(Effort::thorough);
     if (verdict != Census::Verdict::deserted) continue;
@@ -90,7 +101,7 @@ void Engine::await_quiet() {
     courier_.transport().close();
     phase_ = Phase::ended;
     throw RemoteError(fmt::format("shutdown: {} has destroyed its agent without calling shutdown, "
-                                  "so calls may have been lost",
+                                  "or timed out in it, so calls may have been lost",
                                   roster_.describe(census_.deserter())),
                       census_.deserter());
   }
@@ -157,7 +168,10 @@ bool Engine::desert() noexcept {
 bool Engine::see_others_out() {
   const std::unique_lock lock(census_mutex_, std::try_to_lock);
   if (!lock || phase_ != Phase::deserted) return false;
-  if (advance_census() != Census::Verdict::deserted) return false;
+  // The others may have finished with a round that this rank joined before it timed out.
+  const auto verdict = advance_census();
+  const bool finished = verdict == Census::Verdict::quiet && in_last_census_;
+  if (verdict != Census::Verdict::deserted && !finished) return false;
   courier_.transport().close();
   phase_ = Phase::ended;
   return true;

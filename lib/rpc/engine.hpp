@@ -31,7 +31,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void start();
 
   /// Collective.
-  void shutdown();
+  void shutdown(const rpc::ShutdownOptions& options);
 
   /// Ends it without the other ranks, unless it has ended. Returns whether it was serving.
   bool desert() noexcept;
@@ -97,7 +97,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   void require_serving(const CallSpec& spec) const;
   void set_deadline(OpenCall& call, const CallSpec& spec) const;
-  void count_timeout();
+  void count_timeout(const OpenCall& call);
   void wait_for_room(const OpenCall& call, std::string_view name);
   void take_reply(Message message);
   std::exception_ptr read_reply(Arrival& reply, const OpenCall& call) noexcept;
@@ -112,7 +112,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void enrol();
   bool is_passive();
   std::optional<Census::Verdict> advance_census();
-  void await_quiet();
+  void await_quiet(Clock::time_point start, Clock::duration timeout);
   void stop_serving() noexcept;
   void abandon() noexcept;
   bool see_others_out();
@@ -144,6 +144,8 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   std::atomic<std::uint64_t> calls_served_ = 0;
   std::atomic<std::uint64_t> calls_held_back_ = 0;
   std::atomic<std::uint64_t> calls_timed_out_ = 0;
+  std::atomic<bool> default_timed_out_ = false;
+  std::atomic<bool> in_last_census_ = false;
   std::atomic<Clock::time_point> last_warning_{};
 };
 

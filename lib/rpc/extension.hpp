@@ -7,8 +7,8 @@
 
 #include "core/fiber.hpp"
 
-// How other parts attach to an agent. They define and call functions of their own with `define`,
-// `system_call` and `post` of <cohort/rpc/erasure.hpp>.
+// How other parts attach to an agent. They define and call functions of their own with `define`
+// and `post` of <cohort/rpc/erasure.hpp>.
 
 namespace cohort::detail::calls {
 

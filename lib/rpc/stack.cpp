@@ -52,8 +52,8 @@ Stack::Stack(std::size_t bytes) : bytes_(guard_bytes + round_up(bytes, guard_byt
   if (!mapped || mprotect(memory, guard_bytes, PROT_NONE) != 0) {
     const int error = errno;
     if (mapped) munmap(memory, bytes_);
-    fail<Error>("cannot map a stack of {} bytes: {}", bytes,
-                std::generic_category().message(error));
+    fail<MemoryError>("cannot map a stack of {} bytes: {}", bytes,
+                      std::generic_category().message(error));
   }
   memory_ = static_cast<std::byte*>(memory);
   inside_ = context::make_fcontext(memory_ + bytes_, bytes_, [](context::transfer_t from) {

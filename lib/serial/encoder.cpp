@@ -44,7 +44,7 @@ void Encoder::grow(std::size_t extra) {
   const bool was_small = begin_ == small_.data();
   auto* const memory =
       static_cast<std::byte*>(std::realloc(was_small ? nullptr : begin_, capacity));
-  if (memory == nullptr) fail<Error>("encode: cannot allocate {} bytes", capacity);
+  if (memory == nullptr) fail<MemoryError>("encode: cannot allocate {} bytes", capacity);
   if (was_small) std::memcpy(memory, small_.data(), used);
   begin_ = memory;
   cursor_ = memory + used;

@@ -45,7 +45,7 @@ int main(int argc, char** argv) {
   cohort_check(cohort_checkpointer_add_array(saves, "line", parameters, COHORT_REPLICATED));
   cohort_check(cohort_checkpointer_add_array(saves, "step", counter, COHORT_REPLICATED));
   cohort_check(cohort_checkpointer_add_optimizer(saves, "sgd", sgd, COHORT_REPLICATED));
-  cohort_check(cohort_checkpointer_add_reducer(saves, "reducer", reducer));
+  cohort_check(cohort_checkpointer_add_reducer(saves, "reducer", reducer, COHORT_REPLICATED));
   cohort_check(cohort_checkpointer_load_latest(saves, NULL));
   const int first_step = step;
 

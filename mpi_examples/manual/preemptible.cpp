@@ -8,6 +8,8 @@
 
 int main(int argc, char** argv) {
   const cohort::StopRequest stop({.signals = {SIGUSR1, SIGTERM}});
+  const bool named = argc == 3 && argv[1] == std::string("--checkpoint");
+  const std::string directory = named ? argv[2] : "checkpoints";
   return cohort::run(argc, argv, [&](const cohort::Group& world) {
     cohort::nn::Linear model(1, 1);
     cohort::DistributedDataParallel ddp(world, model);
@@ -15,7 +17,7 @@ int main(int argc, char** argv) {
     cohort::manual_seed(world.rank());
     int step = 0;
 
-    cohort::Checkpointer checkpoints(world, "checkpoints", {.keep_last = 2});
+    cohort::Checkpointer checkpoints(world, directory, {.keep_last = 2});
     checkpoints.add("model", ddp);
     checkpoints.add("optimizer", optimizer);
     checkpoints.add_array("step", step);

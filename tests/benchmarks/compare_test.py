@@ -21,7 +21,7 @@ def verdicts(row, setting=Setting.ONE_HOST, **times):
 class Verdicts(unittest.TestCase):
     def test_a_speedup_is_held_to_its_two_targets(self):
         for mpi, verdict in ((2.9, "MISSED"), (3, "below goal"), (5, "at goal")):
-            self.assertEqual(verdicts("all_reduce/64KiB", cohort=1, mpi=mpi), {"mpi": verdict})
+            self.assertEqual(verdicts("all_reduce/64KiB", cohort=1, mpi=mpi)["mpi"], verdict)
 
     def test_a_step_is_held_to_its_floor_and_to_itself_alone(self):
         self.assertEqual(
@@ -30,13 +30,16 @@ class Verdicts(unittest.TestCase):
         )
 
     def test_two_hosts_have_targets_of_their_own(self):
-        found = verdicts("all_reduce/1MiB", Setting.TWO_HOSTS, cohort=1, mpi=0.95)
+        times = {"cohort": 1, "mpi": 0.95, "mpi_and_barrier": 0.96}
+        found = verdicts("all_reduce/1MiB", Setting.TWO_HOSTS, **times)
         self.assertEqual(found, {"mpi": "met"})
+        found = verdicts("all_reduce/8B", Setting.TWO_HOSTS, **times)
+        self.assertEqual(found, {"mpi_and_barrier": "MISSED"})
 
     def test_ratios_are_taken_within_a_round(self):
         times = [(1, 6), (10, 60), (5, 10)]
         rounds = [{"all_reduce/8B": {"cohort": a, "mpi": b, "floor": a / 2}} for a, b in times]
-        (ratio,) = ratios_of(Setting.ONE_HOST, rounds)
+        ratio = ratios_of(Setting.ONE_HOST, rounds)[0]
         self.assertEqual((ratio.speedup, ratio.times_floor), (6, 2))
 
     def test_an_amount_is_held_to_its_limit(self):
@@ -46,7 +49,7 @@ class Verdicts(unittest.TestCase):
 
 class Command(unittest.TestCase):
     def compare(self, *options):
-        command = [sys.executable, "-B", COMPARE, "--only=one-host", "--rounds=1", "--python=none"]
+        command = [sys.executable, "-B", COMPARE, "--only=one-host", "--rounds=1", "--python=false"]
         command += ["--build", os.environ["BUILD_DIR"], "--launcher", os.environ["LAUNCHER"]]
         return subprocess.run([*command, *options], capture_output=True, text=True, check=False)
 

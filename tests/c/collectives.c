@@ -27,7 +27,7 @@ void test_groups(void) {
 
   MPI_Comm comm, again;
   MPI_Fint handle;
-  OK(cohort_group_comm(half, &comm));
+  OK(cohort_group_mpi_comm(half, &comm));
   OK(cohort_comm_to_fortran(comm, &handle));
   OK(cohort_comm_from_fortran(handle, &again));
   CHECK(again == comm);

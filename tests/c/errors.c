@@ -150,11 +150,23 @@ static void a_rank_that_never_comes(void) {
   OK(cohort_destroy(hasty));
 }
 
+/* Adam makes room for its moments before it reads anything. */
+static void more_memory_than_there_is(void) {
+  double value = 0;
+  const cohort_array vast = DOUBLES(&value, INT64_C(1) << 56);
+  cohort_optimizer* adam = NULL;
+  OK(cohort_adam_create(&vast, 1, NULL, &adam));
+  FAILS(cohort_optimizer_step(adam, &vast, 1), COHORT_ERROR_MEMORY, "cannot allocate");
+  OK(cohort_destroy(adam));
+}
+
 void test_errors(void) {
+  more_memory_than_there_is();
   handles();
   each_thread_has_its_error();
   arrays_that_are_bad_on_one_rank();
   other_arguments_that_are_bad_on_one_rank();
   a_rank_that_never_comes();
-  FAILS(cohort_set_gpu(4096), cohort_gpu_count() > 0 ? argument : COHORT_ERROR_DEVICE, "GPU");
+  FAILS(cohort_cuda_set_device(4096),
+        cohort_cuda_device_count() > 0 ? argument : COHORT_ERROR_DEVICE, "GPU");
 }

@@ -118,8 +118,8 @@ int main(void) {
   cohort_runtime* made = NULL;
   OK(cohort_runtime_start(NULL, &made));
   use_runtime(made);
-  const int device = rank % cohort_gpu_count();
-  OK(cohort_set_gpu(device));
+  const int device = rank % cohort_cuda_device_count();
+  OK(cohort_cuda_set_device(device));
   CUDA(cudaSetDevice(device));
   CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   const struct cudaMemPoolProps properties = {.allocType = cudaMemAllocationTypePinned,

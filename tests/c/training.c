@@ -227,7 +227,7 @@ static double train_from_checkpoint(const char* directory, int expected_step) {
   OK(cohort_checkpointer_add_array(checkpointer, "step", INTS(&step, 1), COHORT_REPLICATED));
   OK(cohort_checkpointer_add_array(checkpointer, "own", INTS(&own, 1), COHORT_PER_RANK));
   OK(cohort_checkpointer_add_optimizer(checkpointer, "adam", optimizer, COHORT_REPLICATED));
-  OK(cohort_checkpointer_add_reducer(checkpointer, "reducer", reducer));
+  OK(cohort_checkpointer_add_reducer(checkpointer, "reducer", reducer, COHORT_REPLICATED));
 
   bool found = false;
   OK(cohort_checkpointer_load_latest(checkpointer, &found));

@@ -27,7 +27,9 @@ TEST(HostPool, GrowingRequestsDoNotGrowTheCacheWithoutBound) {
   EXPECT_EQ(memory_statistics().bytes_cached, 0U);
 }
 
-TEST(HostPool, ReportsAnImpossibleRequest) { EXPECT_THROW(host_pool().allocate(SIZE_MAX), Error); }
+TEST(HostPool, ReportsAnImpossibleRequest) {
+  EXPECT_THROW(host_pool().allocate(SIZE_MAX), MemoryError);
+}
 
 }  // namespace
 }  // namespace cohort

@@ -16,8 +16,8 @@ program guest
   call MPI_Comm_split(MPI_COMM_WORLD, modulo(me, 2), 0, half)
 
   call cohort_runtime_group(runtime, half, group)
-  call cohort_group_comm(group, back)
-  call cohort_group_comm(group, old_style)
+  call cohort_group_mpi_comm(group, back)
+  call cohort_group_mpi_comm(group, old_style)
   call check(old_style == back%MPI_VAL, 'both kinds name one communicator')
   total = me
   call cohort_all_reduce(group, total)

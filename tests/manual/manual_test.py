@@ -138,7 +138,9 @@ class Preemptible(unittest.TestCase):
             self.assertEqual(output(cwd=folder), "y = 3.00x + 1.00\n")
             manifest = Path(folder, "checkpoints/step-100/manifest.json")
             saved = manifest.read_text()
-            self.assertEqual(output(cwd=folder), "y = 3.00x + 1.00\n")
+            again = output("--checkpoint", f"{folder}/checkpoints", cwd=manifest.parent)
+            self.assertEqual(again, "y = 3.00x + 1.00\n")
+            self.assertFalse((manifest.parent / "checkpoints").exists())
             self.assertEqual(manifest.read_text(), saved)
 
 

@@ -40,7 +40,7 @@ TEST_P(Shutdown, WaitsForOneWayNotices) {
   detail::calls::post(*agent.engine(), next, pass, 1);
 }
 
-TEST_P(Shutdown, HasNoDeadline) {
+TEST_P(Shutdown, HasNoDeadlineByDefault) {
   Agent hasty(world(), {.mode = GetParam(), .timeout = 1ms});
   hasty.define(add, std::plus());
   hasty.start();
@@ -99,6 +99,23 @@ TEST_P(Shutdown, ThatARankSkipsIsAnErrorOnTheOthers) {
     EXPECT_THAT(thrown_by<RemoteError>([&] { doomed.shutdown(); }), HasSubstr(blame));
   } catch (const std::runtime_error& error) {
     EXPECT_STREQ(error.what(), "a failure");
+  }
+  barrier(world());
+}
+
+TEST_P(Shutdown, WithATimeoutEndsTheAgentAndTellsTheOthers) {
+  if (size == 1) GTEST_SKIP() << "needs a rank that is late";
+  Agent hasty(world(), {.mode = GetParam()});
+  hasty.start();
+  EXPECT_THROW(hasty.shutdown({.timeout = 0s}), ArgumentError);
+  if (rank == 0) {
+    EXPECT_THAT(thrown_by<TimeoutError>([&] { hasty.shutdown({.timeout = 50ms}); }),
+                HasSubstr("shutdown: after 50 ms, some rank has not called it"));
+    EXPECT_THROW(hasty.call(0, add, 1, 2), StateError);
+  }
+  barrier(world());
+  if (rank != 0) {
+    EXPECT_THAT(thrown_by<RemoteError>([&] { hasty.shutdown(); }), HasSubstr("timed out in it"));
   }
   barrier(world());
 }

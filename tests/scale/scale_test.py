@@ -20,6 +20,19 @@ MESSAGES_A_DOUBLING = {
     "agent_start": 11,
     "agent_shutdown": 0,
 }
+# The most KiB at 16 ranks: about a third more than docs/scale.md gives.
+MEMORY = {
+    "start": 230,
+    "all_reduce_8B": 1,
+    "all_reduce_1MiB": 1300,
+    "all_gather_object_20B": 4,
+    "all_gather_object_6KB": 260,
+    "ddp_start": 1600,
+    "ddp_step": 1300,
+    "sharded_step": 120,
+    "agent_start": 20,
+    "agent_shutdown": 2,
+}
 
 
 class Counts(unittest.TestCase):
@@ -51,10 +64,23 @@ class Counts(unittest.TestCase):
                     self.assertLessEqual(row["rounds"], bound)
                 self.assertLessEqual(row["mpi_collectives"], 10)
 
-    def test_memory_is_bounded_unless_the_result_grows(self):
-        for (name, ranks), row in self.rows.items():
-            with self.subTest(name, ranks=ranks):
-                self.assertLess(row["memory"], 13_000 * ranks if "gather" in name else 3 << 20)
+    def test_memory_is_bounded(self):
+        for name, kibibytes in MEMORY.items():
+            with self.subTest(name):
+                self.assertLess(self.rows[name, 16]["memory"], kibibytes << 10)
+
+
+class Sizes(unittest.TestCase):
+    def test_memory_grows_in_proportion(self):
+        job = launch(os.environ["PROGRAM"], "--once")
+        self.assertEqual(job.code, 0, job.output)
+        rows = csv.DictReader(job.stdout.splitlines())
+        growth = {row["workload"]: float(row["memory_growth"]) for row in rows}
+        self.assertEqual(len(growth), 18)
+        # How much these hold at once depends on how soon the other rank takes its turn.
+        for name in "pending_sends", "pending_calls", "references":
+            del growth[name]
+        self.assertEqual({name: factor for name, factor in growth.items() if factor > 16}, {})
 
 
 if __name__ == "__main__":

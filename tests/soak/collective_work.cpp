@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include <cohort/cohort.hpp>
 
@@ -10,50 +11,103 @@
 namespace cohort::soak {
 namespace {
 
-/// Small whole numbers, so that every sum is exact.
-std::vector<float> pattern(int rank, std::int64_t size) {
-  std::vector<float> values(size);
-  for (std::int64_t i = 0; i < size; ++i) values[i] = static_cast<float>((i + rank) % 7);
-  return values;
-}
+/// The data of one operation. It differs by rank, place and operation, so that stale or misplaced
+/// bytes show. The numbers are whole and small, so that every sum is exact.
+class Pattern {
+ public:
+  /// Most arrays are small, and a few large enough to be pipelined.
+  explicit Pattern(Dice& common)
+      : size(common.size(common.one_in(20) ? 21 : 17)), salt_(common.below(period)) {}
+
+  std::vector<float> of(int rank) const { return of(rank, 0, size); }
+
+  std::vector<float> of(int rank, std::int64_t first, std::int64_t count) const {
+    std::vector<float> values(count);
+    float* value = values.data();
+    for (std::int64_t i = first; i < first + count; ++i) {
+      *value++ = static_cast<float>((salt_ + i * (rank + 1) + rank) % period);
+    }
+    return values;
+  }
+
+  std::vector<float> total(int ranks) const {
+    std::vector<float> sum(size);
+    for (int rank = 0; rank < ranks; ++rank) {
+      std::ranges::transform(sum, of(rank), sum.begin(), std::plus());
+    }
+    return sum;
+  }
+
+  const std::int64_t size;
+
+ private:
+  static constexpr std::int64_t period = 100'003;
+  std::int64_t salt_;
+};
 
 void reduce_arrays(Activity& activity, const Group& group) {
-  const std::int64_t size = activity.common.size(17);
-  std::vector<float> first = pattern(group.rank(), size);
+  const Pattern pattern(activity.common);
+  std::vector<float> first = pattern.of(group.rank());
   std::vector<float> second = first;
   const Future<void> pending = all_reduce_async(group, first);
   activity.dawdle();
   broadcast(group, second, group.size() - 1);
   pending.wait();
-  std::vector<float> total(size);
+  check(first == pattern.total(group.size()));
+  check(second == pattern.of(group.size() - 1));
+}
+
+void reduce_in_shared_memory(Activity& activity, const Group& group) {
+  const Pattern pattern(activity.common);
+  const Tensor values = allocate_shared(group, {pattern.size});
+  std::ranges::copy(pattern.of(group.rank()), static_cast<float*>(values.mutable_view().data()));
+  activity.dawdle();
+  all_reduce(group, values);
+  check(values.to_vector<float>() == pattern.total(group.size()));
+}
+
+void exchange_blocks(Activity& activity, const Group& group) {
+  const Pattern pattern(activity.common);
+  const std::int64_t block = pattern.size / group.size();
+  const std::vector<float> mine = pattern.of(group.rank(), 0, block * group.size());
+  std::vector<float> theirs(mine.size());
+  all_to_all(group, mine, theirs);
   for (int rank = 0; rank < group.size(); ++rank) {
-    std::ranges::transform(total, pattern(rank, size), total.begin(), std::plus());
+    check(std::ranges::equal(std::span(theirs).subspan(rank * block, block),
+                             pattern.of(rank, group.rank() * block, block)));
   }
-  check(first == total);
-  check(second == pattern(group.size() - 1, size));
+  const int root = static_cast<int>(activity.common.below(group.size()));
+  std::vector<float> share(block);
+  scatter(group, mine, share, root);
+  check(share == pattern.of(root, group.rank() * block, block));
+  activity.dawdle();
+  gather(group, share, theirs, root);
+  check(group.rank() != root || theirs == mine);
 }
 
 void gather_objects(Activity& activity, const Group& group) {
-  const std::int64_t size = activity.common.size(15);
-  const auto all = all_gather_object(group, pattern(group.rank(), size * group.rank()));
-  for (int rank = 0; rank < group.size(); ++rank) check(all[rank] == pattern(rank, size * rank));
+  const Pattern pattern(activity.common);
+  const auto object_of = [&](int rank) { return pattern.of(rank, 0, pattern.size / 4 * rank); };
+  const auto all = all_gather_object(group, object_of(group.rank()));
+  for (int rank = 0; rank < group.size(); ++rank) check(all[rank] == object_of(rank));
 }
 
 void pass_around(Activity& activity, const Group& group) {
-  const std::int64_t size = activity.common.size(17);
+  const Pattern pattern(activity.common);
   const int previous = (group.rank() + group.size() - 1) % group.size();
-  const std::vector<float> mine = pattern(group.rank(), size);
-  std::vector<float> theirs(size);
+  const std::vector<float> mine = pattern.of(group.rank());
+  std::vector<float> theirs(pattern.size);
   const Future<void> sent = send_async(group, mine, (group.rank() + 1) % group.size());
   activity.dawdle();
   recv(group, theirs, previous);
   sent.wait();
-  check(theirs == pattern(previous, size));
+  check(theirs == pattern.of(previous));
 }
 
 void disagree(Activity& activity, const Group& group) {
-  const std::int64_t size = activity.common.size(15) + (group.rank() == 1 ? 1 : 0);
-  std::vector<float> values = pattern(1, size);
+  const Pattern pattern(activity.common);
+  const std::int64_t size = pattern.size / 4 + (group.rank() == 1 ? 1 : 0);
+  std::vector<float> values = pattern.of(1, 0, size);
   bool refused = false;
   try {
     all_reduce(group, values);
@@ -61,7 +115,7 @@ void disagree(Activity& activity, const Group& group) {
     refused = true;
   }
   check(refused == (group.size() > 1));
-  check(values == pattern(1, size));
+  check(values == pattern.of(1, 0, size));
 }
 
 Tensor random_values(Dice& dice, const Shape& shape) {
@@ -136,7 +190,9 @@ Round collectives(Activity& activity) {
                   {},
                   Dice{activity.common.seed()},
                   Dice{activity.own.seed()}};
-    constexpr std::array operations{reduce_arrays, gather_objects, pass_around, disagree};
+    constexpr std::array operations{reduce_arrays,   reduce_in_shared_memory,
+                                    exchange_blocks, gather_objects,
+                                    pass_around,     disagree};
     for (int count = 0; group && count < 10; ++count) {
       part.dawdle();
       operations[part.common.below(operations.size())](part, *group);

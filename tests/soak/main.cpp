@@ -73,10 +73,21 @@ void soak(const Group& world, Duration length, std::uint64_t seed,
     }
     return rounds;
   };
+  // The first error speaks at once, before the other threads' timeouts can bury it.
+  const auto guarded = [&](std::size_t index) {
+    try {
+      return keep_going(index);
+    } catch (const std::exception& error) {
+      fmt::print(stderr, "soak: {} failed on rank {}: {}\n", kinds[index].name, world.rank(),
+                 error.what());
+      MPI_Abort(MPI_COMM_WORLD, 1);
+      throw;
+    }
+  };
   std::vector<std::future<std::int64_t>> threads;
   threads.reserve(kinds.size());
   for (std::size_t index = 0; index < kinds.size(); ++index) {
-    threads.push_back(std::async(std::launch::async, keep_going, index));
+    threads.push_back(std::async(std::launch::async, guarded, index));
   }
   std::string summary;
   for (std::size_t index = 0; index < kinds.size(); ++index) {
@@ -91,7 +102,7 @@ void soak(const Group& world, Duration length, std::uint64_t seed,
   barrier(world);
   while (holds_any() && Clock::now() < deadline) std::this_thread::sleep_for(1ms);
   check(!holds_any());
-  agent.shutdown();
+  agent.shutdown({.timeout = 60s});
 
   std::int64_t total = checks;
   std::array peaks{peak_halfway.load(), peak_kibibytes()};
@@ -100,6 +111,8 @@ void soak(const Group& world, Duration length, std::uint64_t seed,
   if (world.rank() != 0) return;
   fmt::print("rounds: {}{} results right; peak memory {} MiB halfway, {} MiB at the end\n", summary,
              total, peaks[0] >> 10, peaks[1] >> 10);
+  // A steady leak would double it. A short run may not have met its largest arrays by halfway.
+  if (length >= 5min) check(peaks[1] < peaks[0] * 3 / 2);
 }
 
 std::mt19937_64 engine_for(std::initializer_list<std::uint64_t> seeds) {

@@ -34,8 +34,8 @@ int take_last(Route& route) {
   return rank;
 }
 
-bool is_all(const Tensor& tensor, double value) {
-  return std::ranges::count(tensor.to_vector<double>(), value) == tensor.numel();
+bool is_all(const Tensor& tensor, std::int64_t size, double value) {
+  return tensor.to_vector<double>() == std::vector(size, value);
 }
 
 }  // namespace
@@ -66,7 +66,8 @@ Round calls(Activity& activity) {
     for (std::int64_t count = activity.own.size(5); count > 0; --count) {
       const int first = activity.any_rank();
       const Route route = random_route(activity);
-      Values values(activity.own.size(14), activity.own.below(1000));
+      Values values(activity.own.size(activity.own.one_in(50) ? 19 : 14));
+      std::iota(values.begin(), values.end(), activity.own.below(1'000'000));
       const Future<Values> answer = activity.agent.call_async(first, relay, route, values);
       const int added = std::accumulate(route.begin(), route.end(), first);
       for (std::int64_t& value : values) value += added;
@@ -96,22 +97,22 @@ Round references(Activity& activity) {
       const int owner = activity.any_rank();
       const Tensor before = shared[owner].fetch_and_add(1.0);
       const double seen = before.to_vector<double>().front();
-      check(is_all(before, seen) && seen >= added[owner]++);
+      check(is_all(before, size, seen) && seen >= added[owner]++);
       activity.dawdle();
       const Tensor after = shared[owner].to_here();
       const double now = after.to_vector<double>().front();
-      check(is_all(after, now) && now > seen);
+      check(is_all(after, size, now) && now > seen);
 
       // This one is sent on, and dropped here, perhaps before its value exists.
       const auto value = static_cast<double>(activity.own.below(1000));
       Future<Tensor> copy = activity.agent.call_async(
           activity.any_rank(), read_via, random_route(activity),
           activity.agent.remote(activity.any_rank(), make_tensor, size, value, false));
-      check(is_all(copy.get(), value));
+      check(is_all(copy.get(), size, value));
     }
     all_reduce(activity.group, added);
     const int owner = activity.any_rank();
-    check(is_all(shared[owner].to_here(), added[owner]));
+    check(is_all(shared[owner].to_here(), size, added[owner]));
   };
 }
 
@@ -121,8 +122,12 @@ Round distributed_backward(Activity& activity) {
     rpc::Agent& agent = activity.agent;
     const std::int64_t size = activity.own.size(13);
     std::vector<RRef<Tensor>> weights(activity.own.size(3));
-    for (auto& weight : weights)
-      weight = agent.remote(activity.any_rank(), make_tensor, size, 2, true);
+    std::vector<double> values;
+    double product = 1;
+    for (auto& weight : weights) {
+      product *= values.emplace_back(std::ldexp(1, static_cast<int>(activity.own.below(7)) - 3));
+      weight = agent.remote(activity.any_rank(), make_tensor, size, values.back(), true);
+    }
     DistributedOptimizer optimizer(agent, weights, optim::SgdOptions{.lr = 0.25});
 
     const AutogradContext context(agent);
@@ -135,11 +140,12 @@ Round distributed_backward(Activity& activity) {
       activity.dawdle();
     }
     context.backward(sum(y));
-    const double product = std::ldexp(1, static_cast<int>(weights.size()));
-    check(is_all(context.gradient(x), product));
+    check(is_all(context.gradient(x), size, product));
     optimizer.step(context);
     const NoGrad untracked;
-    for (const auto& weight : weights) check(is_all(weight.to_here(), 2 - 0.25 * 3 * product / 2));
+    for (std::size_t i = 0; i < weights.size(); ++i) {
+      check(is_all(weights[i].to_here(), size, values[i] - 0.25 * 3 * product / values[i]));
+    }
   };
 }
 

@@ -1,5 +1,6 @@
 """Runs the program SOAK briefly, unharmed and under each kind of fault."""
 
+import json
 import os
 import tempfile
 import unittest
@@ -12,7 +13,7 @@ ON_TWO_HOSTS = os.environ["BACKEND"] == "hosts"
 SUMMARY = r"^rounds: (\w+ [1-9]\d*, ){5}[1-9]\d* results right"
 FOR_EVER = 600
 # Whichever operation the fault lands in gives the time that it waited, or who gave up first.
-TIMEOUT_ERROR = r"^cohort: (?!warning).*(\b[45] s\b|abandoned it)"
+TIMEOUT_ERROR = r"^soak: \w+ failed .*(\b[45] s\b|abandoned it)"
 NAMESPACES = " ".join(os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net"))
 
 
@@ -23,6 +24,15 @@ class Soak(unittest.TestCase):
                 job = launch(os.environ["SOAK"], "2", seed, directory)
                 self.assertEqual((job.code, job.stderr), (0, ""), job.output)
                 self.assertEqual(job.count(SUMMARY), 1, job.output)
+
+    def test_can_be_traced(self):
+        with tempfile.TemporaryDirectory() as directory:
+            trace = Path(directory, "trace.json")
+            settings = {"COHORT_TRACE": str(trace), "COHORT_TRACE_EVENTS": "2000"}
+            job = launch(os.environ["SOAK"], "1", "4", directory, **settings)
+            self.assertEqual((job.code, job.stderr), (0, ""), job.output)
+            events = json.loads(trace.read_text())["traceEvents"]
+        self.assertEqual(len({event["pid"] for event in events if event["ph"] == "X"}), 3)
 
 
 class Faults(unittest.TestCase):

@@ -265,11 +265,15 @@ SCENARIO(rank_0_is_stuck) {
 
 SCENARIO(calls_time_out) {
   return run_job([](const Group& world) {
-    rpc::Agent agent(world);
+    rpc::Agent agent(world, {.timeout = 200ms});
     if (world.rank() == 0) agent.start();
     agent.define(relay, [](int) { return 0; });
     for (int i = 0; i < 3 && world.rank() == 0; ++i) {
       message_thrown_by<TimeoutError>([&] { agent.call(1, {.timeout = 10ms}, relay, 0); });
+    }
+    for (int i = 0; i < 2 && world.rank() == 0; ++i) {
+      say(std::filesystem::file_size(std::getenv("COHORT_TRACE")) < 100 ? "unsaved" : "saved");
+      message_thrown_by<TimeoutError>([&] { agent.call(2, relay, 0); });
     }
     barrier(world);
     agent.shutdown();

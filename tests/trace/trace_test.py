@@ -135,6 +135,7 @@ class Clocks(TraceTest):
         duration = timeline.find("barrier", 0)[-1].end
         for rank, facts in timeline.ranks.items():
             tolerance = 2.5 * float(facts["clock_error_us"] / duration)
+            self.assertLess(tolerance, abs(rate - 1) / 2)
             expected = rate if rank >= 2 else 1
             self.assertAlmostEqual(float(facts["clock_rate"]), expected, delta=tolerance)
 
@@ -159,10 +160,14 @@ class Clocks(TraceTest):
 
 
 class Failures(TraceTest):
-    def history(self, rank):
+    def histories(self, rank):
         pattern = rf"^cohort: the last operations of rank {rank} of the job.*\n((?:  .*\n)+)"
-        (lines,) = re.findall(pattern, self.job.stderr, re.MULTILINE)
-        return [line.strip() for line in lines.splitlines()]
+        found = re.findall(pattern, self.job.stderr, re.MULTILINE)
+        return [[line.strip() for line in lines.splitlines()] for lines in found]
+
+    def history(self, rank):
+        (lines,) = self.histories(rank)
+        return lines
 
     def test_a_timeout_shows_what_each_rank_did_last_without_a_trace(self):
         self.start("deadlock", code=1, COHORT_TRACE=None)
@@ -206,12 +211,16 @@ class Failures(TraceTest):
         timeline = self.trace("saves_and_aborts", code=3)
         self.assertEqual([s.args for s in timeline.find("doomed")], [{"unfinished": True}] * 4)
 
-    def test_only_the_first_call_that_times_out_prints(self):
+    def test_polling_with_timeouts_leaves_the_account_of_a_real_one(self):
         self.start("calls_time_out")
-        self.assertEqual(self.history(0)[-1], 'call "relay" to rank 1: failed')
-        self.assertEqual(self.job.count("^cohort: "), 1, self.job.output)
+        self.assertEqual(
+            [lines[-1] for lines in self.histories(0)],
+            ['call "relay" to rank 1: failed', 'call "relay" to rank 2: failed'],
+        )
+        self.assertEqual(self.job.count("^cohort: "), 2, self.job.output)
+        self.assertEqual(self.job.stdout.split(), ["unsaved", "saved"])
         calls = Timeline(self.path).find("relay", 0)
-        self.assertEqual(["failed" in s.args for s in calls], [True] * 3)
+        self.assertEqual(["failed" in s.args for s in calls], [True] * 5)
 
 
 class Silence(TraceTest):

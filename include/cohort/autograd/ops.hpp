@@ -56,20 +56,20 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {});
 
 /// Options of `sum`, `mean` and `argmax`.
-struct ReductionOptions {
+struct DimOptions {
   bool keepdim = false;  ///< Leaves each reduced dimension in the result, with extent 1.
 };
 
 /// The sum of all elements, or along the listed dimensions. It accumulates in float64.
 Tensor sum(const Tensor& x);
-Tensor sum(const Tensor& x, const Dims& dims, const ReductionOptions& options = {});
+Tensor sum(const Tensor& x, const Dims& dims, const DimOptions& options = {});
 
 /// The mean likewise. That of no elements is NaN.
 Tensor mean(const Tensor& x);
-Tensor mean(const Tensor& x, const Dims& dims, const ReductionOptions& options = {});
+Tensor mean(const Tensor& x, const Dims& dims, const DimOptions& options = {});
 
 /// The int64 position of the first maximum along `dim`; NaN counts as largest. It has no gradient.
-Tensor argmax(const Tensor& x, int dim, const ReductionOptions& options = {});
+Tensor argmax(const Tensor& x, int dim, const DimOptions& options = {});
 
 /// The same elements in another shape, of which one extent may be -1 to have it inferred. The
 /// result shares the storage of a contiguous argument.

@@ -18,6 +18,7 @@ class Channel;
 /// used from different threads. Every rank argument is a rank in the group passed.
 class Group {
  public:
+  /// For Cohort's own layers.
   explicit Group(std::shared_ptr<detail::Channel> channel) noexcept;
 
   // No moves, so that a handle is never empty.
@@ -53,6 +54,7 @@ class Group {
   /// Whether a timeout or an abandoned operation has made the group unusable.
   bool is_broken() const;
 
+  /// For Cohort's own layers.
   detail::Channel& channel() const noexcept { return *channel_; }
 
  private:

@@ -37,6 +37,12 @@ class DecodeError : public Error {
   using Error::Error;
 };
 
+/// Host memory for an array, a message or a handler's stack cannot be had.
+class MemoryError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// An MPI call returned an error.
 class MpiError : public Error {
  public:

@@ -103,6 +103,8 @@ class DistributedDataParallel {
   detail::Replica& replica() const noexcept { return *replica_; }
 
  protected:
+  // For Cohort's own layers, from here on.
+
   using Stepped = std::variant<optim::Optimizer*, ShardedOptimizer*, optim::LrScheduler*>;
 
   /// Returns the rank that finished last, if any rank has had to catch up with it.

@@ -37,6 +37,8 @@ class ModuleHandle {
   /// The output of a model that maps one tensor to another. Throws `StateError` for any other.
   at::Tensor forward(const at::Tensor& input) const;
 
+  // For Cohort's own layers, from here on.
+
   /// What the model holds now, in a fixed order. A tied tensor is listed under each of its names.
   struct Contents {
     std::vector<at::Tensor> parameters;

@@ -41,6 +41,8 @@ class RemoteModuleBase {
   void eval() const;
 
  protected:
+  // For Cohort's own layers, from here on.
+
   /// On the owner: what a forward call runs, and where its tensors must be.
   struct Target {
     void* forward;

@@ -74,7 +74,7 @@ class Optimizer {
   /// options are not part of the state. Throws `ArgumentError`, changing nothing, on a mismatch.
   void load_state_dict(const NamedTensors& state) { stage_state_dict(state)(); }
 
-  /// The same in two steps: this checks and copies, and the result, called once, cannot fail.
+  /// For Cohort's own layers. This checks and copies, and the result, called once, cannot fail.
   [[nodiscard]] std::function<void()> stage_state_dict(const NamedTensors& state);
 
  protected:

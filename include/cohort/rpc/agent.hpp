@@ -101,9 +101,10 @@ class Agent {
     return RRef<T>(own_erased(detail::keep_value(std::move(value))));
   }
 
-  /// Collective. Serves calls, with no deadline, until every rank is here and every call anywhere
-  /// has finished. Throws `RemoteError` if a rank destroyed its agent instead.
-  void shutdown();
+  /// Collective. Serves calls until every rank is here and every call anywhere has finished.
+  /// Throws `TimeoutError`, and `RemoteError` if a rank destroyed its agent or timed out instead.
+  /// The agent has then ended too.
+  void shutdown(const ShutdownOptions& options = {});
 
   const Group& group() const noexcept { return group_; }
   int rank() const noexcept { return group_.rank(); }

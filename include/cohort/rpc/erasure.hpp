@@ -238,13 +238,6 @@ CallSpec spec_of(const rpc::Worker& callee, const rpc::Function<Result(Parameter
 
 // For Cohort's own functions.
 
-template <class Result, class... Parameters>
-Future<Result> system_call(Engine& engine, int callee,
-                           const rpc::Function<Result(Parameters...)>& function,
-                           Plain<Parameters>... arguments) {
-  return call_async<Result>(engine, spec_of(callee, function, {}, Lane::system), arguments...);
-}
-
 template <class... Parameters>
 void post(Engine& engine, int callee, const rpc::Function<void(Parameters...)>& function,
           Plain<Parameters>... arguments) {

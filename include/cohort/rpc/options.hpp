@@ -40,6 +40,12 @@ struct CallOptions {
   std::optional<Duration> timeout{};
 };
 
+struct ShutdownOptions {
+  /// How long this rank serves and waits. There is no limit by default, since a server may spend
+  /// its whole life there.
+  Duration timeout = no_timeout;
+};
+
 /// What one rank's agent has done so far. Cohort's own calls count too.
 struct AgentStatistics {
   std::uint64_t calls_made = 0;

@@ -17,9 +17,9 @@
 
 namespace cereal {
 template <class Base>
-struct base_class;
+struct base_class;  // NOLINT(readability-identifier-naming)
 template <class Base>
-struct virtual_base_class;
+struct virtual_base_class;  // NOLINT(readability-identifier-naming)
 }  // namespace cereal
 
 namespace cohort::detail {

@@ -33,7 +33,7 @@ class Decoder : public detail::Archive {
     return (*this)(value);
   }
 
-  // The rest is for Cohort's codecs and transports.
+  // For Cohort's own layers, from here on.
 
   /// A payload whose `data` is null has yet to arrive: decoding leaves a hole for it in the object,
   /// and points `data` there. Messages start with `operation`, and name `sender` unless negative.

@@ -59,7 +59,7 @@ class Encoder : public detail::Archive {
     return (*this)(value);
   }
 
-  // The rest is for Cohort's codecs and transports.
+  // For Cohort's own layers, from here on.
 
   explicit Encoder(detail::Arrays arrays = detail::Arrays::borrowed) noexcept;
   ~Encoder();

@@ -60,7 +60,9 @@ class Storage {
   /// Views taken earlier dangle. Borrowed memory cannot move.
   void relocate(Block destination);
 
-  /// For remote references. Null until `entrust`.
+  // For Cohort's own layers, from here on.
+
+  /// Null until `entrust`.
   detail::Custodian* custodian() const noexcept {
     return custodian_.load(std::memory_order_acquire);
   }

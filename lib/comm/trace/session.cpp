@@ -102,9 +102,17 @@ bool Session::wait(Clock::duration patience, const std::function<bool()>& condit
   for (const auto start = Clock::now();; pause_()) {
     const bool late = Clock::now() - start > patience;
     serve();
+    reassure();
     if (condition()) return true;
     if (late) return false;
   }
+}
+
+// Also while the collector waits for a silent rank, or the others would lose patience as it does.
+void Session::reassure() {
+  if (!last_word_ || Clock::now() - *last_word_ < 1s) return;
+  tell_all(Topic::working);
+  last_word_ = Clock::now();
 }
 
 void Session::tell_all(Topic topic, std::int64_t value) {
@@ -186,7 +194,6 @@ bool Session::write(Clock::duration first_patience, Clock::duration patience) {
   Timeline timeline(path_);
   alignments_.clear();
   std::vector<int> missing;
-  auto last_word = Clock::now();
   for (int rank = 0; rank < size(); ++rank) {
     if (dismissed_ || (follows_another() && *collector_ < rank_)) return false;
     const auto job_rank = static_cast<int>(members_[rank].job_rank);
@@ -200,9 +207,7 @@ bool Session::write(Clock::duration first_patience, Clock::duration patience) {
       // Others may have fallen silent with it, and must not each be waited for in turn.
       if (present_[rank] && rank + 1 < size() && !dismissed_) call_roll(first_patience);
     }
-    if (Clock::now() - last_word < 1s) continue;
-    tell_all(Topic::working);
-    last_word = Clock::now();
+    reassure();
   }
   if (dismissed_) return false;
   timeline.commit();
@@ -216,6 +221,7 @@ bool Session::write(Clock::duration first_patience, Clock::duration patience) {
 
 // Returns false if a lower rank has taken over. One that cannot write has still had its turn.
 bool Session::collect(Clock::duration first_patience, Clock::duration patience) {
+  last_word_ = Clock::now();
   call_roll(first_patience);
   bool finished = true;
   try {
@@ -223,6 +229,7 @@ bool Session::collect(Clock::duration first_patience, Clock::duration patience) 
   } catch (const IoError& error) {
     warn(error.what());
   }
+  last_word_.reset();
   tell_all(Topic::finished, finished ? 1 : 0);
   attentive_until_ = Clock::now() + 5ms;
   wait(100ms, [this] { return !post_.is_sending(); });

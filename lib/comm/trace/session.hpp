@@ -61,6 +61,7 @@ class Session {
   void handle(Letter letter);
   void give_events(const Note& request);
   bool wait(Clock::duration patience, const std::function<bool()>& condition);
+  void reassure();
   void tell_all(Topic topic, std::int64_t value = 0);
   std::optional<Letter> ask(int rank, Topic topic, Clock::duration patience);
   std::optional<Fix> measure_clock(int rank, Clock::duration patience);
@@ -88,6 +89,7 @@ class Session {
   bool dismissed_ = false;       ///< Whether rank 0 has written the file for the last time.
 
   // As the collector.
+  std::optional<Clock::time_point> last_word_;  ///< To all ranks. Set only while it collects.
   std::uint64_t question_ = 0;
   std::optional<Letter> answer_;
   std::vector<bool> present_;

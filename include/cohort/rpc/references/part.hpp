@@ -21,7 +21,8 @@ struct Part {
   Shape index_shape{};
 };
 
-/// Indices `begin` up to but not including `end` of dimension `dim`, which may count from the end.
+/// Indices `begin` up to but not including `end` of dimension `dim`. A negative `dim` counts from
+/// the end. Unlike those of `cohort::slice`, the bounds must lie from 0 to the extent.
 inline Part slice(int dim, std::int64_t begin, std::int64_t end) {
   return {Part::Kind::slice, dim, begin, end};
 }

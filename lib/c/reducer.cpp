@@ -1,43 +1,13 @@
-#include "c/training.hpp"
-
-#include <cohort/core/cuda.hpp>
-#include <cohort/optim/optim.hpp>
-
 #include "c/arrays.hpp"
 #include "c/groups.hpp"
+#include "c/places.hpp"
+#include "c/training.hpp"
 #include "comm/call.hpp"
 #include "core/copy.hpp"
 #include "data_parallel/reducer_state.hpp"
 
 namespace cohort::detail::c {
 namespace {
-
-Place place_of(const View& view) {
-  return view.device() == Device::cpu ? Place() : Place(view.stream());
-}
-
-void require_place(const View& view, const Place& place, const char* role, std::size_t index) {
-  if (place_of(view) == place) return;
-  fail("{}[{}] is on another device or stream than the other arrays, but all must share one", role,
-       index);
-}
-
-Place common_place(const std::vector<View>& views, const char* role) {
-  const Place place = views.empty() ? Place() : place_of(views.front());
-  for (std::size_t i = 0; i < views.size(); ++i) require_place(views[i], place, role, i);
-  return place;
-}
-
-/// Queues a scope's work on the arrays' own stream.
-class WorkingAt {
- public:
-  explicit WorkingAt(const Place& place) {
-    if (place) guard_.emplace(*place);
-  }
-
- private:
-  std::optional<cuda::StreamGuard> guard_;
-};
 
 ReducerOptions options_from(const cohort_reducer_options* options) {
   const auto given = options_or<cohort_reducer_options>(options, COHORT_REDUCER_DEFAULTS);
@@ -54,27 +24,6 @@ ReducerOptions options_from(const cohort_reducer_options* options) {
            given.compression);
   }
   return result;
-}
-
-template <class Options>
-Options adam_from(const cohort_adam_options& given) {
-  return {given.lr,           given.beta1,   given.beta2,   given.eps,
-          given.weight_decay, given.amsgrad, given.maximize};
-}
-
-template <class Options>
-void make_optimizer(const cohort_array* parameters, std::int64_t count, const Options& options,
-                    cohort_optimizer** handle) {
-  required(handle, "optimizer");
-  const std::vector<View> views = views_from(parameters, count, "parameters");
-  if (views.empty()) fail("there are no parameters");
-  const Place place = common_place(views, "parameters");
-  const WorkingAt working(place);
-  std::vector<Tensor> tensors;
-  tensors.reserve(views.size());
-  for (const View& view : views) tensors.push_back(Tensor::wrap(view));
-  make(handle,
-       ArrayOptimizer{std::make_shared<typename Options::Optimizer>(tensors, options), place});
 }
 
 }  // namespace
@@ -237,84 +186,5 @@ cohort_status cohort_reducer_finish(cohort_reducer* reducer) {
 cohort_status cohort_reducer_fail(cohort_reducer* reducer, const char* reason) {
   return guarded(__func__, [&] {
     get(reducer).fail(std::make_exception_ptr(Error(reason ? reason : "it gave no reason")));
-  });
-}
-
-cohort_status cohort_sgd_create(const cohort_array* parameters, int64_t count,
-                                const cohort_sgd_options* options, cohort_optimizer** optimizer) {
-  return making(__func__, optimizer, [&] {
-    const auto given = options_or<cohort_sgd_options>(options, COHORT_SGD_DEFAULTS);
-    make_optimizer(parameters, count,
-                   optim::SgdOptions{given.lr, given.momentum, given.dampening, given.weight_decay,
-                                     given.nesterov, given.maximize},
-                   optimizer);
-  });
-}
-
-cohort_status cohort_adam_create(const cohort_array* parameters, int64_t count,
-                                 const cohort_adam_options* options, cohort_optimizer** optimizer) {
-  return making(__func__, optimizer, [&] {
-    const auto given = options_or<cohort_adam_options>(options, COHORT_ADAM_DEFAULTS);
-    make_optimizer(parameters, count, adam_from<optim::AdamOptions>(given), optimizer);
-  });
-}
-
-cohort_status cohort_adamw_create(const cohort_array* parameters, int64_t count,
-                                  const cohort_adamw_options* options,
-                                  cohort_optimizer** optimizer) {
-  return making(__func__, optimizer, [&] {
-    const auto given = options_or<cohort_adamw_options>(options, COHORT_ADAMW_DEFAULTS);
-    make_optimizer(parameters, count, adam_from<optim::AdamWOptions>(given), optimizer);
-  });
-}
-
-cohort_status cohort_adagrad_create(const cohort_array* parameters, int64_t count,
-                                    const cohort_adagrad_options* options,
-                                    cohort_optimizer** optimizer) {
-  return making(__func__, optimizer, [&] {
-    const auto given = options_or<cohort_adagrad_options>(options, COHORT_ADAGRAD_DEFAULTS);
-    make_optimizer(
-        parameters, count,
-        optim::AdagradOptions{given.lr, given.lr_decay, given.weight_decay,
-                              given.initial_accumulator_value, given.eps, given.maximize},
-        optimizer);
-  });
-}
-
-cohort_status cohort_optimizer_step(cohort_optimizer* optimizer, const cohort_array* gradients,
-                                    int64_t count) {
-  return guarded(__func__, [&] {
-    const ArrayOptimizer& own = get(optimizer);
-    const auto list = list_of(gradients, count, "gradients");
-    const WorkingAt working(own.place);
-    std::vector<Gradient> wrapped(list.size());
-    for (std::size_t i = 0; i < list.size(); ++i) {
-      if (is_absent(list[i])) continue;
-      const View view = view_from(list[i], "gradients", static_cast<std::int64_t>(i));
-      require_place(view, own.place, "gradients", i);
-      wrapped[i].values = Tensor::wrap(view);
-    }
-    own.optimizer->step(wrapped);
-  });
-}
-
-cohort_status cohort_optimizer_lr(const cohort_optimizer* optimizer, double* lr) {
-  return guarded(__func__, [&] { *required(lr, "lr") = get(optimizer).optimizer->lr(); });
-}
-
-cohort_status cohort_optimizer_set_lr(cohort_optimizer* optimizer, double lr) {
-  return guarded(__func__, [&] { get(optimizer).optimizer->set_lr(lr); });
-}
-
-cohort_status cohort_clip_grad_norm(const cohort_array* gradients, int64_t count, double max_norm,
-                                    double* norm) {
-  return guarded(__func__, [&] {
-    const std::vector<View> views = views_from(gradients, count, "gradients");
-    const WorkingAt working(common_place(views, "gradients"));
-    std::vector<Gradient> wrapped;
-    wrapped.reserve(views.size());
-    for (const View& view : views) wrapped.push_back({Tensor::wrap(view)});
-    const optim::Norm found = optim::clip_grad_norm(wrapped, max_norm);
-    if (norm != nullptr) *norm = found;
   });
 }
