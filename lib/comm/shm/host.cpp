@@ -52,20 +52,22 @@ bool Host::anyone_has_more() const noexcept {
   return false;
 }
 
-void Host::put_ballot(const Ballot& ballot, const Cargo& payload) const noexcept {
-  Header& header = out_header();
-  // The header's line comes last: peers are polling it, and each read takes it away from us.
-  const bool tiny = payload.size() <= header.tiny_payload.size();
-  payload.copy_to(tiny ? header.tiny_payload.data() : outbox().data());
-  header.signature = ballot.signature;
-  header.tally = ballot.tally;
-  header.payload_bytes = static_cast<std::uint32_t>(payload.size());
-  header.failed = ballot.failed;
-  header.disputed = ballot.disputed;
+void Host::put_ballot(const Ballot& ballot, const Cargo& payload) noexcept {
+  const bool tiny = payload.size() <= own_.tiny_payload.size();
+  payload.copy_to(tiny ? own_.tiny_payload.data() : outbox().data());
+  // The posted header comes last: peers are polling it, and each read takes it away from us.
+  for (Header* const header : {&own_, &out_header()}) {
+    header->signature = ballot.signature;
+    header->tally = ballot.tally;
+    header->payload_bytes = static_cast<std::uint32_t>(payload.size());
+    header->failed = ballot.failed;
+    header->disputed = ballot.disputed;
+  }
+  out_header().tiny_payload = own_.tiny_payload;
 }
 
 Ballot Host::ballot_of(int peer) const noexcept {
-  const Header& header = in_header(peer);
+  const Header& header = peer == rank_ ? own_ : in_header(peer);
   return {header.signature, header.tally, header.failed, header.disputed};
 }
 

@@ -9,6 +9,7 @@
 #include "comm/backend.hpp"
 #include "comm/shm/letter_box.hpp"
 #include "comm/shm/segment.hpp"
+#include "core/prefetch.hpp"
 
 namespace cohort::detail {
 
@@ -69,8 +70,10 @@ class Host {
     arrived_ = 0;
     header(rank_, round_).round.store(round_, std::memory_order_release);
     return until([this] {
-      while (arrived_ < size_ && has_posted(arrived_)) ++arrived_;
-      return arrived_ == size_;
+      while (arrived_ < size_ && (arrived_ == rank_ || has_posted(arrived_))) ++arrived_;
+      if (arrived_ < size_) return false;
+      prefetch_to_write(&out_header());  // All ranks have now finished reading it.
+      return true;
     });
   }
 
@@ -84,10 +87,13 @@ class Host {
   bool anyone_has_more() const noexcept;
 
   // Ballots, with payloads of at most `box_bytes`.
-  void put_ballot(const Ballot& ballot, const Cargo& payload) const noexcept;
+  void put_ballot(const Ballot& ballot, const Cargo& payload) noexcept;
   Ballot ballot_of(int peer) const noexcept;
   Ballot merged_ballots() const noexcept;
-  Bytes payload_of(int peer) const noexcept { return payload(in_header(peer)); }
+  Bytes payload_of(int peer) const noexcept {
+    const bool private_copy = peer == rank_ && own_.payload_bytes <= own_.tiny_payload.size();
+    return payload(private_copy ? own_ : in_header(peer));
+  }
   void reduce_payloads(const Reduction& reduction, std::byte* result);
 
   /// Marks, while it lives, the array that this rank reduces. If that is in shared memory, other
@@ -124,6 +130,9 @@ class Host {
                     header.payload_bytes);
   }
 
+  /// A copy of this rank's last ballot. Reading the posted one would fetch it back from a peer's
+  /// core, which takes as long as the exchange itself.
+  Header own_{};
   std::shared_ptr<Segment> segment_;
   Bytes lent_;
   std::byte* slots_;

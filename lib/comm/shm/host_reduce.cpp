@@ -127,7 +127,7 @@ Task host_reduce(Host& host, Bytes input, std::byte* output, Reduction reduction
   std::span<const double> weights;
   host.scratch.receivers.clear();
   for (int peer = 0; peer < host.size(); ++peer) {
-    const Opening opening = opening_of(host, peer);
+    const Opening opening = peer == host.rank() ? own : opening_of(host, peer);
     alike &= opening.address.segment == own.address.segment;
     host.scratch.weights[peer] = opening.weight;
     if (opening.weight != 1) weights = host.scratch.weights;
