@@ -99,9 +99,14 @@ void shared_pointers(const Job& job, int n) {
   all_gather_object(job.group, many(n, [](int i) { return std::make_shared<int>(i); }));
 }
 
+/// One rank starts them all before the other starts any.
 void pending_collectives(const Job& job, int n) {
   std::vector<double> values(n);
-  wait_for_all(many(n, [&](int i) { return all_reduce_async(job.group, values[i]); }));
+  int go = 0;
+  if (!job.leads()) recv(job.group, go, 0);
+  const auto sums = many(n, [&](int i) { return all_reduce_async(job.group, values[i]); });
+  if (job.leads()) send(job.group, go, 1);
+  wait_for_all(sums);
 }
 
 /// Every receive is posted before the first send, and the last is matched first.
@@ -215,47 +220,53 @@ constexpr std::array workloads{
 };
 
 struct Cost {
-  double seconds = 1e9;
-  double bytes = 0;
+  double seconds;
+  double bytes;
 };
 
-/// The best time of up to so many rounds, and the most memory on either rank.
-Cost cost_of(const Job& job, const Workload& workload, int n, int rounds) {
-  Cost cost;
-  for (int round = 0; round < rounds && (round == 0 || cost.seconds < 1); ++round) {
-    barrier(job.group);
-    const bench::HeapMeter meter;
-    const auto start = std::chrono::steady_clock::now();
-    workload.run(job, n);
-    barrier(job.group);
-    std::array both{Duration(std::chrono::steady_clock::now() - start).count(),
-                    static_cast<double>(meter.peak_bytes())};
-    all_reduce(job.group, both, ReduceOp::max);
-    cost = {std::min(cost.seconds, both[0]), std::max(cost.bytes, both[1])};
-  }
-  return cost;
-}
-
-void measure(const Group& world, std::string_view filter, int rounds) {
-  if (world.size() != 2) throw ArgumentError("this needs two ranks");
+/// The longer time and the more memory of the two ranks.
+Cost cost_of_one_run(const Group& world, const Workload& workload, int n) {
+  // An agent frees references and contexts late, which would offset what the next run takes.
   rpc::Agent agent(world);
   enable_model_parallel(agent);
   agent.define(make_weight, [] { return weight(); });
   agent.define(twice, [](const Tensor& x) { return 2 * x; });
   agent.define(count_references, [](const std::vector<RRef<Tensor>>& all) { return all.size(); });
   agent.start();
-  const Job job{world, agent};
-  if (job.leads()) std::puts("workload,n,milliseconds,bytes,time_growth,memory_growth");
+  const bench::HeapMeter meter;
+  barrier(world);
+  const auto start = std::chrono::steady_clock::now();
+  workload.run({world, agent}, n);
+  barrier(world);
+  std::array both{Duration(std::chrono::steady_clock::now() - start).count(),
+                  static_cast<double>(meter.peak_bytes())};
+  agent.shutdown();
+  all_reduce(world, both, ReduceOp::max);
+  return {both[0], both[1]};
+}
+
+/// The best time of up to so many rounds, and the most memory.
+Cost cost_of(const Group& world, const Workload& workload, int n, int rounds) {
+  Cost cost = cost_of_one_run(world, workload, n);
+  for (int round = 1; round < rounds && cost.seconds < 1; ++round) {
+    const Cost next = cost_of_one_run(world, workload, n);
+    cost = {std::min(cost.seconds, next.seconds), std::max(cost.bytes, next.bytes)};
+  }
+  return cost;
+}
+
+void measure(const Group& world, std::string_view filter, int rounds) {
+  if (world.size() != 2) throw ArgumentError("this needs two ranks");
+  if (world.rank() == 0) std::puts("workload,n,milliseconds,bytes,time_growth,memory_growth");
   for (const Workload& workload : workloads) {
     if (std::string_view(workload.name).find(filter) == std::string_view::npos) continue;
-    const Cost usual = cost_of(job, workload, workload.usual, rounds);
-    const Cost tenfold = cost_of(job, workload, 10 * workload.usual, rounds);
-    if (!job.leads()) continue;
+    const Cost usual = cost_of(world, workload, workload.usual, rounds);
+    const Cost tenfold = cost_of(world, workload, 10 * workload.usual, rounds);
+    if (world.rank() != 0) continue;
     std::printf("%s,%d,%.2f,%.0f,%.1f,%.1f\n", workload.name, workload.usual, 1e3 * usual.seconds,
                 usual.bytes, tenfold.seconds / usual.seconds, tenfold.bytes / usual.bytes);
     std::fflush(stdout);
   }
-  agent.shutdown();
 }
 
 }  // namespace

@@ -8,9 +8,9 @@
 
 int main(int argc, char** argv) {
   const cohort::StopRequest stop({.signals = {SIGUSR1, SIGTERM}});
-  const bool named = argc == 3 && argv[1] == std::string("--checkpoint");
-  const std::string directory = named ? argv[2] : "checkpoints";
   return cohort::run(argc, argv, [&](const cohort::Group& world) {
+    const bool named = argc == 3 && argv[1] == std::string("--checkpoint");
+    const std::string directory = named ? argv[2] : "checkpoints";
     cohort::nn::Linear model(1, 1);
     cohort::DistributedDataParallel ddp(world, model);
     cohort::optim::Sgd optimizer(model.parameters(), {.lr = 0.1});

@@ -74,12 +74,13 @@ class Sizes(unittest.TestCase):
     def test_memory_grows_in_proportion(self):
         job = launch(os.environ["PROGRAM"], "--once")
         self.assertEqual(job.code, 0, job.output)
-        rows = csv.DictReader(job.stdout.splitlines())
-        growth = {row["workload"]: float(row["memory_growth"]) for row in rows}
+        rows = {row["workload"]: row for row in csv.DictReader(job.stdout.splitlines())}
+        growth = {name: float(row["memory_growth"]) for name, row in rows.items()}
         self.assertEqual(len(growth), 18)
-        # How much these hold at once depends on how soon the other rank takes its turn.
+        # These hold less the sooner the other rank takes its turn, so only a ceiling is certain.
         for name in "pending_sends", "pending_calls", "references":
-            del growth[name]
+            tenfold_bytes = int(rows[name]["bytes"]) * growth.pop(name)
+            self.assertLess(tenfold_bytes / (10 * int(rows[name]["n"])), 4096, name)
         self.assertEqual({name: factor for name, factor in growth.items() if factor > 16}, {})
 
 
