@@ -24,11 +24,26 @@ function(cohort_add_test name)
   set_tests_properties(${name} PROPERTIES LABELS serial TIMEOUT 120)
 endfunction()
 
+# cohort_add_fuzzer(<name> <source>): the libFuzzer program that scripts/fuzz.sh builds with clang.
+# Every build compiles <name>_objects, which keeps the source in step with the library.
+function(cohort_add_fuzzer name source)
+  add_library(${name}_objects OBJECT ${source})
+  cohort_test_settings(${name}_objects)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    target_compile_options(${name}_objects PRIVATE -O1)  # A fuzzer lives on its speed.
+    add_executable(${name} EXCLUDE_FROM_ALL)
+    target_link_libraries(${name} PRIVATE ${name}_objects)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  endif()
+endfunction()
+
 # Lets Open MPI 4 and 5 run as root and with more ranks than cores. Other MPIs ignore these.
 set(cohort_mpi_environment
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-  OMPI_MCA_mpi_yield_when_idle=1 OPENBLAS_NUM_THREADS=1)
+  OMPI_MCA_mpi_yield_when_idle=1 OPENBLAS_NUM_THREADS=1
+  # Open MPI 5 complains on stderr of IPv6 addresses that it cannot pair, and tests expect silence.
+  OMPI_MCA_btl_tcp_disable_family=6)
 
 # Sets <out> to the command that starts a program on <ranks> ranks: a number for one host, or a
 # layout of scripts/two-hosts. The latter exits with 77 where it cannot make its hosts.

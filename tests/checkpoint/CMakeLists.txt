@@ -8,12 +8,14 @@ cohort_test_settings(checkpoint_faults)
 add_library(checkpoint_suites OBJECT resume_test.cpp)
 cohort_test_settings(checkpoint_suites)
 
+cohort_add_fuzzer(fuzz_checkpoint fuzz_checkpoint.cpp)
+target_include_directories(fuzz_checkpoint_objects SYSTEM PRIVATE ${COHORT_XXHASH_INCLUDE_DIR})
+
 cohort_add_mpi_test(checkpoint_test
-  SOURCES entries_test.cpp files_test.cpp fixture_test.cpp fuzz_checkpoint.cpp
+  SOURCES entries_test.cpp files_test.cpp fixture_test.cpp $<TARGET_OBJECTS:fuzz_checkpoint_objects>
           $<TARGET_OBJECTS:checkpoint_suites> $<TARGET_OBJECTS:checkpoint_faults>
   RUNS shm:1 hybrid:6 mpi:3 hosts:2+2)
 target_link_libraries(checkpoint_test PRIVATE ${CMAKE_DL_LIBS})
-target_include_directories(checkpoint_test SYSTEM PRIVATE ${COHORT_XXHASH_INCLUDE_DIR})
 
 cohort_add_gpu_test(checkpoint_gpu SOURCES gpu_test.cpp RUNS shm:4)
 if(COHORT_WITH_CUDA)

@@ -11,9 +11,10 @@ else()
   message(STATUS "Skipping the encoder's properties: did not find RapidCheck (librapidcheck-dev)")
 endif()
 
-# scripts/fuzz.sh links the fuzz target. Compiling it here keeps it in step with the encoder, and
-# shows that refusals.cpp compiles when no case is chosen.
-add_library(serial_compile_checks OBJECT fuzz_decoder.cpp refusals.cpp)
+cohort_add_fuzzer(fuzz_decoder fuzz_decoder.cpp)
+
+# Shows that refusals.cpp compiles when no case is chosen.
+add_library(serial_compile_checks OBJECT refusals.cpp)
 cohort_target_defaults(serial_compile_checks)
 target_include_directories(serial_compile_checks PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(serial_compile_checks PRIVATE cohort::cohort)
