@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -61,6 +62,15 @@ int wanted_thread_level(const RunOptions& options) {
   return levels.at(index);
 }
 
+/// Open MPI's write to a dead peer would kill this rank, which the launcher might then blame.
+void survive_broken_pipes() {
+  struct sigaction action {};
+  if (::sigaction(SIGPIPE, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) return;
+  action.sa_handler = [](int) {};  // Child processes would inherit SIG_IGN.
+  action.sa_flags = SA_RESTART;
+  ::sigaction(SIGPIPE, &action, nullptr);
+}
+
 int run_started(const std::function<int(Group)>& body, const RunOptions& options) {
   require_mpi("run");
   const Communicator exit_comm =
@@ -105,6 +115,9 @@ bool start_mpi(int argc, char** argv, const RunOptions& options) {
   check_mpi(MPI_Init_thread(has_arguments ? &argc : nullptr, has_arguments ? &argv : nullptr,
                             wanted_thread_level(options), &provided),
             "MPI_Init_thread");
+  int ranks = 0;
+  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &ranks), "MPI_Comm_size");
+  if (ranks > 1) survive_broken_pipes();
   return true;
 }
 

@@ -1,6 +1,11 @@
 // Programs that are right, for the driver to run in surroundings that are not.
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
 #include <vector>
 
 #include <fmt/core.h>
@@ -32,6 +37,29 @@ SCENARIO(healthy) {
                     small ? "shared" : "private", large ? "shared" : "private"));
     say("done");
   });
+}
+
+/// Does what Open MPI does to the socket of a peer that has died.
+void write_to_broken_pipe(const Group& /*world*/) {
+  std::array<int, 2> ends{};
+  CHECK(pipe(ends.data()) == 0 && close(ends[0]) == 0);
+  CHECK(write(ends[1], "x", 1) == -1 && errno == EPIPE);
+}
+
+SCENARIO(broken_pipe) {
+  const int code = run_job(write_to_broken_pipe);
+  CHECK(std::signal(SIGPIPE, SIG_DFL) != SIG_IGN);  // Child processes would inherit that.
+  say("done");
+  return code;
+}
+
+SCENARIO(broken_pipe_with_a_handler) {
+  static volatile std::sig_atomic_t calls = 0;
+  CHECK(std::signal(SIGPIPE, [](int) { calls = calls + 1; }) != SIG_ERR);
+  const int code = run_job(write_to_broken_pipe);
+  CHECK(calls > 0);
+  say("done");
+  return code;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """Runs the scenarios of the program JOB on four ranks, and checks how each job ends."""
 
 import os
+import signal
 import subprocess
 import tempfile
 import unittest
@@ -146,6 +147,15 @@ class Process(JobTest):
 
     def test_denormals_are_flushed_only_on_request(self):
         self.succeeds("floating_point_mode")
+
+    def test_a_broken_pipe_does_not_kill_a_rank(self):
+        self.succeeds("broken_pipe")
+
+    def test_a_broken_pipe_reaches_the_program_s_own_handler(self):
+        self.succeeds("broken_pipe_with_a_handler")
+
+    def test_a_broken_pipe_ends_a_lone_process_as_usual(self):
+        self.fails("broken_pipe", launcher=[], code=-signal.SIGPIPE)
 
     def blas_threads(self, variable):
         """All ranks on one core, so that each one's share is one thread."""
