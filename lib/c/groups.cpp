@@ -64,7 +64,7 @@ class OwnRuntime {
     try {
       end_together(exit_comm_.get(), &runtime_.world().channel(), nullptr);
       exit_comm_ = {};
-      check_mpi(MPI_Finalize(), "MPI_Finalize");
+      end_mpi();
     } catch (const std::exception& error) {
       warn(error.what());
     }

@@ -9,6 +9,9 @@ namespace cohort::detail {
 /// Starts MPI and returns true, unless it has been started before. `argv` may be null.
 bool start_mpi(int argc, char** argv, const RunOptions& options);
 
+/// Undoes a `start_mpi` that returned true.
+void end_mpi();
+
 /// Left alone, OpenBLAS starts a thread for every core in every rank.
 void limit_blas_threads(int threads);
 

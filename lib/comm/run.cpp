@@ -62,11 +62,14 @@ int wanted_thread_level(const RunOptions& options) {
   return levels.at(index);
 }
 
-/// Open MPI's write to a dead peer would kill this rank, which the launcher might then blame.
-void survive_broken_pipes() {
+/// Stands in for SIG_IGN, which child processes would inherit.
+void do_nothing(int /*signal*/) {}
+
+/// Leaves alone any other action, which is the program's own.
+void replace_sigpipe_action(void (*from)(int), void (*to)(int)) {
   struct sigaction action {};
-  if (::sigaction(SIGPIPE, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) return;
-  action.sa_handler = [](int) {};  // Child processes would inherit SIG_IGN.
+  if (::sigaction(SIGPIPE, nullptr, &action) != 0 || action.sa_handler != from) return;
+  action.sa_handler = to;
   action.sa_flags = SA_RESTART;
   ::sigaction(SIGPIPE, &action, nullptr);
 }
@@ -117,8 +120,14 @@ bool start_mpi(int argc, char** argv, const RunOptions& options) {
             "MPI_Init_thread");
   int ranks = 0;
   check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &ranks), "MPI_Comm_size");
-  if (ranks > 1) survive_broken_pipes();
+  // Open MPI's write to a dead peer would kill this rank, which the launcher might then blame.
+  if (ranks > 1) replace_sigpipe_action(SIG_DFL, do_nothing);
   return true;
+}
+
+void end_mpi() {
+  check_mpi(MPI_Finalize(), "MPI_Finalize");
+  replace_sigpipe_action(do_nothing, SIG_DFL);
 }
 
 int run(int argc, char** argv, const std::function<int(Group)>& body, const RunOptions& options) {
@@ -132,7 +141,7 @@ int run(int argc, char** argv, const std::function<int(Group)>& body, const RunO
   } catch (const Error& error) {
     abort_job(error.what());
   }
-  if (started) check_mpi(MPI_Finalize(), "MPI_Finalize");
+  if (started) end_mpi();
   return exit_code;
 }
 

@@ -47,8 +47,13 @@ void write_to_broken_pipe(const Group& /*world*/) {
 }
 
 SCENARIO(broken_pipe) {
-  const int code = run_job(write_to_broken_pipe);
-  CHECK(std::signal(SIGPIPE, SIG_DFL) != SIG_IGN);  // Child processes would inherit that.
+  const int code = run_job([](const Group& world) {
+    write_to_broken_pipe(world);
+    struct sigaction action {};
+    CHECK(sigaction(SIGPIPE, nullptr, &action) == 0);
+    CHECK(action.sa_handler != SIG_IGN);  // Child processes would inherit that.
+  });
+  CHECK(std::signal(SIGPIPE, SIG_DFL) == SIG_DFL);
   say("done");
   return code;
 }
@@ -58,6 +63,7 @@ SCENARIO(broken_pipe_with_a_handler) {
   CHECK(std::signal(SIGPIPE, [](int) { calls = calls + 1; }) != SIG_ERR);
   const int code = run_job(write_to_broken_pipe);
   CHECK(calls > 0);
+  CHECK(std::signal(SIGPIPE, SIG_DFL) != SIG_DFL);
   say("done");
   return code;
 }

@@ -27,9 +27,10 @@ int run(int argc, char** argv, const std::function<int(Group)>& body, const RunO
 /// Runs `body(world)` as a program of its own, and returns its exit code: what `body` returns, or
 /// 0 if it returns nothing.
 ///
-/// Starts MPI unless it is running, and finalises it only in that case. Gives OpenBLAS this rank's
-/// share of the cores, unless the environment sets its thread count. An exception that escapes on
-/// any rank ends the whole job with a non-zero code, and is printed with that rank.
+/// Starts MPI unless it is running, and only in that case finalises it and, on several ranks, keeps
+/// SIGPIPE from ending the process until then. Gives OpenBLAS this rank's share of the cores,
+/// unless the environment sets its thread count. An exception that escapes on any rank ends the
+/// whole job with a non-zero code, and is printed with that rank.
 template <std::invocable<Group> Body>
 int run(int argc, char** argv, Body&& body, const RunOptions& options = {}) {
   const auto exit_code = [&body](Group world) -> int {
