@@ -30,6 +30,8 @@ UNITY_OPTIONS = [
     f"--config-file={ROOT / '.clang-tidy'}",
     "--checks=-bugprone-suspicious-include",
 ]
+# Options for GCC's optimiser, which clang refuses.
+GCC_ONLY = re.compile(r" (-fsched|--param=)\S*")
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,17 @@ def read_units(build_dir: Path) -> list[Unit]:
     return list(units.values())
 
 
+def database_for_clang(build_dir: Path) -> Path:
+    """Returns a folder with the build's commands as clang can read them."""
+    entries = json.loads((build_dir / "compile_commands.json").read_text())
+    for entry in entries:
+        entry["command"] = GCC_ONLY.sub("", entry["command"])
+    folder = build_dir / "clang-tidy"
+    folder.mkdir(exist_ok=True)
+    (folder / "compile_commands.json").write_text(json.dumps(entries))
+    return folder
+
+
 def inputs_of(unit: Unit) -> list[Path] | None:
     """The source and every header that it includes, or None if it does not preprocess."""
     result = subprocess.run(
@@ -100,7 +113,7 @@ def cache_key(program: str, unit: Unit, inputs: list[Path]) -> str:
 
 
 def check(
-    unit: Unit, program: str, wanted: set[Path], build_dir: Path, cache_dir: Path
+    unit: Unit, program: str, wanted: set[Path], database: Path, cache_dir: Path
 ) -> str | None:
     """Returns "passed", "cached" or "failed", or None if the unit involves no wanted file."""
     inputs = inputs_of(unit)
@@ -110,7 +123,7 @@ def check(
     if stamp and stamp.exists():
         return "cached"
 
-    command = [program, *unit.options, "-p", str(build_dir), str(unit.source)]
+    command = [program, *unit.options, "-p", str(database), str(unit.source)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(f"{unit.source}:\n{result.stdout or result.stderr}", flush=True)
@@ -143,7 +156,7 @@ def main() -> int:
         check,
         program=arguments.program,
         wanted=wanted,
-        build_dir=arguments.build_dir,
+        database=database_for_clang(arguments.build_dir),
         cache_dir=arguments.cache_dir,
     )
     with ThreadPoolExecutor(arguments.jobs) as pool:

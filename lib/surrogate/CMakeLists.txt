@@ -15,3 +15,12 @@ target_sources(cohort PRIVATE
   scaler.cpp
   trainer.cpp
   trainer_state.cpp)
+
+# An exponential is one long chain of dependent operations. These options interleave several, which
+# saves a third of a float32 tanh on a Xeon and changes no result.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(interleave -funroll-loops --param=max-unroll-times=4 --param=max-unrolled-insns=400
+                 --param=max-average-unrolled-insns=400 -fschedule-insns -fsched-pressure)
+  set_source_files_properties(activation.cpp TARGET_DIRECTORY cohort
+                              PROPERTIES COMPILE_OPTIONS "${interleave}")
+endif()

@@ -66,10 +66,24 @@ constexpr std::int64_t lanes = sizeof(typename Isa::Vector) / sizeof(typename Is
 template <class Isa>
 constexpr std::int64_t panel_width = Isa::panel_vectors* lanes<Isa>;
 
+template <class T>
+constexpr std::int64_t per_line = 64 / sizeof(T);
+
+/// How far ahead a block fetches its own weights into the first-level cache.
+constexpr std::int64_t prefetch_inputs = 8;
+
+/// Weights to draw into the second-level cache while a block computes: `step` numbers for each
+/// input.
+template <class T>
+struct Lookahead {
+  const T* first = nullptr;
+  std::int64_t step = 0;
+};
+
 /// Computes a block of results in registers. More vectors than a panel has span several panels.
 template <class Isa, int Rows, int Vectors, class T>
 [[gnu::always_inline]] inline void compute_block(const Product<T>& product, std::int64_t row,
-                                                 std::int64_t column) {
+                                                 std::int64_t column, Lookahead<T> ahead = {}) {
   using Vector = typename Isa::Vector;
   constexpr int per_panel = std::min(Vectors, Isa::panel_vectors);
   const std::int64_t depth = product.depth;
@@ -86,6 +100,13 @@ template <class Isa, int Rows, int Vectors, class T>
     for (int r = 0; r < Rows; ++r) sums[r][v] = bias;
   }
   for (std::int64_t k = 0; k < depth; ++k) {
+    // Smaller blocks are bound by their loads, to which prefetches would add.
+    if constexpr (Rows == kernel_rows && Vectors == Isa::panel_vectors) {
+      __builtin_prefetch(ahead.first + k * ahead.step, 0, 2);
+      const T* const soon = panel + (k + prefetch_inputs) * panel_width<Isa>;
+#pragma GCC unroll 8
+      for (std::int64_t i = 0; i < panel_width<Isa>; i += per_line<T>) __builtin_prefetch(soon + i);
+    }
     Vector weights[Vectors];
 #pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
@@ -125,8 +146,15 @@ template <class Isa, int Vectors = Isa::panel_vectors, class T>
     }
   }
   std::int64_t row = 0;
-  for (; product.rows - row >= kernel_rows; row += kernel_rows) {
-    compute_block<Isa, kernel_rows, Vectors>(product, row, column);
+  if (const std::int64_t blocks = product.rows / kernel_rows; blocks > 0) {
+    // The blocks share the fetching of the next panel, whose first block would wait for memory.
+    const std::int64_t next = column + Vectors * lanes<Isa>;
+    const std::int64_t columns = std::min(product.width - next, panel_width<Isa>);
+    Lookahead<T> ahead{product.weights + next * product.depth, columns / blocks};
+    for (; row < blocks * kernel_rows; row += kernel_rows) {
+      compute_block<Isa, kernel_rows, Vectors>(product, row, column, ahead);
+      ahead.first += ahead.step * product.depth;
+    }
   }
   for (; product.rows - row >= 2; row += 2) compute_block<Isa, 2, Vectors>(product, row, column);
   if (row < product.rows) compute_block<Isa, 1, Vectors>(product, row, column);
@@ -189,7 +217,8 @@ PackedLayer<T>::PackedLayer(const Tensor& weight, const Tensor& bias) : depth_(w
   const std::int64_t outputs = weight.size(0);
   kernel_ = kernel.compute;
   width_ = (outputs + kernel.lanes - 1) / kernel.lanes * kernel.lanes;
-  const std::int64_t count = width_ * (1 + depth_);
+  // The padding keeps the addresses of prefetches within the block.
+  const std::int64_t count = width_ * (1 + depth_) + prefetch_inputs * kernel.panel_width;
   memory_ = host_pool().allocate(static_cast<std::size_t>(count) * sizeof(T));
   T* const packed = reinterpret_cast<T*>(memory_.data.get());
   std::fill_n(packed, count, T{0});
