@@ -60,14 +60,17 @@ class OwnRuntime {
 
   /// Ends as `run` does, so that ranks which still wait for this one learn that it has gone.
   ~OwnRuntime() {
-    if (exit_comm_.get() == MPI_COMM_NULL || !may_call_mpi()) return;
+    if (exit_comm_.get() == MPI_COMM_NULL) return;
     try {
-      end_together(exit_comm_.get(), &runtime_.world().channel(), nullptr);
-      exit_comm_ = {};
-      end_mpi();
+      if (may_call_mpi()) {
+        end_together(exit_comm_.get(), &runtime_.world().channel(), nullptr);
+        exit_comm_ = {};
+        end_mpi();
+      }
     } catch (const std::exception& error) {
       warn(error.what());
     }
+    restore_sigpipe();
   }
 
   const Runtime& get() const noexcept { return runtime_; }

@@ -74,6 +74,11 @@ void replace_sigpipe_action(void (*from)(int), void (*to)(int)) {
   ::sigaction(SIGPIPE, &action, nullptr);
 }
 
+/// The handler's code goes when a program unloads Cohort.
+const struct RestoreOnUnload {
+  ~RestoreOnUnload() { restore_sigpipe(); }
+} restore_on_unload;
+
 int run_started(const std::function<int(Group)>& body, const RunOptions& options) {
   require_mpi("run");
   const Communicator exit_comm =
@@ -92,6 +97,8 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
     failure = std::current_exception();
   }
   std::fflush(nullptr);
+  if (failure && !may_call_mpi()) report(message_of(failure));
+  require_mpi("run");  // The body may have finalised it.
   const bool any_failed =
       end_together(exit_comm.get(), world ? &world->channel() : nullptr, failure);
   if (world) world->channel().close();
@@ -125,9 +132,12 @@ bool start_mpi(int argc, char** argv, const RunOptions& options) {
   return true;
 }
 
+void restore_sigpipe() noexcept { replace_sigpipe_action(do_nothing, SIG_DFL); }
+
 void end_mpi() {
-  check_mpi(MPI_Finalize(), "MPI_Finalize");
-  replace_sigpipe_action(do_nothing, SIG_DFL);
+  const int outcome = MPI_Finalize();
+  restore_sigpipe();
+  check_mpi(outcome, "MPI_Finalize");
 }
 
 int run(int argc, char** argv, const std::function<int(Group)>& body, const RunOptions& options) {
@@ -137,6 +147,7 @@ int run(int argc, char** argv, const std::function<int(Group)>& body, const RunO
     exit_code = run_started(body, options);
   } catch (const StateError& error) {
     report(error.what());  // MPI has ended, so there is no job left to abort.
+    restore_sigpipe();
     return EXIT_FAILURE;
   } catch (const Error& error) {
     abort_job(error.what());

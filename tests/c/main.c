@@ -1,5 +1,7 @@
 /* Usage: c_test SCENARIO DIRECTORY. programs_test.py starts it, and judges how it ends. */
 
+#include <signal.h>
+
 #include "checks.h"
 
 static int host_errors;
@@ -71,6 +73,17 @@ static void leave(void) {
   OK(cohort_destroy(world));
 }
 
+/* The program finalises the MPI that Cohort started, and still gets its signal back. */
+static void finalised(void) {
+  cohort_runtime* made = NULL;
+  OK(cohort_runtime_start(NULL, &made));
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  CHECK(raise(SIGPIPE) == 0);
+  MPI_Finalize();
+  OK(cohort_destroy(made));
+  CHECK(signal(SIGPIPE, SIG_DFL) == SIG_DFL);
+}
+
 /* Rank 1 has no group to tell, while the others wait for it in the host's own MPI. */
 static void unchecked(void) {
   MPI_Init(NULL, NULL);
@@ -84,6 +97,7 @@ int main(int argc, char** argv) {
   CHECK(argc == 3);
   if (strcmp(argv[1], "all") == 0) all(argv[2]);
   if (strcmp(argv[1], "leave") == 0) leave();
+  if (strcmp(argv[1], "finalised") == 0) finalised();
   if (strcmp(argv[1], "unchecked") == 0) unchecked();
   printf("%s: rank %d passed\n", argv[1], rank);
   return 0;

@@ -35,6 +35,9 @@ class C(Program):
     def test_a_rank_that_leaves_is_noticed(self):
         self.assert_passes("leave")
 
+    def test_the_program_may_finalise_mpi_itself(self):
+        self.assert_passes("finalised")
+
     def test_a_failed_check_ends_the_job(self):
         self.assert_ends_the_job("unchecked", "cohort_barrier: the cohort_group handle is null")
 

@@ -58,6 +58,13 @@ SCENARIO(broken_pipe) {
   return code;
 }
 
+SCENARIO(broken_pipe_after_the_body_finalises) {
+  CHECK(run_job([](const Group& /*world*/) { MPI_Finalize(); }) == 1);
+  CHECK(std::signal(SIGPIPE, SIG_DFL) == SIG_DFL);
+  say("done");
+  return 0;
+}
+
 SCENARIO(broken_pipe_with_a_handler) {
   static volatile std::sig_atomic_t calls = 0;
   CHECK(std::signal(SIGPIPE, [](int) { calls = calls + 1; }) != SIG_ERR);

@@ -151,6 +151,10 @@ class Process(JobTest):
     def test_a_broken_pipe_does_not_kill_a_rank(self):
         self.succeeds("broken_pipe")
 
+    def test_a_body_that_finalises_mpi_is_told_and_gets_its_signal_back(self):
+        self.succeeds("broken_pipe_after_the_body_finalises")
+        self.expect("^cohort: run: MPI has been finalised$", times=RANKS)
+
     def test_a_broken_pipe_reaches_the_program_s_own_handler(self):
         self.succeeds("broken_pipe_with_a_handler")
 
