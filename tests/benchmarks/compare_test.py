@@ -59,6 +59,7 @@ class Command(unittest.TestCase):
             self.assertEqual(run.returncode, 0, run.stderr)
             ratios = json.load(results)["ratios"]
         self.assertRegex(run.stdout, r"\| to_here/8B \|.* pytorch .*\| peer missing \|")
+        self.assertRegex(run.stdout, r"^With .*OPENBLAS_NUM_THREADS=1")
         self.assertEqual([ratio["peer"] for ratio in ratios], ["pytorch", "floor"])
         self.assertIsNone(ratios[0]["speedup"])
 
