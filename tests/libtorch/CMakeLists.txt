@@ -6,6 +6,7 @@ endfunction()
 
 # cohort_add_libtorch_test(<name> SOURCES <source>... RUNS <backend>:<ranks>...)
 # As cohort_add_mpi_test, with the further label "libtorch". Without LibTorch it is skipped.
+# <name>.gpu runs it with its tensors on a GPU.
 function(cohort_add_libtorch_test name)
   if(NOT COHORT_WITH_LIBTORCH)
     cohort_add_skipped_test(${name} libtorch "built without LibTorch")
@@ -18,6 +19,12 @@ function(cohort_add_libtorch_test name)
     string(REPLACE ":" . test ${name}.${run})
     cohort_mark_libtorch_test(${test})
   endforeach()
+
+  add_dependencies(gpu_tests ${name})
+  cohort_add_mpi_run(${name}.gpu shm:2 ${CMAKE_COMMAND} -E env TEST_ON_GPU=1 $<TARGET_FILE:${name}> 2)
+  set_tests_properties(${name}.gpu.shm.2 PROPERTIES
+                       LABELS gpu SKIP_REGULAR_EXPRESSION "skipped: needs a GPU")
+  cohort_mark_libtorch_test(${name}.gpu.shm.2)
 endfunction()
 
 add_test(NAME libtorch_finding COMMAND ${CMAKE_COMMAND} -G ${CMAKE_GENERATOR}

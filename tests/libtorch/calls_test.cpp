@@ -11,10 +11,10 @@ INSTANTIATE_TEST_SUITE_P(, TorchCalls, testing::Values(rpc::Mode::threaded, rpc:
 TEST_P(TorchCalls, CarryTensorsAsTheyWereAtTheCall) {
   define(first, [](auto& x, auto&) { return Tensors{x[0].add_(1), x[1], x[2]}; });
   agent.start();
-  const at::Tensor large = at::arange(100000.0);
+  const at::Tensor large = placed(at::arange(100000.0));
   const auto answer = agent.call_async(next, first, {large, {}, torch_leaf({2})}, {});
   large.zero_();
-  EXPECT_TRUE(answer.get()[0].equal(at::arange(100000.0) + 1));
+  EXPECT_TRUE(answer.get()[0].equal(placed(at::arange(100000.0) + 1)));
   EXPECT_FALSE(answer.get()[1].defined());
   EXPECT_FALSE(answer.get()[2].requires_grad());
 }

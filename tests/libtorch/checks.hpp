@@ -10,6 +10,7 @@
 
 #include <cohort/libtorch/tensor.hpp>
 
+#include "libtorch/device.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {
@@ -18,7 +19,7 @@ using Numbers = std::vector<double>;
 
 /// A float64 vector.
 inline at::Tensor torch_vector(const Numbers& numbers) {
-  return libtorch::to_torch(Tensor::from(numbers)).clone();
+  return placed(libtorch::to_torch(Tensor::from(numbers)).clone());
 }
 
 inline at::Tensor torch_leaf(const Numbers& numbers) {

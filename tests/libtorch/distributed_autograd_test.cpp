@@ -3,6 +3,7 @@
 #include <random>
 
 #include <ATen/ops/embedding.h>
+#include <c10/core/StreamGuard.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <cohort/optim/sgd.hpp>
@@ -35,6 +36,23 @@ TEST_P(TorchCalls, LeaveGradientsInTheContext) {
   EXPECT_THAT(thrown_by<Error>([&] { context.backward(loss); }), HasSubstr("second time"));
   barrier(world());
   EXPECT_FALSE(x.grad().defined() || own.grad().defined());
+}
+
+TEST_P(TorchCalls, FollowLibTorchsCurrentStream) {
+  agent.start();
+  if (!on_gpu()) GTEST_SKIP() << "the host has no streams";
+  const Ref weight = share(torch_leaf({2}))[next];
+  const c10::StreamGuard guard(side_stream());
+  for (int round = 1; round <= 3; ++round) {
+    const at::Tensor x = torch_leaf({1.0 * round});
+    const AutogradContext context(agent);
+    const at::Tensor y = times(late(x), weight);
+    y.register_hook([](const at::Tensor& gradient) { return late(gradient * 5); });
+    context.backward(y.sum());
+    EXPECT_EQ(y.item<double>(), 2 * round);
+    EXPECT_EQ(context.gradient(x).item<double>(), 10);
+    EXPECT_EQ(context.gradient(weight).item<double>(), 5 * round);
+  }
 }
 
 TEST_P(TorchCalls, CrossEachEdgeAndRunEachNodeOnce) {
@@ -123,7 +141,7 @@ TEST_P(TorchCalls, GiveTheGradientsOfOneProcessOnRandomGraphs) {
 
 TEST_P(TorchCalls, DifferentiateOtherDtypesAndSparseRows) {
   agent.start();
-  const at::Tensor table = at::arange(8.0).view({4, 2}).clone().requires_grad_();
+  const at::Tensor table = placed(at::arange(8.0)).view({4, 2}).clone().requires_grad_();
   const Ref rows = share(table)[next];
   const Ref half = share(torch_vector({2}).to(at::kBFloat16).requires_grad_())[next];
   const Ref complex = share(torch_vector({3}).to(at::kComplexFloat).requires_grad_())[next];

@@ -104,12 +104,12 @@ TEST_P(TorchCalls, DifferentiateTheVersionThatForwardUsed) {
 
 TEST_P(TorchCalls, LoseNoStepOfConcurrentTrainers) {
   agent.start();
-  const at::Tensor own = at::full({20000}, 0.0, at::kDouble).requires_grad_();
+  const at::Tensor own = placed(at::full({20000}, 0.0, at::kDouble)).requires_grad_();
   const Ref weight = share(own)[0];
   DistributedOptimizer optimizer(agent, {weight}, optim::SgdOptions{.lr = 1});
   for (int step = 0; step < 20; ++step) {
     const AutogradContext context(agent);
-    const at::Tensor x = at::full({20000}, 1.0, at::kDouble).requires_grad_();
+    const at::Tensor x = placed(at::full({20000}, 1.0, at::kDouble)).requires_grad_();
     // The owner's own forward pass goes through a handler too, so it never sees half a step.
     const at::Tensor y = times(x, weight);
     context.backward(y.sum());

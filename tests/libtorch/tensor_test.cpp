@@ -3,6 +3,7 @@
 #include <map>
 
 #include <ATen/ops/empty.h>
+#include <c10/core/StreamGuard.h>
 
 #include <cohort/serial/serial.hpp>
 
@@ -23,7 +24,7 @@ class TorchTensor : public testing::Test, protected Ring {
 };
 
 at::Tensor counting(at::IntArrayRef shape) {
-  return at::arange(c10::multiply_integers(shape), at::kDouble).view(shape).clone();
+  return placed(at::arange(c10::multiply_integers(shape), at::kDouble).view(shape).clone());
 }
 
 at::Tensor round_trip(const at::Tensor& tensor) {
@@ -33,7 +34,7 @@ at::Tensor round_trip(const at::Tensor& tensor) {
 TEST_F(TorchTensor, ConvertsEveryDtype) {
   for (int code = 0; code < dtype_count; ++code) {
     const auto dtype = static_cast<DType>(code);
-    const at::Tensor ones = at::full({2}, 1).to(to_torch(dtype));
+    const at::Tensor ones = placed(at::full({2}, 1).to(to_torch(dtype)));
     EXPECT_EQ(to_cohort(ones).dtype(), dtype);
     EXPECT_EQ(ones.element_size(), size_of(dtype));
     EXPECT_EQ(ones.is_floating_point(), is_floating(dtype));
@@ -70,10 +71,12 @@ TEST_F(TorchTensor, SharesMemoryAndKeepsItAlive) {
 }
 
 TEST_F(TorchTensor, PassesToEveryCollective) {
-  const auto mine = [&](std::int64_t count) { return at::full({count}, rank, at::kDouble); };
+  const auto mine = [&](std::int64_t count) {
+    return placed(at::full({count}, rank, at::kDouble));
+  };
   const at::Tensor ranks = counting({size});
 
-  const at::Tensor matrix = at::full({2, 3}, rank, at::kFloat);
+  const at::Tensor matrix = placed(at::full({2, 3}, rank, at::kFloat));
   all_reduce(world(), matrix.select(1, 1));
   EXPECT_THAT(numbers_of(matrix), ElementsAre(rank, ranks_sum, rank, rank, ranks_sum, rank));
 
@@ -116,7 +119,7 @@ TEST_F(TorchTensor, PassesToEveryCollective) {
 
 TEST_F(TorchTensor, LivesUntilItsCollectiveEnds) {
   REQUIRE_RANKS(2);
-  at::Tensor data = at::full({100000}, 1.0);
+  at::Tensor data = placed(at::full({100000}, 1.0));
   const auto memory = data.storage().getWeakStorageImpl();
   int go = 0;
   if (rank == 1) recv(world(), go, 0);
@@ -132,6 +135,19 @@ TEST_F(TorchTensor, LivesUntilItsCollectiveEnds) {
   }
 }
 
+TEST_F(TorchTensor, FollowsLibTorchsCurrentStream) {
+  if (!on_gpu()) GTEST_SKIP() << "the host has no streams";
+  const c10::StreamGuard guard(side_stream());
+  for (int round = 1; round <= 3; ++round) {
+    const at::Tensor values = torch_vector({1.0 * round * rank});
+    const at::Tensor summed = late(values);
+    all_reduce(world(), summed);
+    EXPECT_EQ((summed + 1).item<double>(), round * ranks_sum + 1);
+    EXPECT_EQ(all_gather_object(world(), late(values))[next].item<double>(), round * next);
+    EXPECT_EQ(to_torch(to_cohort(late(values)).clone()).item<double>(), round * rank);
+  }
+}
+
 TEST_F(TorchTensor, CountsOnlyWritesAsNewVersions) {
   const at::Tensor weight = torch_leaf({3});
   const at::Tensor square = weight * weight;
@@ -142,7 +158,7 @@ TEST_F(TorchTensor, CountsOnlyWritesAsNewVersions) {
   EXPECT_THAT(thrown_by<c10::Error>([&] { square.backward(); }), HasSubstr("inplace operation"));
 
   const c10::InferenceMode inference;
-  const at::Tensor unversioned = at::full({1}, 1.0);
+  const at::Tensor unversioned = placed(at::full({1}, 1.0));
   all_reduce(world(), unversioned);
   EXPECT_THAT(numbers_of(unversioned), ElementsAre(size));
 }

@@ -9,6 +9,7 @@
 #include <cohort/io/safetensors.hpp>
 #include <cohort/surrogate/surrogate.hpp>
 
+#include "libtorch/device.hpp"
 #include "support/mpi_test.hpp"
 #include "surrogate/trainers.hpp"
 
@@ -29,9 +30,9 @@ constexpr const char* dropout_fields =
 
 Trainer trainer_of(const std::string& file, const char* fields, const char* extra = "") {
   const std::string description = fmt::format(
-      R"({{{}, "optimizer": {{"kind": "sgd", "lr": 0.1}},
+      R"({{{}, "device": "{}", "optimizer": {{"kind": "sgd", "lr": 0.1}},
           "model": {{"kind": "torchscript", "file": "{}{}"{}}}}})",
-      fields, fixtures, file, extra);
+      fields, on_gpu() ? "cuda" : "cpu", fixtures, file, extra);
   return Trainer::from_json(world(), description);
 }
 

@@ -61,7 +61,7 @@ TEST_F(Checkpoints, ResumeBitForBitWithTorchsOptimizersScheduleAndDropout) {
       checkpoints.add("model", ddp);
       checkpoints.add("optimizer", *optimizer);
       checkpoints.add("schedule", schedule);
-      libtorch::add_random_state(checkpoints, "random");
+      libtorch::add_random_state(checkpoints, "random", torch_device());
       if (resumes) checkpoints.load("middle");
       for (int step = resumes ? 3 : 0; step < 6; ++step) {
         optimizer->zero_grad();
@@ -115,7 +115,7 @@ TEST_F(Checkpoints, KeepWhatShardingAddsToSixteenBits) {
   for (const bool resumes : {false, true}) {
     const auto model = std::make_shared<Parts>();
     const torch::Tensor weight =
-        model->register_parameter("weight", torch::ones({3}, torch::kBFloat16));
+        model->register_parameter("weight", placed(torch::ones({3}, torch::kBFloat16)));
     const Ddp ddp(world(), model);
     libtorch::ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 3 * 0x1p-11});
     Checkpointer checkpoints(world(), folder);
@@ -142,7 +142,7 @@ void expect_to_resume(const std::string& folder, const MakeOptimizer& make_optim
     for (int step = resumes ? 1 : 0; step < 2; ++step) {
       optimizer->step([&] {
         optimizer->zero_grad();
-        const torch::Tensor rows = torch::tensor({step, 4, 4});
+        const torch::Tensor rows = placed(torch::tensor({step, 4, 4}));
         torch::Tensor loss = loss_of(torch::embedding(table, rows, -1, false, sparse).sin());
         loss.backward();
         return loss;

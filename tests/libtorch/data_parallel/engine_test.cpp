@@ -144,7 +144,7 @@ TEST(Engine, ATorchScriptModuleTrains) {
   const auto make = [](int seed) {
     torch::jit::Module module("Affine");
     module.register_parameter("weight", wave({5, 3}, seed).requires_grad_(), false);
-    module.register_buffer("calls", torch::full({}, seed, torch::kLong));
+    module.register_buffer("calls", placed(torch::full({}, seed, torch::kLong)));
     module.define(R"(
       def forward(self, x):
           self.calls = self.calls + 1

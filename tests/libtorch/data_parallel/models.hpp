@@ -8,6 +8,7 @@
 #include <cohort/libtorch/tensor.hpp>
 #include <cohort/optim/optim.hpp>
 
+#include "libtorch/device.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {
@@ -22,7 +23,7 @@ inline int rank_count() { return world().size(); }
 /// Values that depend only on `key`, and draw on no generator.
 inline torch::Tensor wave(torch::IntArrayRef shape, int key) {
   const torch::Tensor steps = torch::arange(c10::multiply_integers(shape), torch::kDouble);
-  return torch::sin(steps * steps * 0.37 + key * 1.7).reshape(shape);
+  return placed(torch::sin(steps * steps * 0.37 + key * 1.7).reshape(shape));
 }
 
 inline torch::Tensor samples(int rank, int step, std::int64_t count = 4) {
@@ -44,7 +45,7 @@ inline torch::Tensor loss_of(const torch::Tensor& output) { return (output - 0.5
 
 template <class Model>
 Model in_double(Model model) {
-  model->to(torch::kDouble);
+  model->to(torch_device(), torch::kDouble);
   return model;
 }
 
@@ -83,7 +84,8 @@ inline testing::AssertionResult near(const Tensors& actual, const Tensors& expec
     if (actual[i].defined() != expected[i].defined())
       return testing::AssertionFailure() << "tensor " << i << " is defined on only one side";
     if (!actual[i].defined()) continue;
-    const auto error = (actual[i].to_dense() - expected[i].to_dense()).abs().max().item<double>();
+    const auto error =
+        (actual[i].to_dense().cpu() - expected[i].to_dense().cpu()).abs().max().item<double>();
     if (!(error <= tolerance))
       return testing::AssertionFailure() << "tensor " << i << " is off by " << error;
   }

@@ -66,7 +66,7 @@ TEST(Parameters, TiedFrozenComplexGappedEmptyAndIntegerOnes) {
     model->register_parameter("complex", torch::complex(wave({5}, seed), wave({5}, seed + 2)));
     model->register_parameter("gapped", wave({5, 2}, seed).select(1, 1).detach());
     model->register_parameter("empty", wave({0}, seed));
-    model->register_parameter("count", torch::full({1}, seed + 2, torch::kLong), false);
+    model->register_parameter("count", placed(torch::full({1}, seed + 2, torch::kLong)), false);
     return model;
   };
   const auto forward = [](const Parts& model, const torch::Tensor& x) {
@@ -107,9 +107,9 @@ TEST(Parameters, SixteenBitsAreReducedAndShardedInFloat32) {
   for (const torch::Dtype dtype : {torch::kHalf, torch::kBFloat16}) {
     const auto model = std::make_shared<Parts>();
     const torch::Tensor weight =
-        model->register_parameter("weight", torch::full({3}, 1 + my_rank(), dtype));
+        model->register_parameter("weight", placed(torch::full({3}, 1 + my_rank(), dtype)));
     torch::Tensor frozen =
-        model->register_parameter("frozen", torch::full({3}, 1 + my_rank(), dtype), false);
+        model->register_parameter("frozen", placed(torch::full({3}, 1 + my_rank(), dtype)), false);
     const Ddp ddp(world(), model);
     const auto backward = [&] {
       ddp.track(weight * frozen * (2 * my_rank() + 1)).sum().backward();
@@ -151,7 +151,7 @@ TEST(Gradients, SparseOnesStaySparseIfTheLayerSaysSo) {
     torch::optim::SGD ours(model->parameters(), 0.1);
     torch::optim::SGD theirs(alone->parameters(), 0.1);
     for (int step = 0; step < 4; ++step) {
-      const auto rows = [=](int rank) { return torch::tensor({7, rank + 10 * step, 7}); };
+      const auto rows = [=](int rank) { return placed(torch::tensor({7, rank + 10 * step, 7})); };
       if (step != 1) ours.zero_grad(step == 2);
       if (step != 1) theirs.zero_grad();
       loss_of(ddp.track(look_up(model, rows(my_rank())))).backward();

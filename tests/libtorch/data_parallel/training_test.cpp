@@ -3,6 +3,8 @@
 #include <optional>
 #include <sstream>
 
+#include <c10/core/StreamGuard.h>
+
 #include "models.hpp"
 
 namespace cohort::test {
@@ -31,6 +33,30 @@ TEST(Training, EqualsOneProcessWithTorchsOptimizerClippingAndBothFormsOfZeroGrad
   EXPECT_EQ(statistics.reductions, 6);
   EXPECT_GT(statistics.buckets.size(), 2);
   EXPECT_EQ(statistics.parameter_names, model->named_parameters().keys());
+}
+
+TEST(Training, FollowsLibTorchsCurrentStream) {
+  if (!on_gpu()) GTEST_SKIP() << "the host has no streams";
+  const c10::StreamGuard guard(side_stream());
+  for (const bool sharded : {false, true}) {
+    auto model = mlp(my_rank());
+    auto alone = mlp();
+    for (const auto& each : {model, alone}) each->parameters()[2].register_hook(&late);
+    const Ddp ddp(world(), model, small_buckets);
+    std::optional<libtorch::ShardedOptimizer> ours;
+    if (sharded) ours.emplace(ddp, optim::SgdOptions{.lr = 0.1});
+    for (int step = 0; step < 3; ++step) {
+      model->zero_grad();
+      loss_of(ddp(late(samples(my_rank(), step)))).backward();
+      sharded ? ours->step() : void(torch::optim::SGD(model->parameters(), 0.1).step());
+    }
+    for (int step = 0; step < 3; ++step) {
+      alone->zero_grad();
+      loss_of(alone->forward(all_samples(step))).backward();
+      torch::optim::SGD(alone->parameters(), 0.1).step();
+    }
+    EXPECT_TRUE(near(model->parameters(), alone->parameters()));
+  }
 }
 
 TEST(Training, WeighsUnevenAndEmptyMicroBatches) {
@@ -89,12 +115,12 @@ TEST(Training, BuffersAreRankZerosAndAreLookedUpAfresh) {
   const auto model = std::make_shared<Parts>();
   torch::nn::BatchNorm1d norm =
       model->register_module("norm", in_double(torch::nn::BatchNorm1d(5)));
-  torch::Tensor& replaced = model->register_buffer("replaced", torch::zeros({2}));
+  torch::Tensor& replaced = model->register_buffer("replaced", placed(torch::zeros({2})));
   auto alone = in_double(torch::nn::BatchNorm1d(5));
   const Ddp ddp(world(), model);
   for (int step = 0; step < 3; ++step) {
     if (my_rank() != 0) norm(samples(my_rank(), 9));  // Moves the counter on.
-    replaced = torch::full({step + 1}, 10.0 * step + my_rank());
+    replaced = placed(torch::full({step + 1}, 10.0 * step + my_rank()));
     loss_of(ddp.track(norm(samples(my_rank(), step)))).backward();
     alone(samples(0, step));
     EXPECT_TRUE(near(norm->buffers(), alone->buffers(), 0));
@@ -130,7 +156,7 @@ TEST(Join, AllGetTheLastRanksModelOptimizerAndSchedule) {
   auto model = mlp();
   auto alone = mlp();
   const Ddp ddp(world(), model, small_buckets);
-  torch::Tensor own = torch::zeros({1}, torch::requires_grad());
+  torch::Tensor own = placed(torch::zeros({1})).requires_grad_();
   torch::optim::AdamW ours(model->parameters(), 0.01);
   ours.add_param_group(Tensors{own});
   torch::optim::AdamW theirs(alone->parameters(), 0.01);
@@ -286,13 +312,14 @@ TEST(Sharding, StepsValuesThatWereSwappedInAndSparesThoseSwappedOut) {
 
 TEST(Sharding, SmallStepsOfSixteenBitsAddUpOutsideTheBuckets) {
   torch::nn::Embedding table(torch::nn::EmbeddingOptions(2, 1).sparse(true));
-  table->weight.set_data(torch::ones({2, 1}, torch::kBFloat16));
+  table->to(torch_device());
+  table->weight.set_data(placed(torch::ones({2, 1}, torch::kBFloat16)));
   table->register_parameter("dense", wave({3}, 0));
   const Ddp ddp(world(), table);
   libtorch::ShardedOptimizer optimizer(ddp, optim::SgdOptions{.lr = 0x1p-11});
   for (int step = 0; step < 8; ++step) {
     optimizer.zero_grad();
-    ddp(torch::tensor({1})).sum().backward();
+    ddp(placed(torch::tensor({1}))).sum().backward();
     optimizer.step();
   }
   EXPECT_EQ(table->weight[1].item<double>(), 1 - 0x1p-8);
