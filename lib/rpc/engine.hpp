@@ -60,6 +60,9 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
     courier_.scramble(seed, longest_delay);
   }
 
+  /// For tests, whose speed varies: how soon a message must follow the last to be part of a burst.
+  void set_burst_gap(Clock::duration gap) { courier_.transport().set_burst_gap(gap); }
+
   const Roster& roster() const noexcept { return roster_; }
   rpc::Mode mode() const noexcept { return mode_; }
   Clock::duration timeout() const noexcept { return timeout_; }

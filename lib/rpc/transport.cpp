@@ -15,7 +15,6 @@ constexpr int packets_a_poll = 32;
 
 // A burst is more than this many messages to one rank, each soon after the one before.
 constexpr int burst_length = 16;
-constexpr auto burst_gap = 50us;
 
 // Small enough that the receiver works on one batch while the sender fills the next.
 constexpr std::size_t batch_bytes = 4000;
@@ -104,7 +103,7 @@ bool Transport::joins_batch(Peer& peer, const Header& header) const noexcept {
     return false;
   }
   const auto now = Clock::now();
-  const bool soon = now - std::exchange(peer.last_send, now) < burst_gap;
+  const bool soon = now - std::exchange(peer.last_send, now) < burst_gap_;
   peer.burst = soon ? std::min(peer.burst + 1, burst_length) : 0;
   return peer.burst == burst_length;
 }
@@ -288,6 +287,11 @@ std::vector<int> Transport::acquaintances() const {
 std::uint64_t Transport::messages_sent() const {
   const std::lock_guard lock(mutex_);
   return messages_sent_;
+}
+
+void Transport::set_burst_gap(Clock::duration gap) {
+  const std::lock_guard lock(mutex_);
+  burst_gap_ = gap;
 }
 
 std::uint64_t Transport::packets_sent() const {

@@ -50,6 +50,9 @@ class Transport {
   std::uint64_t messages_sent() const;
   std::uint64_t packets_sent() const;
 
+  /// See `Engine::set_burst_gap`.
+  void set_burst_gap(Clock::duration gap);
+
  private:
   using Buffer = std::shared_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays)
 
@@ -106,6 +109,7 @@ class Transport {
   std::vector<Peer*> backlog_;
   std::vector<Packet> leaving_;
   std::vector<Packet> arriving_;
+  Clock::duration burst_gap_ = std::chrono::microseconds(50);
   std::uint64_t passes_ = 0;
   std::uint64_t messages_sent_ = 0;
   std::uint64_t packets_sent_ = 0;

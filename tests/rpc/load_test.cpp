@@ -1,4 +1,5 @@
 #include "rpc/agents.hpp"
+#include "rpc/engine.hpp"
 
 namespace cohort::test {
 namespace {
@@ -8,6 +9,7 @@ IN_BOTH_MODES(Load);
 TEST_P(Load, CallsAreBatchedWhenTheyPileUp) {
   REQUIRE_RANKS(2);
   constexpr int count = 4000;  // More than a letter box holds.
+  agent.engine()->set_burst_gap(1h);
   std::vector<Future<int>> sums;
   if (rank == 0) {
     agent.start();
