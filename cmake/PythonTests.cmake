@@ -10,6 +10,12 @@ function(cohort_add_skipped_test name label reason)
   set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_REGULAR_EXPRESSION "^skipped: ")
 endfunction()
 
+# cohort_run_alone(<test>...): for ranks that compute in step all the time. Beside another test, each
+# of their meetings would cost a time slice.
+function(cohort_run_alone)
+  set_tests_properties(${ARGN} PROPERTIES RUN_SERIAL ON)
+endfunction()
+
 # cohort_add_python_test(<name> SCRIPT <file> LABEL <label> [TORCH] [CASES <class>...]
 #                        [TIMEOUT <seconds>] [ENVIRONMENT <name=value>...])
 # Runs a unittest script, which takes its settings from the environment. With TORCH it runs under

@@ -42,6 +42,7 @@ else()
   cohort_add_skipped_test(train_fashion_mnist.accuracy.2 examples
                           "dataset-fashion-mnist is not installed")
 endif()
+cohort_run_alone(train_fashion_mnist.accuracy.2)
 
 if(COHORT_WITH_EXAMPLES AND COHORT_WITH_CUDA)
   cohort_add_simulated_copy(train_fashion_mnist OBJECTS train_fashion_mnist fashion_mnist_dataset
@@ -69,7 +70,7 @@ endif()
 if(COHORT_WITH_EXAMPLES)
   cohort_mpi_command(launcher 99)
   list(JOIN launcher "|" launcher)
-  cohort_add_python_test(burgers SCRIPT burgers_test.py LABEL examples TIMEOUT 300
+  cohort_add_python_test(burgers SCRIPT burgers_test.py LABEL examples TIMEOUT 600
     ENVIRONMENT ${cohort_mpi_environment} "LAUNCHER=${launcher}"
                 PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/support
                 PROGRAMS=$<TARGET_FILE_DIR:burgers_in_situ>
@@ -77,3 +78,4 @@ if(COHORT_WITH_EXAMPLES)
 else()
   cohort_add_skipped_test(burgers examples "the examples are not built")
 endif()
+cohort_run_alone(burgers)

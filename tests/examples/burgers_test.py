@@ -8,7 +8,7 @@ import unittest
 from dataclasses import dataclass
 from pathlib import Path
 
-from launching import LAUNCHER, launch, main
+from launching import LAUNCHER, WORK_DEADLINE, launch, main
 
 ROOT = Path(__file__).resolve().parents[2]
 WIDTH, HEIGHT = 900, 228
@@ -17,7 +17,7 @@ WIDTH, HEIGHT = 900, 228
 def start(program, ranks, *arguments, **variables):
     launcher = [str(ranks) if word == "99" else word for word in LAUNCHER]
     path = Path(os.environ["PROGRAMS"], f"burgers_{program}")
-    return launch(path, *arguments, launcher=launcher, **variables)
+    return launch(path, *arguments, launcher=launcher, deadline=WORK_DEADLINE, **variables)
 
 
 def table_in(text):

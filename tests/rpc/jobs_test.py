@@ -5,7 +5,7 @@ import re
 import unittest
 from pathlib import Path
 
-from launching import LAUNCHER, launch, main
+from launching import LAUNCHER, WORK_DEADLINE, launch, main
 
 RANKS = 2
 
@@ -52,7 +52,7 @@ class Memory(JobTest):
     def test_a_million_calls_leave_it_flat(self):
         if re.search(rb"__[at]san_init", Path(os.environ["JOB"]).read_bytes()):
             self.skipTest("a sanitizer holds on to freed memory")
-        job = self.succeeds(os.environ["JOB"], "million_calls")
+        job = self.succeeds(os.environ["JOB"], "million_calls", deadline=WORK_DEADLINE)
         growth = [int(size) for size in re.findall(r"^grew by (\d+)", job.stdout, re.MULTILINE)]
         self.assertEqual(len(growth), RANKS)
         self.assertLess(max(growth), 2 << 20)  # About four bytes for each call that a rank makes.

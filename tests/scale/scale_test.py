@@ -5,7 +5,7 @@ import math
 import os
 import unittest
 
-from launching import launch, main
+from launching import WORK_DEADLINE, launch, main
 
 # The most messages, and so rounds, for each doubling of the ranks.
 MESSAGES_A_DOUBLING = {
@@ -38,7 +38,7 @@ MEMORY = {
 class Counts(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        job = launch(os.environ["PROGRAM"])
+        job = launch(os.environ["PROGRAM"], deadline=WORK_DEADLINE)
         assert job.code == 0, job.output
         cls.rows = {
             (row.pop("operation"), int(row["ranks"])): {key: int(row[key]) for key in row}
@@ -72,7 +72,7 @@ class Counts(unittest.TestCase):
 
 class Sizes(unittest.TestCase):
     def test_memory_grows_in_proportion(self):
-        job = launch(os.environ["PROGRAM"], "--once")
+        job = launch(os.environ["PROGRAM"], "--once", deadline=WORK_DEADLINE)
         self.assertEqual(job.code, 0, job.output)
         rows = {row["workload"]: row for row in csv.DictReader(job.stdout.splitlines())}
         growth = {name: float(row["memory_growth"]) for name, row in rows.items()}

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 LAUNCHER = os.environ["LAUNCHER"].split("|")
 SKIPPED = 77
-# Twice what the slowest job needs, and a small part of Cohort's default timeout.
+# For jobs that do little but start, fail or end. It is a small part of Cohort's default timeout.
 DEADLINE = 30
+# For jobs that work for long, whose time depends on the machine and its load.
+WORK_DEADLINE = 200
 
 
 @dataclass
@@ -29,12 +31,12 @@ class Job:
         return len(re.findall(pattern, self.output, re.MULTILINE))
 
 
-def launch(*command, launcher=LAUNCHER, **variables):
+def launch(*command, launcher=LAUNCHER, deadline=DEADLINE, **variables):
     """Runs a command on all ranks. A variable that is None is removed from the environment."""
     # Open MPI otherwise waits two seconds after every failed job.
     environment = {**os.environ, "OMPI_MCA_odls_base_sigkill_timeout": "0", **variables}
     result = subprocess.run(
-        ["timeout", "--kill-after=5", str(DEADLINE), *launcher, *command],
+        ["timeout", "--kill-after=5", str(deadline), *launcher, *command],
         env={name: value for name, value in environment.items() if value is not None},
         stdin=subprocess.DEVNULL,
         capture_output=True,

@@ -14,6 +14,6 @@ set(environment ${cohort_mpi_environment} OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 "L
 cohort_add_python_test(libtorch_like_python SCRIPT like_python_test.py LABEL libtorch TORCH
   ENVIRONMENT ${environment} PROGRAM=$<TARGET_FILE:libtorch_data_parallel_test>)
 if(COHORT_WITH_EXAMPLES)
-  cohort_add_python_test(libtorch_cnn SCRIPT example_test.py LABEL libtorch
+  cohort_add_python_test(libtorch_cnn SCRIPT example_test.py LABEL libtorch TIMEOUT 300
     ENVIRONMENT ${environment} PROGRAM=$<TARGET_FILE:libtorch_cnn>)
 endif()

@@ -14,7 +14,7 @@ DATA = str(ROOT / "tests/fixtures/train_fashion_mnist/data")
 
 class Example(unittest.TestCase):
     def accuracies(self, *arguments):
-        job = launching.launch(os.environ["PROGRAM"], *arguments)
+        job = launching.launch(os.environ["PROGRAM"], *arguments, deadline=launching.WORK_DEADLINE)
         self.assertEqual(job.code, 0, job.output)
         return re.findall(r"epoch (\d+): test accuracy (.*)%", job.stdout)
 
