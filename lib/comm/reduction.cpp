@@ -6,6 +6,7 @@
 
 #include "comm/reduction_loops.hpp"
 #include "core/copy.hpp"
+#include "core/prefetch.hpp"
 #include "core/report.hpp"
 
 namespace cohort {
@@ -96,7 +97,7 @@ Reduction make_reduction(std::string_view operation, DType dtype, ReduceOp op, i
 
 void reduce(const Reduction& reduction, std::span<const std::byte* const> sources,
             std::span<std::byte* const> destinations, std::size_t bytes,
-            std::span<const double> weights) {
+            std::span<const double> weights, const std::byte* foreign) {
   const bool one_pass = sources.size() == 2 && !destinations.empty() && destinations.size() <= 2 &&
                         reduction.divisor == 1 && reduction.accumulator() == reduction.dtype;
   if (!one_pass) return reduce_in_blocks(reduction, sources, destinations, bytes, weights);
@@ -104,7 +105,7 @@ void reduce(const Reduction& reduction, std::span<const std::byte* const> source
   combine_loop(reduction.dtype, reduction.op, weighted)(
       {destinations[0], destinations.size() == 2 ? destinations[1] : nullptr, sources[0],
        sources[1], static_cast<std::int64_t>(bytes / size_of(reduction.dtype)),
-       weighted ? weights[0] : 1, weighted ? weights[1] : 1});
+       weighted ? weights[0] : 1, weighted ? weights[1] : 1, claims_pay() ? foreign : nullptr});
 }
 
 void reduce_pair(const Reduction& reduction, std::byte* to, const std::byte* a, const std::byte* b,

@@ -27,10 +27,10 @@ Reduction make_reduction(std::string_view operation, DType dtype, ReduceOp op, i
 
 /// Combines the sources in order, element by element, and writes the result to every destination.
 /// A destination may be one of the sources. `weights`, for a floating-point sum, is empty or has a
-/// factor for each source.
+/// factor for each source. `foreign` may name a destination that another core has just written.
 void reduce(const Reduction& reduction, std::span<const std::byte* const> sources,
             std::span<std::byte* const> destinations, std::size_t bytes,
-            std::span<const double> weights = {});
+            std::span<const double> weights = {}, const std::byte* foreign = nullptr);
 
 /// `to = a op b`, where `to` may be either.
 void reduce_pair(const Reduction& reduction, std::byte* to, const std::byte* a, const std::byte* b,

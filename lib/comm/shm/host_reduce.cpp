@@ -71,7 +71,7 @@ class Staged {
       std::byte* const lane = host_.lane(host_.outbox(), peer).data();
       if (index >= 2 && output_ != nullptr) {
         const Bytes done = share(index - 2, peer);
-        copy_bytes(output_for(done), lane, done.size());
+        copy_claiming(output_for(done), lane, done.size());
       }
       const Bytes next = share(index, peer);
       copy_bytes(lane, next.data(), next.size());
@@ -83,13 +83,16 @@ class Staged {
                     std::span<const double> weights) const {
     const Bytes own = share(index, host_.rank());
     point_at_lanes(host_, own);
+    const std::byte* foreign = nullptr;
     host_.scratch.destinations.clear();
     for (const int peer : host_.scratch.receivers) {
       host_.scratch.destinations.push_back(
           peer == host_.rank() ? output_for(own)
                                : host_.lane(host_.inbox(peer), host_.rank()).data());
+      if (peer != host_.rank()) foreign = host_.scratch.destinations.back();
     }
-    reduce(reduction, host_.scratch.sources, host_.scratch.destinations, own.size(), weights);
+    reduce(reduction, host_.scratch.sources, host_.scratch.destinations, own.size(), weights,
+           foreign);
   }
 
  private:
