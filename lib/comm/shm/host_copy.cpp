@@ -18,8 +18,12 @@ bool fill_lanes(const Host& host, std::vector<Cursor>& messages, LaneOf lane_of)
 }  // namespace
 
 Task host_broadcast(Host& host, Pieces data, int root, std::size_t bucket_bytes) {
-  // The root fills one bucket while the others empty the one before.
-  const std::size_t bucket = std::min(bucket_bytes, host.box_bytes() / 2);
+  // The root fills one bucket while the others empty the one before, so even a short message is
+  // cut.
+  std::size_t total = 0;
+  for (const Bytes piece : data) total += piece.size();
+  const std::size_t quarter = std::max(round_up(total / 4, 64), std::size_t{16} << 10);
+  const std::size_t bucket = std::min({bucket_bytes, host.box_bytes() / 2, quarter});
   Cursor cursor(data);
   while (host.size() > 1 && !cursor.at_end()) {
     if (host.rank() == root) cursor.read(host.outbox().first(bucket));
