@@ -29,8 +29,9 @@ double bytes_of(const NamedTensors& tensors) {
 }
 
 void measure_training(const Group& group) {
-  const nn::Sequential model(nn::Linear(784, 1024), nn::ReLU(), nn::Linear(1024, 1024), nn::ReLU(),
-                             nn::Linear(1024, 10));
+  // Large beside the 1.6 MiB of scratch that a reducer holds whatever the model.
+  const nn::Sequential model(nn::Linear(784, 2048), nn::ReLU(), nn::Linear(2048, 2048), nn::ReLU(),
+                             nn::Linear(2048, 10));
   const double parameter_bytes = bytes_of(model.state_dict());
   const Tensor inputs = Tensor::randn({4, 784});
   const std::size_t held_before = memory_statistics().bytes_in_use;
