@@ -18,6 +18,11 @@ def is_drawn(ratio: dict[str, Any]) -> bool:
     return measured and ratio["row"] in ONE_HOST and ratio["peer"] in PEERS
 
 
+def label_of(ratio: dict[str, Any]) -> str:
+    rounded = float(f"{ratio['speedup']:.3g}")
+    return f"{ratio['row']}  {rounded:g}"
+
+
 def draw(ratios: list[dict[str, Any]]) -> Figure:
     figure = Figure(figsize=(8, 1.2 + 0.24 * len(ratios)), layout="constrained")
     axes = figure.subplots()
@@ -28,7 +33,7 @@ def draw(ratios: list[dict[str, Any]]) -> Figure:
     for aim, marker in (("required", "|"), ("goal", "x")):
         places = [i for i, ratio in enumerate(ratios) if ratio[aim] is not None]
         axes.plot([ratios[i][aim] for i in places], places, marker, color="black", label=aim)
-    axes.set_yticks(range(len(ratios)), [f"{r['row']}  {r['speedup']:.3g}" for r in ratios])
+    axes.set_yticks(range(len(ratios)), list(map(label_of, ratios)))
     axes.set_ylim(len(ratios) - 0.4, -0.6)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
