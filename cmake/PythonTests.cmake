@@ -35,6 +35,10 @@ function(cohort_add_python_test name)
   endif()
   add_test(NAME ${name}
            COMMAND ${${python}} -B ${CMAKE_CURRENT_SOURCE_DIR}/${arg_SCRIPT} -v ${arg_CASES})
-  set_tests_properties(${name} PROPERTIES LABELS ${arg_LABEL} TIMEOUT ${arg_TIMEOUT}
+  set_tests_properties(${name} PROPERTIES LABELS ${arg_LABEL} TIMEOUT ${arg_TIMEOUT} PROCESSORS 2
                                           ENVIRONMENT "${arg_ENVIRONMENT}")
+  if(arg_LABEL STREQUAL "project")
+    # These compile on every core, and some of them share parts of the build directory.
+    set_tests_properties(${name} PROPERTIES RESOURCE_LOCK compilers)
+  endif()
 endfunction()

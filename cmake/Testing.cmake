@@ -45,11 +45,19 @@ set(cohort_mpi_environment
   # Open MPI 5 complains on stderr of IPv6 addresses that it cannot pair, and tests expect silence.
   OMPI_MCA_btl_tcp_disable_family=6)
 
+# Open MPI 4's launchers share a directory, which one that ends may remove under one that starts.
+set(cohort_mpiexec ${PROJECT_BINARY_DIR}/tests/mpiexec)
+file(GENERATE OUTPUT ${cohort_mpiexec} FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE
+     CONTENT "#!/bin/sh
+export OMPI_MCA_orte_top_session_dir=\"\${TMPDIR:-/tmp}/ompi.cohort.$$\"
+exec '${MPIEXEC_EXECUTABLE}' \"$@\"
+")
+
 # Sets <out> to the command that starts a program on <ranks> ranks: a number for one host, or a
 # layout of scripts/two-hosts. The latter exits with 77 where it cannot make its hosts.
 function(cohort_mpi_command out ranks)
   if(ranks MATCHES "^[0-9]+$")
-    set(command ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${MPIEXEC_PREFLAGS})
+    set(command ${cohort_mpiexec} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${MPIEXEC_PREFLAGS})
   else()
     set(command ${PROJECT_SOURCE_DIR}/scripts/two-hosts --mpirun ${MPIEXEC_EXECUTABLE} ${ranks})
   endif()

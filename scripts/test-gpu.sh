@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/test-gpu.sh [--kit FILE] [--simulated]
+# Usage: scripts/test-gpu.sh [--kit FILE] [--libtorch] [--simulated]
 #        scripts/test-gpu.sh --pack FILE
 #
 # Builds in build-gpu, runs the tests with the label gpu, runs them again on two ranks that NCCL
@@ -9,6 +9,7 @@
 #   --pack FILE  on a machine with a network and micromamba: write MPI and the other dependencies
 #                to FILE, and do nothing else
 #   --kit FILE   build with what was packed into FILE
+#   --libtorch   also test the LibTorch component, with the LibTorch of PYTHON
 #   --simulated  rehearse on the simulated GPU, where times mean nothing
 # BUILD_DIR names another build directory, and PYTHON a Python with PyTorch.
 set -euo pipefail
@@ -17,12 +18,13 @@ BUILD_DIR=${BUILD_DIR:-build-gpu}
 source "$(dirname "$0")/common.sh"
 
 budget=590
-device=gpu kit='' pack=''
+device=gpu libtorch=false kit='' pack=''
 absolute() { (cd "$start_dir" && realpath --canonicalize-missing "${1:?needs a file}"); }
 while (($# > 0)); do
   case $1 in
     --kit) kit=$(absolute "${2:-}") && shift ;;
     --pack) pack=$(absolute "${2:-}") && shift ;;
+    --libtorch) libtorch=true ;;
     --simulated) device=simulated ;;
     -h | --help)
       usage
@@ -94,6 +96,9 @@ failed=()
 if [[ $device == gpu ]]; then
   nvidia-smi --list-gpus || die "there is no GPU here; --simulated needs none"
   cmake_options+=(-DCMAKE_CUDA_ARCHITECTURES=native)
+  if $libtorch; then
+    cmake_options+=(-DCOHORT_LIBTORCH=ON "-DCOHORT_TORCH_PYTHON=$(command -v "$python")")
+  fi
 else
   export SIMULATED_GPUS=1
 fi

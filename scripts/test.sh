@@ -57,5 +57,5 @@ configure "${cmake_options[@]}"
 build --target all
 say "Testing"
 allow_mpirun
-# Six processes at a time, even on two cores, since many tests mostly wait for a timeout.
+# About six processes at a time, even on two cores, since many tests mostly wait for a timeout.
 ctest --test-dir "$build_dir" --output-on-failure --no-tests=error --parallel 6 "${ctest_options[@]}"

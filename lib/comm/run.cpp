@@ -147,7 +147,7 @@ int run(int argc, char** argv, const std::function<int(Group)>& body, const RunO
     exit_code = run_started(body, options);
   } catch (const StateError& error) {
     report(error.what());  // MPI has ended, so there is no job left to abort.
-    restore_sigpipe();
+    if (started) restore_sigpipe();
     return EXIT_FAILURE;
   } catch (const Error& error) {
     abort_job(error.what());

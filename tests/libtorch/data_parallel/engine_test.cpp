@@ -41,6 +41,7 @@ TEST(Engine, ABackwardThatThrowsOnOneRankReachesAllAndTheNextWorks) {
     } else {
       EXPECT_THAT(thrown_by<RemoteError>([&] { loss.backward(); }), HasSubstr("threw"));
     }
+    if (on_gpu()) ddp.track(loss);  // Waits for LibTorch's thread to end the pass.
     barrier(world());  // The failing rank has answered, and need not come back to the model.
     for (const torch::Tensor& gradient : gradients_of(model->parameters()))
       EXPECT_FALSE(gradient.defined());
