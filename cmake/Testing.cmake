@@ -47,11 +47,12 @@ set(cohort_mpi_environment
 
 # Open MPI 4's launchers share a directory, which one that ends may remove under one that starts.
 set(cohort_mpiexec ${PROJECT_BINARY_DIR}/tests/mpiexec)
-file(GENERATE OUTPUT ${cohort_mpiexec} FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE
-     CONTENT "#!/bin/sh
+file(WRITE ${cohort_mpiexec} "#!/bin/sh
 export OMPI_MCA_orte_top_session_dir=\"\${TMPDIR:-/tmp}/ompi.cohort.$$\"
 exec '${MPIEXEC_EXECUTABLE}' \"$@\"
 ")
+file(CHMOD ${cohort_mpiexec} PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ
+                                         GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 
 # Sets <out> to the command that starts a program on <ranks> ranks: a number for one host, or a
 # layout of scripts/two-hosts. The latter exits with 77 where it cannot make its hosts.
