@@ -137,6 +137,10 @@ build() {
     cmake --build "$build_dir" --parallel "$jobs" "$@"
 }
 
+# About six processes at a time, even on two cores, since many tests mostly wait for a timeout.
+# shellcheck disable=SC2034  # for the scripts that source this file
+ctest=(ctest --output-on-failure --no-tests=error --parallel 6)
+
 # Lets Open MPI 4 and 5 run as root and with more ranks than cores. Other MPIs do so anyway.
 allow_mpirun() {
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

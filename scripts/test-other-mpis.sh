@@ -39,8 +39,8 @@ for mpi in "${variants[@]}"; do
     -DCOHORT_BUILD_BENCHMARKS=OFF -DCOHORT_LIBTORCH=OFF
   build --target "${targets[@]:-all}"
   say "Testing on $mpi"
-  ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
-    --label-exclude '^(serial|project|slurm)$' "${ctest_options[@]}" || failed+=("$mpi")
+  "${ctest[@]}" --test-dir "$build_dir" --label-exclude '^(serial|project|slurm)$' \
+    "${ctest_options[@]}" || failed+=("$mpi")
 done
 ((${#failed[@]} == 0)) || die "failed on: ${failed[*]}"
 say "All passed on: ${variants[*]}"

@@ -29,8 +29,7 @@ failed=()
 for ((round = 1; round <= rounds; ++round)); do
   log=$build_dir/under-load-$round.log
   start=$SECONDS
-  if ctest --test-dir "$build_dir" --output-on-failure --no-tests=error --schedule-random \
-    "$@" >"$log" 2>&1; then
+  if "${ctest[@]}" --test-dir "$build_dir" --schedule-random "$@" >"$log" 2>&1; then
     say "Round $round of $rounds passed in $((SECONDS - start)) s"
     rm "$log"
   else

@@ -57,5 +57,4 @@ configure "${cmake_options[@]}"
 build --target all
 say "Testing"
 allow_mpirun
-# About six processes at a time, even on two cores, since many tests mostly wait for a timeout.
-ctest --test-dir "$build_dir" --output-on-failure --no-tests=error --parallel 6 "${ctest_options[@]}"
+"${ctest[@]}" --test-dir "$build_dir" "${ctest_options[@]}"
