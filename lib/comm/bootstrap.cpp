@@ -4,6 +4,8 @@
 #include <numeric>
 #include <random>
 
+#include <cohort/version.h>
+
 #include "comm/gpu/lane.hpp"
 #include "comm/machine.hpp"
 #include "comm/mpi/network_attendance.hpp"
@@ -95,7 +97,10 @@ void install_transport(Channel& channel, const std::vector<int>& leader_of,
 std::vector<Introduction> introduce(Channel& channel, Name name) {
   const Settings& settings = *channel.settings();
   const RuntimeOptions& options = settings.options;
-  check_together(channel, name, "", [&] {
+  // Other releases must understand this first exchange, which is all that they have in common.
+  const std::string release = fmt::format("Cohort {}.{}.{}", COHORT_VERSION_MAJOR,
+                                          COHORT_VERSION_MINOR, COHORT_VERSION_PATCH);
+  check_together(channel, name, release, [&] {
     if (settings.error) std::rethrow_exception(settings.error);
   });
   check_together(
