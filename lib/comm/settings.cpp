@@ -53,7 +53,7 @@ void choose_gpu(int ordinal) {
   try {
     cuda::set_device(ordinal);
   } catch (const Error& error) {
-    fail("COHORT_GPU={} cannot be obeyed: {}", ordinal, error.what());
+    fail("COHORT_GPU_INDEX={} cannot be obeyed: {}", ordinal, error.what());
   }
 }
 

@@ -97,6 +97,13 @@ std::optional<int> thread_level(Text text) {
 }
 std::optional<int> simd(Text text) { return choice(text, {"baseline", "avx2", "avx512"}); }
 
+/// Whoever types 0 or 1 here does not want a file of that name.
+bool assign_trace(Environment& environment, Text text) {
+  if (const std::optional<bool> on = flag(text)) return !*on;
+  environment.trace = text;
+  return true;
+}
+
 constexpr const char* a_duration = "a positive duration such as 90, 500ms, 10min or 2h, or never";
 constexpr const char* a_flag = "on or off";
 
@@ -116,8 +123,8 @@ constexpr std::array variables{
     Variable{"COHORT_ONE_SIDED", a_flag, assign<&E::one_sided, flag>},
     Variable{"COHORT_HEAP_BYTES", "a size such as 64MiB or 8GiB",
              assign<&E::heap_bytes, many_bytes>},
-    Variable{"COHORT_GPU", "the number of a visible GPU, from 0", assign<&E::gpu, ordinal>},
-    Variable{"COHORT_TRACE", "a path", assign<&E::trace, path>},
+    Variable{"COHORT_GPU_INDEX", "the number of a visible GPU, from 0", assign<&E::gpu, ordinal>},
+    Variable{"COHORT_TRACE", "the name of a file, or off", assign_trace},
     Variable{"COHORT_TRACE_EVENTS", "an integer from 0 to 10000000",
              assign<&E::trace_events, event_count>},
     Variable{"COHORT_THREAD_LEVEL", "single, funneled, serialized or multiple",

@@ -29,6 +29,9 @@ TEST(Environment, TakesValuesAsPeopleTypeThem) {
   EXPECT_EQ(with("COHORT_SHARED_MEMORY_RANKS", "0").shared_memory_ranks, 0);
   EXPECT_EQ(with("COHORT_MAX_MESSAGE_BYTES", "64KiB").max_message_bytes, 65536U);
   EXPECT_EQ(with("COHORT_THREAD_LEVEL", "Funneled").thread_level, 1);
+  EXPECT_EQ(with("COHORT_GPU_INDEX", "0").gpu, 0);
+  EXPECT_EQ(with("COHORT_TRACE", "Off.json").trace, "Off.json");
+  EXPECT_EQ(with("COHORT_TRACE", "Off").trace, std::nullopt);
 }
 
 TEST(Environment, RefusesWhatItCouldMisread) {
@@ -38,6 +41,7 @@ TEST(Environment, RefusesWhatItCouldMisread) {
   EXPECT_THROW(with("COHORT_MAX_MESSAGE_BYTES", "2GiB"), ArgumentError);
   EXPECT_THROW(with("COHORT_SHARED_MEMORY_RANKS", "1.5"), ArgumentError);
   EXPECT_THROW(with("COHORT_SHARED_MEMORY", "maybe"), ArgumentError);
+  EXPECT_THROW(with("COHORT_TRACE", "1"), ArgumentError);
 }
 
 }  // namespace

@@ -95,7 +95,7 @@ class SimulatedGpus(InfoTest):
     def test_each_obstacle_to_nccl_is_named(self):
         for variables, reason in [
             ({"SIMULATED_GPUS": "2"}, "ranks 0 and 2 share a GPU"),
-            ({"COHORT_GPU": "3"}, "ranks 0 and 1 share a GPU"),
+            ({"COHORT_GPU_INDEX": "3"}, "ranks 0 and 1 share a GPU"),
             ({"COHORT_NCCL": "off"}, "switched off"),
             ({"SIMULATED_NCCL": "absent"}, "no NCCL"),
         ]:
@@ -120,8 +120,8 @@ class SimulatedGpus(InfoTest):
 
     def test_a_missing_gpu_is_explained(self):
         self.assertIn("driver", self.report(SIMULATED_GPUS="-1")["gpu"]["listed"][0]["why_none"])
-        job = launch(PROGRAM, COHORT_GPU="4")
-        self.assertEqual((job.code, job.count("COHORT_GPU=4 cannot be obeyed")), (1, 1), job.output)
+        job = launch(PROGRAM, COHORT_GPU_INDEX="4")
+        self.assertEqual((job.code, job.count("COHORT_GPU_INDEX=4 cannot be obeyed")), (1, 1), job.output)
 
 
 class Usage(InfoTest):
