@@ -1,4 +1,4 @@
-cohort_test_program(trace_job jobs.cpp drifting_clock.cpp ../jobs/scenario.cpp)
+cohort_test_program(trace_job jobs.cpp drifting_clock.cpp scarce_memory.cpp ../jobs/scenario.cpp)
 
 # trace_test(<class of trace_test.py> <backend>:<ranks>...)
 function(trace_test class)

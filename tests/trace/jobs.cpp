@@ -16,6 +16,7 @@
 #include <cohort/rpc/rpc.hpp>
 
 #include "jobs/scenario.hpp"
+#include "trace/scarce_memory.hpp"
 
 namespace cohort::test {
 namespace {
@@ -201,6 +202,15 @@ SCENARIO(finalizes_at_exit) {
   return 0;
 }
 
+// Rank 0 has no room for the events of rank 1.
+SCENARIO(runs_out_of_memory) {
+  return host([](int rank) {
+    const Runtime runtime(MPI_COMM_WORLD);
+    for (int i = 0; i < 20'000 && rank == 1; ++i) const TraceRange range("work");
+    if (rank == 0) refuse_allocations_above(2 << 20);
+  });
+}
+
 // The others answer the roll call, and no more.
 SCENARIO(ranks_fall_silent) {
   return host([](int rank) {
@@ -208,7 +218,9 @@ SCENARIO(ranks_fall_silent) {
     const TraceRange range("work");
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) {
+      const double start = MPI_Wtime();
       save_trace();
+      say(fmt::format("{}", MPI_Wtime() - start));
       MPI_Abort(MPI_COMM_WORLD, 3);
     }
     while (!poll()) std::this_thread::sleep_for(1ms);

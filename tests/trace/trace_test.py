@@ -9,7 +9,7 @@ import unittest
 from collections import Counter
 from pathlib import Path
 
-from launching import launch, main
+from launching import WORK_DEADLINE, launch, main
 from timeline import Timeline
 
 JOB = os.environ["JOB"]
@@ -225,7 +225,8 @@ class Failures(TraceTest):
 
 class Silence(TraceTest):
     def test_ranks_that_fall_silent_are_not_waited_for_in_turn(self):
-        timeline = self.trace("ranks_fall_silent", code=3)  # That would outlast the launcher.
+        timeline = self.trace("ranks_fall_silent", code=3, deadline=WORK_DEADLINE)
+        self.assertLess(float(self.job.stdout.split()[0]), 30)  # Each would be given 15 s.
         self.assertIn("unfinished", timeline.only("work", 0).args)
         self.assertIn("of the job did not answer", self.job.stderr)
 
@@ -263,6 +264,11 @@ class Settings(TraceTest):
         (self.directory / "doomed").mkdir()
         self.start("loses_its_directory", COHORT_TRACE=f"{self.directory}/doomed/trace.json")
         self.assertEqual(self.job.count("^cohort: warning: COHORT_TRACE: cannot write"), 1)
+
+    def test_a_writer_that_runs_out_of_memory_lets_the_others_go(self):
+        self.start("runs_out_of_memory")
+        self.assertEqual(self.job.count("^cohort: warning: .* gives up its trace"), 1)
+        self.assertEqual(self.files(), ["trace.json"])
 
     def test_the_name_is_fixed_at_the_start(self):
         wrapper = on_ranks(

@@ -53,6 +53,10 @@ bool Session::follows_another() const noexcept {
   return collector_ && Clock::now() - collector_heard_ < long_patience;
 }
 
+bool Session::is_superseded() const noexcept {
+  return dismissed_ || (follows_another() && *collector_ < rank_);
+}
+
 void Session::handle(Letter letter) {
   const Note& note = letter.note;
   const int source = note.source;
@@ -195,7 +199,7 @@ bool Session::write(Clock::duration first_patience, Clock::duration patience) {
   alignments_.clear();
   std::vector<int> missing;
   for (int rank = 0; rank < size(); ++rank) {
-    if (dismissed_ || (follows_another() && *collector_ < rank_)) return false;
+    if (is_superseded()) return false;
     const auto job_rank = static_cast<int>(members_[rank].job_rank);
     const auto alignment = present_[rank] ? align(rank, patience) : std::nullopt;
     if (auto letter = alignment ? ask(rank, Topic::events_request, patience) : std::nullopt) {
@@ -209,7 +213,7 @@ bool Session::write(Clock::duration first_patience, Clock::duration patience) {
     }
     reassure();
   }
-  if (dismissed_) return false;
+  if (is_superseded()) return false;
   timeline.commit();
   std::ranges::sort(missing);
   if (!missing.empty()) {
@@ -266,7 +270,12 @@ void Session::end() {
   const Clock::duration patience = std::max(timeout_, long_patience);
   if (rank_ == 0) {
     collector_.reset();
-    collect(patience, patience);
+    try {
+      collect(patience, patience);
+    } catch (const std::bad_alloc&) {
+      tell_all(Topic::farewell);  // Or the others would wait out their patience.
+      throw;
+    }
     tell_all(Topic::farewell);
     wait(patience, [this] { return !post_.is_sending(); });
     return;

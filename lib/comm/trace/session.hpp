@@ -67,6 +67,7 @@ class Session {
   std::optional<Fix> measure_clock(int rank, Clock::duration patience);
   std::optional<Alignment> align(int rank, Clock::duration patience);
   bool follows_another() const noexcept;
+  bool is_superseded() const noexcept;
   bool collect(Clock::duration first_patience, Clock::duration patience);
   void call_roll(Clock::duration patience);
   bool write(Clock::duration first_patience, Clock::duration patience);

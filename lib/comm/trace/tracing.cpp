@@ -85,12 +85,13 @@ class Sessions final : public Pollable {
 
   void end() noexcept {
     stop_thread();
-    failed_ = false;  // The others wait for this rank, so it must try.
-    {
-      const auto lock = lock_mpi();
-      for_each([](Session& session) { session.end(); });
-    }
-    const auto ended = locked([](auto& list) { return std::exchange(list, {}); });
+    const auto ended = locked([this](auto& list) {
+      for (const auto& session : list) {
+        failed_ = false;  // Its other ranks wait for this one, which must try.
+        guarded([&] { session->end(); });
+      }
+      return std::exchange(list, {});
+    });
   }
 
  private:
