@@ -496,8 +496,8 @@ typedef struct cohort_samples {
   int sample_dim;
 } cohort_samples;
 
-/** Collective. `description` is JSON text if it has a '{', and otherwise the path of a file that
- * holds it: see docs/surrogates.md. */
+/** Collective. `description` is JSON text if it starts with '{' or a comment, and otherwise the
+ * path of a file that holds it: see docs/surrogates.md. */
 cohort_status cohort_trainer_create(MPI_Comm comm, const char* description,
                                     cohort_trainer** trainer);
 cohort_status cohort_trainer_create_in_group(const cohort_group* group, const char* description,

@@ -52,10 +52,19 @@ class FieldList {
 using Read = FieldList<ConstView>;
 using Written = FieldList<View>;
 
+/// A path may have braces too, but does not start like an object or a comment.
+bool is_json(std::string_view text) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (text.starts_with(byte_order_mark)) return true;
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  return text.starts_with('{') || text.starts_with("/*") ||
+         (text.starts_with("//") && text.find('\n') != std::string_view::npos);
+}
+
 void make_trainer(const Group& group, const char* description, cohort_trainer** trainer) {
   const std::string_view text =
       or_withdraw(group, [&] { return required(description, "description"); });
-  make(trainer, text.find('{') != std::string_view::npos
+  make(trainer, is_json(text)
                     ? surrogate::Trainer::from_json(group, text)
                     : surrogate::Trainer::from_file(group, text));
 }

@@ -51,8 +51,14 @@ static void refusals_reach_all(cohort_trainer* trainer) {
                                        "[{\"name\": \"y\"}], \"los\": \"mse\"}",
                                        &other),
         COHORT_ERROR_ARGUMENT, "los");
-  CHECK(cohort_trainer_create(MPI_COMM_WORLD, "no-such-file.json", &other) != COHORT_OK);
-  CHECK(strstr(cohort_last_error(), "no-such-file.json"));
+  CHECK(cohort_trainer_create(MPI_COMM_WORLD, "//run{3}/no-such-file.json", &other) != COHORT_OK);
+  CHECK(strstr(cohort_last_error(), "run{3}/no-such-file.json"));
+  CHECK(strstr(cohort_last_error(), "No such file"));
+  const char* const texts[] = {"\n {\"los\": 1}", "// a\n{\"los\": 1}", "/**/{\"los\": 1}"};
+  for (int i = 0; i < 3; ++i) {
+    CHECK(cohort_trainer_create_in_group(world, texts[i], &other) == COHORT_ERROR_ARGUMENT);
+    CHECK(!strstr(cohort_last_error(), "No such file"));
+  }
   FAILS_ON_ALL(cohort_trainer_create(MPI_COMM_WORLD, rank == 1 ? NULL : description, &other),
                COHORT_ERROR_ARGUMENT, COHORT_ERROR_MISMATCH, "description is NULL");
   FAILS_ON_ALL(cohort_trainer_train(trainer, rank == 1 ? NULL : inputs, 2, &targets, 1, NULL),
