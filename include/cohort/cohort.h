@@ -110,10 +110,10 @@ typedef struct cohort_array {
 } cohort_array;
 
 /** Each describes host memory, and leaves any complaint to the call that uses it. A matrix is
- * packed and row-major, and so is a tensor whose `strides` are NULL. */
+ * packed and row-major, and so is an ndarray whose `strides` are NULL. */
 cohort_array cohort_vector(const void* data, cohort_dtype dtype, int64_t count);
 cohort_array cohort_matrix(const void* data, cohort_dtype dtype, int64_t rows, int64_t columns);
-cohort_array cohort_tensor(const void* data, cohort_dtype dtype, int ndim, const int64_t* shape,
+cohort_array cohort_ndarray(const void* data, cohort_dtype dtype, int ndim, const int64_t* shape,
                            const int64_t* strides);
 
 /** The same memory, declared to be on the rank's GPU. A NULL stream is CUDA's legacy default. */
@@ -129,7 +129,7 @@ cohort_status cohort_cuda_set_device(int ordinal);
 /* ---- Runtime and groups ---- */
 
 /* Start each options struct from its COHORT_*_DEFAULTS, or pass NULL for all the defaults. Its
- * `size` lets a later library add members. */
+ * `size` shows that this was done, and with the library's own header. */
 
 /** docs/settings.md describes these, and the environment variables that override them. */
 typedef struct cohort_runtime_options {

@@ -49,7 +49,7 @@ std::vector<View> views_from(const cohort_array* arrays, std::int64_t count, con
 
 cohort_array array_from(const View& view) noexcept {
   const cohort_array array =
-      cohort_tensor(view.data(), static_cast<int>(view.dtype()) + COHORT_BOOL, view.shape().size(),
+      cohort_ndarray(view.data(), static_cast<int>(view.dtype()) + COHORT_BOOL, view.shape().size(),
                     view.shape().begin(), view.strides().begin());
   return view.device() == Device::cpu ? array : cohort_on_gpu(array, view.stream().handle);
 }
@@ -58,7 +58,7 @@ cohort_array array_from(const View& view) noexcept {
 
 cohort_array cohort_no_array() { return {}; }
 
-cohort_array cohort_tensor(const void* data, cohort_dtype dtype, int ndim, const int64_t* shape,
+cohort_array cohort_ndarray(const void* data, cohort_dtype dtype, int ndim, const int64_t* shape,
                            const int64_t* strides) {
   cohort_array array{};
   array.data = const_cast<void*>(data);
@@ -76,12 +76,12 @@ cohort_array cohort_tensor(const void* data, cohort_dtype dtype, int ndim, const
 }
 
 cohort_array cohort_vector(const void* data, cohort_dtype dtype, int64_t count) {
-  return cohort_tensor(data, dtype, 1, &count, nullptr);
+  return cohort_ndarray(data, dtype, 1, &count, nullptr);
 }
 
 cohort_array cohort_matrix(const void* data, cohort_dtype dtype, int64_t rows, int64_t columns) {
   const std::array shape{rows, columns};
-  return cohort_tensor(data, dtype, 2, shape.data(), nullptr);
+  return cohort_ndarray(data, dtype, 2, shape.data(), nullptr);
 }
 
 cohort_array cohort_on_gpu(cohort_array array, void* stream) {

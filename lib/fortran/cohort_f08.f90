@@ -1278,10 +1278,10 @@ contains
     call take_all(blobs, list)
   end subroutine
 
-  subroutine cohort_scatter_object_list(group, list, bytes, root, stat, errmsg)
+  subroutine cohort_scatter_object_list(group, list, received, root, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_blob), intent(in), target, optional :: list(:)
-    character(len=:), allocatable, intent(inout) :: bytes
+    character(len=:), allocatable, intent(inout) :: received
     integer(c_int), intent(in) :: root
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
@@ -1290,7 +1290,7 @@ contains
     call lend_all(list, raw)
     call finish(c_scatter_object_list(group%handle, raw, size(raw, kind=c_int64_t), root, blobs), &
         stat, errmsg)
-    call take_one(blobs, bytes)
+    call take_one(blobs, received)
   end subroutine
 
   subroutine cohort_all_to_all_object_list(group, list, received, stat, errmsg)
@@ -1317,9 +1317,9 @@ contains
     call finish(c_send_object(group%handle, lend(bytes), destination, or_zero(tag)), stat, errmsg)
   end subroutine
 
-  subroutine cohort_recv_object(group, bytes, source, tag, sender, stat, errmsg)
+  subroutine cohort_recv_object(group, received, source, tag, sender, stat, errmsg)
     type(cohort_group), intent(in) :: group
-    character(len=:), allocatable, intent(inout) :: bytes
+    character(len=:), allocatable, intent(inout) :: received
     integer(c_int), intent(in) :: source
     integer(c_int), intent(in), optional :: tag
     integer(c_int), intent(out), optional :: sender
@@ -1327,7 +1327,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     type(c_ptr) :: blobs
     call finish(c_recv_object(group%handle, source, or_zero(tag), sender, blobs), stat, errmsg)
-    call take_one(blobs, bytes)
+    call take_one(blobs, received)
   end subroutine
 
   integer(c_int) function or_zero(tag)

@@ -158,7 +158,7 @@ void define_optimizer_calls(rpc::Agent& agent) {
     return entries;
   });
   agent.define(optimizer_calls::norm, [](const Owned& reference, double norm_type) -> double {
-    return optim::grad_norm(gradients_of(reference.local_value()), norm_type);
+    return optim::grad_norm(gradients_of(reference.local_value()), {.norm_type = norm_type});
   });
   agent.define(optimizer_calls::clip, [](const Owned& reference, double norm, double max_norm) {
     clip_to(gradients_of(reference.local_value()), Tensor::from(norm), max_norm);

@@ -188,12 +188,12 @@ void tell_guards(const std::vector<Tensor>& parameters, const Norm& norm, double
 
 }  // namespace
 
-Norm grad_norm(const std::vector<Tensor>& parameters, double norm_type) {
-  return grad_norm(gradients_of(parameters), norm_type);
+Norm grad_norm(const std::vector<Tensor>& parameters, const NormOptions& options) {
+  return grad_norm(gradients_of(parameters), options);
 }
 
-Norm grad_norm(const std::vector<Gradient>& gradients, double norm_type) {
-  return norm_of("grad_norm", gradients, norm_type);
+Norm grad_norm(const std::vector<Gradient>& gradients, const NormOptions& options) {
+  return norm_of("grad_norm", gradients, options.norm_type);
 }
 
 Norm clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm,

@@ -10,7 +10,9 @@
 namespace cohort::detail {
 namespace {
 
-constexpr std::size_t undefined_tensor = dtype_count;
+/// In the place of a dtype. Checkpoints store it, so it must not move when types are added.
+constexpr std::size_t undefined_tensor = 15;
+static_assert(dtype_count <= undefined_tensor, "a new dtype needs a code above this one");
 
 bool fits(const Shape& shape, DType dtype, std::size_t bytes) {
   try {

@@ -20,7 +20,7 @@ int main(int argc, char** argv) {
 
   float matrix[2][3] = {{0, 0, rank}, {0, 0, rank}};
   const int64_t rows = 2, stride = 3;
-  const cohort_array column = cohort_tensor(&matrix[0][2], COHORT_FLOAT32, 1, &rows, &stride);
+  const cohort_array column = cohort_ndarray(&matrix[0][2], COHORT_FLOAT32, 1, &rows, &stride);
   cohort_future* future;
   cohort_check(cohort_broadcast(world, column, /*root=*/1, &future));
   /* Compute here, leaving the column alone. */

@@ -58,14 +58,14 @@ static void in_place(void) {
   /* The middle column, from the bottom up. */
   double matrix[3][3] = {{-1, rank, -1}, {-1, 2 * rank, -1}, {-1, 3 * rank, -1}};
   const int64_t rows = 3, step = -3;
-  DONE(cohort_all_reduce(world, cohort_tensor(&matrix[2][1], COHORT_FLOAT64, 1, &rows, &step),
+  DONE(cohort_all_reduce(world, cohort_ndarray(&matrix[2][1], COHORT_FLOAT64, 1, &rows, &step),
                          COHORT_SUM, future));
   for (int i = 0; i < 3; ++i) {
     CHECK(matrix[i][0] == -1 && matrix[i][1] == (i + 1) * triangle(size - 1) && matrix[i][2] == -1);
   }
 
   float scalar = (float)rank;
-  DONE(cohort_reduce(world, cohort_tensor(&scalar, COHORT_FLOAT32, 0, NULL, NULL), 1, COHORT_MAX,
+  DONE(cohort_reduce(world, cohort_ndarray(&scalar, COHORT_FLOAT32, 0, NULL, NULL), 1, COHORT_MAX,
                      future));
   CHECK(scalar == (rank == 1 ? size - 1 : rank));
 

@@ -68,8 +68,8 @@ static void arrays_that_are_bad_on_one_rank(void) {
       {DOUBLES((char*)values + 1, 2), "no multiple of 8"},
       {cohort_vector(values, 99, 2), "dtype is 99"},
       {cohort_matrix(values, COHORT_FLOAT64, INT64_MAX, 4), "too many elements"},
-      {cohort_tensor(values, COHORT_FLOAT64, 9, ones, NULL), "9 dimensions"},
-      {cohort_tensor(values, COHORT_FLOAT64, 1, NULL, NULL), "shape is NULL"},
+      {cohort_ndarray(values, COHORT_FLOAT64, 9, ones, NULL), "9 dimensions"},
+      {cohort_ndarray(values, COHORT_FLOAT64, 1, NULL, NULL), "shape is NULL"},
       {cohort_no_array(), "passes no array"},
       {on_nothing, "device is 5"},
   };

@@ -9,7 +9,7 @@ static void reducer_weighs_samples(void) {
   double spaced[4] = {0, -1, 0, -1};
   const int64_t two = 2;
   const cohort_array gradients[] = {cohort_vector(&bias, COHORT_FLOAT32, 1),
-                                    cohort_tensor(spaced, COHORT_FLOAT64, 1, &two, &two)};
+                                    cohort_ndarray(spaced, COHORT_FLOAT64, 1, &two, &two)};
   cohort_reducer_options options = COHORT_REDUCER_DEFAULTS;
   options.bucket_bytes = options.first_bucket_bytes = 4;
   cohort_reducer* reducer = NULL;

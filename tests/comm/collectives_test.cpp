@@ -55,6 +55,10 @@ static_assert(!ReducibleLater<std::vector<float>> && !ReducibleLater<Tensor> &&
               !ReducibleLater<double> && !ReducibleLater<Eigen::MatrixXd>);
 static_assert(!ReducibleNow<const std::vector<float>&> && !ReducibleNow<ConstView> &&
               !ReducibleNow<double> && !ReducibleNow<float*&> && ReducibleNow<Tensor>);
+template <class... Ints>
+concept CountsInBraces = requires(void take(const Counts&), Ints... counts) { take({counts...}); };
+static_assert(CountsInBraces<int> && CountsInBraces<int, int> && CountsInBraces<int, std::size_t> &&
+              !std::convertible_to<int, Counts>);
 static_assert(BroadcastableLater<std::vector<View>> &&
               BroadcastableLater<std::vector<std::vector<int>>&> &&
               !BroadcastableLater<std::vector<std::vector<int>>>);

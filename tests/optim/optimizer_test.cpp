@@ -229,10 +229,10 @@ TEST(Clipping, ScalesStoredGradientsOnlyAboveTheLimit) {
 TEST(Clipping, ReportsNonFiniteNormsAndBadArguments) {
   const std::vector<Gradient> gradients{gradient(1, {40}), gradient(NAN), gradient(2)};
   EXPECT_TRUE(std::isnan(grad_norm(gradients)));
-  EXPECT_TRUE(std::isnan(grad_norm(gradients, INFINITY)));
+  EXPECT_TRUE(std::isnan(grad_norm(gradients, {.norm_type = INFINITY})));
   EXPECT_THROW(clip_grad_norm(gradients, 1, {.error_if_nonfinite = true}), StateError);
   EXPECT_REFUSED("max_norm must be at least 0", clip_grad_norm(gradients, -1));
-  EXPECT_REFUSED("norm_type must be above 0", grad_norm(gradients, 0));
+  EXPECT_REFUSED("norm_type must be above 0", grad_norm(gradients, {.norm_type = 0}));
   EXPECT_REFUSED("gradient 1 shares", clip_grad_norm(std::vector(2, gradients[0]), 1));
   EXPECT_THAT(values(gradients[0].values), Each(1));
 }

@@ -120,7 +120,7 @@ TEST_P(LikePyTorch, Clipping) {
   for (const std::string p : {"1", "2", "3", "inf"}) {
     const std::vector<Gradient> gradients{dense(0), {}, dense(1)};
     const double expected = fixture("norm_" + p + "." + to_string(GetParam())).item();
-    EXPECT_NEAR(grad_norm(gradients, std::stod(p)), expected, 1e-6 * expected);
+    EXPECT_NEAR(grad_norm(gradients, {.norm_type = std::stod(p)}), expected, 1e-6 * expected);
     EXPECT_NEAR(clip_grad_norm(gradients, 1.5, {.norm_type = std::stod(p)}), expected,
                 1e-6 * expected);
     std::vector<double> clipped = gradients[0].values.to_vector<double>();

@@ -30,6 +30,7 @@ enum class DType : std::uint8_t {
   complex128,
 };
 
+/// For Cohort's own layers. Later releases may add types.
 inline constexpr int dtype_count = 15;
 
 /// Bytes an element.

@@ -7,6 +7,11 @@
 
 namespace cohort::optim {
 
+struct NormOptions {
+  /// The p of the p-norm: positive, or infinity for the largest magnitude.
+  double norm_type = 2;
+};
+
 struct ClipOptions {
   /// The p of the p-norm: positive, or infinity for the largest magnitude.
   double norm_type = 2;
@@ -33,8 +38,8 @@ class Norm {
 
 /// The norm of all the gradients as one vector, summed in double precision in a fixed order.
 /// Absent gradients count as zero.
-Norm grad_norm(const std::vector<Tensor>& parameters, double norm_type = 2);
-Norm grad_norm(const std::vector<Gradient>& gradients, double norm_type = 2);
+Norm grad_norm(const std::vector<Tensor>& parameters, const NormOptions& options = {});
+Norm grad_norm(const std::vector<Gradient>& gradients, const NormOptions& options = {});
 
 /// Scales the gradients in place so that their norm is at most `max_norm`, as PyTorch's
 /// `clip_grad_norm_` does, and returns the norm that they had. Not collective: under data
