@@ -7,7 +7,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from launching import launch, main, on_private_tmpfs
+from launching import WORK_DEADLINE, launch, main, on_private_tmpfs
 
 PROGRAM = os.environ["PROGRAM"]
 
@@ -31,7 +31,7 @@ class Crashes(unittest.TestCase):
                     self.assertNotEqual(job.code, 0, job.output)
 
             directories = [scratch / str(call) for call in calls]
-            job = launch(PROGRAM, "recover", *map(str, directories))
+            job = launch(PROGRAM, "recover", *map(str, directories), deadline=WORK_DEADLINE)
             self.assertEqual((job.code, job.stderr), (0, ""))
             for directory in directories:
                 self.assertCountEqual(os.listdir(directory), [".cohort-lock", "z"])

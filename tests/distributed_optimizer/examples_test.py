@@ -1,5 +1,6 @@
 """Runs the programs of model parallelism in mpi_examples, which are in the folder PROGRAMS."""
 
+import functools
 import os
 import re
 import unittest
@@ -8,11 +9,12 @@ from pathlib import Path
 import launching
 
 PROGRAMS = Path(os.environ["PROGRAMS"])
+launch = functools.partial(launching.launch, deadline=launching.WORK_DEADLINE)
 
 
 class Example(unittest.TestCase):
     def output(self, name, **options):
-        job = launching.launch(PROGRAMS / f"model_parallel_{name}", **options)
+        job = launch(PROGRAMS / f"model_parallel_{name}", **options)
         self.assertEqual(job.code, 0, job.output)
         return job.stdout
 
@@ -49,7 +51,7 @@ class ParameterServer(Example):
         if not Path("/usr/share/datasets/fashion-mnist").exists():
             self.skipTest("dataset-fashion-mnist is not installed")
         trainers = [":", "-n", "3", PROGRAMS / "parameter_trainer"]
-        job = launching.launch(PROGRAMS / "parameter_server", *trainers)
+        job = launch(PROGRAMS / "parameter_server", *trainers)
         self.assertEqual(job.code, 0, job.output)
         output = job.stdout
         self.assertEqual(self.numbers("trainers", output), [3])
@@ -58,7 +60,7 @@ class ParameterServer(Example):
 
     def test_a_trainer_on_rank_0_is_refused(self):
         server = [":", "-n", "1", PROGRAMS / "parameter_server"]
-        job = launching.launch(PROGRAMS / "parameter_trainer", *server)
+        job = launch(PROGRAMS / "parameter_trainer", *server)
         self.assertEqual((job.code, job.count("run parameter_server on rank 0")), (1, 1))
 
 

@@ -1,5 +1,7 @@
 // Whole programs with agents, for jobs_test.py to judge.
 
+#include <unistd.h>
+
 #include <thread>
 
 #include <cohort/rpc/agent.hpp>
@@ -50,19 +52,22 @@ SCENARIO(alone) {
   });
 }
 
-/// Rank 0 stays away for longer than the runtime's timeout, and then makes a slow call.
+/// Rank 0 stays away for longer than the runtime's timeout, and then makes a call that lasts until
+/// it has warned. For that, its standard error must be a file.
 SCENARIO(long_wait) {
   return run_job(
       [](const Group& world) {
-        rpc::Agent agent(world);
-        agent.define(twice, [](int value) {
-          std::this_thread::sleep_for(value * 1ms);
+        constexpr rpc::Function<bool()> has_warned{"has_warned"};
+        rpc::Agent agent(world, {.timeout = 60s});
+        agent.define(has_warned, [] { return lseek(STDERR_FILENO, 0, SEEK_CUR) > 0; });
+        agent.define(twice, [&](int value) {
+          while (!agent.call(0, has_warned)) std::this_thread::sleep_for(10ms);
           return 2 * value;
         });
         agent.start();
         if (world.rank() == 0) {
           std::this_thread::sleep_for(2200ms);
-          CHECK(agent.call(1, twice, 1200) == 2400);
+          CHECK(agent.call(1, twice, 4) == 8);
         }
         agent.shutdown();
         say("done");

@@ -33,7 +33,8 @@ class Programs(JobTest):
 
 class Endings(JobTest):
     def test_only_a_slow_call_warns_and_shutdown_has_no_deadline(self):
-        job = self.succeeds(os.environ["JOB"], "long_wait")
+        through_file = 'f=$(mktemp); "$@" 2>"$f"; code=$?; cat "$f" >&2; rm "$f"; exit $code'
+        job = self.succeeds("sh", "-c", through_file, "sh", os.environ["JOB"], "long_wait")
         self.assertEqual(job.count("^cohort: "), 1, job.output)
         self.assertIn('call "twice" has been waiting 1 s for rank 1', job.stderr)
 

@@ -6,7 +6,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from launching import LAUNCHER, launch, main, on_private_tmpfs
+from launching import DEADLINE, LAUNCHER, WORK_DEADLINE, launch, main, on_private_tmpfs
 
 SABOTEUR = str(Path(__file__).with_name("saboteur.py"))
 ON_TWO_HOSTS = os.environ["BACKEND"] == "hosts"
@@ -21,7 +21,7 @@ class Soak(unittest.TestCase):
     def test_all_results_are_right(self):
         for seed in "12":
             with self.subTest(seed=seed), tempfile.TemporaryDirectory() as directory:
-                job = launch(os.environ["SOAK"], "2", seed, directory)
+                job = launch(os.environ["SOAK"], "2", seed, directory, deadline=WORK_DEADLINE)
                 self.assertEqual((job.code, job.stderr), (0, ""), job.output)
                 self.assertEqual(job.count(SUMMARY), 1, job.output)
 
@@ -29,7 +29,7 @@ class Soak(unittest.TestCase):
         with tempfile.TemporaryDirectory() as directory:
             trace = Path(directory, "trace.json")
             settings = {"COHORT_TRACE": str(trace), "COHORT_TRACE_EVENTS": "2000"}
-            job = launch(os.environ["SOAK"], "1", "4", directory, **settings)
+            job = launch(os.environ["SOAK"], "1", "4", directory, deadline=WORK_DEADLINE, **settings)
             self.assertEqual((job.code, job.stderr), (0, ""), job.output)
             events = json.loads(trace.read_text())["traceEvents"]
         self.assertEqual(len({event["pid"] for event in events if event["ph"] == "X"}), 3)
@@ -51,6 +51,7 @@ class Faults(unittest.TestCase):
             job = launch(
                 *(os.environ["SOAK"], str(seconds), "3", directory),
                 launcher=launcher,
+                deadline=2 * DEADLINE,  # One to get under way, and one to end.
                 MPIRUN=mpirun,
                 FAULT=fault,
                 COHORT_TIMEOUT=timeout,

@@ -4,7 +4,7 @@ import json
 import os
 import unittest
 
-from launching import launch, main
+from launching import WORK_DEADLINE, launch, main
 
 PROGRAM = os.environ["PROGRAM"]
 BACKEND = os.environ["BACKEND"]
@@ -75,7 +75,7 @@ class Report(InfoTest):
             self.assertGreater(checks[name]["bytes_per_second"], 0)
 
     def test_text_is_printed_once(self):
-        job = launch(PROGRAM)
+        job = launch(PROGRAM, deadline=WORK_DEADLINE)
         self.assertEqual(job.code, 0, job.output)
         hosts = "2 hosts" if BACKEND == "hosts" else "1 host"
         self.assertEqual(job.count(f"^Cohort [0-9.]+: 3 ranks on {hosts}$"), 1, job.output)
