@@ -114,7 +114,7 @@ typedef struct cohort_array {
 cohort_array cohort_vector(const void* data, cohort_dtype dtype, int64_t count);
 cohort_array cohort_matrix(const void* data, cohort_dtype dtype, int64_t rows, int64_t columns);
 cohort_array cohort_ndarray(const void* data, cohort_dtype dtype, int ndim, const int64_t* shape,
-                           const int64_t* strides);
+                            const int64_t* strides);
 
 /** The same memory, declared to be on the rank's GPU. A NULL stream is CUDA's legacy default. */
 cohort_array cohort_on_gpu(cohort_array array, void* stream);

@@ -50,7 +50,7 @@ std::vector<View> views_from(const cohort_array* arrays, std::int64_t count, con
 cohort_array array_from(const View& view) noexcept {
   const cohort_array array =
       cohort_ndarray(view.data(), static_cast<int>(view.dtype()) + COHORT_BOOL, view.shape().size(),
-                    view.shape().begin(), view.strides().begin());
+                     view.shape().begin(), view.strides().begin());
   return view.device() == Device::cpu ? array : cohort_on_gpu(array, view.stream().handle);
 }
 
@@ -59,7 +59,7 @@ cohort_array array_from(const View& view) noexcept {
 cohort_array cohort_no_array() { return {}; }
 
 cohort_array cohort_ndarray(const void* data, cohort_dtype dtype, int ndim, const int64_t* shape,
-                           const int64_t* strides) {
+                            const int64_t* strides) {
   cohort_array array{};
   array.data = const_cast<void*>(data);
   array.dtype = dtype;

@@ -64,9 +64,8 @@ bool is_json(std::string_view text) {
 void make_trainer(const Group& group, const char* description, cohort_trainer** trainer) {
   const std::string_view text =
       or_withdraw(group, [&] { return required(description, "description"); });
-  make(trainer, is_json(text)
-                    ? surrogate::Trainer::from_json(group, text)
-                    : surrogate::Trainer::from_file(group, text));
+  make(trainer, is_json(text) ? surrogate::Trainer::from_json(group, text)
+                              : surrogate::Trainer::from_file(group, text));
 }
 
 }  // namespace

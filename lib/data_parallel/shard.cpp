@@ -293,8 +293,8 @@ optim::Norm Shard::run_clip(const Decision& decision, double max_norm, optim::Cl
   }
   const NoGrad no_grad;
   const double p = options.norm_type;
-  Tensor total =
-      pow(optim::grad_norm(counted, {.norm_type = p}).tensor().to(reducer_.device()), std::isinf(p) ? 1 : p);
+  Tensor total = pow(optim::grad_norm(counted, {.norm_type = p}).tensor().to(reducer_.device()),
+                     std::isinf(p) ? 1 : p);
   all_reduce(group, total, std::isinf(p) ? ReduceOp::max : ReduceOp::sum);
   if (!std::isinf(p)) total = pow(total, 1 / p);
   optim::Norm norm(total);

@@ -56,7 +56,9 @@ static_assert(!ReducibleLater<std::vector<float>> && !ReducibleLater<Tensor> &&
 static_assert(!ReducibleNow<const std::vector<float>&> && !ReducibleNow<ConstView> &&
               !ReducibleNow<double> && !ReducibleNow<float*&> && ReducibleNow<Tensor>);
 template <class... Ints>
-concept CountsInBraces = requires(void take(const Counts&), Ints... counts) { take({counts...}); };
+concept CountsInBraces = requires(void take(const Counts&), Ints... counts) {
+  take({counts...});
+};
 static_assert(CountsInBraces<int> && CountsInBraces<int, int> && CountsInBraces<int, std::size_t> &&
               !std::convertible_to<int, Counts>);
 static_assert(BroadcastableLater<std::vector<View>> &&

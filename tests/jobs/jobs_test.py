@@ -196,6 +196,19 @@ class Settings(JobTest):
         self.expect("^cohort: error on rank 2 of 4: .*COHORT_TIMEOUT='-1' is not valid", times=1)
         self.expect("^done$", times=0)
 
+    def test_a_rank_with_another_release_stops_all(self):
+        program, release = Path(JOB).read_bytes(), b"Cohort {}.{}.{}\0"
+        if release not in program:
+            self.skipTest("needs the library to be static")
+        with tempfile.TemporaryDirectory() as directory:
+            later = Path(directory, "later")
+            later.write_bytes(program.replace(release, b"Cohort {}.{}.99\0"))
+            later.chmod(0o700)
+            on_rank_2 = f'[ "${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}" = 2 ] && exec {later} "$2"'
+            self.fails("healthy", wrapper=["sh", "-c", on_rank_2 + '; exec "$@"', "sh"])
+        self.expect(r"rank 2.*Cohort \d+\.\d+\.99")
+        self.expect("^done$", times=0)
+
     def test_an_unknown_variable_is_warned_of_once(self):
         self.succeeds("healthy", COHORT_TIMEOUTS="5", COHORT_ROOT="/opt/cohort")
         self.expect("^cohort: warning: COHORT_TIMEOUTS is not a Cohort setting.* COHORT_TIMEOUT ")

@@ -108,6 +108,7 @@ TEST(Tensors, KeepDtypeShapeAndValuesButNoHistory) {
   EXPECT_THAT(copy.to_vector<double>(), testing::ElementsAre(1, 2, 3, 4));
   EXPECT_FALSE(copy.requires_grad());
   EXPECT_FALSE(round_trip(Tensor()).defined());
+  EXPECT_EQ(serial::encode(Tensor()).back(), std::byte{15});  // As checkpoints have it.
   EXPECT_EQ(round_trip(Tensor::empty({5, 0})).shape(), Shape(5, 0));
   EXPECT_TRUE(round_trip(Tensor::ones({}, DType::boolean)).item<bool>());
 }

@@ -272,7 +272,7 @@ void Session::end() {
     collector_.reset();
     try {
       collect(patience, patience);
-    } catch (const std::bad_alloc&) {
+    } catch (...) {
       tell_all(Topic::farewell);  // Or the others would wait out their patience.
       throw;
     }
