@@ -112,11 +112,16 @@ SCENARIO(million_calls) {
       barrier(world);
       return resident_bytes();
     };
-    const std::size_t before = flood(50'000);
-    const std::size_t after = flood(500'000);
+    std::size_t before = flood(50'000);
+    std::string steps = "grew by";
+    for (int stretch = 0; stretch < 20; ++stretch) {
+      const std::size_t after = flood(25'000);
+      steps += " " + std::to_string(after - std::min(before, after));
+      before = after;
+    }
     agent.shutdown();
     CHECK(agent.statistics().calls_served == 550'000);
-    say("grew by " + std::to_string(after - std::min(before, after)) + " bytes");
+    say(steps);
     say("done");
   });
 }

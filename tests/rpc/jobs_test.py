@@ -2,6 +2,7 @@
 
 import os
 import re
+import statistics
 import unittest
 from pathlib import Path
 
@@ -54,9 +55,14 @@ class Memory(JobTest):
         if re.search(rb"__[at]san_init", Path(os.environ["JOB"]).read_bytes()):
             self.skipTest("a sanitizer holds on to freed memory")
         job = self.succeeds(os.environ["JOB"], "million_calls", deadline=WORK_DEADLINE)
-        growth = [int(size) for size in re.findall(r"^grew by (\d+)", job.stdout, re.MULTILINE)]
-        self.assertEqual(len(growth), RANKS)
-        self.assertLess(max(growth), 2 << 20)  # About four bytes for each call that a rank makes.
+        lines = re.findall(r"^grew by (.*)", job.stdout, re.MULTILINE)
+        self.assertEqual(len(lines), RANKS)
+        # Buffers, MPI's too, grow whenever more packets are under way than ever before, which the
+        # scheduler decides. A leak shows in each stretch of 25,000 calls instead.
+        for line in lines:
+            steps = [int(size) for size in line.split()]
+            self.assertLess(statistics.median(steps), 25_000, steps)
+            self.assertLess(sum(steps), 2 * 1024 * 8192, steps)  # Each call and reply in a packet.
 
 
 class WorkQueue(unittest.TestCase):
