@@ -41,7 +41,9 @@ endfunction()
 set(cohort_mpi_environment
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-  OMPI_MCA_mpi_yield_when_idle=1 OPENBLAS_NUM_THREADS=1
+  OPENBLAS_NUM_THREADS=1
+  # Cohort's waits give way themselves. On a busy machine, each of MPI's yields costs a time slice.
+  OMPI_MCA_mpi_yield_when_idle=0
   # Open MPI 5 complains on stderr of IPv6 addresses that it cannot pair, and tests expect silence.
   OMPI_MCA_btl_tcp_disable_family=6)
 

@@ -112,12 +112,12 @@ SCENARIO(million_calls) {
       barrier(world);
       return resident_bytes();
     };
-    std::size_t before = flood(50'000);
+    // The peak, since the heap also shrinks and regrows.
+    std::size_t peak = flood(50'000);
     std::string steps = "grew by";
     for (int stretch = 0; stretch < 20; ++stretch) {
-      const std::size_t after = flood(25'000);
-      steps += " " + std::to_string(after - std::min(before, after));
-      before = after;
+      const std::size_t before = std::exchange(peak, std::max(peak, flood(25'000)));
+      steps += " " + std::to_string(peak - before);
     }
     agent.shutdown();
     CHECK(agent.statistics().calls_served == 550'000);

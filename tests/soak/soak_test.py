@@ -29,7 +29,9 @@ class Soak(unittest.TestCase):
         with tempfile.TemporaryDirectory() as directory:
             trace = Path(directory, "trace.json")
             settings = {"COHORT_TRACE": str(trace), "COHORT_TRACE_EVENTS": "2000"}
-            job = launch(os.environ["SOAK"], "1", "4", directory, deadline=WORK_DEADLINE, **settings)
+            job = launch(
+                os.environ["SOAK"], "1", "4", directory, deadline=WORK_DEADLINE, **settings
+            )
             self.assertEqual((job.code, job.stderr), (0, ""), job.output)
             events = json.loads(trace.read_text())["traceEvents"]
         self.assertEqual(len({event["pid"] for event in events if event["ph"] == "X"}), 3)

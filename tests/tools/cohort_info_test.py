@@ -121,7 +121,9 @@ class SimulatedGpus(InfoTest):
     def test_a_missing_gpu_is_explained(self):
         self.assertIn("driver", self.report(SIMULATED_GPUS="-1")["gpu"]["listed"][0]["why_none"])
         job = launch(PROGRAM, COHORT_GPU_INDEX="4")
-        self.assertEqual((job.code, job.count("COHORT_GPU_INDEX=4 cannot be obeyed")), (1, 1), job.output)
+        self.assertEqual(
+            (job.code, job.count("COHORT_GPU_INDEX=4 cannot be obeyed")), (1, 1), job.output
+        )
 
 
 class Usage(InfoTest):
