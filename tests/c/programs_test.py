@@ -11,8 +11,9 @@ import launching
 
 class Program(unittest.TestCase):
     def run_scenario(self, scenario):
+        deadline = launching.WORK_DEADLINE if scenario == "all" else launching.DEADLINE
         with tempfile.TemporaryDirectory() as directory:
-            return launching.launch(os.environ["PROGRAM"], scenario, directory)
+            return launching.launch(os.environ["PROGRAM"], scenario, directory, deadline=deadline)
 
     def assert_passes(self, scenario):
         job = self.run_scenario(scenario)
