@@ -10,6 +10,18 @@ namespace {
 
 using namespace detail;
 
+Group child_of(Channel& parent, Name name, Communicator comm) {
+  {
+    // The caller's traffic should fail the way that it does on the parent.
+    const auto lock = lock_mpi();
+    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+    check_mpi(MPI_Comm_get_errhandler(parent.user_comm(), &handler), "MPI_Comm_get_errhandler");
+    check_mpi(MPI_Comm_set_errhandler(comm.get(), handler), "MPI_Comm_set_errhandler");
+    check_mpi(MPI_Errhandler_free(&handler), "MPI_Errhandler_free");
+  }
+  return Group(open_channel(name, std::move(comm), parent.settings()));
+}
+
 /// Blocks in MPI, which is safe only just after a check has shown that all ranks are here.
 std::optional<Group> split_checked(Channel& channel, Name name, int color, int key) {
   MPI_Comm part = MPI_COMM_NULL;
@@ -19,16 +31,7 @@ std::optional<Group> split_checked(Channel& channel, Name name, int color, int k
     check_mpi(MPI_Comm_split(channel.link().comm, color, key, &part), "MPI_Comm_split");
   }
   if (part == MPI_COMM_NULL) return {};
-  Communicator owner(part);
-  {
-    // The caller's traffic should fail the way that it does on the parent.
-    const auto lock = lock_mpi();
-    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
-    check_mpi(MPI_Comm_get_errhandler(channel.user_comm(), &handler), "MPI_Comm_get_errhandler");
-    check_mpi(MPI_Comm_set_errhandler(part, handler), "MPI_Comm_set_errhandler");
-    check_mpi(MPI_Errhandler_free(&handler), "MPI_Errhandler_free");
-  }
-  return Group(open_channel(name, std::move(owner), channel.settings()));
+  return child_of(channel, name, Communicator(part));
 }
 
 /// Owns the `MPI_Group` of a communicator.
@@ -84,8 +87,10 @@ std::optional<Group> Group::subgroup(const std::vector<int>& ranks) const {
 }
 
 Group Group::duplicate() const {
-  check_together(*channel_, "duplicate", "");
-  return *split_checked(*channel_, "duplicate", 0, 0);
+  constexpr Name name = "duplicate";
+  check_together(*channel_, name, "");
+  return child_of(*channel_, name,
+                  Communicator::duplicate(channel_->link().comm, *channel_->settings(), name.text));
 }
 
 MPI_Comm Group::mpi_comm() const {

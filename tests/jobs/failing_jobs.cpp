@@ -10,12 +10,19 @@
 
 namespace {
 bool hangs_in_split = false;
-}
+bool hangs_in_duplicate = false;
+}  // namespace
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): each MPI has its own names.
 int MPI_Comm_split(MPI_Comm comm, int color, int key, MPI_Comm* part) {
   if (hangs_in_split) cohort::test::hang();
   return PMPI_Comm_split(comm, color, key, part);
+}
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): as above.
+int MPI_Comm_idup(MPI_Comm comm, MPI_Comm* copy, MPI_Request* request) {
+  if (hangs_in_duplicate) cohort::test::hang();
+  return PMPI_Comm_idup(comm, copy, request);
 }
 
 namespace cohort::test {
@@ -134,6 +141,13 @@ SCENARIO(one_rank_stops_inside_a_split) {
     world.split(world.rank() % 2, 0);
   };
   return run_job(body, {.runtime = {.timeout = std::chrono::seconds(1)}});
+}
+
+SCENARIO(one_rank_stops_inside_a_duplicate) {
+  return run_impatient([](const Group& group) {
+    hangs_in_duplicate = group.rank() == 3;
+    group.duplicate();
+  });
 }
 
 SCENARIO(one_rank_returns_a_code) {

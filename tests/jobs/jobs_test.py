@@ -83,6 +83,10 @@ class Failures(JobTest):
         self.fails("one_rank_stops_inside_a_split")
         self.expect("^cohort: split: timed out after 5 s inside MPI_Comm_split")
 
+    def test_one_rank_stops_inside_a_duplicate(self):
+        self.fails("one_rank_stops_inside_a_duplicate")
+        self.expect("^cohort: error on rank .*duplicate: not every rank .* arrived within 1 s")
+
     def test_a_job_goes_on_after_catching_a_timeout(self):
         self.succeeds("timeout_is_caught")
         self.expect("^barrier: timed out after 1 s waiting for rank 3 of 4", times=3)
