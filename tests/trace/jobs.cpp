@@ -211,6 +211,19 @@ SCENARIO(runs_out_of_memory) {
   });
 }
 
+SCENARIO(runs_out_of_memory_twice) {
+  return host([](int rank) {
+    const Runtime runtime(MPI_COMM_WORLD);
+    for (int i = 0; i < 20'000 && rank == 1; ++i) const TraceRange range("work");
+    barrier(runtime.world());
+    if (rank == 0) {
+      refuse_allocations_above(2 << 20);
+      save_trace();
+    }
+    barrier(runtime.world());
+  });
+}
+
 // The others answer the roll call, and no more.
 SCENARIO(ranks_fall_silent) {
   return host([](int rank) {

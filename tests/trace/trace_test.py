@@ -270,6 +270,10 @@ class Settings(TraceTest):
         self.assertEqual(self.job.count("^cohort: warning: .* gives up its trace"), 1)
         self.assertEqual(self.files(), ["trace.json"])
 
+    def test_a_writer_that_has_run_out_of_memory_before_lets_the_others_go(self):
+        self.start("runs_out_of_memory_twice")
+        self.assertEqual(self.job.count("^cohort: warning: .* gives up its trace"), 2)
+
     def test_the_name_is_fixed_at_the_start(self):
         wrapper = on_ranks(
             "*", f"cd {self.directory}; export SLURM_JOB_ID= PBS_JOBID= LSB_JOBID=42"

@@ -42,15 +42,16 @@ std::optional<Letter> Post::receive() {
   sendings_.remove_if([](Flight& flight) { return flight.has_landed(); });
   MPI_Status status;
   int found = 0;
-  check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, 0, comm(), &found, &status), "MPI_Iprobe");
+  // This takes the message off the queue, so one that memory cannot hold fails only once.
+  MPI_Message message = MPI_MESSAGE_NULL;
+  check_mpi(MPI_Improbe(MPI_ANY_SOURCE, 0, comm(), &found, &message, &status), "MPI_Improbe");
   if (found != 0) {
     int size = 0;
     check_mpi(MPI_Get_count(&status, MPI_BYTE, &size), "MPI_Get_count");
     receivings_.push_back({std::vector<std::byte>(size), status.MPI_SOURCE});
     Flight& flight = receivings_.back();
-    check_mpi(
-        MPI_Irecv(flight.wire.data(), size, MPI_BYTE, flight.peer, 0, comm(), &flight.request),
-        "MPI_Irecv");
+    check_mpi(MPI_Imrecv(flight.wire.data(), size, MPI_BYTE, &message, &flight.request),
+              "MPI_Imrecv");
   }
   const auto landed = std::ranges::find_if(receivings_, &Flight::has_landed);
   if (landed == receivings_.end()) return {};

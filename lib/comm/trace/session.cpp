@@ -54,7 +54,7 @@ bool Session::follows_another() const noexcept {
 }
 
 bool Session::is_superseded() const noexcept {
-  return dismissed_ || (follows_another() && *collector_ < rank_);
+  return dismissed_ || (follows_another() && collector_ < rank_) || (saved_ && given_to_ < rank_);
 }
 
 void Session::handle(Letter letter) {
@@ -255,6 +255,7 @@ void Session::save() {
 
 void Session::end() {
   if (path_.empty()) return;
+  last_word_.reset();  // An earlier turn as the collector may have ended in an exception.
   MPI_Request request = MPI_REQUEST_NULL;
   check_mpi(MPI_Ibarrier(post_.comm(), &request), "MPI_Ibarrier");
   const auto all_are_here = [&] {
@@ -264,7 +265,11 @@ void Session::end() {
   };
   // A late rank may be stuck, or merely have more to do. MPI_Finalize would wait for it as long.
   if (!wait(timeout_, all_are_here)) {
-    save();
+    try {
+      save();
+    } catch (const std::bad_alloc&) {
+      last_word_.reset();  // Rank 0 makes the last attempt, below.
+    }
     wait(Clock::duration::max(), all_are_here);
   }
   const Clock::duration patience = std::max(timeout_, long_patience);
