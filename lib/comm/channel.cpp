@@ -396,6 +396,18 @@ void Channel::break_after_error(const std::exception_ptr& error) noexcept {
   if (operation != nullptr) operation->error = error;
 }
 
+Communicator Channel::duplicate_comm(std::string_view operation) try {
+  return Communicator::duplicate(link_.comm, *settings_, operation);
+} catch (const TimeoutError& error) {
+  const std::lock_guard lock(mutex_);
+  if (!verdict_ && !closed_) {
+    verdict_ = Verdict{error.what(), {}};
+    attendance_->announce(*verdict_);
+    account_for_breakage();
+  }
+  throw;
+}
+
 bool Channel::is_broken() {
   poll(Effort::thorough);
   const std::lock_guard lock(mutex_);

@@ -71,6 +71,10 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   /// Queues an operation, which must stay alive until it completes.
   void start(Operation& operation);
 
+  /// Collective. A new communicator over these ranks. MPI cannot withdraw the request, so a timeout
+  /// breaks the group.
+  Communicator duplicate_comm(std::string_view operation);
+
   /// While true, a stall breaks the group after a second: someone is unwinding and cannot wait.
   void set_impatient(bool impatient) noexcept { impatient_ += impatient ? 1 : -1; }
 

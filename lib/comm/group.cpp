@@ -89,8 +89,7 @@ std::optional<Group> Group::subgroup(const std::vector<int>& ranks) const {
 Group Group::duplicate() const {
   constexpr Name name = "duplicate";
   check_together(*channel_, name, "");
-  return child_of(*channel_, name,
-                  Communicator::duplicate(channel_->link().comm, *channel_->settings(), name.text));
+  return child_of(*channel_, name, channel_->duplicate_comm(name.text));
 }
 
 MPI_Comm Group::mpi_comm() const {

@@ -40,7 +40,7 @@ Clock::duration checked_timeout(std::string_view operation, Duration timeout) {
 std::shared_ptr<Engine> Engine::open(const Group& group, const rpc::AgentOptions& options) {
   Channel& channel = group.channel();
   check_together(channel, "Agent", "", [&] { validate(options); });
-  Communicator comm = Communicator::duplicate(channel.link().comm, *channel.settings(), "Agent");
+  Communicator comm = channel.duplicate_comm("Agent");
   const std::shared_ptr<Engine> engine(new Engine(group, options, std::move(comm)));
   engine->enrol();
   register_pollable(engine);

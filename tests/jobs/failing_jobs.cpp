@@ -144,10 +144,13 @@ SCENARIO(one_rank_stops_inside_a_split) {
 }
 
 SCENARIO(one_rank_stops_inside_a_duplicate) {
-  return run_impatient([](const Group& group) {
-    hangs_in_duplicate = group.rank() == 3;
-    group.duplicate();
-  });
+  const auto body = [](const Group& world) {
+    hangs_in_duplicate = world.rank() == 3;
+    say(message_thrown_by<TimeoutError>([&] { world.duplicate(); }));
+    CHECK(world.is_broken());
+    say(message_thrown_by<TimeoutError>([&] { barrier(world); }));
+  };
+  return run_job(body, {.runtime = {.timeout = 2s}});
 }
 
 SCENARIO(one_rank_returns_a_code) {

@@ -85,7 +85,9 @@ class Failures(JobTest):
 
     def test_one_rank_stops_inside_a_duplicate(self):
         self.fails("one_rank_stops_inside_a_duplicate")
-        self.expect("^cohort: error on rank .*duplicate: not every rank .* arrived within 1 s")
+        self.expect("^duplicate: not every rank .* arrived within 2 s", times=3)
+        self.expect("^barrier: the group was broken by duplicate", times=3)
+        self.expect("has finished, but a group is broken .* so the job ends")
 
     def test_a_job_goes_on_after_catching_a_timeout(self):
         self.succeeds("timeout_is_caught")

@@ -29,7 +29,7 @@ Communicator::~Communicator() {
   if (MPI_Comm_free(&comm_) != MPI_SUCCESS) warn("MPI_Comm_free failed");
 }
 
-Communicator Communicator::duplicate(MPI_Comm comm, const Settings& settings,
+Communicator Communicator::duplicate(MPI_Comm comm, Settings& settings,
                                      std::string_view operation) {
   const auto copy = std::make_shared<MPI_Comm>(MPI_COMM_NULL);
   MPI_Request request = MPI_REQUEST_NULL;
@@ -49,6 +49,7 @@ Communicator Communicator::duplicate(MPI_Comm comm, const Settings& settings,
   }
   if (!wait_for(request, timeout - quiet)) {
     keep_forever(copy);
+    settings.any_group_broken = true;
     fail<TimeoutError>("{}: not every rank of the communicator arrived within {}", operation,
                        in_words(timeout));
   }

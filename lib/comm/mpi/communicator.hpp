@@ -22,9 +22,9 @@ class Communicator {
   }
   ~Communicator();
 
-  /// Collective. Drives progress while it waits, warns, and at the deadline throws `TimeoutError`.
-  static Communicator duplicate(MPI_Comm comm, const Settings& settings,
-                                std::string_view operation);
+  /// Collective. Drives progress while it waits, and warns. At the deadline it throws
+  /// `TimeoutError`, which counts as a broken group in `settings`.
+  static Communicator duplicate(MPI_Comm comm, Settings& settings, std::string_view operation);
 
   MPI_Comm get() const noexcept { return comm_; }
 

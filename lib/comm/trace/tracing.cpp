@@ -244,9 +244,8 @@ void open_session(const Group& world, const std::string& pattern, std::vector<Me
   });
 
   auto made = std::make_unique<Session>(
-      Communicator::duplicate(channel.link().comm, settings, start_name.text),
-      channel.topology().group_id, world.rank(), std::move(members), settings.timeout(),
-      [] { sessions().pause(); });
+      channel.duplicate_comm(start_name.text), channel.topology().group_id, world.rank(),
+      std::move(members), settings.timeout(), [] { sessions().pause(); });
   Session& session = *made;
   // All ranks must end their sessions in one order, whichever of their threads came first.
   sessions().locked([&](auto& list) {
