@@ -80,7 +80,9 @@ class Failures(JobTest):
         self.expect("all_reduce: timed out after 1 s waiting for")
 
     def test_one_rank_stops_inside_a_blocking_call(self):
-        self.fails("one_rank_stops_inside_a_split")
+        self.start("one_rank_stops_inside_a_split")
+        # The process ends without MPI, so MPICH's launcher may report the ranks that it then kills.
+        self.assertIn(self.job.code, (1, signal.SIGKILL), self.job.output)
         self.expect("^cohort: split: timed out after 5 s inside MPI_Comm_split")
 
     def test_one_rank_stops_inside_a_duplicate(self):

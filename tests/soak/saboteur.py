@@ -68,7 +68,9 @@ def main():
     if fault == "cut":  # Open MPI's launcher waits for its helper on the other host.
         subprocess.run(["ip", "link", "set", "eth0", "up"], check=True)
     code = job.wait()
-    print("files left:", on_each_host("ls -A /dev/shm").split())
+    # MPICH leaves a file of its own whenever a program does not reach MPI_Finalize.
+    files = on_each_host("ls -A /dev/shm").split()
+    print("files left:", [name for name in files if not name.startswith("mpich_shm_")])
     sys.exit(code)
 
 

@@ -46,7 +46,7 @@ class Faults(unittest.TestCase):
         mount = on_private_tmpfs("/dev/shm", "size=1m")[: -len(LAUNCHER)]
         return [*mount, SABOTEUR, *LAUNCHER[1:]], LAUNCHER[0]
 
-    def suffer(self, fault, seconds, timeout=None):
+    def suffer(self, fault, seconds, timeout=None, **variables):
         """A job that hangs fails in `launch`."""
         launcher, mpirun = self.sabotaged_launcher()
         with tempfile.TemporaryDirectory() as directory:
@@ -58,6 +58,7 @@ class Faults(unittest.TestCase):
                 FAULT=fault,
                 COHORT_TIMEOUT=timeout,
                 TESTS_NAMESPACES=NAMESPACES,
+                **variables,
             )
         self.assertEqual(job.count("WRONG RESULT"), 0, job.output)
         self.assertEqual(job.count(r"^(processes|files) left: \[\]$"), 2, job.output)
@@ -78,7 +79,8 @@ class Faults(unittest.TestCase):
         self.fails_with(self.suffer("cut", FOR_EVER, timeout="4"), TIMEOUT_ERROR)
 
     def test_shared_memory_is_scarce(self):
-        job = self.suffer("shrink", 2)
+        # With UCX's own segments in that room too, MPICH crashes in MPI_Init.
+        job = self.suffer("shrink", 2, UCX_TLS="self,tcp")
         self.assertEqual((job.code, job.count(SUMMARY)), (0, 1), job.output)
 
 
