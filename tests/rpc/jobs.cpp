@@ -59,7 +59,9 @@ SCENARIO(long_wait) {
       [](const Group& world) {
         constexpr rpc::Function<bool()> has_warned{"has_warned"};
         rpc::Agent agent(world, {.timeout = 60s});
-        agent.define(has_warned, [] { return lseek(STDERR_FILENO, 0, SEEK_CUR) > 0; });
+        // Open MPI 5 may have printed something as it made the agent's window.
+        const auto printed = [] { return lseek(STDERR_FILENO, 0, SEEK_CUR); };
+        agent.define(has_warned, [printed, before = printed()] { return printed() > before; });
         agent.define(twice, [&](int value) {
           while (!agent.call(0, has_warned)) std::this_thread::sleep_for(10ms);
           return 2 * value;
