@@ -18,11 +18,15 @@ NAMESPACES = " ".join(os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "
 
 
 class Soak(unittest.TestCase):
+    def assert_ends_well(self, job):
+        """Without a word from Cohort. Open MPI 5 may print lines of its own."""
+        self.assertEqual((job.code, job.count("cohort: ")), (0, 0), job.output)
+
     def test_all_results_are_right(self):
         for seed in "12":
             with self.subTest(seed=seed), tempfile.TemporaryDirectory() as directory:
                 job = launch(os.environ["SOAK"], "2", seed, directory, deadline=WORK_DEADLINE)
-                self.assertEqual((job.code, job.stderr), (0, ""), job.output)
+                self.assert_ends_well(job)
                 self.assertEqual(job.count(SUMMARY), 1, job.output)
 
     def test_can_be_traced(self):
@@ -32,7 +36,7 @@ class Soak(unittest.TestCase):
             job = launch(
                 os.environ["SOAK"], "1", "4", directory, deadline=WORK_DEADLINE, **settings
             )
-            self.assertEqual((job.code, job.stderr), (0, ""), job.output)
+            self.assert_ends_well(job)
             events = json.loads(trace.read_text())["traceEvents"]
         self.assertEqual(len({event["pid"] for event in events if event["ph"] == "X"}), 3)
 
@@ -69,7 +73,7 @@ class Faults(unittest.TestCase):
         self.assertGreater(job.count(pattern), 0, job.output)
 
     def test_a_rank_is_killed(self):
-        self.fails_with(self.suffer("kill", FOR_EVER), "signal 9|Killed")
+        self.fails_with(self.suffer("kill", FOR_EVER), "signal 9|Killed|unexpectedly disconnected")
 
     def test_a_rank_is_stopped(self):
         self.fails_with(self.suffer("stop", FOR_EVER, timeout="4"), TIMEOUT_ERROR)
