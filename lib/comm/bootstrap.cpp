@@ -226,7 +226,13 @@ Mapping map_together(Channel& channel, Name name, const std::vector<int>& sharin
 std::shared_ptr<Channel> open_channel(Name name, Communicator comm,
                                       const std::shared_ptr<Settings>& settings) {
   at_mpi_finalize(close_all_channels);
-  Communicator private_comm = Communicator::duplicate(comm.get(), *settings, name.text);
+  Communicator private_comm;
+  try {
+    private_comm = Communicator::duplicate(comm.get(), *settings, name.text);
+  } catch (const TimeoutError&) {
+    comm.release();  // MPI is still working on it.
+    throw;
+  }
   auto channel = std::make_shared<Channel>(std::move(comm), std::move(private_comm), settings);
 
   // Set-up runs on the checked collectives themselves, with each rank as its own host.

@@ -380,6 +380,12 @@ void Channel::break_group(const Verdict& verdict) {
   }
 }
 
+void Channel::announce(const Verdict& verdict) noexcept try {
+  attendance_->announce(verdict);
+} catch (const MpiError&) {
+  warn("the other ranks cannot be told, and will time out: " + verdict.reason);
+}
+
 void Channel::break_after_error(const std::exception_ptr& error) noexcept {
   Operation* operation = collectives_.front();
   if (operation == nullptr && !messages_.empty()) operation = messages_.all().front();
@@ -387,24 +393,27 @@ void Channel::break_after_error(const std::exception_ptr& error) noexcept {
       fmt::format("{}: rank {} failed midway: {}", operation != nullptr ? operation->name : "poll",
                   rank(), message_of(error)),
       {rank()}};
-  try {
-    if (!verdict_) attendance_->announce(verdict);
-  } catch (const MpiError&) {
-    warn("the other ranks cannot be told, and will time out: " + verdict.reason);
-  }
+  if (!verdict_) announce(verdict);
   break_group(verdict);
   if (operation != nullptr) operation->error = error;
+}
+
+void Channel::break_after_timeout(const TimeoutError& error, int position) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return;
+  if (!verdict_) {
+    verdict_ = Verdict{error.what(), {}};
+    // All reach the deadline together, so only log P of them speak.
+    if ((position & (position - 1)) == 0) announce(*verdict_);
+  }
+  account_for_breakage();
+  trace::save_locked();
 }
 
 Communicator Channel::duplicate_comm(std::string_view operation) try {
   return Communicator::duplicate(link_.comm, *settings_, operation);
 } catch (const TimeoutError& error) {
-  const std::lock_guard lock(mutex_);
-  if (!verdict_ && !closed_) {
-    verdict_ = Verdict{error.what(), {}};
-    attendance_->announce(*verdict_);
-    account_for_breakage();
-  }
+  break_after_timeout(error, rank());
   throw;
 }
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <cohort/core/error.hpp>
+
 #include "comm/attendance.hpp"
 #include "comm/backend.hpp"
 #include "comm/mpi/communicator.hpp"
@@ -75,6 +77,10 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   /// breaks the group.
   Communicator duplicate_comm(std::string_view operation);
 
+  /// Breaks the group after a wait that its watchdog did not see. `position` is this rank's among
+  /// those that waited.
+  void break_after_timeout(const TimeoutError& error, int position) noexcept;
+
   /// While true, a stall breaks the group after a second: someone is unwinding and cannot wait.
   void set_impatient(bool impatient) noexcept { impatient_ += impatient ? 1 : -1; }
 
@@ -99,6 +105,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   bool admit(Operation& operation);
   void trace_start(Operation& operation) const noexcept;
   void account_for_breakage() noexcept;
+  void announce(const Verdict& verdict) noexcept;
   void advance_collectives();
   void advance_messages();
   void watch();

@@ -11,6 +11,7 @@ namespace {
 using namespace detail;
 
 Group child_of(Channel& parent, Name name, Communicator comm) {
+  int rank = 0;
   {
     // The caller's traffic should fail the way that it does on the parent.
     const auto lock = lock_mpi();
@@ -18,8 +19,14 @@ Group child_of(Channel& parent, Name name, Communicator comm) {
     check_mpi(MPI_Comm_get_errhandler(parent.user_comm(), &handler), "MPI_Comm_get_errhandler");
     check_mpi(MPI_Comm_set_errhandler(comm.get(), handler), "MPI_Comm_set_errhandler");
     check_mpi(MPI_Errhandler_free(&handler), "MPI_Errhandler_free");
+    check_mpi(MPI_Comm_rank(comm.get(), &rank), "MPI_Comm_rank");
   }
-  return Group(open_channel(name, std::move(comm), parent.settings()));
+  try {
+    return Group(open_channel(name, std::move(comm), parent.settings()));
+  } catch (const TimeoutError& error) {
+    parent.break_after_timeout(error, rank);
+    throw;
+  }
 }
 
 /// Blocks in MPI, which is safe only just after a check has shown that all ranks are here.

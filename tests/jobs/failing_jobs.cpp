@@ -10,7 +10,7 @@
 
 namespace {
 bool hangs_in_split = false;
-bool hangs_in_duplicate = false;
+int hangs_in_duplication = 0;  // Counted from 1.
 }  // namespace
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): each MPI has its own names.
@@ -21,7 +21,7 @@ int MPI_Comm_split(MPI_Comm comm, int color, int key, MPI_Comm* part) {
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): as above.
 int MPI_Comm_idup(MPI_Comm comm, MPI_Comm* copy, MPI_Request* request) {
-  if (hangs_in_duplicate) cohort::test::hang();
+  if (--hangs_in_duplication == 0) cohort::test::hang();
   return PMPI_Comm_idup(comm, copy, request);
 }
 
@@ -143,15 +143,19 @@ SCENARIO(one_rank_stops_inside_a_split) {
   return run_job(body, {.runtime = {.timeout = std::chrono::seconds(1)}});
 }
 
-SCENARIO(one_rank_stops_inside_a_duplicate) {
-  const auto body = [](const Group& world) {
-    hangs_in_duplicate = world.rank() == 3;
+int stop_inside_a_duplicate(int duplication) {
+  const auto body = [&](const Group& world) {
+    if (world.rank() == 3) hangs_in_duplication = duplication;
     say(message_thrown_by<TimeoutError>([&] { world.duplicate(); }));
     CHECK(world.is_broken());
     say(message_thrown_by<TimeoutError>([&] { barrier(world); }));
   };
   return run_job(body, {.runtime = {.timeout = 2s}});
 }
+
+// A group has two communicators: the program's and its own.
+SCENARIO(one_rank_stops_inside_a_duplicate) { return stop_inside_a_duplicate(1); }
+SCENARIO(one_rank_stops_later_inside_a_duplicate) { return stop_inside_a_duplicate(2); }
 
 SCENARIO(one_rank_returns_a_code) {
   return run_job([](const Group& world) { return world.rank() == 3 ? 7 : 0; });

@@ -86,10 +86,12 @@ class Failures(JobTest):
         self.expect("^cohort: split: timed out after 5 s inside MPI_Comm_split")
 
     def test_one_rank_stops_inside_a_duplicate(self):
-        self.fails("one_rank_stops_inside_a_duplicate")
-        self.expect("^duplicate: not every rank .* arrived within 2 s", times=3)
-        self.expect("^barrier: the group was broken by duplicate", times=3)
-        self.expect("has finished, but a group is broken .* so the job ends")
+        for stops in ("stops", "stops_later"):
+            with self.subTest(stops):
+                self.fails(f"one_rank_{stops}_inside_a_duplicate")
+                self.expect("^duplicate: not every rank .* arrived within 2 s", times=3)
+                self.expect("^barrier: the group was broken by duplicate", times=3)
+                self.expect("has finished, but a group is broken .* so the job ends")
 
     def test_a_job_goes_on_after_catching_a_timeout(self):
         self.succeeds("timeout_is_caught")
