@@ -18,6 +18,16 @@
 #include "jobs/scenario.hpp"
 #include "trace/scarce_memory.hpp"
 
+namespace {
+bool hangs_in_duplicate = false;
+}  // namespace
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): each MPI has its own names.
+int MPI_Comm_idup(MPI_Comm comm, MPI_Comm* copy, MPI_Request* request) {
+  if (hangs_in_duplicate) cohort::test::hang();
+  return PMPI_Comm_idup(comm, copy, request);
+}
+
 namespace cohort::test {
 namespace {
 
@@ -211,18 +221,21 @@ SCENARIO(runs_out_of_memory) {
   });
 }
 
-SCENARIO(runs_out_of_memory_twice) {
-  return host([](int rank) {
+int save_without_room(int writer, int busy) {
+  return host([&](int rank) {
     const Runtime runtime(MPI_COMM_WORLD);
-    for (int i = 0; i < 20'000 && rank == 1; ++i) const TraceRange range("work");
+    for (int i = 0; i < 20'000 && rank == busy; ++i) const TraceRange range("work");
     barrier(runtime.world());
-    if (rank == 0) {
+    if (rank == writer) {
       refuse_allocations_above(2 << 20);
       save_trace();
     }
     barrier(runtime.world());
   });
 }
+
+SCENARIO(runs_out_of_memory_twice) { return save_without_room(0, 1); }
+SCENARIO(rank_2_runs_out_of_memory) { return save_without_room(2, 0); }
 
 // The others answer the roll call, and no more.
 SCENARIO(ranks_fall_silent) {
@@ -283,6 +296,17 @@ SCENARIO(rank_0_is_stuck) {
         const TraceRange range("reading input");
         if (world.rank() == 0) hang();
         message_thrown_by<TimeoutError>([&] { barrier(world); });
+        MPI_Abort(MPI_COMM_WORLD, 3);
+      },
+      impatient);
+}
+
+SCENARIO(rank_0_is_stuck_inside_a_duplicate) {
+  return run_job(
+      [](const Group& world) {
+        const TraceRange range("duplicating");
+        hangs_in_duplicate = world.rank() == 0;
+        message_thrown_by<TimeoutError>([&] { world.duplicate(); });
         MPI_Abort(MPI_COMM_WORLD, 3);
       },
       impatient);

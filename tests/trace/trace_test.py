@@ -211,6 +211,12 @@ class Failures(TraceTest):
         timeline = self.trace("saves_and_aborts", code=3)
         self.assertEqual([s.args for s in timeline.find("doomed")], [{"unfinished": True}] * 4)
 
+    def test_a_timeout_inside_a_duplicate_writes_the_file_first(self):
+        self.start("rank_0_is_stuck_inside_a_duplicate", code=3)
+        timeline = Timeline(self.path)
+        for rank in RANKS[1:]:
+            self.assertEqual(len(timeline.find("duplicating", rank)), 1, self.job.output)
+
     def test_polling_with_timeouts_leaves_the_account_of_a_real_one(self):
         self.start("calls_time_out")
         self.assertEqual(
@@ -273,6 +279,11 @@ class Settings(TraceTest):
     def test_a_writer_that_has_run_out_of_memory_before_lets_the_others_go(self):
         self.start("runs_out_of_memory_twice")
         self.assertEqual(self.job.count("^cohort: warning: .* gives up its trace"), 2)
+
+    def test_rank_0_does_not_wait_for_a_writer_that_had_no_room_for_its_events(self):
+        self.start("rank_2_runs_out_of_memory")
+        self.assertEqual(self.job.count("^cohort: warning: .* gives up its trace"), 1)
+        self.assertEqual(len(Timeline(self.path).find("work", 0)), 20_000)
 
     def test_the_name_is_fixed_at_the_start(self):
         wrapper = on_ranks(

@@ -38,6 +38,11 @@ void Post::send(int rank, const Note& note, std::span<const Event> events) {
             "MPI_Isend");
 }
 
+bool Post::is_sending_notes() const noexcept {
+  return std::ranges::any_of(
+      sendings_, [](const Flight& flight) { return flight.wire.size() == sizeof(Note); });
+}
+
 std::optional<Letter> Post::receive() {
   sendings_.remove_if([](Flight& flight) { return flight.has_landed(); });
   MPI_Status status;

@@ -58,6 +58,9 @@ class Post {
 
   bool is_sending() const noexcept { return !sendings_.empty(); }
 
+  /// Leaves out events, which stay in flight for ever if the receiver has no room for them.
+  bool is_sending_notes() const noexcept;
+
  private:
   struct Flight {
     std::vector<std::byte> wire;

@@ -236,7 +236,7 @@ bool Session::collect(Clock::duration first_patience, Clock::duration patience) 
   last_word_.reset();
   tell_all(Topic::finished, finished ? 1 : 0);
   attentive_until_ = Clock::now() + 5ms;
-  wait(100ms, [this] { return !post_.is_sending(); });
+  wait(100ms, [this] { return !post_.is_sending_notes(); });
   return finished;
 }
 
@@ -268,6 +268,7 @@ void Session::end() {
     try {
       save();
     } catch (const std::bad_alloc&) {
+      warn("COHORT_TRACE: there is no memory to write the timeline while a rank is late");
       last_word_.reset();  // Rank 0 makes the last attempt, below.
     }
     wait(Clock::duration::max(), all_are_here);
@@ -282,7 +283,7 @@ void Session::end() {
       throw;
     }
     tell_all(Topic::farewell);
-    wait(patience, [this] { return !post_.is_sending(); });
+    wait(patience, [this] { return !post_.is_sending_notes(); });
     return;
   }
   collector_heard_ = Clock::now();
