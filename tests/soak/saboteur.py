@@ -70,7 +70,7 @@ def main():
     code = job.wait()
     # MPICH leaves a file of its own whenever a program does not reach MPI_Finalize.
     files = on_each_host("ls -A /dev/shm").split()
-    print("files left:", [name for name in files if not name.startswith("mpich_shm_")])
+    print("files left:", [name for name in files if code == 0 or not name.startswith("mpich_shm_")])
     sys.exit(code)
 
 
