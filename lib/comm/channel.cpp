@@ -406,8 +406,8 @@ void Channel::break_after_timeout(const TimeoutError& error, int position) noexc
     // All reach the deadline together, so only log P of them speak.
     if ((position & (position - 1)) == 0) announce(*verdict_);
   }
-  account_for_breakage();
-  trace::save_locked();
+  account_for_breakage();  // This saves the trace only if an operation is pending.
+  if (pending_operations_ == 0) trace::save_locked();
 }
 
 Communicator Channel::duplicate_comm(std::string_view operation) try {

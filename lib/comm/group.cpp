@@ -24,7 +24,8 @@ Group child_of(Channel& parent, Name name, Communicator comm) {
   try {
     return Group(open_channel(name, std::move(comm), parent.settings()));
   } catch (const TimeoutError& error) {
-    parent.break_after_timeout(error, rank);
+    parent.break_after_timeout(
+        TimeoutError(fmt::format("{} (ranks are those of the new group)", error.what())), rank);
     throw;
   }
 }

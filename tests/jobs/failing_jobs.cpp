@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <csignal>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include "jobs/scenario.hpp"
@@ -156,6 +157,20 @@ int stop_inside_a_duplicate(int duplication) {
 // A group has two communicators: the program's and its own.
 SCENARIO(one_rank_stops_inside_a_duplicate) { return stop_inside_a_duplicate(1); }
 SCENARIO(one_rank_stops_later_inside_a_duplicate) { return stop_inside_a_duplicate(2); }
+
+// Ranks 0 and 2 get their group, and rank 1 waits for rank 3 in the other.
+SCENARIO(one_rank_stops_after_the_mpi_part_of_a_split) {
+  const auto body = [](const Group& world) {
+    if (world.rank() == 3) hangs_in_duplication = 1;
+    message_thrown_by<TimeoutError>([&] {
+      world.split(world.rank() % 2, 0);
+      while (!world.is_broken()) std::this_thread::sleep_for(10ms);
+      barrier(world);
+    });
+    say(message_thrown_by<TimeoutError>([&] { barrier(world); }));
+  };
+  return run_job(body, {.runtime = {.timeout = 2s}});
+}
 
 SCENARIO(one_rank_returns_a_code) {
   return run_job([](const Group& world) { return world.rank() == 3 ? 7 : 0; });

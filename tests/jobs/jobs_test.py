@@ -93,6 +93,10 @@ class Failures(JobTest):
                 self.expect("^barrier: the group was broken by duplicate", times=3)
                 self.expect("has finished, but a group is broken .* so the job ends")
 
+    def test_a_timeout_in_one_part_of_a_split_breaks_the_whole(self):
+        self.fails("one_rank_stops_after_the_mpi_part_of_a_split")
+        self.expect("^barrier: the group was broken by split: .*those of the new group", times=3)
+
     def test_a_job_goes_on_after_catching_a_timeout(self):
         self.succeeds("timeout_is_caught")
         self.expect("^barrier: timed out after 1 s waiting for rank 3 of 4", times=3)
