@@ -56,8 +56,6 @@ class Post {
   /// Moves all messages along, and returns one that has arrived.
   std::optional<Letter> receive();
 
-  bool is_sending() const noexcept { return !sendings_.empty(); }
-
   /// Leaves out events, which stay in flight for ever if the receiver has no room for them.
   bool is_sending_notes() const noexcept;
 

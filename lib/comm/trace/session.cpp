@@ -45,7 +45,7 @@ bool Session::serve() {
 
 Clock::duration Session::leisure() const noexcept {
   if (Clock::now() < attentive_until_) return {};
-  if (post_.is_sending() || follows_another()) return 200us;
+  if (post_.is_sending_notes() || follows_another()) return 200us;
   return 20ms;
 }
 
