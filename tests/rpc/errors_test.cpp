@@ -23,7 +23,8 @@ struct Fragile {
 std::string on(int rank) { return "rank " + std::to_string(rank); }
 
 TEST_P(Errors, AThrowingHandlerReachesTheCallerThroughNestedCalls) {
-  constexpr Function<int(int)> fall{"fall"};
+  // Static, since other ranks may still call the handler after this body has returned.
+  static constexpr Function<int(int)> fall{"fall"};
   agent.define(fall, [&](int depth) -> int {
     if (depth < 0) throw 42;  // NOLINT(bugprone-std-exception-baseclass)
     if (depth == 0) throw std::runtime_error("the floor");
