@@ -42,6 +42,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void set_tracker(std::shared_ptr<Tracker> tracker) { tracker_ = std::move(tracker); }
   const Tracker* tracker() const noexcept { return tracker_.get(); }
   bool has_started() const noexcept { return phase_ != Phase::created; }
+  bool is_serving() const noexcept { return phase_ == Phase::serving; }
 
   void add_handler(std::string_view name, const Signature& signature,
                    std::unique_ptr<Handler> handler);

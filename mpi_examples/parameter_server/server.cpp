@@ -42,7 +42,7 @@ int main(int argc, char** argv) {
     cohort::enable_model_parallel(agent);
     Weights weights;
     for (const cohort::Tensor& weight : model.parameters()) weights.push_back(agent.own(weight));
-    agent.define(get_weights, [&] { return weights; });
+    agent.define(get_weights, [weights] { return weights; });
     agent.start();
 
     std::int64_t steps = 0;

@@ -5,6 +5,7 @@
 #include <cohort/rpc/agent.hpp>
 
 #include "core/progress.hpp"
+#include "rpc/engine.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {
@@ -28,8 +29,15 @@ class AgentTest : public testing::TestWithParam<rpc::Mode> {
     if (agent.mode() != GetParam()) GTEST_SKIP() << "this MPI thread level allows no thread";
   }
 
-  /// A test whose handlers use its local variables must shut down before those go.
-  void TearDown() override { agent.shutdown(); }
+  /// Slower ranks would go on calling handlers that refer to the local variables of a test, its
+  /// `Function`s included, after those have gone.
+  void TearDown() override {
+    if (!HasFailure()) {
+      EXPECT_FALSE(agent.engine()->is_serving())
+          << "a test must shut down the agent that it starts";
+    }
+    agent.shutdown();
+  }
 
   const int rank = world().rank();
   const int size = world().size();

@@ -97,6 +97,7 @@ TEST_P(Calls, MadeBeforeTheCalleeStartsAreServedThen) {
   if (rank == 0) {
     EXPECT_EQ(early.get(), 7);
   }
+  agent.shutdown();
 }
 
 TEST_P(Calls, GiveFuturesThatChainAndJoin) {
@@ -110,6 +111,7 @@ TEST_P(Calls, GiveFuturesThatChainAndJoin) {
   }
   wait_all(futures);
   for (int i = 0; i < 20; ++i) EXPECT_EQ(futures[i].get(), i + 101);
+  agent.shutdown();
 }
 
 TEST_P(Calls, CarryTensorsAndStreamsOfEverySize) {
@@ -124,6 +126,7 @@ TEST_P(Calls, CarryTensorsAndStreamsOfEverySize) {
   std::vector<std::string> list(3000);
   for (std::size_t i = 0; i < list.size(); ++i) list[i].assign(i % 300, static_cast<char>(i));
   EXPECT_EQ(agent.call(next, words, list), list);
+  agent.shutdown();
 }
 
 TEST_P(Calls, FetchLargeArraysBeforeALoadFunctionRuns) {
@@ -134,6 +137,7 @@ TEST_P(Calls, FetchLargeArraysBeforeALoadFunctionRuns) {
   });
   agent.start();
   EXPECT_EQ(agent.call(next, check, {std::vector<std::int64_t>(20'000, 3)}).sum, 120'000);
+  agent.shutdown();
 }
 
 TEST_P(Calls, CopyNoLargeTensor) {
@@ -164,6 +168,7 @@ TEST_P(Calls, ThatAreAsynchronousSendTheArgumentsAsTheyWere) {
   const Future<Tensor> result = agent.call_async(next, echo, tensor);
   std::memset(tensor.mutable_view().data(), 0, 200'000);
   EXPECT_EQ(result.get().to_vector<float>(), std::vector<float>(50'000, 1));
+  agent.shutdown();
 }
 
 TEST_P(Calls, ComeFromManyThreads) {
@@ -207,6 +212,7 @@ TEST_P(Calls, SurviveDelaysAndReordering) {
     expected.insert(expected.end(), {2, 1, 0});
     EXPECT_EQ(futures[i].get(), expected);
   }
+  agent.shutdown();
 }
 
 }  // namespace

@@ -23,8 +23,7 @@ struct Fragile {
 std::string on(int rank) { return "rank " + std::to_string(rank); }
 
 TEST_P(Errors, AThrowingHandlerReachesTheCallerThroughNestedCalls) {
-  // Static, since other ranks may still call the handler after this body has returned.
-  static constexpr Function<int(int)> fall{"fall"};
+  constexpr Function<int(int)> fall{"fall"};
   agent.define(fall, [&](int depth) -> int {
     if (depth < 0) throw 42;  // NOLINT(bugprone-std-exception-baseclass)
     if (depth == 0) throw std::runtime_error("the floor");
@@ -41,6 +40,7 @@ TEST_P(Errors, AThrowingHandlerReachesTheCallerThroughNestedCalls) {
   }
   EXPECT_THROW(agent.call_async(next, fall, -1).wait(), RemoteError);
   EXPECT_EQ(agent.call(next, add, 1, 2), 3);
+  agent.shutdown();
 }
 
 TEST_P(Errors, AnUnknownNameListsTheKnownOnes) {
@@ -52,6 +52,7 @@ TEST_P(Errors, AnUnknownNameListsTheKnownOnes) {
         AllOf(HasSubstr("\"missing\": " + on(next) + " has no such"), HasSubstr("has \"add\"")));
   }
   EXPECT_EQ(agent.call(next, add, 1, 2), 3);
+  agent.shutdown();
 }
 
 TEST_P(Errors, AnotherSignatureShowsBoth) {
@@ -62,6 +63,7 @@ TEST_P(Errors, AnotherSignatureShowsBoth) {
   EXPECT_THROW(agent.call(next, Function<void(int, int)>("add"), 1, 2), MismatchError);
   EXPECT_THROW(agent.call(next, Function<unsigned(int, int)>("add"), 1, 2), MismatchError);
   EXPECT_EQ(agent.call(next, Function<int(const int&, int&&)>("add"), 1, 2), 3);
+  agent.shutdown();
 }
 
 TEST_P(Errors, MisuseIsRefusedAtOnce) {
@@ -110,6 +112,7 @@ TEST_P(Errors, EncodingAndDecodingFailOnlyTheirCall) {
     EXPECT_THAT(call(false, false, true), HasSubstr(on(next) + ": cannot save"));
     EXPECT_EQ(call(false, false, false), "cannot load");
   }
+  agent.shutdown();
 }
 
 TEST_P(Errors, ALateReplyIsDropped) {
@@ -171,6 +174,7 @@ TEST_P(Errors, AHandlerMayNotStartACollective) {
                 HasSubstr(what < 3 ? "handler may not start a collective" : "shutdown: a handler"));
   }
   barrier(world());
+  agent.shutdown();
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ TEST_P(DeviceTensors, TravelWithTheirQueuedWorkDoneAndArriveOnTheGpu) {
     EXPECT_EQ(results[1].to_vector<float>(), std::vector<float>(count, 2));
     EXPECT_EQ(pending.get()[0].to_vector<float>(), std::vector<float>(count, 6));
   }
+  agent.shutdown();
 }
 
 /// Doubles its tensor in loading it.
@@ -51,6 +52,7 @@ TEST_P(DeviceTensors, AreOnTheGpuWhenALoadFunctionSeesThem) {
     EXPECT_EQ(result.device(), Device::cuda);
     EXPECT_EQ(result.to_vector<float>(), std::vector<float>(count, 4));
   }
+  agent.shutdown();
 }
 
 TEST_P(DeviceTensors, AreServedWhileTheCalleeIsInACollectiveOnTheDevice) {
@@ -63,6 +65,7 @@ TEST_P(DeviceTensors, AreServedWhileTheCalleeIsInACollectiveOnTheDevice) {
   }
   all_reduce(world(), total);
   EXPECT_EQ(total.to_vector<float>(), std::vector<float>(4, static_cast<float>(size)));
+  agent.shutdown();
 }
 
 }  // namespace

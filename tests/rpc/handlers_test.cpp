@@ -15,6 +15,7 @@ TEST_P(Handlers, NestDeeplyAndInCycles) {
   });
   agent.start();
   EXPECT_EQ(agent.call(next, descend, 200), 200);
+  agent.shutdown();
 }
 
 // On one stack, the first could not return before the second, which waits for it to.
@@ -146,6 +147,7 @@ TEST_P(Handlers, RunDuringCohortsCollectives) {
     EXPECT_EQ(agent.call(last, add, 1, 2), 3);
   }
   barrier(world());
+  agent.shutdown();
 }
 
 TEST_P(Handlers, RunWhileTheHostComputesOrSitsInItsOwnCollective) {
@@ -177,6 +179,7 @@ TEST_P(Handlers, ThatArePolledNeverRunOnTheProgressThread) {
   EXPECT_EQ(polled.statistics().calls_served, 0U);
   EXPECT_FALSE(answer.get());
   polled.shutdown();
+  agent.shutdown();
 }
 
 }  // namespace

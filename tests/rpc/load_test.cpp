@@ -76,6 +76,7 @@ TEST_P(Load, MessagesOutrunTheLetterBoxAndStraddlePackets) {
     lengths[i] = agent.call_async(0, measure, std::string(i * 7, 'x') + "y");
   }
   for (std::size_t i = 0; i < lengths.size(); ++i) ASSERT_EQ(lengths[i].get(), i * 7);
+  agent.shutdown();
 }
 
 TEST(Crowd, TenThousandHandlersWaitForTheLast) {

@@ -75,6 +75,7 @@ TEST_P(Shutdown, LeavesAnAgentOnAnotherGroupServing) {
   EXPECT_EQ(side.call(0, ask), rank % 2 + 100);
   side.shutdown();
   EXPECT_EQ(agent.call(next, add, 1, 2), 3);
+  agent.shutdown();
 }
 
 TEST_P(Shutdown, ThatARankSkipsIsAnErrorOnTheOthers) {
