@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -21,6 +23,12 @@ struct RollCall {
   /// False if another rank is asking the same question, and will report the answer.
   bool speaker = false;
 };
+
+/// How long a rank stands back before it addresses all others. Low ranks go first, and those that
+/// hear from them keep quiet, or P ranks would each send P messages.
+inline std::chrono::milliseconds turn_to_speak(int rank) noexcept {
+  return std::chrono::milliseconds(20) * std::bit_width(static_cast<unsigned>(rank));
+}
 
 /// Knows which ranks have reached the current operation, and spreads the news when a group breaks.
 /// It works beside a stalled backend, and needs nothing from the missing ranks.

@@ -1,5 +1,7 @@
 #include "comm/channel.hpp"
 
+#include <thread>
+
 #include "comm/gpu/routes.hpp"
 #include "comm/gpu/turn.hpp"
 #include "comm/mpi/process.hpp"
@@ -386,6 +388,16 @@ void Channel::announce(const Verdict& verdict) noexcept try {
   warn("the other ranks cannot be told, and will time out: " + verdict.reason);
 }
 
+bool Channel::hears_verdict_within(Clock::duration time) noexcept try {
+  for (const auto end = Clock::now() + time; !attendance_->listen();) {
+    if (Clock::now() >= end) return false;
+    std::this_thread::sleep_for(1ms);
+  }
+  return true;
+} catch (const MpiError&) {
+  return false;
+}
+
 void Channel::break_after_error(const std::exception_ptr& error) noexcept {
   Operation* operation = collectives_.front();
   if (operation == nullptr && !messages_.empty()) operation = messages_.all().front();
@@ -403,8 +415,8 @@ void Channel::break_after_timeout(const TimeoutError& error, int position) noexc
   if (closed_) return;
   if (!verdict_) {
     verdict_ = Verdict{error.what(), {}};
-    // All reach the deadline together, so only log P of them speak.
-    if ((position & (position - 1)) == 0) announce(*verdict_);
+    // Many may reach the deadline together, and they must not all tell everyone.
+    if (!hears_verdict_within(turn_to_speak(position))) announce(*verdict_);
   }
   account_for_breakage();  // This saves the trace only if an operation is pending.
   if (pending_operations_ == 0) trace::save_locked();

@@ -106,6 +106,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   void trace_start(Operation& operation) const noexcept;
   void account_for_breakage() noexcept;
   void announce(const Verdict& verdict) noexcept;
+  bool hears_verdict_within(Clock::duration time) noexcept;
   void advance_collectives();
   void advance_messages();
   void watch();

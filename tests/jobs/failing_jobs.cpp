@@ -7,11 +7,14 @@
 #include <thread>
 #include <vector>
 
+#include <cohort/rpc/agent.hpp>
+
 #include "jobs/scenario.hpp"
 
 namespace {
 bool hangs_in_split = false;
 int hangs_in_duplication = 0;  // Counted from 1.
+bool misses_end_of_duplication = false;
 }  // namespace
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): each MPI has its own names.
@@ -23,7 +26,10 @@ int MPI_Comm_split(MPI_Comm comm, int color, int key, MPI_Comm* part) {
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): as above.
 int MPI_Comm_idup(MPI_Comm comm, MPI_Comm* copy, MPI_Request* request) {
   if (--hangs_in_duplication == 0) cohort::test::hang();
-  return PMPI_Comm_idup(comm, copy, request);
+  if (!misses_end_of_duplication) return PMPI_Comm_idup(comm, copy, request);
+  static MPI_Request unseen = MPI_REQUEST_NULL;
+  PMPI_Comm_idup(comm, copy, &unseen);
+  return MPI_Irecv(nullptr, 0, MPI_BYTE, 0, 0, MPI_COMM_SELF, request);
 }
 
 namespace cohort::test {
@@ -170,6 +176,19 @@ SCENARIO(one_rank_stops_after_the_mpi_part_of_a_split) {
     say(message_thrown_by<TimeoutError>([&] { barrier(world); }));
   };
   return run_job(body, {.runtime = {.timeout = 2s}});
+}
+
+// The others get past the duplication, and would wait for rank 3 for 30 minutes.
+SCENARIO(one_rank_alone_times_out_inside_a_duplicate) {
+  return run_job([](const Group& world) {
+    const bool alone = world.rank() == 3;
+    barrier(world);
+    const Runtime runtime(MPI_COMM_WORLD, {.timeout = alone ? 2s : 30min});
+    misses_end_of_duplication = alone;
+    say(message_thrown_by<TimeoutError>([&] { const rpc::Agent agent(runtime.world()); }));
+    barrier(world);  // Rank 3 must not tell them by leaving.
+    say("done");
+  });
 }
 
 SCENARIO(one_rank_returns_a_code) {

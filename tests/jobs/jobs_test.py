@@ -97,6 +97,10 @@ class Failures(JobTest):
         self.fails("one_rank_stops_after_the_mpi_part_of_a_split")
         self.expect("^barrier: the group was broken by split: .*those of the new group", times=3)
 
+    def test_a_rank_that_alone_times_out_inside_a_duplicate_tells_the_rest(self):
+        self.succeeds("one_rank_alone_times_out_inside_a_duplicate")
+        self.expect("Agent: not every rank .* arrived within 2 s", times=RANKS)
+
     def test_a_job_goes_on_after_catching_a_timeout(self):
         self.succeeds("timeout_is_caught")
         self.expect("^barrier: timed out after 1 s waiting for rank 3 of 4", times=3)

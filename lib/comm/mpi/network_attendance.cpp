@@ -1,6 +1,5 @@
 #include "comm/mpi/network_attendance.hpp"
 
-#include <bit>
 #include <ctime>
 #include <list>
 #include <map>
@@ -83,9 +82,8 @@ class NetworkAttendance final : public Attendance {
   }
 
   Task call_roll(RollCall& result) override {
-    // Low ranks go first and the rest stand back, or P ranks would each ask P.
     const auto start = Clock::now();
-    const auto turn = start + 20ms * std::bit_width(static_cast<unsigned>(link_.rank));
+    const auto turn = start + turn_to_speak(link_.rank);
     co_await until([&] { return Clock::now() >= turn; });
     if (last_asked_ && *last_asked_ + patience_ > start) {
       co_await until([&] { return Clock::now() > *last_asked_ + 2 * patience_; });
