@@ -237,6 +237,27 @@ int save_without_room(int writer, int busy) {
 SCENARIO(runs_out_of_memory_twice) { return save_without_room(0, 1); }
 SCENARIO(rank_2_runs_out_of_memory) { return save_without_room(2, 0); }
 
+SCENARIO(rank_1_cannot_copy_its_events) {
+  return host([](int rank) {
+    const Runtime runtime(MPI_COMM_WORLD);
+    for (int i = 0; i < (rank == 1 ? 20'000 : 1); ++i) const TraceRange range("work");
+    if (rank == 1) refuse_allocations_above(2 << 20);
+  });
+}
+
+// Rank 3 stays until the writer has failed. WARNINGS names the file that is its standard error.
+SCENARIO(runs_out_of_memory_while_a_rank_is_late) {
+  return host([](int rank) {
+    const Runtime runtime(MPI_COMM_WORLD, impatient.runtime);
+    for (int i = 0; i < 20'000 && rank == 1; ++i) const TraceRange range("work");
+    if (rank == 0) refuse_allocations_above(2 << 20);
+    while (rank == 3 && std::filesystem::file_size(std::getenv("WARNINGS")) == 0) {
+      poll();
+      std::this_thread::sleep_for(1ms);
+    }
+  });
+}
+
 // The others answer the roll call, and no more.
 SCENARIO(ranks_fall_silent) {
   return host([](int rank) {

@@ -285,6 +285,18 @@ class Settings(TraceTest):
         self.assertEqual(self.job.count("^cohort: warning: .* gives up its trace"), 1)
         self.assertEqual(len(Timeline(self.path).find("work", 0)), 20_000)
 
+    def test_a_rank_without_room_to_send_its_events_leaves_those_of_the_rest(self):
+        self.start("rank_1_cannot_copy_its_events")
+        self.assertEqual(self.job.count("^cohort: warning: .* no memory to send"), 1)
+        self.assertCountEqual([s.rank for s in Timeline(self.path).find("work")], [0, 2, 3])
+
+    def test_a_writer_that_runs_out_of_memory_still_waits_for_a_late_rank(self):
+        warnings = self.directory / "warnings"
+        warnings.touch()
+        wrapper = on_ranks("0", f"exec 2>{warnings}")
+        self.start("runs_out_of_memory_while_a_rank_is_late", wrapper=wrapper, WARNINGS=warnings)
+        self.assertIn("no memory to write the timeline while a rank is late", warnings.read_text())
+
     def test_the_name_is_fixed_at_the_start(self):
         wrapper = on_ranks(
             "*", f"cd {self.directory}; export SLURM_JOB_ID= PBS_JOBID= LSB_JOBID=42"
