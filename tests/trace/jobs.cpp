@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <optional>
 #include <thread>
 
@@ -245,13 +246,22 @@ SCENARIO(rank_1_cannot_copy_its_events) {
   });
 }
 
-// Rank 3 stays until the writer has failed. WARNINGS names the file that is its standard error.
+bool has_warned(const char* path) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("cohort: warning: COHORT_TRACE")) return true;
+  }
+  return false;
+}
+
+// Only rank 0 loses patience. Rank 3 stays until that has warned, in the file that WARNINGS names.
 SCENARIO(runs_out_of_memory_while_a_rank_is_late) {
   return host([](int rank) {
-    const Runtime runtime(MPI_COMM_WORLD, impatient.runtime);
+    const Runtime runtime(MPI_COMM_WORLD, rank == 0 ? impatient.runtime : RuntimeOptions{});
     for (int i = 0; i < 20'000 && rank == 1; ++i) const TraceRange range("work");
+    MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) refuse_allocations_above(2 << 20);
-    while (rank == 3 && std::filesystem::file_size(std::getenv("WARNINGS")) == 0) {
+    while (rank == 3 && !has_warned(std::getenv("WARNINGS"))) {
       poll();
       std::this_thread::sleep_for(1ms);
     }
