@@ -25,6 +25,8 @@ install_packages "${test_packages[@]}"
 allow_mpirun
 suppressions=$PWD/tests/slow
 export ASAN_OPTIONS=detect_stack_use_after_return=1:allocator_may_return_null=1:verify_asan_link_order=0
+# GCC 12's leak check misreads a thread-local block that lies 16 bytes into a page, and crashes.
+ASAN_OPTIONS+=:intercept_tls_get_addr=0
 export LSAN_OPTIONS=suppressions=$suppressions/mpi_leaks.supp:print_suppressions=0
 export UBSAN_OPTIONS=print_stacktrace=1
 export TSAN_OPTIONS=suppressions=$suppressions/mpi_races.supp:allocator_may_return_null=1

@@ -36,6 +36,7 @@ program in_situ
 
   call cohort_destroy(predictor)
   call cohort_destroy(trainer)
+  deallocate (u)
   call MPI_Finalize()
 
 contains
