@@ -3,7 +3,7 @@
 #
 # Runs the tests under both sets of sanitizers, or under the one that is named. Any finding fails.
 #   address        AddressSanitizer, with leaks, and UndefinedBehaviorSanitizer, in build-address
-#   thread         ThreadSanitizer, in build-thread, on the C and C++ test programs of one host
+#   thread         ThreadSanitizer, in build-thread, on the C and C++ test programs
 #   --target NAME  build only that program; may be repeated
 # LibTorch's tests are skipped, since a stock LibTorch is not instrumented.
 # Other options go to ctest, as in: scripts/test-sanitizers.sh thread --target comm_test -R ^comm_test
