@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "core/simd.hpp"
+#include "core/os/simd.hpp"
 
 namespace cohort::bench {
 namespace {

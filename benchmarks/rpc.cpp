@@ -4,7 +4,7 @@
 
 #include <cohort/rpc/agent.hpp>
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 #include "harness.hpp"
 
 namespace cohort::bench {

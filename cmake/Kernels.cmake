@@ -40,7 +40,7 @@ endfunction()
 
 # Adds all that has been listed to the library. Call it in the library's directory.
 function(cohort_build_device_objects)
-  set(backends ${PROJECT_SOURCE_DIR}/lib/core/gpu)
+  set(backends ${PROJECT_SOURCE_DIR}/lib/gpu)
   if(NOT COHORT_WITH_CUDA)
     cohort_add_host_kernels(cohort_absent_kernels ${backends}/absent)
     target_sources(cohort PRIVATE $<TARGET_OBJECTS:cohort_absent_kernels>)

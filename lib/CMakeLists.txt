@@ -23,7 +23,7 @@ target_compile_options(cohort PRIVATE $<$<CONFIG:>:-O3>)
 target_compile_options(cohort PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno
                                       -fno-trapping-math -fno-semantic-interposition)
 
-foreach(layer core serial tensor autograd comm comm/objects nn optim io rpc rpc/references
+foreach(layer core gpu serial tensor autograd comm trace nn optim io rpc rpc/references
               data_parallel model_parallel checkpoint differentiable surrogate)
   add_subdirectory(${layer})
 endforeach()

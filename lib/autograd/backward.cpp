@@ -1,6 +1,6 @@
 #include "autograd/engine.hpp"
-#include "core/report.hpp"
-#include "core/trace.hpp"
+#include "core/error/report.hpp"
+#include "core/trace/trace.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort {

@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "core/dispatch.hpp"
-#include "core/report.hpp"
+#include "core/array/dispatch.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort {
 

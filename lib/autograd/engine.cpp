@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "autograd/pins.hpp"
-#include "core/copy.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
 #include "tensor/reduce.hpp"
 #include "tensor/shape.hpp"
 

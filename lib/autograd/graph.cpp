@@ -6,8 +6,8 @@
 
 #include "autograd/collective_write.hpp"
 #include "autograd/pins.hpp"
-#include "core/dispatch.hpp"
-#include "core/fiber.hpp"
+#include "core/array/dispatch.hpp"
+#include "core/async/fiber.hpp"
 
 namespace cohort {
 

@@ -1,8 +1,8 @@
 #include <utility>
 
 #include "autograd/graph.hpp"
-#include "core/copy.hpp"
-#include "core/dispatch.hpp"
+#include "core/array/dispatch.hpp"
+#include "core/memory/copy.hpp"
 
 namespace cohort {
 

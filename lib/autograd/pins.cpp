@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "autograd/graph.hpp"
-#include "core/fiber.hpp"
-#include "core/progress.hpp"
+#include "core/async/fiber.hpp"
+#include "core/async/progress.hpp"
 
 namespace cohort::autograd {
 namespace {

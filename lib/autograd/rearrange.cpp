@@ -5,8 +5,8 @@
 #include <cohort/autograd/ops.hpp>
 
 #include "autograd/graph.hpp"
-#include "core/copy.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort {

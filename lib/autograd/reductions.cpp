@@ -1,7 +1,7 @@
 #include <cohort/autograd/ops.hpp>
 
 #include "autograd/graph.hpp"
-#include "core/dispatch.hpp"
+#include "core/array/dispatch.hpp"
 #include "tensor/reduce.hpp"
 #include "tensor/shape.hpp"
 

@@ -3,7 +3,7 @@
 
 #include "c/arrays.hpp"
 #include "c/groups.hpp"
-#include "core/copy.hpp"
+#include "core/memory/copy.hpp"
 
 namespace cohort::detail::c {
 namespace {

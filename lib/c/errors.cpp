@@ -8,7 +8,7 @@
 #include <cohort/comm/save_trace.hpp>
 #include <cohort/serial/codec.hpp>
 
-#include "comm/mpi/process.hpp"
+#include "comm/transport/mpi/process.hpp"
 
 namespace cohort::detail::c {
 namespace {

@@ -5,7 +5,7 @@
 #include <exception>
 #include <span>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 // Where exceptions end. Messages in this folder leave out the operation, which `guarded` adds.
 

@@ -2,10 +2,10 @@
 
 #include <atomic>
 
-#include "comm/bootstrap.hpp"
-#include "comm/ending.hpp"
-#include "comm/mpi/process.hpp"
-#include "comm/own_program.hpp"
+#include "comm/runtime/bootstrap.hpp"
+#include "comm/runtime/ending.hpp"
+#include "comm/runtime/own_program.hpp"
+#include "comm/transport/mpi/process.hpp"
 
 namespace cohort::detail::c {
 namespace {

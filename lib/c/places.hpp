@@ -6,7 +6,7 @@
 #include <cohort/core/cuda.hpp>
 
 #include "c/training.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail::c {
 

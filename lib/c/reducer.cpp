@@ -2,8 +2,8 @@
 #include "c/groups.hpp"
 #include "c/places.hpp"
 #include "c/training.hpp"
-#include "comm/call.hpp"
-#include "core/copy.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "core/memory/copy.hpp"
 #include "data_parallel/reducer_state.hpp"
 
 namespace cohort::detail::c {

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "checkpoint/context.hpp"
-#include "core/copy.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
 #include "tensor/value_checks.hpp"
 
 namespace cohort {

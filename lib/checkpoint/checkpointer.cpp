@@ -6,7 +6,7 @@
 #include "checkpoint/directory.hpp"
 #include "checkpoint/entries.hpp"
 #include "checkpoint/job.hpp"
-#include "comm/call.hpp"
+#include "comm/engine/collective_check.hpp"
 
 namespace cohort {
 

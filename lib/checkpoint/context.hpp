@@ -6,7 +6,7 @@
 
 #include <cohort/serial/codec.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 

@@ -5,9 +5,9 @@
 #include "checkpoint/function_entry.hpp"
 #include "checkpoint/job.hpp"
 #include "checkpoint/stored_checkpoint.hpp"
-#include "comm/bytes.hpp"
-#include "comm/wording.hpp"
-#include "core/trace.hpp"
+#include "comm/base/bytes.hpp"
+#include "comm/base/wording.hpp"
+#include "core/trace/trace.hpp"
 
 namespace cohort::detail {
 namespace {

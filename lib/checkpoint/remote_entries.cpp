@@ -8,7 +8,7 @@
 #include "checkpoint/function_entry.hpp"
 #include "checkpoint/parameter_matching.hpp"
 #include "checkpoint/stored_checkpoint.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "model_parallel/parameter_origin.hpp"
 #include "optim/saved_state.hpp"
 #include "rpc/references/holding.hpp"

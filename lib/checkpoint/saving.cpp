@@ -7,8 +7,8 @@
 #include "checkpoint/divergence.hpp"
 #include "checkpoint/job.hpp"
 #include "checkpoint/shard_file.hpp"
-#include "comm/call.hpp"
-#include "core/trace.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "core/trace/trace.hpp"
 
 namespace cohort::detail {
 namespace {

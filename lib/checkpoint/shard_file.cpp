@@ -7,8 +7,8 @@
 #include <cstring>
 #include <sstream>
 
-#include "core/copy.hpp"
-#include "core/hash.hpp"
+#include "core/memory/copy.hpp"
+#include "core/os/hash.hpp"
 #include "io/safetensors_header.hpp"
 #include "tensor/shape.hpp"
 

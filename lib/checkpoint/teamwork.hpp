@@ -3,7 +3,7 @@
 #include <cohort/comm/group.hpp>
 
 #include "checkpoint/context.hpp"
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 
 namespace cohort::detail {
 

@@ -1,78 +1,76 @@
 target_sources(cohort PRIVATE
-  all_reduce.cpp
-  all_to_all.cpp
-  allocate_shared.cpp
-  barrier.cpp
-  blocks.cpp
-  bootstrap.cpp
-  broadcast.cpp
-  call.cpp
-  channel.cpp
-  ending.cpp
-  explain.cpp
-  gather.cpp
-  gpu/arithmetic.cpp
-  gpu/buckets.cpp
-  gpu/handover.cpp
-  gpu/lane.cpp
-  gpu/messages.cpp
-  gpu/routes.cpp
-  gpu/shared_communicator.cpp
-  gpu/staged_transport.cpp
-  gpu/teardown.cpp
-  gpu/turn.cpp
-  group.cpp
-  machine.cpp
-  messages.cpp
-  mpi/communicator.cpp
-  mpi/mailbox.cpp
-  mpi/network_all_reduce.cpp
-  mpi/network_attendance.cpp
-  mpi/network_broadcast.cpp
-  mpi/network_exchange.cpp
-  mpi/network_reduce.cpp
-  mpi/network_vote.cpp
-  mpi/process.cpp
-  mpi/reducing_exchange.cpp
-  mpi/transfer.cpp
-  mpi/tripwire.cpp
-  nccl/nccl_copy.cpp
-  nccl/nccl_reduce.cpp
-  overlaps.cpp
-  point_to_point.cpp
-  reduce.cpp
-  reduction.cpp
-  reduction_loops.cpp
-  run.cpp
-  runtime.cpp
-  scatter.cpp
-  settings.cpp
-  shapes.cpp
-  shm/host.cpp
-  shm/host_attendance.cpp
-  shm/host_copy.cpp
-  shm/host_reduce.cpp
-  shm/letter_box.cpp
-  shm/segment.cpp
-  shm/shared_arrays.cpp
-  staging.cpp
-  stop_request.cpp
-  trace/file_name.cpp
-  trace/post.cpp
-  trace/session.cpp
-  trace/timeline.cpp
-  trace/tracing.cpp
-  watchdog.cpp
-  wording.cpp)
-cohort_add_kernels(gpu/arithmetic_kernels.cu)
+  base/machine.cpp
+  base/reduction.cpp
+  base/reduction_loops.cpp
+  base/settings.cpp
+  base/wording.cpp
+  collectives/all_reduce.cpp
+  collectives/all_to_all.cpp
+  collectives/barrier.cpp
+  collectives/broadcast.cpp
+  collectives/gather.cpp
+  collectives/gpu_messages.cpp
+  collectives/messages.cpp
+  collectives/objects/collectives.cpp
+  collectives/objects/point_to_point.cpp
+  collectives/objects/serialised_object.cpp
+  collectives/point_to_point.cpp
+  collectives/reduce.cpp
+  collectives/scatter.cpp
+  engine/blocks.cpp
+  engine/channel.cpp
+  engine/collective_check.cpp
+  engine/explain.cpp
+  engine/gpu/launch_queue.cpp
+  engine/gpu/routes.cpp
+  engine/gpu/staged_transport.cpp
+  engine/gpu/stream_sync.cpp
+  engine/overlaps.cpp
+  engine/shapes.cpp
+  engine/staging.cpp
+  health/network_failure_detector.cpp
+  health/node_failure_detector.cpp
+  health/watchdog.cpp
+  p2p/matching_engine.cpp
+  runtime/allocate_shared.cpp
+  runtime/bootstrap.cpp
+  runtime/ending.cpp
+  runtime/group.cpp
+  runtime/run.cpp
+  runtime/runtime.cpp
+  runtime/stop_request.cpp
+  transport/gpu/arithmetic.cpp
+  transport/gpu/buckets.cpp
+  transport/gpu/shared_communicator.cpp
+  transport/gpu/streams.cpp
+  transport/gpu/teardown.cpp
+  transport/mpi/blocking_call_watchdog.cpp
+  transport/mpi/communicator.cpp
+  transport/mpi/network_all_reduce.cpp
+  transport/mpi/network_broadcast.cpp
+  transport/mpi/network_check.cpp
+  transport/mpi/network_exchange.cpp
+  transport/mpi/network_reduce.cpp
+  transport/mpi/process.cpp
+  transport/mpi/reducing_exchange.cpp
+  transport/mpi/transfer.cpp
+  transport/nccl/nccl_copy.cpp
+  transport/nccl/nccl_reduce.cpp
+  transport/shm/node_communicator.cpp
+  transport/shm/node_copy.cpp
+  transport/shm/node_reduce.cpp
+  transport/shm/ring.cpp
+  transport/shm/segment.cpp
+  transport/shm/shared_arrays.cpp)
+cohort_add_kernels(transport/gpu/arithmetic_kernels.cu)
 
 if(COHORT_WITH_NCCL)
-  target_sources(cohort PRIVATE nccl/communicator.cpp)
-  cohort_add_vendor_sources(nccl/library.cpp)
-  set_source_files_properties(nccl/communicator.cpp TARGET_DIRECTORY cohort
+  target_sources(cohort PRIVATE transport/nccl/communicator.cpp)
+  cohort_add_vendor_sources(transport/nccl/library.cpp)
+  set_source_files_properties(transport/nccl/communicator.cpp TARGET_DIRECTORY cohort
                               PROPERTIES COMPILE_OPTIONS -isystem${COHORT_NCCL_INCLUDE_DIR})
-  set_source_files_properties(nccl/library.cpp TARGET_DIRECTORY cohort
+  set_source_files_properties(transport/nccl/library.cpp TARGET_DIRECTORY cohort
                               PROPERTIES COMPILE_DEFINITIONS COHORT_NCCL_LIBRARY="${COHORT_NCCL_LIBRARY}")
 else()
-  target_sources(cohort PRIVATE nccl/absent.cpp)
+  target_sources(cohort PRIVATE transport/nccl/absent.cpp)
 endif()

@@ -1,5 +1,20 @@
 target_sources(cohort PRIVATE
-  copy.cpp doorbell.cpp environment.cpp fiber.cpp future.cpp map.cpp memory.cpp progress.cpp progress_thread.cpp
-  prefetch.cpp relocation.cpp report.cpp signal_watch.cpp simd.cpp task.cpp trace.cpp trace_history.cpp
-  view.cpp wait_time.cpp)
-add_subdirectory(gpu)
+  array/map.cpp
+  array/view.cpp
+  async/fiber.cpp
+  async/future.cpp
+  async/progress.cpp
+  async/progress_thread.cpp
+  async/task.cpp
+  async/wait_time.cpp
+  error/report.cpp
+  memory/copy.cpp
+  memory/memory.cpp
+  memory/relocation.cpp
+  os/doorbell.cpp
+  os/environment.cpp
+  os/prefetch.cpp
+  os/signal_watch.cpp
+  os/simd.cpp
+  trace/history.cpp
+  trace/trace.cpp)

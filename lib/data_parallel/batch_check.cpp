@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <string>
 
-#include "comm/channel.hpp"
-#include "core/hash.hpp"
-#include "core/report.hpp"
+#include "comm/engine/channel.hpp"
+#include "core/error/report.hpp"
+#include "core/os/hash.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include "data_parallel/bucket_launcher.hpp"
 
-#include "comm/channel.hpp"
+#include "comm/engine/channel.hpp"
 
 namespace cohort::detail {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "comm/bytes.hpp"
+#include "comm/base/bytes.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <cohort/comm/allocate_shared.hpp>
 
-#include "comm/launch.hpp"
-#include "core/gpu/copy.hpp"
-#include "core/report.hpp"
+#include "comm/engine/launch.hpp"
+#include "core/error/report.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort::detail {
 namespace {

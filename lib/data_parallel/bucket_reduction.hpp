@@ -9,8 +9,8 @@
 #include <cohort/core/future.hpp>
 #include <cohort/core/memory.hpp>
 
-#include "comm/bytes.hpp"
-#include "comm/call.hpp"
+#include "comm/base/bytes.hpp"
+#include "comm/engine/collective_check.hpp"
 #include "data_parallel/bucket_plan.hpp"
 #include "data_parallel/sample_window.hpp"
 

@@ -1,6 +1,6 @@
 #include "data_parallel/collective_counter.hpp"
 
-#include "comm/channel.hpp"
+#include "comm/engine/channel.hpp"
 
 namespace cohort::detail {
 

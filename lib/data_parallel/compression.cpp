@@ -1,11 +1,11 @@
 #include <cohort/data_parallel/communication_hook.hpp>
 
-#include "comm/blocks.hpp"
-#include "comm/gpu/arithmetic.hpp"
-#include "comm/gpu/lane.hpp"
-#include "comm/launch.hpp"
-#include "core/copy.hpp"
-#include "core/dispatch.hpp"
+#include "comm/engine/blocks.hpp"
+#include "comm/engine/launch.hpp"
+#include "comm/transport/gpu/arithmetic.hpp"
+#include "comm/transport/gpu/streams.hpp"
+#include "core/array/dispatch.hpp"
+#include "core/memory/copy.hpp"
 
 namespace cohort {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <cohort/comm/objects.hpp>
 
-#include "comm/call.hpp"
-#include "core/report.hpp"
-#include "core/wait_time.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "core/async/wait_time.hpp"
+#include "core/error/report.hpp"
 #include "data_parallel/sample_window.hpp"
 
 namespace cohort::detail {

@@ -4,7 +4,7 @@
 #include <cohort/comm/comm.hpp>
 #include <cohort/data_parallel/sharded_optimizer.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "data_parallel/replica.hpp"
 #include "data_parallel/shard.hpp"
 

@@ -5,8 +5,8 @@
 
 #include <cohort/tensor/random.hpp>
 
-#include "comm/call.hpp"
-#include "core/report.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "core/error/report.hpp"
 #include "data_parallel/dealt_batch.hpp"
 
 namespace cohort {

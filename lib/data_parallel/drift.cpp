@@ -9,8 +9,8 @@
 #include <cohort/comm/broadcast.hpp>
 #include <cohort/optim/clip.hpp>
 
-#include "core/hash.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/os/hash.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -3,11 +3,11 @@
 // Only rounds that overlap have a check for each bucket, since ranks may interleave them
 // differently.
 
-#include "comm/gpu/arithmetic.hpp"
-#include "comm/gpu/routes.hpp"
-#include "comm/gpu/turn.hpp"
-#include "comm/launch.hpp"
-#include "core/report.hpp"
+#include "comm/engine/gpu/launch_queue.hpp"
+#include "comm/engine/gpu/routes.hpp"
+#include "comm/engine/launch.hpp"
+#include "comm/transport/gpu/arithmetic.hpp"
+#include "core/error/report.hpp"
 #include "data_parallel/bucket_launcher.hpp"
 
 namespace cohort::detail {

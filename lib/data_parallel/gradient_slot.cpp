@@ -1,9 +1,9 @@
 #include "data_parallel/gradient_slot.hpp"
 
-#include "core/copy.hpp"
-#include "core/dispatch.hpp"
-#include "core/gpu/copy.hpp"
-#include "core/gpu/map.hpp"
+#include "core/array/dispatch.hpp"
+#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
+#include "gpu/map.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -1,8 +1,8 @@
 #include "data_parallel/hook_runner.hpp"
 
-#include "comm/launch.hpp"
-#include "comm/refusal.hpp"
-#include "core/report.hpp"
+#include "comm/base/refusal.hpp"
+#include "comm/engine/launch.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {

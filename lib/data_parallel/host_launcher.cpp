@@ -1,7 +1,7 @@
 #include <cohort/comm/all_reduce.hpp>
 
-#include "comm/reduction.hpp"
-#include "core/progress.hpp"
+#include "comm/base/reduction.hpp"
+#include "core/async/progress.hpp"
 #include "data_parallel/bucket_launcher.hpp"
 
 namespace cohort::detail {

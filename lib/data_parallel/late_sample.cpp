@@ -1,7 +1,7 @@
 #include "data_parallel/late_sample.hpp"
 
-#include "core/gpu/copy.hpp"
-#include "core/hash.hpp"
+#include "core/os/hash.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort::detail {
 

@@ -6,7 +6,7 @@
 
 #include <cohort/tensor/tensor.hpp>
 
-#include "core/gpu/gpu.hpp"
+#include "gpu/gpu.hpp"
 
 namespace cohort::detail {
 

@@ -4,10 +4,10 @@
 
 #include <cohort/comm/broadcast.hpp>
 
-#include "comm/call.hpp"
-#include "core/copy.hpp"
-#include "core/dispatch.hpp"
-#include "core/gpu/gpu.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "core/array/dispatch.hpp"
+#include "core/memory/copy.hpp"
+#include "gpu/gpu.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -8,8 +8,8 @@
 #include <cohort/comm/comm.hpp>
 #include <cohort/data_parallel/sync_params.hpp>
 
-#include "comm/call.hpp"
-#include "core/report.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {

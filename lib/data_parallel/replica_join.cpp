@@ -6,7 +6,7 @@
 #include <cohort/data_parallel/sync_params.hpp>
 #include <cohort/optim/optimizer.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "data_parallel/replica.hpp"
 
 namespace cohort::detail {

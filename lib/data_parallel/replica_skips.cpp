@@ -1,6 +1,6 @@
 // How a replica notices that the program has skipped a step, and tells the ranks that wait in it.
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "data_parallel/replica.hpp"
 
 namespace cohort::detail {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 

@@ -7,11 +7,11 @@
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/comm/comm.hpp>
 
-#include "comm/call.hpp"
-#include "comm/shm/shared_arrays.hpp"
-#include "core/gpu/copy.hpp"
-#include "core/report.hpp"
-#include "core/trace.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "comm/transport/shm/shared_arrays.hpp"
+#include "core/error/report.hpp"
+#include "core/trace/trace.hpp"
+#include "gpu/copy.hpp"
 #include "optim/clip.hpp"
 
 namespace cohort::detail {

@@ -3,7 +3,7 @@
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/comm/all_reduce.hpp>
 
-#include "comm/launch.hpp"
+#include "comm/engine/launch.hpp"
 
 namespace cohort::detail {
 namespace {

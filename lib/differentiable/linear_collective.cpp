@@ -11,8 +11,8 @@
 #include <cohort/comm/gather.hpp>
 #include <cohort/comm/reduce.hpp>
 
-#include "comm/call.hpp"
-#include "core/report.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -11,7 +11,7 @@
 #include <cohort/comm/group.hpp>
 #include <cohort/comm/reduce_op.hpp>
 
-#include "core/copy.hpp"
+#include "core/memory/copy.hpp"
 #include "differentiable/loss_weight.hpp"
 
 namespace cohort::detail {

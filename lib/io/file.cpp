@@ -11,7 +11,7 @@
 #include <system_error>
 #include <utility>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <bit>
 #include <span>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "io/file.hpp"
 #include "io/safetensors_header.hpp"
 #include "tensor/shape.hpp"

@@ -7,7 +7,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/csrc/autograd/function.h>
 
-#include "core/foreign_state.hpp"
+#include "core/async/foreign_state.hpp"
 
 namespace cohort::libtorch {
 namespace {

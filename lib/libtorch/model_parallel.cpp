@@ -4,7 +4,7 @@
 
 #include <c10/core/GradMode.h>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "libtorch/engine.hpp"
 #include "libtorch/engine_front.hpp"
 #include "libtorch/gradients.hpp"

@@ -6,8 +6,8 @@
 
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
-#include "core/fiber.hpp"
-#include "core/report.hpp"
+#include "core/async/fiber.hpp"
+#include "core/error/report.hpp"
 #include "libtorch/engine.hpp"
 #include "libtorch/gradients.hpp"
 #include "libtorch/stand_in.hpp"

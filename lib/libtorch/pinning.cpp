@@ -2,7 +2,7 @@
 
 #include "autograd/graph.hpp"
 #include "autograd/pins.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "libtorch/engine.hpp"
 #include "libtorch/stand_in.hpp"
 #include "model_parallel/context_state.hpp"

@@ -13,7 +13,7 @@
 #include <cohort/libtorch/tensor.hpp>
 #include <cohort/serial/serial.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "libtorch/engine.hpp"
 #include "libtorch/fibers.hpp"
 #include "libtorch/gradients.hpp"

@@ -4,7 +4,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #endif
 
-#include "core/gpu/gpu.hpp"
+#include "gpu/gpu.hpp"
 #include "libtorch/fibers.hpp"
 
 // The link line names it, so that a static link keeps this file.

@@ -8,10 +8,10 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include "core/copy.hpp"
-#include "core/gpu/gpu.hpp"
-#include "core/relocation.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
+#include "core/memory/relocation.hpp"
+#include "gpu/gpu.hpp"
 #include "libtorch/collective_write.hpp"
 #include "libtorch/fibers.hpp"
 #include "libtorch/named_tensor.hpp"

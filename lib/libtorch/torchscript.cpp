@@ -15,7 +15,7 @@
 #include <cohort/libtorch/tensor.hpp>
 #include <cohort/surrogate/model.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "libtorch/named_tensor.hpp"
 #include "libtorch/startup.hpp"
 

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "libtorch/engine.hpp"
 
 namespace cohort::libtorch {

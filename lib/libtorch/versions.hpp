@@ -10,7 +10,7 @@
 #include <c10/cuda/CUDAStream.h>
 #endif
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 // All that differs between the releases and builds of LibTorch.
 

@@ -6,7 +6,7 @@
 #include <cohort/rpc/references/rref.hpp>
 
 #include "autograd/engine.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "model_parallel/autograd_calls.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"

@@ -1,7 +1,7 @@
 #include "model_parallel/context_state.hpp"
 
 #include "autograd/graph.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "model_parallel/contexts.hpp"
 
 namespace cohort::detail {

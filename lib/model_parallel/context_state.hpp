@@ -7,7 +7,7 @@
 
 #include <cohort/model_parallel/autograd_context.hpp>
 
-#include "core/stateful_context.hpp"
+#include "core/async/stateful_context.hpp"
 #include "model_parallel/foreign_autograd.hpp"
 #include "model_parallel/local_engine.hpp"
 #include "model_parallel/open_contexts.hpp"

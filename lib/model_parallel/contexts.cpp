@@ -2,8 +2,8 @@
 
 #include <cohort/rpc/agent.hpp>
 
-#include "core/progress_thread.hpp"
-#include "core/report.hpp"
+#include "core/async/progress_thread.hpp"
+#include "core/error/report.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/tracking.hpp"
 #include "rpc/engine.hpp"

@@ -9,7 +9,7 @@
 
 #include <cohort/model_parallel/autograd_context.hpp>
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 #include "rpc/extension.hpp"
 
 namespace cohort::detail {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "comm/wording.hpp"
-#include "core/report.hpp"
-#include "core/trace_history.hpp"
+#include "comm/base/wording.hpp"
+#include "core/error/report.hpp"
+#include "core/trace/history.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/handlers_stream.hpp"

@@ -4,9 +4,9 @@
 #include <map>
 #include <mutex>
 
-#include "core/fiber.hpp"
-#include "core/report.hpp"
-#include "core/trace.hpp"
+#include "core/async/fiber.hpp"
+#include "core/error/report.hpp"
+#include "core/trace/trace.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/handlers_stream.hpp"
 #include "model_parallel/owned_optimizer.hpp"

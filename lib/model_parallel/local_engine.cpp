@@ -1,6 +1,6 @@
 #include "model_parallel/local_engine.hpp"
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 

@@ -6,7 +6,7 @@
 
 #include "autograd/graph.hpp"
 #include "autograd/pins.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "model_parallel/foreign_autograd.hpp"
 #include "model_parallel/optimizer_kinds.hpp"
 #include "model_parallel/training_calls.hpp"

@@ -2,7 +2,7 @@
 
 #include <cohort/rpc/erasure.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/pass_share.hpp"

@@ -2,8 +2,8 @@
 
 #include <cohort/rpc/erasure.hpp>
 
-#include "core/report.hpp"
-#include "core/trace.hpp"
+#include "core/error/report.hpp"
+#include "core/trace/trace.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/native_engine.hpp"

@@ -1,7 +1,7 @@
 #include "model_parallel/read_tracking.hpp"
 
 #include "autograd/graph.hpp"
-#include "core/dispatch.hpp"
+#include "core/array/dispatch.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/native_engine.hpp"

@@ -6,8 +6,8 @@
 #include <unordered_map>
 
 #include "autograd/pins.hpp"
-#include "core/fiber.hpp"
-#include "core/report.hpp"
+#include "core/async/fiber.hpp"
+#include "core/error/report.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/parameter_origin.hpp"
 #include "model_parallel/training_calls.hpp"

@@ -4,7 +4,7 @@
 
 #include <cohort/autograd/ops.hpp>
 
-#include "core/dispatch.hpp"
+#include "core/array/dispatch.hpp"
 
 namespace cohort::nn {
 

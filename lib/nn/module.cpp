@@ -7,8 +7,8 @@
 #include <unordered_set>
 
 #include "autograd/graph.hpp"
-#include "core/dispatch.hpp"
-#include "core/relocation.hpp"
+#include "core/array/dispatch.hpp"
+#include "core/memory/relocation.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/value_checks.hpp"
 

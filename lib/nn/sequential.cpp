@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::nn {
 

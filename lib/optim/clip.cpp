@@ -10,11 +10,11 @@
 #include <unordered_set>
 
 #include "autograd/graph.hpp"
-#include "core/copy.hpp"
-#include "core/dispatch.hpp"
-#include "core/gpu/copy.hpp"
-#include "core/gpu/map.hpp"
-#include "core/hash.hpp"
+#include "core/array/dispatch.hpp"
+#include "core/memory/copy.hpp"
+#include "core/os/hash.hpp"
+#include "gpu/copy.hpp"
+#include "gpu/map.hpp"
 #include "optim/clip.hpp"
 #include "optim/norm_kernels.hpp"
 #include "optim/step_guard.hpp"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <span>
 
-#include "core/gpu/kernel.hpp"
+#include "gpu/kernel.hpp"
 
 namespace cohort::kernels {
 

@@ -4,9 +4,9 @@
 #include <bit>
 
 #include "autograd/graph.hpp"
-#include "core/hash.hpp"
-#include "core/report.hpp"
-#include "core/trace.hpp"
+#include "core/error/report.hpp"
+#include "core/os/hash.hpp"
+#include "core/trace/trace.hpp"
 #include "optim/checks.hpp"
 #include "optim/step_guard.hpp"
 #include "optim/update_batch.hpp"

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "tensor/value_checks.hpp"
 
 namespace cohort::detail {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "optim/checks.hpp"
 
 namespace cohort::optim {

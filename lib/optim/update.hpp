@@ -10,8 +10,8 @@
 
 #include <cohort/optim/gradient_view.hpp>
 
-#include "core/dispatch.hpp"
-#include "core/gpu/map.hpp"
+#include "core/array/dispatch.hpp"
+#include "gpu/map.hpp"
 #include "optim/checks.hpp"
 #include "optim/update_batch.hpp"
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/gpu/kernel.hpp"
+#include "gpu/kernel.hpp"
 
 namespace cohort::detail {
 

@@ -1,6 +1,6 @@
 #include <cohort/rpc/agent.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "rpc/engine.hpp"
 #include "rpc/references/references.hpp"
 

@@ -1,6 +1,6 @@
 #include "rpc/call_table.hpp"
 
-#include "core/trace_history.hpp"
+#include "core/trace/history.hpp"
 
 namespace cohort::detail::calls {
 namespace {

@@ -9,9 +9,9 @@
 
 #include <cohort/rpc/erasure.hpp>
 
-#include "core/hash.hpp"
-#include "core/progress.hpp"
-#include "core/trace.hpp"
+#include "core/async/progress.hpp"
+#include "core/os/hash.hpp"
+#include "core/trace/trace.hpp"
 
 namespace cohort::detail::calls {
 

@@ -1,13 +1,13 @@
 // The caller's end of a call.
 
-#include "comm/mpi/process.hpp"
-#include "comm/trace/tracing.hpp"
-#include "comm/wording.hpp"
-#include "core/hash.hpp"
-#include "core/report.hpp"
-#include "core/stateful_context.hpp"
-#include "core/trace_history.hpp"
+#include "comm/base/wording.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/async/stateful_context.hpp"
+#include "core/error/report.hpp"
+#include "core/os/hash.hpp"
+#include "core/trace/history.hpp"
 #include "rpc/engine.hpp"
+#include "trace/tracing.hpp"
 
 namespace cohort::detail::calls {
 namespace {

@@ -3,7 +3,7 @@
 #include <climits>
 #include <utility>
 
-#include "comm/mpi/process.hpp"
+#include "comm/transport/mpi/process.hpp"
 
 namespace cohort::detail::calls {
 

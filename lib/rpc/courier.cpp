@@ -1,7 +1,7 @@
 #include "rpc/courier.hpp"
 
-#include "comm/mpi/process.hpp"
-#include "comm/objects/parcel.hpp"
+#include "comm/collectives/objects/serialised_object.hpp"
+#include "comm/transport/mpi/process.hpp"
 
 namespace cohort::detail::calls {
 

@@ -2,7 +2,7 @@
 
 #include <cohort/serial/serial.hpp>
 
-#include "core/gpu/gpu.hpp"
+#include "gpu/gpu.hpp"
 
 namespace cohort::detail::calls {
 namespace {

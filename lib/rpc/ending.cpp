@@ -1,9 +1,9 @@
 // How an agent ends: together with the others in `shutdown`, or alone.
 
-#include "comm/mpi/process.hpp"
-#include "comm/wording.hpp"
-#include "core/report.hpp"
-#include "core/trace_history.hpp"
+#include "comm/base/wording.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/error/report.hpp"
+#include "core/trace/history.hpp"
 #include "rpc/engine.hpp"
 
 namespace cohort::detail::calls {

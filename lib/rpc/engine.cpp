@@ -1,9 +1,9 @@
 #include "rpc/engine.hpp"
 
-#include "comm/call.hpp"
-#include "comm/mpi/process.hpp"
-#include "core/progress_thread.hpp"
-#include "core/report.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/async/progress_thread.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail::calls {
 namespace {

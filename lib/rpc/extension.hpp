@@ -5,7 +5,7 @@
 
 #include <cohort/rpc/references/reference.hpp>
 
-#include "core/fiber.hpp"
+#include "core/async/fiber.hpp"
 
 // How other parts attach to an agent. They define and call functions of their own with `define`
 // and `post` of <cohort/rpc/erasure.hpp>.

@@ -1,8 +1,8 @@
 #include "rpc/offers.hpp"
 
-#include "comm/mpi/process.hpp"
-#include "comm/objects/parcel.hpp"
-#include "core/progress.hpp"
+#include "comm/collectives/objects/serialised_object.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/async/progress.hpp"
 
 // An offer is destroyed outside the lock, because that runs the destructors of the user's objects.
 

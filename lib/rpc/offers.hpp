@@ -9,7 +9,7 @@
 #include <cohort/core/memory.hpp>
 #include <cohort/serial/codec.hpp>
 
-#include "comm/mpi/transfer.hpp"
+#include "comm/transport/mpi/transfer.hpp"
 
 namespace cohort::detail::calls {
 

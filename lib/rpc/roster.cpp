@@ -5,7 +5,7 @@
 
 #include <cohort/comm/objects.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail::calls {
 namespace {

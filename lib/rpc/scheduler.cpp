@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/fiber.hpp"
-#include "core/foreign_state.hpp"
-#include "core/progress.hpp"
-#include "core/report.hpp"
+#include "core/async/fiber.hpp"
+#include "core/async/foreign_state.hpp"
+#include "core/async/progress.hpp"
+#include "core/error/report.hpp"
 #include "rpc/stack.hpp"
 
 namespace cohort::detail::calls {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/hash.hpp"
-#include "core/report.hpp"
-#include "core/trace_history.hpp"
+#include "core/error/report.hpp"
+#include "core/os/hash.hpp"
+#include "core/trace/history.hpp"
 #include "rpc/engine.hpp"
 
 namespace cohort::detail::calls {

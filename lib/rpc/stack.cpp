@@ -11,8 +11,8 @@
 // Boost's `fiber` class tells the sanitizers nothing unless it is built on the slow `ucontext`.
 #include <boost/context/detail/fcontext.hpp>
 
-#include "comm/bytes.hpp"
-#include "core/report.hpp"
+#include "comm/base/bytes.hpp"
+#include "core/error/report.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>  // Defines __has_feature where the compiler lacks it.

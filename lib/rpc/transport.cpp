@@ -1,7 +1,7 @@
 #include "rpc/transport.hpp"
 
-#include "comm/bootstrap.hpp"
-#include "comm/mpi/process.hpp"
+#include "comm/runtime/bootstrap.hpp"
+#include "comm/transport/mpi/process.hpp"
 
 namespace cohort::detail::calls {
 namespace {

@@ -5,9 +5,9 @@
 #include <mutex>
 #include <vector>
 
-#include "comm/channel.hpp"
-#include "comm/shm/segment.hpp"
-#include "core/doorbell.hpp"
+#include "comm/engine/channel.hpp"
+#include "comm/transport/shm/segment.hpp"
+#include "core/os/doorbell.hpp"
 #include "rpc/message.hpp"
 
 namespace cohort::detail::calls {

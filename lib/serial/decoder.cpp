@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "serial/shared_tags.hpp"
 
 namespace cohort::serial {

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "core/hash.hpp"
+#include "core/os/hash.hpp"
 
 namespace cohort::detail {
 namespace {

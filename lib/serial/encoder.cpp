@@ -6,8 +6,8 @@
 
 #include <cohort/serial/description.hpp>
 
-#include "core/hash.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/os/hash.hpp"
 #include "serial/shared_tags.hpp"
 
 namespace cohort::serial {

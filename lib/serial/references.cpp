@@ -5,7 +5,7 @@
 #include <cohort/serial/decoder.hpp>
 #include <cohort/serial/encoder.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {

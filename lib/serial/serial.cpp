@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/simd.hpp"
+#include "core/os/simd.hpp"
 #include "tensor/math.hpp"
 
 // Solvers often trap on overflow, and the C library's float64 functions do not vectorise. So these

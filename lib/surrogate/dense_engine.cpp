@@ -3,7 +3,7 @@
 
 #include <cohort/autograd/ops.hpp>
 
-#include "core/simd.hpp"
+#include "core/os/simd.hpp"
 #include "surrogate/dense_model.hpp"
 #include "surrogate/engine.hpp"
 #include "surrogate/fields.hpp"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "surrogate/fields.hpp"
 
 namespace cohort::detail {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/copy.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -10,7 +10,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {

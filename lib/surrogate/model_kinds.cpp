@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "surrogate/dense_model.hpp"
 #include "surrogate/fields.hpp"
 #include "surrogate/json_object.hpp"

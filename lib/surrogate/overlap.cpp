@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/copy.hpp"
+#include "core/memory/copy.hpp"
 #include "surrogate/fields.hpp"
 
 namespace cohort::detail {

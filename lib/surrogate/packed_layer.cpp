@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/report.hpp"
-#include "core/simd.hpp"
+#include "core/error/report.hpp"
+#include "core/os/simd.hpp"
 #include "tensor/value_checks.hpp"
 
 namespace cohort::detail {

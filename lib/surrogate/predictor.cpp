@@ -5,7 +5,7 @@
 
 #include <cohort/surrogate/trainer.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "surrogate/fields.hpp"
 #include "surrogate/predictor_state.hpp"
 #include "surrogate/publish.hpp"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {

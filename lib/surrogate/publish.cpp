@@ -2,7 +2,7 @@
 
 #include <cohort/comm/objects.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "surrogate/together.hpp"
 #include "surrogate/trainer_state.hpp"
 

@@ -7,7 +7,7 @@
 #include <cohort/optim/adam.hpp>
 #include <cohort/optim/sgd.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "surrogate/json_object.hpp"
 #include "surrogate/model_kinds.hpp"
 

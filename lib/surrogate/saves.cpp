@@ -6,7 +6,7 @@
 #include <cohort/checkpoint/checkpointer.hpp>
 #include <cohort/checkpoint/reader.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "surrogate/fields.hpp"
 #include "surrogate/snapshot.hpp"
 #include "surrogate/together.hpp"

@@ -6,8 +6,8 @@
 #include <cohort/autograd/ops.hpp>
 #include <cohort/comm/all_reduce.hpp>
 
-#include "core/copy.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
 #include "surrogate/fields.hpp"
 
 namespace cohort::detail {

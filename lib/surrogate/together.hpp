@@ -5,7 +5,7 @@
 
 #include <cohort/comm/group.hpp>
 
-#include "comm/call.hpp"
+#include "comm/engine/collective_check.hpp"
 
 namespace cohort::detail {
 

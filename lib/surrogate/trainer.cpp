@@ -2,7 +2,7 @@
 
 #include <cohort/comm/broadcast.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "io/file.hpp"
 #include "surrogate/publish.hpp"
 #include "surrogate/together.hpp"

@@ -10,7 +10,7 @@
 #include <cohort/comm/broadcast.hpp>
 #include <cohort/optim/clip.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "surrogate/dense_model.hpp"
 #include "surrogate/fields.hpp"
 #include "surrogate/model_kinds.hpp"

@@ -8,7 +8,7 @@
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
 #include <cohort/surrogate/model.hpp>
 
-#include "comm/call.hpp"
+#include "comm/engine/collective_check.hpp"
 #include "surrogate/follower.hpp"
 #include "surrogate/recipe.hpp"
 #include "surrogate/scaler.hpp"

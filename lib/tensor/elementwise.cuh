@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/gpu/kernels.cuh"
+#include "gpu/kernels.cuh"
 #include "tensor/functions.hpp"
 
 namespace cohort::kernels {

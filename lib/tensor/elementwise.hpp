@@ -4,8 +4,8 @@
 
 #include <cohort/tensor/tensor.hpp>
 
-#include "core/dispatch.hpp"
-#include "core/gpu/map.hpp"
+#include "core/array/dispatch.hpp"
+#include "gpu/map.hpp"
 #include "tensor/functions.hpp"
 #include "tensor/shape.hpp"
 

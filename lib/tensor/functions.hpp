@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/gpu/kernel.hpp"
+#include "gpu/kernel.hpp"
 
 namespace cohort::kernels {
 

@@ -6,8 +6,8 @@
 #include <limits>
 #include <utility>
 
-#include "core/dispatch.hpp"
-#include "core/gpu/driver.hpp"
+#include "core/array/dispatch.hpp"
+#include "gpu/driver.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::kernels {

@@ -5,8 +5,8 @@
 
 #include <cohort/tensor/tensor.hpp>
 
-#include "core/dispatch.hpp"
-#include "core/gpu/map.hpp"
+#include "core/array/dispatch.hpp"
+#include "gpu/map.hpp"
 #include "tensor/distributions.hpp"
 #include "tensor/rank_stream.hpp"
 #include "tensor/shape.hpp"

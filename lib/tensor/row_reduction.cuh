@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/gpu/gpu.hpp"
-#include "core/gpu/kernels.cuh"
+#include "gpu/gpu.hpp"
+#include "gpu/kernels.cuh"
 #include "tensor/reducers.hpp"
 
 namespace cohort::kernels {

@@ -6,7 +6,7 @@
 
 #include <cohort/core/view.hpp>
 
-#include "core/simd.hpp"
+#include "core/os/simd.hpp"
 #include "tensor/reducers.hpp"
 
 namespace cohort::kernels {

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/copy.hpp"
-#include "core/gpu/gpu.hpp"
+#include "core/memory/copy.hpp"
+#include "gpu/gpu.hpp"
 #include "tensor/elementwise.hpp"
 #include "tensor/reducers.hpp"
 

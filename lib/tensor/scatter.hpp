@@ -6,9 +6,9 @@
 
 #include <cohort/tensor/tensor.hpp>
 
-#include "core/gpu/kernel.hpp"
-#include "core/report.hpp"
-#include "core/simd.hpp"
+#include "core/error/report.hpp"
+#include "core/os/simd.hpp"
+#include "gpu/kernel.hpp"
 #include "tensor/scatter_kernels.hpp"
 #include "tensor/shape.hpp"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "core/gpu/fault.hpp"
+#include "gpu/fault.hpp"
 
 /// Scatter on a GPU. Atomic additions would come in another order on each run, so the entries are
 /// sorted by target, and one thread applies all that share an element.

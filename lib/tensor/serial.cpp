@@ -4,7 +4,7 @@
 
 #include <cohort/serial/vocabulary.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::detail {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "core/copy.hpp"
-#include "core/dispatch.hpp"
+#include "core/array/dispatch.hpp"
+#include "core/memory/copy.hpp"
 
 namespace cohort::kernels {
 

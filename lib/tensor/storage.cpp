@@ -1,9 +1,9 @@
 #include <cohort/tensor/storage.hpp>
 
-#include "core/copy.hpp"
-#include "core/gpu/copy.hpp"
-#include "core/relocation.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
+#include "core/memory/relocation.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort {
 

@@ -2,10 +2,10 @@
 
 #include <numeric>
 
-#include "core/copy.hpp"
-#include "core/gpu/gpu.hpp"
-#include "core/gpu/kernel.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
+#include "gpu/gpu.hpp"
+#include "gpu/kernel.hpp"
 #include "tensor/scatter_kernels.hpp"
 
 namespace cohort {

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <span>
 
-#include "core/copy.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::detail {

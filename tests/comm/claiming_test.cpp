@@ -6,8 +6,8 @@
 #include <numeric>
 #include <vector>
 
-#include "comm/reduction_loops.hpp"
-#include "core/prefetch.hpp"
+#include "comm/base/reduction_loops.hpp"
+#include "core/os/prefetch.hpp"
 
 namespace cohort::test {
 namespace {

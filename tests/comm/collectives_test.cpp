@@ -5,7 +5,7 @@
 #include <numeric>
 #include <span>
 
-#include "core/hash.hpp"
+#include "core/os/hash.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {

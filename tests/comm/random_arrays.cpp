@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/dispatch.hpp"
+#include "core/array/dispatch.hpp"
 #include "support/placement.hpp"
 
 namespace cohort::test {

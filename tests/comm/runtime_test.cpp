@@ -2,7 +2,7 @@
 #include <filesystem>
 #include <numeric>
 
-#include "comm/channel.hpp"
+#include "comm/engine/channel.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <thread>
 
-#include "comm/channel.hpp"
+#include "comm/engine/channel.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {

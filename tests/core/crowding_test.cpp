@@ -1,4 +1,4 @@
-#include "core/crowding.hpp"
+#include "core/async/contention_detector.hpp"
 
 #include <gtest/gtest.h>
 

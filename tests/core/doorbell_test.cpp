@@ -1,4 +1,4 @@
-#include "core/doorbell.hpp"
+#include "core/os/doorbell.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "core/environment.hpp"
+#include "core/os/environment.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

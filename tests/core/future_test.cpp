@@ -6,8 +6,8 @@
 
 #include <cohort/core/future.hpp>
 
-#include "core/progress.hpp"
-#include "core/task.hpp"
+#include "core/async/progress.hpp"
+#include "core/async/task.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -9,8 +9,8 @@
 
 #include <cohort/core/as_view.hpp>
 
-#include "core/copy.hpp"
-#include "core/map.hpp"
+#include "core/array/map.hpp"
+#include "core/memory/copy.hpp"
 
 namespace cohort {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 #include "distributed_optimizer/trainers.hpp"
 
 namespace cohort::test {

@@ -4,9 +4,9 @@
 #include <cohort/nn/linear.hpp>
 #include <cohort/nn/sequential.hpp>
 
-#include "core/fiber.hpp"
-#include "core/gpu/gpu.hpp"
+#include "core/async/fiber.hpp"
 #include "distributed_optimizer/trainers.hpp"
+#include "gpu/gpu.hpp"
 
 namespace cohort::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "distributed_optimizer/trainers.hpp"
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 
 namespace cohort::test {
 namespace {

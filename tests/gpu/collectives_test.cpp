@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/gpu/gpu.hpp"
+#include "gpu/gpu.hpp"
 #include "support/gpu_test.hpp"
 #include "support/mpi_test.hpp"
 #include "support/placement.hpp"

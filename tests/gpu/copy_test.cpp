@@ -1,9 +1,9 @@
-#include "core/gpu/copy.hpp"
+#include "gpu/copy.hpp"
 
 #include <cstring>
 #include <limits>
 
-#include "core/copy.hpp"
+#include "core/memory/copy.hpp"
 #include "support/gpu_test.hpp"
 #include "support/tensor_checks.hpp"
 #include "tensor/shape.hpp"

@@ -6,8 +6,8 @@
 #include <cohort/nn/nn.hpp>
 #include <cohort/optim/sgd.hpp>
 
-#include "core/gpu/copy.hpp"
-#include "core/gpu/gpu.hpp"
+#include "gpu/copy.hpp"
+#include "gpu/gpu.hpp"
 #include "support/gpu_test.hpp"
 #include "support/mpi_test.hpp"
 #include "support/placement.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/gpu/lane.hpp"
+#include "comm/transport/gpu/streams.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {

@@ -1,6 +1,6 @@
 // How the simulated NCCL's communicators end once their groups have gone.
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 #include "gpu/nccl_checks.hpp"
 #include "simulator/nccl.hpp"
 

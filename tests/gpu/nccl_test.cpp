@@ -4,10 +4,10 @@
 
 #include <cstdlib>
 
-#include "comm/channel.hpp"
-#include "comm/nccl/communicator.hpp"
-#include "core/gpu/gpu.hpp"
-#include "core/progress.hpp"
+#include "comm/engine/channel.hpp"
+#include "comm/transport/nccl/communicator.hpp"
+#include "core/async/progress.hpp"
+#include "gpu/gpu.hpp"
 #include "gpu/nccl_checks.hpp"
 #include "simulator/simulator.hpp"
 #include "support/gpu_test.hpp"

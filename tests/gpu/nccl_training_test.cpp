@@ -6,7 +6,7 @@
 #include <cohort/nn/nn.hpp>
 #include <cohort/optim/adam.hpp>
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 #include "gpu/nccl_checks.hpp"
 #include "simulator/nccl.hpp"
 #include "simulator/simulator.hpp"

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <gtest/gtest.h>
 
-#include "comm/nccl/communicator.hpp"
+#include "comm/transport/nccl/communicator.hpp"
 
 namespace cohort::test {
 namespace {

@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <thread>
 
-#include "core/copy.hpp"
-#include "core/gpu/gpu.hpp"
+#include "core/memory/copy.hpp"
+#include "gpu/gpu.hpp"
 #include "support/tensor_checks.hpp"
 
 namespace cohort::test {

@@ -6,9 +6,9 @@
 
 #include <cohort/autograd/ops.hpp>
 
-#include "core/copy.hpp"
-#include "core/gpu/fault.hpp"
-#include "core/gpu/gpu.hpp"
+#include "core/memory/copy.hpp"
+#include "gpu/fault.hpp"
+#include "gpu/gpu.hpp"
 #include "support/gpu_test.hpp"
 #include "support/tensor_checks.hpp"
 

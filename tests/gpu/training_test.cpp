@@ -8,9 +8,9 @@
 #include <cohort/serial/serial.hpp>
 #include <cohort/tensor/serial.hpp>
 
-#include "core/copy.hpp"
-#include "core/gpu/gpu.hpp"
+#include "core/memory/copy.hpp"
 #include "gpu/comparison.hpp"
+#include "gpu/gpu.hpp"
 
 namespace cohort::test {
 namespace {

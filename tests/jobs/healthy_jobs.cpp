@@ -10,7 +10,7 @@
 
 #include <fmt/core.h>
 
-#include "comm/channel.hpp"
+#include "comm/engine/channel.hpp"
 #include "jobs/scenario.hpp"
 
 namespace cohort::test {

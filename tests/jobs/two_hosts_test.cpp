@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "comm/channel.hpp"
+#include "comm/engine/channel.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {

@@ -93,7 +93,7 @@ class Text(unittest.TestCase):
                     self.assertIn(anchor, anchors(target.read_text()))
 
     def test_the_names_for_pytorch_users_exist(self):
-        paths = [*ROOT.glob("include/**/*.hpp"), ROOT / "lib/core/environment.cpp"]
+        paths = [*ROOT.glob("include/**/*.hpp"), ROOT / "lib/core/os/environment.cpp"]
         code = re.sub(r"//.*", "", "".join(path.read_text() for path in paths))
         ours = re.findall(r"^\|[^|]*\|([^|]*)\|.*\|$", read("docs/from-pytorch.md"), re.MULTILINE)
         names = set(re.findall(r"[A-Za-z_]\w*", " ".join(re.findall(r"`(.*?)`", "".join(ours)))))
@@ -101,7 +101,7 @@ class Text(unittest.TestCase):
         self.assertEqual(names - set(re.findall(r"\w+", code)), set())
 
     def test_every_variable_is_described(self):
-        names = re.findall(r'Variable\{"(COHORT_\w+)"', read("lib/core/environment.cpp"))
+        names = re.findall(r'Variable\{"(COHORT_\w+)"', read("lib/core/os/environment.cpp"))
         self.assertTrue(names)
         self.assertEqual(
             [name for name in names if f"`{name}`" not in read("docs/settings.md")], []

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "autograd/pins.hpp"
-#include "comm/mpi/process.hpp"
+#include "comm/transport/mpi/process.hpp"
 #include "model_parallel/cluster.hpp"
 
 namespace cohort::test {

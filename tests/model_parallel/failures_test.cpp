@@ -5,7 +5,7 @@
 #include <cohort/model_parallel/enable.hpp>
 #include <cohort/nn/linear.hpp>
 
-#include "core/fiber.hpp"
+#include "core/async/fiber.hpp"
 #include "model_parallel/cluster.hpp"
 
 namespace cohort::test {

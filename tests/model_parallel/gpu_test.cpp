@@ -3,7 +3,7 @@
 #include <cohort/nn/embedding.hpp>
 
 #include "autograd/pins.hpp"
-#include "core/gpu/gpu.hpp"
+#include "gpu/gpu.hpp"
 #include "model_parallel/cluster.hpp"
 #include "model_parallel/random_graph.hpp"
 

@@ -9,7 +9,7 @@
 #include <cohort/optim/clip.hpp>
 #include <cohort/optim/sgd.hpp>
 
-#include "comm/mpi/process.hpp"
+#include "comm/transport/mpi/process.hpp"
 #include "model_parallel/cluster.hpp"
 
 namespace cohort::test {

@@ -86,7 +86,7 @@ class Layers(unittest.TestCase):
             ("include/cohort/io/a.hpp", "#include <nlohmann/json.hpp>", "private dependency"),
             ("include/cohort/cohort.hpp", "#include <fmt/core.h>", "private dependency"),
             ("include/cohort/nn/a.hpp", "#include <cblas.h>", "private dependency"),
-            ("include/cohort/nn/a.hpp", '#include "core/map.hpp"', "private header"),
+            ("include/cohort/nn/a.hpp", '#include "core/array/map.hpp"', "private header"),
             ("lib/core/a.cpp", "#include <cohort/cohort.hpp>", "around the layers"),
             ("lib/core/a.cpp", '#include "../nn/a.hpp"', "around the layers"),
             ("lib/extras/a.cpp", "#include <vector>", "unknown layer"),

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "comm/channel.hpp"
+#include "comm/engine/channel.hpp"
 #include "references/session.hpp"
 #include "rpc/references/references.hpp"
 

@@ -5,7 +5,7 @@
 #include <cohort/nn/linear.hpp>
 #include <cohort/rpc/agent.hpp>
 
-#include "core/gpu/gpu.hpp"
+#include "gpu/gpu.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 #include "rpc/references/references.hpp"
 
 namespace cohort::test {

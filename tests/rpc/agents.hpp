@@ -4,7 +4,7 @@
 
 #include <cohort/rpc/agent.hpp>
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 #include "rpc/engine.hpp"
 #include "support/mpi_test.hpp"
 

@@ -1,7 +1,7 @@
 #include <cohort/autograd/ops.hpp>
 #include <cohort/core/cuda.hpp>
 
-#include "core/gpu/gpu.hpp"
+#include "gpu/gpu.hpp"
 #include "rpc/agents.hpp"
 
 namespace cohort::test {

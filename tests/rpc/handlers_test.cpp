@@ -1,6 +1,6 @@
 #include <cohort/autograd/grad_mode.hpp>
 
-#include "core/progress_thread.hpp"
+#include "core/async/progress_thread.hpp"
 #include "rpc/agents.hpp"
 
 namespace cohort::test {

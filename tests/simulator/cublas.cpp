@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "core/gpu/cuda/libraries.hpp"
+#include "gpu/cuda/libraries.hpp"
 #include "simulator/machine.hpp"
 
 namespace cohort::simulator {

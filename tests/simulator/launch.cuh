@@ -3,8 +3,8 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/gpu/cuda/launch_function.hpp"
-#include "core/gpu/kernel.hpp"
+#include "gpu/cuda/launch_function.hpp"
+#include "gpu/kernel.hpp"
 #include "kernel_image.hpp"
 
 namespace cohort::detail::gpu {

@@ -19,7 +19,7 @@
 
 #include <cohort/core/error.hpp>
 
-#include "comm/nccl/library.hpp"
+#include "comm/transport/nccl/library.hpp"
 #include "simulator/machine.hpp"
 #include "simulator/nccl_kernel.hpp"
 

@@ -15,7 +15,7 @@
 #include <cohort/comm/comm.hpp>
 #include <cohort/model_parallel/model_parallel.hpp>
 
-#include "comm/mpi/process.hpp"
+#include "comm/transport/mpi/process.hpp"
 #include "rpc/engine.hpp"
 #include "soak.hpp"
 

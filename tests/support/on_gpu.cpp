@@ -4,7 +4,7 @@
 
 #include <cohort/core/error.hpp>
 
-#include "core/gpu/gpu.hpp"
+#include "gpu/gpu.hpp"
 #include "support/gpu_test.hpp"
 
 namespace cohort::test {

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "core/gpu/gpu.hpp"
+#include "gpu/gpu.hpp"
 
 namespace cohort::test {
 namespace {

@@ -1,6 +1,6 @@
 #include <cuda_runtime_api.h>
 
-#include "core/gpu/gpu.hpp"
+#include "gpu/gpu.hpp"
 #include "support/gpu_test.hpp"
 #include "surrogate/trainers.hpp"
 

@@ -6,7 +6,7 @@
 
 #include <cohort/surrogate/predictor.hpp>
 
-#include "core/simd.hpp"
+#include "core/os/simd.hpp"
 #include "support/tensor_checks.hpp"
 #include "surrogate/activation.hpp"
 #include "surrogate/packed_layer.hpp"

@@ -2,7 +2,7 @@
 #include <map>
 #include <numbers>
 
-#include "core/hash.hpp"
+#include "core/os/hash.hpp"
 #include "support/tensor_checks.hpp"
 #include "tensor/philox.hpp"
 

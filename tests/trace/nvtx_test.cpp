@@ -14,7 +14,7 @@
 #include <cohort/nn/linear.hpp>
 #include <cohort/optim/sgd.hpp>
 
-#include "core/trace.hpp"
+#include "core/trace/trace.hpp"
 #include "support/mpi_test.hpp"
 
 namespace cohort::test {

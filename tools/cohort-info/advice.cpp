@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-#include "comm/wording.hpp"
+#include "comm/base/wording.hpp"
 
 namespace cohort::info {
 namespace {

@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cohort-info/advice.hpp"
-#include "comm/gpu/routes.hpp"
-#include "comm/wording.hpp"
+#include "comm/base/wording.hpp"
+#include "comm/engine/gpu/routes.hpp"
 
 namespace cohort::info {
 namespace {

@@ -10,8 +10,8 @@
 #include <cohort/core/cuda.hpp>
 
 #include "cohort-info/survey.hpp"
-#include "comm/channel.hpp"
-#include "comm/mpi/process.hpp"
+#include "comm/engine/channel.hpp"
+#include "comm/transport/mpi/process.hpp"
 
 namespace cohort::info {
 namespace {

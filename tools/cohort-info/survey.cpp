@@ -15,13 +15,13 @@
 #include <cohort/comm/all_reduce.hpp>
 #include <cohort/comm/objects.hpp>
 
-#include "comm/channel.hpp"
-#include "comm/gpu/routes.hpp"
-#include "comm/machine.hpp"
-#include "comm/mpi/process.hpp"
-#include "core/gpu/gpu.hpp"
-#include "core/report.hpp"
-#include "core/simd.hpp"
+#include "comm/base/machine.hpp"
+#include "comm/engine/channel.hpp"
+#include "comm/engine/gpu/routes.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/error/report.hpp"
+#include "core/os/simd.hpp"
+#include "gpu/gpu.hpp"
 #include "rpc/references/window.hpp"
 
 namespace cohort::info {

@@ -12,9 +12,9 @@
 #include <cohort/libtorch/tensor.hpp>
 
 #include "autograd/engine.hpp"
-#include "core/gpu/gpu.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "data_parallel/replica.hpp"
+#include "gpu/gpu.hpp"
 #include "libtorch/data_parallel/mirror.hpp"
 #include "libtorch/versions.hpp"
 

@@ -6,8 +6,8 @@
 #include <cohort/comm/objects.hpp>
 #include <cohort/tensor/serial.hpp>
 
-#include "comm/call.hpp"
-#include "core/report.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "core/error/report.hpp"
 #include "data_parallel/replica.hpp"
 #include "libtorch/data_parallel/mirror.hpp"
 #include "libtorch/data_parallel/optimizer_state.hpp"

@@ -8,7 +8,7 @@
 
 #include <cohort/libtorch/module_handle.hpp>
 
-#include "comm/call.hpp"
+#include "comm/engine/collective_check.hpp"
 #include "data_parallel/foreign_model.hpp"
 #include "libtorch/data_parallel/backward.hpp"
 #include "libtorch/data_parallel/twin.hpp"

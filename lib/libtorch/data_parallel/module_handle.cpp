@@ -4,7 +4,7 @@
 #include <torch/nn/module.h>
 #include <torch/nn/modules/embedding.h>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::libtorch {
 namespace {

@@ -10,7 +10,7 @@
 #include "checkpoint/divergence.hpp"
 #include "checkpoint/function_entry.hpp"
 #include "checkpoint/parameter_matching.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "libtorch/data_parallel/optimizer_state.hpp"
 
 namespace cohort::detail {

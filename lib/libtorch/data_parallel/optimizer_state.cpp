@@ -11,7 +11,7 @@
 
 #include <cohort/libtorch/tensor.hpp>
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "core/hash.hpp"
+#include "core/os/hash.hpp"
 
 namespace cohort::detail {
 namespace {

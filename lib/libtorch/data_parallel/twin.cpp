@@ -11,10 +11,10 @@
 
 #include <cohort/libtorch/tensor.hpp>
 
-#include "core/copy.hpp"
-#include "core/gpu/gpu.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
 #include "data_parallel/reducer_state.hpp"
+#include "gpu/gpu.hpp"
 #include "libtorch/data_parallel/backward.hpp"
 
 namespace cohort::detail {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "comm/mpi/process.hpp"
-#include "comm/wording.hpp"
-#include "core/fiber.hpp"
-#include "core/report.hpp"
+#include "comm/base/wording.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/async/fiber.hpp"
+#include "core/error/report.hpp"
 #include "rpc/references/access.hpp"
 #include "rpc/references/calls.hpp"
 #include "rpc/references/holding.hpp"

@@ -3,8 +3,8 @@
 #include <cohort/core/promise.hpp>
 #include <cohort/rpc/references/rref.hpp>
 
-#include "core/report.hpp"
-#include "core/stateful_context.hpp"
+#include "core/async/stateful_context.hpp"
+#include "core/error/report.hpp"
 #include "rpc/references/access.hpp"
 #include "rpc/references/holding.hpp"
 #include "rpc/references/references.hpp"

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "comm/shm/shared_arrays.hpp"
-#include "core/report.hpp"
+#include "comm/transport/shm/shared_arrays.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "comm/bytes.hpp"
+#include "comm/base/bytes.hpp"
 
 namespace cohort::detail {
 namespace {

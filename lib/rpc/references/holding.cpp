@@ -1,6 +1,6 @@
 #include "rpc/references/holding.hpp"
 
-#include "core/report.hpp"
+#include "core/error/report.hpp"
 #include "rpc/references/references.hpp"
 
 namespace cohort::detail {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 
 namespace cohort::detail {
 

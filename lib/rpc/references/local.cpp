@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "comm/mpi/process.hpp"
-#include "core/gpu/gpu.hpp"
-#include "core/report.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/error/report.hpp"
+#include "gpu/gpu.hpp"
 #include "rpc/references/access.hpp"
 #include "rpc/references/calls.hpp"
 #include "rpc/references/holding.hpp"

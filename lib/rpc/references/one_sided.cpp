@@ -1,6 +1,6 @@
 #include "rpc/references/one_sided.hpp"
 
-#include "comm/mpi/process.hpp"
+#include "comm/transport/mpi/process.hpp"
 #include "rpc/references/cell.hpp"
 
 namespace cohort::detail {

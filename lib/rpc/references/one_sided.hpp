@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/task.hpp"
+#include "core/async/task.hpp"
 #include "rpc/references/latch.hpp"
 #include "rpc/references/selection.hpp"
 #include "rpc/references/window.hpp"

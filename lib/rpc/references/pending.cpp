@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "comm/mpi/process.hpp"
-#include "core/trace_history.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/trace/history.hpp"
 
 namespace cohort::detail {
 

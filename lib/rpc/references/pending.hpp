@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 
 namespace cohort::detail {
 

@@ -5,9 +5,9 @@
 
 #include <cohort/rpc/agent.hpp>
 
-#include "comm/mpi/process.hpp"
-#include "core/progress_thread.hpp"
-#include "core/report.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/async/progress_thread.hpp"
+#include "core/error/report.hpp"
 #include "rpc/engine.hpp"
 #include "rpc/references/access.hpp"
 #include "rpc/references/calls.hpp"

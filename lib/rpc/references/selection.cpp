@@ -2,10 +2,10 @@
 
 #include <cstring>
 
-#include "core/copy.hpp"
-#include "core/gpu/copy.hpp"
-#include "core/gpu/gpu.hpp"
-#include "core/report.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
+#include "gpu/gpu.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::detail {

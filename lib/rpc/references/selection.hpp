@@ -5,7 +5,7 @@
 
 #include <cohort/rpc/references/reference.hpp>
 
-#include "comm/reduction.hpp"
+#include "comm/base/reduction.hpp"
 
 namespace cohort::detail {
 

@@ -8,10 +8,10 @@
 #include <cstring>
 #include <random>
 
-#include "comm/mpi/process.hpp"
-#include "comm/mpi/tripwire.hpp"
-#include "core/environment.hpp"
-#include "core/report.hpp"
+#include "comm/transport/mpi/blocking_call_watchdog.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/error/report.hpp"
+#include "core/os/environment.hpp"
 
 namespace cohort::rpc {
 

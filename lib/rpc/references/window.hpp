@@ -11,8 +11,8 @@
 
 #include <cohort/rpc/references/options.hpp>
 
-#include "comm/call.hpp"
-#include "comm/shm/segment.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "comm/transport/shm/segment.hpp"
 
 namespace cohort::detail {
 

@@ -1,6 +1,6 @@
 #include "rpc/references/write_backlog.hpp"
 
-#include "core/progress.hpp"
+#include "core/async/progress.hpp"
 
 namespace cohort::detail {
 

@@ -1,0 +1,92 @@
+#include <cohort/comm/broadcast.hpp>
+
+#include "comm/engine/launch.hpp"
+#include "comm/engine/staging.hpp"
+#include "comm/transport/gpu/buckets.hpp"
+#include "core/error/report.hpp"
+
+namespace cohort {
+namespace {
+
+using namespace detail;
+
+// Long enough to hide a message's latency, short enough to pipeline down a tree of hosts.
+constexpr std::size_t pipeline_bytes = std::size_t{2} << 20;
+
+Access access_for(const Channel& channel, int root) {
+  return channel.rank() == root ? Access::read : Access::write;
+}
+
+Task broadcast_task(Channel& channel, Name name, const Argument<View>& data, int root) {
+  Call call(channel, name, data.view.dtype(), data.view.numel(), root);
+  call.place_on(data.view.device());
+  call.ballot.set_shape(shape_key(data.view));
+  Staging staging;
+  call.prepare([&] {
+    check_rank(channel, name, "root", root);
+    staging.open(name, data, access_for(channel, root));
+  });
+  const Bytes bytes = staging.bytes();
+  const bool rides = call.can_carry(bytes.size(), &RiderLimits::from_one);
+  if (rides && channel.rank() == root) call.rider.payload = bytes;
+  co_await call.agree([&] { return fmt::format("{}, root {}", to_string(data.view), root); });
+
+  if (!rides) {
+    co_await call.transport().broadcast(Pieces(&bytes, 1), root, pipeline_bytes);
+  } else if (channel.rank() != root) {
+    copy_bytes(bytes.data(), channel.backend().payload_of(root).data(), bytes.size());
+  }
+  staging.write_back();
+}
+
+Task coalesced_broadcast_task(Channel& channel, Name name, const ArgumentList& arrays, int root,
+                              std::size_t bucket_bytes) {
+  const ListSummary list(arrays);
+  Call call(channel, name, list.hash, root, bucket_bytes);
+  call.place_on(list.device);
+  call.ballot.tally = list.shapes;
+  ListStaging staging;
+  call.prepare([&] {
+    check_rank(channel, name, "root", root);
+    if (bucket_bytes == 0) fail("{}: bucket_bytes must be positive", name.text);
+    staging.open(name, arrays, access_for(channel, root));
+  });
+  co_await call.agree([&] {
+    return fmt::format("{} arrays, root {}, bucket_bytes {}{}", arrays.views().size(), root,
+                       bucket_bytes, describe_list(arrays));
+  });
+  if (!list.has_same_shapes(call.ballot, channel.size())) {
+    co_await compare_shapes(channel, name, arrays.views());
+  }
+  // The GPU's part first, so that it runs while the host's moves.
+  if (!staging.gpu_pieces().empty()) {
+    co_await broadcast_gpu_buckets(call.transport(), staging.gpu_pieces(), root, channel.rank(),
+                                   bucket_bytes);
+  }
+  co_await channel.backend().broadcast(staging.host_pieces(), root, bucket_bytes);
+  staging.write_back();
+}
+
+}  // namespace
+
+void broadcast(const Group& group, const Output& data, int root) {
+  run_now(group, "broadcast", broadcast_task, data, root);
+}
+
+Future<void> broadcast_async(const Group& group, const AsyncOutput& data, int root) {
+  return launch(group, "broadcast", broadcast_task, data, root);
+}
+
+void broadcast_coalesced(const Group& group, const OutputList& arrays, int root,
+                         const CoalesceOptions& options) {
+  run_now(group, "broadcast_coalesced", coalesced_broadcast_task, arrays, root,
+          options.bucket_bytes);
+}
+
+Future<void> broadcast_coalesced_async(const Group& group, AsyncOutputList arrays, int root,
+                                       const CoalesceOptions& options) {
+  return launch(group, "broadcast_coalesced", coalesced_broadcast_task, std::move(arrays), root,
+                options.bucket_bytes);
+}
+
+}  // namespace cohort

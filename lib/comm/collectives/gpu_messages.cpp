@@ -1,0 +1,245 @@
+// NCCL has no tags, and a send holds its stream until the receive runs. So the ranks first match
+// the two on the host, and then launch them only while each holds its own process's turn, which
+// orders the transfer alike on both GPUs. Where a collective is in line, it might be waiting for
+// this very message, which then goes through host memory.
+
+#include "comm/collectives/gpu_messages.hpp"
+
+#include "comm/collectives/messages.hpp"
+#include "comm/engine/gpu/launch_queue.hpp"
+#include "comm/engine/gpu/routes.hpp"
+#include "comm/engine/staging.hpp"
+#include "comm/transport/gpu/streams.hpp"
+
+namespace cohort::detail {
+namespace {
+
+/// What each end tells the other once it knows whether it can launch.
+struct Readiness {
+  std::uint64_t communicator = 0;  ///< The id of the one that it would use, or 0.
+  std::uint64_t position = 0;      ///< How far it has come on that one.
+  std::uint32_t has_turn = 0;
+  std::uint32_t has_room_for_pair = 0;
+};
+
+/// One end of a matched message.
+class End {
+ public:
+  End(Channel& channel, Name name, const ConstView& array, Access access, Handover& handover)
+      : channel_(channel), name_(name), array_(array), access_(access), handover_(handover) {}
+
+  Task send(int destination, std::uint64_t id) {
+    Letter answer;
+    co_await await_go_ahead(channel_, name_, destination, id, answer);
+    if (!answer.enclosed().empty()) {
+      Seat theirs{};
+      copy_bytes(&theirs, answer.enclosed().data(), sizeof(Seat));
+      const Seat mine = meet(destination, id | sender_mark, id);
+      co_await tell(bytes_of(mine));
+      co_await try_nccl(mine, theirs);
+      if (moved_) co_return;
+      co_await await_go_ahead(channel_, name_, destination, id, answer);
+    }
+    const Block pinned = gpu::allocate_pinned(array_.nbytes());
+    through_side_stream([&](Bytes packed) { download(pinned, packed, lane().side()); });
+    co_await catch_up_with(lane().side());
+    const Bytes bytes(pinned.data.get(), array_.nbytes());
+    co_await channel_.mailbox().deliver(destination, id, Pieces(&bytes, 1));
+  }
+
+  Task receive(const Letter& offer) {
+    if (offer.envelope().from_gpu) {
+      const std::uint64_t id = offer.envelope().id;
+      const Seat mine = meet(offer.source, id, id | sender_mark);
+      Seat theirs{};
+      co_await tell(bytes_of(mine));
+      co_await hear(bytes_of(theirs));
+      co_await try_nccl(mine, theirs);
+      if (moved_) co_return;
+    }
+    const Block pinned = gpu::allocate_pinned(array_.nbytes());
+    const Bytes bytes(pinned.data.get(), array_.nbytes());
+    co_await channel_.mailbox().accept(offer, Pieces(&bytes, 1));
+    store(pinned);
+  }
+
+  void store(const Block& pinned) {
+    through_side_stream([&](Bytes packed) { upload(packed, pinned, lane().side()); });
+  }
+
+  /// A failure here leaves the other end waiting, so it must break the group.
+  Task guard(Task part) {
+    try {
+      co_await part;
+    } catch (const TimeoutError&) {  // Another group's failure has aborted the communicator.
+      channel_.gpu_routes().status()->fail(std::current_exception());
+      throw;
+    } catch (const DeviceError&) {
+      channel_.gpu_routes().status()->fail(std::current_exception());
+      throw;
+    }
+  }
+
+ private:
+  /// Keeps a sender's words apart from the answers to the receiver's own offers.
+  static constexpr std::uint64_t sender_mark = std::uint64_t{1} << 63;
+
+  Seat meet(int peer, std::uint64_t outgoing_id, std::uint64_t incoming_id) {
+    peer_ = peer;
+    outgoing_id_ = outgoing_id;
+    incoming_id_ = incoming_id;
+    return Seat::find(*channel_.settings());
+  }
+
+  Task tell(Bytes words) {
+    const Envelope envelope{.kind = Envelope::Kind::go_ahead, .id = outgoing_id_};
+    co_await channel_.mailbox().post(peer_, envelope, words, "");
+  }
+
+  Task hear(Bytes words) {
+    Letter letter;
+    co_await channel_.mailbox().take_answer(peer_, incoming_id_, letter);
+    copy_bytes(words.data(), letter.enclosed().data(), words.size());
+  }
+
+  Task try_nccl(const Seat& mine, const Seat& theirs) {
+    const std::array seats{mine, theirs};
+    const std::array ranks{channel_.rank(), peer_};
+    if (const std::string obstacle = obstacle_to_nccl(seats, ranks); !obstacle.empty()) {
+      if (peer_ != channel_.rank()) note_staging(channel_, obstacle, std::ranges::min(ranks));
+      co_return;
+    }
+    // Turns are taken in the order of the processes, so that no cycle can wait.
+    leads_ = mine.process < theirs.process;
+    if (!leads_) {
+      co_await hear(bytes_of(peer_readiness_));
+      if (peer_readiness_.has_turn == 0) co_return;
+    }
+    const std::optional<Turn> turn = Turn::for_message();
+    if (turn) co_await until([&turn] { return turn->has_come(); });
+    if (!turn || Commitment::count() > 0) {
+      Readiness refusal;
+      co_await tell(bytes_of(refusal));
+      co_return;
+    }
+    path_ = SharedCommunicator::path_to(theirs.process);
+    Task body = agree_and_move(theirs.process);
+    Task launches = channel_.gpu_routes().launching(channel_, path_.communicator, std::move(body));
+    co_await launches;
+  }
+
+  Task agree_and_move(std::uint64_t peer_process) {
+    // In the group's order, so that the collectives of a group of two can use it as well.
+    const int own_place = channel_.rank() < peer_ ? 0 : 1;
+    std::vector<std::uint64_t> processes(2, peer_process);
+    processes[own_place] = process_id();
+    SharedCommunicator& pair = channel_.gpu_routes().pair(peer_, processes);
+    Readiness own{.has_turn = 1, .has_room_for_pair = pair.has_room_for_pair() ? 1U : 0U};
+    if (path_.communicator) {
+      own.communicator = path_.communicator->id();
+      own.position = path_.communicator->position;
+    }
+    co_await tell(bytes_of(own));
+    if (leads_) co_await hear(bytes_of(peer_readiness_));
+    if (peer_readiness_.has_turn == 0) co_return;
+
+    if (own.communicator == 0 || own.communicator != peer_readiness_.communicator) {
+      path_ = {};
+      if (own.has_room_for_pair == 0 || peer_readiness_.has_room_for_pair == 0) {
+        note_staging(channel_,
+                     fmt::format("ranks {} and {} have no communicator in common. Call any GPU "
+                                 "collective on their group before its messages",
+                                 channel_.rank(), peer_),
+                     std::min(channel_.rank(), peer_));
+        co_return;
+      }
+      NcclId id = leads_ ? make_nccl_id() : NcclId();
+      Task sharing = leads_ ? tell(bytes_of(id)) : hear(bytes_of(id));
+      co_await sharing;
+      const auto made = lane().connect(id, 2, own_place, channel_.settings());
+      co_await until([&made] { return made->is_settled(); });
+      pair.set(made, processes, SharedCommunicator::Purpose::messages);
+      path_ = {made, 1 - own_place};
+    } else if (own.position != peer_readiness_.position) {
+      co_return;  // It would come before a bucket on one GPU, and after it on the other.
+    }
+    co_await move_with_nccl();
+  }
+
+  Task move_with_nccl() {
+    const StreamScope scope(channel_, name_, handover_, lane().main());
+    Staging staging;
+    staging.open(name_, array_, array_.data(), Device::cuda, access_);
+    const Bytes bytes = staging.bytes();
+    const NcclCall call{access_ == Access::read ? NcclCall::Kind::send : NcclCall::Kind::receive,
+                        bytes.data(), bytes.data(), bytes.size(), path_.peer};
+    lane().launch(path_.communicator, {&call, 1});
+    co_await until([this] { return path_.communicator->is_settled(); });
+    staging.write_back();
+    moved_ = true;
+  }
+
+  template <class Copy>
+  void through_side_stream(const Copy& copy) {
+    const StreamScope scope(channel_, name_, handover_, lane().side());
+    Staging staging(lane().side());
+    staging.open(name_, array_, array_.data(), Device::cuda, access_);
+    copy(staging.bytes());
+    staging.write_back();
+  }
+
+  Channel& channel_;
+  Name name_;
+  ConstView array_;
+  Access access_;
+  Handover& handover_;
+  int peer_ = 0;
+  std::uint64_t outgoing_id_ = 0;
+  std::uint64_t incoming_id_ = 0;
+  bool leads_ = false;
+  Readiness peer_readiness_;
+  SharedCommunicator::Path path_;
+  bool moved_ = false;
+};
+
+std::exception_ptr objection(Name name, const ConstView& array, Access access,
+                             const Handover& handover) {
+  try {
+    check_array(name, array, array.data(), access);
+  } catch (const ArgumentError&) {
+    return std::current_exception();
+  }
+  return handover.error();
+}
+
+}  // namespace
+
+Task send_from_gpu(Channel& channel, Name name, const Argument<ConstView>& data, int destination,
+                   int tag, Handover* handover) {
+  End end(channel, name, data.view, Access::read, *handover);
+  Outgoing message{.contents = contents_of(data.view),
+                   .failure = objection(name, data.view, Access::read, *handover)};
+  if (data.view.numel() > 0) {
+    message.from_gpu = [&](std::uint64_t id) { return end.guard(end.send(destination, id)); };
+  }
+  co_await send_message(channel, name, destination, tag, message);
+}
+
+Task receive_on_gpu(Channel& channel, Name name, const Argument<View>& data, int source, int tag,
+                    int* sender, Handover* handover) {
+  End end(channel, name, data.view, Access::write, *handover);
+  Incoming message{.contents = contents_of(data.view),
+                   .failure = objection(name, data.view, Access::write, *handover)};
+  message.accept = [&](Bytes head) {
+    if (head.empty()) return Pieces();
+    const Block pinned = gpu::allocate_pinned(head.size());
+    copy_bytes(pinned.data.get(), head.data(), head.size());
+    end.store(pinned);
+    return Pieces();
+  };
+  message.to_gpu = [&](const Letter& offer) { return end.guard(end.receive(offer)); };
+  co_await receive_message(channel, name, source, tag, message);
+  *sender = message.source;
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "comm/engine/gpu/stream_sync.hpp"
+
+// Sends and receives of which this rank's array is on a GPU. The other end may be on either device.
+
+namespace cohort::detail {
+
+Task send_from_gpu(Channel& channel, Name name, const Argument<ConstView>& data, int destination,
+                   int tag, Handover* handover);
+
+Task receive_on_gpu(Channel& channel, Name name, const Argument<View>& data, int source, int tag,
+                    int* sender, Handover* handover);
+
+}  // namespace cohort::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <string_view>
+
+#include "comm/engine/collective_check.hpp"
+
+// The protocol behind sends and receives. A small message is one letter. For a large one, the
+// receiver checks the sender's offer and answers it, and only then does MPI see either's memory.
+//
+// Run these in tasks that have a `Peer`: see `Channel::run` and `AsyncOperation`. There, any
+// exception but an `MpiError` concerns the one operation alone.
+
+namespace cohort::detail {
+
+/// What a message holds. Sender and receiver must say the same.
+struct Contents {
+  DType dtype = DType::uint8;  ///< This and `count` describe an array.
+  std::int64_t count = 0;
+  std::uint64_t fingerprint = 0;  ///< This and `type_name` describe an object.
+  std::string_view type_name{};
+  const Shape* shape = nullptr;  ///< Of an array with several dimensions.
+};
+
+/// `array` must outlive the result.
+inline Contents contents_of(const Layout& array) noexcept {
+  return {.dtype = array.dtype(),
+          .count = array.numel(),
+          .shape = array.ndim() > 1 ? &array.shape() : nullptr};
+}
+
+struct Outgoing {
+  Contents contents{};
+  Bytes head{};  ///< Of any size. It is all that the receiver needs to place `body`.
+  Pieces body{};
+  std::exception_ptr failure{};  ///< Thrown here, once the receiver has been sent a `RemoteError`.
+  /// If set, the body is on a GPU, and this delivers it for the offer with that id.
+  std::function<Task(std::uint64_t id)> from_gpu{};
+};
+
+struct Incoming {
+  Contents contents{};
+  /// Takes the head, which stays valid as long as this object, and returns where the body goes, in
+  /// pieces of the sender's sizes. If it throws, a sender with a body gets a `RemoteError`.
+  std::function<Pieces(Bytes head)> accept{};
+  std::exception_ptr failure{};  ///< Thrown in place of calling `accept`, whatever has come.
+  int source = -1;               ///< Set to the sender's rank.
+  Block head_memory{};
+  /// If set, this receives any body, which goes to a GPU.
+  std::function<Task(const Letter& offer)> to_gpu{};
+};
+
+Task send_message(Channel& channel, Name name, int destination, int tag, const Outgoing& message);
+
+/// Waits for the answer to an offer, and throws unless it is a go-ahead.
+Task await_go_ahead(Channel& channel, Name name, int destination, std::uint64_t id, Letter& answer);
+
+/// `source` may be `any_source`.
+Task receive_message(Channel& channel, Name name, int source, int tag, Incoming& message);
+
+}  // namespace cohort::detail

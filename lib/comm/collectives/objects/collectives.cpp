@@ -1,0 +1,331 @@
+#include <array>
+#include <memory_resource>
+
+#include "comm/base/refusal.hpp"
+#include "comm/collectives/objects/serialised_object.hpp"
+#include "comm/engine/launch.hpp"
+#include "core/error/report.hpp"
+
+// Every object collective is the same exchange along different routes. It has up to three stages:
+// the heads' sizes, the heads, and the bodies. As much as fits rides on the opening ballot, and a
+// stage runs only if the ballot's tally says that some rank needs it, so small objects take one
+// round. Before a stage that needs much memory, another ballot checks that all ranks have it.
+
+namespace cohort::detail {
+
+// Named, because GCC 13 crashes on `with_copies` for a type of this unit's unnamed namespace.
+inline namespace objects {
+
+enum class Route : std::uint8_t { all_gather, gather, broadcast, scatter, all_to_all };
+
+struct Kind {
+  Name name;
+  Route route;
+
+  bool has_root() const noexcept {
+    return route != Route::all_gather && route != Route::all_to_all;
+  }
+  bool only_root_sends() const noexcept {
+    return route == Route::broadcast || route == Route::scatter;
+  }
+  /// Whether a sender has another object for each rank.
+  bool is_personal() const noexcept {
+    return route == Route::scatter || route == Route::all_to_all;
+  }
+};
+
+/// In the order of `ObjectCollective`.
+constexpr std::array<Kind, 7> kinds{{
+    {"all_gather_object", Route::all_gather},
+    {"all_reduce_object", Route::all_gather},
+    {"gather_object", Route::gather},
+    {"broadcast_object", Route::broadcast},
+    {"broadcast_object_list", Route::broadcast},
+    {"scatter_object_list", Route::scatter},
+    {"all_to_all_object_list", Route::all_to_all},
+}};
+
+/// The tally holds three counts of ranks, which is room for two million.
+enum class Need : std::uint8_t { sizes = 0, heads = 21, memory = 42 };
+
+constexpr std::uint64_t vote_for(Need need, bool needed) {
+  return std::uint64_t{needed} << static_cast<int>(need);
+}
+
+constexpr bool anyone_has(Need need, std::uint64_t tally) {
+  return (tally >> static_cast<int>(need)) % (1U << 21) != 0;
+}
+
+/// Heads up to this size, summed over the ranks, are too small to be worth a ballot.
+constexpr std::size_t modest_bytes = std::size_t{1} << 20;
+
+// Long enough to hide a message's latency, short enough to pipeline down a tree of hosts.
+constexpr std::size_t pipeline_bytes = std::size_t{2} << 20;
+
+/// One stage's messages.
+struct Stage {
+  std::vector<std::vector<Bytes>> outgoing;  ///< By index in the outbox.
+  std::vector<Pieces> incoming;              ///< By sender.
+};
+
+class Exchange {
+ public:
+  /// Encodes at once. A failure is kept for `run` to tell the other ranks.
+  Exchange(const Channel& channel, const ObjectCall& call, const ObjectSink& sink) noexcept;
+
+  Name name() const noexcept { return kind_.name; }
+
+  /// Moves all the bytes.
+  Task run(Channel& channel);
+
+  /// Decodes what `run` could not. It needs no other rank, and must not hold the channel's lock.
+  void finish();
+
+ private:
+  void prepare(const Channel& channel);
+  std::uint64_t offer(const Channel& channel, Rider& rider) const;
+  void take_riders(Backend& backend);
+  void allocate_head(Parcel& parcel);
+  Task confirm(Channel& channel, const std::function<void()>& preparation);
+  Task move_sizes(Channel& channel);
+  Task move_heads(Channel& channel, bool heads_rode, bool needs_memory);
+  Task move_bodies(Channel& channel);
+  Task move(Backend& backend, Stage& stage) const;
+  std::string describe() const;
+
+  /// How many ranks will open each object of this rank's.
+  int recipients() const noexcept {
+    if (kind_.is_personal() || kind_.route == Route::gather) return 1;
+    return delivery_.sink.decode != nullptr ? size_ : size_ - 1;
+  }
+
+  /// Which of a sender's objects is for this rank.
+  std::size_t own_index() const noexcept { return kind_.is_personal() ? rank_ : 0; }
+
+  const Kind& kind_;
+  const int rank_;
+  const int size_;
+  const int root_;
+  const Delivery delivery_;
+  const std::size_t offered_count_;
+  Outbox outbox_;
+  std::exception_ptr failure_;
+  std::array<std::byte, 4096> scratch_;  ///< Spares small exchanges all allocation.
+  std::pmr::monotonic_buffer_resource arena_{scratch_.data(), scratch_.size(),
+                                             std::pmr::new_delete_resource()};
+  std::pmr::vector<Parcel> parcels_{&arena_};
+};
+
+Exchange::Exchange(const Channel& channel, const ObjectCall& call, const ObjectSink& sink) noexcept
+    : kind_(kinds[static_cast<std::size_t>(call.collective)]),
+      rank_(channel.rank()),
+      size_(channel.size()),
+      root_(call.root),
+      delivery_{kind_.name.text, call.type, sink,
+                static_cast<std::size_t>(kind_.only_root_sends() ? 1 : size_)},
+      offered_count_(call.source.count),
+      outbox_(call.source) {
+  try {
+    prepare(channel);
+  } catch (...) {
+    failure_ = std::current_exception();
+  }
+}
+
+void Exchange::prepare(const Channel& channel) {
+  check_rank(channel, name(), "root", root_);
+  if (!kind_.only_root_sends() || rank_ == root_) {
+    if (kind_.is_personal() && offered_count_ != static_cast<std::size_t>(size_)) {
+      fail("{}: rank {} passes {} objects, but must pass one for each of the {} ranks", name().text,
+           rank_, offered_count_, size_);
+    }
+    outbox_.encode(recipients());
+  }
+  if (delivery_.sink.decode == nullptr || (kind_.route == Route::gather && rank_ != root_)) return;
+  parcels_.reserve(delivery_.count);
+  for (std::size_t index = 0; index < delivery_.count; ++index) {
+    Parcel& parcel =
+        parcels_.emplace_back(kind_.only_root_sends() ? root_ : static_cast<int>(index), index);
+    if (parcel.sender() != rank_) continue;
+    outbox_.for_each([&](std::size_t position, const Outbox::Item& item) {
+      if (position == own_index()) parcel.take_own(item);
+    });
+  }
+}
+
+// The fingerprint tells apart two types of one name.
+std::string Exchange::describe() const {
+  return fmt::format("{} #{:08x}{}", delivery_.type.name, delivery_.type.fingerprint >> 32,
+                     kind_.has_root() ? fmt::format(", root {}", root_) : "");
+}
+
+/// Puts what fits in `rider`, and returns this rank's part of the tally.
+std::uint64_t Exchange::offer(const Channel& channel, Rider& rider) const {
+  const RiderLimits limits = channel.backend().rider_limits();
+  const std::size_t limit = std::min(kind_.only_root_sends() ? limits.from_one : limits.from_each,
+                                     channel.link().max_message_bytes);
+  const Bytes all = outbox_.sizes_and_heads();
+  const bool heads_ride = all.size() <= limit;
+  const bool sizes_ride = outbox_.sizes().size() <= limit;
+  if (sizes_ride) rider.payload = heads_ride ? all : outbox_.sizes();
+  const bool heavy = !heads_ride && all.size() > modest_bytes / delivery_.count;
+  return vote_for(Need::sizes, !sizes_ride) | vote_for(Need::heads, !heads_ride) |
+         vote_for(Need::memory, heavy || outbox_.has_payloads());
+}
+
+void Exchange::take_riders(Backend& backend) {
+  const std::size_t sizes_bytes = (kind_.is_personal() ? size_ : 1) * sizeof(std::uint64_t);
+  for (Parcel& parcel : parcels_) {
+    if (parcel.head_arrived) continue;
+    const Bytes rider = backend.payload_of(parcel.sender());
+    if (rider.empty()) continue;
+    parcel.head_bytes = size_at(rider, own_index());
+    if (rider.size() == sizes_bytes) continue;
+    std::size_t offset = sizes_bytes;
+    for (std::size_t index = 0; index < own_index(); ++index) offset += size_at(rider, index);
+    allocate_head(parcel);
+    copy_bytes(parcel.head.data(), rider.data() + offset, parcel.head.size());
+    parcel.head_arrived = true;
+  }
+}
+
+void Exchange::allocate_head(Parcel& parcel) {
+  if (parcel.head_bytes <= scratch_.size()) {
+    parcel.head = bytes_at(arena_.allocate(parcel.head_bytes, 1), parcel.head_bytes);
+  } else {
+    parcel.head_memory = host_pool().allocate(parcel.head_bytes);
+    parcel.head = Bytes(parcel.head_memory.data.get(), parcel.head_bytes);
+  }
+}
+
+Task Exchange::run(Channel& channel) {
+  Call call(channel, name(), delivery_.type.fingerprint, root_);
+  if (failure_) {
+    call.prepare([this] { std::rethrow_exception(failure_); });
+  } else {
+    call.ballot.tally = offer(channel, call.rider);
+  }
+  const bool heads_rode = !anyone_has(Need::heads, call.ballot.tally);
+  // If the group breaks, nobody knows who has the references, and keeping a value is the safe side.
+  outbox_.set_sent(true);
+  Task agreement = call.agree([this] { return describe(); });
+  co_await until([&] { return agreement.poll(); });
+  if (failure_ || is_refusal(agreement.error())) outbox_.set_sent(false);
+  agreement.await_resume();
+  take_riders(channel.backend());
+
+  const std::uint64_t tally = call.ballot.tally;
+  const bool needs_memory = anyone_has(Need::memory, tally);
+  if (anyone_has(Need::sizes, tally)) co_await move_sizes(channel);
+  if (anyone_has(Need::heads, tally)) co_await move_heads(channel, heads_rode, needs_memory);
+  for (Parcel& parcel : parcels_) parcel.claim_references(delivery_);
+  if (needs_memory) co_await move_bodies(channel);
+}
+
+/// Runs `preparation`, and throws on all ranks if it throws on any.
+Task Exchange::confirm(Channel& channel, const std::function<void()>& preparation) {
+  Call call(channel, name());
+  call.prepare(preparation);
+  co_await call.agree([this] { return describe(); });
+}
+
+Task Exchange::move_sizes(Channel& channel) {
+  Stage stage{{}, std::vector<Pieces>(size_)};
+  for (std::size_t index = 0; index < outbox_.count(); ++index) {
+    constexpr std::size_t word = sizeof(std::uint64_t);
+    stage.outgoing.emplace_back(1, outbox_.sizes().subspan(index * word, word));
+  }
+  std::vector<Bytes> places(size_);
+  for (const Parcel& parcel : parcels_) {
+    places[parcel.sender()] = bytes_of(parcel.head_bytes);
+    stage.incoming[parcel.sender()] = Pieces(&places[parcel.sender()], 1);
+  }
+  co_await move(channel.backend(), stage);
+}
+
+Task Exchange::move_heads(Channel& channel, bool heads_rode, bool needs_memory) {
+  Stage stage{std::vector<std::vector<Bytes>>(outbox_.count()), std::vector<Pieces>(size_)};
+  const std::function<void()> preparation = [&] {
+    outbox_.for_each([&](std::size_t index, const Outbox::Item& item) {
+      if (!heads_rode) stage.outgoing[index] = {item.head};
+    });
+    for (Parcel& parcel : parcels_) {
+      if (parcel.head_arrived) continue;
+      allocate_head(parcel);
+      stage.incoming[parcel.sender()] = Pieces(&parcel.head, 1);
+    }
+  };
+  if (needs_memory) {
+    co_await confirm(channel, preparation);
+  } else {
+    preparation();
+  }
+  co_await move(channel.backend(), stage);
+}
+
+Task Exchange::move_bodies(Channel& channel) {
+  Stage stage{{}, std::vector<Pieces>(size_)};
+  const std::function<void()> preparation = [&] {
+    outbox_.for_each([&](std::size_t, const Outbox::Item& item) {
+      stage.outgoing.push_back(pieces_of(item.payloads));
+    });
+    for (Parcel& parcel : parcels_) {
+      if (parcel.sender() != rank_) stage.incoming[parcel.sender()] = parcel.place_body(delivery_);
+    }
+  };
+  co_await confirm(channel, preparation);
+  co_await move(channel.backend(), stage);
+}
+
+Task Exchange::move(Backend& backend, Stage& stage) const {
+  std::vector<Pieces> outgoing(stage.outgoing.begin(), stage.outgoing.end());
+  std::vector<Pieces>& blocks = stage.incoming;
+  if (!kind_.is_personal() && !outgoing.empty()) blocks[rank_] = outgoing.front();
+  Task task;
+  switch (kind_.route) {
+    case Route::all_gather: task = backend.all_gather(blocks); break;
+    case Route::gather: task = backend.gather(blocks, root_); break;
+    case Route::broadcast: task = backend.broadcast(blocks[root_], root_, pipeline_bytes); break;
+    case Route::scatter:
+      outgoing.resize(size_);
+      if (rank_ != root_) outgoing[rank_] = blocks[root_];
+      task = backend.scatter(outgoing, root_);
+      break;
+    case Route::all_to_all: task = backend.all_to_all(outgoing, blocks); break;
+  }
+  co_await task;
+}
+
+void Exchange::finish() {
+  for (Parcel& parcel : parcels_) parcel.open(delivery_);
+}
+
+/// What an asynchronous exchange refers to, and the exchange.
+struct OwnedExchange {
+  OwnedExchange(const Channel& channel, ObjectCall its_call, ObjectSink its_sink)
+      : call(std::move(its_call)), sink(std::move(its_sink)), exchange(channel, call, sink) {}
+
+  ObjectCall call;
+  ObjectSink sink;
+  Exchange exchange;
+};
+
+Task exchange_task(Channel& channel, Name, Exchange* exchange) { return exchange->run(channel); }
+
+}  // namespace objects
+
+void exchange_objects(const Group& group, const ObjectCall& call, const ObjectSink& sink) {
+  Channel& channel = group.channel();
+  Exchange exchange(channel, call, sink);
+  channel.run(exchange.name().text, exchange.run(channel));
+  exchange.finish();
+}
+
+Future<void> exchange_objects_async(const Group& group, ObjectCall call, ObjectSink sink) {
+  auto owned = std::make_shared<OwnedExchange>(group.channel(), std::move(call), std::move(sink));
+  const Future<void> moved = launch(group, owned->exchange.name(), exchange_task, &owned->exchange);
+  // The continuation owns the objects, so that their destructors run outside the channel's lock.
+  return moved.then([owned]() mutable { std::exchange(owned, nullptr)->exchange.finish(); });
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,120 @@
+#include "comm/collectives/messages.hpp"
+#include "comm/collectives/objects/serialised_object.hpp"
+#include "comm/engine/launch.hpp"
+
+namespace cohort::detail {
+
+// Named, because GCC 13 crashes on `with_copies` for a type of this unit's unnamed namespace.
+inline namespace objects {
+
+constexpr Name send_name = "send_object";
+constexpr Name receive_name = "recv_object";
+
+Contents contents_of(const TypeInfo& type) {
+  return {.fingerprint = type.fingerprint, .type_name = type.name};
+}
+
+class Sending {
+ public:
+  /// Encodes at once. A failure is kept, to be told to the receiver.
+  Sending(const TypeInfo& type, ObjectSource object) noexcept
+      : object_(std::move(object)), message_{.contents = contents_of(type)} {
+    try {
+      outbox_.encode(1);
+      outbox_.for_each([this](std::size_t, const Outbox::Item& item) {
+        pieces_ = pieces_of(item.payloads);
+        message_.head = item.head;
+        message_.body = pieces_;
+      });
+    } catch (...) {
+      message_.failure = std::current_exception();
+    }
+  }
+
+  static Task run(Channel& channel, Name name, Sending* self, int destination, int tag) {
+    check_rank(channel, name, "destination", destination);
+    self->outbox_.set_sent(!self->message_.failure);
+    try {
+      co_await send_message(channel, name, destination, tag, self->message_);
+    } catch (const MismatchError&) {
+      self->outbox_.set_sent(false);
+      throw;
+    }
+  }
+
+ private:
+  ObjectSource object_;
+  Outbox outbox_{object_};
+  std::vector<Bytes> pieces_;
+  Outgoing message_;
+};
+
+class Receiving {
+ public:
+  Receiving(const TypeInfo& type, ObjectSink sink)
+      : sink_(std::move(sink)),
+        delivery_{receive_name.text, type, sink_, 1},
+        message_{.contents = contents_of(type)} {
+    message_.accept = [this](Bytes head) {
+      parcel_.emplace(message_.source, 0).head = head;
+      parcel_->claim_references(delivery_);
+      return parcel_->place_body(delivery_);
+    };
+  }
+  Receiving(const Receiving&) = delete;
+  Receiving& operator=(const Receiving&) = delete;
+
+  static Task run(Channel& channel, Name name, Receiving* self, int source, int tag) {
+    return receive_message(channel, name, source, tag, self->message_);
+  }
+
+  /// Decodes, outside the channel's lock, and returns the sender's rank.
+  int finish() {
+    parcel_->open(delivery_);
+    return parcel_->sender();
+  }
+
+ private:
+  ObjectSink sink_;
+  Delivery delivery_;
+  Incoming message_;
+  std::optional<Parcel> parcel_;
+};
+
+}  // namespace objects
+
+void send_erased(const Group& group, const TypeInfo& type, const ObjectSource& object,
+                 int destination, int tag) {
+  Channel& channel = group.channel();
+  Sending sending(type, object);
+  channel.run(send_name.text, Sending::run(channel, send_name, &sending, destination, tag),
+              Peer{destination, tag});
+}
+
+Future<void> send_erased_async(const Group& group, const TypeInfo& type, ObjectSource object,
+                               int destination, int tag) {
+  auto sending = std::make_shared<Sending>(type, std::move(object));
+  const auto operation = AsyncOperation<void>::make(group, send_name, Peer{destination, tag});
+  const Future<void> sent = operation->start(Sending::run, sending.get(), destination, tag);
+  return sent.then([sending]() mutable { sending.reset(); });
+}
+
+int receive_erased(const Group& group, const TypeInfo& type, const ObjectSink& sink, int source,
+                   int tag) {
+  Channel& channel = group.channel();
+  Receiving receiving(type, sink);
+  channel.run(receive_name.text, Receiving::run(channel, receive_name, &receiving, source, tag),
+              Peer{source, tag});
+  return receiving.finish();
+}
+
+Future<int> receive_erased_async(const Group& group, const TypeInfo& type, ObjectSink sink,
+                                 int source, int tag) {
+  auto receiving = std::make_shared<Receiving>(type, std::move(sink));
+  const auto operation = AsyncOperation<void>::make(group, receive_name, Peer{source, tag});
+  const Future<void> arrived = operation->start(Receiving::run, receiving.get(), source, tag);
+  return arrived.then(
+      [receiving]() mutable { return std::exchange(receiving, nullptr)->finish(); });
+}
+
+}  // namespace cohort::detail

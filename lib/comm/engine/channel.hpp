@@ -1,0 +1,155 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <cohort/core/error.hpp>
+
+#include "comm/base/backend.hpp"
+#include "comm/base/failure_detector.hpp"
+#include "comm/base/operation.hpp"
+#include "comm/base/settings.hpp"
+#include "comm/health/watchdog.hpp"
+#include "comm/p2p/matching_engine.hpp"
+#include "comm/p2p/pending_messages.hpp"
+#include "comm/transport/mpi/communicator.hpp"
+#include "comm/transport/mpi/transfer.hpp"
+
+namespace cohort::detail {
+
+class GpuRoutes;
+class SharedCommunicator;
+
+/// Where a group's ranks are, as seen from one of them.
+struct Topology {
+  std::uint64_t group_id = 0;  ///< Random, and the same on all ranks.
+  int local_rank = 0;          ///< Among the ranks with this host name.
+  int local_size = 1;
+  int core_share = 1;                   ///< Cores that this rank has to itself, at least 1.
+  std::vector<int> sharing;             ///< The ranks that share memory with this one, and itself.
+  std::string why_not_sharing;          ///< Empty unless shared memory is off or has failed.
+  std::atomic<std::uint64_t> segments;  ///< How many have been mapped, which names the next.
+  std::shared_ptr<SharedCommunicator> nccl;
+};
+
+/// What stands behind a `Group`: collectives that run one at a time on a backend, and sends and
+/// receives that run side by side, all under a watchdog. Thread-safe.
+class Channel final : public Pollable, public std::enable_shared_from_this<Channel> {
+ public:
+  /// Has no transport until `install`: see `open_channel`.
+  Channel(Communicator user_comm, Communicator private_comm, std::shared_ptr<Settings> settings);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel() override;
+
+  /// Switches transport. All ranks do so between the same two operations.
+  void install(std::unique_ptr<Backend> backend, std::unique_ptr<Attendance> attendance,
+               Communicator backend_comm = {});
+
+  int rank() const noexcept { return link_.rank; }
+  int size() const noexcept { return link_.size; }
+  const Link& link() const noexcept { return link_; }
+  MPI_Comm user_comm() const noexcept { return user_comm_.get(); }
+  const std::shared_ptr<Settings>& settings() const noexcept { return settings_; }
+  Topology& topology() noexcept { return topology_; }
+
+  /// The same on all ranks, at the same point of a program.
+  std::int64_t collectives_issued();
+
+  /// For running tasks only.
+  Backend& backend() const noexcept { return *backend_; }
+  Mailbox& mailbox();
+  GpuRoutes& gpu_routes();
+
+  /// Marks the running collective's coming exception as one that all ranks throw at the same point.
+  /// Any other exception leaves the ranks out of step, and breaks the group.
+  void fail_in_step() noexcept { failing_in_step_ = true; }
+  bool is_failing_in_step() const noexcept { return failing_in_step_; }
+
+  /// Queues a task and waits for it. One with a `peer` is a send or a receive.
+  void run(const char* name, Task task, const std::optional<Peer>& peer = {});
+
+  /// Queues an operation, which must stay alive until it completes.
+  void start(Operation& operation);
+
+  /// Collective. A new communicator over these ranks. MPI cannot withdraw the request, so a timeout
+  /// breaks the group.
+  Communicator duplicate_comm(std::string_view operation);
+
+  /// Breaks the group after a wait that its watchdog did not see. `position` is this rank's among
+  /// those that waited.
+  void break_after_timeout(const TimeoutError& error, int position) noexcept;
+
+  /// While true, a stall breaks the group after a second: someone is unwinding and cannot wait.
+  void set_impatient(bool impatient) noexcept { impatient_ += impatient ? 1 : -1; }
+
+  /// Throws `StateError` unless the channel is open and this thread may use it.
+  void require_usable(const char* name) const;
+
+  bool is_broken();
+
+  /// See `Attendance::depart`.
+  void depart(bool lingering);
+
+  /// Ends pending operations and frees all MPI resources. Later calls throw `StateError`.
+  void close() noexcept;
+
+  bool poll(Effort effort) noexcept override;
+  bool wants_progress_thread() const noexcept override { return background_operations_ > 0; }
+
+ private:
+  void enqueue(Operation& operation);
+  void complete_finished(std::unique_lock<std::mutex> lock) noexcept;
+  bool advance();
+  bool admit(Operation& operation);
+  void trace_start(Operation& operation) const noexcept;
+  void account_for_breakage() noexcept;
+  void announce(const Verdict& verdict) noexcept;
+  bool hears_verdict_within(Clock::duration time) noexcept;
+  void advance_collectives();
+  void advance_messages();
+  void watch();
+  void watch_gpu();
+  void watch_main_thread() noexcept;
+  std::optional<Verdict> judge();
+  std::optional<Verdict> judge_messages();
+  bool has_exposed_memory() const noexcept;
+  void retire(Operation& operation, std::exception_ptr error);
+  void break_group(const Verdict& verdict);
+  void break_after_error(const std::exception_ptr& error) noexcept;
+
+  std::mutex own_mutex_;
+  std::mutex& mutex_;  ///< Shared by all channels where MPI is not thread-safe.
+  Communicator user_comm_;
+  Communicator private_comm_;
+  Communicator backend_comm_;
+  std::shared_ptr<Settings> settings_;
+  Link link_;
+  Topology topology_{};
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Attendance> attendance_;
+  Watchdog watchdog_;
+  PendingMessages messages_;
+  std::unique_ptr<Mailbox> mailbox_;
+  std::unique_ptr<GpuRoutes> gpu_routes_;
+  OperationQueue collectives_;
+  OperationQueue finished_;  ///< Still pending: their `complete` has yet to be called.
+  std::optional<Clock::time_point> still_since_;  ///< When any operation was last seen to move.
+  std::optional<Clock::time_point> warn_of_neglect_at_;
+  Clock::time_point judge_messages_at_;
+  std::optional<Verdict> verdict_;
+  std::int64_t collectives_issued_ = 0;
+  unsigned blocking_calls_ = 0;
+  bool accounted_for_breakage_ = false;
+  bool failing_in_step_ = false;
+  std::atomic<bool> closed_ = false;
+  std::atomic<int> pending_operations_ = 0;
+  std::atomic<int> background_operations_ = 0;
+  std::atomic<int> impatient_ = 0;
+};
+
+}  // namespace cohort::detail

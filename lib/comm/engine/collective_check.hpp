@@ -1,0 +1,133 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <string>
+
+#include "comm/base/backend.hpp"
+#include "comm/engine/channel.hpp"
+#include "core/os/hash.hpp"
+
+namespace cohort::detail {
+
+/// An operation's public name, hashed at compile time.
+struct Name {
+  consteval Name(const char* name) : text(name), hash(hash_of(name)) {}
+
+  const char* text;
+  std::uint64_t hash;
+};
+
+/// Throws, on every rank, the error that a ballot which did not pass stands for. A description's
+/// first line is the call; any further lines are a list, of which the first difference is shown.
+Task explain(Channel& channel, Name name, const Ballot& outcome, std::uint64_t signature,
+             std::string description, std::exception_ptr failure);
+
+/// The GPU's part before and after a ballot: see `GpuRoutes`.
+Rider gpu_rider(Channel& channel);
+Task connect_gpus(Channel& channel, Name name);
+Transport& gpu_transport(Channel& channel);
+
+/// The check at the start of every collective: all ranks have come, with matching arguments, and
+/// none has failed. Until it passes, nothing may be written to the caller's memory.
+class Call {
+ public:
+  /// `terms` are the values that all ranks must pass alike.
+  template <class... Terms>
+  Call(Channel& channel, Name name, const Terms&... terms) noexcept
+      : channel_(channel), name_(name) {
+    ballot.signature = hash_of(name.hash, terms...) & ~Ballot::shape_bits;
+  }
+
+  /// Adds a value that all ranks must have alike.
+  template <class Term>
+  void add_term(const Term& term) noexcept {
+    const ShapeKey shape = ballot.shape();
+    ballot.signature = hash_of(ballot.signature & ~Ballot::shape_bits, term);
+    ballot.set_shape(shape);
+  }
+
+  /// Says where the data is, which the ranks must also agree on. The host is the default.
+  void place_on(Device device) noexcept {
+    if (device == Device::cpu) return;
+    on_gpu_ = true;
+    add_term(device);
+  }
+
+  /// Whether a payload of `bytes` can travel with the ballot. None can from a GPU.
+  bool can_carry(std::size_t bytes, std::size_t RiderLimits::*limit) const noexcept {
+    return !on_gpu_ && bytes <= channel_.backend().rider_limits().*limit;
+  }
+
+  /// What moves the data, once the ballot has passed.
+  Transport& transport() const { return on_gpu_ ? gpu_transport(channel_) : channel_.backend(); }
+
+  /// Runs this rank's validation and set-up, keeping any exception for `agree` to report.
+  template <class Body>
+  void prepare(Body&& body) noexcept {
+    try {
+      if (!failure_) body();
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+  }
+
+  /// Sends `input` along with the ballot if it is small, and returns whether it did. The reduction
+  /// over all ranks is then in `result`, unless that is null, as soon as the ballot has passed.
+  bool offer_reduction(const Reduction& reduction, Bytes input, std::byte* result) noexcept {
+    const bool rides = can_carry(input.size(), &RiderLimits::reduced) &&
+                       reduction.accumulator() == reduction.dtype;
+    if (rides) rider = {input, &reduction, result};
+    return rides;
+  }
+
+  /// `describe()` gives the terms in words, and is called only if something is wrong.
+  template <class Describe>
+  Task agree(Describe describe) {
+    const std::uint64_t signature = ballot.signature;
+    ballot.failed = failure_ != nullptr;
+    if (on_gpu_) rider = gpu_rider(channel_);
+    if (ballot.failed) rider = {};
+    co_await channel_.backend().agree(ballot, rider);
+    if (ballot.passed()) {
+      if (on_gpu_) co_await connect_gpus(channel_, name_);
+      co_return;
+    }
+    const std::string terms = (on_gpu_ ? "on a GPU: " : "") + std::string(describe());
+    Task explanation = explain(channel_, name_, ballot, signature, terms, failure_);
+    co_await explanation;
+  }
+
+  Ballot ballot;
+  Rider rider;
+
+ private:
+  Channel& channel_;
+  Name name_;
+  std::exception_ptr failure_;
+  bool on_gpu_ = false;
+};
+
+/// Throws `ArgumentError` unless `rank` is in the group. `role` is "root" or the like.
+void check_rank(const Channel& channel, Name name, const char* role, int rank);
+
+/// Gathers `bytes` bytes from each rank into `all`, which already holds this rank's. For use after
+/// a ballot.
+Task gather_equal_blocks(Channel& channel, void* all, std::size_t bytes);
+
+/// A blocking, checked all-gather of one plain value a rank, for setting things up.
+void exchange_bytes(Channel& channel, Name name, Bytes mine, void* all);
+
+template <class T>
+std::vector<T> exchange_values(Channel& channel, Name name, const T& mine) {
+  std::vector<T> all(channel.size());
+  exchange_bytes(channel, name, bytes_of(mine), all.data());
+  return all;
+}
+
+/// A blocking check with no data: all ranks give the same description, and `validate` throws on
+/// none.
+void check_together(Channel& channel, Name name, const std::string& description,
+                    const std::function<void()>& validate = {});
+
+}  // namespace cohort::detail

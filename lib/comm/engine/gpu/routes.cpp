@@ -1,0 +1,168 @@
+#include "comm/engine/gpu/routes.hpp"
+
+#include <cstdlib>
+
+#include "comm/base/machine.hpp"
+#include "comm/engine/gpu/launch_queue.hpp"
+#include "comm/engine/gpu/staged_transport.hpp"
+#include "comm/transport/nccl/nccl_transport.hpp"
+#include "core/error/report.hpp"
+
+namespace cohort::detail {
+namespace {
+
+/// The id rides with a ballot, so that a root that cannot make one strands nobody.
+Task share_id(Channel& channel, NcclId& id) {
+  Call call(channel, "starting NCCL");
+  if (channel.rank() == 0) {
+    call.prepare([&] { id = make_nccl_id(); });
+    call.rider.payload = bytes_of(id);
+  }
+  co_await call.agree([] { return std::string(); });
+  if (channel.rank() != 0) copy_bytes(id.data(), channel.backend().payload_of(0).data(), id.size());
+}
+
+std::uint64_t identify_gpu() {
+  // NCCL takes processes with different values of this for different hosts.
+  const char* const alias = std::getenv("NCCL_HOSTID");
+  const std::uint64_t host = alias != nullptr ? hash_of(alias) : find_whereabouts().host;
+  return hash_of(host, gpu::describe(cuda::device()).pci_bus_id);
+}
+
+}  // namespace
+
+Seat Seat::find(const Settings& settings) {
+  static const std::uint64_t gpu = identify_gpu();
+  return {gpu, settings.options.nccl ? detail::nccl_version() : switched_off, process_id()};
+}
+
+std::string nccl_version_text(std::int64_t code) {
+  const int major = code < 10000 ? 1000 : 10000;  // The code gained a digit in 2.9.
+  return fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100);
+}
+
+std::string obstacle_to_nccl(std::span<const Seat> seats, std::span<const int> ranks) {
+  const auto rank_at = [&](std::size_t i) {
+    return ranks.empty() ? static_cast<int>(i) : ranks[i];
+  };
+  std::map<std::uint64_t, int> user_of;
+  for (std::size_t i = 0; i < seats.size(); ++i) {
+    const Seat& seat = seats[i];
+    const int rank = rank_at(i);
+    if (seat.nccl_version == Seat::switched_off)
+      return fmt::format("NCCL is switched off on rank {}", rank);
+    if (seat.nccl_version == 0) return fmt::format("rank {} has no NCCL", rank);
+    if (!is_supported_nccl(seat.nccl_version)) {
+      return fmt::format("rank {} has NCCL {}, but Cohort needs {}", rank,
+                         nccl_version_text(seat.nccl_version), supported_nccl);
+    }
+    if (seat.nccl_version != seats[0].nccl_version) {
+      return fmt::format("ranks {} and {} have different versions of NCCL", rank_at(0), rank);
+    }
+    if (const auto [user, is_new] = user_of.emplace(seat.gpu, rank); !is_new) {
+      return fmt::format("ranks {} and {} share a GPU", user->second, rank);
+    }
+  }
+  return "";
+}
+
+void note_staging(const Channel& channel, const std::string& obstacle, int speaker) {
+  static std::atomic<bool> noted = false;
+  if (!channel.settings()->options.nccl || noted.exchange(true)) return;
+  if (channel.rank() != speaker) return;
+  warn(fmt::format("GPU data goes through host memory, which is slower than NCCL: {}", obstacle));
+}
+
+Rider GpuRoutes::rider(const Settings& settings) {
+  static constexpr Reduction largest{DType::uint64, ReduceOp::max};
+  communicator_ = settings.options.nccl && !does_without_nccl_ ? shared_->get() : nullptr;
+  const std::uint64_t id = communicator_ ? communicator_->id() : 0;
+  // Outside a turn, earlier collectives may still be launching.
+  const std::uint64_t position = communicator_ && holds_turn() ? communicator_->position.load() : 0;
+  state_ = {id, ~id, position, ~position, Commitment::count()};
+  return {bytes_of(state_), &largest, bytes_of(state_).data()};
+}
+
+Task GpuRoutes::connect(Channel& channel, Name name) {
+  if (!holds_turn()) competing_ = state_.commitments > 1;
+  if (does_without_nccl_) return {};
+  if (!transport_) {
+    transport_ = std::make_unique<NcclTransport>(communicator_, channel.size(), channel.rank());
+  }
+  if (state_.id == 0 || state_.id != ~state_.not_id) return make_transport(channel);
+  if (state_.position != ~state_.not_position) {
+    channel.fail_in_step();
+    fail<MismatchError>(
+        "{}: some ranks have launched {} more GPU collectives before it than others. All ranks "
+        "must issue them in one order, even across groups. If this one is within a backward pass "
+        "in which the ranks use different parameters, set overlap = false",
+        name.text, state_.position - ~state_.not_position);
+  }
+  return {};
+}
+
+Task GpuRoutes::make_transport(Channel& channel) {
+  communicator_.reset();
+  std::vector<Seat> seats(channel.size());
+  if (channel.size() > 1) {
+    seats[channel.rank()] = Seat::find(*channel.settings());
+    co_await gather_equal_blocks(channel, seats.data(), sizeof(Seat));
+    const std::string obstacle = obstacle_to_nccl(seats);
+    if (!obstacle.empty()) note_staging(channel, obstacle, 0);
+    does_without_nccl_ = !obstacle.empty();
+  }
+  if (channel.size() == 1 || does_without_nccl_) {
+    does_without_nccl_ = true;
+    transport_ = channel.size() == 1 ? make_solo_transport() : make_staged_transport(channel);
+    co_return;
+  }
+  NcclId id{};
+  co_await share_id(channel, id);
+  const auto made = lane().connect(id, channel.size(), channel.rank(), channel.settings());
+  co_await until([&made] { return made->is_settled(); });
+  std::vector<std::uint64_t> processes(seats.size());
+  std::ranges::transform(seats, processes.begin(), &Seat::process);
+  shared_->set(made, std::move(processes), SharedCommunicator::Purpose::collectives);
+  communicator_ = made;
+}
+
+SharedCommunicator& GpuRoutes::pair(int rank, std::span<const std::uint64_t> processes) {
+  std::shared_ptr<SharedCommunicator>& shared = pairs_[rank];
+  if (!shared) shared = SharedCommunicator::of(processes);
+  return *shared;
+}
+
+Task GpuRoutes::launching(const Channel& channel,
+                          const std::shared_ptr<NcclCommunicator>& communicator, Task body) {
+  launching_on_ = &communicator;
+  has_used_lane_ = true;
+  // Also when the task is cancelled.
+  const std::unique_ptr<GpuRoutes, void (*)(GpuRoutes*)> end(
+      this, [](GpuRoutes* routes) { routes->launching_on_ = nullptr; });
+  try {
+    co_await body;
+  } catch (...) {
+    // Before the turn passes on.
+    if (!channel.is_failing_in_step()) abandon(std::current_exception());
+    throw;
+  }
+}
+
+void GpuRoutes::abandon(const Verdict& verdict) noexcept {
+  abandon(std::make_exception_ptr(TimeoutError(verdict.reason, verdict.missing)));
+}
+
+void GpuRoutes::abandon(const std::exception_ptr& why) noexcept {
+  if (!has_used_lane_) return;
+  lane().abandon(*status_, launching_on_ != nullptr ? launching_on_->get() : nullptr, why);
+}
+
+Rider gpu_rider(Channel& channel) { return channel.gpu_routes().rider(*channel.settings()); }
+
+Task connect_gpus(Channel& channel, Name name) {
+  return channel.gpu_routes().connect(channel, name);
+}
+
+Transport& gpu_transport(Channel& channel) { return channel.gpu_routes().transport(); }
+
+}  // namespace cohort::detail

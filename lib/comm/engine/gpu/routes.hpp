@@ -1,0 +1,96 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "comm/engine/collective_check.hpp"
+#include "comm/transport/gpu/shared_communicator.hpp"
+#include "comm/transport/gpu/streams.hpp"
+
+namespace cohort::detail {
+
+/// What one rank knows that decides whether NCCL can connect it.
+struct Seat {
+  static constexpr std::int64_t switched_off = -1;
+
+  static Seat find(const Settings& settings);
+
+  std::uint64_t gpu = 0;  ///< Equal for ranks that NCCL refuses as duplicates.
+  std::int64_t nccl_version = 0;
+  std::uint64_t process = 0;
+};
+
+/// As in "2.28.9".
+std::string nccl_version_text(std::int64_t code);
+
+/// Why these ranks' data must go through host memory, or nothing if NCCL can move it. `ranks` says
+/// whose seats they are, if not the whole group's.
+std::string obstacle_to_nccl(std::span<const Seat> seats, std::span<const int> ranks = {});
+
+/// All who meet the obstacle call this, and `speaker` warns unless it has met one before.
+void note_staging(const Channel& channel, const std::string& obstacle, int speaker);
+
+/// How a group's GPUs reach each other. Nothing is set up until it is first needed.
+///
+/// NCCL pairs the ranks' launches on a communicator by their order alone, and groups share
+/// communicators. So every check of a GPU collective also compares which communicator each rank
+/// has, and how far it has come on it.
+class GpuRoutes {
+ public:
+  explicit GpuRoutes(std::shared_ptr<SharedCommunicator> shared) noexcept
+      : shared_(std::move(shared)) {}
+
+  /// What this rank adds to that check.
+  Rider rider(const Settings& settings);
+
+  /// Collective, once the check has passed. Makes a communicator unless all ranks have the same.
+  Task connect(Channel& channel, Name name);
+
+  Transport& transport() const noexcept { return *transport_; }
+
+  /// Null unless collectives use NCCL.
+  const std::shared_ptr<NcclCommunicator>& communicator() const noexcept { return communicator_; }
+
+  /// Whether, at the last check outside a turn, some rank had another `Commitment` besides this
+  /// group's. The two groups' launches then have no known order, and each needs a check.
+  bool has_competing_commitment() const noexcept { return competing_; }
+
+  /// Where these two processes keep a communicator for their messages, if they need their own.
+  SharedCommunicator& pair(int rank, std::span<const std::uint64_t> processes);
+
+  /// Runs `body`, which holds the turn and may launch on what `communicator` is by then. If this
+  /// rank alone gives it up, that communicator is out of step for good, and is aborted.
+  Task launching(const Channel& channel, const std::shared_ptr<NcclCommunicator>& communicator,
+                 Task body);
+
+  /// A failure here has the channel break the group.
+  const std::shared_ptr<GpuStatus>& status() const noexcept { return status_; }
+
+  /// Aborts whatever the group has under way, because it is broken.
+  void abandon(const Verdict& verdict) noexcept;
+
+ private:
+  /// Reduced to the largest of all ranks'. A complement gives the smallest.
+  struct State {
+    std::uint64_t id, not_id, position, not_position, commitments;
+  };
+
+  Task make_transport(Channel& channel);
+  void abandon(const std::exception_ptr& why) noexcept;
+  bool holds_turn() const noexcept { return launching_on_ == &communicator_; }
+
+  std::shared_ptr<SharedCommunicator> shared_;
+  std::shared_ptr<NcclCommunicator> communicator_;
+  std::map<int, std::shared_ptr<SharedCommunicator>> pairs_;
+  std::unique_ptr<Transport> transport_;
+  std::shared_ptr<GpuStatus> status_ = std::make_shared<GpuStatus>();
+  const std::shared_ptr<NcclCommunicator>* launching_on_ = nullptr;
+  State state_{};
+  bool does_without_nccl_ = false;
+  bool has_used_lane_ = false;
+  bool competing_ = false;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <memory>
+
+#include <cohort/comm/group.hpp>
+#include <cohort/core/future.hpp>
+
+#include "comm/engine/channel.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "comm/engine/gpu/stream_sync.hpp"
+
+namespace cohort::detail {
+
+// An operation is a function `Task body(Channel&, Name, arguments...)` that takes its arrays by
+// reference. This file gives it its blocking and its asynchronous form.
+
+/// Runs `body` on copies of the arguments, which live in this task's frame.
+template <class Body, class... Arguments>
+Task with_copies(Channel& channel, Name name, Body body, Arguments... arguments) {
+  co_await body(channel, name, arguments...);
+}
+
+/// An operation that is its own future's state.
+template <class T>
+class AsyncOperation final : public ValueState<T>,
+                             public Operation,
+                             public std::enable_shared_from_this<AsyncOperation<T>> {
+ public:
+  AsyncOperation(Name title, std::shared_ptr<Channel> channel)
+      : Operation(title.text, {}), title_(title), channel_(std::move(channel)) {}
+
+  /// One with a `peer` is a send or a receive.
+  static std::shared_ptr<AsyncOperation> make(const Group& group, Name name,
+                                              const std::optional<Peer>& peer = {}) {
+    auto operation = std::make_shared<AsyncOperation>(name, group.channel().shared_from_this());
+    operation->peer = peer;
+    operation->background = true;
+    return operation;
+  }
+
+  /// Queues the body, which may be given a pointer to `value` to fill.
+  template <class Body, class... Arguments>
+  Future<T> start(Body body, Arguments... arguments) {
+    const auto channel = channel_;
+    const auto self = this->shared_from_this();
+    if (!peer) handover = hand_over(arguments...);
+    this->on_gpu = handover != nullptr;
+    if (handover) handover->keep(owners_of(arguments...));
+    task = with_copies(*channel, title_, body, std::move(arguments)...);
+    if (handover && !peer) task = on_lane(*channel, title_, handover, std::move(task));
+    self_ = self;
+    try {
+      channel->start(*this);
+    } catch (...) {
+      self_.reset();
+      throw;
+    }
+    return Future<T>(self);
+  }
+
+  void complete() noexcept override {
+    const auto self = std::move(self_);
+    // A finished future must not keep the group alive, or ranks that wait could not see it go.
+    const auto channel = std::move(channel_);
+    this->finish(error);
+  }
+
+  void observed() override {
+    if (handover) handover->join();
+  }
+
+  /// Set if an array is on a GPU. A send or a receive makes its own, before it starts.
+  std::shared_ptr<Handover> handover;
+
+ private:
+  void released() noexcept override {
+    if (std::uncaught_exceptions() > 0) {
+      this->ignore_error();
+      if (const auto channel = weak_channel_.lock(); channel && !this->done()) {
+        channel->set_impatient(true);
+        wait_until([this] { return this->done(); });
+        channel->set_impatient(false);
+      }
+    }
+    wait_until([this] { return this->settled(); });
+    if (handover) handover->join();
+  }
+
+  Name title_;
+  std::shared_ptr<Channel> channel_;
+  std::weak_ptr<Channel> weak_channel_ = channel_;
+  std::shared_ptr<AsyncOperation> self_;  ///< Keeps it alive while queued.
+};
+
+/// Who advances an operation while its caller computes.
+enum class Service : std::uint8_t { progress_thread, caller };
+
+/// Tells the tensors that a collective is about to write, since autograd does not record it.
+template <class... Arguments>
+void note_writes(Name name, const Arguments&... arguments) {
+  using Effect = CollectiveWrite::Kind;
+  constexpr bool has_input = (std::is_base_of_v<Argument<ConstView>, Arguments> || ...);
+  constexpr bool reduces = (std::is_same_v<Arguments, ReduceOp> || ...);
+  constexpr Effect in_place = reduces ? Effect::reduction : Effect::broadcast;
+  CollectiveWrite write{name.text, has_input ? Effect::replacement : in_place};
+  // An input always comes before its output.
+  [[maybe_unused]] const auto note = [&write]<class T>(const T& argument) {
+    if constexpr (std::is_base_of_v<Argument<ConstView>, T>) {
+      write.from_history = argument.has_history;
+      write.foreign_input = argument.tensor;
+    } else if constexpr (std::is_base_of_v<Argument<View>, T>) {
+      argument.note_write(write);
+    }
+  };
+  (note(arguments), ...);
+}
+
+template <class Body, class... Arguments>
+void run_now(const Group& group, Name name, Body body, const Arguments&... arguments) {
+  note_writes(name, arguments...);
+  Channel& channel = group.channel();
+  if (const auto handover = hand_over(arguments...)) [[unlikely]] {
+    return run_and_join(channel, name, *handover,
+                        on_lane(channel, name, handover, body(channel, name, arguments...)));
+  }
+  channel.run(name.text, body(channel, name, arguments...));
+}
+
+template <Service Served = Service::progress_thread, class Body, class... Arguments>
+Future<void> launch(const Group& group, Name name, Body body, Arguments... arguments) {
+  note_writes(name, arguments...);
+  const auto operation = AsyncOperation<void>::make(group, name);
+  operation->background = Served == Service::progress_thread;
+  return operation->start(body, std::move(arguments)...);
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <span>
+
+#include "comm/engine/collective_check.hpp"
+
+namespace cohort::detail {
+
+/// How an array of a list shares memory with another, which starts no later.
+struct Overlap {
+  std::size_t other;
+  std::size_t offset;  ///< In bytes from the other's start.
+};
+
+/// By the index of the array. The contiguous arrays that are not listed are disjoint.
+using Overlaps = std::map<std::size_t, Overlap>;
+
+/// Of a strided array it considers only the first element, since such arrays may interleave without
+/// sharing any. Throws `ArgumentError` if arrays of different dtypes overlap.
+Overlaps find_overlaps(Name name, std::span<const View> arrays);
+
+std::uint64_t hash_overlaps(const Overlaps& overlaps) noexcept;
+
+}  // namespace cohort::detail

@@ -1,0 +1,148 @@
+#include "comm/engine/staging.hpp"
+
+#include "comm/transport/gpu/streams.hpp"
+#include "core/error/report.hpp"
+#include "core/memory/copy.hpp"
+
+namespace cohort::detail {
+namespace {
+
+/// Has an `ArgumentError` say which array of a list it is about.
+[[noreturn]] void rethrow_for_array(const std::exception_ptr& error,
+                                    std::optional<std::size_t> index) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const ArgumentError& refusal) {
+    if (!index) throw;
+    fail("{} (array {} of the list)", refusal.what(), *index);
+  }
+}
+
+}  // namespace
+
+void check_array(Name name, const Layout& layout, const void* data, Access access) {
+  if (data == nullptr && layout.numel() > 0) {
+    fail("{}: the view of {} has a null pointer", name.text, to_string(layout));
+  }
+  if (!layout.is_contiguous() && access != Access::read && overlaps_itself(layout)) {
+    fail("{}: cannot write to {} with strides {}, whose elements overlap", name.text,
+         to_string(layout), to_string(layout.strides()));
+  }
+}
+
+void Staging::open(Name name, const Layout& layout, const void* data, Device device,
+                   Access access) {
+  check_array(name, layout, data, access);
+  if (trace::is_on()) [[unlikely]]
+    trace::count_bytes(layout.nbytes());
+  device_ = device;
+  if (layout.is_contiguous()) {
+    bytes_ = bytes_at(data, layout.nbytes());
+    return;
+  }
+  make_copy(layout.nbytes());
+  if (access != Access::write) {
+    copy(View(bytes_.data(), Layout(layout.dtype(), layout.shape()), device_, stream_),
+         ConstView(data, layout, device_, stream_));
+  }
+  if (access != Access::read) {
+    strided_ = &layout;
+    destination_ = const_cast<void*>(data);
+  }
+}
+
+void Staging::make_copy(std::size_t bytes) {
+  if (device_ != Device::cpu && stream_ == Stream()) stream_ = lane().main();
+  copy_ = device_ == Device::cpu ? host_pool().allocate(bytes) : gpu::allocate(bytes, stream_);
+  bytes_ = {copy_.data.get(), bytes};
+}
+
+void Staging::detach() {
+  const Bytes original = bytes_;
+  const Block earlier = copy_;
+  make_copy(original.size());
+  if (device_ == Device::cpu) return copy_bytes(bytes_.data(), original.data(), original.size());
+  gpu::copy_bytes(bytes_.data(), original.data(), original.size(), stream_);
+}
+
+void Staging::detach_for_update(const View& array) {
+  detach();
+  strided_ = &array;
+  destination_ = array.data();
+}
+
+void Staging::unpack_copy() const {
+  copy(View(destination_, *strided_, device_, stream_),
+       ConstView(bytes_.data(), Layout(strided_->dtype(), strided_->shape()), device_, stream_));
+}
+
+void ListStaging::open(Name name, const ArgumentList& arrays, Access access,
+                       const Overlaps& overlaps) {
+  const std::span<const View> views = arrays.views();
+  if (arrays.error()) rethrow_for_array(arrays.error(), arrays.error_index());
+  host_pieces_.reserve(views.size());
+  const bool any_overlap = !overlaps.empty();
+  for (std::size_t index = 0; index < views.size(); ++index) {
+    const View& view = views[index];
+    Staging staging;
+    try {
+      staging.open(name, view, view.data(), view.device(), access);
+    } catch (const ArgumentError&) {
+      rethrow_for_array(std::current_exception(), index);
+    }
+    const bool overlaps_another = any_overlap && overlaps.contains(index);
+    if (overlaps_another && view.is_contiguous()) staging.detach_for_update(view);
+    (view.device() == Device::cpu ? host_pieces_ : gpu_pieces_).push_back(staging.bytes());
+    if (overlaps_another || !view.is_contiguous()) copies_.push_back(std::move(staging));
+  }
+}
+
+ListSummary::ListSummary(const ArgumentList& arrays) {
+  const std::span<const View> views = arrays.views();
+  Hash sizes;
+  for (const View& view : views) {
+    const std::uint64_t kind = 2 * static_cast<int>(view.dtype()) + static_cast<int>(view.device());
+    sizes.add(static_cast<std::uint64_t>(view.numel()) * 2 * dtype_count + kind);
+    if (view.device() != Device::cpu) device = view.device();
+    const ShapeKey key = shape_key(view);
+    if (key != Ballot::any_shape) shapes = hash_of(shapes, &view - views.data(), key);
+  }
+  hash = sizes.value();
+}
+
+std::string describe_list(const ArgumentList& arrays, const Overlaps& overlaps) {
+  std::string text;
+  std::size_t index = 0;
+  for (const View& view : arrays.views()) {
+    text += fmt::format("\narray {}: {}{}", index, to_string(view),
+                        view.device() == Device::cpu ? "" : " on a GPU");
+    if (const auto found = overlaps.find(index++); found != overlaps.end()) {
+      text += fmt::format(" at byte {} of array {}", found->second.offset, found->second.other);
+    }
+  }
+  return text;
+}
+
+Task compare_shapes(Channel& channel, Name name, std::span<const View> arrays) {
+  // Each array's largest key, and its smallest as a complement. Flat arrays leave both to others.
+  std::vector<ShapeKey> bounds;
+  for (const View& array : arrays) {
+    const ShapeKey key = shape_key(array);
+    bounds.push_back(key);
+    bounds.push_back(key == Ballot::any_shape ? key : ~key);
+  }
+  const Reduction maximum{dtype_of<ShapeKey>, ReduceOp::max};
+  const Bytes bytes = bytes_at(bounds.data(), bounds.size() * sizeof(ShapeKey));
+  co_await channel.backend().all_reduce(bytes, maximum, 1);
+
+  for (std::size_t index = 0; index < arrays.size(); ++index) {
+    const ShapeKey largest = bounds[2 * index];
+    if (largest == Ballot::any_shape || largest == ~bounds[2 * index + 1]) continue;
+    Call call(channel, name);
+    call.ballot.set_shape(shape_key(arrays[index]));
+    co_await call.agree(
+        [&] { return fmt::format("array {}: {}", index, to_string(arrays[index])); });
+  }
+}
+
+}  // namespace cohort::detail

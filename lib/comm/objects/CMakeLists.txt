@@ -1,1 +1,0 @@
-target_sources(cohort PRIVATE collectives.cpp parcel.cpp point_to_point.cpp)

@@ -1,0 +1,159 @@
+#include <cohort/comm/run.hpp>
+
+#include <dlfcn.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include "comm/runtime/ending.hpp"
+#include "comm/runtime/own_program.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/error/report.hpp"
+#include "core/os/environment.hpp"
+
+namespace cohort::detail {
+namespace {
+
+/// Flushes subnormal inputs and results to zero on this thread, for as long as it lives.
+class FlushDenormals {
+ public:
+  FlushDenormals() noexcept { write(saved_ | flush_bits); }
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals() { write(saved_); }
+
+ private:
+#if defined(__x86_64__)
+  static constexpr std::uint64_t flush_bits = 0x8040;
+  static std::uint64_t read() noexcept { return _mm_getcsr(); }
+  static void write(std::uint64_t bits) noexcept { _mm_setcsr(static_cast<unsigned>(bits)); }
+#elif defined(__aarch64__)
+  static constexpr std::uint64_t flush_bits = 1 << 24;
+  static std::uint64_t read() noexcept {
+    std::uint64_t bits = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(bits));
+    return bits;
+  }
+  static void write(std::uint64_t bits) noexcept { asm volatile("msr fpcr, %0" : : "r"(bits)); }
+#else
+  static constexpr std::uint64_t flush_bits = 0;
+  static std::uint64_t read() noexcept { return 0; }
+  static void write(std::uint64_t /*bits*/) noexcept {}
+#endif
+
+  std::uint64_t saved_ = read();
+};
+
+int wanted_thread_level(const RunOptions& options) {
+  constexpr std::array levels{MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED,
+                              MPI_THREAD_MULTIPLE};
+  auto index = static_cast<int>(options.thread_level);
+  try {
+    index = read_environment().thread_level.value_or(index);
+  } catch (const ArgumentError&) {
+    return levels.back();  // The runtime reports it, once for all ranks.
+  }
+  return levels.at(index);
+}
+
+/// Stands in for SIG_IGN, which child processes would inherit.
+void do_nothing(int /*signal*/) {}
+
+/// Leaves alone any other action, which is the program's own.
+void replace_sigpipe_action(void (*from)(int), void (*to)(int)) {
+  struct sigaction action {};
+  if (::sigaction(SIGPIPE, nullptr, &action) != 0 || action.sa_handler != from) return;
+  action.sa_handler = to;
+  action.sa_flags = SA_RESTART;
+  ::sigaction(SIGPIPE, &action, nullptr);
+}
+
+/// The handler's code goes when a program unloads Cohort.
+const struct RestoreOnUnload {
+  ~RestoreOnUnload() { restore_sigpipe(); }
+} restore_on_unload;
+
+int run_started(const std::function<int(Group)>& body, const RunOptions& options) {
+  require_mpi("run");
+  const Communicator exit_comm =
+      Communicator::duplicate(MPI_COMM_WORLD, *resolve_settings(options.runtime), "run");
+  std::optional<Group> world;
+  std::exception_ptr failure;
+  int exit_code = 0;
+  try {
+    const Group group = Runtime(MPI_COMM_WORLD, options.runtime).world();
+    world = group;
+    limit_blas_threads(group.channel().topology().core_share);
+    std::optional<FlushDenormals> flushing;
+    if (read_environment().flush_denormals.value_or(options.flush_denormals)) flushing.emplace();
+    exit_code = body(group);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  std::fflush(nullptr);
+  if (failure && !may_call_mpi()) report(message_of(failure));
+  require_mpi("run");  // The body may have finalised it.
+  const bool any_failed =
+      end_together(exit_comm.get(), world ? &world->channel() : nullptr, failure);
+  if (world) world->channel().close();
+  return any_failed && exit_code == 0 ? EXIT_FAILURE : exit_code;
+}
+
+}  // namespace
+
+void limit_blas_threads(int threads) {
+  for (const char* variable : {"OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"}) {
+    if (std::getenv(variable) != nullptr) return;
+  }
+  if (void* const setter = dlsym(RTLD_DEFAULT, "openblas_set_num_threads")) {
+    reinterpret_cast<void (*)(int)>(setter)(threads);
+  }
+}
+
+bool start_mpi(int argc, char** argv, const RunOptions& options) {
+  int adopted = 0;
+  check_mpi(MPI_Initialized(&adopted), "MPI_Initialized");
+  if (adopted != 0) return false;
+  int provided = 0;
+  const bool has_arguments = argv != nullptr;
+  check_mpi(MPI_Init_thread(has_arguments ? &argc : nullptr, has_arguments ? &argv : nullptr,
+                            wanted_thread_level(options), &provided),
+            "MPI_Init_thread");
+  int ranks = 0;
+  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &ranks), "MPI_Comm_size");
+  // Open MPI's write to a dead peer would kill this rank, which the launcher might then blame.
+  if (ranks > 1) replace_sigpipe_action(SIG_DFL, do_nothing);
+  return true;
+}
+
+void restore_sigpipe() noexcept { replace_sigpipe_action(do_nothing, SIG_DFL); }
+
+void end_mpi() {
+  const int outcome = MPI_Finalize();
+  restore_sigpipe();
+  check_mpi(outcome, "MPI_Finalize");
+}
+
+int run(int argc, char** argv, const std::function<int(Group)>& body, const RunOptions& options) {
+  const bool started = start_mpi(argc, argv, options);
+  int exit_code = EXIT_FAILURE;
+  try {
+    exit_code = run_started(body, options);
+  } catch (const StateError& error) {
+    report(error.what());  // MPI has ended, so there is no job left to abort.
+    if (started) restore_sigpipe();
+    return EXIT_FAILURE;
+  } catch (const Error& error) {
+    abort_job(error.what());
+  }
+  if (started) end_mpi();
+  return exit_code;
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,72 @@
+#include <cohort/comm/runtime.hpp>
+
+#include <cstdlib>
+
+#include "comm/runtime/bootstrap.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/error/report.hpp"
+#include "gpu/gpu.hpp"
+#include "tensor/rank_stream.hpp"
+#include "trace/tracing.hpp"
+
+namespace cohort {
+namespace {
+
+using namespace detail;
+
+Group adopt(Name name, MPI_Comm comm, const std::shared_ptr<Settings>& settings) {
+  require_mpi(name.text);
+  refuse_in_handler(name.text);
+  if (comm == MPI_COMM_NULL) {
+    fail("{}: the communicator is MPI_COMM_NULL; only its members may pass one", name.text);
+  }
+  int inter = 0;
+  {
+    const auto lock = lock_mpi();
+    check_mpi(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
+  }
+  if (inter != 0) {
+    fail("{}: this is an intercommunicator; merge it with MPI_Intercomm_merge first", name.text);
+  }
+  trace::prepare();
+  return Group(open_channel(name, Communicator::duplicate(comm, *settings, name.text), settings));
+}
+
+int rank_in_job() {
+  int rank = 0;
+  const auto lock = lock_mpi();
+  check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank), "MPI_Comm_rank");
+  return rank;
+}
+
+/// Runtimes on two halves of a host would each count from 0, so there the launcher knows better.
+int rank_in_host(const Group& group) {
+  int job_size = 0;
+  {
+    const auto lock = lock_mpi();
+    check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &job_size), "MPI_Comm_size");
+  }
+  if (group.size() == job_size) return group.local_rank();
+  // Slurm's comes last: under mpirun, it describes the daemon that started the rank.
+  for (const char* variable :
+       {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"}) {
+    if (const char* value = std::getenv(variable))
+      return static_cast<int>(std::max(0L, std::strtol(value, nullptr, 10)));
+  }
+  return group.local_rank();
+}
+
+}  // namespace
+
+Runtime::Runtime(MPI_Comm comm, const RuntimeOptions& options)
+    : world_(adopt("Runtime", comm, resolve_settings(options))) {
+  gpu::prefer_device(rank_in_host(world_));
+  set_random_rank(rank_in_job());
+  trace::start(world_);
+}
+
+Group Runtime::group(MPI_Comm comm) const {
+  return adopt("Runtime::group", comm, world_.channel().settings());
+}
+
+}  // namespace cohort

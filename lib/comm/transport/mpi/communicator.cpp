@@ -1,0 +1,85 @@
+#include "comm/transport/mpi/communicator.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "comm/base/wording.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/error/report.hpp"
+
+namespace cohort::detail {
+namespace {
+
+struct Retired {
+  std::mutex mutex;
+  std::array<Communicator, 32> ring;
+  std::size_t count = 0;
+};
+
+Retired& retired() {
+  static auto* const instance = new Retired;  // Never destroyed: MPI may end in `atexit`.
+  return *instance;
+}
+
+}  // namespace
+
+Communicator::~Communicator() {
+  if (comm_ == MPI_COMM_NULL || !may_call_mpi()) return;
+  const auto lock = lock_mpi();
+  if (MPI_Comm_free(&comm_) != MPI_SUCCESS) warn("MPI_Comm_free failed");
+}
+
+Communicator Communicator::duplicate(MPI_Comm comm, Settings& settings,
+                                     std::string_view operation) {
+  const auto copy = std::make_shared<MPI_Comm>(MPI_COMM_NULL);
+  MPI_Request request = MPI_REQUEST_NULL;
+  int rank = 0;
+  {
+    const auto lock = lock_mpi();
+    check_mpi(MPI_Comm_rank(comm, &rank), "MPI_Comm_rank");
+    check_mpi(MPI_Comm_idup(comm, copy.get(), &request), "MPI_Comm_idup");
+  }
+  const Clock::duration timeout = settings.timeout();
+  const Clock::duration quiet = std::min(settings.warn_after(), timeout);
+  if (wait_for(request, quiet)) return Communicator(*copy);
+  // The ranks cannot yet agree on a speaker, so log P of them speak.
+  if (quiet < timeout && (rank & (rank - 1)) == 0) {
+    warn(fmt::format("{} has been waiting {} on rank {} for the rest of the communicator",
+                     operation, in_words(quiet), rank));
+  }
+  if (!wait_for(request, timeout - quiet)) {
+    keep_forever(copy);
+    settings.any_group_broken = true;
+    fail<TimeoutError>("{}: not every rank of the communicator arrived within {}", operation,
+                       in_words(timeout));
+  }
+  return Communicator(*copy);
+}
+
+void retire_communicator(Communicator comm) noexcept {
+  {
+    Retired& all = retired();
+    const std::lock_guard lock(all.mutex);
+    std::swap(comm, all.ring[all.count++ % all.ring.size()]);
+  }
+  if (comm.get() == MPI_COMM_NULL || !may_call_mpi()) return;
+  // With a message that nobody received, MPICH ends the job and Open MPI hands it to the next
+  // owner.
+  const auto lock = lock_mpi();
+  int unread = 0;
+  const int code = MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm.get(), &unread, MPI_STATUS_IGNORE);
+  if (code != MPI_SUCCESS || unread != 0) comm.release();
+}
+
+bool wait_for(MPI_Request& request, Clock::duration timeout) {
+  const auto start = Clock::now();
+  int done = 0;
+  wait_until([&] {
+    const auto lock = lock_mpi();
+    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+    return done != 0 || Clock::now() - start > timeout;
+  });
+  return done != 0;
+}
+
+}  // namespace cohort::detail

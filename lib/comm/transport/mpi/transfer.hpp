@@ -1,0 +1,60 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstddef>
+#include <vector>
+
+#include "comm/base/bytes.hpp"
+#include "core/async/task.hpp"
+
+namespace cohort::detail {
+
+/// The tags on a group's private communicator.
+enum Tag : int { ballot_tag, data_tag, notice_tag, letter_tag, first_message_tag };
+
+/// A group's private communicator, as the algorithms see it.
+struct Link {
+  MPI_Comm comm = MPI_COMM_NULL;
+  int rank = 0;
+  int size = 1;
+  std::size_t max_message_bytes = 0;
+  int open_transfers = 0;
+};
+
+/// Messages in flight together, each split to fit MPI's `int` counts.
+///
+/// MPI cannot take a send back, so a transfer must finish: destroying an open one ends the job.
+class Transfer {
+ public:
+  explicit Transfer(Link& link, int tag = data_tag) noexcept : link_(link), tag_(tag) {}
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+  ~Transfer();
+
+  void send(Bytes bytes, int peer);
+  void receive(Bytes bytes, int peer);
+
+  /// Runs of small pieces travel as one message, so these two match only each other.
+  void send(Pieces pieces, int peer);
+  void receive(Pieces pieces, int peer);
+
+  /// A place for the request of another non-blocking MPI call.
+  MPI_Request* add_request();
+
+  /// Awaiting the result waits for everything added so far.
+  auto finish() {
+    return until([this] { return test(); });
+  }
+
+  /// Whether everything has finished.
+  bool test();
+
+ private:
+  Link& link_;
+  int tag_;
+  std::vector<MPI_Request> requests_;
+  std::size_t finished_ = 0;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "comm/base/backend.hpp"
+#include "comm/transport/shm/ring.hpp"
+#include "comm/transport/shm/segment.hpp"
+#include "core/os/prefetch.hpp"
+
+namespace cohort::detail {
+
+/// The ranks of a group that share a segment, moving in lockstep rounds.
+///
+/// In a round, each rank fills its outbox, posts it, and waits until all have posted; then it may
+/// read every inbox. Rounds alternate between two slots, so one wait a round is enough: a slot is
+/// rewritten only after all ranks have posted the next round, which they do after reading.
+class Host {
+ public:
+  /// The start of a slot. A ballot and a tiny payload share one cache line with the round number.
+  struct alignas(64) Header {
+    std::atomic<std::uint64_t> round;
+    std::uint64_t signature;
+    std::uint64_t tally;
+    std::uint32_t payload_bytes;
+    bool failed;
+    bool disputed;
+    bool more;  ///< This rank has data for another round.
+    alignas(16) std::array<std::byte, 32> tiny_payload;
+  };
+  static_assert(sizeof(Header) == 64 && std::atomic<std::uint64_t>::is_always_lock_free);
+
+  static constexpr std::size_t least_box_bytes = 128 << 10;
+
+  /// Bytes at the start of the segment that are left to `HostAttendance`.
+  static std::size_t notice_bytes(int size) noexcept;
+
+  static std::size_t segment_bytes(int size) noexcept;
+
+  Host(std::shared_ptr<Segment> segment, int rank, int size);
+
+  int rank() const noexcept { return rank_; }
+  int size() const noexcept { return size_; }
+  const std::shared_ptr<Segment>& segment() const noexcept { return segment_; }
+
+  /// One for each rank. They take no part in the rounds.
+  std::span<LetterBox> letter_boxes() const noexcept {
+    const auto count = static_cast<std::size_t>(size_);
+    return {reinterpret_cast<LetterBox*>(slots_ + 2 * count * slot_bytes_), count};
+  }
+
+  /// The size of a box, and of its share for one rank: multiples of a cache line.
+  std::size_t box_bytes() const noexcept { return box_bytes_; }
+  std::size_t lane_bytes() const noexcept { return box_bytes_ / size_ / 64 * 64; }
+
+  Header& out_header() const noexcept { return header(rank_, round_ + 1); }
+  const Header& in_header(int peer) const noexcept { return header(peer, round_); }
+  Bytes outbox() const noexcept { return box(out_header()); }
+  Bytes inbox(int peer) const noexcept { return box(in_header(peer)); }
+  Bytes lane(Bytes box, int peer) const noexcept {
+    return box.subspan(peer * lane_bytes(), lane_bytes());
+  }
+
+  /// Posts the outbox. Awaiting the result waits for all ranks.
+  auto round() noexcept {
+    ++round_;
+    arrived_ = 0;
+    header(rank_, round_).round.store(round_, std::memory_order_release);
+    return until([this] {
+      while (arrived_ < size_ && (arrived_ == rank_ || has_posted(arrived_))) ++arrived_;
+      if (arrived_ < size_) return false;
+      prefetch_to_write(&out_header());  // All ranks have now finished reading it.
+      return true;
+    });
+  }
+
+  std::uint64_t round_number() const noexcept { return round_; }
+
+  bool has_posted(int peer) const noexcept {
+    return in_header(peer).round.load(std::memory_order_acquire) >= round_;
+  }
+
+  /// Whether any rank set `more` in this round.
+  bool anyone_has_more() const noexcept;
+
+  // Ballots, with payloads of at most `box_bytes`.
+  void put_ballot(const Ballot& ballot, const Cargo& payload) noexcept;
+  Ballot ballot_of(int peer) const noexcept;
+  Ballot merged_ballots() const noexcept;
+  Bytes payload_of(int peer) const noexcept {
+    const bool private_copy = peer == rank_ && own_.payload_bytes <= own_.tiny_payload.size();
+    return payload(private_copy ? own_ : in_header(peer));
+  }
+  void reduce_payloads(const Reduction& reduction, std::byte* result);
+
+  /// Marks, while it lives, the array that this rank reduces. If that is in shared memory, other
+  /// ranks may read and write it until the reduction ends, so it cannot be abandoned.
+  class Loan {
+   public:
+    Loan(Host& host, Bytes array) noexcept : host_(host) { host.lent_ = array; }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() { host_.lent_ = {}; }
+
+   private:
+    Host& host_;
+  };
+
+  bool has_exposed_memory() const noexcept;
+
+  /// Room for one pointer or weight a rank, so that collectives need not allocate.
+  struct Scratch {
+    std::vector<const std::byte*> sources;
+    std::vector<std::byte*> destinations;
+    std::vector<double> weights;
+    std::vector<int> receivers;
+  } scratch;
+
+ private:
+  Header& header(int peer, std::uint64_t round) const noexcept {
+    return *reinterpret_cast<Header*>(slots_ + (2 * peer + round % 2) * slot_bytes_);
+  }
+  Bytes box(const Header& header) const noexcept { return bytes_at(&header + 1, box_bytes_); }
+  static Bytes payload(const Header& header) noexcept {
+    const bool tiny = header.payload_bytes <= header.tiny_payload.size();
+    return bytes_at(tiny ? static_cast<const void*>(&header.tiny_payload) : &header + 1,
+                    header.payload_bytes);
+  }
+
+  /// A copy of this rank's last ballot. Reading the posted one would fetch it back from a peer's
+  /// core, which takes as long as the exchange itself.
+  Header own_{};
+  std::shared_ptr<Segment> segment_;
+  Bytes lent_;
+  std::byte* slots_;
+  std::size_t box_bytes_;
+  std::size_t slot_bytes_;
+  std::uint64_t round_ = 0;
+  int rank_;
+  int size_;
+  int arrived_ = 0;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,116 @@
+#include <cohort/core/future.hpp>
+
+#include <cohort/core/promise.hpp>
+
+#include "core/async/fiber.hpp"
+#include "core/async/progress.hpp"
+#include "core/async/stateful_context.hpp"
+#include "core/async/wait_time.hpp"
+#include "core/error/report.hpp"
+
+namespace cohort::detail {
+
+FutureState::~FutureState() {
+  if (error_ && !error_seen_) {
+    warn("a future was dropped with an error that nobody saw: " + message_of(error_));
+  }
+}
+
+Continuations FutureState::publish(std::exception_ptr error) {
+  Continuations continuations;
+  Fiber* sleeper = nullptr;
+  {
+    const std::lock_guard lock(mutex_);
+    error_ = std::move(error);
+    continuations.swap(continuations_);
+    sleeper = std::exchange(sleepers_, nullptr);
+    if (!continuations.empty()) continuing_thread_ = std::this_thread::get_id();
+    done_.store(true, std::memory_order_release);
+  }
+  while (sleeper != nullptr) std::exchange(sleeper, sleeper->next_sleeper)->wake();
+  return continuations;
+}
+
+void run_continuations(const Continuations& continuations) {
+  if (continuations.empty()) return;
+  const ContextScope none(nullptr);  // They have nothing to do with whoever finished the future.
+  for (const auto& continuation : continuations) continuation();
+}
+
+void FutureState::finish(std::exception_ptr error) {
+  const Continuations continuations = publish(std::move(error));
+  run_continuations(continuations);
+  continuing_thread_.store({}, std::memory_order_release);
+}
+
+bool FutureState::settled() const noexcept {
+  if (!done()) return false;
+  const std::thread::id thread = continuing_thread_;
+  return thread == std::thread::id() || thread == std::this_thread::get_id();
+}
+
+void FutureState::on_done(std::function<void()> continuation) {
+  continued_ = true;
+  if (auto context = effective_context()) {
+    continuation = in_context(std::move(context), std::move(continuation));
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    if (!done()) return continuations_.push_back(std::move(continuation));
+  }
+  continuation();
+}
+
+void FutureState::sleep_until_done(Fiber& fiber) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (done()) return;
+    fiber.next_sleeper = std::exchange(sleepers_, &fiber);
+  }
+  fiber.sleep();
+}
+
+void FutureState::wait() {
+  if (Fiber* const fiber = current_fiber()) sleep_until_done(*fiber);
+  timed_wait_until([this] { return done(); });
+  observed();
+  if (error_) {
+    ignore_error();
+    std::rethrow_exception(error_);
+  }
+  if (!is_untracked()) return;
+  if (const auto context = effective_context()) context->check_untracked_result();
+}
+
+const std::shared_ptr<FutureState>& FutureHandle::state() const {
+  if (!state_) fail<StateError>("the future is empty: it was default-constructed or moved from");
+  return state_;
+}
+
+bool FutureHandle::ready() const {
+  if (!state()->done()) poll();
+  if (!state_->done()) return false;
+  state_->observed();
+  return true;
+}
+
+PromiseState::~PromiseState() {
+  if (claimed_) return;
+  state_.ignore_error();
+  state_.finish(std::make_exception_ptr(
+      StateError("the promise was destroyed before it was given a value or an error")));
+}
+
+void PromiseState::claim(const char* operation) {
+  if (claimed_.exchange(true)) {
+    fail<StateError>("{}: the promise already has a value or an error", operation);
+  }
+}
+
+void PromiseState::set_error(std::exception_ptr error) {
+  if (!error) fail("set_error: the exception pointer is null");
+  claim("set_error");
+  state_.finish(std::move(error));
+}
+
+}  // namespace cohort::detail

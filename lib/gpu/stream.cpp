@@ -1,0 +1,101 @@
+#include <mutex>
+
+#include "core/async/fiber.hpp"
+#include "core/async/progress.hpp"
+#include "core/error/report.hpp"
+#include "gpu/driver.hpp"
+#include "gpu/fault.hpp"
+#include "gpu/stream_uses.hpp"
+
+namespace cohort {
+namespace detail::gpu {
+
+OwnedStream::OwnedStream(Priority priority) : stream_(driver::create_stream(priority)) {
+  begin_loan(stream_);
+}
+
+OwnedStream::~OwnedStream() {
+  end_loan(stream_);
+  driver::destroy_stream(stream_);
+}
+
+void Event::Destroy::operator()(void* handle) const noexcept { driver::destroy_event(handle); }
+
+void Event::record(Stream stream) {
+  if (!handle_) handle_.reset(driver::create_event());
+  driver::record_event(handle_.get(), stream);
+}
+
+bool Event::ready() const { return !handle_ || driver::query_event(handle_.get()); }
+
+void Event::hold_back(Stream stream) const {
+  if (handle_) driver::wait_for_event(stream, handle_.get());
+}
+
+void Event::wait() const {
+  if (!handle_) return;
+  // Blocking in CUDA would starve MPI, and miss the failure of a collective that the stream awaits.
+  wait_until([this] { return ready(); });
+  // This returns at once. It shows the wait to profilers and to the memory pool.
+  driver::synchronize_event(handle_.get());
+}
+
+void order(Stream first, Stream then) {
+  if (first == then) return;
+  // A wait refers to the record before it, so one event serves all.
+  static auto* const mutex = new std::mutex;
+  static auto* const event = new Event;
+  const std::lock_guard lock(*mutex);
+  event->record(first);
+  event->hold_back(then);
+}
+
+void synchronize(Stream stream) {
+  Event done;
+  done.record(stream);
+  done.wait();
+}
+
+}  // namespace detail::gpu
+
+namespace cuda {
+namespace {
+
+namespace gpu = detail::gpu;
+
+Stream& current() { return detail::fiber_local<Stream>(); }
+
+}  // namespace
+
+Stream current_stream() noexcept { return current(); }
+
+void synchronize() {
+  gpu::require("cuda::synchronize");
+  gpu::await_results(current());
+}
+
+StreamGuard::StreamGuard(Stream stream, const StreamGuardOptions& options)
+    : stream_(stream), outer_(current()), ordered_(options.ordered) {
+  gpu::require("cuda::StreamGuard");
+  if (!gpu::driver::is_shareable(stream)) {
+    detail::fail(
+        "cuda::StreamGuard: cudaStreamPerThread would mean another stream on Cohort's own thread; "
+        "pass one from cudaStreamCreate");
+  }
+  if (ordered_) gpu::order(outer_, stream_);
+  gpu::begin_loan(stream_);
+  current() = stream_;
+}
+
+StreamGuard::~StreamGuard() {
+  current() = outer_;
+  gpu::end_loan(stream_);
+  try {
+    if (ordered_) gpu::order(stream_, outer_);
+  } catch (const DeviceError& error) {
+    detail::warn(error.what());
+  }
+}
+
+}  // namespace cuda
+}  // namespace cohort

@@ -1,0 +1,305 @@
+#include "trace/tracing.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include <cohort/comm/broadcast.hpp>
+
+#include "comm/base/machine.hpp"
+#include "comm/engine/collective_check.hpp"
+#include "comm/transport/mpi/process.hpp"
+#include "core/error/report.hpp"
+#include "core/os/environment.hpp"
+#include "core/os/quiet_thread.hpp"
+#include "core/trace/history.hpp"
+#include "trace/file_name.hpp"
+#include "trace/session.hpp"
+
+namespace cohort::detail::trace {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Name start_name = "Runtime";
+constexpr int default_capacity = 100'000;
+
+void rest(Clock::duration time) {
+  time > Clock::duration::zero() ? std::this_thread::sleep_for(time) : std::this_thread::yield();
+}
+
+/// Has the sessions answer other ranks: in every wait and, if MPI allows it, on a thread that does
+/// nothing else. That one speaks for a rank that is stuck in its own code.
+class Sessions final : public Pollable {
+ public:
+  /// Runs `body(session)` for each. The caller holds `lock_mpi`.
+  template <class Body>
+  void for_each(Body body) noexcept {
+    const std::lock_guard lock(mutex_);
+    guarded([&] {
+      for (const auto& session : list_) body(*session);
+    });
+  }
+
+  template <class Body>
+  auto locked(Body body) {
+    const auto mpi_lock = lock_mpi();
+    const std::lock_guard lock(mutex_);
+    return body(list_);
+  }
+
+  /// Between the polls of a session that waits, with the locks held.
+  void pause() {
+    if (serve()) return;
+    rest(std::min<Clock::duration>(leisure_, 1ms));
+  }
+
+  bool poll(Effort effort) noexcept override {
+    if (effort == Effort::quick && leisure_.load() > Clock::duration::zero()) return false;
+    if (!may_call_mpi()) return false;
+    std::unique_lock mpi_lock(serial_mpi_mutex(), std::defer_lock);
+    if (!mpi_is_thread_safe() && !mpi_lock.try_lock()) return false;
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    bool moved = false;
+    if (lock) guarded([&] { moved = serve(); });
+    return moved;
+  }
+
+  void start_thread() {
+    const std::lock_guard lock(mutex_);
+    if (thread_.joinable()) return;
+    thread_ = start_quiet_thread([this] {
+      while (!ending_) {
+        poll(Effort::thorough);
+        rest(leisure_);
+      }
+    });
+  }
+
+  void stop_thread() noexcept {
+    ending_ = true;
+    if (thread_.joinable()) thread_.join();
+  }
+
+  void end() noexcept {
+    stop_thread();
+    const auto ended = locked([this](auto& list) {
+      for (const auto& session : list) {
+        failed_ = false;  // Its other ranks wait for this one, which must try.
+        guarded([&] { session->end(); });
+      }
+      return std::exchange(list, {});
+    });
+  }
+
+ private:
+  bool serve() {
+    bool moved = false;
+    Clock::duration leisure = 20ms;
+    for (const auto& session : list_) {
+      moved |= session->serve();
+      leisure = std::min(leisure, session->leisure());
+    }
+    leisure_ = leisure;
+    return moved;
+  }
+
+  /// A trace is not worth ending the job for.
+  template <class Body>
+  void guarded(Body body) noexcept {
+    try {
+      if (!failed_) body();
+    } catch (const std::exception& error) {
+      failed_ = true;
+      warn(fmt::format("COHORT_TRACE: this rank gives up its trace: {}", error.what()));
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Session>> list_;
+  bool failed_ = false;
+  std::atomic<Clock::duration> leisure_{};
+  std::atomic<bool> ending_ = false;
+  std::thread thread_;
+};
+
+std::atomic<bool> any_started = false;
+
+Sessions& sessions() {
+  static Sessions* const instance = [] {
+    const auto made = std::make_shared<Sessions>();
+    keep_forever(made);  // MPI may end in `atexit`.
+    register_pollable(made);
+    // The thread must not be in MPI while `exit` takes that apart.
+    std::atexit([] { sessions().stop_thread(); });
+    any_started = true;
+    return made.get();
+  }();
+  return *instance;
+}
+
+void end_sessions() {
+  if (any_started) sessions().end();
+}
+
+int job_rank() {
+  int rank = 0;
+  const auto lock = lock_mpi();
+  check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank), "MPI_Comm_rank");
+  return rank;
+}
+
+/// A time namespace shifts the clock of some of a host's processes.
+std::uint64_t clock_identity() {
+  struct stat status {};
+  const bool has_namespace = stat("/proc/self/ns/time", &status) == 0;
+  return hash_of(find_whereabouts().host, has_namespace ? status.st_ino : 0);
+}
+
+std::uint64_t identity_of(const std::vector<Member>& members) {
+  std::uint64_t sum = 0;
+  for (const Member& member : members) sum += hash_of(member.job_rank);
+  return sum;
+}
+
+Task count_task(Channel& channel, bool counts, std::uint64_t& total) {
+  Call call(channel, start_name, "COHORT_TRACE");
+  call.ballot.tally = counts ? 1 : 0;
+  co_await call.agree([] { return std::string(); });
+  total = call.ballot.tally;
+}
+
+std::uint64_t count_ranks(Channel& channel, bool counts) {
+  std::uint64_t total = 0;
+  channel.run(start_name.text, count_task(channel, counts, total));
+  return total;
+}
+
+template <class T>
+void share(const Group& world, std::vector<T>& values, int root) {
+  std::uint64_t count = values.size();
+  broadcast(world, count, root);
+  values.resize(count);
+  broadcast(world, View(values.data(), Layout(DType::uint8, {count * sizeof(T)})), root);
+}
+
+std::string shared(const Group& world, const std::string& text, int root) {
+  std::vector<char> letters(text.begin(), text.end());
+  share(world, letters, root);
+  return {letters.begin(), letters.end()};
+}
+
+struct Wish {
+  Member member;
+  std::uint64_t largest_session;  ///< Of those that the rank is in, or 0.
+  std::int64_t capacity;          ///< Or `no_wish`.
+};
+
+constexpr int no_wish = -1;
+
+std::uint64_t largest_session() {
+  return sessions().locked([](const auto& list) {
+    const auto largest = std::ranges::max_element(
+        list, {}, [](const auto& session) { return session->members().size(); });
+    return largest == list.end() ? 0 : identity_of((*largest)->members());
+  });
+}
+
+/// Ranks may differ in their answers while other threads start runtimes.
+bool have_a_session(const std::vector<Wish>& wishes, const std::vector<Member>& members) {
+  const std::uint64_t common = wishes.front().largest_session;
+  if (common != 0 &&
+      std::ranges::count(wishes, common, &Wish::largest_session) == std::ssize(wishes)) {
+    return true;
+  }
+  return sessions().locked([&](const auto& list) {
+    return std::ranges::any_of(list, [&](const auto& session) {
+      return identity_of(session->members()) == identity_of(members);
+    });
+  });
+}
+
+/// Runtimes that know nothing of each other must not take the same name.
+std::string create_file(const std::string& pattern, std::int64_t leader) {
+  static std::mutex mutex;
+  static int earlier = 0;
+  const std::lock_guard lock(mutex);
+  const std::string infix = earlier > 0  ? fmt::format(".{}-{}", leader, earlier + 1)
+                            : leader > 0 ? fmt::format(".{}", leader)
+                                         : "";
+  std::string path = file_name(pattern, infix);
+  Timeline(path).commit();
+  ++earlier;
+  return path;
+}
+
+void open_session(const Group& world, const std::string& pattern, std::vector<Member> members) {
+  Channel& channel = world.channel();
+  const Settings& settings = *channel.settings();
+  std::string path;
+  check_together(channel, start_name, "", [&] {
+    if (world.rank() == 0) path = create_file(pattern, members.front().job_rank);
+  });
+
+  auto made = std::make_unique<Session>(
+      channel.duplicate_comm(start_name.text), channel.topology().group_id, world.rank(),
+      std::move(members), settings.timeout(), [] { sessions().pause(); });
+  Session& session = *made;
+  // All ranks must end their sessions in one order, whichever of their threads came first.
+  sessions().locked([&](auto& list) {
+    const auto place = std::ranges::upper_bound(list, session.id(), {}, &Session::id);
+    list.insert(place, std::move(made));
+  });
+  path = shared(world, path, 0);  // After this, every rank can answer for the session.
+  std::vector<Fix> fixes;
+  if (world.rank() == 0) fixes = sessions().locked([&](auto&) { return session.measure_clocks(); });
+  share(world, fixes, 0);
+  sessions().locked([&](auto&) { session.begin(std::move(path), std::move(fixes)); });
+  if (mpi_is_thread_safe() && settings.options.progress_thread) sessions().start_thread();
+}
+
+}  // namespace
+
+void prepare() {
+  at_mpi_finalize(end_sessions);
+  set_job_rank(job_rank());
+  look_for_profiler();
+}
+
+void start(const Group& world) {
+  Channel& channel = world.channel();
+  const Environment environment = read_environment();
+  if (count_ranks(channel, environment.trace.has_value()) == 0) return;
+
+  const std::vector<Wish> wishes = exchange_values(
+      channel, start_name,
+      Wish{{clock_identity(), job_rank()},
+           largest_session(),
+           environment.trace ? environment.trace_events.value_or(default_capacity) : no_wish});
+  std::vector<Member> members(wishes.size());
+  std::ranges::transform(wishes, members.begin(), &Wish::member);
+  if (count_ranks(channel, have_a_session(wishes, members)) == members.size()) return;
+
+  const auto first =
+      std::ranges::find_if(wishes, [](const Wish& wish) { return wish.capacity != no_wish; });
+  const auto root = static_cast<int>(first - wishes.begin());
+  open_session(world, shared(world, environment.trace.value_or(""), root), std::move(members));
+  start_recording(environment.trace_events.value_or(first->capacity));
+}
+
+void save_locked() noexcept {
+  if (any_started && may_call_mpi()) sessions().for_each([](Session& session) { session.save(); });
+}
+
+}  // namespace cohort::detail::trace
+
+void cohort::save_trace() noexcept {
+  if (!detail::trace::any_started) return;
+  if (!detail::may_call_mpi()) {
+    return detail::warn("save_trace: MPI has been finalised, or this thread may not call it");
+  }
+  const auto lock = detail::lock_mpi();
+  detail::trace::save_locked();
+}
