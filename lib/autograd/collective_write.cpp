@@ -9,14 +9,24 @@ namespace cohort {
 
 bool detail::is_recorded(const Tensor& input) { return input.requires_grad() && is_grad_enabled(); }
 
+bool detail::is_recorded_result(const Tensor& input) {
+  return is_recorded(input) && autograd::find_leaf(input) == nullptr;
+}
+
 void detail::note_collective_write(const Tensor& output, const CollectiveWrite& write) {
   TensorData& data = output.impl();
   if (!data.autograd && !write.from_history) {
-    if (write.kind == CollectiveWrite::Kind::replacement) data.mark_current();
+    if (!write.is_in_place()) data.mark_current();
     return;
   }
-  // A leaf's gradient does not depend on where its values came from, unless that is another rank.
   const autograd::Leaf* const leaf = autograd::find_leaf(output);
+  if (leaf != nullptr && leaf->copies_sparse_gradient) {
+    fail<StateError>(
+        "{}: grad() of a sparse gradient is a dense copy, so the optimizer would not see this "
+        "write. Write to a clone() of it, and pass that to set_gradient",
+        write.operation);
+  }
+  // A leaf's gradient does not depend on where its values came from, unless that is another rank.
   if ((leaf != nullptr && !leaf->origin) || !is_real(output.dtype()) || !is_grad_enabled()) return;
   CollectiveWrites& writes = data.storage->collective_writes();
   ++writes.count;
@@ -35,11 +45,19 @@ void refuse_collective_write(const char* operation) {
 }
 
 std::shared_ptr<Node> refusing_node(const Tensor& overwritten) {
-  const char* const operation = overwritten.storage()->collective_writes().last.operation;
+  const detail::CollectiveWrite write = overwritten.storage()->collective_writes().last;
   auto node = std::make_shared<Node>();
-  node->name = operation;
+  node->name = write.operation;
   node->sequence = std::numeric_limits<std::uint64_t>::max();  // It runs as soon as it can.
-  node->backward = [operation](Backward& /*pass*/) { refuse_collective_write(operation); };
+  node->backward = [write](Backward& /*pass*/) {
+    if (write.kind != detail::CollectiveWrite::Kind::local)
+      refuse_collective_write(write.operation);
+    detail::fail<StateError>(
+        "backward: the pass has reached a result that {} has overwritten, so its history no longer "
+        "gives its values. Compute the new values with operations, such as concatenate or a "
+        "product with a mask. To keep the old history on purpose, write under NoGrad",
+        write.operation);
+  };
   return node;
 }
 

@@ -28,6 +28,7 @@ struct Leaf final : Vertex {
 
   bool requires_grad = false;
   bool expects_sparse = false;
+  bool copies_sparse_gradient = false;  ///< It came from `grad()`, and a write to it would be lost.
   /// Set if the tensor came from another rank, where its history goes on. This layer never looks
   /// inside.
   std::shared_ptr<const void> origin;

@@ -27,7 +27,10 @@ bool Tensor::requires_grad() const {
 
 Tensor Tensor::grad() const {
   const Gradient gradient = autograd::gradient_for(*this, autograd::GradientUse::read);
-  return gradient.defined() ? to_dense(gradient, shape()) : Tensor();
+  if (!gradient.defined()) return {};
+  Tensor dense = to_dense(gradient, shape());
+  if (gradient.is_sparse()) leaf_state("grad", dense).copies_sparse_gradient = true;
+  return dense;
 }
 
 Gradient gradient_of(const Tensor& leaf) {

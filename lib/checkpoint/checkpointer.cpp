@@ -132,8 +132,11 @@ void Checkpointer::add(std::string_view name, Generator& generator, StateScope s
 }
 
 void Checkpointer::add_tensor(std::string_view name, const Tensor& tensor, StateScope scope) {
-  if (!tensor.defined()) fail("Checkpointer::add_array: '{}' is an undefined tensor", name);
-  add(name, detail::tensor_entry(tensor), scope);
+  add(name, detail::tensor_entry(name, tensor, detail::TensorHolder::constant), scope);
+}
+
+void Checkpointer::add_tensor(std::string_view name, Tensor& variable, StateScope scope) {
+  add(name, detail::tensor_entry(name, variable, detail::TensorHolder::variable), scope);
 }
 
 CheckpointInfo Checkpointer::save(std::string_view tag, const SaveOptions& options) {

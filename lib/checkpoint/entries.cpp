@@ -240,12 +240,23 @@ std::shared_ptr<Checkpointable> position_entry(Generator& generator) {
   });
 }
 
-std::shared_ptr<Checkpointable> tensor_entry(const Tensor& tensor) {
-  auto entry = make_entry([tensor](StateWriter& out) { out.put("", tensor); },
-                          [tensor](StateReader& in) {
-                            in.restore({{"", tensor}});
+std::shared_ptr<Checkpointable> tensor_entry(std::string_view name, const Tensor& tensor,
+                                             TensorHolder holder) {
+  if (!tensor.defined()) fail("Checkpointer::add_array: '{}' is an undefined tensor", name);
+  const auto handle = std::make_shared<const Tensor>(tensor);
+  const auto in_use = [handle, holder] {
+    if (holder == TensorHolder::variable && handle->is_sole_owner()) {
+      fail<StateError>(
+          "the program no longer holds the tensor that it added, so its variable has been assigned "
+          "another. Write to it with copy_from, or add the variable with add_object");
+    }
+    return *handle;
+  };
+  auto entry = make_entry([in_use](StateWriter& out) { out.put("", in_use()); },
+                          [in_use](StateReader& in) {
+                            in.restore({{"", in_use()}});
                           });
-  entry->list_arrays = [tensor] { return Checkpointable::Arrays{{"", tensor.view()}}; };
+  entry->list_arrays = [handle] { return Checkpointable::Arrays{{"", handle->view()}}; };
   return entry;
 }
 

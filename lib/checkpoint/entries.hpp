@@ -32,7 +32,10 @@ std::shared_ptr<Checkpointable> sampler_entry(DistributedSampler& sampler);
 std::shared_ptr<Checkpointable> generator_entry(Generator& generator);
 /// Loads only the generator's position.
 std::shared_ptr<Checkpointable> position_entry(Generator& generator);
-std::shared_ptr<Checkpointable> tensor_entry(const Tensor& tensor);
+/// A variable may be assigned another tensor, which would leave the entry with the old one.
+enum class TensorHolder : std::uint8_t { constant, variable };
+std::shared_ptr<Checkpointable> tensor_entry(std::string_view name, const Tensor& tensor,
+                                             TensorHolder holder);
 std::shared_ptr<Checkpointable> distributed_entry(const DistributedOptimizer& optimizer);
 std::shared_ptr<Checkpointable> remote_entry(const std::vector<rpc::RRef<Tensor>>& tensors);
 

@@ -247,10 +247,11 @@ class EntryStager {
       const bool expendable = wanted_.contains(name) && wanted_.at(name)->for_new_rank;
       if (!differs_by_rank(name) || expendable || takers.old == 0 || takers.old >= holders)
         continue;
-      warn(
-          fmt::format("Checkpointer: '{}' has '{}' from {} ranks, and only {} loaded it. The "
-                      "others' stay in the checkpoint, where C++'s CheckpointReader can read them",
-                      stored_.folder().string(), name, holders, takers.old));
+      warn(fmt::format(
+          "Checkpointer: '{}' has '{}' from {} ranks, and only {} loaded it. The "
+          "others' stay in that checkpoint until it is pruned or replaced. Pin it, or read them "
+          "with C++'s CheckpointReader",
+          stored_.folder().string(), name, holders, takers.old));
     }
   }
 

@@ -14,6 +14,7 @@
 #include <cohort/serial/serial.hpp>
 
 #include "core/error/report.hpp"
+#include "libtorch/collective_write.hpp"
 #include "libtorch/engine.hpp"
 #include "libtorch/fibers.hpp"
 #include "libtorch/gradients.hpp"
@@ -134,6 +135,7 @@ void Codec<at::Tensor>::encode(serial::Encoder& out, const at::Tensor& tensor) {
   if (tensor.requires_grad()) history = [&] { return libtorch::history_of(tensor); };
   encode_edge(out, history);
   tensor.is_sparse() ? write_sparse(out, tensor) : write_dense(out, tensor);
+  if (out.flags_histories()) out.put(libtorch::is_recorded(tensor) && !tensor.is_leaf());
 }
 
 void Codec<at::Tensor>::decode(serial::Decoder& in, at::Tensor& tensor) {
@@ -151,6 +153,9 @@ void Codec<at::Tensor>::decode(serial::Decoder& in, at::Tensor& tensor) {
   }
   if (was_on_gpu && has_gpu()) tensor = on_gpu(tensor);
   if (origin) libtorch::cut_at(tensor, std::move(*origin));
+  if (in.flags_histories() && in.take<bool>()) {
+    libtorch::note_collective_write(tensor, {.operation = in.operation(), .from_history = true});
+  }
 }
 
 }  // namespace cohort::detail

@@ -284,6 +284,10 @@ void Module::to(DType dtype) const {
   std::erase_if(changing, [dtype](const NamedTensor& entry) {
     return !is_floating(entry.tensor.dtype()) || entry.tensor.dtype() == dtype;
   });
+  for (const auto& [name, tensor] : changing) {
+    if (const auto overflow = detail::describe_overflow(tensor, dtype))
+      fail("Module::to: \"{}\" {}", name, *overflow);
+  }
   replace_values(changing, [dtype](const Gradient& old) {
     return Gradient{kernels::converted(old.values, dtype), old.rows};
   });

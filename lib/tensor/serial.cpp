@@ -62,11 +62,15 @@ void decode_values(serial::Decoder& in, Tensor& tensor) {
 void Codec<Tensor>::encode(serial::Encoder& out, const Tensor& tensor) {
   if (TensorHook* const hook = out.tensor_hook()) return hook->encode(out, tensor);
   encode_values(out, tensor);
+  if (out.flags_histories()) out.put(tensor.defined() && is_recorded_result(tensor));
 }
 
 void Codec<Tensor>::decode(serial::Decoder& in, Tensor& tensor) {
   if (TensorHook* const hook = in.tensor_hook()) return hook->decode(in, tensor);
   decode_values(in, tensor);
+  if (in.flags_histories() && in.take<bool>()) {
+    note_collective_write(tensor, {.operation = in.operation(), .from_history = true});
+  }
 }
 
 }  // namespace cohort::detail

@@ -22,6 +22,10 @@ Stream stream_for(const Block& block) {
   return stream;
 }
 
+void note_local_write(const Tensor& tensor, const char* operation) {
+  detail::note_collective_write(tensor, {operation, detail::CollectiveWrite::Kind::local});
+}
+
 }  // namespace
 
 Tensor::Tensor(std::shared_ptr<Storage> storage, const Layout& layout, std::int64_t offset) {
@@ -129,17 +133,17 @@ void Tensor::write_from(const ConstView& values) const {
     fail("copy_from: the destination's strides {} make its elements overlap",
          to_string(layout().strides()));
   }
+  note_local_write(*this, "copy_from");
   if (detail::spans_overlap(view(), values)) {
     detail::copy(mutable_view(), from(values).view());
   } else {
     detail::copy(mutable_view(), values);
   }
-  if (!data_->autograd) data_->mark_current();
 }
 
 void Tensor::fill(double value) const {
+  note_local_write(*this, "fill");
   detail::fill(mutable_view(), value);
-  if (!data_->autograd) data_->mark_current();
 }
 
 Tensor Tensor::clone() const { return from(*this); }

@@ -116,7 +116,7 @@ TEST(Saved, OverwritingIsAnErrorOnlyWhereTheValueIsNeeded) {
   product.backward({.retain_graph = true});
   EXPECT_EQ(x.grad().item(), 3);
   reshape(factor, {}).fill(0);
-  power.fill(0);
+  power.detach().fill(0);
   EXPECT_REFUSED(StateError, product.backward(),
                  "multiply saved, float64[1], has been overwritten");
   EXPECT_REFUSED(StateError, power.backward(), "exp saved");
@@ -336,6 +336,38 @@ TEST(Pass, WaitsForEveryAnnouncedRootAndFeedsItsOwnSink) {
   pass.run(times_ten, one, sink);
   EXPECT_EQ(sink.got, Values{66});
   EXPECT_FALSE(x.grad().defined());
+}
+
+TEST(Backward, RefusesAResultThatWasOverwritten) {
+  const Tensor x = leaf({1, 2, 3});
+  const Tensor bounded = 2 * x;
+  slice(bounded, 0, 0, 1).fill(0);
+  EXPECT_REFUSED(StateError, sum(bounded).backward(), "that fill has overwritten");
+  const Tensor replaced = 2 * x;
+  replaced.copy_from(x);
+  EXPECT_REFUSED(StateError, sum(replaced).backward(), "that copy_from has overwritten");
+}
+
+TEST(Backward, AllowsWritesToLeavesAndUnderNoGrad) {
+  const Tensor x = leaf({1, 2, 3});
+  slice(x, 0, 0, 1).fill(5);
+  const Tensor rounded = 2 * x;
+  {
+    const NoGrad no_grad;
+    rounded.fill(1);
+  }
+  sum(rounded + slice(x, 0, 0, 1)).backward();
+  EXPECT_EQ(values_of(x.grad()), (Values{5, 2, 2}));
+}
+
+TEST(Backward, RefusesAWriteToTheDenseCopyOfASparseGradient) {
+  const Tensor x = leaf({1, 2, 3});
+  set_gradient(x, sparse({1}, {4}));
+  EXPECT_REFUSED(StateError, x.grad().fill(0), "is a dense copy");
+  const Tensor dense = x.grad().clone();
+  dense.copy_from(dense / 2);
+  set_gradient(x, {dense});
+  EXPECT_EQ(values_of(x.grad()), (Values{0, 2, 0}));
 }
 
 }  // namespace

@@ -286,6 +286,17 @@ TEST_F(Entries, OnOtherRanksEachGetsWhatItsNumberSaved) {
   EXPECT_REFUSED(DecodeError, reader.object<int>("drifted"), "not an object");
 }
 
+TEST_F(Entries, ATensorVariableThatWasAssignedAnotherIsRefused) {
+  Tensor u = Tensor::ones({3});
+  Checkpointer checkpoints(world(), directory);
+  checkpoints.add_array("u", u);
+  u.copy_from(u + 1);
+  checkpoints.save("a");
+  u = u + 1;
+  EXPECT_REFUSED(StateError, checkpoints.save("b"), "has been assigned another");
+  EXPECT_REFUSED(StateError, checkpoints.load("a"), "has been assigned another");
+}
+
 TEST_F(Entries, ReplicatedArraysAreSpreadOverTheShardsOnce) {
   const std::int64_t count = 300'001 * world().size();
   const Tensor large = Tensor::arange(count);

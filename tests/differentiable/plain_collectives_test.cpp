@@ -58,6 +58,16 @@ TEST(PlainCollective, FromAnInputWithAHistoryStopsABackwardPass) {
   expect_refusal(padded, "all_to_all");
 }
 
+TEST(PlainCollective, OfObjectsStopsABackwardPassAtWhatHadAHistory) {
+  const Tensor x = ones_leaf(me() + 1);
+  const auto gathered = all_gather_object(world(), std::pair(2 * x, x));
+  for (const auto& [result, parameter] : gathered) {
+    expect_refusal(sum(placed(result)) + sum(x), "all_gather_object");
+    EXPECT_FALSE(parameter.requires_grad());
+  }
+  EXPECT_FALSE(all_gather_object(world(), (2 * x).detach()).front().requires_grad());
+}
+
 TEST(PlainCollective, LeavesALossThatIsReducedForLogging) {
   const Tensor x = ones_leaf(2);
   const Tensor term = sum(3 * x);

@@ -115,6 +115,10 @@ TEST_F(TorchCollective, APlainOneStopsABackwardPass) {
   all_gather(world(), x, all);
   expect_refusal(all + x);
   EXPECT_THROW(torch::autograd::grad({(all + x).sum()}, {x}), StateError);
+
+  const auto [result, parameter] = all_gather_object(world(), std::pair(2 * x, x)).back();
+  expect_refusal(result + x);
+  EXPECT_FALSE(parameter.requires_grad());
 }
 
 TEST_F(TorchCollective, APlainOneLeavesLoggingAndConstants) {

@@ -185,6 +185,14 @@ TEST(Module, ToConvertsHandlesAndGradientsButNotCounters) {
   EXPECT_REFUSED(StateError, stale.backward(), "changed from float32 to float64[2]");
 }
 
+TEST(Module, ToRefusesAValueThatWouldOverflow) {
+  const nn::Linear layer(2, 1);
+  layer.to(DType::float64);
+  layer.bias().fill(1e300);
+  EXPECT_REFUSED(ArgumentError, layer.to(DType::float32), "\"bias\"");
+  EXPECT_EQ(layer.weight().dtype(), DType::float64);
+}
+
 TEST(Module, ToRefusesParametersWhoseGradientsAreHooked) {
   struct Hook : autograd::LeafHook {
     Tensor destination(const Tensor& /*leaf*/) override { return {}; }

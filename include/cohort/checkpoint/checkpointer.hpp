@@ -166,12 +166,13 @@ class Checkpointer {
   }
 
   /// A number, a `Tensor`, a `View` or anything else viewable. It loads in place, so it must have
-  /// the saved shape by then.
+  /// the saved shape by then. A `Tensor` variable that is assigned other tensors needs
+  /// `add_object`.
   template <MutablyViewable Array>
   void add_array(std::string_view name, Array&& array, StateScope scope = StateScope::replicated) {
     using Plain = std::remove_cvref_t<Array>;
     if constexpr (std::is_same_v<Plain, Tensor>) {
-      add_tensor(name, array, scope);
+      add_tensor(name, std::forward<Array>(array), scope);
     } else {
       constexpr bool handle = std::is_same_v<Plain, View> || std::ranges::borrowed_range<Plain>;
       static_assert(handle || std::is_lvalue_reference_v<Array>,
@@ -217,6 +218,7 @@ class Checkpointer {
   struct State;
 
   void add_tensor(std::string_view name, const Tensor& tensor, StateScope scope);
+  void add_tensor(std::string_view name, Tensor& variable, StateScope scope);
 
   std::unique_ptr<State> state_;
 };

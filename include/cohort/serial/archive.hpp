@@ -27,6 +27,11 @@ class Archive : cereal::access {
   void set_tensor_hook(TensorHook* hook) noexcept { tensor_hook_ = hook; }
   TensorHook* tensor_hook() const noexcept { return tensor_hook_; }
 
+  /// Has each tensor go with whether it had a history, so that a backward pass on the receiver can
+  /// refuse to stop there. Both sides must ask for it.
+  void flag_histories() noexcept { flags_histories_ = true; }
+  bool flags_histories() const noexcept { return flags_histories_; }
+
   /// Spans one object that has a `serialize` function, with all its bases.
   class [[nodiscard]] ObjectScope {
    public:
@@ -48,6 +53,7 @@ class Archive : cereal::access {
   std::vector<const std::type_info*> bases_;
   std::size_t first_base_ = 0;
   TensorHook* tensor_hook_ = nullptr;
+  bool flags_histories_ = false;
 };
 
 // These stand between the archives and a user's function: see functions.hpp.

@@ -40,6 +40,8 @@ class Decoder : public detail::Archive {
   Decoder(const char* operation, std::span<const std::byte> stream,
           std::span<detail::Payload> payloads = {}, int sender = -1);
 
+  const char* operation() const noexcept { return operation_; }
+
   /// Decodes an object that must take up all the bytes.
   template <class T>
   void get_object(T& object) {

@@ -27,14 +27,17 @@ class Custodian {
   virtual void note_requires_grad() noexcept {}
 };
 
-/// What a plain collective or a receive does to a tensor. No gradient can flow back through it.
+/// What a plain collective, a receive, `fill` or `copy_from` does to a tensor. No gradient can flow
+/// back through it.
 struct CollectiveWrite {
-  enum class Kind : std::uint8_t { reduction, broadcast, replacement };
+  enum class Kind : std::uint8_t { reduction, broadcast, replacement, local };
 
   const char* operation = "";
-  Kind kind = Kind::replacement;        ///< The first two work in place.
+  Kind kind = Kind::replacement;
   bool from_history = false;            ///< Whether a separate input requires a gradient.
   const void* foreign_input = nullptr;  ///< That input during the call, if it is LibTorch's.
+
+  bool is_in_place() const noexcept { return kind == Kind::reduction || kind == Kind::broadcast; }
 };
 
 /// Those of a storage's collective writes that have cut a history short.

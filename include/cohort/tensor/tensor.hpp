@@ -182,7 +182,8 @@ class Tensor {
     }
   }
 
-  // These act on the values alone: autograd does not record them.
+  // These act on the values alone: autograd does not record them. If they overwrite the result of a
+  // recorded operation, outside `NoGrad`, a backward pass that reaches that result throws.
 
   /// Overwrites the elements with `source`, broadcast and converted. It may be on another device.
   template <Viewable Array>
@@ -244,6 +245,9 @@ namespace detail {
 
 /// Whether an operation on this tensor would be recorded now.
 bool is_recorded(const Tensor& input);
+
+/// Whether it would, and the tensor is no leaf.
+bool is_recorded_result(const Tensor& input);
 
 /// Has a backward pass throw if it would need the gradient of this write.
 void note_collective_write(const Tensor& output, const CollectiveWrite& write);

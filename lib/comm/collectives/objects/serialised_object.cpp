@@ -49,6 +49,7 @@ Outbox::Outbox(const ObjectSource& source) noexcept
 
 void Outbox::encode(int recipients) {
   encoder_.set_recipients(recipients);
+  encoder_.flag_histories();
   for (std::size_t index = 0; index < source_.count; ++index) encoder_.put(std::uint64_t{0});
   for (std::size_t index = 0; index < source_.count; ++index) {
     const std::size_t start = encoder_.stream().size();
@@ -136,6 +137,7 @@ void Parcel::open(const Delivery& delivery) {
 void Parcel::decode(const Delivery& delivery) {
   serial::Decoder in(delivery.operation, stream_, payloads_, sender_);
   in.set_references(references_);
+  in.flag_histories();
   delivery.sink.decode(in, delivery.sink.objects, index_, delivery.count);
   decoded_ = true;
 }
