@@ -30,8 +30,9 @@ Tensor with_scalar(std::string_view name, const Tensor& x, double scalar,
   detail::require_real(x.dtype(), name);
   Tensor result = mapped(WithScalar<Function>{scalar}, x);
   if (!records(x)) return result;
-  return record(name, std::move(result), {x},
-                [backward](Backward& pass) { pass.give(0, backward(pass.take_gradient())); });
+  return record_builtin(name, std::move(result), {x}, [backward](Backward& pass) {
+    pass.give(0, backward(pass.take_gradient()));
+  });
 }
 
 Tensor unchanged(Tensor gradient) { return gradient; }
@@ -41,7 +42,7 @@ Tensor unchanged(Tensor gradient) { return gradient; }
 Tensor operator+(const Tensor& a, const Tensor& b) {
   Tensor result = combine<kernels::Add>("add", a, b);
   if (!records(a, b)) return result;
-  return record("add", std::move(result), {a, b}, [](Backward& pass) {
+  return record_builtin("add", std::move(result), {a, b}, [](Backward& pass) {
     pass.give(1, pass.gradient());
     pass.give(0, pass.take_gradient());
   });
@@ -50,7 +51,7 @@ Tensor operator+(const Tensor& a, const Tensor& b) {
 Tensor operator-(const Tensor& a, const Tensor& b) {
   Tensor result = combine<kernels::Subtract>("subtract", a, b);
   if (!records(a, b)) return result;
-  return record("subtract", std::move(result), {a, b}, [](Backward& pass) {
+  return record_builtin("subtract", std::move(result), {a, b}, [](Backward& pass) {
     if (pass.needs(1)) pass.give(1, -pass.gradient());
     pass.give(0, pass.take_gradient());
   });
@@ -59,38 +60,39 @@ Tensor operator-(const Tensor& a, const Tensor& b) {
 Tensor operator*(const Tensor& a, const Tensor& b) {
   Tensor result = combine<kernels::Multiply>("multiply", a, b);
   if (!records(a, b)) return result;
-  return record("multiply", std::move(result), {a, b},
-                [left = saved_for(b, a), right = saved_for(a, b)](Backward& pass) {
-                  if (pass.needs(1)) pass.give(1, pass.gradient() * left.get());
-                  if (pass.needs(0)) pass.give(0, pass.gradient() * right.get());
-                });
+  return record_builtin("multiply", std::move(result), {a, b},
+                        [left = saved_for(b, a), right = saved_for(a, b)](Backward& pass) {
+                          if (pass.needs(1)) pass.give(1, pass.gradient() * left.get());
+                          if (pass.needs(0)) pass.give(0, pass.gradient() * right.get());
+                        });
 }
 
 Tensor operator/(const Tensor& a, const Tensor& b) {
   Tensor result = combine<kernels::Divide>("divide", a, b);
   if (!records(a, b)) return result;
-  return record("divide", std::move(result), {a, b},
-                [left = saved_for(b, a), right = Saved(b)](Backward& pass) {
-                  const Tensor& gradient = pass.gradient();
-                  if (pass.needs(1)) {
-                    pass.give(
-                        1, mapped(kernels::DivisorGradient{}, gradient, left.get(), right.get()));
-                  }
-                  if (pass.needs(0)) pass.give(0, gradient / right.get());
-                });
+  return record_builtin(
+      "divide", std::move(result), {a, b},
+      [left = saved_for(b, a), right = Saved(b)](Backward& pass) {
+        const Tensor& gradient = pass.gradient();
+        if (pass.needs(1)) {
+          pass.give(1, mapped(kernels::DivisorGradient{}, gradient, left.get(), right.get()));
+        }
+        if (pass.needs(0)) pass.give(0, gradient / right.get());
+      });
 }
 
 Tensor pow(const Tensor& base, const Tensor& exponent) {
   Tensor result = combine<kernels::Pow>("pow", base, exponent);
   if (!records(base, exponent)) return result;
-  return record("pow", std::move(result), {base, exponent},
-                [a = Saved(base), b = Saved(exponent)](Backward& pass) {
-                  const Tensor& gradient = pass.gradient();
-                  if (pass.needs(1))
-                    pass.give(1, mapped(kernels::ExponentGradient{}, gradient, a.get(), b.get()));
-                  if (pass.needs(0))
-                    pass.give(0, mapped(kernels::BaseGradient{}, gradient, a.get(), b.get()));
-                });
+  return record_builtin(
+      "pow", std::move(result), {base, exponent},
+      [a = Saved(base), b = Saved(exponent)](Backward& pass) {
+        const Tensor& gradient = pass.gradient();
+        if (pass.needs(1))
+          pass.give(1, mapped(kernels::ExponentGradient{}, gradient, a.get(), b.get()));
+        if (pass.needs(0))
+          pass.give(0, mapped(kernels::BaseGradient{}, gradient, a.get(), b.get()));
+      });
 }
 
 Tensor operator+(const Tensor& a, double b) {

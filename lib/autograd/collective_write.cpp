@@ -49,6 +49,7 @@ std::shared_ptr<Node> refusing_node(const Tensor& overwritten) {
   auto node = std::make_shared<Node>();
   node->name = write.operation;
   node->sequence = std::numeric_limits<std::uint64_t>::max();  // It runs as soon as it can.
+  node->is_builtin = true;
   node->backward = [write](Backward& /*pass*/) {
     if (write.kind != detail::CollectiveWrite::Kind::local)
       refuse_collective_write(write.operation);

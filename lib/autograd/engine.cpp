@@ -83,7 +83,7 @@ std::vector<Tensor> Pass::reachable(const Edge& root) {
     require_saved_values(node);
     if (is_distributed_) {
       marks_.at(&node).first_edge = term_of_edge_.size();
-      if (node.is_collective) collectives_.emplace(node.sequence, nullptr);
+      if (is_ordered(node)) collectives_.emplace(node.sequence, nullptr);
     }
     for (const Edge& input : node.inputs) mark(input);
   }
@@ -238,7 +238,7 @@ void Pass::restore_grads() {
 }
 
 void Pass::schedule(Node& node) {
-  if (!is_distributed_ || !node.is_collective) return ready_.push(&node);
+  if (!is_ordered(node)) return ready_.push(&node);
   collectives_.at(node.sequence) = &node;
   release_latest_first(collectives_, ready_);
 }

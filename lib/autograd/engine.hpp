@@ -39,9 +39,10 @@ class LeafSink : public Sink {
 /// Throws unless `root` has a history or asks for a gradient.
 void require_history(const Tensor& root);
 
-/// A distributed pass gets its seeds in an order that differs from run to run. So it sums the
-/// gradients of a value in the order of marking, and starts collectives strictly latest first.
-enum class PassScope : std::uint8_t { local, distributed };
+/// A distributed pass gets its seeds in an order that differs from run to run, so it sums the
+/// gradients of a value in the order of marking. On the rank that calls `backward`, it also runs
+/// the operations that may start a collective strictly latest first. Handlers can start none.
+enum class PassScope : std::uint8_t { local, caller, handlers };
 
 /// A leaf's gradient from a pass that a backward function has started, as for recomputation.
 struct NestedGradient {
@@ -57,7 +58,7 @@ struct NestedGradient {
 class Pass {
  public:
   explicit Pass(const BackwardOptions& options, PassScope scope = PassScope::local)
-      : options_(options), is_distributed_(scope == PassScope::distributed) {}
+      : options_(options), scope_(scope), is_distributed_(scope != PassScope::local) {}
 
   /// Marks what `root` depends on, and returns the leaves that were not marked before.
   std::vector<Tensor> reachable(const Edge& root);
@@ -105,8 +106,12 @@ class Pass {
   bool lend_grad(const Tensor& leaf);
   void restore_grads();
   void schedule(Node& node);
+  bool is_ordered(const Node& node) const {
+    return scope_ == PassScope::caller && !node.is_builtin;
+  }
 
   BackwardOptions options_;
+  PassScope scope_;
   bool is_distributed_;
   std::vector<Edge> roots_;  ///< Keeps the graph alive.
   std::unordered_map<const Vertex*, Mark> marks_;

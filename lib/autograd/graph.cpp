@@ -116,6 +116,14 @@ Tensor record(std::string_view name, Tensor result, const std::vector<Tensor>& i
   return attach_node(name, std::move(result), inputs, std::move(backward));
 }
 
+Tensor record_builtin(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
+                      std::function<void(Backward&)> backward) {
+  Tensor recorded = record(name, std::move(result), inputs, std::move(backward));
+  if (auto* const node = static_cast<Node*>(recorded.impl().autograd.get()))
+    node->is_builtin = true;
+  return recorded;
+}
+
 Tensor on_backward(const Tensor& value, std::function<void()> callback) {
   if (!callback) detail::fail("on_backward: the callback is empty");
   if (!is_grad_enabled()) return value;

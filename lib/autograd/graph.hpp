@@ -32,6 +32,8 @@ struct Leaf final : Vertex {
   /// Set if the tensor came from another rank, where its history goes on. This layer never looks
   /// inside.
   std::shared_ptr<const void> origin;
+  /// Set if it came without its history. Some distributed passes must then refuse it.
+  std::shared_ptr<const void> untracked_origin;
 
   std::mutex mutex;  ///< Guards the rest, since passes on several threads may share a leaf.
   Gradient gradient;
@@ -66,7 +68,7 @@ struct Node final : Vertex {
 
   std::string name;
   std::uint64_t sequence = 0;  ///< Later operations have higher numbers.
-  bool is_collective = false;  ///< Whether `backward` starts a collective: see `PassScope`.
+  bool is_builtin = false;     ///< Any other's `backward` may start a collective: see `PassScope`.
   std::vector<Edge> inputs;
   std::function<void(Backward&)> backward;  ///< Empty once a pass has freed the saved values.
 };
@@ -97,12 +99,9 @@ void note_optimizer(const Tensor& leaf, OptimizerKind kind);
 /// this adds it there too if `may_store`. Otherwise it makes that optimizer's next step throw.
 void share_with_local_optimizer(const Tensor& leaf, const Gradient& gradient, bool may_store);
 
-/// Says that the operation whose result this is starts a collective in backward. Returns `result`.
-inline Tensor as_collective(Tensor result) {
-  auto* const vertex = static_cast<Vertex*>(result.impl().autograd.get());
-  if (vertex != nullptr && !vertex->is_leaf) static_cast<Node*>(vertex)->is_collective = true;
-  return result;
-}
+/// `record` for an operation of Cohort's whose backward function starts no collective.
+Tensor record_builtin(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
+                      std::function<void(Backward&)> backward);
 
 /// Adds to a stored gradient, keeping `gradient`'s memory if nobody else has it.
 void accumulate(Gradient& total, Gradient gradient, const Shape& shape);

@@ -6,8 +6,8 @@
 
 namespace cohort::autograd {
 
-/// The nodes of a distributed pass that have yet to start a collective, by their order in the
-/// forward pass. Each is null until it has its gradient.
+/// The nodes of a distributed pass that may start a collective and have yet to run, by their order
+/// in the forward pass. Each is null until it has its gradient.
 template <class Node>
 using HeldCollectives = std::map<std::uint64_t, Node*, std::greater<>>;
 

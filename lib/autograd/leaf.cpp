@@ -13,7 +13,9 @@ using detail::fail;
 
 Tensor Tensor::set_requires_grad(bool required) const {
   if (required) detail::require_real(dtype(), "set_requires_grad");
-  leaf_state("set_requires_grad", *this).requires_grad = required;
+  Leaf& leaf = leaf_state("set_requires_grad", *this);
+  leaf.requires_grad = required;
+  leaf.untracked_origin.reset();  // The program wants a leaf of its own.
   if (auto* const custodian = storage()->custodian(); custodian != nullptr && required) {
     custodian->note_requires_grad();
   }

@@ -50,7 +50,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const LossOptio
     pass.give(0, std::move(gradient));
   };
   return reduced(
-      autograd::record("cross_entropy", std::move(losses), {logits}, std::move(backward)), options);
+      autograd::record_builtin("cross_entropy", std::move(losses), {logits}, std::move(backward)),
+      options);
 }
 
 Tensor mse_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options) {

@@ -58,14 +58,14 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
   Tensor result = Tensor::empty(with_matrix(batch, a.size(-2), b.size(-1)), a.dtype(), a.device());
   gemm(result, a, b);
   if (!records(a, b)) return result;
-  return record("matmul", std::move(result), {a, b},
-                [left = saved_for(b, a), right = saved_for(a, b)](Backward& pass) {
-                  const Tensor& gradient = pass.gradient();
-                  if (pass.needs(1))
-                    give_product(pass, 1, left.get(), gradient, {.transpose_a = true});
-                  if (pass.needs(0))
-                    give_product(pass, 0, gradient, right.get(), {.transpose_b = true});
-                });
+  return record_builtin("matmul", std::move(result), {a, b},
+                        [left = saved_for(b, a), right = saved_for(a, b)](Backward& pass) {
+                          const Tensor& gradient = pass.gradient();
+                          if (pass.needs(1))
+                            give_product(pass, 1, left.get(), gradient, {.transpose_a = true});
+                          if (pass.needs(0))
+                            give_product(pass, 0, gradient, right.get(), {.transpose_b = true});
+                        });
 }
 
 Tensor linear_on_matrix(const Tensor& input, const Tensor& weight, const Tensor& bias) {
@@ -73,17 +73,16 @@ Tensor linear_on_matrix(const Tensor& input, const Tensor& weight, const Tensor&
   if (bias.defined()) detail::copy(result.mutable_view(), bias.view());
   gemm(result, input, weight, {.transpose_b = true, .accumulate = bias.defined()});
   if (!records(input, weight, bias)) return result;
-  return record("linear", std::move(result), {input, weight, bias},
-                [x = saved_for(weight, input), w = saved_for(input, weight)](Backward& pass) {
-                  // Parameters go first, in reverse order of registration, so that their bucket
-                  // can be on its way while the input's gradient is computed.
-                  const Tensor& gradient = pass.gradient();
-                  if (pass.needs(2))
-                    pass.give(2, kernels::sum_to_shape(gradient, {gradient.size(1)}));
-                  if (pass.needs(1))
-                    give_product(pass, 1, gradient, x.get(), {.transpose_a = true});
-                  if (pass.needs(0)) give_product(pass, 0, gradient, w.get(), {});
-                });
+  return record_builtin(
+      "linear", std::move(result), {input, weight, bias},
+      [x = saved_for(weight, input), w = saved_for(input, weight)](Backward& pass) {
+        // Parameters go first, in reverse order of registration, so that their bucket
+        // can be on its way while the input's gradient is computed.
+        const Tensor& gradient = pass.gradient();
+        if (pass.needs(2)) pass.give(2, kernels::sum_to_shape(gradient, {gradient.size(1)}));
+        if (pass.needs(1)) give_product(pass, 1, gradient, x.get(), {.transpose_a = true});
+        if (pass.needs(0)) give_product(pass, 0, gradient, w.get(), {});
+      });
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   Tensor result = kernels::reshaped(x, infer_shape(x, shape));
   // Otherwise `set_requires_grad` on the result would mark `x` too, for this one shape.
   if (result.is(x)) result = x.detach();
-  return record("reshape", std::move(result), {x}, [original = x.shape()](Backward& pass) {
+  return record_builtin("reshape", std::move(result), {x}, [original = x.shape()](Backward& pass) {
     Tensor gradient = kernels::reshaped(pass.take_gradient(), original);
     pass.give(0, std::move(gradient));
   });
@@ -54,7 +54,7 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
 Tensor transpose(const Tensor& x, int dim0, int dim1) {
   dim0 = resolve_dim("transpose", x.shape(), dim0);
   dim1 = resolve_dim("transpose", x.shape(), dim1);
-  return record("transpose", kernels::transposed(x, dim0, dim1), {x}, [=](Backward& pass) {
+  return record_builtin("transpose", kernels::transposed(x, dim0, dim1), {x}, [=](Backward& pass) {
     pass.give(0, kernels::transposed(pass.gradient(), dim0, dim1));
   });
 }
@@ -68,12 +68,13 @@ Tensor slice(const Tensor& x, int dim, std::int64_t begin, std::int64_t end, std
   begin = resolve(begin);
   end = resolve(end);
   const std::int64_t count = end > begin ? (end - begin - 1) / step + 1 : 0;
-  return record("slice", kernels::sliced(x, dim, begin, count, step), {x}, [=](Backward& pass) {
-    Tensor gradient = pass.destination(0);
-    gradient.fill(0);
-    kernels::sliced(gradient, dim, begin, count, step).copy_from(pass.gradient());
-    pass.give(0, std::move(gradient));
-  });
+  return record_builtin(
+      "slice", kernels::sliced(x, dim, begin, count, step), {x}, [=](Backward& pass) {
+        Tensor gradient = pass.destination(0);
+        gradient.fill(0);
+        kernels::sliced(gradient, dim, begin, count, step).copy_from(pass.gradient());
+        pass.give(0, std::move(gradient));
+      });
 }
 
 Tensor concatenate(const std::vector<Tensor>& parts, int dim) {
@@ -100,24 +101,25 @@ Tensor concatenate(const std::vector<Tensor>& parts, int dim) {
   for (std::size_t i = 0; i < parts.size(); ++i) {
     detail::copy(piece(result, i).mutable_view(), parts[i].view());
   }
-  return record("concatenate", std::move(result), parts,
-                [piece = std::move(piece), count = parts.size()](Backward& pass) {
-                  for (std::size_t i = count; i-- > 0;) pass.give(i, piece(pass.gradient(), i));
-                });
+  return record_builtin("concatenate", std::move(result), parts,
+                        [piece = std::move(piece), count = parts.size()](Backward& pass) {
+                          for (std::size_t i = count; i-- > 0;)
+                            pass.give(i, piece(pass.gradient(), i));
+                        });
 }
 
 Tensor Tensor::to(Device device) const {
   const Device origin = this->device();
   if (origin == device) return *this;
-  return record("to", kernels::moved(*this, device), {*this}, [origin](Backward& pass) {
+  return record_builtin("to", kernels::moved(*this, device), {*this}, [origin](Backward& pass) {
     pass.give(0, kernels::moved(pass.gradient(), origin));
   });
 }
 
 Tensor cast(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  return record("cast", kernels::converted(x, dtype), {x},
-                [](Backward& pass) { pass.give(0, pass.take_gradient()); });
+  return record_builtin("cast", kernels::converted(x, dtype), {x},
+                        [](Backward& pass) { pass.give(0, pass.take_gradient()); });
 }
 
 }  // namespace cohort

@@ -37,7 +37,7 @@ Tensor record_sum(std::string_view name, const Tensor& x, const Tensor& reduced,
                   std::int64_t divisor, const DimOptions& options) {
   Tensor result = squeezed(reduced, dims, options);
   if (!autograd::records(x)) return result;
-  return autograd::record(
+  return autograd::record_builtin(
       name, std::move(result), {x},
       [kept = reduced.shape(), shape = x.shape(), divisor](autograd::Backward& pass) {
         Tensor share = kernels::reshaped(pass.gradient(), kept);

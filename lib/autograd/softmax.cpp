@@ -22,7 +22,7 @@ Tensor softmax(const Tensor& x, int dim) {
   dim = kernels::resolve_dim("softmax", x.shape(), dim);
   const autograd::SoftmaxTerms terms = autograd::softmax_terms(x, dim);
   const Tensor result = terms.exponentials / terms.totals;
-  return autograd::record("softmax", result, {x}, [y = Saved(result), dim](Backward& pass) {
+  return autograd::record_builtin("softmax", result, {x}, [y = Saved(result), dim](Backward& pass) {
     const Tensor expected = kernels::sum_over(pass.gradient() * y.get(), kernels::only(dim));
     pass.give(0, autograd::map_gradient(pass, kernels::SoftmaxGradient{}, y.get(), expected));
   });
@@ -33,10 +33,11 @@ Tensor log_softmax(const Tensor& x, int dim) {
   dim = kernels::resolve_dim("log_softmax", x.shape(), dim);
   const autograd::SoftmaxTerms terms = autograd::softmax_terms(x, dim);
   const Tensor result = terms.shifted - log(terms.totals);
-  return autograd::record("log_softmax", result, {x}, [y = Saved(result), dim](Backward& pass) {
-    const Tensor total = kernels::sum_over(pass.gradient(), kernels::only(dim));
-    pass.give(0, autograd::map_gradient(pass, kernels::LogSoftmaxGradient{}, y.get(), total));
-  });
+  return autograd::record_builtin(
+      "log_softmax", result, {x}, [y = Saved(result), dim](Backward& pass) {
+        const Tensor total = kernels::sum_over(pass.gradient(), kernels::only(dim));
+        pass.give(0, autograd::map_gradient(pass, kernels::LogSoftmaxGradient{}, y.get(), total));
+      });
 }
 
 }  // namespace cohort

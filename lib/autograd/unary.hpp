@@ -26,10 +26,11 @@ Tensor unary(std::string_view name, const Function& function, const Tensor& x) {
   Tensor result = kernels::mapped(function, x);
   if (!records(x)) return result;
   Saved saved(Function::saves == kernels::Saves::input ? x : result);
-  return record(name, std::move(result), {x}, [function, saved = std::move(saved)](Backward& pass) {
-    Tensor gradient = map_gradient(pass, kernels::GradientOf<Function>{function}, saved.get());
-    pass.give(0, std::move(gradient));
-  });
+  return record_builtin(
+      name, std::move(result), {x}, [function, saved = std::move(saved)](Backward& pass) {
+        Tensor gradient = map_gradient(pass, kernels::GradientOf<Function>{function}, saved.get());
+        pass.give(0, std::move(gradient));
+      });
 }
 
 }  // namespace cohort::autograd

@@ -52,7 +52,7 @@ Tensor standardize(const std::shared_ptr<Replica>& replica, const NormLink& link
     const auto row = [&](int index) { return like(normalized, slice(means, 0, index, index + 1)); };
     pass.give(0, (pass.gradient() - row(0) - normalized * row(1)) * scale);
   };
-  return autograd::as_collective(autograd::record("SyncBatchNorm", y, {input}, backward));
+  return autograd::record("SyncBatchNorm", y, {input}, backward);
 }
 
 }  // namespace

@@ -52,12 +52,12 @@ struct OwnTensors {
   static Tensor record(const LinearCollective& adjoint, Tensor result, const Tensor& input) {
     // Other ranks need this one in the backward pass, even if its own input needs no gradient.
     const Tensor operand = input.requires_grad() ? input : on_backward(input, [] {});
-    return as_collective(
-        autograd::record(adjoint.name(), std::move(result), {operand}, [adjoint](Backward& pass) {
+    return autograd::record(
+        adjoint.name(), std::move(result), {operand}, [adjoint](Backward& pass) {
           detail::LossWeight weight = detail::loss_weight(search_below_running_node);
           weight.if_unweighted = forbid_hidden_models;
           pass.give(0, apply_collective<OwnTensors>(adjoint, pass.gradient(), weight));
-        }));
+        });
   }
 };
 

@@ -12,8 +12,8 @@ add_library(cohort_libtorch
   stand_in.cpp
   startup.cpp
   tensor.cpp
-  torchscript.cpp
-  unread_gradients.cpp)
+  torch_optim.cpp
+  torchscript.cpp)
 add_library(cohort::libtorch ALIAS cohort_libtorch)
 cohort_library_defaults(cohort_libtorch)
 set_target_properties(cohort_libtorch PROPERTIES EXPORT_NAME libtorch)

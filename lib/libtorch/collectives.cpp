@@ -1,12 +1,10 @@
 #include <cohort/libtorch/collectives.hpp>
 
-#include <string_view>
-#include <typeinfo>
-
 #include <ATen/TensorOperators.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include "core/error/report.hpp"
 #include "differentiable/linear_collective.hpp"
 #include "libtorch/data_parallel/backward.hpp"
 #include "libtorch/engine.hpp"
@@ -33,10 +31,6 @@ struct TorchGradients : TorchTensors {
                            const at::Tensor& input);
 };
 
-bool is_custom_function(const torch::autograd::Node& node) {
-  return std::string_view(typeid(node).name()).find("CppNode") != std::string_view::npos;
-}
-
 /// No model reduces the results of `torch::autograd::grad`, unless that runs within another pass,
 /// to which it then hands them.
 detail::ModelSearch search_below(torch::autograd::Node& start, bool is_nested) {
@@ -52,8 +46,8 @@ detail::ModelSearch search_below(torch::autograd::Node& start, bool is_nested) {
   found.model =
       detail::find_model_below(&start, [&](torch::autograd::Node& node, const auto& follow) {
         for (const torch::autograd::Edge& next : node.next_edges()) follow(next.function.get());
-        found.has_gaps |=
-            runs_all && (libtorch::origin_of(node) != nullptr || is_custom_function(node));
+        found.has_gaps |= runs_all && (libtorch::origin_of(node) != nullptr ||
+                                       libtorch::is_custom_function(node));
         const auto* const leaf = dynamic_cast<torch::autograd::AccumulateGrad*>(&node);
         return leaf != nullptr && gets_gradient(node)
                    ? detail::BackwardHooks::replica_of(leaf->variable)
@@ -84,6 +78,13 @@ class CollectiveBackward final : public libtorch::CollectiveNode {
 
  private:
   torch::autograd::variable_list apply(torch::autograd::variable_list&& gradients) override {
+    if (libtorch::running_node().is_unordered) {
+      detail::fail<StateError>(
+          "backward: {} runs within a custom function, whose place in the order of collectives is "
+          "unknown, because several threads have recorded this rank's graph. Apply custom "
+          "functions and collectives on the thread that calls backward",
+          name());
+    }
     const at::Tensor& given = gradients.front();
     const at::Tensor gradient = given.defined() && !given._is_zerotensor()
                                     ? given.to_dense().resolve_conj().resolve_neg()

@@ -4,12 +4,16 @@
 
 #include "libtorch/engine.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <limits>
 #include <queue>
+#include <string_view>
+#include <typeinfo>
 
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 #include <ATen/ops/zeros.h>
+#include <ATen/record_function.h>
 #include <c10/core/Event.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/core/StreamGuard.h>
@@ -26,6 +30,7 @@
 #include "libtorch/gradients.hpp"
 #include "libtorch/own_passes.hpp"
 #include "libtorch/stand_in.hpp"
+#include "libtorch/torch_optim.hpp"
 #include "libtorch/versions.hpp"
 
 namespace cohort::libtorch {
@@ -38,6 +43,7 @@ using cohort::detail::History;
 using cohort::detail::LocalEngine;
 using cohort::detail::Origin;
 using cohort::detail::Site;
+using cohort::detail::UntrackedOrigin;
 using torch::autograd::AccumulateGrad;
 using torch::autograd::Edge;
 using torch::autograd::InputMetadata;
@@ -77,6 +83,15 @@ struct Received final : Node {
   Origin origin;
 };
 
+/// Does nothing but carry the mark, so that the tensor stays an ordinary leaf.
+struct UntrackedMark final : torch::autograd::FunctionPreHook {
+  explicit UntrackedMark(std::shared_ptr<const UntrackedOrigin> from) : origin(std::move(from)) {}
+
+  variable_list operator()(const variable_list& gradients) override { return gradients; }
+
+  std::shared_ptr<const UntrackedOrigin> origin;
+};
+
 struct Errand final : Node {
   explicit Errand(const std::function<void()>* work) : body(work) {}
 
@@ -106,6 +121,13 @@ const Edge& edge_of(const History& history) {
 bool has_hooks(Node& accumulator) {
   return !accumulator.pre_hooks().empty() || !accumulator.post_hooks().empty() ||
          accumulator.tensor_post_acc_grad_hooks() != nullptr;
+}
+
+/// Whether the node runs any code but LibTorch's. Leaves have no place in the forward pass's order.
+bool may_start_collective(Node& node) {
+  if (node.sequence_nr() == std::numeric_limits<std::uint64_t>::max()) return false;
+  return has_hooks(node) || !node.tensor_pre_hooks().empty() || is_custom_function(node) ||
+         !std::string_view(typeid(node).name()).starts_with("N5torch8autograd");
 }
 
 std::string described(c10::ScalarType type, c10::IntArrayRef shape) {
@@ -196,6 +218,7 @@ class TorchEngine final : public LocalEngine {
   TorchEngine(ContextState& context, const BackwardOptions& options, Site site)
       : context_(context),
         options_(options),
+        site_(site),
         in_handlers_(site == Site::handlers || cohort::detail::current_fiber() != nullptr) {}
 
   std::vector<CutEdge> reachable(std::span<const History> roots) override {
@@ -225,15 +248,16 @@ class TorchEngine final : public LocalEngine {
       if (const Origin* const origin = origin_of(node)) edges.push_back(origin->edge);
       Mark& own = marks_.at(&node);
       own.first_edge = term_of_edge_.size();
-      own.collective = dynamic_cast<const CollectiveNode*>(&node);
-      if (own.collective != nullptr) collectives_.emplace(own.collective->order, nullptr);
+      if (site_ == Site::caller && may_start_collective(node)) unordered_.push_back(&node);
       for (const Edge& next : node.next_edges()) mark(next, /*is_operand=*/true);
     }
+    has_cut_edges_ |= !edges.empty();
     return edges;
   }
 
   void run(std::size_t announcement, Gradient seed, const Sink& sink) override {
     const at::NoGradGuard no_grad;
+    if (!unordered_.empty()) order_collectives(std::exchange(unordered_, {}));
     const Root& root = roots_.at(announcement);
     const Edge& edge = edge_of(root.history);
     deliver(edge, root.edge,
@@ -274,7 +298,8 @@ class TorchEngine final : public LocalEngine {
   struct Mark {
     int awaited = 0;
     bool is_operand = false;
-    const CollectiveNode* collective = nullptr;
+    bool is_unordered = false;
+    std::optional<std::uint64_t> order;  ///< Its key in `collectives_`.
     std::size_t number = 0;
     std::size_t first_edge = 0;
     std::vector<Input> inputs;
@@ -294,8 +319,36 @@ class TorchEngine final : public LocalEngine {
       cut->origin.refuse(described(input.dtype().toScalarType(), shape_of(input)));
     }
     const auto* const leaf = dynamic_cast<AccumulateGrad*>(&node);
-    if (leaf != nullptr && in_handlers_ && has_hooks(node)) {
+    if (leaf == nullptr) return;
+    if (in_handlers_ && has_hooks(node)) {
       cohort::detail::refuse_replica_in_handlers(describe(leaf->variable));
+    }
+    for (const auto& hook : node.tensor_pre_hooks()) {
+      const auto* const mark = dynamic_cast<const UntrackedMark*>(hook.get());
+      if (mark != nullptr && mark->origin->concerns(context_)) {
+        UntrackedOrigin::refuse(describe(leaf->variable));
+      }
+    }
+  }
+
+  /// LibTorch's sequence numbers order the nodes of one thread only. If collectives were recorded
+  /// on another thread too, only they can be ordered, by their own numbers.
+  void order_collectives(const std::vector<Node*>& nodes) {
+    std::uint64_t thread = at::RecordFunction::currentThreadId();
+    const auto is_of_thread = [&](const Node* node) { return node->thread_id() == thread; };
+    if (std::ranges::none_of(nodes, is_of_thread)) thread = nodes.front()->thread_id();
+    const bool by_sequence = std::ranges::all_of(nodes, [&](const Node* node) {
+      return is_of_thread(node) || dynamic_cast<const CollectiveNode*>(node) == nullptr;
+    });
+    for (const Node* const node : nodes) {
+      Mark& mark = marks_.at(node);
+      if (by_sequence) {
+        if (is_of_thread(node)) mark.order = node->sequence_nr();
+      } else if (const auto* const collective = dynamic_cast<const CollectiveNode*>(node)) {
+        mark.order = collective->order;
+      }
+      if (mark.order) collectives_.emplace(*mark.order, nullptr);
+      mark.is_unordered = !mark.order && has_cut_edges_;
     }
   }
 
@@ -311,15 +364,15 @@ class TorchEngine final : public LocalEngine {
   }
 
   void schedule(Node& node, const Mark& mark) {
-    if (mark.collective == nullptr) return ready_.push(&node);
-    collectives_.at(mark.collective->order) = &node;
+    if (!mark.order) return ready_.push(&node);
+    collectives_.at(*mark.order) = &node;
     autograd::release_latest_first(collectives_, ready_);
   }
 
   void run_node(Node& node, const Sink& sink) {
     Mark& mark = marks_.at(&node);
     const cohort::detail::ScopedValue<RunningNode> running(
-        cohort::detail::fiber_local<RunningNode>(), {&node, mark.is_operand});
+        cohort::detail::fiber_local<RunningNode>(), {&node, mark.is_operand, mark.is_unordered});
     variable_list gradients = std::move(mark.sums);
     for (const auto& hook : node.tensor_pre_hooks()) gradients = (*hook)(gradients);
     for (const auto& [result, hook] : node.retains_grad_hooks()) gradients = (*hook)(gradients);
@@ -343,7 +396,11 @@ class TorchEngine final : public LocalEngine {
     // A parameter may have been frozen since the forward pass.
     if (!gradients[0].defined() || !leaf.variable.requires_grad()) return;
     Gradients& totals = Gradients::of(context_);
-    if (may_have_torch_optimizer(leaf)) totals.expect_read(leaf.variable);
+    if (may_have_torch_optimizer(leaf)) {
+      totals.expect_read(leaf.variable);
+      // Another rank's pass could come at any point of this rank's own steps.
+      share_with_torch_optim(leaf.variable, gradients[0], /*may_store=*/site_ == Site::caller);
+    }
     totals.add(leaf.variable, std::move(gradients[0]));
   }
 
@@ -381,12 +438,15 @@ class TorchEngine final : public LocalEngine {
 
   ContextState& context_;
   const BackwardOptions options_;
+  const Site site_;
   const bool in_handlers_;
+  bool has_cut_edges_ = false;
   std::vector<Root> roots_;                ///< Keeps the graph alive.
   std::vector<std::size_t> term_of_edge_;  ///< Which term of its target's input each edge brings.
   autograd::PairwiseSum<LeafTerms> nested_;
   std::unordered_map<const Node*, Mark> marks_;
   std::priority_queue<Node*, std::vector<Node*>, Earlier> ready_;
+  std::vector<Node*> unordered_;  ///< Those that may start a collective, until marking has ended.
   autograd::HeldCollectives<Node> collectives_;
 };
 
@@ -413,6 +473,15 @@ RunningNode running_node() { return cohort::detail::fiber_local<RunningNode>(); 
 
 void cut_at(at::Tensor& arrived, Origin origin) {
   give_history<Received>(arrived, std::move(origin));
+}
+
+void mark_untracked(at::Tensor& arrived, std::shared_ptr<const UntrackedOrigin> origin) {
+  arrived.set_requires_grad(true);
+  torch::autograd::impl::add_hook(arrived, std::make_unique<UntrackedMark>(std::move(origin)));
+}
+
+bool is_custom_function(const Node& node) {
+  return std::string_view(typeid(node).name()).find("CppNode") != std::string_view::npos;
 }
 
 const Edge* find_edge(const History& history) {

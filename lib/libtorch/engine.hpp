@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include <torch/csrc/autograd/function.h>
@@ -9,6 +10,7 @@
 #include <cohort/libtorch/tensor.hpp>
 
 #include "model_parallel/local_engine.hpp"
+#include "model_parallel/open_contexts.hpp"
 
 // LibTorch's graphs behind a `LocalEngine`.
 
@@ -31,7 +33,8 @@ struct CollectiveNode : torch::autograd::Node {
 /// The node that a distributed pass is running. LibTorch's graph task knows nothing of that pass.
 struct RunningNode {
   const torch::autograd::Node* node = nullptr;
-  bool is_operand = false;  ///< Whether an operation or another rank has used its result.
+  bool is_operand = false;    ///< Whether an operation or another rank has used its result.
+  bool is_unordered = false;  ///< Whether other ranks may reach it at another point of the pass.
 };
 
 /// That of this thread or handler.
@@ -39,6 +42,13 @@ RunningNode running_node();
 
 /// Gives a tensor that has just arrived a history, which leads back to its sender.
 void cut_at(at::Tensor& arrived, cohort::detail::Origin origin);
+
+/// Marks a tensor that has just arrived without its history.
+void mark_untracked(at::Tensor& arrived,
+                    std::shared_ptr<const cohort::detail::UntrackedOrigin> origin);
+
+/// Whether the node is that of a `torch::autograd::Function`.
+bool is_custom_function(const torch::autograd::Node& node);
 
 /// Null if the history is another engine's.
 const torch::autograd::Edge* find_edge(const cohort::detail::History& history);

@@ -20,6 +20,7 @@ struct EngineFront final : Engine {
     NestedPasses* const nested = accumulate_grad ? NestedPasses::current() : nullptr;
     const edge_list ends = nested == nullptr ? edge_list() : NestedPasses::ends_of(roots, wanted);
     if (ends.empty()) {
+      if (accumulate_grad) withdraw_shared_gradients(roots, wanted);
       return get_base_engine().execute(roots, seeds, keep_graph, create_graph, accumulate_grad,
                                        wanted);
     }

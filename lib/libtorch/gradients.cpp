@@ -1,6 +1,6 @@
 #include "libtorch/gradients.hpp"
 
-#include "libtorch/unread_gradients.hpp"
+#include "libtorch/torch_optim.hpp"
 
 namespace cohort::libtorch {
 namespace {

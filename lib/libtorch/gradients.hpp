@@ -44,7 +44,7 @@ class Gradients {
   /// For a pass that has failed, whose gradients nobody need read.
   void discount_unread();
 
-  // The rest count as reads: see unread_gradients.hpp.
+  // The rest count as reads: see torch_optim.hpp.
 
   /// As `owned_gradient` gave it, or undefined.
   at::Tensor find(const at::Tensor& leaf) const;

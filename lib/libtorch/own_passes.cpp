@@ -11,6 +11,7 @@
 #include "libtorch/engine.hpp"
 #include "libtorch/gradients.hpp"
 #include "libtorch/stand_in.hpp"
+#include "libtorch/torch_optim.hpp"
 
 namespace cohort::libtorch {
 namespace {
@@ -89,6 +90,16 @@ void require_local_paths(const edge_list& roots, const edge_list& wanted) {
   }
   for (const auto& [context, origin] : latest) {
     if (may_depend_on(*context, *origin, wanted)) refuse_remote_path(*origin);
+  }
+}
+
+void withdraw_shared_gradients(const edge_list& roots, const edge_list& wanted) {
+  if (!has_shared_gradients()) return;
+  for (const Edge* const edge : graph_of(roots)) {
+    const at::Tensor* const leaf = leaf_at(*edge);
+    if (leaf != nullptr && (wanted.empty() || std::ranges::count(wanted, *edge) > 0)) {
+      withdraw_shared_gradient(*leaf);
+    }
   }
 }
 

@@ -13,6 +13,10 @@ namespace cohort::libtorch {
 void require_local_paths(const torch::autograd::edge_list& roots,
                          const torch::autograd::edge_list& wanted);
 
+/// Keeps contexts' gradients out of the `grad()` that a pass is about to accumulate into.
+void withdraw_shared_gradients(const torch::autograd::edge_list& roots,
+                               const torch::autograd::edge_list& wanted);
+
 /// Gradients of leaves, each under its accumulator.
 class LeafTerms {
  public:

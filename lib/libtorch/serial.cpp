@@ -30,6 +30,12 @@ Form form_of(const at::Tensor& tensor) {
   return tensor.is_coalesced() ? coalesced : sparse;
 }
 
+TensorRole role_of(const at::Tensor& tensor) {
+  if (tensor.requires_grad() && tensor.is_leaf()) return TensorRole::parameter;
+  const bool is_continuous = tensor.is_floating_point() || tensor.is_complex();
+  return is_continuous ? TensorRole::value : TensorRole::discrete;
+}
+
 /// LibTorch's own limit.
 constexpr std::size_t most_dimensions = 64;
 
@@ -133,7 +139,7 @@ void Codec<at::Tensor>::encode(serial::Encoder& out, const at::Tensor& tensor) {
   out.put(tensor.is_cuda());
   std::function<History()> history;
   if (tensor.requires_grad()) history = [&] { return libtorch::history_of(tensor); };
-  encode_edge(out, history);
+  encode_edge(out, role_of(tensor), history);
   tensor.is_sparse() ? write_sparse(out, tensor) : write_dense(out, tensor);
   if (out.flags_histories()) out.put(libtorch::is_recorded(tensor) && !tensor.is_leaf());
 }
@@ -155,6 +161,9 @@ void Codec<at::Tensor>::decode(serial::Decoder& in, at::Tensor& tensor) {
   if (origin) libtorch::cut_at(tensor, std::move(*origin));
   if (in.flags_histories() && in.take<bool>()) {
     libtorch::note_collective_write(tensor, {.operation = in.operation(), .from_history = true});
+  }
+  if (auto untracked = untracked_origin_of(in); untracked && role_of(tensor) == TensorRole::value) {
+    libtorch::mark_untracked(tensor, std::move(untracked));
   }
 }
 

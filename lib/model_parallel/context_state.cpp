@@ -108,7 +108,7 @@ const Visit& Visit::current(const char* operation) {
   return *visit;
 }
 
-bool Visit::records_history() const noexcept { return is_grad_enabled(); }
+bool Visit::records_history() const noexcept { return GradModes::current().are_on(); }
 
 void Visit::check_untracked_result() const {
   if (!GradModes::current().are_on()) return;

@@ -92,6 +92,7 @@ struct Visit final : StatefulContext {
   static const Visit& current(const char* operation);
 
   void check_untracked_result() const override;
+  std::shared_ptr<void> note_promise() const override { return note_handlers_promise(*state); }
 
   /// The state is the grad modes.
   std::function<void()> with_present_state(std::function<void()> body) const override;

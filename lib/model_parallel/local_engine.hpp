@@ -24,8 +24,6 @@ struct CutEdge {
   int sender = 0;
   /// For a one-sided read, of which the sender knows nothing: what was read.
   std::optional<Reference> source{};
-  /// Whether the call that made the source has dropped the history of an argument.
-  bool has_lost_history = false;
 };
 
 /// How a tensor that keeps its history came to this rank.

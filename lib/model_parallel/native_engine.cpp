@@ -1,6 +1,7 @@
 #include "model_parallel/native_engine.hpp"
 
 #include "autograd/engine.hpp"
+#include "core/array/dispatch.hpp"
 #include "model_parallel/context_state.hpp"
 
 namespace cohort::detail {
@@ -49,7 +50,10 @@ class ContextSink final : public autograd::LeafSink {
 class NativeEngine final : public LocalEngine {
  public:
   NativeEngine(ContextState& context, const BackwardOptions& options, Site site)
-      : context_(context), pass_(options, autograd::PassScope::distributed), site_(site) {}
+      : context_(context),
+        pass_(options,
+              site == Site::caller ? autograd::PassScope::caller : autograd::PassScope::handlers),
+        site_(site) {}
 
   std::vector<CutEdge> reachable(std::span<const History> roots) override {
     std::vector<CutEdge> edges;
@@ -86,6 +90,11 @@ class NativeEngine final : public LocalEngine {
     if (origin != nullptr && !origin->is_in(context_)) {
       origin->refuse(to_string(leaf.layout()));
     }
+    const auto* const untracked =
+        static_cast<const UntrackedOrigin*>(autograd::find_leaf(leaf)->untracked_origin.get());
+    if (untracked != nullptr && untracked->concerns(context_)) {
+      UntrackedOrigin::refuse(to_string(leaf.layout()));
+    }
     if (site_ == Site::handlers && autograd::hook_of(leaf)) {
       refuse_replica_in_handlers(to_string(leaf.layout()));
     }
@@ -113,11 +122,15 @@ History root_history_of(const Tensor& tensor) {
   return std::make_shared<NativeLineage>(tensor, autograd::Edge::Use::root);
 }
 
-bool is_autograd_leaf(const Tensor& tensor) { return autograd::find_leaf(tensor) != nullptr; }
-
 void cut_at(const Tensor& arrived, Origin origin) {
   arrived.set_requires_grad();
   autograd::find_leaf(arrived)->origin = std::make_shared<Origin>(std::move(origin));
+}
+
+void mark_untracked(const Tensor& arrived, std::shared_ptr<const UntrackedOrigin> origin) {
+  if (!arrived.defined() || !is_real(arrived.dtype())) return;
+  arrived.set_requires_grad();
+  autograd::find_leaf(arrived)->untracked_origin = std::move(origin);
 }
 
 }  // namespace cohort::detail

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <list>
 #include <mutex>
 
+#include "core/error/report.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 
@@ -12,8 +14,8 @@ namespace {
 
 struct OpenList {
   std::mutex mutex;
-  std::list<OpenContext::Entry> entries;  ///< The newest is last.
-  std::atomic<bool> is_empty = true;
+  std::atomic<OpenContext*> newest = nullptr;  ///< Without the lock, only compared with null.
+  std::list<std::weak_ptr<ContextState>> with_promises;
 };
 
 OpenList& open_list() {
@@ -28,45 +30,93 @@ struct ThreadRole {
 
 thread_local ThreadRole thread_role;
 
-/// Contexts of threads go before those of handlers, which come and go as other ranks please.
+/// The context that this thread joins, or null. Contexts of threads go before those of handlers,
+/// which come and go as other ranks please.
+std::shared_ptr<ContextState> find_joined(const OpenList& open, bool& is_ambiguous) {
+  if (thread_role.makes_contexts) return nullptr;
+  bool from_threads = thread_role.runs_program;
+  for (const OpenContext* entry = open.newest; entry != nullptr; entry = entry->older) {
+    from_threads |= entry->thread != nullptr;
+  }
+  const OpenContext* newest = nullptr;
+  for (const OpenContext* entry = open.newest; entry != nullptr; entry = entry->older) {
+    if ((entry->thread != nullptr) != from_threads) continue;
+    if (newest == nullptr) newest = entry;
+    is_ambiguous |=
+        from_threads ? entry->thread != newest->thread : &entry->state != &newest->state;
+  }
+  return newest != nullptr ? newest->state.shared_from_this() : nullptr;
+}
+
 std::shared_ptr<Context> inherit_context() {
   OpenList& open = open_list();
-  if (open.is_empty || thread_role.makes_contexts || !GradModes::current().are_on()) return nullptr;
+  if (open.newest == nullptr || !GradModes::current().are_on()) return nullptr;
   std::unique_lock lock(open.mutex);
-  const auto of_thread = [](const OpenContext::Entry& entry) { return entry.thread != nullptr; };
-  const bool from_threads =
-      thread_role.runs_program || std::ranges::any_of(open.entries, of_thread);
-  const OpenContext::Entry* newest = nullptr;
-  bool is_unclear = false;
-  for (const OpenContext::Entry& entry : open.entries) {
-    if (of_thread(entry) != from_threads) continue;
-    if (newest != nullptr) {
-      is_unclear |= from_threads ? entry.thread != newest->thread : entry.state != newest->state;
-    }
-    newest = &entry;
+  bool is_ambiguous = false;
+  if (const std::shared_ptr<ContextState> state = find_joined(open, is_ambiguous)) {
+    lock.unlock();
+    return std::make_shared<Visit>(is_ambiguous ? state->contexts().create_orphan() : state);
   }
-  if (newest == nullptr) return nullptr;
-  const std::shared_ptr<ContextState> state = newest->state->shared_from_this();
-  lock.unlock();
-  return std::make_shared<Visit>(is_unclear ? state->contexts().create_orphan() : state);
+  std::vector waiting(open.with_promises.begin(), open.with_promises.end());
+  for (const OpenContext* entry = open.newest; entry != nullptr; entry = entry->older) {
+    if (entry->thread != nullptr) waiting.push_back(entry->state.weak_from_this());
+  }
+  if (waiting.empty()) return nullptr;
+  auto origin = std::make_shared<UntrackedOrigin>();
+  origin->contexts = std::move(waiting);
+  return origin;
 }
 
 }  // namespace
 
-OpenContext::OpenContext(ContextState& state) {
-  const bool in_handler = current_fiber() != nullptr;
-  if (!in_handler) thread_role.makes_contexts = true;
+OpenContext::OpenContext(ContextState& opened)
+    : state(opened), thread(current_fiber() == nullptr ? &thread_role : nullptr) {
+  if (thread != nullptr) thread_role.makes_contexts = true;
   OpenList& open = open_list();
   const std::lock_guard lock(open.mutex);
-  entry_ = open.entries.insert(open.entries.end(), {&state, in_handler ? nullptr : &thread_role});
-  open.is_empty = false;
+  older = open.newest;
+  if (older != nullptr) older->newer = this;
+  open.newest.store(this, std::memory_order_release);
 }
 
 OpenContext::~OpenContext() {
   OpenList& open = open_list();
   const std::lock_guard lock(open.mutex);
-  open.entries.erase(entry_);
-  open.is_empty = open.entries.empty();
+  if (older != nullptr) older->newer = newer;
+  if (newer != nullptr) {
+    newer->older = older;
+  } else {
+    open.newest.store(older, std::memory_order_release);
+  }
+}
+
+std::shared_ptr<void> note_handlers_promise(ContextState& state) {
+  OpenList& open = open_list();
+  std::unique_lock lock(open.mutex);
+  const auto entry = open.with_promises.insert(open.with_promises.end(), state.weak_from_this());
+  lock.unlock();
+  return {&open, [entry](OpenList* list) {
+            const std::lock_guard erasing(list->mutex);
+            list->with_promises.erase(entry);
+          }};
+}
+
+std::shared_ptr<const UntrackedOrigin> UntrackedOrigin::current() {
+  if (open_list().newest == nullptr) return nullptr;
+  return std::dynamic_pointer_cast<const UntrackedOrigin>(effective_context());
+}
+
+bool UntrackedOrigin::concerns(const ContextState& state) const {
+  return std::ranges::any_of(contexts,
+                             [&](const auto& open) { return open.lock().get() == &state; });
+}
+
+void UntrackedOrigin::refuse(const std::string& tensor) {
+  fail<StateError>(
+      "backward: {} came from a call or read on a thread that is not in this AutogradContext, so "
+      "it has lost its history. Give that thread a function from bind_context or, if the tensor "
+      "is meant as a constant, detach() it or fetch it under NoGrad",
+      tensor);
 }
 
 void enable_inheritance() {

@@ -7,6 +7,8 @@
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/native_engine.hpp"
+#include "rpc/references/holding.hpp"
+#include "rpc/references/references.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -35,14 +37,8 @@ void PassShare::finish(std::exception_ptr error) {
 History PassShare::find_history(const CutEdge& edge) const {
   if (!edge.source) return context_.sent(edge.id);
   const Tensor& source = *static_cast<const Tensor*>(edge.source->local_object("backward"));
-  // A handler that has made a leaf, such as a parameter, wants no history from its arguments.
-  if (edge.has_lost_history && !is_autograd_leaf(source)) {
-    fail<StateError>(
-        "backward: {} was made by a call of remote that began outside the AutogradContext, so its "
-        "arguments would get no gradient. Start the call inside the context or, if they are meant "
-        "as constants, under NoGrad",
-        to_string(source.layout()));
-  }
+  const Holding& holding = *edge.source->holding("backward");
+  holding.references()->require_history("backward", holding.value());
   return history_of(source);
 }
 

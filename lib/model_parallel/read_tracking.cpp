@@ -1,5 +1,8 @@
 #include "model_parallel/read_tracking.hpp"
 
+#include <mutex>
+#include <utility>
+
 #include "autograd/graph.hpp"
 #include "core/array/dispatch.hpp"
 #include "model_parallel/context_state.hpp"
@@ -40,7 +43,7 @@ Tensor track_read(Tensor values, const Origin& origin, const rpc::Part& part) {
   cut_at(whole, origin);
   // What counts is the grad mode where the read began, and it may end on another thread.
   const ScopedValue<bool> recording(autograd::thread_state().grad_enabled, true);
-  return autograd::record(
+  return autograd::record_builtin(
       "to_here", std::move(values), {whole}, [shape, part](autograd::Backward& pass) {
         const Tensor gradient = kernels::moved(pass.take_gradient(), Device::cpu);
         pass.give(0, gradient_of_whole(shape, part, gradient));
@@ -53,8 +56,20 @@ std::optional<Origin> origin_of_read(calls::Tracker& tracker, const Reference& s
   const std::shared_ptr<Context> context = tracker.context_of_call();
   if (!context) return {};
   ContextState& state = *Visit::of(context.get())->state;
-  const bool has_lost_history = source.holding("to_here")->value().has_lost_history();
-  return state.note_arrival({state.contexts().new_id(), source.owner(), source, has_lost_history});
+  return state.note_arrival({state.contexts().new_id(), source.owner(), source});
+}
+
+/// For a blocking read in no context, which drops the history of its values.
+References::ReadFinisher finisher_without_context(const Reference& source) {
+  std::shared_ptr<const UntrackedOrigin> origin = UntrackedOrigin::current();
+  Fiber* const fiber = current_fiber();
+  if (!origin && fiber == nullptr) return {};
+  return [origin = std::move(origin), fiber, source](Tensor values) {
+    if (!needs_gradient(source)) return values;
+    if (origin) mark_untracked(values, origin);
+    if (fiber != nullptr && fiber == current_fiber()) fiber->has_untracked_result = true;
+    return values;
+  };
 }
 
 /// A read that began outside any context. It is tracked in the first one that collects it.
@@ -73,6 +88,8 @@ class EarlyRead final : public ValueState<Tensor> {
         is_tracked_ = true;
       }
     }
+    if (!is_tracked_ && untracked_origin_)
+      mark_untracked(*value, std::exchange(untracked_origin_, {}));
     set_untracked(!is_tracked_);
   }
 
@@ -80,6 +97,7 @@ class EarlyRead final : public ValueState<Tensor> {
   const std::shared_ptr<calls::Tracker> tracker_;
   const Reference source_;
   const rpc::Part part_;
+  std::shared_ptr<const UntrackedOrigin> untracked_origin_ = UntrackedOrigin::current();
   std::mutex tracking_mutex_;
   bool is_tracked_ = false;
 };
@@ -90,13 +108,14 @@ void track_reads(References& references, const std::shared_ptr<calls::Tracker>& 
   references.set_read_hook(
       [tracker](const Reference& source, const rpc::Part& part) -> References::ReadFinisher {
         std::optional<Origin> origin = origin_of_read(*tracker, source);
-        if (!origin) return {};
+        if (!origin) return tracker->records() ? finisher_without_context(source) : nullptr;
         return [origin = std::move(*origin), part](Tensor values) {
           return track_read(std::move(values), origin, part);
         };
       });
   references.set_read_state_hook([tracker](const Reference& source, const rpc::Part& part) {
-    return tracker->records() ? std::make_shared<EarlyRead>(tracker, source, part) : nullptr;
+    const bool is_early = tracker->records() && !tracker->context_of_call();
+    return is_early ? std::make_shared<EarlyRead>(tracker, source, part) : nullptr;
   });
 }
 

@@ -1,7 +1,11 @@
 #include "model_parallel/tracking.hpp"
 
+#include <algorithm>
+
 #include <cohort/rpc/agent.hpp>
 
+#include "autograd/graph.hpp"
+#include "core/array/dispatch.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/native_engine.hpp"
@@ -52,6 +56,34 @@ class EdgeHook final : public TensorHook {
   GradModes with_history_;
 };
 
+/// Marks the tensors of a reply that have lost a history.
+struct UntrackedHook final : TensorHook {
+  explicit UntrackedHook(std::shared_ptr<const UntrackedOrigin> from) : origin(std::move(from)) {}
+
+  void encode(serial::Encoder& out, const Tensor& tensor) override { encode_values(out, tensor); }
+
+  void decode(serial::Decoder& in, Tensor& tensor) override {
+    decode_values(in, tensor);
+    mark_untracked(tensor, origin);
+  }
+
+  const std::shared_ptr<const UntrackedOrigin> origin;
+};
+
+/// Finds out what tensors a value of any type holds, from an encoding that is thrown away.
+struct RoleScan final : TensorHook {
+  void encode(serial::Encoder& /*out*/, const Tensor& tensor) override {
+    if (!tensor.defined() || !is_real(tensor.dtype())) return;
+    note(autograd::find_leaf(tensor) != nullptr ? TensorRole::parameter : TensorRole::value);
+  }
+
+  void decode(serial::Decoder& in, Tensor& tensor) override { decode_values(in, tensor); }
+
+  void note(TensorRole role) noexcept { highest = std::max(highest, role); }
+
+  TensorRole highest = TensorRole::discrete;
+};
+
 /// A call starts with its context's id and the grad modes.
 class ContextTracker final : public calls::Tracker {
  public:
@@ -69,6 +101,25 @@ class ContextTracker final : public calls::Tracker {
   }
 
   bool records() const override { return GradModes::current().are_on(); }
+
+  std::shared_ptr<TensorHook> untracked_hook() override {
+    std::shared_ptr<const UntrackedOrigin> origin = UntrackedOrigin::current();
+    return origin ? std::make_shared<UntrackedHook>(std::move(origin)) : nullptr;
+  }
+
+  // A handler that has made parameters has used its inputs only as their first values.
+  bool needs_history(const KeptValue& value) const override {
+    if (value.encode == nullptr) return false;
+    RoleScan scan;
+    serial::Encoder out;
+    out.set_recipients(1);
+    out.set_tensor_hook(&scan);
+    try {
+      value.encode(out, value.object.get());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the value need never be sent.
+    }
+    return scan.highest == TensorRole::value;
+  }
 
   std::unique_ptr<TensorHook> attach(Context& context, calls::Hop hop,
                                      serial::Encoder& out) override {
@@ -110,7 +161,8 @@ void start_tracking(rpc::Agent& agent, const std::shared_ptr<Contexts>& contexts
   enable_inheritance();
 }
 
-void encode_edge(serial::Encoder& out, const std::function<History()>& history) {
+void encode_edge(serial::Encoder& out, TensorRole role, const std::function<History()>& history) {
+  if (auto* const scan = dynamic_cast<RoleScan*>(out.tensor_hook())) scan->note(role);
   if (calls::DeviceHook* const outer = message_hook_of(out)) outer->note_tensor(history != nullptr);
   EdgeHook* const hook = history ? EdgeHook::of(out) : nullptr;
   out.write_number(hook != nullptr ? hook->note_foreign(history) : 0);
@@ -122,6 +174,13 @@ std::optional<Origin> decode_edge(serial::Decoder& in) {
   const EdgeHook* const hook = EdgeHook::of(in);
   if (hook == nullptr) in.reject("a tensor has a history, but came in no AutogradContext");
   return hook->origin(edge);
+}
+
+std::shared_ptr<const UntrackedOrigin> untracked_origin_of(const serial::Decoder& in) {
+  const calls::DeviceHook* const outer = message_hook_of(in);
+  const auto* const hook =
+      outer != nullptr ? dynamic_cast<UntrackedHook*>(outer->inner()) : nullptr;
+  return hook != nullptr ? hook->origin : nullptr;
 }
 
 Contexts* tracked_contexts(const calls::Engine& engine) {

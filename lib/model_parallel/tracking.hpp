@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "model_parallel/local_engine.hpp"
+#include "model_parallel/open_contexts.hpp"
 
 // The forward half: cutting the graph wherever a tensor travels in a context.
 
@@ -23,10 +24,17 @@ class Contexts;
 /// Has the agent's calls, and the reads of its references, carry histories.
 void start_tracking(rpc::Agent& agent, const std::shared_ptr<Contexts>& contexts);
 
-/// For the codec of a foreign tensor: writes its edge, if the message carries histories. `history`
-/// is empty for a tensor that has none.
-void encode_edge(serial::Encoder& out, const std::function<History()>& history);
+/// What a tensor is to autograd.
+enum class TensorRole : std::uint8_t { discrete, value, parameter };
+
+// For the codec of a foreign tensor.
+
+/// Writes its edge, if the message carries histories. `history` is empty if it has none.
+void encode_edge(serial::Encoder& out, TensorRole role, const std::function<History()>& history);
 std::optional<Origin> decode_edge(serial::Decoder& in);
+
+/// What to mark the tensors of this message with, or null.
+std::shared_ptr<const UntrackedOrigin> untracked_origin_of(const serial::Decoder& in);
 
 /// Null before `start_tracking`.
 Contexts* tracked_contexts(const calls::Engine& engine);

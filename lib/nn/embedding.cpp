@@ -87,11 +87,11 @@ Bags make_bags(const Tensor& rows, const Tensor& offsets) {
 Tensor sum_bags(const Tensor& table, const Bags& bags, const EmbeddingBagOptions& options) {
   Tensor sums = Tensor::zeros({bags.sizes.size(0), table.size(1)}, table.dtype(), table.device());
   kernels::scatter_add(sums, table, {.to = bags.owners, .from = bags.rows, .grouped = true});
-  return autograd::record("EmbeddingBag", std::move(sums), {table},
-                          [bags, options, table_rows = table.size(0)](Backward& pass) {
-                            give_rows(pass, table_rows, pass.gradient(),
-                                      {.to = bags.rows, .from = bags.owners}, options);
-                          });
+  return autograd::record_builtin("EmbeddingBag", std::move(sums), {table},
+                                  [bags, options, table_rows = table.size(0)](Backward& pass) {
+                                    give_rows(pass, table_rows, pass.gradient(),
+                                              {.to = bags.rows, .from = bags.owners}, options);
+                                  });
 }
 
 /// In each column, the gradient goes to the first entry of the bag that attains the maximum.
@@ -117,14 +117,14 @@ Tensor max_bags(const Tensor& table, const Bags& bags, const EmbeddingBagOptions
   kernels::scatter<Index>(kernels::KeepFirst{}, winners, nominees,
                           {.to = bags.owners, .grouped = true});
 
-  return autograd::record("EmbeddingBag", std::move(maxima), {table},
-                          [=, table_rows = table.size(0)](Backward& pass) {
-                            const Tensor shares = gather(pass.gradient(), bags.owners);
-                            detail::map_anywhere<T, const Index, const Index>(
-                                kernels::KeepIfWinner{}, shares.mutable_view(),
-                                gather(winners, bags.owners).view(), entries.view());
-                            give_rows(pass, table_rows, shares, {.to = bags.rows}, options);
-                          });
+  return autograd::record_builtin("EmbeddingBag", std::move(maxima), {table},
+                                  [=, table_rows = table.size(0)](Backward& pass) {
+                                    const Tensor shares = gather(pass.gradient(), bags.owners);
+                                    detail::map_anywhere<T, const Index, const Index>(
+                                        kernels::KeepIfWinner{}, shares.mutable_view(),
+                                        gather(winners, bags.owners).view(), entries.view());
+                                    give_rows(pass, table_rows, shares, {.to = bags.rows}, options);
+                                  });
 }
 
 void check_offsets(const Tensor& offsets, std::int64_t entries) {
@@ -168,11 +168,11 @@ Tensor Embedding::operator()(const Tensor& indices) const {
   const Tensor table = weight();
   check_table("Embedding", table, indices);
   const Tensor rows = kernels::checked_indices("Embedding", "index", indices, table.size(0));
-  const Tensor vectors =
-      autograd::record("Embedding", gather(table, rows), {table},
-                       [rows, options = options_, table_rows = table.size(0)](Backward& pass) {
-                         give_rows(pass, table_rows, pass.gradient(), {.to = rows}, options);
-                       });
+  const Tensor vectors = autograd::record_builtin(
+      "Embedding", gather(table, rows), {table},
+      [rows, options = options_, table_rows = table.size(0)](Backward& pass) {
+        give_rows(pass, table_rows, pass.gradient(), {.to = rows}, options);
+      });
   Shape shape = indices.shape();
   shape.push_back(table.size(1));
   return reshape(vectors, shape);

@@ -39,7 +39,7 @@ Standardized standardize(std::string_view name, const Tensor& x, DimSet dims, do
     kernels::map_into(gradient, kernels::Multiply{}, gradient, scale);
     pass.give(0, std::move(gradient));
   };
-  return {autograd::record(name, y, {x}, std::move(backward)), mean, variance};
+  return {autograd::record_builtin(name, y, {x}, std::move(backward)), mean, variance};
 }
 
 void check_options(std::string_view layer, double eps, DType dtype) {

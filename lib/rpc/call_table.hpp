@@ -29,6 +29,7 @@ struct OpenCall {
   Clock::duration timeout{};
   Clock::time_point deadline = Clock::time_point::max();
   Clock::time_point warn_at = Clock::time_point::max();
+  std::shared_ptr<TensorHook> untracked_hook{};  ///< See `Tracker::untracked_hook`.
 };
 
 /// What ties a call to its handler in a timeline. The seed stands for the agent and the caller.

@@ -12,11 +12,6 @@
 namespace cohort::detail::calls {
 namespace {
 
-bool is_recording_in_a_context() {
-  const auto context = std::dynamic_pointer_cast<const StatefulContext>(effective_context());
-  return context && context->records_history();
-}
-
 /// A continuation may wait, so it needs a fiber as a handler does.
 class ContinuationJob final : public Job {
  public:
@@ -116,9 +111,13 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
   const int callee = roster_.rank_of("call", spec.callee);
   const std::shared_ptr<Context> context = tracker_ ? tracker_->context_of_call() : nullptr;
   OpenCall call{std::move(state), result, context, nullptr, &spec.signature, callee};
-  // A context that opens while a thread is blocked in a call has nothing to do with that call.
-  call.records =
-      tracker_ ? !context && !awaited && tracker_->records() : is_recording_in_a_context();
+  if (!tracker_) {
+    call.records = is_recording_in_a_context();
+  } else if (!context && tracker_->records()) {
+    // A context that opens while a thread is blocked in a call has nothing to do with that call.
+    call.records = !awaited || current_fiber() != nullptr;
+    call.untracked_hook = tracker_->untracked_hook();
+  }
   set_deadline(call, spec);
   trace::Span span(trace::Kind::call, spec.name,
                    awaited ? trace::Place::here : trace::Place::apart);
@@ -132,6 +131,7 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
                     .nested = nested,
                     .has_context = context != nullptr,
                     .keeps_result = spec.keep_as.object != nullptr,
+                    .records = call.records,
                     .function = hash_of(spec.name),
                     .signature = spec.signature.fingerprint};
   if (message.header.keeps_result) {
@@ -141,9 +141,6 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
   const auto hook = context ? tracker_->attach(*context, {callee, false}, message.out) : nullptr;
   if (spec.keep_as.object != nullptr) spec.keep_as.encode(message.out, spec.keep_as.object);
   message.write_value(hook.get());
-  if (call.records && message.header.keeps_result && message.header.drops_history) {
-    call.state->set_untracked(true);
-  }
   if (!nested) call.charge = message.out.size();
   span.describe([&](trace::Details& details) {
     details.peer = callee;
@@ -186,6 +183,8 @@ std::exception_ptr Engine::read_reply(Arrival& reply, const OpenCall& call) noex
         std::shared_ptr<Context> context = call.context;
         hook = tracker_->adopt(context, {call.callee, true}, in);
         reply.tensors.wrap(hook.get());
+      } else if (header.drops_history) {
+        reply.tensors.wrap(call.untracked_hook.get());
       }
       if (call.result.decode != nullptr) call.result.decode(in, call.result.slot);
     });

@@ -60,6 +60,13 @@ class Tracker {
   /// Whether such a call would have kept its tensors' histories, given a context.
   virtual bool records() const { return false; }
 
+  /// For such a call that has no context: the hook, if any, that decodes a reply whose tensors have
+  /// lost a history.
+  virtual std::shared_ptr<TensorHook> untracked_hook() { return nullptr; }
+
+  /// Whether a gradient would flow through the value to whatever it was computed from.
+  virtual bool needs_history(const KeptValue& /*value*/) const { return false; }
+
   /// Writes whatever the peer needs to find its part of the context.
   virtual std::unique_ptr<TensorHook> attach(Context& context, Hop hop, serial::Encoder& out) = 0;
 

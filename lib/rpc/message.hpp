@@ -32,9 +32,10 @@ struct Header {
   bool nested : 1 = false;   ///< Made by a handler, a continuation or Cohort itself.
   bool has_context : 1 = false;
   bool keeps_result : 1 = false;
+  bool records : 1 = false;  ///< As `OpenCall::records`.
   bool has_gpu_tensors : 1 = false;
   bool drops_history : 1 = false;  ///< Some tensor in it would have had a history in a context.
-  std::uint8_t unused_bits : 2 = 0;
+  std::uint8_t unused_bits : 1 = 0;
   std::uint16_t unused = 0;
   std::uint32_t arrays = 0;
   std::uint64_t id = 0;        ///< Of the call, or of the offer.

@@ -72,6 +72,7 @@ class Scheduler::Runner final : public Fiber, public Stack {
     job->run();
     job.reset();
     caller = -1;
+    has_untracked_result = false;
     while (!locals.empty()) std::exchange(locals, {});
     pause = Pause::finished;
   }

@@ -54,9 +54,15 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     call_.references = {};
   }
 
-  void answer(const Source& result) { reply(Kind::result, result); }
+  void answer(const Source& result) {
+    note_untracked_results();
+    reply(Kind::result, result);
+  }
 
   void answer_by_keeping(KeptValue result) {
+    note_untracked_results();
+    result.has_lost_history = header().records && header().drops_history && engine_.tracker_ &&
+                              engine_.tracker_->needs_history(result);
     const ValueInfo placement = engine_.keeper_->keep(kept_as_, std::move(result));
     answer({&placement, encode_result<ValueInfo>});
   }
@@ -74,6 +80,12 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
  private:
   const Header& header() const noexcept { return call_.message.header; }
   int caller() const noexcept { return call_.message.source; }
+
+  /// A history that the handler's own calls and reads have dropped counts as an argument's does.
+  void note_untracked_results() noexcept {
+    const Fiber* const fiber = current_fiber();
+    if (fiber != nullptr && fiber->has_untracked_result) call_.message.header.drops_history = true;
+  }
 
   template <class Body>
   void guarded(Body body) noexcept {

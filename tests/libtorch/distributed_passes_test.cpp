@@ -1,5 +1,6 @@
 // Where LibTorch's own passes and optimizers meet distributed autograd, and the form of its sums.
 
+#include <future>
 #include <set>
 
 #include <ATen/ops/_sparse_mm.h>
@@ -100,24 +101,48 @@ TEST_P(TorchCalls, RefuseADerivativeThatMayCrossRanks) {
   EXPECT_THAT(refusal(u, x), HasSubstr("may lead through"));
 }
 
-TEST_P(TorchCalls, NoticeThatTorchOptimMissesItsGradients) {
+TEST_P(TorchCalls, GiveTorchOptimItsGradientsOnTheCallingRank) {
   agent.start();
   const Ref two = share(torch_vector({2}))[next];
-  const at::Tensor input = torch_leaf({1});  // Nothing reads its gradient, and nothing need.
-  const at::Tensor weight = torch_leaf({10});
+  const at::Tensor weight = torch_leaf({20});
   torch::optim::SGD local(Tensors{weight}, 1.0);
-  const auto train = [&](bool hands_over) {
+  const auto pass = [&](bool reads) {
     const AutogradContext context(agent);
-    context.backward(times(weight, two) + input);
-    if (hands_over) weight.mutable_grad() = context.gradient(weight);
-    local.step();
+    context.backward(times(weight, two));
+    if (reads) {
+      EXPECT_THAT(numbers_of(context.gradient(weight)), ElementsAre(2));
+    }
   };
-  train(false);
-  EXPECT_THAT(thrown_by<StateError>([&] { train(false); }), HasSubstr("torch::optim steps from"));
-  for (int step = 0; step < 3; ++step) train(true);
-  EXPECT_THAT(numbers_of(weight), ElementsAre(4));
-  train(false);
-  EXPECT_THAT(thrown_by<StateError>([&] { train(false); }), HasSubstr("torch::optim steps from"));
+  pass(/*reads=*/false);
+  local.step();
+  EXPECT_THAT(numbers_of(weight), ElementsAre(18));
+  for (const bool set_to_none : {true, false}) {
+    local.zero_grad(set_to_none);
+    pass(/*reads=*/true);
+    pass(/*reads=*/false);
+    local.step();
+  }
+  EXPECT_THAT(numbers_of(weight), ElementsAre(10));
+}
+
+TEST_P(TorchCalls, KeepAContextsGradientApartFromThoseOfLibTorchsOwnPasses) {
+  agent.start();
+  const Ref two = share(torch_vector({2}))[next];
+  const at::Tensor weight = torch_leaf({10});
+  const torch::optim::SGD local(Tensors{weight}, 1.0);
+  const auto pass = [&] {
+    const AutogradContext context(agent);
+    context.backward(times(weight, two));
+  };
+  pass();
+  (weight * 5).backward();
+  EXPECT_THAT(numbers_of(weight.grad()), ElementsAre(5));
+  expect_no_contexts();
+  EXPECT_THAT(thrown_by<StateError>(pass), HasSubstr("torch::optim steps from"));
+  pass();
+  EXPECT_THAT(numbers_of(weight.grad()), ElementsAre(5));
+  expect_no_contexts();
+  EXPECT_THAT(thrown_by<StateError>(pass), HasSubstr("torch::optim steps from"));
 }
 
 TEST_P(TorchCalls, NoticeThatAnOwnersTorchOptimMissesItsGradients) {
@@ -172,6 +197,26 @@ TEST_P(TorchCalls, StartCollectivesInOneOrderWhicheverGradientComesFirst) {
   EXPECT_THAT(numbers_of(context.gradient(x[1])), ElementsAre(3 * size));
 }
 
+TEST_P(TorchCalls, RecomputeCollectivesInOneOrderWhicheverGradientComesFirst) {
+  define(first, [](const Tensors& x, auto&) { return Tensors{x[0] * 2}; });
+  agent.start();
+  Recomputed::block = [](const at::Tensor& input) { return autograd::all_reduce(world(), input); };
+  const Tensors x{torch_leaf({1}), torch_leaf({1})};
+  const AutogradContext context(agent);
+  Tensors y{Recomputed::apply(x[0]), 3 * Recomputed::apply(x[1])};
+  y[rank % 2] = call(next, first, {y[rank % 2] / 2})[0];
+  context.backward(y[0] + y[1]);
+  EXPECT_THAT(numbers_of(context.gradient(x[0])), ElementsAre(size));
+  EXPECT_THAT(numbers_of(context.gradient(x[1])), ElementsAre(3 * size));
+
+  const auto on_another_thread = [&] { return Recomputed::apply(x[0]); };
+  const at::Tensor both =
+      std::async(std::launch::async, on_another_thread).get() + Recomputed::apply(x[1]);
+  EXPECT_THAT(thrown_by<StateError>([&] { context.backward(call(next, first, {both})[0]); }),
+              HasSubstr("several threads"));
+  Recomputed::block = nullptr;
+}
+
 TEST_P(TorchCalls, WeighACollectiveBySampleCountsOrRefuse) {
   REQUIRE_RANKS(2);
   agent.start();
@@ -210,6 +255,35 @@ TEST_P(TorchCalls, RefuseAReadThatBeganBeforeTheContext) {
   const AutogradContext context(agent);
   EXPECT_THAT(thrown_by<StateError>([&] { weight.wait(); }), HasSubstr("began outside"));
   EXPECT_THAT(numbers_of(data.get()), ElementsAre(3));
+}
+
+TEST_P(TorchCalls, RefuseARemoteValueThatBeganBeforeTheContext) {
+  constexpr rpc::Function<at::Tensor(at::Tensor, bool)> make{"make"};
+  agent.define(make,
+               [](const at::Tensor& x, bool trains) { return (x * 2).requires_grad_(trains); });
+  agent.start();
+  const at::Tensor x = torch_leaf({5});
+  const Ref computed = agent.remote(next, make, x, false);
+  const Ref parameter = agent.remote(next, make, x, true);
+  const AutogradContext context(agent);
+  EXPECT_THAT(thrown_by<Error>([&] { computed.to_here(); }), HasSubstr("began outside"));
+  EXPECT_THAT(thrown_by<Error>([&] { times(x, computed); }), HasSubstr("began outside"));
+  context.backward(times(x, parameter));
+  EXPECT_THAT(numbers_of(context.gradient(parameter)), ElementsAre(5));
+}
+
+TEST_P(TorchCalls, RefuseWhatAThreadFetchesForAnothersContextBetweenItsOwn) {
+  agent.start();
+  const Ref weight = share(torch_leaf({3}))[next];
+  const AutogradContext context(agent);
+  const at::Tensor fetched = std::async(std::launch::async, [&] {
+                               { const AutogradContext earlier(agent); }
+                               return weight.to_here();
+                             }).get();
+  EXPECT_THAT(thrown_by<StateError>([&] { context.backward(fetched + torch_leaf({1})); }),
+              HasSubstr("not in this AutogradContext"));
+  (fetched * 2).backward();
+  EXPECT_THAT(numbers_of(fetched.grad()), ElementsAre(2));
 }
 
 TEST_P(TorchCalls, KeepGradientsSparseInSeveralDimensions) {

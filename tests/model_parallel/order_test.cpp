@@ -4,6 +4,8 @@
 #include <numeric>
 #include <set>
 
+#include <cohort/differentiable/collectives.hpp>
+
 #include "autograd/graph.hpp"
 #include "autograd/pairwise_sum.hpp"
 #include "model_parallel/cluster.hpp"
@@ -66,7 +68,7 @@ TEST_P(Order, OfArrivalChangesNoBitOfASum) {
   EXPECT_EQ(outcomes.size(), 1);
 }
 
-TEST_P(Order, OfCollectivesIsTheReverseOfTheForwardPass) {
+TEST_P(Order, OfCustomFunctionsIsTheReverseOfTheForwardPass) {
   agent.define(scale_slowly, serve_scale_slowly);
   agent.start();
   if (rank != 0) return;
@@ -75,13 +77,31 @@ TEST_P(Order, OfCollectivesIsTheReverseOfTheForwardPass) {
     std::vector<int> started;
     std::vector<Tensor> terms;
     for (int i = 0; i < 3; ++i) {
-      const Tensor y = autograd::as_collective(
-          autograd::on_backward(leaf_of({1}), [&started, i] { started.push_back(i); }));
+      const Tensor y = autograd::on_backward(leaf_of({1}), [&started, i] { started.push_back(i); });
       terms.push_back(agent.call((i + 1) % size, scale_slowly, y, 1, i == slow ? 30 : 0));
     }
     context.backward(terms);
     EXPECT_THAT(started, testing::ElementsAre(2, 1, 0));
   }
+}
+
+TEST_P(Order, OfCollectivesWithinCustomFunctionsIsTheSameOnAllRanks) {
+  agent.start();
+  const auto block = [](const Tensor& x) {
+    const Tensor input = x.detach().set_requires_grad();
+    const Tensor y = autograd::all_reduce(world(), input);
+    return autograd::record("block", y.detach(), {x}, [=](autograd::Backward& pass) {
+      y.backward(pass.gradient());
+      pass.give(0, input.grad());
+    });
+  };
+  const std::vector x{leaf_of({1}), leaf_of({1})};
+  const AutogradContext context(agent);
+  std::vector y{block(x[0]), 3 * block(x[1])};
+  y[rank % 2] = agent.call(next, twice, y[rank % 2] / 2);
+  context.backward(y[0] + y[1]);
+  EXPECT_EQ(context.gradient(x[0]).item(), size);
+  EXPECT_EQ(context.gradient(x[1]).item(), 3 * size);
 }
 
 }  // namespace

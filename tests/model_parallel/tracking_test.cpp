@@ -1,5 +1,7 @@
 // Ordinary slips around a context. Each gives the right gradient or an error, never a smaller one.
 
+#include <array>
+#include <atomic>
 #include <future>
 
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
@@ -148,6 +150,31 @@ TEST_P(Tracking, RefusesARemoteValueWhoseArgumentsLostTheirHistory) {
   EXPECT_EQ(context.gradient(weight).item(), 5);
 }
 
+TEST_P(Tracking, RefusesSuchAValueHoweverItIsReached) {
+  constexpr Function<Tensor(TensorRef)> fetch_twice{"fetch_twice"};
+  constexpr Function<std::vector<Tensor>(Tensor)> listed{"listed"};
+  agent.define(fetch_twice, [](const TensorRef& x) { return x.to_here() * 2; });
+  agent.define(listed, [](const Tensor& x) { return std::vector{x * 2}; });
+  agent.start();
+  const Tensor x = leaf_of({5});
+  const TensorRef early = agent.remote(next, twice, x);
+  const TensorRef chained = agent.remote(previous, fetch_twice, early);
+  const TensorRef of_weight = agent.remote(next, fetch_twice, agent.own(x));
+  const Future<Tensor> nested = agent.call_async(next, fetch_twice, agent.own(x));
+  const auto list = agent.remote(next, listed, x);
+  EXPECT_EQ(agent.call(next, multiply, early, x).item(), 50);
+  const AutogradContext context(agent);
+  const char* const cause = "remote that began outside";
+  EXPECT_REFUSED(RemoteError, agent.call(next, multiply, early, x), cause);
+  EXPECT_REFUSED(RemoteError, list.to_here(), cause);
+  EXPECT_REFUSED(Error, context.backward(agent.call(previous, fetch_twice, early) + x), cause);
+  EXPECT_REFUSED(Error, context.backward(chained.to_here() + x), cause);
+  EXPECT_REFUSED(Error, context.backward(of_weight.to_here() + x), cause);
+  EXPECT_REFUSED(StateError, nested.wait(), "began outside");
+  const NoGrad no_grad;
+  EXPECT_EQ(list.to_here()[0].item(), 10);
+}
+
 TEST_P(Tracking, RefusesAHistoryThatAPlainAgentDrops) {
   agent.start();
   rpc::Agent plain(world());
@@ -196,8 +223,68 @@ TEST_P(Tracking, NeedsAThreadToBeBoundWhereSeveralContextsAreOpen) {
       context.backward(on_another_thread(bind_context(forward)) + x);
       EXPECT_EQ(context.gradient(x).item(), 3);
     }
-    EXPECT_FALSE(forward().requires_grad());  // A trainer between its steps joins no other's.
   });
+}
+
+TEST_P(Tracking, RefusesWhatAThreadFetchesForAnothersContextBetweenItsOwn) {
+  if (!detail::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  agent.start();
+  const TensorRef weight = share(leaf_of({3}))[next];
+  const Tensor x = leaf_of({5});
+  const AutogradContext context(agent);
+  const std::vector<Tensor> results = on_another_thread([&] {
+    { const AutogradContext earlier(agent); }
+    const auto again = [&](const Tensor& y) { return agent.call(next, twice, y); };
+    std::vector fetched{agent.call(next, twice, x), weight.to_here(), weight.to_here_async().get(),
+                        agent.call_async(next, twice, x).then(again).get()};
+    const AutogradContext later(agent);  // Here they are constants.
+    later.backward(fetched[0] * fetched[1] * x);
+    EXPECT_EQ(later.gradient(x).item(), 30);
+    return fetched;
+  });
+  for (const Tensor& result : results) {
+    EXPECT_REFUSED(StateError, context.backward(result + x), "not in this AutogradContext");
+  }
+  context.backward(results[0].detach() * x);
+  EXPECT_EQ(context.gradient(x).item(), 10);
+}
+
+TEST_P(Tracking, RefusesOrFollowsWhatTheMainThreadDoesForAHandler) {
+  REQUIRE_RANKS(2);
+  constexpr Function<Tensor(Tensor, bool)> delegate{"delegate"};
+  std::array<std::function<void()>, 2> jobs;
+  std::atomic<int> queued = 0;
+  agent.define(delegate, [&](const Tensor& x, bool binds) {
+    const Promise<Tensor> result;
+    const auto job = [this, result, x] { result.set_value(agent.call(next, twice, x)); };
+    jobs.at(queued) = binds ? std::function<void()>(bind_context(job)) : job;
+    ++queued;
+    return result.future();
+  });
+  agent.start();
+  for (int job = 0; job < 2 && rank == 1; ++job) {
+    EXPECT_TRUE(eventually([&] { return queued > job; }));
+    std::exchange(jobs.at(job), nullptr)();
+  }
+  if (rank != 0) return;
+  const Tensor x = leaf_of({5});
+  const AutogradContext context(agent);
+  EXPECT_REFUSED(RemoteError, context.backward(agent.call(1, delegate, x, false) + x),
+                 "bind_context");
+  context.backward(agent.call(1, delegate, x, true) + x);
+  EXPECT_EQ(context.gradient(x).item(), 3);
+}
+
+TEST_P(Tracking, LetsAContextOpenWhileAnotherThreadIsBlockedInARead) {
+  if (!detail::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  agent.start();
+  const auto listed = agent.own(std::vector{leaf_of({3})});
+  std::optional lock(listed.write());
+  auto reader = std::async(std::launch::async, [&] { return listed.to_here()[0].item(); });
+  EXPECT_TRUE(eventually([&] { return agent.reference_statistics().served_requests > 0; }));
+  const AutogradContext context(agent);
+  lock.reset();
+  EXPECT_EQ(reader.get(), 3);
 }
 
 TEST_P(Tracking, RefusesAResultFromAnotherAgent) {

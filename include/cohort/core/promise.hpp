@@ -11,7 +11,7 @@ namespace detail {
 /// What the copies of a promise share. It fails the future if it goes unused.
 class PromiseState {
  public:
-  explicit PromiseState(FutureState& state) noexcept : state_(state) {}
+  explicit PromiseState(FutureState& state);
   PromiseState(const PromiseState&) = delete;
   PromiseState& operator=(const PromiseState&) = delete;
   ~PromiseState();
@@ -23,6 +23,7 @@ class PromiseState {
 
  private:
   FutureState& state_;
+  std::shared_ptr<void> pending_;  ///< From `Context::note_promise`.
   std::atomic<bool> claimed_ = false;
 };
 

@@ -17,6 +17,9 @@ class Context {
 
   /// Throws if it cannot take the value of a future that `is_untracked`.
   virtual void check_untracked_result() const {}
+
+  /// Called when a handler makes a `Promise`, which keeps the result until it is used.
+  virtual std::shared_ptr<void> note_promise() const { return nullptr; }
 };
 
 /// Null if there is none.
@@ -61,7 +64,8 @@ class Fiber {
 
   Fiber* next_sleeper = nullptr;
   const ContextScope* scope = nullptr;
-  int caller = -1;  ///< The rank whose call it serves, if it runs a handler.
+  int caller = -1;                    ///< The rank whose call it serves, if it runs a handler.
+  bool has_untracked_result = false;  ///< Whether it has received a tensor without its history.
   std::vector<std::pair<const void*, std::shared_ptr<void>>> locals;
 
  protected:

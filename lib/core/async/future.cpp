@@ -80,6 +80,7 @@ void FutureState::wait() {
   }
   if (!is_untracked()) return;
   if (const auto context = effective_context()) context->check_untracked_result();
+  if (Fiber* const fiber = current_fiber()) fiber->has_untracked_result = true;
 }
 
 const std::shared_ptr<FutureState>& FutureHandle::state() const {
@@ -94,6 +95,10 @@ bool FutureHandle::ready() const {
   return true;
 }
 
+PromiseState::PromiseState(FutureState& state) : state_(state) {
+  if (current_fiber() != nullptr && current_context()) pending_ = current_context()->note_promise();
+}
+
 PromiseState::~PromiseState() {
   if (claimed_) return;
   state_.ignore_error();
@@ -105,6 +110,7 @@ void PromiseState::claim(const char* operation) {
   if (claimed_.exchange(true)) {
     fail<StateError>("{}: the promise already has a value or an error", operation);
   }
+  pending_.reset();
 }
 
 void PromiseState::set_error(std::exception_ptr error) {

@@ -17,6 +17,11 @@ class StatefulContext : public Context {
   virtual bool records_history() const noexcept = 0;
 };
 
+inline bool is_recording_in_a_context() {
+  const auto context = std::dynamic_pointer_cast<const StatefulContext>(effective_context());
+  return context && context->records_history();
+}
+
 /// `body`, made to run in a context, or in none, with the present state.
 inline std::function<void()> in_context(std::shared_ptr<Context> context,
                                         std::function<void()> body) {

@@ -299,10 +299,13 @@ Tensor Reference::read(const rpc::Part& part) const {
 
 Future<Tensor> Reference::read_async(rpc::Part part) const {
   const References& references = enter("to_here", *this);
+  if (const References::ReadStateHook& hook = references.read_state_hook()) {
+    if (TensorPromise state = hook(*this, part)) {
+      return start_read(*this, std::move(part), std::move(state));
+    }
+  }
   const References::ReadFinisher finish = finisher_of(*this, part);
-  TensorPromise state;
-  if (!finish && references.read_state_hook()) state = references.read_state_hook()(*this, part);
-  Future<Tensor> values = start_read(*this, std::move(part), std::move(state));
+  Future<Tensor> values = start_read(*this, std::move(part));
   if (!finish) return values;
   return values.then([finish](Tensor& tensor) { return finish(std::move(tensor)); });
 }

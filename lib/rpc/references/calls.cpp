@@ -62,8 +62,8 @@ constexpr rpc::Function<Tensor(Reference, rpc::Part, Tensor, Update)> write_call
 constexpr rpc::Function<void(Reference, std::string)> failure_notice{"cohort.rref.failed"};
 constexpr rpc::Function<void(std::vector<Release>)> release_notice{"cohort.rref.release"};
 
-/// Starts a call to the owner of `reference`, which is its first argument.
-template <class Result, class... Parameters>
+/// Calls the owner of `reference`, which is the first argument.
+template <auto Send = calls::start_call, class Result, class... Parameters>
 void call_owner(const rpc::Function<Result(Reference, Parameters...)>& function,
                 std::shared_ptr<FutureState> state, const calls::Sink& result,
                 const Reference& reference, const Parameters&... arguments) {
@@ -71,10 +71,10 @@ void call_owner(const rpc::Function<Result(Reference, Parameters...)>& function,
   const References& references = References::of(*reference.holding("rpc"), "rpc");
   const rpc::CallOptions options{.timeout = references.timeout()};
   const auto tuple = std::make_shared<const Tuple>(reference, arguments...);
-  calls::start_call(*references.engine(),
-                    calls::spec_of(reference.owner(), function, options, calls::Lane::system),
-                    {tuple.get(), calls::encode_arguments<Tuple>, Arrays::borrowed, tuple},
-                    std::move(state), result);
+  Send(*references.engine(),
+       calls::spec_of(reference.owner(), function, options, calls::Lane::system),
+       {tuple.get(), calls::encode_arguments<Tuple>, Arrays::borrowed, tuple}, std::move(state),
+       result);
 }
 
 References::Tally& tally_of(const Reference& reference) {
@@ -98,7 +98,7 @@ Future<ValueInfo> serve_locate(const Reference& reference) {
 
 LockedValue serve_fetch(const Reference& reference) {
   ++tally_of(reference).served_requests;
-  reference.placement("to_here");
+  reference.local_operand("to_here");
   const KeptValue& value = reference.holding("to_here")->value().kept();
   if (value.encode == nullptr) fail("to_here: a value of this type stays with its owner");
   const Future<std::shared_ptr<void>> lock = start_lock("to_here", reference);
@@ -158,7 +158,6 @@ void fail_creation(const Holding& holding, const std::string& cause) {
 
 // Only the caller sees every way in which a creation can fail, such as a timeout.
 void await_creation(const Reference& reference, const Future<ValueInfo>& placement) {
-  if (placement.state().is_untracked()) reference.holding("remote")->value().note_lost_history();
   settle_by(reference, placement, [](const Reference& failed, const std::exception_ptr& error) {
     const Holding& holding = *failed.holding("remote");
     holding.value().fail(error);
@@ -197,6 +196,14 @@ void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
       state->finish(std::current_exception());
     }
   });
+}
+
+void fetch_and_wait(const Reference& reference, const std::shared_ptr<FutureState>& state,
+                    const calls::Sink& result) {
+  enter("to_here", reference).require_started("to_here");
+  reference.placement("to_here");
+  if (!reference.is_owner()) ++tally_of(reference).message_reads;
+  call_owner<calls::call_and_wait>(fetch_call, state, result, reference);
 }
 
 void call_to_read(const Reference& reference, const rpc::Part& part,

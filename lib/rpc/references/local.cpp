@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "comm/transport/mpi/process.hpp"
+#include "core/async/stateful_context.hpp"
 #include "core/error/report.hpp"
 #include "gpu/gpu.hpp"
 #include "rpc/references/access.hpp"
@@ -112,6 +113,17 @@ void* Reference::local_object(const char* operation) const {
   }
   placement(operation);
   return holding_->value().kept().object.get();
+}
+
+void* Reference::local_operand(const char* operation) const {
+  void* const object = local_object(operation);
+  if (!holding_->value().has_lost_history()) return object;
+  if (is_recording_in_a_context()) {
+    holding_->references()->require_history(operation, holding_->value());
+  } else if (Fiber* const fiber = current_fiber(); fiber != nullptr && !current_context()) {
+    fiber->has_untracked_result = true;
+  }
+  return object;
 }
 
 Future<std::shared_ptr<void>> start_lock(const char* operation, const Reference& reference) {

@@ -147,8 +147,19 @@ ValueInfo References::keep(const Reference& reference, KeptValue result) {
       cell = result.storage ? Cell::of(result.storage) : std::make_shared<Cell>();
     }
   }
+  placement.has_lost_history = result.has_lost_history;
   value.settle(placement, std::move(result), std::move(cell));
   return value.placement();
+}
+
+void References::require_history(const char* operation, Value& value) const {
+  if (!value.has_lost_history()) return;
+  if (!engine()->tracker()->needs_history(value.kept())) return value.clear_lost_history();
+  fail<StateError>(
+      "{}: a value that rank {} owns was made by a call of remote that began outside the "
+      "AutogradContext, so its inputs would get no gradient. Start the call inside the context "
+      "or, if they are meant as constants, under NoGrad",
+      operation, rank_);
 }
 
 void References::give_up(Referent& reference, const std::string& cause) {

@@ -66,6 +66,9 @@ class References final : public Pollable,
   /// Polls `access` until it ends or the timeout passes.
   void drive(std::shared_ptr<PendingAccess> access);
 
+  /// On the owner: throws `StateError` if the value has lost a history that gradients would need.
+  void require_history(const char* operation, Value& value) const;
+
   WriteBacklog& write_backlog() noexcept { return write_backlog_; }
 
   /// Lets a higher layer, such as autograd, see the reads of tensors and replace their results.
@@ -76,8 +79,8 @@ class References final : public Pollable,
   void set_read_hook(ReadHook hook) { read_hook_ = std::move(hook); }
   const ReadHook& read_hook() const noexcept { return read_hook_; }
 
-  /// Lets that layer make the state of an asynchronous read for which the hook has returned
-  /// nothing, and so see where the values are collected. It may return null.
+  /// Lets that layer make the state of an asynchronous read, and so see where the values are
+  /// collected. If this returns null, the read goes to the other hook.
   using ReadStateHook = std::function<std::shared_ptr<ValueState<Tensor>>(const Reference& source,
                                                                           const rpc::Part& part)>;
   void set_read_state_hook(ReadStateHook hook) { read_state_hook_ = std::move(hook); }

@@ -6,6 +6,7 @@ void Value::settle(const ValueInfo& placement, KeptValue kept, std::shared_ptr<C
   std::unique_lock lock(mutex_);
   if (is_known()) return;
   placement_ = placement;
+  has_lost_history_ = placement.has_lost_history;
   kept_ = std::move(kept);
   cell_ = std::move(cell);
   known_.store(true, std::memory_order_release);

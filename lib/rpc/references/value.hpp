@@ -49,9 +49,9 @@ class Value {
     return exists() && (placement_.requires_grad || requires_grad_.load(std::memory_order_relaxed));
   }
 
-  /// Whether this rank has had it made outside any context, from arguments that had a history.
+  /// See `KeptValue`. The owner clears it if the value has since been made a parameter.
   bool has_lost_history() const noexcept { return has_lost_history_; }
-  void note_lost_history() noexcept { has_lost_history_ = true; }
+  void clear_lost_history() noexcept { has_lost_history_ = false; }
 
   /// Frees the value, whoever still refers to it.
   void discard() noexcept;

@@ -35,6 +35,9 @@ struct KeptValue {
   bool is_tensor = false;
   /// For another library's tensor: Cohort's storage over its memory, whose writer lock it shares.
   std::shared_ptr<Storage> storage{};
+  /// Whether `remote` computed it outside any context, from tensors that arrived without their
+  /// histories.
+  bool has_lost_history = false;
 };
 
 template <class T>
@@ -59,6 +62,7 @@ struct ValueInfo {
   Shape shape{};
   std::uint64_t latch = 0;  ///< Offsets in the owner's window. 0 if the value is not there.
   std::uint64_t elements = 0;
+  bool has_lost_history = false;  ///< As in `KeptValue`.
 };
 
 /// What a writer does with its values.
@@ -86,6 +90,10 @@ class Reference {
   const ValueInfo& placement(const char* operation) const;
   const ValueInfo& tensor_placement(const char* operation) const;
   void* local_object(const char* operation) const;
+
+  /// `local_object` for the program's own computations. Inside an `AutogradContext` it throws if
+  /// the value has lost its history.
+  void* local_operand(const char* operation) const;
 
   Tensor read(const rpc::Part& part) const;
   Future<Tensor> read_async(rpc::Part part) const;

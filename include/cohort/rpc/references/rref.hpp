@@ -18,6 +18,10 @@ namespace cohort::detail {
 void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
                  const calls::Sink& result);
 
+/// The same, but blocks until `state` is finished, and throws its error.
+void fetch_and_wait(const Reference& reference, const std::shared_ptr<FutureState>& state,
+                    const calls::Sink& result);
+
 /// Gives a new reference the outcome of the call that makes its value.
 void await_creation(const Reference& reference, const Future<ValueInfo>& placement);
 
@@ -59,21 +63,24 @@ class RRef {
   /// On the owner: the value itself, for as long as a reference to it lives. It takes no lock, so
   /// use `write` while other ranks may read or write it.
   Local& local_value() const {
-    return *static_cast<Local*>(reference_.local_object("local_value"));
+    return *static_cast<Local*>(reference_.local_operand("local_value"));
   }
 
   /// On the owner: the value under its writer lock. Blocks until it has that.
   WriteGuard<Local> write() const {
     WriteLock lock = detail::lock_references({&reference_, 1});
-    return {std::move(lock), local_value()};
+    return {std::move(lock), *static_cast<Local*>(reference_.local_object("write"))};
   }
 
   /// A copy of one version of the value, on the owner too. GPU tensors arrive on this rank's GPU.
   T to_here() const {
+    static_assert(!stays_with_owner<T>, "cohort: a value of this type stays with its owner");
     if constexpr (is_tensor) {
       return reference_.read({});
     } else {
-      return to_here_async().get();
+      const auto state = std::make_shared<detail::ValueState<T>>();
+      detail::fetch_and_wait(reference_, state, detail::calls::sink_into(state->value));
+      return std::move(*state->value);
     }
   }
 

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cohort/libtorch/tensor.hpp>
+
+// A `torch::optim` optimizer steps from `grad()`. LibTorch shows neither which tensors its
+// optimizers have nor when they step. So a context's gradient also goes to `grad()` wherever that
+// cannot disturb the program's own passes. Elsewhere Cohort watches for the symptom of a missed
+// gradient: that nothing has read it from the context.
+
+namespace cohort::libtorch {
+
+/// Adds a context's gradient to the leaf's `grad()`, if `may_store` and that holds no other's.
+void share_with_torch_optim(const at::Tensor& leaf, const at::Tensor& gradient, bool may_store);
+
+/// Whether that has been called in this process.
+bool has_shared_gradients() noexcept;
+
+/// For a leaf that LibTorch's own pass is about to accumulate into. Clears a `grad()` that holds
+/// shared gradients, unless the program has written to it since.
+void withdraw_shared_gradient(const at::Tensor& leaf);
+
+/// Notes that a context ends with a gradient of `leaf` that nothing has read.
+void note_unread_gradient(const at::Tensor& leaf);
+
+/// Throws `StateError` if that has happened since the last check, and `grad()` missed it too.
+void require_no_unread_gradient(const at::Tensor& leaf);
+
+}  // namespace cohort::libtorch
