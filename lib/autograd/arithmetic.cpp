@@ -9,7 +9,7 @@ namespace cohort {
 namespace {
 
 using autograd::Backward;
-using autograd::record;
+using autograd::record_builtin;
 using autograd::records;
 using autograd::Saved;
 using autograd::saved_for;

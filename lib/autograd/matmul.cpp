@@ -11,7 +11,7 @@ namespace cohort {
 namespace {
 
 using autograd::Backward;
-using autograd::record;
+using autograd::record_builtin;
 using autograd::records;
 using autograd::saved_for;
 using detail::fail;

@@ -13,7 +13,7 @@ namespace cohort {
 namespace {
 
 using autograd::Backward;
-using autograd::record;
+using autograd::record_builtin;
 using detail::fail;
 using kernels::resolve_dim;
 
