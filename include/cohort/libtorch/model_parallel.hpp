@@ -27,9 +27,8 @@ class AutogradContext : public cohort::AutogradContext {
   using cohort::AutogradContext::gradient;
 
   /// Adds the gradient of a single value to this context, on the rank of each leaf that the value
-  /// was computed from, and blocks until all have finished. `grad()` stays as it is, except for the
-  /// parameters of a local `DistributedDataParallel`. Throws `RemoteError` if the pass fails on
-  /// another rank.
+  /// was computed from, and blocks until all have finished. On this rank, parameters get theirs in
+  /// `grad()` too, for `torch::optim`. Throws `RemoteError` if the pass fails on another rank.
   void backward(const at::Tensor& root, const BackwardOptions& options = {}) const;
 
   /// The same for the sum of several values.
