@@ -23,21 +23,23 @@ class Rows {
  public:
   explicit Rows(const BasicView<Void>& array)
       : array_(array),
+        first_(static_cast<std::byte*>(const_cast<void*>(array.data()))),
         row_(array.dtype(), tail(array.shape()), tail(array.strides())),
         pitch_(array.strides()[0] * static_cast<std::int64_t>(size_of(array.dtype()))) {}
 
   BasicView<Void> operator[](std::int64_t row) const {
-    using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-    return {static_cast<Byte*>(array_.data()) + row * pitch_, row_, array_.device(),
-            array_.stream()};
+    return {address(row), row_, array_.device(), array_.stream()};
   }
 
+  std::byte* address(std::int64_t row) const { return first_ + row * pitch_; }
+  const Layout& row_layout() const { return row_; }
   std::int64_t pitch() const { return pitch_; }
 
  private:
   static Dims tail(const Dims& dims) { return std::span(dims.begin() + 1, dims.end()); }
 
   const BasicView<Void>& array_;
+  std::byte* first_;
   Layout row_;
   std::int64_t pitch_;
 };
@@ -92,9 +94,20 @@ void run_update(UpdateBatch* batch, std::string_view operation, const Options& o
     };
     const auto apply_to_rows = [&](const Rows<void>& weights, const Rows<const void>& values,
                                    const auto&... arrays) {
+      // Making views would cost more than the arithmetic on a short row.
+      const bool packed = weights.row_layout().is_contiguous() &&
+                          values.row_layout().is_contiguous() &&
+                          (arrays.row_layout().is_contiguous() && ...);
       std::int64_t next = 0;
       for (const std::int64_t row : row_numbers(*gradient.rows)) {
-        apply(weights[row], values[next++], arrays[row]...);
+        if (packed) {
+          const std::array data{weights.address(row), values.address(next), arrays.address(row)...};
+          inner_loop<Rule<T>, true, T, const T, std::conditional_t<true, T, State>...>(
+              &rule, data.data(), weights.row_layout().numel());
+        } else {
+          apply(weights[row], values[next], arrays[row]...);
+        }
+        ++next;
       }
     };
     if (gradient.rows) {
