@@ -1,23 +1,27 @@
 #include "core/async/wait_time.hpp"
 
+#include <optional>
+
 namespace cohort::detail {
 namespace {
 
-thread_local std::uint64_t polls_of_collectives = 0;
+thread_local int running_timers = 0;  ///< Only the outermost counts, so that none counts twice.
+thread_local std::optional<Clock::time_point> first_collective_poll;
 thread_local Clock::duration time_in_collectives{};
 
 }  // namespace
 
-WaitTimer::WaitTimer() noexcept
-    : total_before_(time_in_collectives), polls_before_(polls_of_collectives) {}
+WaitTimer::WaitTimer() noexcept { ++running_timers; }
 
-// Assigns, so that a wait within this one is not counted twice.
 WaitTimer::~WaitTimer() {
-  if (polls_of_collectives != polls_before_)
-    time_in_collectives = total_before_ + (Clock::now() - start_);
+  if (--running_timers > 0 || !first_collective_poll) return;
+  time_in_collectives += Clock::now() - *first_collective_poll;
+  first_collective_poll.reset();
 }
 
-void WaitTimer::note_pending_collective() noexcept { ++polls_of_collectives; }
+void WaitTimer::note_pending_collective() noexcept {
+  if (running_timers > 0 && !first_collective_poll) first_collective_poll = Clock::now();
+}
 
 Clock::duration WaitTimer::total() noexcept { return time_in_collectives; }
 

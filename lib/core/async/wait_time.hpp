@@ -1,13 +1,12 @@
 #pragma once
 
-#include <cstdint>
-
 #include "core/async/progress.hpp"
 
 namespace cohort::detail {
 
-/// Adds its lifetime to its thread's total, if the thread polls a collective meanwhile. A wait for
-/// a message or a remote call is left out: a rank that is late for that reason is the slow one.
+/// Adds to its thread's total the time from the thread's first poll of a collective to its own end.
+/// So a wait for a message or a remote call is left out, and reads no clock: a rank that is late
+/// for that reason is the slow one.
 class WaitTimer {
  public:
   WaitTimer() noexcept;
@@ -19,14 +18,9 @@ class WaitTimer {
 
   /// How long this thread has waited for collectives, on any group.
   static Clock::duration total() noexcept;
-
- private:
-  Clock::time_point start_ = Clock::now();
-  Clock::duration total_before_;
-  std::uint64_t polls_before_;
 };
 
-/// `wait_until`, under a `WaitTimer`. Reads no clock if there is nothing to wait for.
+/// `wait_until`, under a `WaitTimer`.
 template <class Condition>
 void timed_wait_until(const Condition& condition) {
   if (condition()) return;
