@@ -64,22 +64,21 @@ void require_saved_values(const Node& node) {
 
 std::vector<Tensor> Pass::reachable(const Edge& root) {
   std::vector<Tensor> leaves;
-  std::vector<const Node*> unexplored;
   const auto mark = [&](const Edge& edge) {
     const int uses = edge.target() != nullptr ? ++marks_[edge.target()].uses : 0;
     if (is_distributed_) term_of_edge_.push_back(uses - 1);
     if (uses != 1) return;
     if (edge.node) {
-      unexplored.push_back(edge.node.get());
+      unexplored_.push_back(edge.node.get());
     } else {
       leaves.push_back(edge.leaf);
     }
   };
   if (is_distributed_) edge_of_root_.push_back(term_of_edge_.size());
   mark(roots_.emplace_back(root));
-  while (!unexplored.empty()) {
-    const Node& node = *unexplored.back();
-    unexplored.pop_back();
+  while (!unexplored_.empty()) {
+    const Node& node = *unexplored_.back();
+    unexplored_.pop_back();
     require_saved_values(node);
     if (is_distributed_) {
       marks_.at(&node).first_edge = term_of_edge_.size();

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "autograd/arena.hpp"
 #include "autograd/graph.hpp"
 #include "autograd/held_collectives.hpp"
 #include "autograd/pairwise_sum.hpp"
@@ -113,9 +114,11 @@ class Pass {
   BackwardOptions options_;
   PassScope scope_;
   bool is_distributed_;
-  std::vector<Edge> roots_;  ///< Keeps the graph alive.
-  std::unordered_map<const Vertex*, Mark> marks_;
-  std::priority_queue<Node*, std::vector<Node*>, Earlier> ready_;
+  Arena<2048> arena_;
+  std::pmr::vector<Edge> roots_{arena_.get()};  ///< Keeps the graph alive.
+  std::pmr::unordered_map<const Vertex*, Mark> marks_{arena_.get()};
+  std::pmr::vector<const Node*> unexplored_{arena_.get()};
+  std::priority_queue<Node*, std::pmr::vector<Node*>, Earlier> ready_{arena_.get()};
   std::vector<std::function<void(PassEnd)>> callbacks_;
   Sink* sink_ = nullptr;
   std::size_t first_edge_ = 0;  ///< That of the node that is running.
@@ -125,8 +128,8 @@ class Pass {
   std::exception_ptr nested_hook_error_;
 
   // Only in a distributed pass, where edges are numbered as they are marked.
-  std::vector<int> term_of_edge_;  ///< Which use of its target each edge is.
-  std::vector<std::size_t> edge_of_root_;
+  std::pmr::vector<int> term_of_edge_{arena_.get()};  ///< Which use of its target each edge is.
+  std::pmr::vector<std::size_t> edge_of_root_{arena_.get()};
   std::unordered_map<const Vertex*, PairwiseSum<Gradient>> sums_;
   HeldCollectives<Node> collectives_;
   std::multimap<std::size_t, NestedGradient> nested_;  ///< By the node's first edge.

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
-#include <unordered_map>
+#include <typeinfo>
 
 #include <cohort/model_parallel/autograd_context.hpp>
 
+#include "autograd/arena.hpp"
 #include "core/async/stateful_context.hpp"
 #include "model_parallel/foreign_autograd.hpp"
 #include "model_parallel/local_engine.hpp"
@@ -72,11 +74,12 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   const std::uint64_t id_;
 
   mutable std::mutex mutex_;
-  std::set<int> callees_;
-  std::unordered_map<std::uint64_t, History> sent_;
-  std::unordered_map<const TensorData*, Total> totals_;
+  autograd::Arena<512> arena_;
+  std::pmr::set<int> callees_{arena_.get()};
+  std::pmr::map<std::uint64_t, History> sent_{arena_.get()};
+  std::pmr::map<const TensorData*, Total> totals_{arena_.get()};
   std::shared_ptr<void> foreign_gradients_;
-  std::unordered_map<std::uint64_t, std::shared_ptr<PassShare>> passes_;
+  std::map<std::uint64_t, std::shared_ptr<PassShare>> passes_;
 };
 
 /// A context as a thread, a handler or a continuation sees it. Each call holds the one that it was
@@ -86,7 +89,11 @@ struct Visit final : StatefulContext {
       : state(std::move(visited)), replies_with_history(with_history) {}
 
   /// Null if the context is of some other kind.
-  static const Visit* of(const Context* context) { return dynamic_cast<const Visit*>(context); }
+  static const Visit* of(const Context* context) {
+    // Several times quicker than a `dynamic_cast`.
+    const bool is_ours = context != nullptr && typeid(*context) == typeid(Visit);
+    return is_ours ? static_cast<const Visit*>(context) : nullptr;
+  }
 
   /// Throws `StateError` if no `AutogradContext` is current.
   static const Visit& current(const char* operation);

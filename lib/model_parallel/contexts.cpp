@@ -73,7 +73,7 @@ void Contexts::release(std::uint64_t id) {
   }
 }
 
-void Contexts::forget(std::uint64_t id, const std::set<int>& callees) {
+void Contexts::forget(std::uint64_t id, const std::pmr::set<int>& callees) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(id);
   if (found != entries_.end() && found->second.state.expired()) entries_.erase(found);

@@ -119,7 +119,10 @@ void step(const Owned& reference, const std::vector<double>& rates) {
   const std::vector<Gradient> gradients = gradients_of(owned);
   // Only those with a gradient, since a lock counts as a write.
   std::vector<Tensor> written;
-  std::vector<Reference> locked{reference.erased()};
+  written.reserve(gradients.size());
+  std::vector<Reference> locked;
+  locked.reserve(gradients.size() + 1);
+  locked.push_back(reference.erased());
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i].defined()) continue;
     written.push_back(owned.local->parameters()[i]);

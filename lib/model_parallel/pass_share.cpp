@@ -79,10 +79,14 @@ void PassShare::receive(Crossings crossings) {
 }
 
 std::optional<Crossing> PassShare::next_incoming() {
+  if (!has_work_) return {};
   const std::lock_guard lock(mutex_);
   if (incoming_.empty()) return {};
-  Crossing next = std::move(incoming_.front());
-  incoming_.pop_front();
+  Crossing next = std::move(incoming_[next_incoming_++]);
+  if (next_incoming_ == incoming_.size()) {
+    incoming_.clear();
+    next_incoming_ = 0;
+  }
   has_work_ = !incoming_.empty();
   return next;
 }

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <map>
 #include <mutex>
-#include <unordered_map>
+#include <vector>
 
+#include "autograd/arena.hpp"
 #include "model_parallel/protocol.hpp"
 
 namespace cohort::detail {
@@ -65,12 +65,14 @@ class PassShare {
   const Site site_;
   std::unique_ptr<LocalEngine> engine_;  ///< Of the first root's kind.
   std::size_t announcements_ = 0;
-  std::unordered_map<std::uint64_t, std::size_t> awaited_;  ///< Announcements, by edge.
+  autograd::Arena<512> arena_;
+  std::pmr::map<std::uint64_t, std::size_t> awaited_{arena_.get()};  ///< Announcements, by edge.
   std::map<int, Crossings> outgoing_;
   std::size_t outgoing_bytes_ = 0;
 
   std::mutex mutex_;
-  std::deque<Crossing> incoming_;
+  Crossings incoming_;
+  std::size_t next_incoming_ = 0;  ///< Those before it have been taken.
   std::atomic<bool> has_work_ = false;
 };
 

@@ -140,7 +140,8 @@ class ContextTracker final : public calls::Tracker {
     if (!hop.is_reply) {
       const std::uint64_t id = in.read_number();
       const auto with_history = in.take<GradModes>();
-      with_history.make_current();  // They end with the handler.
+      // A handler starts with both modes on, and its modes end with it.
+      if (!with_history.are_on()) with_history.make_current();
       const auto visit = std::make_shared<Visit>(contexts_->join(id), with_history);
       visit->open.emplace(*visit->state);
       context = visit;

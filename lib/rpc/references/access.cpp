@@ -242,8 +242,8 @@ Tensor read_now(const Reference& reference, const rpc::Part& part) {
 }
 
 /// Without a hook, the read keeps no history, which a context must be told of.
-References::ReadFinisher finisher_of(const Reference& reference, const rpc::Part& part) {
-  const References& references = *reference.holding("to_here")->references();
+References::ReadFinisher finisher_of(const References& references, const Reference& reference,
+                                     const rpc::Part& part) {
   if (references.read_hook()) return references.read_hook()(reference, part);
   std::shared_ptr<Context> context = effective_context();
   if (!context) return {};
@@ -292,8 +292,7 @@ bool Reference::is_one_sided() const {
 }
 
 Tensor Reference::read(const rpc::Part& part) const {
-  enter("to_here", *this);
-  const References::ReadFinisher finish = finisher_of(*this, part);
+  const References::ReadFinisher finish = finisher_of(enter("to_here", *this), *this, part);
   return finish ? finish(read_now(*this, part)) : read_now(*this, part);
 }
 
@@ -304,7 +303,7 @@ Future<Tensor> Reference::read_async(rpc::Part part) const {
       return start_read(*this, std::move(part), std::move(state));
     }
   }
-  const References::ReadFinisher finish = finisher_of(*this, part);
+  const References::ReadFinisher finish = finisher_of(references, *this, part);
   Future<Tensor> values = start_read(*this, std::move(part));
   if (!finish) return values;
   return values.then([finish](Tensor& tensor) { return finish(std::move(tensor)); });

@@ -25,6 +25,9 @@ const ValueInfo& require_tensor(const char* operation, const Holding& holding);
 
 std::exception_ptr lock_timeout(const char* operation, const Holding& holding);
 
+/// On the owner: waits for the lock of a known value, and holds both while the result lives.
+std::shared_ptr<void> lock_value(const char* operation, const Reference& reference);
+
 // These pass no hook, and never block.
 
 /// The future gets `state`, unless that is null.
@@ -34,8 +37,5 @@ Future<Tensor> start_read(const Reference& reference, rpc::Part part,
 /// Nobody may change `values` meanwhile.
 Future<Tensor> start_write(const char* operation, const Reference& reference, rpc::Part part,
                            Tensor values, const Update& update);
-
-/// Takes the lock of a known value on its owner, and holds it and the value while the result lives.
-Future<std::shared_ptr<void>> start_lock(const char* operation, const Reference& reference);
 
 }  // namespace cohort::detail

@@ -101,8 +101,7 @@ LockedValue serve_fetch(const Reference& reference) {
   reference.local_operand("to_here");
   const KeptValue& value = reference.holding("to_here")->value().kept();
   if (value.encode == nullptr) fail("to_here: a value of this type stays with its owner");
-  const Future<std::shared_ptr<void>> lock = start_lock("to_here", reference);
-  return {value, std::move(lock.get())};
+  return {value, lock_value("to_here", reference)};
 }
 
 Future<ReadReply> serve_read(const Reference& reference, rpc::Part part) {

@@ -37,8 +37,8 @@ class HeldLock {
 
 class Locking final : public PendingAccess {
  public:
-  Locking(const char* operation, const Reference& reference)
-      : operation_(operation), holding_(reference.holding(operation)) {}
+  Locking(const char* operation, const Reference& reference, const LockAttempt& attempt)
+      : operation_(operation), holding_(reference.holding(operation)), attempt_(attempt) {}
 
   bool step() override {
     if (!holding_->value().cell()->try_lock(attempt_)) return false;
@@ -126,23 +126,28 @@ void* Reference::local_operand(const char* operation) const {
   return object;
 }
 
-Future<std::shared_ptr<void>> start_lock(const char* operation, const Reference& reference) {
+std::shared_ptr<void> lock_value(const char* operation, const Reference& reference) {
   const Holding& holding = *reference.holding(operation);
-  const auto locking = std::make_shared<Locking>(operation, reference);
-  Future<std::shared_ptr<void>> future(locking->promise);
-  const References::Use use(holding, operation);
-  if (locking->step()) {
-    locking->finish(nullptr);
-  } else {
+  Future<std::shared_ptr<void>> lock;
+  {
+    const References::Use use(holding, operation);
+    LockAttempt attempt;
+    if (holding.value().cell()->try_lock(attempt))
+      return std::make_shared<HeldLock>(holding.value());
+    const auto locking = std::make_shared<Locking>(operation, reference, attempt);
+    lock = Future<std::shared_ptr<void>>(locking->promise);
     holding.references()->drive(locking);
   }
-  return future;
+  // Moved out, as the thread that finishes the future may hold on to that for a while.
+  return std::move(lock.get());
 }
 
 rpc::WriteLock lock_references(std::span<const Reference> references) {
   constexpr const char* operation = "write";
   std::vector<std::pair<Cell*, const Reference*>> order;
   std::vector<std::shared_ptr<void>> held;
+  order.reserve(references.size());
+  held.reserve(references.size());
   for (const Reference& reference : references) {
     enter(operation, reference);
     reference.local_object(operation);
@@ -153,9 +158,7 @@ rpc::WriteLock lock_references(std::span<const Reference> references) {
   const Cell* previous = nullptr;
   for (const auto& [cell, reference] : order) {
     if (std::exchange(previous, cell) == cell) continue;
-    // Moved out, as the thread that finishes the future may hold on to that for a while.
-    const Future<std::shared_ptr<void>> lock = start_lock(operation, *reference);
-    held.push_back(std::move(lock.get()));
+    held.push_back(lock_value(operation, *reference));
     cell->begin_write();
   }
   gpu::order({}, cuda::current_stream());

@@ -59,7 +59,8 @@ rpc::Part listed_rows(const ConstView& indices) {
   return part;
 }
 
-Selection::Selection(const char* operation, const ValueInfo& tensor, const rpc::Part& part) {
+Selection::Selection(const char* operation, const ValueInfo& tensor, const rpc::Part& part)
+    : layout_(part.kind == Kind::whole ? Layout(tensor.dtype, tensor.shape) : Layout()) {
   switch (part.kind) {
     case Kind::slice: select_slice(operation, tensor, part); break;
     case Kind::rows: select_rows(operation, tensor, part); break;
@@ -71,7 +72,7 @@ Selection::Selection(const char* operation, const ValueInfo& tensor, const rpc::
       bytes_ = layout_.nbytes();
       first_ = static_cast<std::size_t>(part.begin) * bytes_;
       break;
-    default: layout_ = Layout(tensor.dtype, tensor.shape); bytes_ = layout_.nbytes();
+    default: bytes_ = layout_.nbytes();
   }
   if (bytes_ == 0) count_ = 0;
 }
@@ -121,7 +122,8 @@ Tensor empty_for(const Selection& selection) {
 }
 
 std::byte* bytes_in(const Tensor& tensor) {
-  return static_cast<std::byte*>(tensor.mutable_view().data());
+  const TensorData& data = tensor.impl();
+  return data.storage->block().data.get() + data.offset;
 }
 
 Tensor host_copy(const ConstView& values) {
@@ -186,6 +188,7 @@ void Change::apply(const Tensor& tensor) {
   const bool on_host = tensor.device() == Device::cpu;
   if (!on_host) gpu::order({}, cuda::current_stream());
   const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
+  if (on_host) packed.storage()->bump_version();
   on_host ? apply(bytes_in(packed)) : apply_on_device(packed.mutable_view());
   if (!packed.is(tensor)) tensor.copy_from(packed);
   if (on_host) return;

@@ -41,7 +41,7 @@ class Selection {
 /// Room in host memory for the selected elements.
 Tensor empty_for(const Selection& selection);
 
-/// The first byte of a packed tensor, for writing.
+/// The first byte of a packed tensor in host memory. This does not count as a write.
 std::byte* bytes_in(const Tensor& tensor);
 
 /// A packed copy in host memory.

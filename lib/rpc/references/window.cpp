@@ -272,6 +272,7 @@ rpc::AccessPath Window::path() const noexcept {
 }
 
 const Window::Neighbour* Window::neighbour(int rank) const noexcept {
+  if (std::ssize(neighbours_) == group_size_) return &neighbours_[rank];
   const auto found = std::ranges::lower_bound(neighbours_, rank, {}, &Neighbour::rank);
   return found != neighbours_.end() && found->rank == rank ? &*found : nullptr;
 }
