@@ -1,9 +1,10 @@
 #include "autograd/engine.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
-#include "autograd/pins.hpp"
+#include "autograd/copy_on_write.hpp"
 #include "core/error/report.hpp"
 #include "core/memory/copy.hpp"
 #include "tensor/reduce.hpp"
@@ -82,14 +83,14 @@ std::vector<Tensor> Pass::reachable(const Edge& root) {
     require_saved_values(node);
     if (is_distributed_) {
       marks_.at(&node).first_edge = term_of_edge_.size();
-      if (is_ordered(node)) collectives_.emplace(node.sequence, nullptr);
+      if (is_ordered(node)) deferred_.emplace(node.sequence, nullptr);
     }
     for (const Edge& input : node.inputs) mark(input);
   }
   return leaves;
 }
 
-void Pass::run(const Edge& root, Gradient seed, Sink& sink, std::size_t announcement) {
+void Pass::run(const Edge& root, Gradient seed, Sink& sink, std::size_t root_index) {
   if (Pass* const outer = thread_state().pass; outer != nullptr && !is_distributed_) {
     enclosing_ = outer->is_distributed_ ? outer : outer->enclosing_;
     is_nested_ = true;
@@ -99,7 +100,7 @@ void Pass::run(const Edge& root, Gradient seed, Sink& sink, std::size_t announce
   sink_ = &sink;
   check_gradient("backward", seed, root.dtype, root.shape);
   check_device("backward", seed, root.device);
-  deliver(root, is_distributed_ ? edge_of_root_.at(announcement) : 0, std::move(seed));
+  deliver(root, is_distributed_ ? edge_of_root_.at(root_index) : 0, std::move(seed));
   while (!ready_.empty()) {
     Node& node = *ready_.top();
     ready_.pop();
@@ -132,7 +133,7 @@ void Pass::finish(std::exception_ptr error) {
 
 void Pass::run_node(Node& node) {
   require_saved_values(node);  // Another pass may have run since this one marked it.
-  const PinsInUse pins;
+  const SnapshotReader snapshots;
   Mark& mark = marks_.at(&node);
   first_edge_ = mark.first_edge;
   Backward step(*this, node, std::move(mark.sum.values));
@@ -164,14 +165,15 @@ Tensor Pass::destination(const Edge& edge) {
 
 // Merging every small sparse term into one growing sum would take quadratic time.
 void Pass::Mark::add(Gradient term, const Shape& shape) {
-  const auto dwarfs = [this](const Gradient& a, const Gradient& b) {
+  const auto is_much_larger = [this](const Gradient& a, const Gradient& b) {
     return delivered < uses && a.is_sparse() && b.is_sparse() &&
            a.rows.numel() > 2 * b.rows.numel();
   };
-  if (dwarfs(sum, term)) set_aside.push_back(std::exchange(sum, {}));
+  if (is_much_larger(sum, term)) partial_sums.push_back(std::exchange(sum, {}));
   add_to(sum, std::move(term), shape);
-  for (; !set_aside.empty() && !dwarfs(set_aside.back(), sum); set_aside.pop_back()) {
-    add_to(sum, std::move(set_aside.back()), shape);
+  for (; !partial_sums.empty() && !is_much_larger(partial_sums.back(), sum);
+       partial_sums.pop_back()) {
+    add_to(sum, std::move(partial_sums.back()), shape);
   }
 }
 
@@ -191,6 +193,7 @@ void Pass::deliver(const Edge& edge, std::size_t number, Gradient gradient) {
   if (edge.target() == nullptr) return;
   Mark& mark = marks_.at(edge.target());
   if (edge.node && gradient.is_sparse()) gradient = {to_dense(gradient, edge.shape)};
+  assert(mark.delivered < mark.uses);
   const bool complete = ++mark.delivered >= mark.uses;
   if (is_distributed_ && mark.uses > 2) {  // Two terms give one sum in either order.
     add_in_fixed_order(edge, number, mark, std::move(gradient));
@@ -210,14 +213,14 @@ void Pass::accept(const Tensor& leaf, Gradient gradient) {
     copy_if_borrowed(nested.gradient.values);
     copy_if_borrowed(nested.gradient.rows);
     enclosing_->nested_.emplace(enclosing_->first_edge_, std::move(nested));
-    if (!enclosing_->lend_grad(leaf)) return;
+    if (!enclosing_->expose_grad(leaf)) return;
   }
   sink_->accept(leaf, std::move(gradient));
 }
 
 // A backward function reads the gradients of its own inputs from `grad()`, so they show there until
 // it returns. An optimizer's parameter is no such input, and other threads may be using it.
-bool Pass::lend_grad(const Tensor& leaf) {
+bool Pass::expose_grad(const Tensor& leaf) {
   Leaf& state = *find_leaf(leaf);
   const std::lock_guard lock(state.mutex);
   if (state.optimizer != OptimizerKind::none) return false;
@@ -238,8 +241,8 @@ void Pass::restore_grads() {
 
 void Pass::schedule(Node& node) {
   if (!is_ordered(node)) return ready_.push(&node);
-  collectives_.at(node.sequence) = &node;
-  release_latest_first(collectives_, ready_);
+  deferred_.at(node.sequence) = &node;
+  release_latest_first(deferred_, ready_);
 }
 
 Backward::Backward(Pass& pass, const Node& node, Tensor gradient)

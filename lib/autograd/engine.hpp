@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "autograd/arena.hpp"
+#include "autograd/deferred_nodes.hpp"
 #include "autograd/graph.hpp"
-#include "autograd/held_collectives.hpp"
 #include "autograd/pairwise_sum.hpp"
 
 namespace cohort::autograd {
@@ -54,8 +54,8 @@ struct NestedGradient {
 /// One backward pass, for one thread at a time. Its marks and partial sums are kept here, so passes
 /// can share leaves, and nodes too if they retain the graph.
 ///
-/// Both calls can be repeated, as a graph that spans ranks needs: first announce every root, then
-/// seed each announcement once, in any order. Last comes `finish`.
+/// Both calls can be repeated, as a graph that spans ranks needs: first mark from every root, then
+/// seed each root once, in any order. Last comes `finish`.
 class Pass {
  public:
   explicit Pass(const BackwardOptions& options, PassScope scope = PassScope::local)
@@ -65,8 +65,8 @@ class Pass {
   std::vector<Tensor> reachable(const Edge& root);
 
   /// Runs every operation whose gradient is complete with this seed, latest first. It may be
-  /// absent. A distributed pass must be told which announcement this is, counted from 0.
-  void run(const Edge& root, Gradient seed, Sink& sink, std::size_t announcement = 0);
+  /// absent. A distributed pass must be told which root this is, counted from 0.
+  void run(const Edge& root, Gradient seed, Sink& sink, std::size_t root_index = 0);
 
   /// What the passes within a distributed one have given to leaves, in an order that is fixed.
   std::vector<NestedGradient> take_nested_gradients();
@@ -92,7 +92,7 @@ class Pass {
     int delivered = 0;
     std::size_t first_edge = 0;  ///< Of a node: the number of the edge to its first input.
     Gradient sum;
-    std::vector<Gradient> set_aside;  ///< Sparse parts of the sum, each under half the one before.
+    std::vector<Gradient> partial_sums;  ///< Sparse, each under half the size of the one before.
   };
 
   struct Earlier {
@@ -104,7 +104,7 @@ class Pass {
   void deliver(const Edge& edge, std::size_t number, Gradient gradient);
   void add_in_fixed_order(const Edge& edge, std::size_t number, Mark& mark, Gradient gradient);
   void accept(const Tensor& leaf, Gradient gradient);
-  bool lend_grad(const Tensor& leaf);
+  bool expose_grad(const Tensor& leaf);
   void restore_grads();
   void schedule(Node& node);
   bool is_ordered(const Node& node) const {
@@ -131,9 +131,9 @@ class Pass {
   std::pmr::vector<int> term_of_edge_{arena_.get()};  ///< Which use of its target each edge is.
   std::pmr::vector<std::size_t> edge_of_root_{arena_.get()};
   std::unordered_map<const Vertex*, PairwiseSum<Gradient>> sums_;
-  HeldCollectives<Node> collectives_;
+  DeferredNodes<Node> deferred_;
   std::multimap<std::size_t, NestedGradient> nested_;  ///< By the node's first edge.
-  std::vector<NestedGradient> earlier_grads_;          ///< What `lend_grad` has set aside.
+  std::vector<NestedGradient> earlier_grads_;          ///< Replaced by `expose_grad`.
 };
 
 }  // namespace cohort::autograd

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "autograd/collective_write.hpp"
-#include "autograd/pins.hpp"
+#include "autograd/copy_on_write.hpp"
 #include "core/array/dispatch.hpp"
 #include "core/async/fiber.hpp"
 
@@ -86,11 +86,12 @@ Saved::Saved(const Tensor& value) {
   const bool unguarded = value.storage()->ownership() == Storage::Ownership::borrowed;
   value_ = unguarded ? value.clone() : value.detach();
   version_ = value_.storage()->version();
-  if (!unguarded) pin_ = Pin::if_needed(value);
+  if (!unguarded) snapshot_ = CowSnapshot::if_needed(value);
 }
 
 const Tensor& Saved::get() const {
-  if (const Tensor* preserved = pin_ ? pin_->read(thread_state().pins) : nullptr) return *preserved;
+  if (const Tensor* preserved = snapshot_ ? snapshot_->read(thread_state().snapshots) : nullptr)
+    return *preserved;
   if (value_.defined() && value_.storage()->version() != version_) {
     const Node* node = thread_state().node;
     detail::fail<StateError>(

@@ -73,14 +73,14 @@ struct Node final : Vertex {
   std::function<void(Backward&)> backward;  ///< Empty once a pass has freed the saved values.
 };
 
-class PinsInUse;
+class SnapshotReader;
 
 /// All that autograd keeps for a thread, in one piece so that a fiber can swap it.
 struct ThreadState {
   bool grad_enabled = true;
   Pass* pass = nullptr;
-  const Node* node = nullptr;  ///< The one whose backward is running.
-  PinsInUse* pins = nullptr;   ///< What that is reading.
+  const Node* node = nullptr;           ///< The one whose backward is running.
+  SnapshotReader* snapshots = nullptr;  ///< Those that its backward is reading.
 };
 ThreadState& thread_state() noexcept;
 

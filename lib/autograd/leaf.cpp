@@ -16,8 +16,8 @@ Tensor Tensor::set_requires_grad(bool required) const {
   Leaf& leaf = leaf_state("set_requires_grad", *this);
   leaf.requires_grad = required;
   leaf.untracked_origin.reset();  // The program wants a leaf of its own.
-  if (auto* const custodian = storage()->custodian(); custodian != nullptr && required) {
-    custodian->note_requires_grad();
+  if (auto* const access_guard = storage()->access_guard(); access_guard != nullptr && required) {
+    access_guard->note_requires_grad();
   }
   return *this;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cassert>
 #include <cstddef>
 #include <map>
 #include <optional>
@@ -17,6 +18,7 @@ class PairwiseSum {
   /// `combine(left, right)` returns the sum of two.
   template <class Combine>
   std::optional<Term> add(std::size_t index, std::size_t count, Term term, const Combine& combine) {
+    assert(index < count);
     for (std::size_t width = 1; width < count; width *= 2) {
       const std::size_t right = index | width;
       if (right >= count) continue;

@@ -11,7 +11,7 @@
 #include "core/error/report.hpp"
 #include "model_parallel/parameter_origin.hpp"
 #include "optim/saved_state.hpp"
-#include "rpc/references/holding.hpp"
+#include "rpc/references/user_reference.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -86,7 +86,8 @@ void save_values(StateWriter& out, const Remotes& tensors, bool optimized) {
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const Tensor values = tensors[i].to_here().to(Device::cpu);
     // The read has brought the owner's flag.
-    const bool trainable = tensors[i].erased().holding("save")->value().requires_grad();
+    const bool trainable =
+        detail::reference_of(tensors[i]).user_reference("save")->value().requires_grad();
     if (trainable || optimized || origin_of(tensors[i])) {
       put_parameter(out, value_key(i), values, trainable, nullptr);
     } else {

@@ -2,14 +2,14 @@ add_library(cohort_libtorch
   collective_write.cpp
   collectives.cpp
   engine.cpp
-  engine_front.cpp
+  engine_wrapper.cpp
   fibers.cpp
   gradients.cpp
   model_parallel.cpp
   own_passes.cpp
-  pinning.cpp
+  saved_values.cpp
   serial.cpp
-  stand_in.cpp
+  storage_adapter.cpp
   startup.cpp
   tensor.cpp
   torch_optim.cpp

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cassert>
 #include <limits>
 #include <queue>
 #include <string_view>
@@ -22,14 +23,14 @@
 
 #include <cohort/serial/codec.hpp>
 
-#include "autograd/held_collectives.hpp"
+#include "autograd/copy_on_write.hpp"
+#include "autograd/deferred_nodes.hpp"
 #include "autograd/pairwise_sum.hpp"
-#include "autograd/pins.hpp"
 #include "core/async/fiber.hpp"
 #include "core/error/report.hpp"
 #include "libtorch/gradients.hpp"
 #include "libtorch/own_passes.hpp"
-#include "libtorch/stand_in.hpp"
+#include "libtorch/storage_adapter.hpp"
 #include "libtorch/torch_optim.hpp"
 #include "libtorch/versions.hpp"
 
@@ -38,11 +39,11 @@ namespace {
 
 using cohort::detail::ContextState;
 using cohort::detail::CutEdge;
+using cohort::detail::ExecutionSite;
 using cohort::detail::fail;
 using cohort::detail::History;
 using cohort::detail::LocalEngine;
 using cohort::detail::Origin;
-using cohort::detail::Site;
 using cohort::detail::UntrackedOrigin;
 using torch::autograd::AccumulateGrad;
 using torch::autograd::Edge;
@@ -92,8 +93,8 @@ struct UntrackedMark final : torch::autograd::FunctionPreHook {
   std::shared_ptr<const UntrackedOrigin> origin;
 };
 
-struct Errand final : Node {
-  explicit Errand(const std::function<void()>* work) : body(work) {}
+struct CallbackNode final : Node {
+  explicit CallbackNode(const std::function<void()>* work) : body(work) {}
 
   variable_list apply(variable_list&& /*gradients*/) override {
     (*body)();
@@ -103,19 +104,19 @@ struct Errand final : Node {
   const std::function<void()>* body;
 };
 
-struct TorchLineage final : cohort::detail::Lineage {
-  TorchLineage(const at::Tensor& tensor, bool root)
+struct TorchGraphHandle final : cohort::detail::GraphHandle {
+  TorchGraphHandle(const at::Tensor& tensor, bool root)
       : edge(torch::autograd::impl::gradient_edge(tensor)), is_root(root) {}
 
   std::unique_ptr<LocalEngine> new_engine(ContextState& context, const BackwardOptions& options,
-                                          Site site) const override;
+                                          ExecutionSite site) const override;
 
   Edge edge;
   bool is_root;
 };
 
 const Edge& edge_of(const History& history) {
-  return static_cast<const TorchLineage&>(*history).edge;
+  return static_cast<const TorchGraphHandle&>(*history).edge;
 }
 
 bool has_hooks(Node& accumulator) {
@@ -177,16 +178,16 @@ variable_list apply_fully(Node& node, variable_list gradients) {
 /// so does the model, so only a leaf with a single handle is known to be in none.
 bool may_have_torch_optimizer(const AccumulateGrad& accumulator) {
   const at::Tensor& leaf = accumulator.variable;
-  const std::shared_ptr<StandIn> stand_in = StandIn::find(leaf);
-  if (stand_in && stand_in->has_optimizer()) return false;
-  const std::size_t internal = stand_in ? 2 : 1;  // The accumulator has one too.
+  const std::shared_ptr<StorageAdapter> adapter = StorageAdapter::find(leaf);
+  if (adapter && adapter->has_optimizer()) return false;
+  const std::size_t internal = adapter ? 2 : 1;  // The accumulator has one too.
   return Gradients::handles_outside_contexts(leaf) > internal + 1;
 }
 
 /// Has a node run on the stream of its forward pass, in order with this thread's.
-class OnItsStream {
+class NodeStreamGuard {
  public:
-  explicit OnItsStream(const Node& node) {
+  explicit NodeStreamGuard(const Node& node) {
     for (std::uint32_t input = 0; input < node.num_inputs(); ++input) {
       if (!node.input_metadata(input).device().is_cuda()) continue;
       const c10::Stream own = node.input_metadata(input).stream();
@@ -215,11 +216,12 @@ class OnItsStream {
 
 class TorchEngine final : public LocalEngine {
  public:
-  TorchEngine(ContextState& context, const BackwardOptions& options, Site site)
+  TorchEngine(ContextState& context, const BackwardOptions& options, ExecutionSite site)
       : context_(context),
         options_(options),
         site_(site),
-        in_handlers_(site == Site::handlers || cohort::detail::current_fiber() != nullptr) {}
+        in_handlers_(site == ExecutionSite::handlers ||
+                     cohort::detail::current_fiber() != nullptr) {}
 
   std::vector<CutEdge> reachable(std::span<const History> roots) override {
     std::vector<Node*> unexplored;
@@ -238,7 +240,7 @@ class TorchEngine final : public LocalEngine {
     };
     for (const History& root : roots) {
       roots_.push_back({root, term_of_edge_.size()});
-      mark(edge_of(root), !static_cast<const TorchLineage&>(*root).is_root);
+      mark(edge_of(root), !static_cast<const TorchGraphHandle&>(*root).is_root);
     }
     std::vector<CutEdge> edges;
     while (!unexplored.empty()) {
@@ -248,17 +250,17 @@ class TorchEngine final : public LocalEngine {
       if (const Origin* const origin = origin_of(node)) edges.push_back(origin->edge);
       Mark& own = marks_.at(&node);
       own.first_edge = term_of_edge_.size();
-      if (site_ == Site::caller && may_start_collective(node)) unordered_.push_back(&node);
+      if (site_ == ExecutionSite::caller && may_start_collective(node)) unordered_.push_back(&node);
       for (const Edge& next : node.next_edges()) mark(next, /*is_operand=*/true);
     }
     has_cut_edges_ |= !edges.empty();
     return edges;
   }
 
-  void run(std::size_t announcement, Gradient seed, const Sink& sink) override {
+  void run(std::size_t root_index, Gradient seed, const Sink& sink) override {
     const at::NoGradGuard no_grad;
     if (!unordered_.empty()) order_collectives(std::exchange(unordered_, {}));
-    const Root& root = roots_.at(announcement);
+    const Root& root = roots_.at(root_index);
     const Edge& edge = edge_of(root.history);
     deliver(edge, root.edge,
             as_received(std::exchange(seed, {}), edge.function->input_metadata(edge.input_nr)));
@@ -299,7 +301,7 @@ class TorchEngine final : public LocalEngine {
     int awaited = 0;
     bool is_operand = false;
     bool is_unordered = false;
-    std::optional<std::uint64_t> order;  ///< Its key in `collectives_`.
+    std::optional<std::uint64_t> order;  ///< Its key in `deferred_`.
     std::size_t number = 0;
     std::size_t first_edge = 0;
     std::vector<Input> inputs;
@@ -347,7 +349,7 @@ class TorchEngine final : public LocalEngine {
       } else if (const auto* const collective = dynamic_cast<const CollectiveNode*>(node)) {
         mark.order = collective->order;
       }
-      if (mark.order) collectives_.emplace(*mark.order, nullptr);
+      if (mark.order) deferred_.emplace(*mark.order, nullptr);
       mark.is_unordered = !mark.order && has_cut_edges_;
     }
   }
@@ -355,6 +357,7 @@ class TorchEngine final : public LocalEngine {
   void deliver(const Edge& edge, std::size_t number, at::Tensor gradient) {
     if (!edge.is_valid()) return;
     Mark& mark = marks_.at(edge.function.get());
+    assert(mark.awaited > 0);
     mark.sums.resize(edge.function->num_inputs());
     Input& input = mark.inputs[edge.input_nr];
     std::optional<at::Tensor> total =
@@ -365,8 +368,8 @@ class TorchEngine final : public LocalEngine {
 
   void schedule(Node& node, const Mark& mark) {
     if (!mark.order) return ready_.push(&node);
-    collectives_.at(*mark.order) = &node;
-    autograd::release_latest_first(collectives_, ready_);
+    deferred_.at(*mark.order) = &node;
+    autograd::release_latest_first(deferred_, ready_);
   }
 
   void run_node(Node& node, const Sink& sink) {
@@ -399,7 +402,8 @@ class TorchEngine final : public LocalEngine {
     if (may_have_torch_optimizer(leaf)) {
       totals.expect_read(leaf.variable);
       // Another rank's pass could come at any point of this rank's own steps.
-      share_with_torch_optim(leaf.variable, gradients[0], /*may_store=*/site_ == Site::caller);
+      share_with_torch_optim(leaf.variable, gradients[0],
+                             /*may_store=*/site_ == ExecutionSite::caller);
     }
     totals.add(leaf.variable, std::move(gradients[0]));
   }
@@ -421,8 +425,8 @@ class TorchEngine final : public LocalEngine {
   }
 
   variable_list call(Node& node, variable_list gradients) const {
-    const autograd::PinsInUse pins;
-    const OnItsStream stream(node);
+    const autograd::SnapshotReader snapshots;
+    const NodeStreamGuard stream(node);
     for (const auto& hook : node.pre_hooks()) gradients = (*hook)(gradients);
     if (!options_.retain_graph) node.will_release_variables();
     const variable_list for_hooks = node.post_hooks().empty() ? variable_list() : gradients;
@@ -438,7 +442,7 @@ class TorchEngine final : public LocalEngine {
 
   ContextState& context_;
   const BackwardOptions options_;
-  const Site site_;
+  const ExecutionSite site_;
   const bool in_handlers_;
   bool has_cut_edges_ = false;
   std::vector<Root> roots_;                ///< Keeps the graph alive.
@@ -447,23 +451,23 @@ class TorchEngine final : public LocalEngine {
   std::unordered_map<const Node*, Mark> marks_;
   std::priority_queue<Node*, std::vector<Node*>, Earlier> ready_;
   std::vector<Node*> unordered_;  ///< Those that may start a collective, until marking has ended.
-  autograd::HeldCollectives<Node> collectives_;
+  autograd::DeferredNodes<Node> deferred_;
 };
 
-std::unique_ptr<LocalEngine> TorchLineage::new_engine(ContextState& context,
-                                                      const BackwardOptions& options,
-                                                      Site site) const {
+std::unique_ptr<LocalEngine> TorchGraphHandle::new_engine(ContextState& context,
+                                                          const BackwardOptions& options,
+                                                          ExecutionSite site) const {
   return std::make_unique<TorchEngine>(context, options, site);
 }
 
 }  // namespace
 
 History history_of(const at::Tensor& tensor) {
-  return std::make_shared<TorchLineage>(tensor, /*root=*/false);
+  return std::make_shared<TorchGraphHandle>(tensor, /*root=*/false);
 }
 
 History root_history_of(const at::Tensor& tensor) {
-  return std::make_shared<TorchLineage>(tensor, /*root=*/true);
+  return std::make_shared<TorchGraphHandle>(tensor, /*root=*/true);
 }
 
 CollectiveNode::CollectiveNode(torch::autograd::edge_list edges)
@@ -485,8 +489,8 @@ bool is_custom_function(const Node& node) {
 }
 
 const Edge* find_edge(const History& history) {
-  const auto* const lineage = dynamic_cast<const TorchLineage*>(history.get());
-  return lineage != nullptr ? &lineage->edge : nullptr;
+  const auto* const handle = dynamic_cast<const TorchGraphHandle*>(history.get());
+  return handle != nullptr ? &handle->edge : nullptr;
 }
 
 const Origin* origin_of(const Node& node) {
@@ -507,7 +511,7 @@ bool has_accumulation_hooks(const at::Tensor& leaf) {
 void within_torch_pass(const std::function<void()>& body) {
   const c10::InferenceMode ordinary_tensors(false);
   at::Tensor start = at::zeros({});
-  give_history<Errand>(start, &body);
+  give_history<CallbackNode>(start, &body);
   torch::autograd::Engine::get_default_engine().execute(
       {torch::autograd::impl::gradient_edge(start)}, {start.detach()}, /*keep_graph=*/true,
       /*create_graph=*/false, /*accumulate_grad=*/true);

@@ -6,10 +6,10 @@
 
 #include "core/error/report.hpp"
 #include "libtorch/engine.hpp"
-#include "libtorch/engine_front.hpp"
+#include "libtorch/engine_wrapper.hpp"
 #include "libtorch/gradients.hpp"
-#include "libtorch/stand_in.hpp"
 #include "libtorch/startup.hpp"
+#include "libtorch/storage_adapter.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/coordinator.hpp"
 
@@ -17,19 +17,19 @@ namespace cohort::libtorch {
 namespace {
 
 namespace calls = cohort::detail::calls;
+using cohort::detail::ActiveContext;
 using cohort::detail::ContextScope;
 using cohort::detail::ContextState;
 using cohort::detail::fail;
 using cohort::detail::state_of;
-using cohort::detail::Visit;
 
 constexpr const char* optimizer_name = "DistributedOptimizer";
 
 /// A parameter, with its place in the whole optimizer.
 using Numbered = std::pair<std::size_t, rpc::RRef<at::Tensor>>;
 
-constexpr rpc::Function<std::vector<rpc::RRef<Tensor>>(std::vector<Numbered>)> stand_ins_call{
-    "cohort.libtorch.stand_ins"};
+constexpr rpc::Function<std::vector<rpc::RRef<Tensor>>(std::vector<Numbered>)> adapters_call{
+    "cohort.libtorch.adapters"};
 constexpr rpc::Function<at::Tensor(rpc::RRef<at::Tensor>)> gradient_call{
     "cohort.libtorch.gradient"};
 
@@ -50,7 +50,7 @@ void refuse_if_data_parallel(const at::Tensor& parameter, const std::string& nam
       optimizer_name, name);
 }
 
-Tensor stand_in_to_train(const at::Tensor& parameter, std::size_t number) {
+Tensor adapter_to_train(const at::Tensor& parameter, std::size_t number) {
   if (!parameter.defined()) fail("{}: parameter {} is undefined", optimizer_name, number);
   const std::string name = fmt::format("parameter {}, {},", number, describe(parameter));
   if (!parameter.is_leaf()) {
@@ -59,27 +59,27 @@ Tensor stand_in_to_train(const at::Tensor& parameter, std::size_t number) {
         "gradient; detach() it, then call requires_grad_",
         optimizer_name, name);
   }
-  if (!StandIn::can_stand_for(parameter)) {
+  if (!StorageAdapter::can_adapt(parameter)) {
     fail(
         "{}: {} cannot be trained: it must be a strided float32 or float64 tensor of at most {} "
         "dimensions, on the host or the rank's GPU, and made outside InferenceMode",
         optimizer_name, name, Dims::capacity);
   }
   refuse_if_data_parallel(parameter, name);
-  return StandIn::of(parameter)->handle_for_optimizer();
+  return StorageAdapter::of(parameter)->handle_for_optimizer();
 }
 
 class TorchAutograd final : public cohort::detail::ForeignAutograd {
  public:
   void enable(rpc::Agent& agent) const override {
-    install_engine_front();
-    agent.define(stand_ins_call, [&agent](const std::vector<Numbered>& parameters) {
-      std::vector<rpc::RRef<Tensor>> stand_ins;
-      stand_ins.reserve(parameters.size());
+    install_engine_wrapper();
+    agent.define(adapters_call, [&agent](const std::vector<Numbered>& parameters) {
+      std::vector<rpc::RRef<Tensor>> adapters;
+      adapters.reserve(parameters.size());
       for (const auto& [number, parameter] : parameters) {
-        stand_ins.push_back(agent.own(stand_in_to_train(parameter.local_value(), number)));
+        adapters.push_back(agent.own(adapter_to_train(parameter.local_value(), number)));
       }
-      return stand_ins;
+      return adapters;
     });
     agent.define(gradient_call, [](const rpc::RRef<at::Tensor>& leaf) {
       return context_gradient(leaf.local_value());
@@ -92,10 +92,10 @@ class TorchAutograd final : public cohort::detail::ForeignAutograd {
   }
 
   std::optional<Gradient> gradient(const Tensor& handle) const override {
-    const std::shared_ptr<StandIn> stand_in = StandIn::behind(handle);
-    if (!stand_in) return {};
-    const at::Tensor& parameter = stand_in->parameter();
-    if (!stand_in->is_current()) {
+    const std::shared_ptr<StorageAdapter> adapter = StorageAdapter::behind(handle);
+    if (!adapter) return {};
+    const at::Tensor& parameter = adapter->parameter();
+    if (!adapter->is_current()) {
       fail<StateError>(
           "{}: a parameter, {}, has been given other memory since the optimizer was made, as by "
           "to() or set_data(); make the optimizer afterwards",
@@ -103,14 +103,15 @@ class TorchAutograd final : public cohort::detail::ForeignAutograd {
     }
     refuse_if_data_parallel(parameter, "a parameter");
     const at::Tensor total =
-        Gradients::of(*Visit::current(optimizer_name).state).find_for_step(parameter);
+        Gradients::of(*ActiveContext::current(optimizer_name).state).find_for_step(parameter);
     if (!total.defined()) return Gradient();
     if (!total.is_sparse()) return Gradient{to_cohort(total)};
     return Gradient{to_cohort(total._values()), to_cohort(total._indices().select(0, 0))};
   }
 
   void note_step(const Tensor& handle) const override {
-    if (const std::shared_ptr<StandIn> stand_in = StandIn::behind(handle)) stand_in->note_step();
+    if (const std::shared_ptr<StorageAdapter> adapter = StorageAdapter::behind(handle))
+      adapter->note_step();
   }
 };
 
@@ -150,7 +151,7 @@ at::Tensor AutogradContext::gradient(const at::Tensor& leaf) const {
 
 at::Tensor AutogradContext::gradient(const rpc::RRef<at::Tensor>& leaf) const {
   const auto engine = state_of(*this).contexts().engine("gradient");
-  const ContextScope scope(erased());
+  const ContextScope scope(cohort::detail::context_of(*this));
   return calls::call<at::Tensor>(*engine, calls::spec_of(leaf.owner(), gradient_call), leaf);
 }
 
@@ -159,14 +160,14 @@ std::vector<LeafGradient> AutogradContext::gradients() const {
 }
 
 at::Tensor context_gradient(const at::Tensor& leaf) {
-  return gradient_in(*Visit::current("context_gradient").state, leaf);
+  return gradient_in(*ActiveContext::current("context_gradient").state, leaf);
 }
 
 std::vector<LeafGradient> context_gradients() {
-  return Gradients::of(*Visit::current("context_gradients").state).all();
+  return Gradients::of(*ActiveContext::current("context_gradients").state).all();
 }
 
-DistributedOptimizer::Parameters DistributedOptimizer::stand_ins_of(
+DistributedOptimizer::Parameters DistributedOptimizer::adapters_of(
     const Engine& engine, const TorchParameters& parameters, std::size_t first_number) {
   const auto agent = engine.lock();
   if (!agent) fail<StateError>("{}: its agent has been destroyed", optimizer_name);
@@ -181,20 +182,20 @@ DistributedOptimizer::Parameters DistributedOptimizer::stand_ins_of(
   const ContextScope no_context(nullptr);
   std::vector<Future<Parameters>> answers;
   answers.reserve(by_owner.size());
-  for (auto [owner, share] : by_owner) {
+  for (auto [owner, owned] : by_owner) {
     answers.push_back(
-        calls::call_async<Parameters>(*agent, calls::spec_of(owner, stand_ins_call), share));
+        calls::call_async<Parameters>(*agent, calls::spec_of(owner, adapters_call), owned));
   }
   wait_all(answers);
 
-  Parameters stand_ins(parameters.size());
+  Parameters adapters(parameters.size());
   auto answer = answers.cbegin();
-  for (const auto& [owner, share] : by_owner) {
+  for (const auto& [owner, owned] : by_owner) {
     const Parameters& made = (answer++)->get();
-    for (std::size_t i = 0; i < share.size(); ++i)
-      stand_ins[share[i].first - first_number] = made[i];
+    for (std::size_t i = 0; i < owned.size(); ++i)
+      adapters[owned[i].first - first_number] = made[i];
   }
-  return stand_ins;
+  return adapters;
 }
 
 }  // namespace cohort::libtorch

@@ -10,7 +10,7 @@
 #include "core/error/report.hpp"
 #include "libtorch/engine.hpp"
 #include "libtorch/gradients.hpp"
-#include "libtorch/stand_in.hpp"
+#include "libtorch/storage_adapter.hpp"
 #include "libtorch/torch_optim.hpp"
 
 namespace cohort::libtorch {
@@ -139,7 +139,8 @@ void NestedPasses::add(const edge_list& ends, torch::autograd::variable_list gra
     if (leaf == nullptr || !gradients[i].defined()) continue;
     const at::Tensor& sum = sums_.add({ends[i], std::move(gradients[i])});
     // Other trainers' passes may be at such a parameter on other threads.
-    if (const auto stand_in = StandIn::find(*leaf); stand_in && stand_in->has_optimizer()) continue;
+    if (const auto adapter = StorageAdapter::find(*leaf); adapter && adapter->has_optimizer())
+      continue;
     leaf->mutable_grad() =
         sum_of_gradients(term_for(earlier_grads_, ends[i], leaf->grad()).gradient, sum);
   }

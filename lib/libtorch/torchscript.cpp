@@ -119,7 +119,7 @@ class ScriptModel final : public surrogate::Model {
     script_ = torch::jit::load(file, device_);
     script_.eval();
     check_forward(source.description.inputs.size());
-    mirror(script_, module_);
+    register_tensors(script_, module_);
   }
 
   const nn::Module& module() const override { return module_; }
@@ -180,7 +180,7 @@ class ScriptModel final : public surrogate::Model {
   }
 
   /// Converts a module's tensors, and registers them in `ours`.
-  void mirror(const torch::jit::Module& theirs, const nn::Module& ours) {
+  void register_tensors(const torch::jit::Module& theirs, const nn::Module& ours) {
     // Not `Module::to`, which would convert counters too.
     for (const c10::IValue& attribute : theirs.attributes(/*recurse=*/false)) {
       if (!attribute.isTensor() || !attribute.toTensor().is_floating_point()) continue;
@@ -210,7 +210,7 @@ class ScriptModel final : public surrogate::Model {
       assigns_ |= method.graph()->toString(false).find("prim::SetAttr") != std::string::npos;
     }
     for (const auto& [name, child] : theirs.named_children()) {
-      mirror(child, ours.register_module(name, nn::Module()));
+      register_tensors(child, ours.register_module(name, nn::Module()));
     }
   }
 

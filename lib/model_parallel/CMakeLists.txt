@@ -13,7 +13,7 @@ target_sources(cohort PRIVATE
   owned_optimizer.cpp
   part_gradient.cpp
   participant.cpp
-  pass_share.cpp
+  local_pass.cpp
   read_tracking.cpp
   remote_module.cpp
   tracking.cpp)

@@ -19,11 +19,11 @@
 namespace cohort {
 namespace {
 
+using detail::ActiveContext;
 using detail::Contexts;
 using detail::ContextState;
 using detail::fail;
 using detail::state_of;
-using detail::Visit;
 
 constexpr rpc::Function<Tensor(rpc::RRef<Tensor>)> gradient_call{"cohort.autograd.gradient"};
 
@@ -34,7 +34,7 @@ Tensor dense_gradient(const ContextState& state, const Tensor& leaf) {
 }
 
 /// A destructor cannot throw, and going on would put unrelated calls into the context.
-[[noreturn]] void abort_for_stray(const char* what) noexcept {
+[[noreturn]] void abort_for_misuse(const char* what) noexcept {
   detail::report(fmt::format(
       "an AutogradContext {}. Keep it in a local variable, and wait there for the calls and "
       "continuations that use it",
@@ -43,25 +43,25 @@ Tensor dense_gradient(const ContextState& state, const Tensor& leaf) {
 }
 
 /// Ends with the handler or continuation that it is local to.
-struct StrayWatch {
-  ~StrayWatch() {
+struct ContextLeakCheck {
+  ~ContextLeakCheck() {
     // On any other stack, the handler has been abandoned halfway.
     if (detail::current_fiber() == fiber && fiber != nullptr && fiber->scope != nullptr) {
-      abort_for_stray("has outlived the handler or continuation that made it");
+      abort_for_misuse("has outlived the handler or continuation that made it");
     }
   }
 
   const detail::Fiber* fiber = detail::current_fiber();
 };
 
-std::shared_ptr<Visit> new_context(const rpc::Agent& agent) {
+std::shared_ptr<ActiveContext> new_context(const rpc::Agent& agent) {
   Contexts& contexts = Contexts::of("AutogradContext", *agent.engine());
   contexts.engine("AutogradContext");
-  detail::fiber_local<StrayWatch>();
-  auto visit = std::make_shared<Visit>(contexts.create());
-  visit->maker = &autograd::thread_state();
-  visit->open.emplace(*visit->state);
-  return visit;
+  detail::fiber_local<ContextLeakCheck>();
+  auto active = std::make_shared<ActiveContext>(contexts.create());
+  active->maker = &autograd::thread_state();
+  active->open.emplace(*active->state);
+  return active;
 }
 
 }  // namespace
@@ -70,15 +70,16 @@ AutogradContext::AutogradContext(rpc::Agent& agent)
     : scope_(std::make_unique<detail::ContextScope>(new_context(agent))) {}
 
 AutogradContext::~AutogradContext() {
-  const Visit& visit = *Visit::of(erased().get());
-  if (visit.maker != &autograd::thread_state()) {
-    abort_for_stray("is being destroyed outside the thread or handler that made it");
+  const ActiveContext& active = *ActiveContext::of(scope_->context().get());
+  if (active.maker != &autograd::thread_state()) {
+    abort_for_misuse("is being destroyed outside the thread or handler that made it");
   }
-  visit.open.reset();
+  active.open.reset();
 }
 
-const std::shared_ptr<detail::Context>& AutogradContext::erased() const noexcept {
-  return scope_->context();
+const std::shared_ptr<detail::Context>& detail::context_of(
+    const AutogradContext& context) noexcept {
+  return context.scope_->context();
 }
 
 void AutogradContext::backward(const Tensor& root, const BackwardOptions& options) const {
@@ -106,13 +107,13 @@ Tensor AutogradContext::gradient(const Tensor& leaf) const {
 
 Tensor AutogradContext::gradient(const rpc::RRef<Tensor>& leaf) const {
   const auto engine = state_of(*this).contexts().engine("gradient");
-  const detail::ContextScope scope(erased());
+  const detail::ContextScope scope(scope_->context());
   return detail::calls::call<Tensor>(*engine, detail::calls::spec_of(leaf.owner(), gradient_call),
                                      leaf);
 }
 
 Gradient context_gradient(const Tensor& leaf) {
-  return Visit::current("context_gradient").state->gradient(leaf);
+  return ActiveContext::current("context_gradient").state->gradient(leaf);
 }
 
 std::function<std::shared_ptr<void>()> detail::capture_context() {
@@ -142,7 +143,7 @@ bool detail::enable_autograd(rpc::Agent& agent) {
   start_tracking(agent, contexts);
   define_backward_calls(engine, contexts);
   calls::define(engine, gradient_call, [](const rpc::RRef<Tensor>& leaf) {
-    return dense_gradient(*Visit::current("gradient").state, leaf.local_value());
+    return dense_gradient(*ActiveContext::current("gradient").state, leaf.local_value());
   });
   return true;
 }

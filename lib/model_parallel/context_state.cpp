@@ -83,12 +83,12 @@ Gradient ContextState::gradient(const Tensor& leaf) const {
   return found != totals_.end() ? found->second.gradient : Gradient();
 }
 
-void ContextState::add_pass(std::uint64_t pass, std::shared_ptr<PassShare> share) {
+void ContextState::add_pass(std::uint64_t pass, std::shared_ptr<LocalPass> local_pass) {
   const std::lock_guard lock(mutex_);
-  passes_.emplace(pass, std::move(share));
+  passes_.emplace(pass, std::move(local_pass));
 }
 
-std::shared_ptr<PassShare> ContextState::find_pass(std::uint64_t pass) const {
+std::shared_ptr<LocalPass> ContextState::find_pass(std::uint64_t pass) const {
   const std::lock_guard lock(mutex_);
   const auto found = passes_.find(pass);
   return found != passes_.end() ? found->second : nullptr;
@@ -100,17 +100,17 @@ void ContextState::remove_pass(std::uint64_t pass) {
   removed = passes_.extract(pass);
 }
 
-const Visit& Visit::current(const char* operation) {
-  const Visit* const visit = of(current_context().get());
-  if (visit == nullptr || Contexts::is_orphan(visit->state->id())) {
+const ActiveContext& ActiveContext::current(const char* operation) {
+  const ActiveContext* const active = of(current_context().get());
+  if (active == nullptr || Contexts::is_unowned(active->state->id())) {
     fail<StateError>("{}: no AutogradContext is current here, or came with the call", operation);
   }
-  return *visit;
+  return *active;
 }
 
-bool Visit::records_history() const noexcept { return GradModes::current().are_on(); }
+bool ActiveContext::records_history() const noexcept { return GradModes::current().are_on(); }
 
-void Visit::check_untracked_result() const {
+void ActiveContext::check_untracked_result() const {
   if (!GradModes::current().are_on()) return;
   fail<StateError>(
       "wait: this call or read began outside the AutogradContext, or its agent lacks "
@@ -119,7 +119,7 @@ void Visit::check_untracked_result() const {
       "constant, under NoGrad");
 }
 
-std::function<void()> Visit::with_present_state(std::function<void()> body) const {
+std::function<void()> ActiveContext::with_present_state(std::function<void()> body) const {
   return [modes = GradModes::current(), body = std::move(body)] {
     const ScopedGradModes scope(modes);
     body();

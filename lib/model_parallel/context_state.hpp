@@ -17,7 +17,7 @@
 namespace cohort::detail {
 
 class Contexts;
-class PassShare;
+class LocalPass;
 
 /// One rank's part of an `AutogradContext`. Thread-safe.
 class ContextState : public std::enable_shared_from_this<ContextState> {
@@ -60,8 +60,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
 
   // The backward passes that are under way.
 
-  void add_pass(std::uint64_t pass, std::shared_ptr<PassShare> share);
-  std::shared_ptr<PassShare> find_pass(std::uint64_t pass) const;
+  void add_pass(std::uint64_t pass, std::shared_ptr<LocalPass> local_pass);
+  std::shared_ptr<LocalPass> find_pass(std::uint64_t pass) const;
   void remove_pass(std::uint64_t pass);
 
  private:
@@ -79,24 +79,24 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::pmr::map<std::uint64_t, History> sent_{arena_.get()};
   std::pmr::map<const TensorData*, Total> totals_{arena_.get()};
   std::shared_ptr<void> foreign_gradients_;
-  std::map<std::uint64_t, std::shared_ptr<PassShare>> passes_;
+  std::map<std::uint64_t, std::shared_ptr<LocalPass>> passes_;
 };
 
 /// A context as a thread, a handler or a continuation sees it. Each call holds the one that it was
 /// made in until it is answered, so a rank releases no callee that a call has yet to reach.
-struct Visit final : StatefulContext {
-  explicit Visit(std::shared_ptr<ContextState> visited, GradModes with_history = {})
-      : state(std::move(visited)), replies_with_history(with_history) {}
+struct ActiveContext final : StatefulContext {
+  explicit ActiveContext(std::shared_ptr<ContextState> context_state, GradModes with_history = {})
+      : state(std::move(context_state)), replies_with_history(with_history) {}
 
   /// Null if the context is of some other kind.
-  static const Visit* of(const Context* context) {
+  static const ActiveContext* of(const Context* context) {
     // Several times quicker than a `dynamic_cast`.
-    const bool is_ours = context != nullptr && typeid(*context) == typeid(Visit);
-    return is_ours ? static_cast<const Visit*>(context) : nullptr;
+    const bool is_ours = context != nullptr && typeid(*context) == typeid(ActiveContext);
+    return is_ours ? static_cast<const ActiveContext*>(context) : nullptr;
   }
 
   /// Throws `StateError` if no `AutogradContext` is current.
-  static const Visit& current(const char* operation);
+  static const ActiveContext& current(const char* operation);
 
   void check_untracked_result() const override;
   std::shared_ptr<void> note_promise() const override { return note_handlers_promise(*state); }
@@ -112,7 +112,7 @@ struct Visit final : StatefulContext {
 };
 
 inline ContextState& state_of(const AutogradContext& context) {
-  return *Visit::of(context.erased().get())->state;
+  return *ActiveContext::of(context_of(context).get())->state;
 }
 
 }  // namespace cohort::detail

@@ -126,7 +126,8 @@ AutogradStatistics Contexts::statistics() const {
 
 void require_context_of(const char* operation, const AutogradContext& context,
                         const calls::Engine& engine) {
-  if (&Visit::of(context.erased().get())->state->contexts() != tracked_contexts(engine)) {
+  if (&ActiveContext::of(context_of(context).get())->state->contexts() !=
+      tracked_contexts(engine)) {
     fail("{}: the AutogradContext was made with another agent", operation);
   }
 }

@@ -22,8 +22,9 @@ class ContextState;
 
 /// The contexts that have reached this rank through one agent, and their release. Thread-safe.
 ///
-/// A context's state lives while some `Visit` holds it. On ranks other than its maker's, it is also
-/// held from the first call until a release arrives. It then passes the release to its own callees.
+/// A context's state lives while some `ActiveContext` holds it. On ranks other than its maker's, it
+/// is also held from the first call until a release arrives. It then passes the release to its own
+/// callees.
 class Contexts final : public calls::Extension,
                        public Pollable,
                        public std::enable_shared_from_this<Contexts> {
@@ -40,8 +41,8 @@ class Contexts final : public calls::Extension,
   std::shared_ptr<ContextState> create() { return create_as(new_id()); }
 
   /// The same for a context that no `AutogradContext` stands for, and so no pass can run in.
-  std::shared_ptr<ContextState> create_orphan() { return create_as(new_id() | orphan_bit); }
-  static bool is_orphan(std::uint64_t id) noexcept { return (id & orphan_bit) != 0; }
+  std::shared_ptr<ContextState> create_unowned() { return create_as(new_id() | unowned_bit); }
+  static bool is_unowned(std::uint64_t id) noexcept { return (id & unowned_bit) != 0; }
 
   /// The state of the context that a call has brought, made if need be.
   std::shared_ptr<ContextState> join(std::uint64_t id);
@@ -76,7 +77,7 @@ class Contexts final : public calls::Extension,
     std::shared_ptr<ContextState> hold;
   };
 
-  static constexpr std::uint64_t orphan_bit = std::uint64_t{1} << 63;
+  static constexpr std::uint64_t unowned_bit = std::uint64_t{1} << 63;
 
   std::shared_ptr<ContextState> create_as(std::uint64_t id);
   void release(std::uint64_t id);

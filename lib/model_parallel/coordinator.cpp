@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <set>
 
-#include "comm/base/wording.hpp"
+#include "comm/internal.hpp"
 #include "core/error/report.hpp"
 #include "core/trace/history.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/handlers_stream.hpp"
-#include "model_parallel/pass_share.hpp"
+#include "model_parallel/local_pass.hpp"
 #include "rpc/engine.hpp"
 
 namespace cohort::detail {
@@ -23,10 +23,10 @@ struct Pending {
   bool done() const { return report.state().done(); }
 };
 
-class Coordinator final : public PassShare {
+class Coordinator final : public LocalPass {
  public:
   Coordinator(ContextState& context, const PassId& id, const BackwardOptions& options)
-      : PassShare(context, id, options, Site::caller),
+      : LocalPass(context, id, options, ExecutionSite::caller),
         calls_(context.contexts().engine("backward")) {}
 
   /// Returns the error, once no rank that answers is working on the pass any more.
@@ -42,7 +42,7 @@ class Coordinator final : public PassShare {
     return error;
   }
 
-  using PassShare::finish;
+  using LocalPass::finish;
 
  private:
   /// Each round asks the senders of the edges that the round before has found. Replies are taken
@@ -69,15 +69,15 @@ class Coordinator final : public PassShare {
   void run_everywhere() {
     while (true) {
       work();
-      hand_on();
+      flush_outgoing();
       if (running_.empty() && is_complete()) return;
-      await_news();
-      const auto done = std::ranges::find_if(running_, &Pending<Crossings>::done);
+      await_progress();
+      const auto done = std::ranges::find_if(running_, &Pending<EdgeGradients>::done);
       if (done != running_.end()) receive(collect(running_, done));
     }
   }
 
-  void hand_on() override {
+  void flush_outgoing() override {
     if (std::exchange(started_, true)) return send_outgoing();
     for (const int rank : participants_) {
       running_.push_back(ask(rank, run_call, id_, take_outgoing(rank)));
@@ -85,10 +85,10 @@ class Coordinator final : public PassShare {
   }
 
   // The calls have deadlines of their own. Gradients that a reply has overtaken need one too.
-  void await_news() {
+  void await_progress() {
     const Clock::time_point start = Clock::now();
     wait_until([&] {
-      if (has_work() || std::ranges::any_of(running_, &Pending<Crossings>::done)) return true;
+      if (has_work() || std::ranges::any_of(running_, &Pending<EdgeGradients>::done)) return true;
       if (!running_.empty() || Clock::now() - start < calls_->timeout()) return false;
       trace::print_history();
       throw TimeoutError(
@@ -135,7 +135,7 @@ class Coordinator final : public PassShare {
   const std::shared_ptr<calls::Engine> calls_;
   std::set<int> participants_;
   std::vector<Pending<std::vector<CutEdge>>> marking_;
-  std::vector<Pending<Crossings>> running_;
+  std::vector<Pending<EdgeGradients>> running_;
   bool started_ = false;
 };
 
@@ -145,7 +145,7 @@ void coordinate_backward(const AutogradContext& in, std::vector<Root> roots,
                          const BackwardOptions& options) {
   const trace::Span span(trace::Kind::training, "distributed backward");
   if (roots.empty()) fail("backward: the list of roots is empty");
-  const ContextScope scope(in.erased());
+  const ContextScope scope(context_of(in));
   const OnHandlersStream stream;
   ContextState& context = state_of(in);
   const PassId id{context.id(), context.contexts().new_id(), context.contexts().rank()};

@@ -12,8 +12,8 @@
 #include "model_parallel/owned_optimizer.hpp"
 #include "optim/norm_kernels.hpp"
 #include "optim/saved_state.hpp"
-#include "rpc/references/holding.hpp"
 #include "rpc/references/references.hpp"
+#include "rpc/references/user_reference.hpp"
 
 namespace cohort {
 namespace {
@@ -35,14 +35,14 @@ using Owners = std::map<int, Owner>;
 
 /// One call to each of several owners, all under way together.
 template <class Result, class... Parameters>
-class Round {
+class OwnerCalls {
  public:
-  Round(const std::weak_ptr<calls::Engine>& engine,
-        const rpc::Function<Result(Parameters...)>& function,
-        const AutogradContext* context = nullptr)
+  OwnerCalls(const std::weak_ptr<calls::Engine>& engine,
+             const rpc::Function<Result(Parameters...)>& function,
+             const AutogradContext* context = nullptr)
       : engine_(engine.lock()),
         function_(function),
-        scope_(context != nullptr ? context->erased() : nullptr) {
+        scope_(context != nullptr ? detail::context_of(*context) : nullptr) {
     if (!engine_) fail<StateError>("{}: its agent has been destroyed", class_name);
     if (context != nullptr) detail::require_context_of(class_name, *context, *engine_);
   }
@@ -74,12 +74,12 @@ struct DistributedOptimizer::State {
 
   /// Has the listed owners make new optimizers, and adopts those only if all can.
   void remake(Owners changed, std::map<int, NamedTensors> states) {
-    Round round(engine, optimizer_calls::make);
+    OwnerCalls requests(engine, optimizer_calls::make);
     for (const auto& [rank, owner] : changed) {
-      round.call(rank, {kind.fingerprint, kind.name, owner.groups}, owner.optimizer,
-                 std::move(states[rank]));
+      requests.call(rank, {kind.fingerprint, kind.name, owner.groups}, owner.optimizer,
+                    std::move(states[rank]));
     }
-    auto answer = round.finish().begin();
+    auto answer = requests.finish().begin();
     for (auto& [rank, owner] : changed) {
       owners[rank] = {std::move(owner.groups), answer->get()};
       ++answer;
@@ -88,8 +88,8 @@ struct DistributedOptimizer::State {
 
   void require_ours(const rpc::RRef<Tensor>& parameter, std::size_t number) const {
     if (!parameter.valid()) fail("{}: parameter {} is an empty reference", class_name, number);
-    const auto& holding = *parameter.erased().holding(class_name);
-    if (detail::References::of(holding, class_name).engine() != engine.lock()) {
+    const auto& user_reference = *detail::reference_of(parameter).user_reference(class_name);
+    if (detail::References::of(user_reference, class_name).engine() != engine.lock()) {
       fail("{}: parameter {} is a reference of another agent", class_name, number);
     }
   }
@@ -160,20 +160,20 @@ std::size_t DistributedOptimizer::add_encoded(const Parameters& parameters,
 void DistributedOptimizer::step(const AutogradContext& context) {
   const detail::trace::Span span(detail::trace::Kind::training, "distributed step");
   const std::vector<double> rates = state_->rates();
-  Round round(state_->engine, optimizer_calls::step, &context);
+  OwnerCalls requests(state_->engine, optimizer_calls::step, &context);
   for (const auto& [rank, owner] : state_->owners) {
     std::vector<double> own_rates;
     own_rates.reserve(owner.groups.size());
-    for (const detail::OwnedGroup& share : owner.groups) own_rates.push_back(rates[share.group]);
-    round.call(rank, owner.optimizer, std::move(own_rates));
+    for (const detail::OwnedGroup& owned : owner.groups) own_rates.push_back(rates[owned.group]);
+    requests.call(rank, owner.optimizer, std::move(own_rates));
   }
-  round.finish();
+  requests.finish();
 }
 
 optim::Norm DistributedOptimizer::clip_grad_norm(const AutogradContext& context, double max_norm,
                                                  const optim::ClipOptions& options) {
   optim::clip_grad_norm(std::vector<Gradient>(), max_norm, options);  // Checks the arguments.
-  Round measuring(state_->engine, optimizer_calls::norm, &context);
+  OwnerCalls measuring(state_->engine, optimizer_calls::norm, &context);
   for (const auto& [rank, owner] : state_->owners) {
     measuring.call(rank, owner.optimizer, options.norm_type);
   }
@@ -187,7 +187,7 @@ optim::Norm DistributedOptimizer::clip_grad_norm(const AutogradContext& context,
   kernels::ClipFactor{max_norm}(factor, norm);
   if (factor == 1) return optim::Norm(norm);
 
-  Round clipping(state_->engine, optimizer_calls::clip, &context);
+  OwnerCalls clipping(state_->engine, optimizer_calls::clip, &context);
   for (const auto& [rank, owner] : state_->owners) {
     clipping.call(rank, owner.optimizer, norm, max_norm);
   }
@@ -237,14 +237,14 @@ void DistributedOptimizer::set_lr_factor(double factor) {
 }
 
 NamedTensors DistributedOptimizer::state_dict() const {
-  Round round(state_->engine, optimizer_calls::state);
-  for (const auto& [rank, owner] : state_->owners) round.call(rank, owner.optimizer);
+  OwnerCalls requests(state_->engine, optimizer_calls::state);
+  for (const auto& [rank, owner] : state_->owners) requests.call(rank, owner.optimizer);
 
   NamedTensors result{{detail::lr_factor_key, Tensor::from(lr_factor())}};
   for (std::size_t group = 0; group < group_count(); ++group) {
     result.push_back({detail::lr_key(group), Tensor::from(base_lr(group))});
   }
-  for (const Future<NamedTensors>& answer : round.finish()) {
+  for (const Future<NamedTensors>& answer : requests.finish()) {
     result.insert(result.end(), answer.get().begin(), answer.get().end());
   }
   std::ranges::stable_sort(

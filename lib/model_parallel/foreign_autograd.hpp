@@ -10,9 +10,9 @@ class Agent;
 
 namespace cohort::detail {
 
-/// Another library's autograd, apart from its graphs: for those, see `Lineage`.
+/// Another library's autograd, apart from its graphs: for those, see `GraphHandle`.
 ///
-/// A `DistributedOptimizer` steps one of its parameters through a stand-in, which is a Cohort
+/// A `DistributedOptimizer` steps one of its parameters through an adapter, which is a Cohort
 /// tensor over the same memory.
 class ForeignAutograd {
  public:
@@ -25,10 +25,10 @@ class ForeignAutograd {
   virtual bool is_grad_enabled() const noexcept = 0;
   virtual void set_grad_enabled(bool enabled) const noexcept = 0;
 
-  /// The gradient in the current context, shared with it. Nothing if `parameter` is no stand-in.
+  /// The gradient in the current context, shared with it. Nothing if `parameter` is no adapter.
   virtual std::optional<Gradient> gradient(const Tensor& parameter) const = 0;
 
-  /// Says that a step is about to write `parameter`, which may be no stand-in.
+  /// Says that a step is about to write `parameter`, which need not be an adapter.
   virtual void note_step(const Tensor& parameter) const = 0;
 };
 

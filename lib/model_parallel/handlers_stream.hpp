@@ -7,7 +7,7 @@
 namespace cohort::detail {
 
 /// Moves this thread to the default stream for a scope, in order with its own stream. Locks and
-/// pins order only the queueing of work, so whatever shares parameters with handlers must also
+/// snapshots order only the queueing of work, so whatever shares parameters with handlers must also
 /// share their stream.
 class OnHandlersStream {
  public:

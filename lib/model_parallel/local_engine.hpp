@@ -38,8 +38,8 @@ struct Origin {
   [[noreturn]] void refuse(const std::string& tensor) const;
 };
 
-/// Where a rank's share of a pass runs.
-enum class Site : std::uint8_t { caller, handlers };
+/// Where a rank's part of a pass runs.
+enum class ExecutionSite : std::uint8_t { caller, handlers };
 
 /// Throws `StateError`, for a pass in handlers that reaches a data-parallel parameter.
 [[noreturn]] void refuse_replica_in_handlers(const std::string& parameter);
@@ -48,18 +48,18 @@ class LocalEngine;
 
 /// An engine's own handle to a tensor's history, from which a pass can start. No operation joins
 /// the graphs of two engines, so all that one pass reaches are of one kind.
-class Lineage {
+class GraphHandle {
  public:
-  virtual ~Lineage() = default;
+  virtual ~GraphHandle() = default;
 
   /// A pass over graphs of this kind. It leaves the gradients of leaves in `context`, which must
   /// outlive it.
   virtual std::unique_ptr<LocalEngine> new_engine(ContextState& context,
                                                   const BackwardOptions& options,
-                                                  Site site) const = 0;
+                                                  ExecutionSite site) const = 0;
 };
 
-using History = std::shared_ptr<const Lineage>;
+using History = std::shared_ptr<const GraphHandle>;
 
 /// One backward pass over one rank's graph, for one thread at a time.
 class LocalEngine {
@@ -68,14 +68,15 @@ class LocalEngine {
 
   virtual ~LocalEngine() = default;
 
-  /// Announces a seed for each root, and returns the cut edges that no earlier root depends on.
+  /// Adds roots that will each get a seed, and returns the cut edges that no earlier root depends
+  /// on.
   virtual std::vector<CutEdge> reachable(std::span<const History> roots) = 0;
 
-  /// Gives one announcement, counted from 0, its seed, which may be absent or in host memory, and
-  /// runs whatever that completes. All announcements come first. Over the pass, `sink` gets each
-  /// cut edge once. The bits of each sum depend on the order of announcements, never on that of
+  /// Gives one root, counted from 0, its seed, which may be absent or in host memory, and
+  /// runs whatever that completes. All roots are added first. Over the pass, `sink` gets each
+  /// cut edge once. The bits of each sum depend on the order of the roots, never on that of
   /// seeds.
-  virtual void run(std::size_t announcement, Gradient seed, const Sink& sink) = 0;
+  virtual void run(std::size_t root_index, Gradient seed, const Sink& sink) = 0;
 
   /// Ends the pass, and throws `error` if there is one.
   virtual void finish(std::exception_ptr error) = 0;

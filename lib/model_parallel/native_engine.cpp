@@ -11,22 +11,22 @@ const Origin* origin_of(const Tensor& leaf) {
   return static_cast<const Origin*>(autograd::find_leaf(leaf)->origin.get());
 }
 
-struct NativeLineage final : Lineage {
-  NativeLineage(const Tensor& tensor, autograd::Edge::Use use) : edge(tensor, use) {}
+struct NativeGraphHandle final : GraphHandle {
+  NativeGraphHandle(const Tensor& tensor, autograd::Edge::Use use) : edge(tensor, use) {}
 
   std::unique_ptr<LocalEngine> new_engine(ContextState& context, const BackwardOptions& options,
-                                          Site site) const override;
+                                          ExecutionSite site) const override;
 
   autograd::Edge edge;
 };
 
 const autograd::Edge& edge_of(const History& history) {
-  return static_cast<const NativeLineage&>(*history).edge;
+  return static_cast<const NativeGraphHandle&>(*history).edge;
 }
 
 class ContextSink final : public autograd::LeafSink {
  public:
-  ContextSink(ContextState& context, const LocalEngine::Sink& cut, Site site)
+  ContextSink(ContextState& context, const LocalEngine::Sink& cut, ExecutionSite site)
       : context_(context), cut_(cut), site_(site) {}
 
   void accept(const Tensor& leaf, Gradient gradient) override {
@@ -38,21 +38,22 @@ class ContextSink final : public autograd::LeafSink {
  private:
   void store(const Tensor& leaf, Gradient gradient) override {
     // Another rank's pass could come at any point of this rank's own steps.
-    autograd::share_with_local_optimizer(leaf, gradient, /*may_store=*/site_ == Site::caller);
+    autograd::share_with_local_optimizer(leaf, gradient,
+                                         /*may_store=*/site_ == ExecutionSite::caller);
     context_.add_gradient(leaf, std::move(gradient));
   }
 
   ContextState& context_;
   const LocalEngine::Sink& cut_;
-  Site site_;
+  ExecutionSite site_;
 };
 
 class NativeEngine final : public LocalEngine {
  public:
-  NativeEngine(ContextState& context, const BackwardOptions& options, Site site)
+  NativeEngine(ContextState& context, const BackwardOptions& options, ExecutionSite site)
       : context_(context),
-        pass_(options,
-              site == Site::caller ? autograd::PassScope::caller : autograd::PassScope::handlers),
+        pass_(options, site == ExecutionSite::caller ? autograd::PassScope::caller
+                                                     : autograd::PassScope::handlers),
         site_(site) {}
 
   std::vector<CutEdge> reachable(std::span<const History> roots) override {
@@ -66,13 +67,13 @@ class NativeEngine final : public LocalEngine {
     return edges;
   }
 
-  void run(std::size_t announcement, Gradient seed, const Sink& sink) override {
-    const autograd::Edge& edge = edge_of(roots_.at(announcement));
+  void run(std::size_t root_index, Gradient seed, const Sink& sink) override {
+    const autograd::Edge& edge = edge_of(roots_.at(root_index));
     if (seed.defined() && seed.values.device() != edge.device) {
       seed = autograd::moved(seed, edge.device);
     }
     ContextSink leaves(context_, sink, site_);
-    pass_.run(edge, std::move(seed), leaves, announcement);
+    pass_.run(edge, std::move(seed), leaves, root_index);
   }
 
   void finish(std::exception_ptr error) override {
@@ -95,7 +96,7 @@ class NativeEngine final : public LocalEngine {
     if (untracked != nullptr && untracked->concerns(context_)) {
       UntrackedOrigin::refuse(to_string(leaf.layout()));
     }
-    if (site_ == Site::handlers && autograd::hook_of(leaf)) {
+    if (site_ == ExecutionSite::handlers && autograd::hook_of(leaf)) {
       refuse_replica_in_handlers(to_string(leaf.layout()));
     }
   }
@@ -103,23 +104,23 @@ class NativeEngine final : public LocalEngine {
   ContextState& context_;
   std::vector<History> roots_;
   autograd::Pass pass_;
-  Site site_;
+  ExecutionSite site_;
 };
 
-std::unique_ptr<LocalEngine> NativeLineage::new_engine(ContextState& context,
-                                                       const BackwardOptions& options,
-                                                       Site site) const {
+std::unique_ptr<LocalEngine> NativeGraphHandle::new_engine(ContextState& context,
+                                                           const BackwardOptions& options,
+                                                           ExecutionSite site) const {
   return std::make_unique<NativeEngine>(context, options, site);
 }
 
 }  // namespace
 
 History history_of(const Tensor& tensor) {
-  return std::make_shared<NativeLineage>(tensor, autograd::Edge::Use::operand);
+  return std::make_shared<NativeGraphHandle>(tensor, autograd::Edge::Use::operand);
 }
 
 History root_history_of(const Tensor& tensor) {
-  return std::make_shared<NativeLineage>(tensor, autograd::Edge::Use::root);
+  return std::make_shared<NativeGraphHandle>(tensor, autograd::Edge::Use::root);
 }
 
 void cut_at(const Tensor& arrived, Origin origin) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cassert>
 #include <list>
 #include <mutex>
 
@@ -55,7 +56,8 @@ std::shared_ptr<Context> inherit_context() {
   bool is_ambiguous = false;
   if (const std::shared_ptr<ContextState> state = find_joined(open, is_ambiguous)) {
     lock.unlock();
-    return std::make_shared<Visit>(is_ambiguous ? state->contexts().create_orphan() : state);
+    return std::make_shared<ActiveContext>(is_ambiguous ? state->contexts().create_unowned()
+                                                        : state);
   }
   std::vector waiting(open.with_promises.begin(), open.with_promises.end());
   for (const OpenContext* entry = open.newest; entry != nullptr; entry = entry->older) {
@@ -82,6 +84,7 @@ OpenContext::OpenContext(ContextState& opened)
 OpenContext::~OpenContext() {
   OpenList& open = open_list();
   const std::lock_guard lock(open.mutex);
+  assert((newer == nullptr) == (open.newest == this));
   if (older != nullptr) older->newer = newer;
   if (newer != nullptr) {
     newer->older = older;

@@ -8,7 +8,8 @@
 
 // A thread that has no context may be working for one that has, so its calls and reads are made in
 // the context that is open in the process. If it is unclear which that is, they are made in an
-// orphan: a pass that depends on their results then throws, and does not lose their gradients.
+// unowned context: a pass that depends on their results then throws, and does not lose their
+// gradients.
 //
 // A thread that has work of its own joins no context: see `UntrackedOrigin`.
 

@@ -4,8 +4,8 @@
 
 #include <cohort/optim/clip.hpp>
 
+#include "autograd/copy_on_write.hpp"
 #include "autograd/graph.hpp"
-#include "autograd/pins.hpp"
 #include "core/error/report.hpp"
 #include "model_parallel/foreign_autograd.hpp"
 #include "model_parallel/optimizer_kinds.hpp"
@@ -50,15 +50,15 @@ void check_trainable(const std::vector<Tensor>& parameters, const OwnedOptimizer
   }
 }
 
-OwnedOptimizer build(const OptimizerRecipe& recipe) {
-  const GroupAdder add_group = find_optimizer(recipe.kind);
+OwnedOptimizer build(const OptimizerConfig& config) {
+  const GroupAdder add_group = find_optimizer(config.kind);
   if (add_group == nullptr) {
     fail("{}: this rank does not know {}; call register_optimizer<{}>() on it before start",
-         class_name, recipe.kind_name, recipe.kind_name);
+         class_name, config.kind_name, config.kind_name);
   }
   OwnedOptimizer owned;
   std::vector<Tensor> all;
-  for (const OwnedGroup& group : recipe.groups) {
+  for (const OwnedGroup& group : config.groups) {
     const auto first = std::ssize(all);
     for (const rpc::RRef<Tensor>& reference : group.parameters) {
       all.push_back(reference.local_value());
@@ -122,14 +122,14 @@ void step(const Owned& reference, const std::vector<double>& rates) {
   written.reserve(gradients.size());
   std::vector<Reference> locked;
   locked.reserve(gradients.size() + 1);
-  locked.push_back(reference.erased());
+  locked.push_back(reference_of(reference));
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i].defined()) continue;
     written.push_back(owned.local->parameters()[i]);
-    locked.push_back(owned.references[i].erased());
+    locked.push_back(reference_of(owned.references[i]));
   }
   const rpc::WriteLock lock = lock_references(locked);
-  autograd::preserve_pinned(written);
+  autograd::copy_before_write(written);
   if (const ForeignAutograd* const foreign = foreign_autograd()) {
     for (const Tensor& parameter : written) foreign->note_step(parameter);
   }
@@ -142,9 +142,9 @@ void step(const Owned& reference, const std::vector<double>& rates) {
 }  // namespace
 
 void define_optimizer_calls(rpc::Agent& agent) {
-  agent.define(optimizer_calls::make, [&agent](const OptimizerRecipe& recipe, const Owned& earlier,
+  agent.define(optimizer_calls::make, [&agent](const OptimizerConfig& config, const Owned& earlier,
                                                const NamedTensors& state) {
-    OwnedOptimizer owned = build(recipe);
+    OwnedOptimizer owned = build(config);
     load_state(owned, earlier.valid() ? state_of(*earlier.write()) : state);
     return agent.own(std::move(owned));
   });

@@ -13,7 +13,7 @@
 
 namespace cohort::detail {
 
-/// One owner's share of a parameter group.
+/// One owner's part of a parameter group.
 struct OwnedGroup {
   std::uint64_t group = 0;
   std::vector<rpc::RRef<Tensor>> parameters{};
@@ -23,7 +23,7 @@ struct OwnedGroup {
 };
 
 /// All that an owner needs to make its optimizer.
-struct OptimizerRecipe {
+struct OptimizerConfig {
   std::uint64_t kind = 0;  ///< The fingerprint of the options' type.
   std::string kind_name{};
   std::vector<OwnedGroup> groups{};
@@ -48,7 +48,7 @@ namespace cohort::detail::optimizer_calls {
 using Owned = rpc::RRef<OwnedOptimizer>;
 
 /// Starts from the state of the second argument if that is valid, and otherwise from the third.
-inline constexpr rpc::Function<Owned(OptimizerRecipe, Owned, NamedTensors)> make{
+inline constexpr rpc::Function<Owned(OptimizerConfig, Owned, NamedTensors)> make{
     "cohort.optimizer.make"};
 
 /// The parameters' entries, without the learning rates.

@@ -5,28 +5,28 @@
 #include "core/error/report.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
-#include "model_parallel/pass_share.hpp"
+#include "model_parallel/local_pass.hpp"
 
 namespace cohort::detail {
 namespace {
 
-using Reply = ValueState<Report<Crossings>>;
+using Reply = ValueState<Report<EdgeGradients>>;
 
-/// The share of a rank other than the coordinator's. It runs in handlers, which take turns, and
+/// The part of a rank other than the coordinator's. It runs in handlers, which take turns, and
 /// occupies none while it awaits gradients.
-class Participant final : public PassShare {
+class Participant final : public LocalPass {
  public:
   Participant(ContextState& context, const PassId& id, const BackwardOptions& options)
-      : PassShare(context, id, options, Site::handlers) {}
+      : LocalPass(context, id, options, ExecutionSite::handlers) {}
 
-  void receive(Crossings crossings) override {
-    PassShare::receive(std::move(crossings));
+  void receive(EdgeGradients gradients) override {
+    LocalPass::receive(std::move(gradients));
     advance();
   }
 
-  void run(Crossings crossings, std::shared_ptr<Reply> reply) {
+  void run(EdgeGradients gradients, std::shared_ptr<Reply> reply) {
     reply_ = std::move(reply);
-    receive(std::move(crossings));
+    receive(std::move(gradients));
   }
 
   void abort() {
@@ -49,7 +49,7 @@ class Participant final : public PassShare {
   }
 
   void work_and_report() {
-    Crossings last;
+    EdgeGradients last;
     try {
       while (!error_ && has_work()) {
         work();
@@ -71,30 +71,31 @@ class Participant final : public PassShare {
   bool working_ = false;
   bool aborted_ = false;
   std::exception_ptr error_;
-  std::optional<Report<Crossings>> report_;  ///< Set once this rank has finished, well or badly.
-  std::shared_ptr<Reply> reply_;             ///< Gradients may get here before the call does.
+  /// Set once this rank has finished, well or badly.
+  std::optional<Report<EdgeGradients>> report_;
+  std::shared_ptr<Reply> reply_;  ///< Gradients may get here before the call does.
 };
 
 Report<std::vector<CutEdge>> serve_mark(const PassId& id, const BackwardOptions& options,
                                         std::vector<CutEdge> edges) {
-  ContextState& context = *Visit::current("backward").state;
-  std::shared_ptr<PassShare> share = context.find_pass(id.pass);
-  if (!share) {
-    share = std::make_shared<Participant>(context, id, options);
-    context.add_pass(id.pass, share);
+  ContextState& context = *ActiveContext::current("backward").state;
+  std::shared_ptr<LocalPass> local_pass = context.find_pass(id.pass);
+  if (!local_pass) {
+    local_pass = std::make_shared<Participant>(context, id, options);
+    context.add_pass(id.pass, local_pass);
   }
   try {
-    return {.value = share->mark(std::move(edges))};
+    return {.value = local_pass->mark(std::move(edges))};
   } catch (...) {
     return {.failure = message_of(std::current_exception())};
   }
 }
 
-Future<Report<Crossings>> serve_run(const PassId& id, Crossings crossings) {
+Future<Report<EdgeGradients>> serve_run(const PassId& id, EdgeGradients gradients) {
   const auto reply = std::make_shared<Reply>();
-  Future<Report<Crossings>> future(reply);
-  if (const auto share = Visit::current("backward").state->find_pass(id.pass)) {
-    static_cast<Participant&>(*share).run(std::move(crossings), reply);
+  Future<Report<EdgeGradients>> future(reply);
+  if (const auto local_pass = ActiveContext::current("backward").state->find_pass(id.pass)) {
+    static_cast<Participant&>(*local_pass).run(std::move(gradients), reply);
   } else {
     reply->value.emplace();  // The abort has overtaken this call.
     reply->finish();
@@ -104,12 +105,12 @@ Future<Report<Crossings>> serve_run(const PassId& id, Crossings crossings) {
 
 /// Notices carry no context, and are dropped if their pass has ended.
 template <class Action>
-void with_share(const Contexts& contexts, const PassId& id, Action action) {
+void with_local_pass(const Contexts& contexts, const PassId& id, Action action) {
   const std::shared_ptr<ContextState> context = contexts.find(id.context);
-  const std::shared_ptr<PassShare> share = context ? context->find_pass(id.pass) : nullptr;
-  if (!share) return;
-  const ContextScope scope(std::make_shared<Visit>(context));
-  action(*share);
+  const std::shared_ptr<LocalPass> local_pass = context ? context->find_pass(id.pass) : nullptr;
+  if (!local_pass) return;
+  const ContextScope scope(std::make_shared<ActiveContext>(context));
+  action(*local_pass);
 }
 
 }  // namespace
@@ -117,11 +118,13 @@ void with_share(const Contexts& contexts, const PassId& id, Action action) {
 void define_backward_calls(calls::Engine& engine, const std::shared_ptr<Contexts>& contexts) {
   calls::define(engine, mark_call, serve_mark);
   calls::define(engine, run_call, serve_run);
-  calls::define(engine, gradient_notice, [contexts](const PassId& id, Crossings crossings) {
-    with_share(*contexts, id, [&](PassShare& share) { share.receive(std::move(crossings)); });
+  calls::define(engine, gradient_notice, [contexts](const PassId& id, EdgeGradients gradients) {
+    with_local_pass(*contexts, id,
+                    [&](LocalPass& local_pass) { local_pass.receive(std::move(gradients)); });
   });
   calls::define(engine, abort_notice, [contexts](const PassId& id) {
-    with_share(*contexts, id, [](PassShare& share) { static_cast<Participant&>(share).abort(); });
+    with_local_pass(*contexts, id,
+                    [](LocalPass& local_pass) { static_cast<Participant&>(local_pass).abort(); });
   });
 }
 

@@ -15,12 +15,12 @@
 namespace cohort::detail {
 
 /// A gradient on its way back along a cut edge. It may be absent.
-struct Crossing {
+struct EdgeGradient {
   std::uint64_t edge = 0;
   Gradient gradient{};
 };
 
-using Crossings = std::vector<Crossing>;
+using EdgeGradients = std::vector<EdgeGradient>;
 
 struct PassId {
   std::uint64_t context = 0;
@@ -42,10 +42,11 @@ constexpr rpc::Function<Report<std::vector<CutEdge>>(PassId, BackwardOptions, st
 
 /// Brings a rank the coordinator's first gradients for it. It replies once it has finished, with
 /// its last gradients for the coordinator.
-constexpr rpc::Function<Report<Crossings>(PassId, Crossings)> run_call{"cohort.autograd.run"};
+constexpr rpc::Function<Report<EdgeGradients>(PassId, EdgeGradients)> run_call{
+    "cohort.autograd.run"};
 
 /// All other gradients.
-constexpr rpc::Function<void(PassId, Crossings)> gradient_notice{"cohort.autograd.gradients"};
+constexpr rpc::Function<void(PassId, EdgeGradients)> gradient_notice{"cohort.autograd.gradients"};
 
 constexpr rpc::Function<void(PassId)> abort_notice{"cohort.autograd.abort"};
 

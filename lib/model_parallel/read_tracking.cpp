@@ -9,8 +9,8 @@
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/native_engine.hpp"
 #include "model_parallel/part_gradient.hpp"
-#include "rpc/references/holding.hpp"
 #include "rpc/references/references.hpp"
+#include "rpc/references/user_reference.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::detail {
@@ -18,12 +18,12 @@ namespace {
 
 /// As of this rank's latest read. It stays true if the tensor is frozen afterwards.
 bool may_need_gradient(const Reference& source) {
-  const Value& value = source.holding("to_here")->value();
+  const Value& value = source.user_reference("to_here")->value();
   return (value.requires_grad() || value.has_lost_history()) && is_real(value.placement().dtype);
 }
 
 bool needs_gradient(const Reference& source) {
-  if (!source.is_owner() || source.holding("to_here")->value().has_lost_history()) {
+  if (!source.is_owner() || source.user_reference("to_here")->value().has_lost_history()) {
     return may_need_gradient(source);
   }
   return static_cast<const Tensor*>(source.local_object("to_here"))->requires_grad();
@@ -37,7 +37,7 @@ Tensor track_read(Tensor values, const Origin& origin, const rpc::Part& part) {
     cut_at(values, origin);
     return values;
   }
-  // The cut is at a stand-in for the whole tensor, which takes one element of memory.
+  // The cut is at a placeholder for the whole tensor, which takes one element of memory.
   const Shape& shape = source.placement("to_here").shape;
   const Tensor whole = kernels::expanded(Tensor::empty({}, values.dtype()), shape);
   cut_at(whole, origin);
@@ -55,7 +55,7 @@ std::optional<Origin> origin_of_read(calls::Tracker& tracker, const Reference& s
   if (!is_grad_enabled()) return {};
   const std::shared_ptr<Context> context = tracker.context_of_call();
   if (!context) return {};
-  ContextState& state = *Visit::of(context.get())->state;
+  ContextState& state = *ActiveContext::of(context.get())->state;
   return state.note_arrival({state.contexts().new_id(), source.owner(), source});
 }
 

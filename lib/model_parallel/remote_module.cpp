@@ -5,14 +5,14 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "autograd/pins.hpp"
+#include "autograd/copy_on_write.hpp"
 #include "core/async/fiber.hpp"
 #include "core/error/report.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/parameter_origin.hpp"
 #include "model_parallel/training_calls.hpp"
-#include "rpc/references/holding.hpp"
 #include "rpc/references/references.hpp"
+#include "rpc/references/user_reference.hpp"
 
 namespace cohort::detail {
 
@@ -50,7 +50,7 @@ HostedModule& hosted(const Reference& reference) {
 }
 
 detail::References& references_of(const Reference& reference) {
-  return detail::References::of(*reference.holding(class_name), class_name);
+  return detail::References::of(*reference.user_reference(class_name), class_name);
 }
 
 /// The references to the parameters that the module has now.
@@ -106,19 +106,20 @@ class ParameterOrigins {
       size_after_pruning_ = origins_.size();
     }
     for (const auto& [name, parameter] : parameters)
-      origins_[parameter.erased().holding(class_name)] = {module.id(), name};
+      origins_[detail::reference_of(parameter).user_reference(class_name)] = {module.id(), name};
   }
 
   std::optional<detail::ParameterOrigin> find(const rpc::RRef<Tensor>& parameter) {
     const std::lock_guard lock(mutex_);
-    const auto found = origins_.find(parameter.erased().holding(class_name));
+    const auto found = origins_.find(detail::reference_of(parameter).user_reference(class_name));
     if (found == origins_.end()) return {};
     return found->second;
   }
 
  private:
   std::mutex mutex_;
-  std::map<std::weak_ptr<detail::Holding>, detail::ParameterOrigin, std::owner_less<>> origins_;
+  std::map<std::weak_ptr<detail::UserReference>, detail::ParameterOrigin, std::owner_less<>>
+      origins_;
   std::size_t size_after_pruning_ = 0;
 };
 
@@ -136,7 +137,7 @@ void detail::define_module_calls(rpc::Agent& agent) {
   agent.define(load_call, [&agent](const Reference& self, const NamedTensors& state) {
     const rpc::WriteLock lock = rpc::write_all(without_names(list_parameters(agent, hosted(self))));
     const nn::Module& module = hosted(self).module;
-    autograd::preserve_pinned(module.parameters());
+    autograd::copy_before_write(module.parameters());
     module.load_state_dict(state);
   });
   agent.define(train_call, [](const Reference& self, bool training) {
@@ -153,7 +154,7 @@ RemoteModuleBase::RemoteModuleBase(rpc::Agent& agent, const nn::Module& module,
   // Now, since this moves the parameters into the window, and later they may be in use.
   const NamedParameters parameters = list_parameters(agent, host);
   if (!parameters.empty()) host.first_parameter = parameters.front().parameter.local_value();
-  reference_ = agent.own(std::move(host)).erased();
+  reference_ = detail::reference_of(agent.own(std::move(host)));
 }
 
 std::string RemoteModuleBase::new_forward_name() {

@@ -94,10 +94,10 @@ class ContextTracker final : public calls::Tracker {
   // No pass crosses from one agent to another, so it must notice the results of such a call.
   std::shared_ptr<Context> context_of_call() override {
     std::shared_ptr<Context> context = effective_context();
-    const Visit* const visit = Visit::of(context.get());
-    if (visit != nullptr && &visit->state->contexts() == contexts_.get()) return context;
-    if (visit == nullptr || !records()) return nullptr;
-    return std::make_shared<Visit>(contexts_->create_orphan());
+    const ActiveContext* const active = ActiveContext::of(context.get());
+    if (active != nullptr && &active->state->contexts() == contexts_.get()) return context;
+    if (active == nullptr || !records()) return nullptr;
+    return std::make_shared<ActiveContext>(contexts_->create_unowned());
   }
 
   bool records() const override { return GradModes::current().are_on(); }
@@ -123,16 +123,16 @@ class ContextTracker final : public calls::Tracker {
 
   std::unique_ptr<TensorHook> attach(Context& context, calls::Hop hop,
                                      serial::Encoder& out) override {
-    const Visit* const visit = Visit::of(&context);
+    const ActiveContext* const active = ActiveContext::of(&context);
     if (hop.is_reply) {
-      visit->open.reset();
-      return std::make_unique<EdgeHook>(*visit->state, hop.peer, visit->replies_with_history);
+      active->open.reset();
+      return std::make_unique<EdgeHook>(*active->state, hop.peer, active->replies_with_history);
     }
-    out.write_number(visit->state->id());
+    out.write_number(active->state->id());
     const GradModes with_history = GradModes::current();
     out.put(with_history);
-    visit->state->note_callee(hop.peer);
-    return std::make_unique<EdgeHook>(*visit->state, hop.peer, with_history);
+    active->state->note_callee(hop.peer);
+    return std::make_unique<EdgeHook>(*active->state, hop.peer, with_history);
   }
 
   std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, calls::Hop hop,
@@ -142,11 +142,12 @@ class ContextTracker final : public calls::Tracker {
       const auto with_history = in.take<GradModes>();
       // A handler starts with both modes on, and its modes end with it.
       if (!with_history.are_on()) with_history.make_current();
-      const auto visit = std::make_shared<Visit>(contexts_->join(id), with_history);
-      visit->open.emplace(*visit->state);
-      context = visit;
+      const auto active = std::make_shared<ActiveContext>(contexts_->join(id), with_history);
+      active->open.emplace(*active->state);
+      context = active;
     }
-    return std::make_unique<EdgeHook>(*Visit::of(context.get())->state, hop.peer, GradModes());
+    return std::make_unique<EdgeHook>(*ActiveContext::of(context.get())->state, hop.peer,
+                                      GradModes());
   }
 
  private:

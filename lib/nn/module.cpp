@@ -92,7 +92,7 @@ void replace_values(const NamedTensors& tensors, const Change& change) {
     // Ranks that have references to it must stop using the old elements.
     const std::shared_ptr<Storage> old = tensor.storage();
     const std::shared_ptr<void> hold =
-        old->custodian() != nullptr ? old->custodian()->hold_for_move() : nullptr;
+        old->access_guard() != nullptr ? old->access_guard()->lock_for_move() : nullptr;
     const Tensor values = change(Gradient{tensor}).values;
     Gradient gradient = gradient_of(tensor);
     if (gradient.defined()) gradient = change(gradient);

@@ -14,20 +14,21 @@ Storage::Storage(Block block, Ownership ownership, const detail::StorageLink& le
 }
 
 Storage::~Storage() {
-  delete custodian();
+  delete access_guard();
   if (has_moved_) detail::forget_relocation(link_.storage);
 }
 
 void Storage::relocate(Block destination) {
-  detail::Custodian* const others = custodian();
-  const std::shared_ptr<void> hold = others != nullptr ? others->hold_for_move() : nullptr;
+  detail::AccessGuard* const others = access_guard();
+  const std::shared_ptr<void> hold = others != nullptr ? others->lock_for_move() : nullptr;
   move_to(std::move(destination));
 }
 
-detail::Custodian& Storage::entrust(std::unique_ptr<detail::Custodian> custodian) noexcept {
-  detail::Custodian* present = nullptr;
-  if (!custodian_.compare_exchange_strong(present, custodian.get())) return *present;
-  return *custodian.release();
+detail::AccessGuard& Storage::set_access_guard(
+    std::unique_ptr<detail::AccessGuard> access_guard) noexcept {
+  detail::AccessGuard* present = nullptr;
+  if (!access_guard_.compare_exchange_strong(present, access_guard.get())) return *present;
+  return *access_guard.release();
 }
 
 void Storage::move_to(Block destination) {

@@ -50,7 +50,7 @@ TEST(SharedOnAGpu, AnotherTrainersStepComesAfterTheBackwardWorkOfTheCaller) {
   const cuda::StreamGuard guard(stream.get());
   const Tensor x = on_gpu(5).set_requires_grad();
   const AutogradContext context(trainers.agent);
-  // By then the product's backward work is queued, and its pin is gone.
+  // By then the product's backward work is queued, and its snapshot is gone.
   const Tensor input = autograd::on_backward(x, [&] {
     const detail::ContextScope as_another_trainer(nullptr);
     trainers.agent.call(trainers.rank, train, weight);

@@ -79,7 +79,7 @@ TEST_P(TorchCalls, DifferentiateTheVersionThatForwardUsed) {
   agent.start();
   const at::Tensor own = torch_vector({1, 2, 3, 4}).view({2, 2}).clone().requires_grad_();
   const Ref weight = share(own)[next];
-  const at::Tensor unpinned = (own * own).sum();
+  const at::Tensor outside_context = (own * own).sum();
   barrier(world());
 
   const at::Tensor x = torch_vector({1, 1}).view({1, 2}).clone().requires_grad_();
@@ -95,7 +95,8 @@ TEST_P(TorchCalls, DifferentiateTheVersionThatForwardUsed) {
   EXPECT_THAT(numbers_of(slow.gradient(x)), ElementsAre(8, 12));
   barrier(world());
   EXPECT_THAT(numbers_of(own), ElementsAre(-1, 0, 1, 2));
-  EXPECT_THAT(thrown_by<c10::Error>([&] { unpinned.backward(); }), HasSubstr("inplace operation"));
+  EXPECT_THAT(thrown_by<c10::Error>([&] { outside_context.backward(); }),
+              HasSubstr("inplace operation"));
 
   const at::Tensor square = (own * own).sum();
   own.detach().zero_();

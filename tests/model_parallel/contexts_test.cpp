@@ -1,7 +1,7 @@
 #include <atomic>
 #include <thread>
 
-#include "autograd/pins.hpp"
+#include "autograd/copy_on_write.hpp"
 #include "comm/transport/mpi/process.hpp"
 #include "model_parallel/cluster.hpp"
 
@@ -15,7 +15,7 @@ constexpr Function<void(TensorRef)> step{"step"};
 
 void serve_step(const TensorRef& parameter) {
   const auto locked = parameter.write();
-  autograd::preserve_pinned({&*locked, 1});
+  autograd::copy_before_write({&*locked, 1});
   locked->copy_from(locked->detach() + 1);
 }
 

@@ -2,7 +2,7 @@
 
 #include <cohort/nn/embedding.hpp>
 
-#include "autograd/pins.hpp"
+#include "autograd/copy_on_write.hpp"
 #include "gpu/gpu.hpp"
 #include "model_parallel/cluster.hpp"
 #include "model_parallel/random_graph.hpp"
@@ -27,7 +27,7 @@ TEST_P(OnGpu, GradientsReturnToTheDeviceAndSurviveAStep) {
   agent.define(scale_and_step, [](const TensorRef& weight, const Tensor& x) {
     Tensor y = weight.local_value() * x;
     const auto locked = weight.write();
-    autograd::preserve_pinned({&*locked, 1});
+    autograd::copy_before_write({&*locked, 1});
     locked->fill(0);
     return y;
   });

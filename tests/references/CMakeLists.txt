@@ -1,4 +1,4 @@
-cohort_add_test(references_parts_test ledger_test.cpp heap_test.cpp)
+cohort_add_test(references_parts_test weights_test.cpp heap_test.cpp)
 
 # Beside the usual backends, which have a window wherever MPI makes one.
 set(cohort_backend_polled COHORT_THREAD_LEVEL=single)

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <random>
 
-#include "rpc/references/cell.hpp"
+#include "rpc/references/owner_lock.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -45,34 +45,34 @@ TEST_F(HeapTest, BlocksNeverOverlapAndGapsJoinUp) {
 
 TEST_F(HeapTest, ALockSurvivesTheMoveOutOfTheHeap) {
   const Tensor tensor = Tensor::arange(4);
-  const auto cell = Cell::of(tensor.storage());
+  const auto owner_lock = OwnerLock::of(tensor.storage());
   ValueInfo placement;
-  ASSERT_TRUE(cell->place(tensor, heap_, placement));
-  ASSERT_NE(placement.latch, 0U);
+  ASSERT_TRUE(owner_lock->place(tensor, heap_, placement));
+  ASSERT_NE(placement.seqlock, 0U);
   LockAttempt first;
-  ASSERT_TRUE(cell->try_lock(first));
+  ASSERT_TRUE(owner_lock->try_lock(first));
   const std::uint64_t version = tensor.storage()->version();
 
-  for (const auto& storage : heap_->close()) Cell::of(storage)->evacuate(*storage);
+  for (const auto& storage : heap_->close()) OwnerLock::of(storage)->move_out(*storage);
   std::ranges::fill(memory_, std::byte{0xff});
   EXPECT_EQ(tensor.to_vector<int>(), std::vector({0, 1, 2, 3}));
   EXPECT_EQ(tensor.storage()->version(), version);
   LockAttempt second;
-  EXPECT_FALSE(cell->try_lock(second));
-  cell->unlock();
-  EXPECT_TRUE(cell->try_lock(second));
+  EXPECT_FALSE(owner_lock->try_lock(second));
+  owner_lock->unlock();
+  EXPECT_TRUE(owner_lock->try_lock(second));
 }
 
-TEST(Latch, AWaiterGoesBeforeANewcomer) {
-  Latch latch;
+TEST(SeqLock, AWaiterGoesBeforeALaterArrival) {
+  SeqLock seqlock;
   LockAttempt holder;
   LockAttempt waiter;
-  LockAttempt newcomer;
-  ASSERT_TRUE(holder.try_lock(latch));
-  EXPECT_FALSE(waiter.try_lock(latch));
-  latch.unlock();
-  EXPECT_FALSE(newcomer.try_lock(latch));
-  EXPECT_TRUE(waiter.try_lock(latch));
+  LockAttempt later;
+  ASSERT_TRUE(holder.try_lock(seqlock));
+  EXPECT_FALSE(waiter.try_lock(seqlock));
+  seqlock.unlock();
+  EXPECT_FALSE(later.try_lock(seqlock));
+  EXPECT_TRUE(waiter.try_lock(seqlock));
 }
 
 }  // namespace

@@ -74,7 +74,7 @@ bool Session::reads_one_sided(int owner) const {
 }
 
 bool Session::writes_one_sided(int owner) const {
-  return agent.references().window().neighbour(owner) != nullptr;
+  return agent.references().window().node_peer(owner) != nullptr;
 }
 
 bool eventually(const std::function<bool()>& condition) {

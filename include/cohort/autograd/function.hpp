@@ -14,7 +14,7 @@
 namespace cohort::autograd {
 
 class Pass;
-class Pin;
+class CowSnapshot;
 struct Node;
 
 /// A value kept for backward, without its history. Borrowed memory is copied: see `WrapOptions`.
@@ -30,7 +30,7 @@ class Saved {
  private:
   Tensor value_;
   std::uint64_t version_ = 0;
-  std::shared_ptr<Pin> pin_;
+  std::shared_ptr<CowSnapshot> snapshot_;
 };
 
 /// One operation's turn in a backward pass. Inputs are numbered as they were passed to `record`.

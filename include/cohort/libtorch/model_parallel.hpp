@@ -60,21 +60,21 @@ class DistributedOptimizer : public cohort::DistributedOptimizer {
   /// parameter is accepted, and stays as it is.
   template <class Options>
   DistributedOptimizer(rpc::Agent& agent, const TorchParameters& parameters, const Options& options)
-      : cohort::DistributedOptimizer(agent, stand_ins_of(agent.engine(), parameters, 0), options),
+      : cohort::DistributedOptimizer(agent, adapters_of(agent.engine(), parameters, 0), options),
         engine_(agent.engine()) {}
 
   using cohort::DistributedOptimizer::add_group;
 
   template <class Options>
   std::size_t add_group(const TorchParameters& added, const Options& options) {
-    return add_group(stand_ins_of(engine_, added, parameters().size()), options);
+    return add_group(adapters_of(engine_, added, parameters().size()), options);
   }
 
  private:
   using Engine = std::weak_ptr<cohort::detail::calls::Engine>;
 
-  static Parameters stand_ins_of(const Engine& engine, const TorchParameters& parameters,
-                                 std::size_t first_number);
+  static Parameters adapters_of(const Engine& engine, const TorchParameters& parameters,
+                                std::size_t first_number);
 
   Engine engine_;
 };

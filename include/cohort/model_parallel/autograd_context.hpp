@@ -12,6 +12,8 @@
 
 namespace cohort {
 
+class AutogradContext;
+
 namespace rpc {
 class Agent;
 template <class T>
@@ -21,6 +23,8 @@ class RRef;
 namespace detail {
 class Context;
 class ContextScope;
+
+const std::shared_ptr<Context>& context_of(const AutogradContext& context) noexcept;
 
 /// Returns a function that makes the present context and grad mode current while its result lives.
 std::function<std::shared_ptr<void>()> capture_context();
@@ -59,10 +63,10 @@ class AutogradContext {
   /// The same for a leaf on any rank, as a copy that arrives as a call's result does. Blocks.
   Tensor gradient(const rpc::RRef<Tensor>& leaf) const;
 
-  /// For Cohort's own layers.
-  const std::shared_ptr<detail::Context>& erased() const noexcept;
-
  private:
+  friend const std::shared_ptr<detail::Context>& detail::context_of(
+      const AutogradContext&) noexcept;
+
   std::unique_ptr<detail::ContextScope> scope_;
 };
 

@@ -11,6 +11,9 @@
 
 namespace cohort {
 
+template <class Signature = Tensor(Tensor)>
+class RemoteModule;
+
 /// What every `RemoteModule` can do, whatever its signature. The members that reach the owner
 /// block, and throw `RemoteError` if it fails.
 class RemoteModuleBase {
@@ -41,7 +44,13 @@ class RemoteModuleBase {
   void eval() const;
 
  protected:
-  // For Cohort's own layers, from here on.
+  RemoteModuleBase() = default;
+
+ private:
+  template <class Signature>
+  friend class RemoteModule;
+  template <class T>
+  friend struct detail::Codec;
 
   /// On the owner: what a forward call runs, and where its tensors must be.
   struct Target {
@@ -49,7 +58,6 @@ class RemoteModuleBase {
     Device device;
   };
 
-  RemoteModuleBase() = default;
   RemoteModuleBase(rpc::Agent& agent, const nn::Module& module, std::shared_ptr<void> forward,
                    std::string forward_name);
 
@@ -66,9 +74,6 @@ class RemoteModuleBase {
   detail::Reference reference_;
   std::string forward_name_;
 };
-
-template <class Signature = Tensor(Tensor)>
-class RemoteModule;
 
 /// A handle to a module on some rank, which any rank can call like the module itself. The owner
 /// makes it, and it travels as an `rpc::RRef` does, so a remote function can build one:

@@ -12,16 +12,17 @@
 namespace cohort {
 namespace detail {
 
-/// Stands for the other ranks that can reach a storage's memory.
-class Custodian {
+/// Coordinates a storage with the other ranks that can reach its memory.
+class AccessGuard {
  public:
-  virtual ~Custodian() = default;
+  virtual ~AccessGuard() = default;
 
-  /// How often they have written to it.
-  virtual std::uint64_t outside_writes() const noexcept = 0;
+  /// How often those ranks have written to it.
+  virtual std::uint64_t remote_writes() const noexcept = 0;
 
-  /// Turns them away from the present address for good, and holds them off while the result lives.
-  virtual std::shared_ptr<void> hold_for_move() = 0;
+  /// Sends remote readers and writers to the owner from now on, since the memory is about to move.
+  /// Holds the writer lock while the result lives.
+  virtual std::shared_ptr<void> lock_for_move() = 0;
 
   /// Tells those ranks that a tensor on the storage now requires a gradient.
   virtual void note_requires_grad() noexcept {}
@@ -75,9 +76,9 @@ class Storage {
 
   /// Rises with every write made through Cohort.
   std::uint64_t version() const noexcept {
-    const detail::Custodian* const others = custodian();
+    const detail::AccessGuard* const others = access_guard();
     return version_.load(std::memory_order_relaxed) +
-           (others != nullptr ? others->outside_writes() : 0);
+           (others != nullptr ? others->remote_writes() : 0);
   }
   void bump_version() noexcept { version_.fetch_add(1, std::memory_order_relaxed); }
 
@@ -87,15 +88,15 @@ class Storage {
 
   // For Cohort's own layers, from here on.
 
-  /// Null until `entrust`.
-  detail::Custodian* custodian() const noexcept {
-    return custodian_.load(std::memory_order_acquire);
+  /// Null until `set_access_guard`.
+  detail::AccessGuard* access_guard() const noexcept {
+    return access_guard_.load(std::memory_order_acquire);
   }
 
-  /// Gives the storage a custodian for life, unless it has one. Returns the one that it has.
-  detail::Custodian& entrust(std::unique_ptr<detail::Custodian> custodian) noexcept;
+  /// Gives the storage an access guard for life, unless it has one. Returns the one that it has.
+  detail::AccessGuard& set_access_guard(std::unique_ptr<detail::AccessGuard> access_guard) noexcept;
 
-  /// `relocate` without asking the custodian, for the custodian itself.
+  /// `relocate` without asking the access guard, for the access guard itself.
   void move_to(Block destination);
 
   /// What a view that is taken now needs, to follow the memory.
@@ -111,7 +112,7 @@ class Storage {
   Block block_;
   detail::StorageLink link_;
   detail::CollectiveWrites collective_writes_;
-  std::atomic<detail::Custodian*> custodian_ = nullptr;
+  std::atomic<detail::AccessGuard*> access_guard_ = nullptr;
   std::atomic<std::uint64_t> version_ = 0;
   Ownership ownership_;
   bool has_moved_ = false;

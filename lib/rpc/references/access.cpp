@@ -4,107 +4,107 @@
 
 #include <algorithm>
 
-#include "comm/base/wording.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/async/fiber.hpp"
 #include "core/error/report.hpp"
 #include "rpc/references/access.hpp"
 #include "rpc/references/calls.hpp"
-#include "rpc/references/holding.hpp"
 #include "rpc/references/one_sided.hpp"
 #include "rpc/references/references.hpp"
+#include "rpc/references/user_reference.hpp"
 
 namespace cohort::detail {
 namespace {
 
 using TensorPromise = std::shared_ptr<ValueState<Tensor>>;
 
-std::optional<NeighbourTensor> find_neighbour(const Holding& holding) {
-  const Window& window = holding.references()->window();
-  const ValueInfo& placement = holding.value().placement();
-  const Window::Neighbour* const owner = window.neighbour(holding.owner());
-  if (owner == nullptr || placement.latch == 0) return {};
-  return NeighbourTensor(window, *owner, placement);
+std::optional<NodeTensor> find_on_node(const UserReference& user_reference) {
+  const Window& window = user_reference.references()->window();
+  const ValueInfo& placement = user_reference.value().placement();
+  const Window::NodePeer* const owner = window.node_peer(user_reference.owner());
+  if (owner == nullptr || placement.seqlock == 0) return {};
+  return NodeTensor(window, *owner, placement);
 }
 
 /// Whether the tensor is in reach of the window over the group alone.
-bool is_distant(const Holding& holding) {
-  const Window& window = holding.references()->window();
-  return window.spans_hosts() && holding.value().placement().latch != 0 && !holding.is_owner() &&
-         window.neighbour(holding.owner()) == nullptr;
+bool is_inter_node(const UserReference& user_reference) {
+  const Window& window = user_reference.references()->window();
+  return window.spans_hosts() && user_reference.value().placement().seqlock != 0 &&
+         !user_reference.is_owner() && window.node_peer(user_reference.owner()) == nullptr;
 }
 
 /// On the owner, under the lock. `Module::to` can give the handle other elements.
-const Tensor& owned_tensor(const Holding& holding) {
-  const Tensor& tensor = holding.value().tensor();
-  const DType known = holding.value().placement().dtype;
+const Tensor& owned_tensor(const UserReference& user_reference) {
+  const Tensor& tensor = user_reference.value().tensor();
+  const DType known = user_reference.value().placement().dtype;
   if (tensor.dtype() != known) {
     fail<StateError>(
         "rpc: a tensor that rank {} owns has been converted from {} to {}. Convert it before "
         "making a reference to it",
-        holding.owner(), to_string(known), to_string(tensor.dtype()));
+        user_reference.owner(), to_string(known), to_string(tensor.dtype()));
   }
   return tensor;
 }
 
 /// What a read or a write keeps from one try to the next.
-struct Tries {
+struct RetryState {
   LockAttempt lock;
   int retries = 0;
 };
 
-Attempt try_read(const Holding& holding, const Selection& selection, Tries& tries, Tensor& result) {
-  if (holding.is_owner()) {
-    Cell& cell = *holding.value().cell();
-    if (!cell.try_lock(tries.lock)) return Attempt::locked;
-    const Unlock unlock(cell);
-    const Tensor& tensor = owned_tensor(holding);
+Attempt try_read(const UserReference& user_reference, const Selection& selection, RetryState& retry,
+                 Tensor& result) {
+  if (user_reference.is_owner()) {
+    OwnerLock& owner_lock = *user_reference.value().owner_lock();
+    if (!owner_lock.try_lock(retry.lock)) return Attempt::locked;
+    const Unlock unlock(owner_lock);
+    const Tensor& tensor = owned_tensor(user_reference);
     result = copy_out(tensor, selection);
-    holding.value().note_requires_grad(tensor.requires_grad());
+    user_reference.value().note_requires_grad(tensor.requires_grad());
     return Attempt::done;
   }
-  const std::optional<NeighbourTensor> tensor = find_neighbour(holding);
+  const std::optional<NodeTensor> tensor = find_on_node(user_reference);
   if (!tensor) return Attempt::ask_owner;
   if (!result.defined()) result = empty_for(selection);
-  const int earlier_retries = tries.retries;
-  const Attempt attempt = tensor->read(selection, bytes_in(result), tries.lock, tries.retries);
-  References::Tally& tally = holding.references()->tally;
-  if (tries.retries > earlier_retries) tally.read_retries += tries.retries - earlier_retries;
-  if (attempt == Attempt::done) ++tally.one_sided_reads;
-  holding.value().note_requires_grad(tensor->requires_grad());
+  const int earlier_retries = retry.retries;
+  const Attempt attempt = tensor->read(selection, bytes_in(result), retry.lock, retry.retries);
+  References::Counters& counters = user_reference.references()->counters;
+  if (retry.retries > earlier_retries) counters.read_retries += retry.retries - earlier_retries;
+  if (attempt == Attempt::done) ++counters.one_sided_reads;
+  user_reference.value().note_requires_grad(tensor->requires_grad());
   return attempt;
 }
 
-bool writes_directly(const Holding& holding) {
-  return holding.is_owner() || find_neighbour(holding);
+bool writes_directly(const UserReference& user_reference) {
+  return user_reference.is_owner() || find_on_node(user_reference);
 }
 
-Attempt try_write(const Holding& holding, Change& change, Tries& tries) {
-  if (holding.is_owner()) {
-    Cell& cell = *holding.value().cell();
-    if (!cell.try_lock(tries.lock)) return Attempt::locked;
-    const Unlock unlock(cell);
-    cell.begin_write();
-    change.apply(owned_tensor(holding));
+Attempt try_write(const UserReference& user_reference, PreparedUpdate& change, RetryState& retry) {
+  if (user_reference.is_owner()) {
+    OwnerLock& owner_lock = *user_reference.value().owner_lock();
+    if (!owner_lock.try_lock(retry.lock)) return Attempt::locked;
+    const Unlock unlock(owner_lock);
+    owner_lock.begin_write();
+    change.apply(owned_tensor(user_reference));
     return Attempt::done;
   }
-  const std::optional<NeighbourTensor> tensor = find_neighbour(holding);
-  const Attempt attempt = tensor ? tensor->write(change, tries.lock) : Attempt::ask_owner;
-  if (attempt == Attempt::done) ++holding.references()->tally.one_sided_writes;
+  const std::optional<NodeTensor> tensor = find_on_node(user_reference);
+  const Attempt attempt = tensor ? tensor->write(change, retry.lock) : Attempt::ask_owner;
+  if (attempt == Attempt::done) ++user_reference.references()->counters.one_sided_writes;
   return attempt;
 }
 
 /// A read or write that may outlive its caller.
 class Access : public PendingAccess, public std::enable_shared_from_this<Access> {
  public:
-  Access(const char* operation, Reference reference, rpc::Part part, const Tries& tries,
+  Access(const char* operation, Reference reference, rpc::Part part, const RetryState& retry,
          TensorPromise promise = nullptr)
       : operation_(operation),
         reference_(std::move(reference)),
-        holding_(*reference_.holding(operation)),
+        user_reference_(*reference_.user_reference(operation)),
         part_(std::move(part)),
         promise_(promise ? std::move(promise) : std::make_shared<ValueState<Tensor>>()),
-        tries_(tries) {}
+        retry_(retry) {}
 
   Future<Tensor> start() {
     Future<Tensor> future(promise_);
@@ -125,7 +125,9 @@ class Access : public PendingAccess, public std::enable_shared_from_this<Access>
     promise_->finish();
   }
 
-  std::exception_ptr lateness() const override { return lock_timeout(operation_, holding_); }
+  std::exception_ptr timeout_error() const override {
+    return lock_timeout(operation_, user_reference_);
+  }
 
  protected:
   /// Called once the selection is made, before the first step.
@@ -134,11 +136,11 @@ class Access : public PendingAccess, public std::enable_shared_from_this<Access>
 
   const char* const operation_;
   const Reference reference_;
-  const Holding& holding_;
+  const UserReference& user_reference_;
   const rpc::Part part_;
   const TensorPromise promise_;
   std::optional<Selection> selection_;
-  Tries tries_;
+  RetryState retry_;
   Attempt attempt_ = Attempt::locked;
   Tensor result_;
 
@@ -146,13 +148,14 @@ class Access : public PendingAccess, public std::enable_shared_from_this<Access>
   void begin(std::exception_ptr error) noexcept {
     try {
       if (error) std::rethrow_exception(error);
-      const References::Use use(holding_, operation_);
-      selection_.emplace(operation_, require_tensor(operation_, holding_), part_);
+      const References::Use use(user_reference_, operation_);
+      selection_.emplace(operation_, require_tensor(operation_, user_reference_), part_);
       prepare();
-      if (!may_call_mpi() || !step()) return holding_.references()->drive(shared_from_this());
+      if (!may_call_mpi() || !step())
+        return user_reference_.references()->drive(shared_from_this());
     } catch (...) {
       error = std::current_exception();
-      if (is_exposed()) keep_forever(shared_from_this());
+      if (has_pending_get()) keep_forever(shared_from_this());
     }
     finish(error);
   }
@@ -163,53 +166,54 @@ class Read final : public Access {
   using Access::Access;
 
   bool step() override {
-    if (!distant_) {
-      attempt_ = try_read(holding_, *selection_, tries_, result_);
+    if (!inter_node_) {
+      attempt_ = try_read(user_reference_, *selection_, retry_, result_);
       return attempt_ != Attempt::locked;
     }
-    if (!distant_->poll()) return false;
-    References::Tally& tally = holding_.references()->tally;
-    tally.read_retries += distant_->retries();
-    tally.one_sided_reads += distant_->succeeded() ? 1 : 0;
-    holding_.value().note_requires_grad(distant_->requires_grad());
-    attempt_ = distant_->succeeded() ? Attempt::done : Attempt::ask_owner;
+    if (!inter_node_->poll()) return false;
+    References::Counters& counters = user_reference_.references()->counters;
+    counters.read_retries += inter_node_->retries();
+    counters.one_sided_reads += inter_node_->succeeded() ? 1 : 0;
+    user_reference_.value().note_requires_grad(inter_node_->requires_grad());
+    attempt_ = inter_node_->succeeded() ? Attempt::done : Attempt::ask_owner;
     return true;
   }
 
-  bool is_exposed() const noexcept override { return distant_.has_value(); }
+  bool has_pending_get() const noexcept override { return inter_node_.has_value(); }
 
-  std::exception_ptr lateness() const override {
-    if (!distant_) return Access::lateness();
+  std::exception_ptr timeout_error() const override {
+    if (!inter_node_) return Access::timeout_error();
     return std::make_exception_ptr(TimeoutError(
         fmt::format("{}: a read from rank {} did not end within {}. Between hosts, MPI may need "
                     "the owner to make some MPI or Cohort call",
-                    operation_, holding_.owner(), in_words(holding_.references()->timeout())),
-        {holding_.owner()}));
+                    operation_, user_reference_.owner(),
+                    in_words(user_reference_.references()->timeout())),
+        {user_reference_.owner()}));
   }
 
  private:
   void prepare() override {
-    if (!is_distant(holding_)) return;
+    if (!is_inter_node(user_reference_)) return;
     result_ = empty_for(*selection_);
-    distant_.emplace(holding_.references()->window(), holding_.owner(),
-                     holding_.value().placement(), *selection_, bytes_in(result_));
+    inter_node_.emplace(user_reference_.references()->window(), user_reference_.owner(),
+                        user_reference_.value().placement(), *selection_, bytes_in(result_));
   }
 
   void ask_owner() override { call_to_read(reference_, part_, promise_); }
 
-  std::optional<DistantRead> distant_;
+  std::optional<InterNodeRead> inter_node_;
 };
 
 class Write final : public Access {
  public:
   Write(const char* operation, Reference reference, rpc::Part part, Tensor values,
-        const Update& update, const Tries& tries)
-      : Access(operation, std::move(reference), std::move(part), tries),
+        const Update& update, const RetryState& retry)
+      : Access(operation, std::move(reference), std::move(part), retry),
         values_(std::move(values)),
         update_(update) {}
 
   bool step() override {
-    attempt_ = change_ ? try_write(holding_, *change_, tries_) : Attempt::ask_owner;
+    attempt_ = change_ ? try_write(user_reference_, *change_, retry_) : Attempt::ask_owner;
     if (attempt_ == Attempt::done) result_ = change_->take_old_values();
     return attempt_ != Attempt::locked;
   }
@@ -217,7 +221,7 @@ class Write final : public Access {
  private:
   void prepare() override {
     check_update(operation_, *selection_, values_.layout(), update_);
-    if (writes_directly(holding_))
+    if (writes_directly(user_reference_))
       change_.emplace(operation_, *selection_, values_.view(), update_);
   }
 
@@ -225,20 +229,20 @@ class Write final : public Access {
 
   const Tensor values_;
   const Update update_;
-  std::optional<Change> change_;
+  std::optional<PreparedUpdate> change_;
 };
 
 Tensor read_now(const Reference& reference, const rpc::Part& part) {
   constexpr const char* operation = "to_here";
-  const Holding& holding = *reference.holding(operation);
-  Tries tries;
-  if (holding.value().is_known()) {
-    const References::Use use(holding, operation);
-    const Selection selection(operation, require_tensor(operation, holding), part);
+  const UserReference& user_reference = *reference.user_reference(operation);
+  RetryState retry;
+  if (user_reference.value().is_known()) {
+    const References::Use use(user_reference, operation);
+    const Selection selection(operation, require_tensor(operation, user_reference), part);
     Tensor result;
-    if (try_read(holding, selection, tries, result) == Attempt::done) return result;
+    if (try_read(user_reference, selection, retry, result) == Attempt::done) return result;
   }
-  return std::make_shared<Read>(operation, reference, part, tries)->start().get();
+  return std::make_shared<Read>(operation, reference, part, retry)->start().get();
 }
 
 /// Without a hook, the read keeps no history, which a context must be told of.
@@ -248,47 +252,50 @@ References::ReadFinisher finisher_of(const References& references, const Referen
   std::shared_ptr<Context> context = effective_context();
   if (!context) return {};
   return [context = std::move(context), reference](Tensor values) {
-    if (reference.holding("to_here")->value().requires_grad()) context->check_untracked_result();
+    if (reference.user_reference("to_here")->value().requires_grad())
+      context->check_untracked_result();
     return values;
   };
 }
 
 }  // namespace
 
-const ValueInfo& require_tensor(const char* operation, const Holding& holding) {
-  const ValueInfo& placement = holding.value().placement();
+const ValueInfo& require_tensor(const char* operation, const UserReference& user_reference) {
+  const ValueInfo& placement = user_reference.value().placement();
   if (!placement.is_tensor) {
-    fail<StateError>("{}: the tensor that rank {} owns is undefined", operation, holding.owner());
+    fail<StateError>("{}: the tensor that rank {} owns is undefined", operation,
+                     user_reference.owner());
   }
   return placement;
 }
 
-std::exception_ptr lock_timeout(const char* operation, const Holding& holding) {
+std::exception_ptr lock_timeout(const char* operation, const UserReference& user_reference) {
   return std::make_exception_ptr(TimeoutError(fmt::format(
       "{}: a value that rank {} owns has been locked for {}. A rank holds a WriteLock on it, "
       "perhaps this very thread, or has stopped in the middle of a write",
-      operation, holding.owner(), in_words(holding.references()->timeout()))));
+      operation, user_reference.owner(), in_words(user_reference.references()->timeout()))));
 }
 
 Future<Tensor> start_read(const Reference& reference, rpc::Part part, TensorPromise state) {
-  return std::make_shared<Read>("to_here", reference, std::move(part), Tries(), std::move(state))
+  return std::make_shared<Read>("to_here", reference, std::move(part), RetryState(),
+                                std::move(state))
       ->start();
 }
 
 Future<Tensor> start_write(const char* operation, const Reference& reference, rpc::Part part,
                            Tensor values, const Update& update) {
   return std::make_shared<Write>(operation, reference, std::move(part), std::move(values), update,
-                                 Tries())
+                                 RetryState())
       ->start();
 }
 
 bool Reference::is_one_sided() const {
   constexpr const char* operation = "is_one_sided";
-  if (placement(operation).latch == 0) return false;
-  const References::Use use(*holding_, operation);
-  if (holding_->is_owner()) return holding_->value().cell()->is_in_heap();
-  const std::optional<NeighbourTensor> tensor = find_neighbour(*holding_);
-  return tensor ? tensor->is_present() : is_distant(*holding_);
+  if (placement(operation).seqlock == 0) return false;
+  const References::Use use(*user_reference_, operation);
+  if (user_reference_->is_owner()) return user_reference_->value().owner_lock()->is_in_heap();
+  const std::optional<NodeTensor> tensor = find_on_node(*user_reference_);
+  return tensor ? tensor->is_present() : is_inter_node(*user_reference_);
 }
 
 Tensor Reference::read(const rpc::Part& part) const {
@@ -312,16 +319,17 @@ Future<Tensor> Reference::read_async(rpc::Part part) const {
 Tensor Reference::write(const char* operation, const rpc::Part& part, const ConstView& values,
                         const Update& update) const {
   enter(operation, *this);
-  Tries tries;
-  if (holding_->value().is_known()) {
-    const References::Use use(*holding_, operation);
-    if (writes_directly(*holding_)) {
-      const Selection selection(operation, require_tensor(operation, *holding_), part);
-      Change change(operation, selection, values, update);
-      if (try_write(*holding_, change, tries) == Attempt::done) return change.take_old_values();
+  RetryState retry;
+  if (user_reference_->value().is_known()) {
+    const References::Use use(*user_reference_, operation);
+    if (writes_directly(*user_reference_)) {
+      const Selection selection(operation, require_tensor(operation, *user_reference_), part);
+      PreparedUpdate change(operation, selection, values, update);
+      if (try_write(*user_reference_, change, retry) == Attempt::done)
+        return change.take_old_values();
     }
   }
-  return std::make_shared<Write>(operation, *this, part, host_copy(values), update, tries)
+  return std::make_shared<Write>(operation, *this, part, host_copy(values), update, retry)
       ->start()
       .get();
 }

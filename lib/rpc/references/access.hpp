@@ -12,7 +12,7 @@ class References;
 
 /// Drives progress once in so many calls, so that a loop of operations that never wait still serves
 /// other ranks and sends its releases.
-void serve_now_and_then();
+void poll_periodically();
 
 /// Opens a public operation: throws `StateError` unless the reference can be used on this thread.
 References& enter(const char* operation, const Reference& reference);
@@ -21,9 +21,9 @@ References& enter(const char* operation, const Reference& reference);
 void when_known(const Reference& reference, Value::Waiter waiter);
 
 /// The placement of a known value. Throws unless that is a defined tensor.
-const ValueInfo& require_tensor(const char* operation, const Holding& holding);
+const ValueInfo& require_tensor(const char* operation, const UserReference& user_reference);
 
-std::exception_ptr lock_timeout(const char* operation, const Holding& holding);
+std::exception_ptr lock_timeout(const char* operation, const UserReference& user_reference);
 
 /// On the owner: waits for the lock of a known value, and holds both while the result lives.
 std::shared_ptr<void> lock_value(const char* operation, const Reference& reference);

@@ -6,8 +6,8 @@
 #include "core/async/stateful_context.hpp"
 #include "core/error/report.hpp"
 #include "rpc/references/access.hpp"
-#include "rpc/references/holding.hpp"
 #include "rpc/references/references.hpp"
+#include "rpc/references/user_reference.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -68,7 +68,7 @@ void call_owner(const rpc::Function<Result(Reference, Parameters...)>& function,
                 std::shared_ptr<FutureState> state, const calls::Sink& result,
                 const Reference& reference, const Parameters&... arguments) {
   using Tuple = std::tuple<Reference, Parameters...>;
-  const References& references = References::of(*reference.holding("rpc"), "rpc");
+  const References& references = References::of(*reference.user_reference("rpc"), "rpc");
   const rpc::CallOptions options{.timeout = references.timeout()};
   const auto tuple = std::make_shared<const Tuple>(reference, arguments...);
   Send(*references.engine(),
@@ -77,13 +77,14 @@ void call_owner(const rpc::Function<Result(Reference, Parameters...)>& function,
        result);
 }
 
-References::Tally& tally_of(const Reference& reference) {
-  return References::of(*reference.holding("rpc"), "rpc").tally;
+References::Counters& counters_of(const Reference& reference) {
+  return References::of(*reference.user_reference("rpc"), "rpc").counters;
 }
 
-// It holds no stack, since a crowd of these would hold up the very call that makes the value.
+// It answers through a future. Many suspended handlers could use up the stacks, and so block the
+// very call that makes the value.
 Future<ValueInfo> serve_locate(const Reference& reference) {
-  ++tally_of(reference).served_requests;
+  ++counters_of(reference).served_requests;
   const Promise<ValueInfo> placement;
   when_known(reference, [reference, placement](const std::exception_ptr& error) {
     try {
@@ -97,38 +98,39 @@ Future<ValueInfo> serve_locate(const Reference& reference) {
 }
 
 LockedValue serve_fetch(const Reference& reference) {
-  ++tally_of(reference).served_requests;
+  ++counters_of(reference).served_requests;
   reference.local_operand("to_here");
-  const KeptValue& value = reference.holding("to_here")->value().kept();
+  const KeptValue& value = reference.user_reference("to_here")->value().kept();
   if (value.encode == nullptr) fail("to_here: a value of this type stays with its owner");
   return {value, lock_value("to_here", reference)};
 }
 
 Future<ReadReply> serve_read(const Reference& reference, rpc::Part part) {
-  ++tally_of(reference).served_requests;
+  ++counters_of(reference).served_requests;
   return start_read(reference, std::move(part)).then([reference](Tensor& values) {
-    return ReadReply{std::move(values), reference.holding("to_here")->value().requires_grad()};
+    return ReadReply{std::move(values),
+                     reference.user_reference("to_here")->value().requires_grad()};
   });
 }
 
 Future<Tensor> serve_write(const Reference& reference, rpc::Part part, Tensor values,
                            const Update& update) {
-  ++tally_of(reference).served_requests;
+  ++counters_of(reference).served_requests;
   const char* const operation = update.fetch ? "fetch_and_add" : update.op ? "accumulate" : "put";
   return start_write(operation, reference, std::move(part), std::move(values), update);
 }
 
 void note_failure(const Reference& reference, const std::string& cause) {
-  fail_creation(*reference.holding("remote"), cause);
+  fail_creation(*reference.user_reference("remote"), cause);
 }
 
 /// Passes the outcome of `answer` to the reference's `Value`, or else to `on_error`.
 template <class OnError>
-void settle_by(const Reference& reference, const Future<ValueInfo>& answer, OnError on_error) {
+void resolve_from(const Reference& reference, const Future<ValueInfo>& answer, OnError on_error) {
   const ContextScope no_context(nullptr);
   answer.state().on_done([reference, answer, on_error] {
     try {
-      reference.holding("remote")->value().settle(answer.get());
+      reference.user_reference("remote")->value().resolve(answer.get());
     } catch (...) {
       on_error(reference, std::current_exception());
     }
@@ -144,26 +146,26 @@ void define_reference_calls(calls::Engine& engine, const std::shared_ptr<Referen
   calls::define(engine, write_call, serve_write);
   calls::define(engine, failure_notice, note_failure);
   calls::define(engine, release_notice, [references](const std::vector<Release>& releases) {
-    references->lifetimes().take_back(releases);
+    references->lifetimes().return_weight(releases);
   });
 }
 
-void fail_creation(const Holding& holding, const std::string& cause) {
+void fail_creation(const UserReference& user_reference, const std::string& cause) {
   const RemoteError error(fmt::format("the value that rank {} was to own could not be made: {}",
-                                      holding.owner(), cause),
-                          holding.owner());
-  holding.value().fail(std::make_exception_ptr(error));
+                                      user_reference.owner(), cause),
+                          user_reference.owner());
+  user_reference.value().fail(std::make_exception_ptr(error));
 }
 
 // Only the caller sees every way in which a creation can fail, such as a timeout.
 void await_creation(const Reference& reference, const Future<ValueInfo>& placement) {
-  settle_by(reference, placement, [](const Reference& failed, const std::exception_ptr& error) {
-    const Holding& holding = *failed.holding("remote");
-    holding.value().fail(error);
-    if (holding.is_owner()) return;
+  resolve_from(reference, placement, [](const Reference& failed, const std::exception_ptr& error) {
+    const UserReference& user_reference = *failed.user_reference("remote");
+    user_reference.value().fail(error);
+    if (user_reference.is_owner()) return;
     try {
-      calls::post(*holding.references()->engine(), holding.owner(), failure_notice, failed,
-                  message_of(error));
+      calls::post(*user_reference.references()->engine(), user_reference.owner(), failure_notice,
+                  failed, message_of(error));
     } catch (const StateError&) {  // NOLINT(bugprone-empty-catch): the agent has ended.
     }
   });
@@ -174,10 +176,10 @@ void call_to_locate(const Reference& reference) {
   const auto state = std::make_shared<ValueState<ValueInfo>>();
   call_owner(locate_call, state, calls::sink_of(*state), reference);
   // The error may be a timeout, so the next use asks again.
-  settle_by(reference, Future<ValueInfo>(state),
-            [](const Reference& lost, const std::exception_ptr& error) {
-              lost.holding("to_here")->value().disappoint(error);
-            });
+  resolve_from(reference, Future<ValueInfo>(state),
+               [](const Reference& lost, const std::exception_ptr& error) {
+                 lost.user_reference("to_here")->value().fail_waiters(error);
+               });
 }
 
 void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
@@ -189,7 +191,7 @@ void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
     try {
       if (error) std::rethrow_exception(error);
       reference.placement("to_here");
-      if (!reference.is_owner()) ++tally_of(reference).message_reads;
+      if (!reference.is_owner()) ++counters_of(reference).message_reads;
       fetch();
     } catch (...) {
       state->finish(std::current_exception());
@@ -201,16 +203,16 @@ void fetch_and_wait(const Reference& reference, const std::shared_ptr<FutureStat
                     const calls::Sink& result) {
   enter("to_here", reference).require_started("to_here");
   reference.placement("to_here");
-  if (!reference.is_owner()) ++tally_of(reference).message_reads;
+  if (!reference.is_owner()) ++counters_of(reference).message_reads;
   call_owner<calls::call_and_wait>(fetch_call, state, result, reference);
 }
 
 void call_to_read(const Reference& reference, const rpc::Part& part,
                   const std::shared_ptr<ValueState<Tensor>>& result) {
   const ContextScope no_context(nullptr);
-  ++tally_of(reference).message_reads;
-  const auto slot =
-      std::make_shared<ReadSlot>(ReadSlot{result, reference.holding("to_here")->shared_value()});
+  ++counters_of(reference).message_reads;
+  const auto slot = std::make_shared<ReadSlot>(
+      ReadSlot{result, reference.user_reference("to_here")->shared_value()});
   call_owner(read_call, {slot, result.get()},
              {slot.get(), ReadSlot::decode, type_info_of<ReadReply>().fills_in_place}, reference,
              part);
@@ -219,7 +221,7 @@ void call_to_read(const Reference& reference, const rpc::Part& part,
 void call_to_write(const Reference& reference, const rpc::Part& part, const Tensor& values,
                    const Update& update, const std::shared_ptr<ValueState<Tensor>>& result) {
   const ContextScope no_context(nullptr);
-  ++tally_of(reference).message_writes;
+  ++counters_of(reference).message_writes;
   call_owner(write_call, result, calls::sink_of(*result), reference, part, values, update);
 }
 

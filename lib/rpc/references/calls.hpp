@@ -6,9 +6,9 @@
 
 #include <cohort/rpc/erasure.hpp>
 
-#include "rpc/references/ledger.hpp"
+#include "rpc/references/weights.hpp"
 
-// The messages between a value's holders and its owner. None waits in starting.
+// The messages between a value's holders and its owner. Starting one never blocks.
 
 namespace cohort::detail {
 
@@ -17,9 +17,9 @@ class References;
 void define_reference_calls(calls::Engine& engine, const std::shared_ptr<References>& references);
 
 /// On the owner: fails a value that another rank's call was to make.
-void fail_creation(const Holding& holding, const std::string& cause);
+void fail_creation(const UserReference& user_reference, const std::string& cause);
 
-/// Settles, fails or disappoints the reference's `Value`.
+/// Asks the owner for the placement, and gives the outcome to the reference's `Value`.
 void call_to_locate(const Reference& reference);
 
 // These finish `result`, unless they throw.

@@ -4,9 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 
-#include "comm/base/bytes.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -46,6 +47,7 @@ std::optional<std::size_t> Heap::take(std::size_t size) {
 
 void Heap::give_back(std::size_t offset, std::size_t size) noexcept {
   const std::lock_guard lock(mutex_);
+  assert(size <= in_use_ && !gaps_.contains(offset));
   in_use_ -= size;
   if (const auto after = gaps_.find(offset + size); after != gaps_.end()) {
     size += after->second;
@@ -93,23 +95,23 @@ std::size_t Heap::bytes_in_use() const {
   return in_use_;
 }
 
-void Heap::enrol(const Custodian* key, const std::shared_ptr<Storage>& storage) {
+void Heap::add_storage(const AccessGuard* key, const std::shared_ptr<Storage>& storage) {
   const std::lock_guard lock(mutex_);
-  residents_[key] = storage;
+  storages_[key] = storage;
 }
 
-void Heap::forget(const Custodian* key) noexcept {
+void Heap::forget(const AccessGuard* key) noexcept {
   const std::lock_guard lock(mutex_);
-  residents_.erase(key);
+  storages_.erase(key);
 }
 
 std::vector<std::shared_ptr<Storage>> Heap::close() {
   std::vector<std::shared_ptr<Storage>> storages;
   const std::lock_guard lock(mutex_);
   closed_ = true;
-  storages.reserve(residents_.size());
-  for (const auto& [key, resident] : residents_) {
-    if (auto storage = resident.lock()) storages.push_back(std::move(storage));
+  storages.reserve(storages_.size());
+  for (const auto& [key, listed] : storages_) {
+    if (auto storage = listed.lock()) storages.push_back(std::move(storage));
   }
   return storages;
 }

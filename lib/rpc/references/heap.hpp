@@ -14,7 +14,7 @@
 
 namespace cohort::detail {
 
-/// Divides a rank's part of the window, and knows which storages live there. Its books are kept
+/// Divides a rank's part of the window, and knows which storages live there. Its tables are
 /// outside that memory, so blocks may be dropped after the window has gone. Thread-safe.
 class Heap : public std::enable_shared_from_this<Heap> {
  public:
@@ -31,8 +31,8 @@ class Heap : public std::enable_shared_from_this<Heap> {
   std::size_t size() const noexcept { return memory_.size(); }
   std::size_t bytes_in_use() const;
 
-  void enrol(const Custodian* key, const std::shared_ptr<Storage>& storage);
-  void forget(const Custodian* key) noexcept;
+  void add_storage(const AccessGuard* key, const std::shared_ptr<Storage>& storage);
+  void forget(const AccessGuard* key) noexcept;
 
   /// Refuses to allocate from now on, and returns the storages that must move out.
   std::vector<std::shared_ptr<Storage>> close();
@@ -48,7 +48,7 @@ class Heap : public std::enable_shared_from_this<Heap> {
   mutable std::mutex mutex_;
   std::map<std::size_t, std::size_t> gaps_;                     ///< Sizes by offset.
   std::set<std::pair<std::size_t, std::size_t>> gaps_by_size_;  ///< Size and offset.
-  std::map<const Custodian*, std::weak_ptr<Storage>> residents_;
+  std::map<const AccessGuard*, std::weak_ptr<Storage>> storages_;
   std::size_t committed_ = 0;
   std::size_t in_use_ = 0;
   bool closed_ = false;

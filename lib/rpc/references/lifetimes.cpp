@@ -2,30 +2,31 @@
 
 namespace cohort::detail {
 
-std::shared_ptr<Value> Lifetimes::mention(std::uint64_t id) {
+std::shared_ptr<Value> Lifetimes::find_or_add(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
   if (closed_) return nullptr;
   std::shared_ptr<Value>& value = entries_[id].value;
   if (!value) {
     value = std::make_shared<Value>();
-    value->expect_news();
+    value->expect_reply();
   }
   return value;
 }
 
-void Lifetimes::take_back(std::span<const Release> releases) {
+void Lifetimes::return_weight(std::span<const Release> releases) {
   std::vector<std::shared_ptr<Value>> freed;
   {
     const std::lock_guard lock(mutex_);
     if (closed_) return;
     for (const Release& release : releases) {
       const auto entry = entries_.try_emplace(release.value).first;
-      if (!entry->second.ledger.take_back(release)) continue;
+      if (!entry->second.weights.return_weight(release)) continue;
       if (entry->second.value) freed.push_back(std::move(entry->second.value));
       entries_.erase(entry);
     }
   }
-  // Here and now, even if a holding on another thread is only halfway through its destructor.
+  // Here and now, even if a user reference on another thread is only halfway through its
+  // destructor.
   for (const auto& value : freed) value->discard();
 }
 

@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "rpc/references/ledger.hpp"
 #include "rpc/references/value.hpp"
+#include "rpc/references/weights.hpp"
 
 namespace cohort::detail {
 
@@ -19,11 +19,11 @@ class Lifetimes {
  public:
   using Batches = std::map<int, std::vector<Release>>;  ///< By owner.
 
-  /// An owned value, which is entered at its first mention. Null after `close`.
-  std::shared_ptr<Value> mention(std::uint64_t id);
+  /// An owned value, which is added when its id is first seen. Null after `close`.
+  std::shared_ptr<Value> find_or_add(std::uint64_t id);
 
   /// Credits releases, and frees the values that nobody refers to any more.
-  void take_back(std::span<const Release> releases);
+  void return_weight(std::span<const Release> releases);
 
   /// Only queues, so that a reference may be dropped on any thread and under any lock.
   void send(int owner, const Release& release) noexcept;
@@ -41,7 +41,7 @@ class Lifetimes {
 
  private:
   struct Entry {
-    Ledger ledger;
+    WeightTable weights;
     std::shared_ptr<Value> value;
   };
 

@@ -1,7 +1,7 @@
 #include "rpc/references/one_sided.hpp"
 
-#include "comm/transport/mpi/process.hpp"
-#include "rpc/references/cell.hpp"
+#include "comm/internal.hpp"
+#include "rpc/references/owner_lock.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -11,34 +11,34 @@ constexpr std::size_t most_requests = 256;
 
 }  // namespace
 
-Attempt NeighbourTensor::read(const Selection& selection, std::byte* to, LockAttempt& attempt,
-                              int& retries) const {
+Attempt NodeTensor::read(const Selection& selection, std::byte* to, LockAttempt& attempt,
+                         int& retries) const {
   for (; retries < most_retries; ++retries) {
-    const std::uint64_t before = latch_.stamp();
-    if (Latch::is_vacated(before)) return Attempt::ask_owner;
-    if (!Latch::is_steady(before)) continue;
+    const std::uint64_t before = seqlock_.sequence();
+    if (SeqLock::is_invalidated(before)) return Attempt::ask_owner;
+    if (!SeqLock::is_stable(before)) continue;
     get(selection, to);
     std::atomic_thread_fence(std::memory_order_acquire);
-    if (latch_.stamp() == before) return Attempt::done;
+    if (seqlock_.sequence() == before) return Attempt::done;
   }
-  if (!attempt.try_lock(latch_)) return is_present() ? Attempt::locked : Attempt::ask_owner;
-  const Unlock unlock(latch_);
+  if (!attempt.try_lock(seqlock_)) return is_present() ? Attempt::locked : Attempt::ask_owner;
+  const Unlock unlock(seqlock_);
   if (!is_present()) return Attempt::ask_owner;
   get(selection, to);
   return Attempt::done;
 }
 
-Attempt NeighbourTensor::write(Change& change, LockAttempt& attempt) const {
+Attempt NodeTensor::write(PreparedUpdate& change, LockAttempt& attempt) const {
   if (!is_present()) return Attempt::ask_owner;
-  if (!attempt.try_lock(latch_)) return Attempt::locked;
-  const Unlock unlock(latch_);
+  if (!attempt.try_lock(seqlock_)) return Attempt::locked;
+  const Unlock unlock(seqlock_);
   if (!is_present()) return Attempt::ask_owner;
-  latch_.begin_write();
+  seqlock_.begin_write();
   change.apply(owner_.memory + elements_);
   return Attempt::done;
 }
 
-void NeighbourTensor::get(const Selection& selection, std::byte* to) const {
+void NodeTensor::get(const Selection& selection, std::byte* to) const {
   const auto lock = lock_mpi();
   const std::size_t bytes = selection.run_bytes();
   for (std::size_t run = 0; run < selection.run_count(); ++run) {
@@ -47,8 +47,8 @@ void NeighbourTensor::get(const Selection& selection, std::byte* to) const {
   window_.flush(owner_);
 }
 
-DistantRead::DistantRead(const Window& window, int owner, const ValueInfo& placement,
-                         const Selection& selection, std::byte* to)
+InterNodeRead::InterNodeRead(const Window& window, int owner, const ValueInfo& placement,
+                             const Selection& selection, std::byte* to)
     : window_(window),
       owner_(owner),
       placement_(placement),
@@ -56,7 +56,7 @@ DistantRead::DistantRead(const Window& window, int owner, const ValueInfo& place
       to_(to),
       task_(run()) {}
 
-bool DistantRead::poll() {
+bool InterNodeRead::poll() {
   const auto lock = lock_mpi();
   if (!task_.poll()) return false;
   task_.await_resume();
@@ -64,23 +64,23 @@ bool DistantRead::poll() {
 }
 
 // Gets are not ordered, so each stage ends before the next begins.
-Task DistantRead::run() {
-  co_await get_stamp();
-  for (; retries_ < most_retries && !Latch::is_vacated(stamp_); ++retries_) {
-    const std::uint64_t before = stamp_;
-    if (Latch::is_steady(before)) co_await get_elements();
-    co_await get_stamp();
-    succeeded_ = Latch::is_steady(before) && stamp_ == before;
+Task InterNodeRead::run() {
+  co_await get_sequence();
+  for (; retries_ < most_retries && !SeqLock::is_invalidated(sequence_); ++retries_) {
+    const std::uint64_t before = sequence_;
+    if (SeqLock::is_stable(before)) co_await get_elements();
+    co_await get_sequence();
+    succeeded_ = SeqLock::is_stable(before) && sequence_ == before;
     if (succeeded_) break;
   }
 }
 
-Task DistantRead::get_stamp() {
-  start(placement_.latch, &stamp_, sizeof(stamp_));
+Task InterNodeRead::get_sequence() {
+  start(placement_.seqlock, &sequence_, sizeof(sequence_));
   return complete();
 }
 
-Task DistantRead::get_elements() {
+Task InterNodeRead::get_elements() {
   const std::size_t run_bytes = selection_.run_bytes();
   for (std::size_t run = 0; run < selection_.run_count();) {
     const std::size_t offset = selection_.offset(run);
@@ -98,11 +98,11 @@ Task DistantRead::get_elements() {
   co_await complete();
 }
 
-void DistantRead::start(std::uint64_t offset, void* to, std::size_t bytes) {
+void InterNodeRead::start(std::uint64_t offset, void* to, std::size_t bytes) {
   requests_.push_back(window_.start_get(owner_, offset, to, static_cast<int>(bytes)));
 }
 
-Task DistantRead::complete() {
+Task InterNodeRead::complete() {
   int code = MPI_SUCCESS;
   const auto all_done = [&] {
     int done = 0;

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "core/async/task.hpp"
-#include "rpc/references/latch.hpp"
 #include "rpc/references/selection.hpp"
+#include "rpc/references/seqlock.hpp"
 #include "rpc/references/window.hpp"
 
 // Reads and writes of a tensor in another rank's heap. None runs the owner's code.
@@ -19,39 +19,39 @@ enum class Attempt : std::uint8_t {
 };
 
 /// A tensor in the heap of a rank on this host.
-class NeighbourTensor {
+class NodeTensor {
  public:
-  NeighbourTensor(const Window& window, const Window::Neighbour& owner, const ValueInfo& placement)
+  NodeTensor(const Window& window, const Window::NodePeer& owner, const ValueInfo& placement)
       : window_(window),
         owner_(owner),
         elements_(placement.elements),
-        latch_(*reinterpret_cast<Latch*>(owner.memory + placement.latch)) {}
+        seqlock_(*reinterpret_cast<SeqLock*>(owner.memory + placement.seqlock)) {}
 
-  bool is_present() const noexcept { return !Latch::is_vacated(latch_.stamp()); }
-  bool requires_grad() const noexcept { return Latch::requires_grad(latch_.stamp()); }
+  bool is_present() const noexcept { return !SeqLock::is_invalidated(seqlock_.sequence()); }
+  bool requires_grad() const noexcept { return SeqLock::requires_grad(seqlock_.sequence()); }
 
   /// Reads beside writers a few times, counting the failures in `retries`, and then under the lock.
   Attempt read(const Selection& selection, std::byte* to, LockAttempt& attempt, int& retries) const;
 
-  Attempt write(Change& change, LockAttempt& attempt) const;
+  Attempt write(PreparedUpdate& change, LockAttempt& attempt) const;
 
  private:
   void get(const Selection& selection, std::byte* to) const;
 
   const Window& window_;
-  const Window::Neighbour& owner_;
+  const Window::NodePeer& owner_;
   std::uint64_t elements_;
-  Latch& latch_;
+  SeqLock& seqlock_;
 };
 
 /// A read through the window over the group. It never blocks in MPI, and cannot be cancelled. All
 /// arguments must outlive it.
-class DistantRead {
+class InterNodeRead {
  public:
-  DistantRead(const Window& window, int owner, const ValueInfo& placement,
-              const Selection& selection, std::byte* to);
-  DistantRead(const DistantRead&) = delete;
-  DistantRead& operator=(const DistantRead&) = delete;
+  InterNodeRead(const Window& window, int owner, const ValueInfo& placement,
+                const Selection& selection, std::byte* to);
+  InterNodeRead(const InterNodeRead&) = delete;
+  InterNodeRead& operator=(const InterNodeRead&) = delete;
 
   /// Returns whether it has ended.
   bool poll();
@@ -59,11 +59,11 @@ class DistantRead {
   /// If not, it has met too many writers, or the tensor has left the heap.
   bool succeeded() const noexcept { return succeeded_; }
   int retries() const noexcept { return retries_; }
-  bool requires_grad() const noexcept { return Latch::requires_grad(stamp_); }
+  bool requires_grad() const noexcept { return SeqLock::requires_grad(sequence_); }
 
  private:
   Task run();
-  Task get_stamp();
+  Task get_sequence();
   Task get_elements();
   Task complete();
   void start(std::uint64_t offset, void* to, std::size_t bytes);
@@ -74,7 +74,7 @@ class DistantRead {
   const Selection& selection_;
   std::byte* to_;
   std::vector<MPI_Request> requests_;
-  std::uint64_t stamp_ = 0;
+  std::uint64_t sequence_ = 0;
   int retries_ = 0;
   bool succeeded_ = false;
   Task task_;

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/trace/history.hpp"
 
 namespace cohort::detail {
@@ -31,12 +31,12 @@ bool PendingAccesses::poll(Effort effort) {
       over = entry.access->step();
       if (!over && !entry.finished && now > entry.deadline) {
         trace::print_history();
-        error = entry.access->lateness();
-        over = !entry.access->is_exposed();
+        error = entry.access->timeout_error();
+        over = !entry.access->has_pending_get();
       }
     } catch (...) {
       error = std::current_exception();
-      if (entry.access->is_exposed()) keep_forever(entry.access);
+      if (entry.access->has_pending_get()) keep_forever(entry.access);
     }
     if ((over || error) && !std::exchange(entry.finished, true)) {
       outcomes.emplace_back(entry.access, error);
@@ -57,7 +57,7 @@ bool PendingAccesses::poll(Effort effort) {
 
 void PendingAccesses::abandon(const std::exception_ptr& error) {
   for (const Entry& entry : take_all()) {
-    if (entry.access->is_exposed()) keep_forever(entry.access);
+    if (entry.access->has_pending_get()) keep_forever(entry.access);
     if (!entry.finished) entry.access->finish(error);
     --count_;
   }

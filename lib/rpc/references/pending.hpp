@@ -22,10 +22,10 @@ class PendingAccess {
   virtual void finish(const std::exception_ptr& error) noexcept = 0;
 
   /// What to finish with at the deadline.
-  virtual std::exception_ptr lateness() const = 0;
+  virtual std::exception_ptr timeout_error() const = 0;
 
   /// Whether MPI may still write to its memory, so that it must be stepped to its end.
-  virtual bool is_exposed() const noexcept { return false; }
+  virtual bool has_pending_get() const noexcept { return false; }
 };
 
 /// The accesses that polling drives. Thread-safe.

@@ -5,13 +5,13 @@
 
 #include <cohort/rpc/agent.hpp>
 
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/async/progress_thread.hpp"
 #include "core/error/report.hpp"
 #include "rpc/engine.hpp"
 #include "rpc/references/access.hpp"
 #include "rpc/references/calls.hpp"
-#include "rpc/references/holding.hpp"
+#include "rpc/references/user_reference.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -73,18 +73,18 @@ References::References(Channel& channel, const std::shared_ptr<calls::Engine>& e
       heap_(window_.memory().empty() ? nullptr : std::make_shared<Heap>(window_.memory())),
       write_backlog_(options) {}
 
-std::shared_ptr<Holding> References::claim(const ReferenceRecord& record) {
+std::shared_ptr<UserReference> References::claim(const ReferenceRecord& record) {
   std::shared_ptr<References> references = record.weight > 0 ? find_agent(record.agent) : nullptr;
   std::shared_ptr<Value> value;
   if (references && references->rank_ == record.owner) {
-    value = references->lifetimes_.mention(record.value);
+    value = references->lifetimes_.find_or_add(record.value);
   }
   if (!value) value = std::make_shared<Value>();
-  return std::make_shared<Holding>(std::move(references), record, std::move(value));
+  return std::make_shared<UserReference>(std::move(references), record, std::move(value));
 }
 
-References& References::of(const Holding& holding, const char* operation) {
-  References* const references = holding.references();
+References& References::of(const UserReference& user_reference, const char* operation) {
+  References* const references = user_reference.references();
   if (references == nullptr) {
     fail<StateError>(
         "{}: the reference is of an agent that has shut down, or in which this rank "
@@ -95,8 +95,8 @@ References& References::of(const Holding& holding, const char* operation) {
   return *references;
 }
 
-References::Use::Use(const Holding& holding, const char* operation)
-    : references_(of(holding, operation)) {
+References::Use::Use(const UserReference& user_reference, const char* operation)
+    : references_(of(user_reference, operation)) {
   if (!references_.try_enter()) refuse_ended(operation);
 }
 
@@ -125,30 +125,30 @@ Reference References::make_reference(const char* operation, int owner) {
   }
   const std::uint64_t id = new_id();
   std::shared_ptr<Value> value =
-      owner == rank_ ? lifetimes_.mention(id) : std::make_shared<Value>();
+      owner == rank_ ? lifetimes_.find_or_add(id) : std::make_shared<Value>();
   if (!value) refuse_ended(operation);
-  value->expect_news();
+  value->expect_reply();
   const ReferenceRecord record{id_, id, id, full_weight, owner};
-  return Reference(std::make_shared<Holding>(shared_from_this(), record, std::move(value)));
+  return Reference(std::make_shared<UserReference>(shared_from_this(), record, std::move(value)));
 }
 
 ValueInfo References::keep(const Reference& reference, KeptValue result) {
-  Value& value = reference.holding("remote")->value();
+  Value& value = reference.user_reference("remote")->value();
   ValueInfo placement;
-  std::shared_ptr<Cell> cell;
+  std::shared_ptr<OwnerLock> owner_lock;
   {
-    const Use use(*reference.holding("remote"), "remote");
+    const Use use(*reference.user_reference("remote"), "remote");
     const auto* const tensor = static_cast<const Tensor*>(result.object.get());
     if (result.is_tensor && tensor->defined()) {
       placement = {true, tensor->requires_grad(), tensor->dtype(), tensor->shape()};
-      cell = Cell::of(tensor->storage());
-      if (!cell->place(*tensor, heap_, placement)) ++tally.heap_overflows;
+      owner_lock = OwnerLock::of(tensor->storage());
+      if (!owner_lock->place(*tensor, heap_, placement)) ++counters.heap_overflows;
     } else {
-      cell = result.storage ? Cell::of(result.storage) : std::make_shared<Cell>();
+      owner_lock = result.storage ? OwnerLock::of(result.storage) : std::make_shared<OwnerLock>();
     }
   }
   placement.has_lost_history = result.has_lost_history;
-  value.settle(placement, std::move(result), std::move(cell));
+  value.resolve(placement, std::move(result), std::move(owner_lock));
   return value.placement();
 }
 
@@ -163,7 +163,7 @@ void References::require_history(const char* operation, Value& value) const {
 }
 
 void References::give_up(Referent& reference, const std::string& cause) {
-  fail_creation(static_cast<Holding&>(reference), cause);
+  fail_creation(static_cast<UserReference&>(reference), cause);
 }
 
 void References::drive(std::shared_ptr<PendingAccess> access) {
@@ -218,7 +218,7 @@ void References::free_all() noexcept {
   pending_.abandon(error);
   lifetimes_.close(error);
   if (!heap_) return;
-  for (const auto& storage : heap_->close()) Cell::of(storage)->evacuate(*storage);
+  for (const auto& storage : heap_->close()) OwnerLock::of(storage)->move_out(*storage);
 }
 
 rpc::ReferenceStatistics References::statistics() const {
@@ -226,16 +226,16 @@ rpc::ReferenceStatistics References::statistics() const {
           .advice = window_.advice(),
           .heap_bytes = heap_ ? heap_->size() : 0,
           .heap_bytes_in_use = heap_ ? heap_->bytes_in_use() : 0,
-          .heap_overflows = tally.heap_overflows,
+          .heap_overflows = counters.heap_overflows,
           .live_values = lifetimes_.live_values(),
-          .live_references = tally.live_references,
-          .weight_refills = tally.weight_refills,
-          .one_sided_reads = tally.one_sided_reads,
-          .one_sided_writes = tally.one_sided_writes,
-          .message_reads = tally.message_reads,
-          .message_writes = tally.message_writes,
-          .read_retries = tally.read_retries,
-          .served_requests = tally.served_requests};
+          .live_references = counters.live_references,
+          .weight_refills = counters.weight_refills,
+          .one_sided_reads = counters.one_sided_reads,
+          .one_sided_writes = counters.one_sided_writes,
+          .message_reads = counters.message_reads,
+          .message_writes = counters.message_writes,
+          .read_retries = counters.read_retries,
+          .served_requests = counters.served_requests};
 }
 
 }  // namespace cohort::detail
@@ -245,7 +245,7 @@ namespace cohort::rpc {
 detail::Reference Agent::own_erased(detail::KeptValue value) {
   detail::Reference reference = references_->make_reference("own", rank());
   references_->keep(reference, std::move(value));
-  detail::serve_now_and_then();
+  detail::poll_periodically();
   return reference;
 }
 

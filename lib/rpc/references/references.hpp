@@ -35,15 +35,15 @@ class References final : public Pollable,
              const rpc::AgentOptions& options);
 
   /// Takes over a record's weight, whichever agent it is of.
-  static std::shared_ptr<Holding> claim(const ReferenceRecord& record);
+  static std::shared_ptr<UserReference> claim(const ReferenceRecord& record);
 
-  /// Throws `StateError` unless the holding's agent is running on this rank.
-  static References& of(const Holding& holding, const char* operation);
+  /// Throws `StateError` unless the reference's agent is running on this rank.
+  static References& of(const UserReference& user_reference, const char* operation);
 
   /// Keeps the window and the values from going, on another thread, while it lives. Throws as `of`.
   class [[nodiscard]] Use {
    public:
-    Use(const Holding& holding, const char* operation);
+    Use(const UserReference& user_reference, const char* operation);
     Use(const Use&) = delete;
     Use& operator=(const Use&) = delete;
     ~Use() { references_.leave(); }
@@ -97,10 +97,10 @@ class References final : public Pollable,
   rpc::ReferenceStatistics statistics() const;
 
   /// See `ReferenceStatistics`.
-  struct Tally {
+  struct Counters {
     std::atomic<std::uint64_t> heap_overflows, live_references, weight_refills, one_sided_reads,
         one_sided_writes, message_reads, message_writes, read_retries, served_requests;
-  } tally;
+  } counters;
 
   bool poll(Effort effort) noexcept override;
   bool needs_polls() noexcept override { return !polled_ && !pending_.empty(); }

@@ -156,8 +156,8 @@ void check_update(const char* operation, const Selection& selection, const Layou
   if (update.op) make_reduction(operation, target.dtype(), *update.op, 1);
 }
 
-Change::Change(const char* operation, const Selection& selection, const ConstView& values,
-               const Update& update)
+PreparedUpdate::PreparedUpdate(const char* operation, const Selection& selection,
+                               const ConstView& values, const Update& update)
     : selection_(selection), values_(static_cast<const std::byte*>(values.data())) {
   check_update(operation, selection, values, update);
   const Layout& layout = selection.layout();
@@ -174,13 +174,13 @@ Change::Change(const char* operation, const Selection& selection, const ConstVie
   }
 }
 
-void Change::apply(std::byte* elements) {
+void PreparedUpdate::apply(std::byte* elements) {
   for (std::size_t run = 0; run < selection_.run_count(); ++run) {
     apply_run(run, elements + selection_.offset(run));
   }
 }
 
-void Change::apply(const Tensor& tensor) {
+void PreparedUpdate::apply(const Tensor& tensor) {
   if (spans_overlap(tensor.view(), ConstView(values_, selection_.layout()))) {
     converted_ = host_copy(ConstView(values_, selection_.layout()));
     values_ = bytes_in(converted_);
@@ -196,7 +196,7 @@ void Change::apply(const Tensor& tensor) {
   cuda::synchronize();
 }
 
-void Change::apply_run(std::size_t run, std::byte* elements) {
+void PreparedUpdate::apply_run(std::size_t run, std::byte* elements) {
   const std::size_t bytes = selection_.run_bytes();
   if (old_bytes_ != nullptr) std::memcpy(old_bytes_ + run * bytes, elements, bytes);
   if (reduction_) {
@@ -207,7 +207,7 @@ void Change::apply_run(std::size_t run, std::byte* elements) {
 }
 
 // The host does the arithmetic, so that every dtype and reduction gives the same bits as there.
-void Change::apply_on_device(const View& packed) {
+void PreparedUpdate::apply_on_device(const View& packed) {
   const Block stage = host_pool().allocate(selection_.run_bytes());
   for (std::size_t run = 0; run < selection_.run_count(); ++run) {
     const View place = run_of(packed, selection_.offset(run), selection_.run_bytes());

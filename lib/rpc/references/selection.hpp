@@ -5,7 +5,7 @@
 
 #include <cohort/rpc/references/reference.hpp>
 
-#include "comm/base/reduction.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail {
 
@@ -56,11 +56,11 @@ void check_update(const char* operation, const Selection& selection, const Layou
 
 /// An update whose values have been checked, converted and broadcast, so that making it under a
 /// lock takes little time and cannot stop halfway. The selection must outlive it.
-class Change {
+class PreparedUpdate {
  public:
   /// Borrows `values` if they need no conversion.
-  Change(const char* operation, const Selection& selection, const ConstView& values,
-         const Update& update);
+  PreparedUpdate(const char* operation, const Selection& selection, const ConstView& values,
+                 const Update& update);
 
   /// To a packed tensor in host memory.
   void apply(std::byte* elements);

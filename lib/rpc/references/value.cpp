@@ -2,13 +2,14 @@
 
 namespace cohort::detail {
 
-void Value::settle(const ValueInfo& placement, KeptValue kept, std::shared_ptr<Cell> cell) {
+void Value::resolve(const ValueInfo& placement, KeptValue kept,
+                    std::shared_ptr<OwnerLock> owner_lock) {
   std::unique_lock lock(mutex_);
   if (is_known()) return;
   placement_ = placement;
   has_lost_history_ = placement.has_lost_history;
   kept_ = std::move(kept);
-  cell_ = std::move(cell);
+  owner_lock_ = std::move(owner_lock);
   known_.store(true, std::memory_order_release);
   wake(std::move(lock), nullptr);
 }
@@ -33,7 +34,7 @@ bool Value::when_known(Waiter waiter) {
   return false;
 }
 
-void Value::disappoint(const std::exception_ptr& error) {
+void Value::fail_waiters(const std::exception_ptr& error) {
   std::unique_lock lock(mutex_);
   expected_ = false;
   wake(std::move(lock), error);
@@ -41,7 +42,7 @@ void Value::disappoint(const std::exception_ptr& error) {
 
 void Value::discard() noexcept {
   kept_ = {};
-  cell_.reset();
+  owner_lock_.reset();
 }
 
 void Value::wake(std::unique_lock<std::mutex> lock, const std::exception_ptr& error) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cassert>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -9,7 +10,7 @@
 
 #include <cohort/rpc/references/reference.hpp>
 
-#include "rpc/references/cell.hpp"
+#include "rpc/references/owner_lock.hpp"
 
 namespace cohort::detail {
 
@@ -27,17 +28,18 @@ class Value {
 
   // The first of these two to be called decides.
 
-  void settle(const ValueInfo& placement, KeptValue kept = {}, std::shared_ptr<Cell> cell = {});
+  void resolve(const ValueInfo& placement, KeptValue kept = {},
+               std::shared_ptr<OwnerLock> owner_lock = {});
   void fail(std::exception_ptr failure);
 
-  /// Notes that news will come unasked.
-  void expect_news() noexcept { expected_ = true; }
+  /// Notes that the placement will arrive without a request.
+  void expect_reply() noexcept { expected_ = true; }
 
-  /// Calls `waiter` now or later. Returns true if the caller must ask the owner for news.
+  /// Calls `waiter` now or later. Returns true if the caller must ask the owner where it is.
   bool when_known(Waiter waiter);
 
-  /// Gives up on the news for now, and passes `error` to those who wait.
-  void disappoint(const std::exception_ptr& error);
+  /// Passes `error` to the present waiters. The next one asks the owner again.
+  void fail_waiters(const std::exception_ptr& error);
 
   /// Passes on what a read has found. The tensor may have changed since its reference was made.
   void note_requires_grad(bool required) noexcept {
@@ -60,12 +62,13 @@ class Value {
 
   /// Throws the failure, if there was one.
   const ValueInfo& placement() const {
+    assert(is_known());
     if (failure_) std::rethrow_exception(failure_);
     return placement_;
   }
   const KeptValue& kept() const noexcept { return kept_; }
   const Tensor& tensor() const noexcept { return *static_cast<const Tensor*>(kept_.object.get()); }
-  const std::shared_ptr<Cell>& cell() const noexcept { return cell_; }
+  const std::shared_ptr<OwnerLock>& owner_lock() const noexcept { return owner_lock_; }
 
  private:
   void wake(std::unique_lock<std::mutex> lock, const std::exception_ptr& error);
@@ -79,7 +82,7 @@ class Value {
   ValueInfo placement_;
   std::exception_ptr failure_;
   KeptValue kept_;
-  std::shared_ptr<Cell> cell_;
+  std::shared_ptr<OwnerLock> owner_lock_;
 };
 
 }  // namespace cohort::detail

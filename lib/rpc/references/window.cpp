@@ -8,8 +8,7 @@
 #include <cstring>
 #include <random>
 
-#include "comm/transport/mpi/blocking_call_watchdog.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/error/report.hpp"
 #include "core/os/environment.hpp"
 
@@ -25,7 +24,7 @@ std::string to_string(AccessPath path) {
 namespace cohort::detail {
 
 /// What each rank tells the others before any window is made.
-struct Window::Offer {
+struct Window::RankInfo {
   std::uint64_t bytes;  ///< 0 if it wants none.
   std::uint64_t shared_room;
   std::uint64_t nonce;
@@ -87,7 +86,7 @@ std::uint64_t first_word(const std::byte* memory) noexcept {
 }
 
 /// Collective. Whether `mine` is true on all of `ranks`, or on every rank if that is null.
-bool all_say(Channel& channel, Name name, bool mine, const std::vector<int>* ranks = nullptr) {
+bool all_true(Channel& channel, Name name, bool mine, const std::vector<int>* ranks = nullptr) {
   const auto answers = exchange_values<std::uint8_t>(channel, name, mine ? 1 : 0);
   if (ranks == nullptr) return std::ranges::count(answers, 0) == 0;
   return std::ranges::all_of(*ranks, [&](int rank) { return answers[rank] != 0; });
@@ -104,20 +103,20 @@ Window::Window(Channel& channel, Name name, const rpc::ReferenceOptions& options
   const std::size_t bytes =
       std::min(environment.heap_bytes.value_or(options.heap_bytes), std::size_t{1} << 46);
   std::random_device entropy;
-  const Offer mine{wanted ? round_up(bytes, granule) : 0, room_for_shared_windows(),
-                   hash_of(entropy(), entropy())};
-  const std::vector<Offer> offers = exchange_values(channel, name, mine);
+  const RankInfo mine{wanted ? round_up(bytes, granule) : 0, room_for_shared_windows(),
+                      hash_of(entropy(), entropy())};
+  const std::vector<RankInfo> infos = exchange_values(channel, name, mine);
 
-  const auto refusal = std::ranges::find(offers, 0U, &Offer::bytes);
-  if (refusal != offers.end()) {
+  const auto refusal = std::ranges::find(infos, 0U, &RankInfo::bytes);
+  if (refusal != infos.end()) {
     add_advice(fmt::format(
         "One-sided access is switched off on rank {}: see COHORT_ONE_SIDED and ReferenceOptions.",
-        refusal - offers.begin()));
+        refusal - infos.begin()));
     return;
   }
-  open_on_host(channel, name, offers);
+  open_on_host(channel, name, infos);
   // Equal on all ranks: a host's ranks keep their window together or not at all.
-  if (std::ssize(neighbours_) < group_size_) open_on_group(channel, name, offers);
+  if (std::ssize(node_peers_) < group_size_) open_on_group(channel, name, infos);
 }
 
 Window::~Window() {
@@ -130,25 +129,25 @@ void Window::close() {
   private_memory_.reset();
 }
 
-void Window::open_on_host(Channel& channel, Name name, const std::vector<Offer>& offers) {
+void Window::open_on_host(Channel& channel, Name name, const std::vector<RankInfo>& infos) {
   const std::vector<int>& sharing = channel.topology().sharing;
-  const Offer& mine = offers[channel.rank()];
+  const RankInfo& mine = infos[channel.rank()];
   // Half is left for MPI's own segments, which take their pages lazily too.
   std::uint64_t room = UINT64_MAX;
-  for (const int rank : sharing) room = std::min(room, offers[rank].shared_room);
+  for (const int rank : sharing) room = std::min(room, infos[rank].shared_room);
   room = room / 2 / channel.topology().local_size / granule * granule;
   const bool useful = sharing.size() > 1 || group_size_ == 1;
   const bool possible = useful && room >= least_room;
 
   const bool made = allocate_on_host(channel, possible ? std::min(mine.bytes, room) : 0);
   if (made) std::memcpy(memory_.data(), &mine.nonce, sizeof(mine.nonce));
-  const bool made_on_all = all_say(channel, name, made, &sharing);
+  const bool made_on_all = all_true(channel, name, made, &sharing);
   bool sound = made_on_all;
   if (made_on_all) {
     const auto lock = lock_mpi();
-    sound = begin_epoch(host_window_) && neighbours_hold(offers);
+    sound = begin_epoch(host_window_) && verify_node_peers(infos);
   }
-  if (all_say(channel, name, sound, &sharing)) {
+  if (all_true(channel, name, sound, &sharing)) {
     if (room < mine.bytes) {
       add_advice(
           fmt::format("The heap has only {} MiB a rank: make more room in /dev/shm.", room >> 20));
@@ -159,7 +158,7 @@ void Window::open_on_host(Channel& channel, Name name, const std::vector<Offer>&
   if (made_on_all) free_window(host_window_, timeout_);
   host_window_ = MPI_WIN_NULL;
   memory_ = {};
-  neighbours_.clear();
+  node_peers_.clear();
   if (useful) {
     add_advice(!possible      ? "There is no window within the host: make more room in /dev/shm."
                : !made_on_all ? "MPI made no shared window within the host: with Open MPI, keep "
@@ -196,15 +195,15 @@ bool Window::allocate_on_host(Channel& channel, std::size_t bytes) {
     int unit = 0;
     check_mpi(MPI_Win_shared_query(host_window_, index, &size, &unit, &base),
               "MPI_Win_shared_query");
-    neighbours_.push_back({sharing[index], index, base});
+    node_peers_.push_back({sharing[index], index, base});
   }
   return true;
 }
 
-bool Window::neighbours_hold(const std::vector<Offer>& offers) const {
+bool Window::verify_node_peers(const std::vector<RankInfo>& infos) const {
   check_mpi(MPI_Win_sync(host_window_), "MPI_Win_sync");
-  return std::ranges::all_of(neighbours_, [&](const Neighbour& other) {
-    const std::uint64_t nonce = offers[other.rank].nonce;
+  return std::ranges::all_of(node_peers_, [&](const NodePeer& other) {
+    const std::uint64_t nonce = infos[other.rank].nonce;
     if (other.memory == nullptr || first_word(other.memory) != nonce) return false;
     std::array<std::byte, sizeof(nonce)> word{};
     get(other, 0, word.data(), word.size());
@@ -213,8 +212,8 @@ bool Window::neighbours_hold(const std::vector<Offer>& offers) const {
   });
 }
 
-void Window::open_on_group(Channel& channel, Name name, const std::vector<Offer>& offers) {
-  const Offer& mine = offers[channel.rank()];
+void Window::open_on_group(Channel& channel, Name name, const std::vector<RankInfo>& infos) {
+  const RankInfo& mine = infos[channel.rank()];
   check_together(channel, name, "", [&] {
     if (!memory_.empty()) return;
     private_memory_ = Segment::anonymous(mine.bytes);
@@ -231,8 +230,8 @@ void Window::open_on_group(Channel& channel, Name name, const std::vector<Offer>
     unified = made && begin_epoch(group_window_);
   }
 
-  const bool made_on_all = all_say(channel, name, made);
-  if (made_on_all && all_say(channel, name, unified && next_rank_holds(channel, offers))) return;
+  const bool made_on_all = all_true(channel, name, made);
+  if (made_on_all && all_true(channel, name, unified && verify_next_rank(channel, infos))) return;
 
   if (made_on_all) {
     free_window(group_window_, timeout_);
@@ -249,7 +248,7 @@ void Window::open_on_group(Channel& channel, Name name, const std::vector<Offer>
 }
 
 // Open MPI 4 can give two windows that are made at once the same memory, and report success.
-bool Window::next_rank_holds(Channel& channel, const std::vector<Offer>& offers) const {
+bool Window::verify_next_rank(Channel& channel, const std::vector<RankInfo>& infos) const {
   const int next = (channel.rank() + 1) % group_size_;
   const auto word = std::make_shared<std::uint64_t>(0);
   auto lock = lock_mpi();
@@ -259,7 +258,7 @@ bool Window::next_rank_holds(Channel& channel, const std::vector<Offer>& offers)
     keep_forever(word);
     return false;
   }
-  return *word == offers[next].nonce && first_word(memory_.data()) == offers[channel.rank()].nonce;
+  return *word == infos[next].nonce && first_word(memory_.data()) == infos[channel.rank()].nonce;
 }
 
 void Window::add_advice(const std::string& sentence) {
@@ -267,17 +266,17 @@ void Window::add_advice(const std::string& sentence) {
 }
 
 rpc::AccessPath Window::path() const noexcept {
-  if (spans_hosts() || std::ssize(neighbours_) == group_size_) return rpc::AccessPath::group_window;
-  return neighbours_.empty() ? rpc::AccessPath::messages : rpc::AccessPath::host_window;
+  if (spans_hosts() || std::ssize(node_peers_) == group_size_) return rpc::AccessPath::group_window;
+  return node_peers_.empty() ? rpc::AccessPath::messages : rpc::AccessPath::host_window;
 }
 
-const Window::Neighbour* Window::neighbour(int rank) const noexcept {
-  if (std::ssize(neighbours_) == group_size_) return &neighbours_[rank];
-  const auto found = std::ranges::lower_bound(neighbours_, rank, {}, &Neighbour::rank);
-  return found != neighbours_.end() && found->rank == rank ? &*found : nullptr;
+const Window::NodePeer* Window::node_peer(int rank) const noexcept {
+  if (std::ssize(node_peers_) == group_size_) return &node_peers_[rank];
+  const auto found = std::ranges::lower_bound(node_peers_, rank, {}, &NodePeer::rank);
+  return found != node_peers_.end() && found->rank == rank ? &*found : nullptr;
 }
 
-void Window::get(const Neighbour& from, std::uint64_t offset, std::byte* to,
+void Window::get(const NodePeer& from, std::uint64_t offset, std::byte* to,
                  std::size_t bytes) const {
   for (std::size_t done = 0; done < bytes; done += max_get_bytes_) {
     const auto count = static_cast<int>(std::min(max_get_bytes_, bytes - done));
@@ -287,7 +286,7 @@ void Window::get(const Neighbour& from, std::uint64_t offset, std::byte* to,
   }
 }
 
-void Window::flush(const Neighbour& from) const {
+void Window::flush(const NodePeer& from) const {
   check_mpi(MPI_Win_flush_local(from.host_rank, host_window_), "MPI_Win_flush_local");
 }
 

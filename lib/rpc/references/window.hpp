@@ -11,8 +11,7 @@
 
 #include <cohort/rpc/references/options.hpp>
 
-#include "comm/engine/collective_check.hpp"
-#include "comm/transport/shm/segment.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail {
 
@@ -41,23 +40,23 @@ class Window {
   std::span<std::byte> memory() const noexcept { return memory_; }
 
   /// A rank in the host's window.
-  struct Neighbour {
+  struct NodePeer {
     int rank = 0;
     int host_rank = 0;
     std::byte* memory = nullptr;
   };
 
-  /// Null if `rank` is none.
-  const Neighbour* neighbour(int rank) const noexcept;
+  /// Null if `rank` is not in the host's window.
+  const NodePeer* node_peer(int rank) const noexcept;
 
-  /// Whether there is a window over the group, for the ranks that are no neighbours.
+  /// Whether there is a window over the group, for the ranks that are not on this host.
   bool spans_hosts() const noexcept { return group_window_ != MPI_WIN_NULL; }
 
   // Call these under `lock_mpi`.
 
-  /// Reads a neighbour's memory. The bytes are there after `flush`, which never waits for it.
-  void get(const Neighbour& from, std::uint64_t offset, std::byte* to, std::size_t bytes) const;
-  void flush(const Neighbour& from) const;
+  /// Reads a node peer's memory. The bytes are there after `flush`, which never waits for it.
+  void get(const NodePeer& from, std::uint64_t offset, std::byte* to, std::size_t bytes) const;
+  void flush(const NodePeer& from) const;
 
   /// Starts to read any rank's memory through the window over the group.
   MPI_Request start_get(int from, std::uint64_t offset, void* to, int bytes) const;
@@ -66,13 +65,13 @@ class Window {
   std::size_t max_get_bytes() const noexcept { return max_get_bytes_; }
 
  private:
-  struct Offer;
+  struct RankInfo;
 
-  void open_on_host(Channel& channel, Name name, const std::vector<Offer>& offers);
-  void open_on_group(Channel& channel, Name name, const std::vector<Offer>& offers);
+  void open_on_host(Channel& channel, Name name, const std::vector<RankInfo>& infos);
+  void open_on_group(Channel& channel, Name name, const std::vector<RankInfo>& infos);
   bool allocate_on_host(Channel& channel, std::size_t bytes);
-  bool neighbours_hold(const std::vector<Offer>& offers) const;
-  bool next_rank_holds(Channel& channel, const std::vector<Offer>& offers) const;
+  bool verify_node_peers(const std::vector<RankInfo>& infos) const;
+  bool verify_next_rank(Channel& channel, const std::vector<RankInfo>& infos) const;
   void add_advice(const std::string& sentence);
 
   int group_size_;
@@ -82,7 +81,7 @@ class Window {
   MPI_Win group_window_ = MPI_WIN_NULL;
   std::shared_ptr<Segment> private_memory_;  ///< Where there is no window on the host.
   std::span<std::byte> memory_;
-  std::vector<Neighbour> neighbours_;  ///< By rank.
+  std::vector<NodePeer> node_peers_;  ///< By rank.
   std::string advice_;
 };
 

@@ -26,7 +26,7 @@ inline constexpr bool stays_with_owner = false;
 
 namespace cohort::detail {
 
-class Holding;
+class UserReference;
 
 /// A value on its owner.
 struct KeptValue {
@@ -57,10 +57,10 @@ KeptValue keep_value(T value) {
 /// What other ranks need to know of a value once it exists.
 struct ValueInfo {
   bool is_tensor = false;      ///< A defined one.
-  bool requires_grad = false;  ///< When the reference was made. Reads bring later news.
+  bool requires_grad = false;  ///< When the reference was made. Reads report later changes.
   DType dtype = DType::float32;
   Shape shape{};
-  std::uint64_t latch = 0;  ///< Offsets in the owner's window. 0 if the value is not there.
+  std::uint64_t seqlock = 0;  ///< Offsets in the owner's window. 0 if the value is not there.
   std::uint64_t elements = 0;
   bool has_lost_history = false;  ///< As in `KeptValue`.
 };
@@ -75,9 +75,10 @@ struct Update {
 class Reference {
  public:
   Reference() = default;
-  explicit Reference(std::shared_ptr<Holding> holding) noexcept : holding_(std::move(holding)) {}
+  explicit Reference(std::shared_ptr<UserReference> user_reference) noexcept
+      : user_reference_(std::move(user_reference)) {}
 
-  bool valid() const noexcept { return holding_ != nullptr; }
+  bool valid() const noexcept { return user_reference_ != nullptr; }
   int owner() const;
   bool is_owner() const;
   bool is_one_sided() const;
@@ -105,12 +106,12 @@ class Reference {
                              const Update& update) const;
 
   /// Throws `StateError` if the reference is empty.
-  const std::shared_ptr<Holding>& holding(const char* operation) const;
+  const std::shared_ptr<UserReference>& user_reference(const char* operation) const;
 
  private:
   friend struct Codec<Reference>;
 
-  std::shared_ptr<Holding> holding_;
+  std::shared_ptr<UserReference> user_reference_;
 };
 
 template <>

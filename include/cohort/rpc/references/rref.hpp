@@ -12,7 +12,17 @@
 
 // docs/references.md explains the model.
 
+namespace cohort::rpc {
+template <class T>
+class RRef;
+}
+
 namespace cohort::detail {
+
+template <class T>
+const Reference& reference_of(const rpc::RRef<T>& rref) noexcept {
+  return rref.reference_;
+}
 
 /// Has the owner encode the value into `result`, and then finishes `state`.
 void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
@@ -184,11 +194,9 @@ class RRef {
     return a.reference_.refers_to_same(b.reference_);
   }
 
-  /// For Cohort's own layers.
-  const detail::Reference& erased() const noexcept { return reference_; }
-
  private:
   friend struct detail::Codec<RRef>;
+  friend const detail::Reference& detail::reference_of<T>(const RRef& rref) noexcept;
 
   static Future<void> without_value(const Future<Tensor>& future) {
     return future.then([](const Tensor& /*undefined*/) {});
@@ -203,13 +211,14 @@ template <std::ranges::input_range Range>
 WriteLock write_all(const Range& references) {
   std::vector<detail::Reference> erased;
   if constexpr (requires { references.size(); }) erased.reserve(references.size());
-  for (const auto& reference : references) erased.push_back(reference.erased());
+  for (const auto& reference : references) erased.push_back(detail::reference_of(reference));
   return detail::lock_references(erased);
 }
 
 template <class... Values>
 WriteLock write_all(const RRef<Values>&... references) {
-  return detail::lock_references(std::vector<detail::Reference>{references.erased()...});
+  return detail::lock_references(
+      std::vector<detail::Reference>{detail::reference_of(references)...});
 }
 
 }  // namespace cohort::rpc
@@ -231,6 +240,6 @@ struct cohort::detail::Codec<cohort::rpc::RRef<T>> {
 template <class T>
 struct std::hash<cohort::rpc::RRef<T>> {
   std::size_t operator()(const cohort::rpc::RRef<T>& rref) const {
-    return rref.valid() ? rref.erased().id() : 0;
+    return rref.valid() ? cohort::detail::reference_of(rref).id() : 0;
   }
 };

@@ -12,16 +12,17 @@ namespace cohort::detail {
 
 class ContextState;
 
-/// One rank's share of a backward pass: its engine, the edges that await gradients, and the
+/// One rank's part of a backward pass: its engine, the edges that await gradients, and the
 /// gradients on their way in and out. All but `receive` is for one thread at a time.
-class PassShare {
+class LocalPass {
  public:
   /// `context` must outlive it.
-  PassShare(ContextState& context, const PassId& id, const BackwardOptions& options, Site site);
-  virtual ~PassShare() = default;
+  LocalPass(ContextState& context, const PassId& id, const BackwardOptions& options,
+            ExecutionSite site);
+  virtual ~LocalPass() = default;
 
   /// Takes gradients for marked edges, from any thread.
-  virtual void receive(Crossings crossings);
+  virtual void receive(EdgeGradients gradients);
 
   /// Marks what this rank's `edges` depend on here, and returns the new edges to other ranks.
   std::vector<CutEdge> mark(std::vector<CutEdge> edges);
@@ -39,7 +40,7 @@ class PassShare {
   bool is_complete() const noexcept { return awaited_.empty(); }
 
   /// The gradients for a rank that have not been sent.
-  Crossings take_outgoing(int rank);
+  EdgeGradients take_outgoing(int rank);
 
   /// Sends all of them.
   void send_outgoing();
@@ -53,25 +54,25 @@ class PassShare {
 
  private:
   /// The next of the roots that `reachable` is given gets the gradient of this edge.
-  void await(std::uint64_t edge) { awaited_.emplace(edge, announcements_++); }
+  void await(std::uint64_t edge) { awaited_.emplace(edge, root_count_++); }
 
   std::vector<CutEdge> reachable(std::span<const History> roots);
   History find_history(const CutEdge& edge) const;
-  std::optional<Crossing> next_incoming();
+  std::optional<EdgeGradient> next_incoming();
 
   /// Called between two gradients, once enough has gathered for other ranks to be worth a message.
-  virtual void hand_on() { send_outgoing(); }
+  virtual void flush_outgoing() { send_outgoing(); }
 
-  const Site site_;
+  const ExecutionSite site_;
   std::unique_ptr<LocalEngine> engine_;  ///< Of the first root's kind.
-  std::size_t announcements_ = 0;
+  std::size_t root_count_ = 0;
   autograd::Arena<512> arena_;
-  std::pmr::map<std::uint64_t, std::size_t> awaited_{arena_.get()};  ///< Announcements, by edge.
-  std::map<int, Crossings> outgoing_;
+  std::pmr::map<std::uint64_t, std::size_t> awaited_{arena_.get()};  ///< Root indices, by edge.
+  std::map<int, EdgeGradients> outgoing_;
   std::size_t outgoing_bytes_ = 0;
 
   std::mutex mutex_;
-  Crossings incoming_;
+  EdgeGradients incoming_;
   std::size_t next_incoming_ = 0;  ///< Those before it have been taken.
   std::atomic<bool> has_work_ = false;
 };

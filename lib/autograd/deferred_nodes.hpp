@@ -9,12 +9,12 @@ namespace cohort::autograd {
 /// The nodes of a distributed pass that may start a collective and have yet to run, by their order
 /// in the forward pass. Each is null until it has its gradient.
 template <class Node>
-using HeldCollectives = std::map<std::uint64_t, Node*, std::greater<>>;
+using DeferredNodes = std::map<std::uint64_t, Node*, std::greater<>>;
 
 /// Moves those that need not wait for a later one to `ready`. No operation gets its gradient from
 /// an earlier one, even by way of other ranks, so one that waits holds up none of the later ones.
 template <class Node, class Queue>
-void release_latest_first(HeldCollectives<Node>& held, Queue& ready) {
+void release_latest_first(DeferredNodes<Node>& held, Queue& ready) {
   while (!held.empty() && held.begin()->second != nullptr) {
     ready.push(held.extract(held.begin()).mapped());
   }

@@ -1,10 +1,10 @@
-#include "libtorch/pinning.hpp"
+#include "libtorch/saved_values.hpp"
 
+#include "autograd/copy_on_write.hpp"
 #include "autograd/graph.hpp"
-#include "autograd/pins.hpp"
 #include "core/error/report.hpp"
 #include "libtorch/engine.hpp"
-#include "libtorch/stand_in.hpp"
+#include "libtorch/storage_adapter.hpp"
 #include "model_parallel/context_state.hpp"
 
 namespace cohort::libtorch {
@@ -14,7 +14,7 @@ namespace {
 at::Tensor parameter_of(const at::Tensor& value) {
   const bool is_leaf = value.is_leaf() && value.requires_grad();
   at::Tensor base = !is_leaf && value.is_view() ? at::Tensor(value._base()) : value;
-  const bool fits = base.requires_grad() && StandIn::can_stand_for(base) &&
+  const bool fits = base.requires_grad() && StorageAdapter::can_adapt(base) &&
                     base.scalar_type() == value.scalar_type() && !value.is_neg();
   return fits ? base : at::Tensor();
 }
@@ -25,20 +25,21 @@ class SavedInContext final : public torch::autograd::SavedVariableHooks {
   void call_pack_hook(const at::Tensor& value) override {
     value_ = value.tensor_data();
     if (const at::Tensor parameter = parameter_of(value); parameter.defined()) {
-      stand_in_ = StandIn::of(parameter);
+      adapter_ = StorageAdapter::of(parameter);
       offset_ = value.storage_offset() - parameter.storage_offset();
-      const Tensor handle = stand_in_->handle();
+      const Tensor handle = adapter_->handle();
       storage_ = handle.storage().get();
       storage_version_ = storage_->version();
-      pin_ = autograd::Pin::if_needed(handle);
+      snapshot_ = autograd::CowSnapshot::if_needed(handle);
     }
     version_ = version();
   }
 
   at::Tensor call_unpack_hook() override {
-    const Tensor* const preserved = pin_ ? pin_->read(autograd::thread_state().pins) : nullptr;
+    const Tensor* const preserved =
+        snapshot_ ? snapshot_->read(autograd::thread_state().snapshots) : nullptr;
     if (version() != version_ ||
-        (stand_in_ && preserved == nullptr && storage_->version() != storage_version_)) {
+        (adapter_ && preserved == nullptr && storage_->version() != storage_version_)) {
       cohort::detail::fail<StateError>(
           "backward: a value that an operation saved, {}, has been modified in place since; run "
           "backward before the write, or pass the operation a clone",
@@ -49,14 +50,14 @@ class SavedInContext final : public torch::autograd::SavedVariableHooks {
   }
 
  private:
-  std::int64_t version() const { return stand_in_ ? stand_in_->other_writes() : value_._version(); }
+  std::int64_t version() const { return adapter_ ? adapter_->other_writes() : value_._version(); }
 
   at::Tensor value_;
   std::int64_t version_ = 0;
 
   // For a parameter.
-  std::shared_ptr<StandIn> stand_in_;
-  std::shared_ptr<autograd::Pin> pin_;
+  std::shared_ptr<StorageAdapter> adapter_;
+  std::shared_ptr<autograd::CowSnapshot> snapshot_;
   const Storage* storage_ = nullptr;
   std::uint64_t storage_version_ = 0;
   std::int64_t offset_ = 0;
@@ -64,8 +65,9 @@ class SavedInContext final : public torch::autograd::SavedVariableHooks {
 
 }  // namespace
 
-std::unique_ptr<torch::autograd::SavedVariableHooks> pinning_hooks() {
-  if (cohort::detail::Visit::of(cohort::detail::current_context().get()) == nullptr) return nullptr;
+std::unique_ptr<torch::autograd::SavedVariableHooks> saved_value_hooks() {
+  if (cohort::detail::ActiveContext::of(cohort::detail::current_context().get()) == nullptr)
+    return nullptr;
   return std::make_unique<SavedInContext>();
 }
 

@@ -1,9 +1,9 @@
-#include "libtorch/engine_front.hpp"
+#include "libtorch/engine_wrapper.hpp"
 
 #include <torch/csrc/autograd/engine.h>
 
 #include "libtorch/own_passes.hpp"
-#include "libtorch/pinning.hpp"
+#include "libtorch/saved_values.hpp"
 
 namespace cohort::libtorch {
 namespace {
@@ -12,7 +12,7 @@ using torch::autograd::edge_list;
 using torch::autograd::Engine;
 using torch::autograd::variable_list;
 
-struct EngineFront final : Engine {
+struct EngineWrapper final : Engine {
   // LibTorch starts threads once in a process, so a second engine would have none for GPUs.
   variable_list execute(const edge_list& roots, const variable_list& seeds, bool keep_graph,
                         bool create_graph, bool accumulate_grad, const edge_list& wanted) override {
@@ -30,16 +30,16 @@ struct EngineFront final : Engine {
   }
 
   std::unique_ptr<torch::autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
-    return pinning_hooks();
+    return saved_value_hooks();
   }
 };
 
 }  // namespace
 
-void install_engine_front() {
+void install_engine_wrapper() {
   if (&Engine::get_default_engine() != &Engine::get_base_engine()) return;
   torch::autograd::set_default_engine_stub([]() -> Engine& {
-    static auto* const engine = new EngineFront;  // Never destroyed: a static agent may serve.
+    static auto* const engine = new EngineWrapper;  // Never destroyed: a static agent may serve.
     return *engine;
   });
 }

@@ -2,8 +2,8 @@
 
 namespace cohort::libtorch {
 
-/// Puts a front on LibTorch's default engine, which then shows Cohort each value that is saved and
+/// Wraps LibTorch's default engine, so that Cohort sees each value that is saved and
 /// each pass that starts. It does nothing where Python's engine has replaced LibTorch's.
-void install_engine_front();
+void install_engine_wrapper();
 
 }  // namespace cohort::libtorch

@@ -5,23 +5,23 @@
 
 #include <cohort/serial/references.hpp>
 
-#include "rpc/references/ledger.hpp"
 #include "rpc/references/value.hpp"
+#include "rpc/references/weights.hpp"
 
 namespace cohort::detail {
 
 class References;
 
 /// What the copies of one `RRef` share: some of the value's weight, and what is known of it.
-/// Each reference that arrives makes a holding of its own. Thread-safe.
-class Holding final : public Referent {
+/// Each reference that arrives gets one of its own. Thread-safe.
+class UserReference final : public Referent {
  public:
   /// `references` is null if this process is not part of the record's agent, or no longer.
-  Holding(std::shared_ptr<References> references, const ReferenceRecord& record,
-          std::shared_ptr<Value> value) noexcept;
-  Holding(const Holding&) = delete;
-  Holding& operator=(const Holding&) = delete;
-  ~Holding() override;
+  UserReference(std::shared_ptr<References> references, const ReferenceRecord& record,
+                std::shared_ptr<Value> value) noexcept;
+  UserReference(const UserReference&) = delete;
+  UserReference& operator=(const UserReference&) = delete;
+  ~UserReference() override;
 
   ReferenceRecord lend(int recipients) override;
 
@@ -42,7 +42,7 @@ class Holding final : public Referent {
   const std::uint64_t id_;
   const int owner_;
   std::mutex mutex_;
-  Purse purse_;
+  HolderWeight weight_;
 };
 
 }  // namespace cohort::detail

@@ -1,4 +1,4 @@
-#include "libtorch/stand_in.hpp"
+#include "libtorch/storage_adapter.hpp"
 
 #include <algorithm>
 #include <unordered_map>
@@ -11,7 +11,7 @@ namespace {
 /// Each is listed under its parameter and under its storage.
 struct Registry {
   std::mutex mutex;
-  std::unordered_map<const void*, std::weak_ptr<StandIn>> stand_ins;
+  std::unordered_map<const void*, std::weak_ptr<StorageAdapter>> adapters;
 };
 
 Registry& registry() {
@@ -19,15 +19,15 @@ Registry& registry() {
   return *instance;
 }
 
-std::shared_ptr<StandIn> listed_under(const void* key) {
+std::shared_ptr<StorageAdapter> listed_under(const void* key) {
   const std::lock_guard lock(registry().mutex);
-  const auto entry = registry().stand_ins.find(key);
-  return entry != registry().stand_ins.end() ? entry->second.lock() : nullptr;
+  const auto entry = registry().adapters.find(key);
+  return entry != registry().adapters.end() ? entry->second.lock() : nullptr;
 }
 
 }  // namespace
 
-bool StandIn::can_stand_for(const at::Tensor& tensor) {
+bool StorageAdapter::can_adapt(const at::Tensor& tensor) {
   return tensor.defined() && tensor.is_leaf() && !tensor.is_inference() &&
          (tensor.scalar_type() == at::kFloat || tensor.scalar_type() == at::kDouble) &&
          tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
@@ -35,65 +35,66 @@ bool StandIn::can_stand_for(const at::Tensor& tensor) {
          (tensor.is_cpu() || (tensor.is_cuda() && cuda::is_available()));
 }
 
-std::shared_ptr<StandIn> StandIn::of(const at::Tensor& parameter) {
-  std::shared_ptr<StandIn> earlier;  // Its destructor takes the lock.
+std::shared_ptr<StorageAdapter> StorageAdapter::of(const at::Tensor& parameter) {
+  std::shared_ptr<StorageAdapter> earlier;  // Its destructor takes the lock.
   const std::lock_guard lock(registry().mutex);
-  std::weak_ptr<StandIn>& entry = registry().stand_ins[parameter.unsafeGetTensorImpl()];
+  std::weak_ptr<StorageAdapter>& entry = registry().adapters[parameter.unsafeGetTensorImpl()];
   earlier = entry.lock();
   if (earlier && earlier->is_current()) return earlier;
-  auto stand_in = std::make_shared<StandIn>(parameter);
-  entry = stand_in;
-  registry().stand_ins[&stand_in->storage_] = stand_in;
-  return stand_in;
+  auto adapter = std::make_shared<StorageAdapter>(parameter);
+  entry = adapter;
+  registry().adapters[&adapter->storage_] = adapter;
+  return adapter;
 }
 
-std::shared_ptr<StandIn> StandIn::find(const at::Tensor& parameter) {
+std::shared_ptr<StorageAdapter> StorageAdapter::find(const at::Tensor& parameter) {
   return listed_under(parameter.unsafeGetTensorImpl());
 }
 
-std::shared_ptr<StandIn> StandIn::behind(const Tensor& tensor) {
+std::shared_ptr<StorageAdapter> StorageAdapter::behind(const Tensor& tensor) {
   return listed_under(tensor.storage().get());
 }
 
-StandIn::StandIn(const at::Tensor& parameter) : StandIn(parameter, to_cohort(parameter)) {}
+StorageAdapter::StorageAdapter(const at::Tensor& parameter)
+    : StorageAdapter(parameter, to_cohort(parameter)) {}
 
-StandIn::StandIn(const at::Tensor& parameter, const Tensor& values)
+StorageAdapter::StorageAdapter(const at::Tensor& parameter, const Tensor& values)
     : parameter_(parameter),
       layout_(values.layout()),
       storage_(values.storage()->block(), Storage::Ownership::borrowed_stable) {}
 
-StandIn::~StandIn() {
+StorageAdapter::~StorageAdapter() {
   const std::lock_guard lock(registry().mutex);
-  auto& stand_ins = registry().stand_ins;
-  stand_ins.erase(&storage_);
-  const auto entry = stand_ins.find(parameter_.unsafeGetTensorImpl());
-  if (entry != stand_ins.end() && entry->second.expired()) stand_ins.erase(entry);
+  auto& adapters = registry().adapters;
+  adapters.erase(&storage_);
+  const auto entry = adapters.find(parameter_.unsafeGetTensorImpl());
+  if (entry != adapters.end() && entry->second.expired()) adapters.erase(entry);
 }
 
-Tensor StandIn::handle() {
+Tensor StorageAdapter::handle() {
   return Tensor({shared_from_this(), &storage_}, layout_).set_requires_grad();
 }
 
-Tensor StandIn::handle_for_optimizer() {
+Tensor StorageAdapter::handle_for_optimizer() {
   ++optimizers_;
   const auto release = [self = shared_from_this()](Storage* /*member*/) { --self->optimizers_; };
   return Tensor(std::shared_ptr<Storage>(&storage_, release), layout_).set_requires_grad();
 }
 
-bool StandIn::is_current() const {
+bool StorageAdapter::is_current() const {
   return parameter_.const_data_ptr() == storage_.block().data.get() &&
          parameter_.scalar_type() == to_torch(layout_.dtype()) &&
          std::ranges::equal(parameter_.sizes(), layout_.shape()) &&
          std::ranges::equal(parameter_.strides(), layout_.strides());
 }
 
-void StandIn::note_step() {
+void StorageAdapter::note_step() {
   const std::lock_guard lock(mutex_);
   parameter_.unsafeGetTensorImpl()->bump_version();
   ++steps_;
 }
 
-std::int64_t StandIn::other_writes() const {
+std::int64_t StorageAdapter::other_writes() const {
   const std::lock_guard lock(mutex_);
   return parameter_._version() - steps_;
 }
@@ -102,7 +103,7 @@ std::int64_t StandIn::other_writes() const {
 
 std::shared_ptr<cohort::Storage> cohort::ViewAdapter<at::Tensor>::storage(
     const at::Tensor& tensor) {
-  using libtorch::StandIn;
-  if (!StandIn::can_stand_for(tensor) || !tensor.requires_grad()) return nullptr;
-  return StandIn::of(tensor)->handle().storage();
+  using libtorch::StorageAdapter;
+  if (!StorageAdapter::can_adapt(tensor) || !tensor.requires_grad()) return nullptr;
+  return StorageAdapter::of(tensor)->handle().storage();
 }

@@ -1,4 +1,4 @@
-#include "model_parallel/pass_share.hpp"
+#include "model_parallel/local_pass.hpp"
 
 #include <cohort/rpc/erasure.hpp>
 
@@ -7,42 +7,42 @@
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/native_engine.hpp"
-#include "rpc/references/holding.hpp"
 #include "rpc/references/references.hpp"
+#include "rpc/references/user_reference.hpp"
 
 namespace cohort::detail {
 namespace {
 
 /// With so many bytes to send, a rank does not first run the other gradients that it has. The
 /// stages of a pipeline then work on different micro-batches at once.
-constexpr std::size_t worth_a_message = 4096;
+constexpr std::size_t flush_threshold = 4096;
 
 }  // namespace
 
-PassShare::PassShare(ContextState& context, const PassId& id, const BackwardOptions& options,
-                     Site site)
+LocalPass::LocalPass(ContextState& context, const PassId& id, const BackwardOptions& options,
+                     ExecutionSite site)
     : context_(context), id_(id), options_(options), site_(site) {}
 
-std::vector<CutEdge> PassShare::reachable(std::span<const History> roots) {
+std::vector<CutEdge> LocalPass::reachable(std::span<const History> roots) {
   if (roots.empty()) return {};
   if (!engine_) engine_ = roots.front()->new_engine(context_, options_, site_);
   return engine_->reachable(roots);
 }
 
-void PassShare::finish(std::exception_ptr error) {
+void LocalPass::finish(std::exception_ptr error) {
   if (engine_) return engine_->finish(std::move(error));
   if (error) std::rethrow_exception(error);
 }
 
-History PassShare::find_history(const CutEdge& edge) const {
+History LocalPass::find_history(const CutEdge& edge) const {
   if (!edge.source) return context_.sent(edge.id);
   const Tensor& source = *static_cast<const Tensor*>(edge.source->local_object("backward"));
-  const Holding& holding = *edge.source->holding("backward");
-  holding.references()->require_history("backward", holding.value());
+  const UserReference& user_reference = *edge.source->user_reference("backward");
+  user_reference.references()->require_history("backward", user_reference.value());
   return history_of(source);
 }
 
-std::vector<CutEdge> PassShare::mark(std::vector<CutEdge> edges) {
+std::vector<CutEdge> LocalPass::mark(std::vector<CutEdge> edges) {
   std::vector<CutEdge> foreign;
   while (!edges.empty()) {
     std::vector<History> roots;
@@ -60,7 +60,7 @@ std::vector<CutEdge> PassShare::mark(std::vector<CutEdge> edges) {
   return foreign;
 }
 
-std::vector<CutEdge> PassShare::add_root(History root, Gradient seed) {
+std::vector<CutEdge> LocalPass::add_root(History root, Gradient seed) {
   const std::uint64_t id = context_.contexts().new_id();
   await(id);
   std::vector<CutEdge> edges = reachable({&root, 1});
@@ -70,19 +70,19 @@ std::vector<CutEdge> PassShare::add_root(History root, Gradient seed) {
   return edges;
 }
 
-void PassShare::receive(Crossings crossings) {
-  if (crossings.empty()) return;
-  context_.contexts().edges_crossed += crossings.size();
+void LocalPass::receive(EdgeGradients gradients) {
+  if (gradients.empty()) return;
+  context_.contexts().edges_crossed += gradients.size();
   const std::lock_guard lock(mutex_);
-  for (Crossing& crossing : crossings) incoming_.push_back(std::move(crossing));
+  for (EdgeGradient& arrived : gradients) incoming_.push_back(std::move(arrived));
   has_work_ = true;
 }
 
-std::optional<Crossing> PassShare::next_incoming() {
+std::optional<EdgeGradient> LocalPass::next_incoming() {
   if (!has_work_) return {};
   const std::lock_guard lock(mutex_);
   if (incoming_.empty()) return {};
-  Crossing next = std::move(incoming_[next_incoming_++]);
+  EdgeGradient next = std::move(incoming_[next_incoming_++]);
   if (next_incoming_ == incoming_.size()) {
     incoming_.clear();
     next_incoming_ = 0;
@@ -91,7 +91,7 @@ std::optional<Crossing> PassShare::next_incoming() {
   return next;
 }
 
-void PassShare::work() {
+void LocalPass::work() {
   const int rank = context_.contexts().rank();
   const LocalEngine::Sink sink = [&](const CutEdge& edge, Gradient gradient) {
     // A custom backward function may reuse wrapped memory as soon as it has given it.
@@ -103,28 +103,28 @@ void PassShare::work() {
     }
     outgoing_[edge.sender].push_back({edge.id, std::move(gradient)});
   };
-  while (std::optional<Crossing> next = next_incoming()) {
-    if (outgoing_bytes_ >= worth_a_message) hand_on();
+  while (std::optional<EdgeGradient> next = next_incoming()) {
+    if (outgoing_bytes_ >= flush_threshold) flush_outgoing();
     const auto root = awaited_.extract(next->edge);
     if (!root) fail<StateError>("backward: a gradient has come for a tensor that expects none");
     const trace::Span span(trace::Kind::training, "backward");
     engine_->run(root.mapped(), std::move(next->gradient), sink);
-    PassShare::receive(take_outgoing(rank));
+    LocalPass::receive(take_outgoing(rank));
   }
 }
 
-Crossings PassShare::take_outgoing(int rank) {
+EdgeGradients LocalPass::take_outgoing(int rank) {
   auto entry = outgoing_.extract(rank);
   if (outgoing_.empty()) outgoing_bytes_ = 0;
-  return entry ? std::move(entry.mapped()) : Crossings();
+  return entry ? std::move(entry.mapped()) : EdgeGradients();
 }
 
-void PassShare::send_outgoing() {
+void LocalPass::send_outgoing() {
   if (outgoing_.empty()) return;
   const auto engine = context_.contexts().engine("backward");
   outgoing_bytes_ = 0;
-  for (auto& [rank, crossings] : std::exchange(outgoing_, {})) {
-    calls::post(*engine, rank, gradient_notice, id_, std::move(crossings));
+  for (auto& [rank, gradients] : std::exchange(outgoing_, {})) {
+    calls::post(*engine, rank, gradient_notice, id_, std::move(gradients));
   }
 }
 

@@ -9,25 +9,25 @@
 
 namespace cohort::libtorch {
 
-/// A LibTorch parameter as Cohort's storage, which gives it a writer lock and pins, and lets
+/// A LibTorch parameter as Cohort's storage, which gives it a writer lock and snapshots, and lets
 /// Cohort's optimizers step it. A parameter has one at a time. Thread-safe.
-class StandIn : public std::enable_shared_from_this<StandIn> {
+class StorageAdapter : public std::enable_shared_from_this<StorageAdapter> {
  public:
   /// Whether `tensor` is a leaf that Cohort's optimizers could step.
-  static bool can_stand_for(const at::Tensor& tensor);
+  static bool can_adapt(const at::Tensor& tensor);
 
-  static std::shared_ptr<StandIn> of(const at::Tensor& parameter);
+  static std::shared_ptr<StorageAdapter> of(const at::Tensor& parameter);
 
   /// Null if it has none.
-  static std::shared_ptr<StandIn> find(const at::Tensor& parameter);
+  static std::shared_ptr<StorageAdapter> find(const at::Tensor& parameter);
 
   /// Null unless `tensor` came from `handle`.
-  static std::shared_ptr<StandIn> behind(const Tensor& tensor);
+  static std::shared_ptr<StorageAdapter> behind(const Tensor& tensor);
 
-  explicit StandIn(const at::Tensor& parameter);
-  StandIn(const StandIn&) = delete;
-  StandIn& operator=(const StandIn&) = delete;
-  ~StandIn();
+  explicit StorageAdapter(const at::Tensor& parameter);
+  StorageAdapter(const StorageAdapter&) = delete;
+  StorageAdapter& operator=(const StorageAdapter&) = delete;
+  ~StorageAdapter();
 
   const at::Tensor& parameter() const noexcept { return parameter_; }
 
@@ -48,7 +48,7 @@ class StandIn : public std::enable_shared_from_this<StandIn> {
   std::int64_t other_writes() const;
 
  private:
-  StandIn(const at::Tensor& parameter, const Tensor& values);
+  StorageAdapter(const at::Tensor& parameter, const Tensor& values);
 
   const at::Tensor parameter_;
   const Layout layout_;

@@ -1,4 +1,4 @@
-#include "rpc/references/ledger.hpp"
+#include "rpc/references/weights.hpp"
 
 #include <gtest/gtest.h>
 
@@ -14,16 +14,16 @@ class Simulation {
   explicit Simulation(unsigned seed) : random_(seed) {}
 
   void run() {
-    for (int step = 0; !purses_.empty() || !in_flight_.empty(); ++step) {
+    for (int step = 0; !holders_.empty() || !in_flight_.empty(); ++step) {
       const std::size_t action = pick(8);
-      if (action < 3 && !purses_.empty() && step < 300) {
+      if (action < 3 && !holders_.empty() && step < 300) {
         lend();
-      } else if (action < 6 && purses_.size() > (step < 300 ? 1U : 0U)) {
-        const Purse purse = remove_any(purses_);
-        in_flight_.push_back({1, purse.account(), purse.weight()});
+      } else if (action < 6 && holders_.size() > (step < 300 ? 1U : 0U)) {
+        const HolderWeight holder = remove_any(holders_);
+        in_flight_.push_back({1, holder.account(), holder.weight()});
       } else if (!in_flight_.empty()) {
-        const bool freed = ledger_.take_back(remove_any(in_flight_));
-        ASSERT_EQ(freed, purses_.empty() && in_flight_.empty()) << "at step " << step;
+        const bool freed = table_.return_weight(remove_any(in_flight_));
+        ASSERT_EQ(freed, holders_.empty() && in_flight_.empty()) << "at step " << step;
       }
     }
   }
@@ -43,21 +43,21 @@ class Simulation {
 
   // Mostly from the newest copy, which makes the long chains that exhaust weight.
   void lend() {
-    Purse& purse = pick(4) == 0 ? purses_[pick(purses_.size())] : purses_.back();
+    HolderWeight& holder = pick(4) == 0 ? holders_[pick(holders_.size())] : holders_.back();
     const int recipients = 1 + static_cast<int>(pick(2));
-    if (!purse.can_lend(recipients)) in_flight_.push_back(purse.refill(1, ++accounts_));
-    const Purse copy(purse.account(), purse.lend(recipients));
-    purses_.insert(purses_.end(), recipients, copy);
+    if (!holder.can_lend(recipients)) in_flight_.push_back(holder.refill(1, ++accounts_));
+    const HolderWeight copy(holder.account(), holder.lend(recipients));
+    holders_.insert(holders_.end(), recipients, copy);
   }
 
   std::mt19937 random_;
   std::uint64_t accounts_ = 1;
-  std::vector<Purse> purses_{{1, full_weight}};
+  std::vector<HolderWeight> holders_{{1, full_weight}};
   std::vector<Release> in_flight_;
-  Ledger ledger_;
+  WeightTable table_;
 };
 
-TEST(Ledger, FreesAtTheLastReleaseInAnyOrder) {
+TEST(WeightTable, FreesAtTheLastReleaseInAnyOrder) {
   std::uint64_t refills = 0;
   for (unsigned seed = 0; seed < 500; ++seed) {
     SCOPED_TRACE(seed);
@@ -68,12 +68,12 @@ TEST(Ledger, FreesAtTheLastReleaseInAnyOrder) {
   EXPECT_GT(refills, 500U);
 }
 
-TEST(Purse, LendsToAMillionRanksAndKeepsHalf) {
-  Purse purse(1, full_weight);
-  const std::uint64_t each = purse.lend(1'000'000);
+TEST(HolderWeight, LendsToAMillionRanksAndKeepsHalf) {
+  HolderWeight holder(1, full_weight);
+  const std::uint64_t each = holder.lend(1'000'000);
   EXPECT_GT(each, 0U);
-  EXPECT_EQ(purse.weight() + each * 1'000'000, full_weight);
-  EXPECT_GE(purse.weight(), full_weight / 2);
+  EXPECT_EQ(holder.weight() + each * 1'000'000, full_weight);
+  EXPECT_GE(holder.weight(), full_weight / 2);
 }
 
 }  // namespace

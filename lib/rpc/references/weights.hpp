@@ -20,9 +20,9 @@ struct Release {
 };
 
 /// A holder's weight, all of one account.
-class Purse {
+class HolderWeight {
  public:
-  Purse(std::uint64_t account, std::uint64_t weight) noexcept
+  HolderWeight(std::uint64_t account, std::uint64_t weight) noexcept
       : account_(account), weight_(weight) {}
 
   std::uint64_t account() const noexcept { return account_; }
@@ -33,7 +33,8 @@ class Purse {
   /// Gives up the returned weight once for each recipient, and keeps at least half.
   std::uint64_t lend(int recipients) noexcept;
 
-  /// Trades what is left for a new account. The owner must get the result.
+  /// Replaces the remaining weight with a new account. The caller must send the result to the
+  /// owner.
   Release refill(std::uint64_t value, std::uint64_t new_account) noexcept;
 
  private:
@@ -43,11 +44,11 @@ class Purse {
   std::uint64_t weight_;
 };
 
-/// The owner's books on one value.
-class Ledger {
+/// The weight of one value that has yet to return to its owner, by account.
+class WeightTable {
  public:
   /// Takes releases in any order, and returns true for the last that there will be.
-  bool take_back(const Release& release);
+  bool return_weight(const Release& release);
 
  private:
   struct Account {

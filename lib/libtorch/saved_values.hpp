@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include <torch/csrc/autograd/saved_variable_hooks.h>
+
+namespace cohort::libtorch {
+
+/// How to keep a value that LibTorch saves here and now. In an `AutogradContext` a parameter gets
+/// a snapshot, as Cohort's own do: see autograd/copy_on_write.hpp. Elsewhere this is null.
+std::unique_ptr<torch::autograd::SavedVariableHooks> saved_value_hooks();
+
+}  // namespace cohort::libtorch
