@@ -1,5 +1,6 @@
 target_sources(cohort PRIVATE
   activation.cpp
+  config.cpp
   dense_engine.cpp
   dense_model.cpp
   drift.cpp
@@ -13,7 +14,6 @@ target_sources(cohort PRIVATE
   predictor.cpp
   predictor_state.cpp
   publish.cpp
-  recipe.cpp
   saves.cpp
   scaler.cpp
   statistics.cpp

@@ -132,15 +132,15 @@ struct FreePages {
 template <class T>
 class DenseEngine final : public PredictionEngine {
  public:
-  DenseEngine(const Recipe& recipe, const Scalers& scalers, const Snapshot& snapshot,
-              std::size_t seats)
-      : activation_(recipe.activation),
+  DenseEngine(const SurrogateConfig& config, const Scalers& scalers, const Snapshot& snapshot,
+              std::size_t slots)
+      : activation_(config.activation),
         inputs_(columns_of(scalers.inputs, Quantity::input)),
         outputs_(columns_of(scalers.outputs, Quantity::output)),
         input_gradients_(columns_of(scalers.inputs, Quantity::input_gradient)),
         output_gradients_(columns_of(scalers.outputs, Quantity::output_gradient)) {
     std::int64_t slopes = 0;
-    for (const DenseLayer& layer : dense_layers(recipe, snapshot.weights)) {
+    for (const DenseLayer& layer : dense_layers(config, snapshot.weights)) {
       forward_.emplace_back(layer.weight, layer.bias);
       backward_.emplace_back(transpose(layer.weight), Tensor());
       widest_ = std::max({widest_, forward_.back().width(), backward_.back().width()});
@@ -150,34 +150,34 @@ class DenseEngine final : public PredictionEngine {
     constexpr std::int64_t budget = (std::int64_t{4} << 20) / sizeof(T);
     const std::int64_t per_row = 2 * widest_ + slopes;
     tile_rows_ = kernel_rows * std::clamp<std::int64_t>(budget / per_row / kernel_rows, 1, 12);
-    // Pages are left untouched, so only the seats in use take memory, near the core that uses them.
+    // Pages are left untouched, so only the slots in use take memory, near the core that uses them.
     const std::size_t pages = (tile_rows_ * per_row * sizeof(T) + page_bytes - 1) / page_bytes;
-    seat_size_ = pages * page_bytes / sizeof(T);
+    slot_size_ = pages * page_bytes / sizeof(T);
     scratch_.reset(
-        static_cast<T*>(::operator new (seats* pages* page_bytes, std::align_val_t{page_bytes})));
+        static_cast<T*>(::operator new (slots* pages* page_bytes, std::align_val_t{page_bytes})));
   }
 
-  void run(const Query& query, std::size_t seat) const override {
+  void run(const Query& query, std::size_t slot) const override {
     // A tile is read whole before it is written, but its results could reach a later tile.
     if (query.samples > tile_rows_ && overwrites_other_samples(description, query)) {
-      return run_on_copies(query, seat);
+      return run_on_copies(query, slot);
     }
-    run_tiles(query, seat);
+    run_tiles(query, slot);
   }
 
  private:
-  [[gnu::cold, gnu::noinline]] void run_on_copies(const Query& query, std::size_t seat) const {
+  [[gnu::cold, gnu::noinline]] void run_on_copies(const Query& query, std::size_t slot) const {
     const CopiedFields inputs(&query.inputs);
     const CopiedFields copied_gradients(query.output_gradients);
     const surrogate::Fields gradients = copied_gradients.fields();
     run_tiles({query.operation, query.samples, inputs.fields(), query.outputs,
                query.output_gradients != nullptr ? &gradients : nullptr, query.input_gradients},
-              seat);
+              slot);
   }
 
-  void run_tiles(const Query& query, std::size_t seat) const {
+  void run_tiles(const Query& query, std::size_t slot) const {
     for (std::int64_t first = 0; first < query.samples; first += tile_rows_) {
-      run_tile(query, scratch_.get() + seat * seat_size_, first,
+      run_tile(query, scratch_.get() + slot * slot_size_, first,
                std::min(tile_rows_, query.samples - first));
     }
   }
@@ -207,7 +207,8 @@ class DenseEngine final : public PredictionEngine {
     }
 
     if (!query.outputs.all().empty()) multiply(forward_.back(), false);
-    // All is read before anything is written, since the caller's arrays may be the same.
+    // The whole tile is read before any of it is written, since the caller's arrays may be the
+    // same.
     const Tile<T> results = tile;
     std::swap(tile.values, spare);
     tile.stride = forward_.back().width();
@@ -231,18 +232,19 @@ class DenseEngine final : public PredictionEngine {
   std::vector<PackedLayer<T>> backward_;  ///< Their transposes.
   std::int64_t widest_ = 0;
   std::int64_t tile_rows_ = 0;
-  std::size_t seat_size_ = 0;
+  std::size_t slot_size_ = 0;
   std::unique_ptr<T, FreePages> scratch_;
 };
 
 }  // namespace
 
-std::unique_ptr<PredictionEngine> make_dense_engine(const Recipe& recipe, const Scalers& scalers,
-                                                    const Snapshot& snapshot, std::size_t seats) {
-  if (recipe.description.dtype == DType::float32) {
-    return std::make_unique<DenseEngine<float>>(recipe, scalers, snapshot, seats);
+std::unique_ptr<PredictionEngine> make_dense_engine(const SurrogateConfig& config,
+                                                    const Scalers& scalers,
+                                                    const Snapshot& snapshot, std::size_t slots) {
+  if (config.description.dtype == DType::float32) {
+    return std::make_unique<DenseEngine<float>>(config, scalers, snapshot, slots);
   }
-  return std::make_unique<DenseEngine<double>>(recipe, scalers, snapshot, seats);
+  return std::make_unique<DenseEngine<double>>(config, scalers, snapshot, slots);
 }
 
 }  // namespace cohort::detail

@@ -12,11 +12,11 @@ namespace {
 
 using surrogate::Field;
 
-/// Of the joined inputs, the hidden layers and the joined outputs.
-std::vector<std::int64_t> widths_of(const Recipe& recipe) {
-  std::vector<std::int64_t> widths{total_size(recipe.description.inputs)};
-  for (const std::int64_t width : recipe.hidden) widths.push_back(width);
-  widths.push_back(total_size(recipe.description.outputs));
+/// The widths of the joined inputs, the hidden layers and the joined outputs.
+std::vector<std::int64_t> widths_of(const SurrogateConfig& config) {
+  std::vector<std::int64_t> widths{total_size(config.description.inputs)};
+  for (const std::int64_t width : config.hidden) widths.push_back(width);
+  widths.push_back(total_size(config.description.outputs));
   return widths;
 }
 
@@ -33,11 +33,11 @@ Tensor activated(Activation activation, const Tensor& x) {
 
 class DenseModel final : public surrogate::Model {
  public:
-  /// Starts as `nn::Linear` does, but leaves the process's generator alone.
-  explicit DenseModel(const Recipe& recipe)
-      : outputs_(recipe.description.outputs), activation_(recipe.activation) {
-    const surrogate::Description& description = recipe.description;
-    const std::vector<std::int64_t> widths = widths_of(recipe);
+  /// Initialises the weights as `nn::Linear` does, but leaves the process's generator alone.
+  explicit DenseModel(const SurrogateConfig& config)
+      : outputs_(config.description.outputs), activation_(config.activation) {
+    const surrogate::Description& description = config.description;
+    const std::vector<std::int64_t> widths = widths_of(config);
     Generator generator(description.seed);
     for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
       const nn::Module layer = module_.register_module(std::to_string(2 * i), nn::Module());
@@ -83,12 +83,12 @@ class DenseModel final : public surrogate::Model {
 
 }  // namespace
 
-std::unique_ptr<surrogate::Model> make_dense_model(const Recipe& recipe) {
-  return std::make_unique<DenseModel>(recipe);
+std::unique_ptr<surrogate::Model> make_dense_model(const SurrogateConfig& config) {
+  return std::make_unique<DenseModel>(config);
 }
 
-std::vector<DenseLayer> dense_layers(const Recipe& recipe, const NamedTensors& state) {
-  const std::vector<std::int64_t> widths = widths_of(recipe);
+std::vector<DenseLayer> dense_layers(const SurrogateConfig& config, const NamedTensors& state) {
+  const std::vector<std::int64_t> widths = widths_of(config);
   std::vector<DenseLayer> layers;
   for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
     const std::string name = std::to_string(2 * i);

@@ -5,22 +5,22 @@
 
 #include <cohort/surrogate/model.hpp>
 
-#include "surrogate/recipe.hpp"
+#include "surrogate/config.hpp"
 #include "surrogate/statistics.hpp"
 
 namespace cohort::detail {
 
 /// The fields, flattened and joined, through affine layers with an activation between each two.
 /// The parameters are named as in PyTorch's `Sequential`: "0.weight", "0.bias", "2.weight"...
-std::unique_ptr<surrogate::Model> make_dense_model(const Recipe& recipe);
+std::unique_ptr<surrogate::Model> make_dense_model(const SurrogateConfig& config);
 
 struct DenseLayer {
   Tensor weight;  ///< [outputs, inputs].
   Tensor bias;
 };
 
-/// The layers in such a model's state. Throws `ArgumentError` unless they are the recipe's.
-std::vector<DenseLayer> dense_layers(const Recipe& recipe, const NamedTensors& state);
+/// The layers in such a model's state. Throws `ArgumentError` unless they are the configuration's.
+std::vector<DenseLayer> dense_layers(const SurrogateConfig& config, const NamedTensors& state);
 
 /// Changes the first and last layers so that they compute the same from and to newly standardised
 /// values. `rescaling` covers each element of the inputs, and then of the outputs.

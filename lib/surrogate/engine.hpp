@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "surrogate/recipe.hpp"
+#include "surrogate/config.hpp"
 #include "surrogate/scaler.hpp"
 #include "surrogate/snapshot.hpp"
 
@@ -14,8 +14,8 @@ struct Query {
   std::string_view operation;
   std::int64_t samples;
   const surrogate::Fields& inputs;
-  const surrogate::MutableFields& outputs;  ///< May be empty.
-  // Both null, or neither.
+  const surrogate::MutableFields& outputs;  ///< Empty if only gradients are wanted.
+  // These two are null unless the call wants gradients.
   const surrogate::Fields* output_gradients = nullptr;
   const surrogate::MutableFields* input_gradients = nullptr;
 };
@@ -25,19 +25,21 @@ class PredictionEngine {
  public:
   virtual ~PredictionEngine() = default;
 
-  /// Calls that run at the same time have different seats.
-  virtual void run(const Query& query, std::size_t seat) const = 0;
+  /// Calls that run at the same time have different slots.
+  virtual void run(const Query& query, std::size_t slot) const = 0;
 
   surrogate::Description description;
   std::int64_t steps = 0;
 };
 
-/// For a dense model: packed weights, and scratch memory for each seat.
-std::unique_ptr<PredictionEngine> make_dense_engine(const Recipe& recipe, const Scalers& scalers,
-                                                    const Snapshot& snapshot, std::size_t seats);
+/// For a dense model: packed weights, and scratch memory for each slot.
+std::unique_ptr<PredictionEngine> make_dense_engine(const SurrogateConfig& config,
+                                                    const Scalers& scalers,
+                                                    const Snapshot& snapshot, std::size_t slots);
 
 /// For any kind, through `Model::forward`.
-std::unique_ptr<PredictionEngine> make_model_engine(const Recipe& recipe, const Scalers& scalers,
+std::unique_ptr<PredictionEngine> make_model_engine(const SurrogateConfig& config,
+                                                    const Scalers& scalers,
                                                     const Snapshot& snapshot);
 
 }  // namespace cohort::detail

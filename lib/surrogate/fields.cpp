@@ -44,7 +44,7 @@ std::string hint(const Field& field, const Layout& array, int sample_dim) {
        role, names);
 }
 
-/// Only where that is certain, since arrays may interleave.
+/// True only where an overlap is certain, since strided arrays may interleave without one.
 bool shares_elements(const View& view, std::span<const surrogate::MutableSamples> others) {
   for (const surrogate::MutableSamples& other : others) {
     if (view.data() == other.view.data()) return true;

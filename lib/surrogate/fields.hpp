@@ -11,7 +11,7 @@
 
 namespace cohort::detail {
 
-/// `dims` with one more in front.
+/// `dims` with `first` prepended, as the sample dimension.
 Dims with_samples(std::int64_t first, const Dims& dims);
 
 /// The elements in one sample of all the fields.
@@ -27,7 +27,7 @@ struct Placement {
   Strides strides;  ///< One for each dimension of the field's shape.
 };
 
-/// Nothing if the array does not have the field's shape.
+/// Locates a field in an array. Returns nothing if the array does not have the field's shape.
 std::optional<Placement> place(const Shape& shape, const Layout& array, int sample_dim) noexcept;
 
 /// Checks a call's arrays against the description, allocating nothing unless it throws.

@@ -8,15 +8,15 @@ namespace {
 
 class ModelEngine final : public PredictionEngine {
  public:
-  ModelEngine(const Recipe& recipe, Scalers scalers, const Snapshot& snapshot)
-      : scalers_(std::move(scalers)), model_(make_model(recipe, snapshot.file)) {
+  ModelEngine(const SurrogateConfig& config, Scalers scalers, const Snapshot& snapshot)
+      : scalers_(std::move(scalers)), model_(make_model(config, snapshot.file)) {
     model_->module().load_state_dict(snapshot.weights);
-    // Threads then share nothing that a backward pass writes.
+    // With frozen parameters, a backward pass writes nothing that threads share.
     for (const Tensor& parameter : model_->module().parameters())
       parameter.set_requires_grad(false);
   }
 
-  void run(const Query& query, std::size_t /*seat*/) const override {
+  void run(const Query& query, std::size_t /*slot*/) const override {
     const std::vector<Tensor> inputs = scalers_.model_inputs(query.inputs);
     if (query.input_gradients == nullptr) {
       const NoGrad no_grad;
@@ -44,9 +44,10 @@ class ModelEngine final : public PredictionEngine {
 
 }  // namespace
 
-std::unique_ptr<PredictionEngine> make_model_engine(const Recipe& recipe, const Scalers& scalers,
+std::unique_ptr<PredictionEngine> make_model_engine(const SurrogateConfig& config,
+                                                    const Scalers& scalers,
                                                     const Snapshot& snapshot) {
-  return std::make_unique<ModelEngine>(recipe, scalers, snapshot);
+  return std::make_unique<ModelEngine>(config, scalers, snapshot);
 }
 
 }  // namespace cohort::detail

@@ -54,10 +54,10 @@ namespace detail {
 
 void require_model_kind(const std::string& kind) { factory_of(kind); }
 
-std::unique_ptr<surrogate::Model> make_model(const Recipe& recipe, std::string_view file) {
-  const std::string& kind = recipe.description.kind;
-  if (kind == dense_kind) return make_dense_model(recipe);
-  auto model = factory_of(kind)({recipe.description, file, recipe.options});
+std::unique_ptr<surrogate::Model> make_model(const SurrogateConfig& config, std::string_view file) {
+  const std::string& kind = config.description.kind;
+  if (kind == dense_kind) return make_dense_model(config);
+  auto model = factory_of(kind)({config.description, file, config.options});
   if (!model) fail("the factory of the model kind '{}' returned no model", kind);
   return model;
 }

@@ -9,14 +9,14 @@
 #include <cohort/surrogate/model.hpp>
 
 #include "autograd/graph.hpp"
-#include "surrogate/recipe.hpp"
+#include "surrogate/config.hpp"
 
 namespace cohort::detail {
 
 /// Throws `ArgumentError`, saying what to link, unless the kind has been registered.
 void require_model_kind(const std::string& kind);
 
-std::unique_ptr<surrogate::Model> make_model(const Recipe& recipe, std::string_view file);
+std::unique_ptr<surrogate::Model> make_model(const SurrogateConfig& config, std::string_view file);
 
 /// Runs the model, and checks its results against the description.
 std::vector<Tensor> run_model(std::string_view operation, surrogate::Model& model,

@@ -9,7 +9,7 @@
 namespace cohort::detail {
 namespace {
 
-/// An array's dimensions in bytes, sorted by whether they step less far than its samples do.
+/// An array's layout in bytes, with its strides split into those below and above the sample stride.
 struct SampleGeometry {
   explicit SampleGeometry(const ConstView& samples_first) {
     const auto element = static_cast<std::int64_t>(size_of(samples_first.dtype()));
@@ -27,8 +27,8 @@ struct SampleGeometry {
   }
 
   std::int64_t stride = 0;
-  ByteRange inner{};        ///< What the shorter steps reach.
-  std::int64_t period = 0;  ///< Divides all the longer steps. 0 if there are none.
+  ByteRange inner{};        ///< The bytes that the smaller strides span.
+  std::int64_t period = 0;  ///< Divides all the larger strides. 0 if there are none.
 };
 
 /// True if the addresses, modulo the period, fall into one slot for each sample.

@@ -10,7 +10,7 @@ namespace cohort::detail {
 /// towards true, and allocates nothing.
 bool overwrites_other_samples(const surrogate::Description& description, const Query& query);
 
-/// Copies of a call's arrays, or of none.
+/// Owns contiguous copies of a call's arrays. It may be empty.
 class CopiedFields {
  public:
   explicit CopiedFields(const surrogate::Fields* arrays);

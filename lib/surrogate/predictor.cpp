@@ -17,7 +17,7 @@ namespace {
 using detail::ArrayCheck;
 using Lease = detail::PredictorState::Lease;
 
-std::size_t seats_for(const PredictorOptions& options) {
+std::size_t slots_for(const PredictorOptions& options) {
   constexpr int most = 1 << 16;
   if (options.max_threads < 0 || options.max_threads > most) {
     detail::fail("Predictor: max_threads must be from 0 to {}, not {}", most, options.max_threads);
@@ -29,7 +29,7 @@ std::size_t seats_for(const PredictorOptions& options) {
 }  // namespace
 
 Predictor::Predictor(const PredictorOptions& options)
-    : state_(std::make_unique<detail::PredictorState>(seats_for(options))) {}
+    : state_(std::make_unique<detail::PredictorState>(slots_for(options))) {}
 
 Predictor::Predictor(const std::filesystem::path& path, const PredictorOptions& options)
     : Predictor(options) {

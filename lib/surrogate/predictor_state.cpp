@@ -29,42 +29,43 @@ PredictorState::Lease::Lease(const PredictorState& state, std::string_view opera
     fail<StateError>("{}: the predictor has no weights yet; call load, update or receive first",
                      operation);
   }
-  std::vector<Seat>& seats = state.seats_;
-  const auto take = [&](Seat& seat) {
+  std::vector<Slot>& slots = state.slots_;
+  const auto take = [&](Slot& slot) {
     const PredictionEngine* vacant = nullptr;
-    return seat.engine.load(std::memory_order_relaxed) == nullptr &&
-           seat.engine.compare_exchange_strong(vacant, engine_);
+    return slot.engine.load(std::memory_order_relaxed) == nullptr &&
+           slot.engine.compare_exchange_strong(vacant, engine_);
   };
-  const std::size_t first = static_cast<unsigned>(sched_getcpu()) % seats.size();
-  for (seat_ = first; !take(seats[seat_]);) {
-    seat_ = (seat_ + 1) % seats.size();
-    if (seat_ == first) std::this_thread::yield();
+  const std::size_t first = static_cast<unsigned>(sched_getcpu()) % slots.size();
+  for (slot_ = first; !take(slots[slot_]);) {
+    slot_ = (slot_ + 1) % slots.size();
+    if (slot_ == first) std::this_thread::yield();
   }
-  // Only an engine that is still current after the seat has named it is safe from being freed.
+  // The engine may have been freed, unless it is still current now that the slot points to it.
   while (engine_ != state.current_.load()) {
     engine_ = state.current_.load();
-    seats[seat_].engine.store(engine_);
+    slots[slot_].engine.store(engine_);
   }
 }
 
 std::unique_ptr<PredictionEngine> PredictorState::prepare(std::string_view operation,
                                                           const Snapshot& snapshot) {
-  Recipe recipe = parse_recipe(fmt::format("{}: the description", operation), snapshot.description);
-  recipe.description.device = Device::cpu;
+  SurrogateConfig config =
+      parse_config(fmt::format("{}: the description", operation), snapshot.description);
+  config.description.device = Device::cpu;
   if (const std::lock_guard lock(replacing_); owned_) {
     const std::string ours = fields_in_words(owned_->description);
-    if (const std::string theirs = fields_in_words(recipe.description); theirs != ours) {
+    if (const std::string theirs = fields_in_words(config.description); theirs != ours) {
       fail("{}: the new weights map{}, but this predictor maps{}. Make another predictor for them",
            operation, theirs, ours);
     }
   }
-  Scalers scalers(recipe.description);
+  Scalers scalers(config.description);
   scalers.load(snapshot.statistics);
   scalers.require_fitted(operation);
-  auto engine = recipe.description.kind == dense_kind
-                    ? make_dense_engine(recipe, scalers, snapshot, seats_.size())
-                    : make_model_engine(recipe, scalers, snapshot);
-  engine->description = std::move(recipe.description);
+  auto engine = config.description.kind == dense_kind
+                    ? make_dense_engine(config, scalers, snapshot, slots_.size())
+                    : make_model_engine(config, scalers, snapshot);
+  engine->description = std::move(config.description);
   engine->steps = snapshot.steps;
   return engine;
 }
@@ -73,8 +74,8 @@ void PredictorState::install(std::unique_ptr<PredictionEngine> engine) {
   const std::lock_guard lock(replacing_);
   current_.store(engine.get());
   const std::unique_ptr<PredictionEngine> old = std::exchange(owned_, std::move(engine));
-  for (const Seat& seat : seats_) {
-    while (old && seat.engine.load() == old.get()) {
+  for (const Slot& slot : slots_) {
+    while (old && slot.engine.load() == old.get()) {
       std::this_thread::sleep_for(std::chrono::microseconds(20));
     }
   }

@@ -12,30 +12,30 @@ namespace cohort::detail {
 
 /// A predictor's engine, which threads use while another replaces it.
 ///
-/// A call takes a seat by writing there which engine it uses: a hazard pointer. It tries first the
-/// seat of its own core, so calls share no cache line that they write. A replacement switches
-/// engines, and frees the old one once no seat names it.
+/// Each slot is a hazard pointer: a call stores in a free slot the engine that it uses. It tries
+/// the slot of its own core first, so calls write to no shared cache line. `install` switches
+/// engines, and frees the old engine once no slot points to it.
 class PredictorState {
  public:
-  explicit PredictorState(std::size_t seats) : seats_(seats) {}
+  explicit PredictorState(std::size_t slots) : slots_(slots) {}
 
-  /// A seat, and the engine that was current when it was taken.
+  /// A slot, and the engine that was current when it was taken.
   class Lease {
    public:
     Lease(const PredictorState& state, std::string_view operation);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
-    ~Lease() { state_.seats_[seat_].engine.store(nullptr, std::memory_order_release); }
+    ~Lease() { state_.slots_[slot_].engine.store(nullptr, std::memory_order_release); }
 
     const PredictionEngine& engine() const noexcept { return *engine_; }
     void run(const Query& query) const {
-      if (query.samples > 0) engine_->run(query, seat_);
+      if (query.samples > 0) engine_->run(query, slot_);
     }
 
    private:
     const PredictorState& state_;
     const PredictionEngine* engine_;
-    std::size_t seat_ = 0;
+    std::size_t slot_ = 0;
   };
 
   /// Makes an engine that can replace the current one, and changes nothing.
@@ -45,11 +45,11 @@ class PredictorState {
 
  private:
   /// Two cache lines, since CPUs fetch them in pairs.
-  struct alignas(128) Seat {
+  struct alignas(128) Slot {
     std::atomic<const PredictionEngine*> engine = nullptr;
   };
 
-  mutable std::vector<Seat> seats_;
+  mutable std::vector<Slot> slots_;
   std::atomic<const PredictionEngine*> current_ = nullptr;
   std::mutex replacing_;
   std::unique_ptr<PredictionEngine> owned_;

@@ -3,7 +3,7 @@
 #include <cohort/comm/objects.hpp>
 
 #include "core/error/report.hpp"
-#include "surrogate/together.hpp"
+#include "surrogate/collective_section.hpp"
 #include "surrogate/trainer_state.hpp"
 
 namespace cohort::detail {
@@ -11,7 +11,7 @@ namespace cohort::detail {
 void publish(const Group& group, int root, const TrainerState* trainer,
              const std::function<void(const Snapshot&)>& accept) {
   Snapshot snapshot;
-  together(group, "publish", fmt::format("root {}", root), [&] {
+  collective_section(group, "publish", fmt::format("root {}", root), [&] {
     check_rank(group.channel(), "publish", "root", root);
     if (group.rank() != root) return;
     if (trainer == nullptr) {
@@ -21,7 +21,7 @@ void publish(const Group& group, int root, const TrainerState* trainer,
     snapshot = trainer->snapshot();
   });
   broadcast_object(group, snapshot, root);
-  together(group, "publish", "", [&] { accept(snapshot); });
+  collective_section(group, "publish", "", [&] { accept(snapshot); });
 }
 
 }  // namespace cohort::detail

@@ -10,7 +10,7 @@ namespace cohort::detail {
 
 class TrainerState;
 
-/// Collective. Shows the root trainer's snapshot to `accept`, and throws on all ranks if that
+/// Collective. Passes the root trainer's snapshot to `accept`, and throws on all ranks if that
 /// throws on any. `trainer` is null on the ranks that only predict.
 void publish(const Group& group, int root, const TrainerState* trainer,
              const std::function<void(const Snapshot&)>& accept);

@@ -7,9 +7,9 @@
 #include <cohort/checkpoint/reader.hpp>
 
 #include "core/error/report.hpp"
+#include "surrogate/collective_section.hpp"
 #include "surrogate/fields.hpp"
 #include "surrogate/snapshot.hpp"
-#include "surrogate/together.hpp"
 #include "surrogate/trainer_state.hpp"
 
 namespace cohort::detail {
@@ -23,7 +23,7 @@ ConstView bytes_of_text(const std::string& text) {
   return {reinterpret_cast<const std::uint8_t*>(text.data()), {text.size()}};
 }
 
-/// All but the weights.
+/// Returns a snapshot without its weights.
 Snapshot unpack_entry(std::string_view operation, NamedTensors entry) {
   if (const auto version = find_tensor(entry, "version", {}).item<std::int64_t>();
       version != format_version) {
@@ -79,8 +79,8 @@ class TrainerState::SavedEntry final : public Checkpointable {
       lr = find_tensor(entry, "lr", {}).item<double>();
     }
     const Snapshot saved = unpack_entry(operation, std::move(entry));
-    require_resumable(operation, trainer_.recipe_,
-                      parse_recipe("Trainer::load: the saved description", saved.description));
+    require_resumable(operation, trainer_.config_,
+                      parse_config("Trainer::load: the saved description", saved.description));
     Scalers scalers(trainer_.description());
     scalers.load(saved.statistics);
     auto follower = StatisticsFollower::load(scalers, saved.statistics);
@@ -98,7 +98,7 @@ class TrainerState::SavedEntry final : public Checkpointable {
 };
 
 Checkpointer TrainerState::checkpointer(Name name, const std::filesystem::path& path) {
-  check_together(group_.channel(), name, terms());
+  check_together(group_.channel(), name, signature());
   Checkpointer checkpoints(group_, path, {.default_generator = false});
   checkpoints.add(own_entry, std::shared_ptr<Checkpointable>(std::make_shared<SavedEntry>(*this)));
   checkpoints.add("model", *replicas_);

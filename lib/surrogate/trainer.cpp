@@ -4,15 +4,15 @@
 
 #include "core/error/report.hpp"
 #include "io/file.hpp"
+#include "surrogate/collective_section.hpp"
 #include "surrogate/publish.hpp"
-#include "surrogate/together.hpp"
 #include "surrogate/trainer_state.hpp"
 
 namespace cohort::surrogate {
 namespace {
 
 using detail::Name;
-using detail::Recipe;
+using detail::SurrogateConfig;
 using detail::TrainerState;
 
 std::string read_file(Name name, std::string_view what, const std::filesystem::path& path) {
@@ -28,33 +28,33 @@ std::string read_file(Name name, std::string_view what, const std::filesystem::p
 
 /// `folder` is where a relative "model.file" starts.
 std::unique_ptr<TrainerState> create(const Group& group, Name name,
-                                     const std::function<Recipe()>& read,
+                                     const std::function<SurrogateConfig()>& read,
                                      const std::filesystem::path& folder) {
-  Recipe recipe;
+  SurrogateConfig config;
   std::string file;
-  detail::together(group, name, "", [&] {
-    recipe = read();
-    if (group.rank() == 0 && !recipe.file.empty()) {
-      file = read_file(name, "'model.file'", folder / recipe.file);
+  detail::collective_section(group, name, "", [&] {
+    config = read();
+    if (group.rank() == 0 && !config.file.empty()) {
+      file = read_file(name, "'model.file'", folder / config.file);
     }
   });
-  std::string terms = "a description";
-  for (const std::string& line : recipe.lines) terms += "\n" + line;
-  detail::check_together(group.channel(), name, terms);
-  if (!recipe.file.empty()) {
+  std::string signature = "a description";
+  for (const std::string& line : config.lines) signature += "\n" + line;
+  detail::check_together(group.channel(), name, signature);
+  if (!config.file.empty()) {
     std::size_t size = file.size();
     broadcast(group, size, 0);
-    detail::together(group, name, "", [&] { file.resize(size); });
+    detail::collective_section(group, name, "", [&] { file.resize(size); });
     broadcast(group, file, 0);
   }
-  return std::make_unique<TrainerState>(group, name, std::move(recipe), std::move(file));
+  return std::make_unique<TrainerState>(group, name, std::move(config), std::move(file));
 }
 
 }  // namespace
 
 Trainer Trainer::from_json(const Group& group, std::string_view description) {
   const auto read = [&] {
-    return detail::parse_recipe("Trainer::from_json: the description", description);
+    return detail::parse_config("Trainer::from_json: the description", description);
   };
   return Trainer(create(group, "Trainer::from_json", read, {}));
 }
@@ -62,7 +62,7 @@ Trainer Trainer::from_json(const Group& group, std::string_view description) {
 Trainer Trainer::from_file(const Group& group, const std::filesystem::path& description) {
   const Name name = "Trainer::from_file";
   const auto read = [&] {
-    return detail::parse_recipe(fmt::format("{}: '{}'", name.text, description.string()),
+    return detail::parse_config(fmt::format("{}: '{}'", name.text, description.string()),
                                 read_file(name, "the description", description));
   };
   return Trainer(create(group, name, read, description.parent_path()));

@@ -11,10 +11,10 @@
 #include <cohort/optim/clip.hpp>
 
 #include "core/error/report.hpp"
+#include "surrogate/collective_section.hpp"
 #include "surrogate/dense_model.hpp"
 #include "surrogate/fields.hpp"
 #include "surrogate/model_kinds.hpp"
-#include "surrogate/together.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -65,28 +65,28 @@ constexpr double least_relearning_lr = 1e-6;
 
 }  // namespace
 
-TrainerState::TrainerState(const Group& group, Name name, Recipe recipe, std::string file)
+TrainerState::TrainerState(const Group& group, Name name, SurrogateConfig config, std::string file)
     : group_(group),
-      recipe_(std::move(recipe)),
+      config_(std::move(config)),
       file_(std::move(file)),
-      scalers_(recipe_.description) {
-  together(group_, name, "", [&] {
-    model_ = make_model(recipe_, file_);
+      scalers_(config_.description) {
+  collective_section(group_, name, "", [&] {
+    model_ = make_model(config_, file_);
     std::vector<Tensor> trainable = model_->module().parameters();
     std::erase_if(trainable, [](const Tensor& parameter) { return !parameter.requires_grad(); });
     if (trainable.empty()) fail("{}: the model has no parameters to train", name.text);
-    optimizer_ = recipe_.make_optimizer(trainable);
+    optimizer_ = config_.make_optimizer(trainable);
   });
   // Rank 0 may have no samples, so its buffers will not do: see `share_buffers`.
   replicas_.emplace(group_, model_->module(), DataParallelOptions{.sync_buffers = false});
 }
 
-std::string TrainerState::terms() const { return fmt::format("after {} steps", steps_); }
+std::string TrainerState::signature() const { return fmt::format("after {} steps", steps_); }
 
 Scalers TrainerState::fitted_to(Name name, const Fields& inputs, const Fields& targets) const {
   Scalers fitted = scalers_;
   std::vector<std::pair<Scaler*, Tensor>> collected;
-  together(group_, name, terms(), [&] {
+  collective_section(group_, name, signature(), [&] {
     if (steps_ > 0) {
       fail<StateError>(
           "{}: the model has been trained for {} steps on the present statistics, which are now "
@@ -122,7 +122,7 @@ Tensor TrainerState::mean_loss(const Scalers& scalers, const std::vector<Tensor>
   std::int64_t elements = 0;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor target = scalers.outputs[i].to_model(targets.all()[i], sums);
-    const Tensor term = summed_loss(recipe_.loss, outputs[i], target);
+    const Tensor term = summed_loss(config_.loss, outputs[i], target);
     total = total.defined() ? total + term : term;
     elements += target.numel();
   }
@@ -135,7 +135,7 @@ TrainerState::Pass TrainerState::forward(Name name, const Scalers& scalers, cons
   Pass pass;
   // The sums travel with the samples' count and loss, so they cost no round of their own.
   std::vector<double> totals(2 + (with_sums ? StatisticsFollower::count_sums(scalers) : 0));
-  together(group_, name, terms(), [&] {
+  collective_section(group_, name, signature(), [&] {
     ArrayCheck check(name.text);
     check.add("input", description().inputs, inputs)
         .add(role_of(kind), description().outputs, given);
@@ -172,19 +172,19 @@ bool TrainerState::backward(const Pass& pass) {
   replicas_->set_sample_count(pass.samples);
   replicas_->track(pass.loss).backward();
   const std::vector<Tensor>& parameters = optimizer_->parameters();
-  const double norm = recipe_.max_grad_norm
-                          ? optim::clip_grad_norm(parameters, *recipe_.max_grad_norm)
+  const double norm = config_.max_grad_norm
+                          ? optim::clip_grad_norm(parameters, *config_.max_grad_norm)
                           : optim::grad_norm(parameters);
   if (!std::isfinite(norm)) return false;
   // An optimizer's running squares would stay infinite, and freeze their weights without a word.
-  const double clipped = std::min(norm, recipe_.max_grad_norm.value_or(norm));
+  const double clipped = std::min(norm, config_.max_grad_norm.value_or(norm));
   return description().dtype == DType::float64 ||
          clipped < std::sqrt(std::numeric_limits<float>::max());
 }
 
 void TrainerState::require_finite_arrays(Name name, const Fields& inputs, const Fields& given,
                                          Given kind) const {
-  together(group_, name, terms(), [&] {
+  collective_section(group_, name, signature(), [&] {
     require_finite(name.text, "input", description().inputs, inputs);
     require_finite(name.text, role_of(kind), description().outputs, given);
   });
@@ -201,14 +201,15 @@ void TrainerState::refuse_overflow(Name name, const Fields& inputs, const Fields
       name.text, steps_);
 }
 
-/// All take the buffers, such as batch-norm statistics, of the first rank with the most samples.
+/// All ranks take the buffers, such as batch-norm statistics, of the first rank with the most
+/// samples.
 void TrainerState::share_buffers(std::int64_t samples) const {
   const std::vector<Tensor> buffers = model_->module().buffers();
   if (buffers.empty()) return;
   const int last = group_.size() - 1;
-  std::int64_t claim = samples * group_.size() + (last - group_.rank());
-  all_reduce(group_, claim, ReduceOp::max);
-  broadcast_coalesced(group_, buffers, last - static_cast<int>(claim % group_.size()));
+  std::int64_t key = samples * group_.size() + (last - group_.rank());
+  all_reduce(group_, key, ReduceOp::max);
+  broadcast_coalesced(group_, buffers, last - static_cast<int>(key % group_.size()));
 }
 
 double TrainerState::train(Name name, const Fields& inputs, const Fields& given, Given kind) {
@@ -239,11 +240,11 @@ double TrainerState::train(Name name, const Fields& inputs, const Fields& given,
       if (description().kind != dense_kind) {
         follower->require_near(name.text, scalers);
       } else if (follower->is_due(scalers, can_relearn)) {
-        together(group_, name, terms(), [&] {
+        collective_section(group_, name, signature(), [&] {
           const NoGrad no_grad;
           if (!changed) changed = scalers_;
           backup.add(model_->module().parameters());
-          rescale(dense_layers(recipe_, model_->module().state_dict()),
+          rescale(dense_layers(config_, model_->module().state_dict()),
                   follower->follow(*changed, can_relearn));
         });
         pass = forward(name, *changed, inputs, given, kind, /*training=*/true);
@@ -253,7 +254,7 @@ double TrainerState::train(Name name, const Fields& inputs, const Fields& given,
       refuse_overflow(name, inputs, given, kind);
     }
     share_buffers(pass.samples);
-    // A load also brings the optimizer's old rates, which do not count.
+    // A load restores the optimizer's saved rates too, but the trainer's own rate applies.
     optimizer_->set_lr(lr());
     optimizer_->set_lr_factor(1);
     optimizer_->step();
@@ -278,7 +279,7 @@ double TrainerState::evaluate(const Fields& inputs, const Fields& targets) {
 
 void TrainerState::set_lr(double lr) {
   const Name name = "Trainer::set_lr";
-  together(group_, name, terms(), [&] {
+  collective_section(group_, name, signature(), [&] {
     if (!std::isfinite(lr) || lr < 0) {
       fail("{}: the rate must be finite and at least 0, not {}", name.text, lr);
     }

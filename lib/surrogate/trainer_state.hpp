@@ -9,8 +9,8 @@
 #include <cohort/surrogate/model.hpp>
 
 #include "comm/engine/collective_check.hpp"
+#include "surrogate/config.hpp"
 #include "surrogate/follower.hpp"
-#include "surrogate/recipe.hpp"
 #include "surrogate/scaler.hpp"
 #include "surrogate/snapshot.hpp"
 
@@ -20,7 +20,7 @@ class Checkpointer;
 
 namespace cohort::detail {
 
-/// What stands behind a `Trainer`, whose documentation covers these functions too.
+/// The implementation of `Trainer`, whose documentation covers these functions too.
 class TrainerState {
  public:
   using Fields = surrogate::Fields;
@@ -29,13 +29,13 @@ class TrainerState {
   enum class Given : std::uint8_t { targets, gradients };
 
   /// Collective. `file` is the contents of "model.file".
-  TrainerState(const Group& group, Name name, Recipe recipe, std::string file);
+  TrainerState(const Group& group, Name name, SurrogateConfig config, std::string file);
 
   void fit(const Fields& inputs, const Fields& targets);
   double train(Name name, const Fields& inputs, const Fields& given, Given kind);
   double evaluate(const Fields& inputs, const Fields& targets);
   void predict(const Fields& inputs, const surrogate::MutableFields& outputs);
-  double lr() const { return lr_ ? *lr_ : recipe_.lr * recipe_.schedule(steps_); }
+  double lr() const { return lr_ ? *lr_ : config_.lr * config_.schedule(steps_); }
   void set_lr(double lr);
 
   // These two are in saves.cpp.
@@ -45,7 +45,7 @@ class TrainerState {
   /// It may share the weights' memory, so use it before the next step.
   Snapshot snapshot() const;
 
-  const surrogate::Description& description() const noexcept { return recipe_.description; }
+  const surrogate::Description& description() const noexcept { return config_.description; }
   std::int64_t steps() const noexcept { return steps_; }
 
  private:
@@ -60,7 +60,7 @@ class TrainerState {
     std::vector<double> sums;  ///< Over all ranks, for a `StatisticsFollower`.
   };
 
-  std::string terms() const;
+  std::string signature() const;
   Scalers fitted_to(Name name, const Fields& inputs, const Fields& targets) const;
   Pass forward(Name name, const Scalers& scalers, const Fields& inputs, const Fields& given,
                Given kind, bool training, bool with_sums = false);
@@ -77,7 +77,7 @@ class TrainerState {
   Checkpointer checkpointer(Name name, const std::filesystem::path& path);
 
   Group group_;
-  Recipe recipe_;
+  SurrogateConfig config_;
   std::string file_;
   Scalers scalers_;
   std::optional<StatisticsFollower> follower_;  ///< If a step fitted them, and not the caller.

@@ -1,16 +1,16 @@
 #include <fstream>
 
-#include "surrogate/recipe.hpp"
+#include "surrogate/config.hpp"
 #include "surrogate/trainers.hpp"
 
 namespace cohort::test {
 namespace {
 
-using detail::parse_recipe;
+using detail::parse_config;
 using testing::HasSubstr;
 
 std::string refusal_of(const std::string& json) {
-  return thrown_by<ArgumentError>([&] { parse_recipe("here", json); });
+  return thrown_by<ArgumentError>([&] { parse_config("here", json); });
 }
 
 TEST(Description, AMistakeIsReportedWithItsKey) {
@@ -64,18 +64,18 @@ TEST(Description, AMistakeIsReportedWithItsKey) {
 }
 
 TEST(Description, SpellingsOfTheSameThingAgree) {
-  const std::string plain = parse_recipe("", described()).description.json;
-  EXPECT_EQ(parse_recipe("", plain).description.json, plain);
+  const std::string plain = parse_config("", described()).description.json;
+  EXPECT_EQ(parse_config("", plain).description.json, plain);
   const std::string other = described(
       "\r\n// The defaults.\r\n"
       R"("seed": 0.0, "model": {"hidden": [64.0, 6.4e1]}, "optimizer": {"weight_decay": 0})");
-  EXPECT_EQ(parse_recipe("", "\xef\xbb\xbf" + other + "\r\n   ").description.json, plain);
+  EXPECT_EQ(parse_config("", "\xef\xbb\xbf" + other + "\r\n   ").description.json, plain);
   EXPECT_NO_THROW(Trainer::from_json(world(), is_last_rank() ? other : plain));
 }
 
 TEST(Description, GivesTheSchedules) {
   const auto factors = [](const std::string& keys) {
-    const optim::Schedule schedule = parse_recipe("", described("\"schedule\": " + keys)).schedule;
+    const optim::Schedule schedule = parse_config("", described("\"schedule\": " + keys)).schedule;
     return Tensor::from({schedule(0), schedule(1), schedule(3), schedule(4), schedule(9)});
   };
   EXPECT_TRUE(is_near(factors(R"({"warmup_steps": 4})"), Tensor::from({.25, .5, 1., 1., 1.})));

@@ -1,4 +1,4 @@
-#include "surrogate/recipe.hpp"
+#include "surrogate/config.hpp"
 
 #include <algorithm>
 #include <array>
@@ -23,7 +23,7 @@ Result choose(const JsonObject& object, std::string_view key,
   return static_cast<Result>(object.choice(key, {words.begin(), words.size()}));
 }
 
-/// BLAS counts in `int`.
+/// Sizes are limited because BLAS takes them as `int`.
 void require_modest(const JsonObject& object, std::string_view key, double elements) {
   if (elements >= 0x1p31)
     fail("{} is too large: the limit is 2^31 - 1 elements", object.quoted(key));
@@ -52,29 +52,29 @@ std::vector<Field> read_fields(const JsonObject& root, std::string_view key) {
   return fields;
 }
 
-void read_model(const JsonObject& model, Recipe& recipe) {
-  recipe.description.kind = model.text("kind", dense_kind);
-  if (recipe.description.kind == dense_kind) {
+void read_model(const JsonObject& model, SurrogateConfig& config) {
+  config.description.kind = model.text("kind", dense_kind);
+  if (config.description.kind == dense_kind) {
     model.allow({"kind", "hidden", "activation"});
-    recipe.hidden = model.extents("hidden", {64, 64});
-    for (const std::int64_t width : recipe.hidden) {
+    config.hidden = model.extents("hidden", {64, 64});
+    for (const std::int64_t width : config.hidden) {
       require_modest(model, "hidden", static_cast<double>(width));
     }
-    recipe.activation =
+    config.activation =
         choose<Activation>(model, "activation", {"relu", "tanh", "sigmoid", "gelu", "silu"});
     return;
   }
-  require_model_kind(recipe.description.kind);
+  require_model_kind(config.description.kind);
   model.allow({"kind", "file", "options"});
-  if (model.has("file")) recipe.file = model.text("file");
-  recipe.options = model.object("options").dump();
+  if (model.has("file")) config.file = model.text("file");
+  config.options = model.object("options").dump();
 }
 
 template <class Options, class Value>
 using Keys = std::initializer_list<std::pair<std::string_view, Value Options::*>>;
 
 template <class Options>
-void read_options(const JsonObject& object, Recipe& recipe, Keys<Options, double> numbers,
+void read_options(const JsonObject& object, SurrogateConfig& config, Keys<Options, double> numbers,
                   Keys<Options, bool> flags) {
   std::vector<std::string_view> keys{"kind", "lr", "weight_decay"};
   for (const auto& number : numbers) keys.push_back(number.first);
@@ -82,7 +82,7 @@ void read_options(const JsonObject& object, Recipe& recipe, Keys<Options, double
   object.allow(keys);
 
   Options options;
-  recipe.lr = options.lr = object.number("lr", options.lr);
+  config.lr = options.lr = object.number("lr", options.lr);
   options.weight_decay = object.number("weight_decay", options.weight_decay);
   for (const auto& [key, member] : numbers) options.*member = object.number(key, options.*member);
   for (const auto& [key, member] : flags) options.*member = object.flag(key, options.*member);
@@ -91,32 +91,32 @@ void read_options(const JsonObject& object, Recipe& recipe, Keys<Options, double
   } catch (const ArgumentError& error) {
     fail("in 'optimizer': {}", error.what());
   }
-  recipe.make_optimizer = [options](const std::vector<Tensor>& parameters) {
+  config.make_optimizer = [options](const std::vector<Tensor>& parameters) {
     return std::make_unique<typename Options::Optimizer>(parameters, options);
   };
 }
 
 template <class Adam>
-void read_adam(const JsonObject& object, Recipe& recipe) {
-  read_options<Adam>(object, recipe,
+void read_adam(const JsonObject& object, SurrogateConfig& config) {
+  read_options<Adam>(object, config,
                      {{"beta1", &Adam::beta1}, {"beta2", &Adam::beta2}, {"eps", &Adam::eps}},
                      {{"amsgrad", &Adam::amsgrad}});
 }
 
-void read_optimizer(const JsonObject& object, Recipe& recipe) {
+void read_optimizer(const JsonObject& object, SurrogateConfig& config) {
   enum class Kind : std::uint8_t { adam, adamw, sgd, adagrad };
   using Sgd = optim::SgdOptions;
   using Adagrad = optim::AdagradOptions;
   switch (choose<Kind>(object, "kind", {"adam", "adamw", "sgd", "adagrad"})) {
-    case Kind::adam: return read_adam<optim::AdamOptions>(object, recipe);
-    case Kind::adamw: return read_adam<optim::AdamWOptions>(object, recipe);
+    case Kind::adam: return read_adam<optim::AdamOptions>(object, config);
+    case Kind::adamw: return read_adam<optim::AdamWOptions>(object, config);
     case Kind::sgd:
-      return read_options<Sgd>(object, recipe,
+      return read_options<Sgd>(object, config,
                                {{"momentum", &Sgd::momentum}, {"dampening", &Sgd::dampening}},
                                {{"nesterov", &Sgd::nesterov}});
     case Kind::adagrad:
       return read_options<Adagrad>(
-          object, recipe,
+          object, config,
           {{"lr_decay", &Adagrad::lr_decay},
            {"initial_accumulator_value", &Adagrad::initial_accumulator_value},
            {"eps", &Adagrad::eps}},
@@ -163,33 +163,33 @@ optim::Schedule read_schedule(const JsonObject& object) {
   return optim::sequential_lr(ramp, warmup, std::move(decay));
 }
 
-Recipe read_recipe(const JsonObject& root) {
+SurrogateConfig read_config(const JsonObject& root) {
   root.allow({"inputs", "outputs", "model", "dtype", "device", "seed", "loss", "optimizer",
               "schedule", "max_grad_norm"});
-  Recipe recipe;
-  surrogate::Description& description = recipe.description;
+  SurrogateConfig config;
+  surrogate::Description& description = config.description;
   description.inputs = read_fields(root, "inputs");
   description.outputs = read_fields(root, "outputs");
-  read_model(root.object("model"), recipe);
+  read_model(root.object("model"), config);
   description.dtype =
       choose<bool>(root, "dtype", {"float32", "float64"}) ? DType::float64 : DType::float32;
   description.device = choose<Device>(root, "device", {"cpu", "cuda"});
   description.seed = static_cast<std::uint64_t>(root.integer("seed", 0, 0));
-  recipe.loss = choose<Loss>(root, "loss", {"mse", "mae", "huber"});
-  read_optimizer(root.object("optimizer"), recipe);
-  recipe.schedule = read_schedule(root.object("schedule"));
+  config.loss = choose<Loss>(root, "loss", {"mse", "mae", "huber"});
+  read_optimizer(root.object("optimizer"), config);
+  config.schedule = read_schedule(root.object("schedule"));
   if (root.has("max_grad_norm")) {
-    recipe.max_grad_norm = root.number("max_grad_norm");
-    if (recipe.max_grad_norm == 0) fail("'max_grad_norm' cannot be 0; leave it out not to clip");
+    config.max_grad_norm = root.number("max_grad_norm");
+    if (config.max_grad_norm == 0) fail("'max_grad_norm' cannot be 0; leave it out not to clip");
   }
   description.json = root.dump();
-  recipe.lines = root.lines();
-  return recipe;
+  config.lines = root.lines();
+  return config;
 }
 
-/// The lines that give the saved arrays their meaning.
-std::vector<std::string> structure_of(const Recipe& recipe) {
-  std::vector<std::string> lines = recipe.lines;
+/// The keys that a trainer must share with a save in order to resume it.
+std::vector<std::string> structure_of(const SurrogateConfig& config) {
+  std::vector<std::string> lines = config.lines;
   std::erase_if(lines, [](const std::string& line) {
     const std::array prefixes{"inputs", "outputs", "model.", "optimizer.kind"};
     const auto starts = [&](const char* prefix) { return line.starts_with(prefix); };
@@ -200,15 +200,16 @@ std::vector<std::string> structure_of(const Recipe& recipe) {
 
 }  // namespace
 
-Recipe parse_recipe(std::string_view context, std::string_view json) {
+SurrogateConfig parse_config(std::string_view context, std::string_view json) {
   try {
-    return read_recipe(JsonObject::parse(json));
+    return read_config(JsonObject::parse(json));
   } catch (const ArgumentError& error) {
     fail("{}: {}", context, error.what());
   }
 }
 
-void require_resumable(std::string_view context, const Recipe& ours, const Recipe& saved) {
+void require_resumable(std::string_view context, const SurrogateConfig& ours,
+                       const SurrogateConfig& saved) {
   const std::vector<std::string> wanted = structure_of(ours);
   const std::vector<std::string> found = structure_of(saved);
   const auto [here, there] = std::ranges::mismatch(wanted, found);

@@ -9,17 +9,17 @@
 
 namespace cohort::detail {
 
-/// Collective. Runs local work, and throws on all ranks if it threw on any or their `terms` differ.
-/// The work runs before the check and not inside it, since it may wait for a GPU or a file.
+/// Collective. Runs local work, and throws on all ranks if it threw on any, or if the ranks' call
+/// signatures differ. The work runs before the check, since it may wait for a GPU or a file.
 template <class Work>
-void together(const Group& group, Name name, const std::string& terms, Work&& work) {
+void collective_section(const Group& group, Name name, const std::string& signature, Work&& work) {
   std::exception_ptr failure;
   try {
     work();
   } catch (...) {
     failure = std::current_exception();
   }
-  check_together(group.channel(), name, terms, [&] {
+  check_together(group.channel(), name, signature, [&] {
     if (failure) std::rethrow_exception(failure);
   });
 }

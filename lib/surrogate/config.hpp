@@ -20,9 +20,9 @@ inline constexpr std::string_view dense_kind = "dense";
 enum class Loss : std::uint8_t { mse, mae, huber };
 
 /// All that a JSON description says.
-struct Recipe {
+struct SurrogateConfig {
   surrogate::Description description;
-  /// A line for each key, by which two recipes are compared.
+  /// A line for each key, by which two configurations are compared.
   std::vector<std::string> lines;
 
   // For a dense model.
@@ -41,9 +41,10 @@ struct Recipe {
 };
 
 /// Throws `ArgumentError` with a message that starts with `context`.
-Recipe parse_recipe(std::string_view context, std::string_view json);
+SurrogateConfig parse_config(std::string_view context, std::string_view json);
 
-/// Throws `ArgumentError` unless a trainer for `ours` can take up what one for `saved` has left.
-void require_resumable(std::string_view context, const Recipe& ours, const Recipe& saved);
+/// Throws `ArgumentError` unless a trainer for `ours` can resume a save made with `saved`.
+void require_resumable(std::string_view context, const SurrogateConfig& ours,
+                       const SurrogateConfig& saved);
 
 }  // namespace cohort::detail
