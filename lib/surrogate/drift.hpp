@@ -1,65 +1,56 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "surrogate/statistics.hpp"
 
 namespace cohort::detail {
 
-/// How far a field's training data has moved from the statistics in use. Every rank gives it the
-/// same bits, so all decide alike.
-class DataDrift {
+/// Decides when one pool's statistics move: only on a change that persists over several batches, so
+/// never for an outlier. Every rank gives it the same bits, so all ranks decide alike.
+class DriftDetector {
  public:
-  explicit DataDrift(const FieldStatistics& first);
+  explicit DriftDetector(const Moments& first_batch) : reference_(first_batch) {}
 
-  /// Throws `StateError` at a jump in settled data that is too large to be anything but a mistake.
-  /// Following it would undo all that the model has learnt.
-  void require_plausible(std::string_view operation, std::string_view field,
-                         const FieldStatistics& used, const FieldStatistics& batch) const;
+  /// The statistics that the pool should have.
+  const Moments& reference() const noexcept { return reference_; }
 
-  void add(const FieldStatistics& batch);
-  bool is_finite() const { return older_.are_finite() && newer_.are_finite(); }
+  /// The root mean square of a batch, once standardised by `reference()`.
+  double distance(const Moments& batch) const;
 
-  /// Whether the statistics in use should be replaced. See `follow` for `can_relearn`.
-  bool is_due(const FieldStatistics& used, bool can_relearn) const;
+  /// A factor of at most 1 for a batch's loss. It keeps the gradient of a batch that lies further
+  /// out than any before at an ordinary size, since a huge one would stall Adam or derail SGD.
+  double loss_weight(const Moments& batch) const;
 
-  /// Throws `StateError` if training cannot go on with the statistics in use.
-  void require_near(std::string_view operation, std::string_view field,
-                    const FieldStatistics& used) const;
+  /// Takes in the batch of `step`. Returns whether the next batch is needed too.
+  bool add(const Moments& batch, std::int64_t step);
 
-  /// Replaces `used` by the recent data's statistics, and says how the model must change.
-  ///
-  /// To keep the function, weights scale with the spread, and beyond some factor an optimizer can
-  /// no longer work with them. If the model `can_relearn`, such a pool is restarted: its weights go
-  /// back to the size that they had, which stretches the function over the new range. So is a pool
-  /// that has had no time to learn since training began, or that is settling after a restart.
-  Rescaling follow(FieldStatistics& used, bool can_relearn);
-
-  /// `key` starts the names of the entries. A save of fixed statistics has none.
-  void save(const std::string& key, NamedTensors& entries) const;
-  static bool is_saved(const std::string& key, const NamedTensors& entries);
-  void load(const std::string& key, const NamedTensors& entries);
+  /// The whole state, in the order in which it is saved.
+  static constexpr std::size_t state_size = 17;
+  std::array<double*, state_size> state();
 
  private:
-  FieldStatistics both_runs() const;
-  double tolerance(std::size_t pool) const;
+  void add_wide(const Moments& block);
+  void add_narrow(const Moments& block, double step);
+  void restart_narrow(double step);
+  void move_to(const Moments& reference);
 
-  /// What `used` would become.
-  FieldStatistics recent(const FieldStatistics& used) const;
+  // The counts and the step are doubles so that the state is saved as one array.
+  Moments reference_;
+  Moments block_;  ///< Small batches are merged here until they can be judged.
 
-  // Two runs of consecutive batches. Dropping what came before them forgets an untypical start.
-  FieldStatistics older_;
-  FieldStatistics newer_;
-  /// The statistics under which each pool's weights last had an ordinary size.
-  FieldStatistics origin_;
-  std::int64_t batches_ = 0;
-  /// For each pool, for how many more batches after a restart its data counts as changing fast.
-  std::vector<std::int64_t> settling_;
-  /// For each pool, how many batches in a row have lain far outside the data before them.
-  std::vector<std::int64_t> outlying_;
+  double wide_blocks_ = 0;  ///< How many blocks in a row have lain outside the reference.
+  Moments nearest_wide_;    ///< The one of them with the least distance.
+
+  double narrow_blocks_ = 0;  ///< How many blocks have, together, been much narrower than it.
+  Moments narrow_;            ///< Those blocks, merged.
+  double narrow_since_ = 0;   ///< The step of the last block that was not narrow.
+
+  double peak_ = 0;  ///< The largest distance of a batch since the reference moved.
+  /// The peak when the data was last near the reference. Batches up to there are taken for the
+  /// data's tails, and have their full weight so that rare events are learnt.
+  double accepted_peak_ = 0;
 };
 
 }  // namespace cohort::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -10,34 +11,57 @@
 
 namespace cohort::detail {
 
-/// Lets the statistics of all fields follow the training data. See `DataDrift` for the rules.
+/// Lets the statistics of all fields follow the training data, and says how a dense model's weights
+/// must change with them. A `DriftDetector` for each pool decides when its statistics move.
+///
+/// A move keeps the model's function, which scales the pool's weights with its deviation. An
+/// optimizer cannot train weights that are far too large or small, so each step also decays that
+/// scale towards 1, at a rate that is proportional to the learning rate.
 class StatisticsFollower {
  public:
   /// For scalers that have just been fitted to a first batch.
   explicit StatisticsFollower(const Scalers& scalers);
 
-  /// How many numbers `Scaler::to_model` adds up for all the fields.
-  static std::size_t count_sums(const Scalers& scalers);
+  /// Whether the batch of this step must be passed to `add`. Measuring a batch takes time, so most
+  /// batches of steady data are left out.
+  bool wants_batch(std::int64_t step, double loss) const;
 
-  /// Takes in those sums over a batch, for the first `fields` fields. False if they overflow.
-  [[nodiscard]] bool add(std::string_view operation, const Scalers& scalers, std::size_t fields,
-                         std::span<const double> sums, std::int64_t samples);
+  /// Takes in the statistics of a batch for the first fields, and returns a factor for its loss, or
+  /// nothing if they are not finite. Throws `StateError` at what can only be a fill value.
+  std::optional<double> add(std::string_view operation, const Scalers& scalers,
+                            std::span<const FieldStatistics> batch, std::int64_t step, double loss);
 
-  bool is_due(const Scalers& scalers, bool can_relearn) const;
+  /// For a model that cannot be adjusted. Throws `StateError` if the data has left its statistics
+  /// too far behind for training to go on.
   void require_near(std::string_view operation, const Scalers& scalers) const;
 
-  /// Changes all the statistics at once, so that this is rare. The result has every element.
-  Rescaling follow(Scalers& scalers, bool can_relearn);
+  /// Whether some statistics of `scalers` are due to be replaced.
+  bool has_moved(const Scalers& scalers) const;
+
+  /// The largest share of a weight scale that a step at this rate removes: 0 if the step leaves
+  /// all scales alone, and 1 if some weights are too large or small to be trained at this rate.
+  double largest_decay(double lr) const;
+
+  /// Replaces the statistics that have moved, and decays the scales. Returns the change of the
+  /// weights, for each element of the inputs and then of the outputs.
+  Rescaling adjust(Scalers& scalers, double lr);
 
   void save(const Scalers& scalers, NamedTensors& entries) const;
 
-  /// Nothing if the saved statistics are fixed.
+  /// Returns nothing if the saved statistics are fixed.
   static std::optional<StatisticsFollower> load(const Scalers& scalers,
                                                 const NamedTensors& entries);
 
  private:
-  /// One for each scaler. That of a field which is not standardised has no pools.
-  std::vector<DataDrift> drifts_;
+  struct FieldState {
+    std::vector<DriftDetector> detectors;
+    /// The model acts as one with weights of ordinary size would on `scale * value + offset`.
+    Rescaling weights;
+  };
+
+  std::vector<FieldState> fields_;  ///< One for each scaler.
+  std::int64_t next_step_ = 0;      ///< The batch of this step is measured whatever its loss.
+  double last_loss_ = 0;            ///< The magnitude of the loss of the last measured batch.
 };
 
 }  // namespace cohort::detail

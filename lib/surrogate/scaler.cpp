@@ -88,12 +88,13 @@ void Scaler::fit(std::string_view operation, const Group& group, const Tensor& v
 FieldStatistics Scaler::statistics_of(std::span<const double> sums, std::int64_t samples) const {
   const std::size_t pools = statistics_.pools();
   FieldStatistics batch(pools);
+  if (!scales()) return batch;
   batch.count = samples * (element_count(field_.shape) / static_cast<std::int64_t>(pools));
   for (std::size_t pool = 0; pool < pools; ++pool) {
     const double mean = sums[pool] / static_cast<double>(batch.count);
     const double square = sums[pools + pool] / static_cast<double>(batch.count);
     const double variance = square - mean * mean;
-    const double spread = statistics_.spread(pool);
+    const double spread = statistics_.of(pool).spread();
     batch.means[pool] = statistics_.means[pool] + mean * spread;
     // For a constant, the difference holds only the rounding of the sums.
     batch.variances[pool] = variance < 1e-10 * square ? 0 : variance * spread * spread;
@@ -126,7 +127,7 @@ std::vector<double> Scaler::shifts() const {
 std::vector<double> Scaler::spreads() const {
   std::vector<double> spreads(std::max<std::size_t>(statistics_.pools(), 1), 1.0);
   for (std::size_t pool = 0; pool < statistics_.pools(); ++pool) {
-    spreads[pool] = statistics_.spread(pool);
+    spreads[pool] = statistics_.of(pool).spread();
   }
   return for_each_element(spreads);
 }
@@ -149,15 +150,17 @@ void Scaler::write(const Tensor& values, const surrogate::MutableSamples& array)
   copy(samples_first(field_, array), values.view());
 }
 
-Tensor Scaler::to_model(const surrogate::Samples& array, std::vector<Tensor>* sums) const {
-  if (!scales()) return read(array, dtype_, device_);
-  const Tensor values = (read(array, DType::float64, device_) - shift_) * inverse_spread_;
-  if (sums != nullptr) {
-    const Tensor pooled = by_pool(values);
-    sums->push_back(sum(pooled, {0, 2}));
-    sums->push_back(sum(pooled * pooled, {0, 2}));
-  }
-  return cast(values, dtype_);
+Tensor Scaler::standardized(const surrogate::Samples& array) const {
+  return (read(array, DType::float64, device_) - shift_) * inverse_spread_;
+}
+
+Tensor Scaler::sums(const surrogate::Samples& array) const {
+  const Tensor values = by_pool(standardized(array));
+  return concatenate({sum(values, {0, 2}), sum(values * values, {0, 2})}, 0);
+}
+
+Tensor Scaler::to_model(const surrogate::Samples& array) const {
+  return scales() ? cast(standardized(array), dtype_) : read(array, dtype_, device_);
 }
 
 void Scaler::from_model(const Tensor& values, const surrogate::MutableSamples& array) const {
@@ -208,11 +211,10 @@ void Scalers::load(const NamedTensors& statistics) {
   for (Scaler& scaler : outputs) scaler.load(statistics);
 }
 
-std::vector<Tensor> Scalers::model_inputs(const surrogate::Fields& arrays,
-                                          std::vector<Tensor>* sums) const {
+std::vector<Tensor> Scalers::model_inputs(const surrogate::Fields& arrays) const {
   std::vector<Tensor> values(inputs.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = inputs[i].to_model(arrays.all()[i], sums);
+    values[i] = inputs[i].to_model(arrays.all()[i]);
   }
   return values;
 }

@@ -49,13 +49,14 @@ class Scaler {
   /// A value for each pool, repeated for its elements.
   std::vector<double> for_each_element(const std::vector<double>& pooled) const;
 
-  /// If the field is standardised, this adds to any `sums` each pool's sum of the standardised
-  /// values and each pool's sum of their squares, as two tensors on the model's device.
-  Tensor to_model(const surrogate::Samples& array, std::vector<Tensor>* sums = nullptr) const;
+  /// On the model's device: each pool's sum of the standardised values, and then each pool's sum of
+  /// their squares. The field must be standardised.
+  Tensor sums(const surrogate::Samples& array) const;
 
-  /// The statistics of `samples` samples, from the values of those two tensors.
+  /// The statistics of `samples` samples, from their `sums`.
   FieldStatistics statistics_of(std::span<const double> sums, std::int64_t samples) const;
 
+  Tensor to_model(const surrogate::Samples& array) const;
   void from_model(const Tensor& values, const surrogate::MutableSamples& array) const;
 
   // The same for a gradient by an output, and by an input.
@@ -65,7 +66,9 @@ class Scaler {
  private:
   Tensor read(const surrogate::Samples& array, DType dtype, Device device) const;
   void write(const Tensor& values, const surrogate::MutableSamples& array) const;
-  /// With the shape [samples, pools, members].
+  /// In float64.
+  Tensor standardized(const surrogate::Samples& array) const;
+  /// Reshapes to [samples, pools, members].
   Tensor by_pool(const Tensor& values) const;
 
   surrogate::Field field_;
@@ -82,7 +85,7 @@ class Scaler {
 struct Scalers {
   explicit Scalers(const surrogate::Description& description);
 
-  /// The inputs' and then the outputs'.
+  /// Indices run through the inputs and then the outputs.
   std::size_t size() const noexcept { return inputs.size() + outputs.size(); }
   const Scaler& operator[](std::size_t i) const {
     return i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
@@ -95,8 +98,7 @@ struct Scalers {
   NamedTensors statistics() const;
   void load(const NamedTensors& statistics);
 
-  std::vector<Tensor> model_inputs(const surrogate::Fields& arrays,
-                                   std::vector<Tensor>* sums = nullptr) const;
+  std::vector<Tensor> model_inputs(const surrogate::Fields& arrays) const;
 
   /// `arrays` may be empty.
   void write_outputs(const std::vector<Tensor>& values,

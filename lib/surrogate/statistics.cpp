@@ -8,29 +8,33 @@
 
 namespace cohort::detail {
 
-void FieldStatistics::merge(const FieldStatistics& other) {
+void Moments::merge(const Moments& other) {
   if (other.count == 0) return;
   count += other.count;
-  const double share = static_cast<double>(other.count) / static_cast<double>(count);
+  const double share = other.count / count;
+  const double gap = other.mean - mean;
+  mean += share * gap;
+  variance = (1 - share) * variance + share * other.variance + share * (1 - share) * gap * gap;
+}
+
+bool Moments::is_constant() const {
+  return std::sqrt(variance) <= 16 * std::numeric_limits<double>::epsilon() * std::abs(mean);
+}
+
+double Moments::spread() const { return is_constant() ? 1 : std::sqrt(variance); }
+
+void FieldStatistics::merge(const FieldStatistics& other) {
   for (std::size_t pool = 0; pool < pools(); ++pool) {
-    const double gap = other.means[pool] - means[pool];
-    means[pool] += share * gap;
-    variances[pool] = (1 - share) * variances[pool] + share * other.variances[pool] +
-                      share * (1 - share) * gap * gap;
+    Moments both = of(pool);
+    both.merge(other.of(pool));
+    means[pool] = both.mean;
+    variances[pool] = both.variance;
   }
+  count += other.count;
 }
 
 bool FieldStatistics::are_finite() const {
   return std::ranges::all_of(variances, [](double variance) { return std::isfinite(variance); });
-}
-
-bool FieldStatistics::is_constant(std::size_t pool) const {
-  return std::sqrt(variances[pool]) <=
-         16 * std::numeric_limits<double>::epsilon() * std::abs(means[pool]);
-}
-
-double FieldStatistics::spread(std::size_t pool) const {
-  return is_constant(pool) ? 1 : std::sqrt(variances[pool]);
 }
 
 void FieldStatistics::save(const std::string& key, NamedTensors& entries) const {

@@ -8,22 +8,35 @@
 
 namespace cohort::detail {
 
+/// The count, mean and variance of some values.
+struct Moments {
+  /// Takes in the values behind `other`.
+  void merge(const Moments& other);
+
+  /// Values that vary only by rounding are a constant.
+  bool is_constant() const;
+
+  /// The standard deviation, or 1 for a constant, which is shifted but not scaled.
+  double spread() const;
+
+  double count = 0;
+  double mean = 0;
+  double variance = 0;  ///< Of the population.
+};
+
 /// The statistics of some values of a field, for each pool of elements that share them.
 struct FieldStatistics {
   explicit FieldStatistics(std::size_t pools) : means(pools), variances(pools) {}
 
   std::size_t pools() const noexcept { return means.size(); }
+  Moments of(std::size_t pool) const {
+    return {static_cast<double>(count), means[pool], variances[pool]};
+  }
 
   /// Takes in the values behind `other`.
   void merge(const FieldStatistics& other);
 
   bool are_finite() const;
-
-  /// What varies only by rounding is a constant.
-  bool is_constant(std::size_t pool) const;
-
-  /// The standard deviation, or 1 for a constant, which is shifted but not scaled.
-  double spread(std::size_t pool) const;
 
   /// `key` starts the names of the entries.
   void save(const std::string& key, NamedTensors& entries) const;

@@ -1,9 +1,11 @@
 #include "surrogate/trainer_state.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cfenv>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/comm/all_reduce.hpp>
@@ -60,8 +62,8 @@ class StateBackup {
   std::vector<std::pair<Tensor, Tensor>> saved_;
 };
 
-/// Below this rate, a model would not learn again what an adjustment let go.
-constexpr double least_relearning_lr = 1e-6;
+/// A batch whose loss weighs less than this is not trained on. Its loss may well have overflowed.
+constexpr double least_loss_weight = 1e-10;
 
 }  // namespace
 
@@ -117,11 +119,11 @@ void TrainerState::fit(const Fields& inputs, const Fields& targets) {
 }
 
 Tensor TrainerState::mean_loss(const Scalers& scalers, const std::vector<Tensor>& outputs,
-                               const Fields& targets, std::vector<Tensor>* sums) const {
+                               const Fields& targets) const {
   Tensor total;
   std::int64_t elements = 0;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Tensor target = scalers.outputs[i].to_model(targets.all()[i], sums);
+    const Tensor target = scalers.outputs[i].to_model(targets.all()[i]);
     const Tensor term = summed_loss(config_.loss, outputs[i], target);
     total = total.defined() ? total + term : term;
     elements += target.numel();
@@ -130,11 +132,9 @@ Tensor TrainerState::mean_loss(const Scalers& scalers, const std::vector<Tensor>
 }
 
 TrainerState::Pass TrainerState::forward(Name name, const Scalers& scalers, const Fields& inputs,
-                                         const Fields& given, Given kind, bool training,
-                                         bool with_sums) {
+                                         const Fields& given, Given kind, bool training) {
   Pass pass;
-  // The sums travel with the samples' count and loss, so they cost no round of their own.
-  std::vector<double> totals(2 + (with_sums ? StatisticsFollower::count_sums(scalers) : 0));
+  std::array<double, 2> totals{};
   collective_section(group_, name, signature(), [&] {
     ArrayCheck check(name.text);
     check.add("input", description().inputs, inputs)
@@ -148,29 +148,50 @@ TrainerState::Pass TrainerState::forward(Name name, const Scalers& scalers, cons
     // Stream 0 gave the first weights.
     Generator seeds(description().seed, static_cast<std::uint64_t>(group_.rank()) + 1);
     seeds.advance(static_cast<std::uint64_t>(steps_));
-    std::vector<Tensor> sums;
-    std::vector<Tensor>* const wanted = with_sums ? &sums : nullptr;
-    const std::vector<Tensor> outputs =
-        run_model(name.text, *model_, description(), scalers.model_inputs(inputs, wanted),
-                  {training, seeds.next()});
+    const std::vector<Tensor> outputs = run_model(
+        name.text, *model_, description(), scalers.model_inputs(inputs), {training, seeds.next()});
     const auto samples = static_cast<double>(pass.samples);
-    pass.loss = kind == Given::targets ? mean_loss(scalers, outputs, given, wanted)
+    pass.loss = kind == Given::targets ? mean_loss(scalers, outputs, given)
                                        : scalers.contract(outputs, given) / samples;
-    totals[0] = samples;
-    totals[1] = samples * pass.loss.item();
-    if (!sums.empty()) std::ranges::copy(concatenate(sums, 0).to_vector<double>(), &totals[2]);
+    totals = {samples, samples * pass.loss.item()};
   });
   all_reduce(group_, totals);
   pass.all_samples = totals[0];
   pass.mean_loss = totals[0] > 0 ? totals[1] / totals[0] : std::numeric_limits<double>::quiet_NaN();
-  pass.sums.assign(totals.begin() + 2, totals.end());
   return pass;
 }
 
-bool TrainerState::backward(const Pass& pass) {
+std::vector<FieldStatistics> TrainerState::measure(Name name, const Scalers& scalers,
+                                                   const Fields& inputs, const Fields& given,
+                                                   Given kind, const Pass& pass) const {
+  const std::size_t fields = kind == Given::targets ? scalers.size() : scalers.inputs.size();
+  std::size_t size = 0;
+  for (std::size_t i = 0; i < fields; ++i) size += 2 * scalers[i].statistics().pools();
+  std::vector<double> totals(size);
+  collective_section(group_, name, signature(), [&] {
+    if (pass.samples == 0 || size == 0) return;
+    std::vector<Tensor> sums;
+    for (std::size_t i = 0; i < fields; ++i) {
+      const std::size_t first_output = scalers.inputs.size();
+      const auto& array = i < first_output ? inputs.all()[i] : given.all()[i - first_output];
+      if (scalers[i].scales()) sums.push_back(scalers[i].sums(array));
+    }
+    totals = concatenate(sums, 0).to_vector<double>();
+  });
+  all_reduce(group_, totals);
+  std::vector<FieldStatistics> batch;
+  std::span<const double> rest = totals;
+  for (std::size_t i = 0; i < fields; ++i) {
+    batch.push_back(scalers[i].statistics_of(rest, static_cast<std::int64_t>(pass.all_samples)));
+    rest = rest.subspan(2 * batch.back().pools());
+  }
+  return batch;
+}
+
+bool TrainerState::backward(const Pass& pass, double weight) {
   optimizer_->zero_grad();
   replicas_->set_sample_count(pass.samples);
-  replicas_->track(pass.loss).backward();
+  replicas_->track(weight < 1 ? pass.loss * weight : pass.loss).backward();
   const std::vector<Tensor>& parameters = optimizer_->parameters();
   const double norm = config_.max_grad_norm
                           ? optim::clip_grad_norm(parameters, *config_.max_grad_norm)
@@ -217,7 +238,7 @@ double TrainerState::train(Name name, const Fields& inputs, const Fields& given,
   const WithGrad with_grad;
   // These replace the trainer's own once the step has been taken.
   std::optional<Scalers> changed;
-  std::optional<StatisticsFollower> follower = follower_;
+  std::optional<StatisticsFollower> follower;
   if (kind == Given::targets && !scalers_.are_fitted()) {
     changed = fitted_to(name, inputs, given);
     follower.emplace(*changed);
@@ -228,42 +249,49 @@ double TrainerState::train(Name name, const Fields& inputs, const Fields& given,
   Pass pass;
   try {
     const Scalers& scalers = changed ? *changed : scalers_;
-    pass = forward(name, scalers, inputs, given, kind, /*training=*/true, follower.has_value());
+    pass = forward(name, scalers, inputs, given, kind, /*training=*/true);
     if (pass.all_samples == 0) return pass.mean_loss;
-    const bool can_relearn = lr() >= least_relearning_lr;
-    if (follower) {
-      const std::size_t fields = kind == Given::targets ? scalers.size() : scalers.inputs.size();
-      const auto samples = static_cast<std::int64_t>(pass.all_samples);
-      if (!follower->add(name.text, scalers, fields, pass.sums, samples)) {
+    const bool is_dense = description().kind == dense_kind;
+    const double decay = follower_ ? follower_->largest_decay(lr()) : 0;
+    const bool measures = follower_ && follower_->wants_batch(steps_, pass.mean_loss);
+    if (measures || decay > 0) follower = follower_;
+    std::optional<double> weight = 1;
+    if (measures) {
+      const std::vector<FieldStatistics> batch = measure(name, scalers, inputs, given, kind, pass);
+      weight = follower->add(name.text, scalers, batch, steps_, pass.mean_loss);
+      if (!weight) refuse_overflow(name, inputs, given, kind);
+      if (!is_dense) follower->require_near(name.text, scalers);
+    }
+
+    const bool updates = *weight >= least_loss_weight && decay < 1;
+    if (updates) {
+      if (!std::isfinite(pass.mean_loss) || !backward(pass, *weight)) {
         refuse_overflow(name, inputs, given, kind);
       }
-      if (description().kind != dense_kind) {
-        follower->require_near(name.text, scalers);
-      } else if (follower->is_due(scalers, can_relearn)) {
-        collective_section(group_, name, signature(), [&] {
-          const NoGrad no_grad;
-          if (!changed) changed = scalers_;
-          backup.add(model_->module().parameters());
-          rescale(dense_layers(config_, model_->module().state_dict()),
-                  follower->follow(*changed, can_relearn));
-        });
-        pass = forward(name, *changed, inputs, given, kind, /*training=*/true);
-      }
+      share_buffers(pass.samples);
+    } else {
+      require_finite_arrays(name, inputs, given, kind);
+      backup.restore();
     }
-    if (!std::isfinite(pass.mean_loss) || !backward(pass)) {
-      refuse_overflow(name, inputs, given, kind);
+    if (decay > 0 || (measures && is_dense && follower->has_moved(scalers))) {
+      collective_section(group_, name, signature(), [&] {
+        const NoGrad no_grad;
+        changed = scalers_;
+        backup.add(model_->module().parameters());
+        rescale(dense_layers(config_, model_->module().state_dict()),
+                follower->adjust(*changed, lr()));
+      });
     }
-    share_buffers(pass.samples);
     // A load restores the optimizer's saved rates too, but the trainer's own rate applies.
     optimizer_->set_lr(lr());
     optimizer_->set_lr_factor(1);
-    optimizer_->step();
+    if (updates) optimizer_->step();
   } catch (...) {
     backup.restore();
     throw;
   }
   if (changed) scalers_ = std::move(*changed);
-  follower_ = std::move(follower);
+  if (follower) follower_ = std::move(follower);
   ++steps_;
   return pass.mean_loss;
 }

@@ -57,17 +57,19 @@ class TrainerState {
     std::int64_t samples = 0;
     double all_samples = 0;
     double mean_loss = 0;
-    std::vector<double> sums;  ///< Over all ranks, for a `StatisticsFollower`.
   };
 
   std::string signature() const;
   Scalers fitted_to(Name name, const Fields& inputs, const Fields& targets) const;
   Pass forward(Name name, const Scalers& scalers, const Fields& inputs, const Fields& given,
-               Given kind, bool training, bool with_sums = false);
+               Given kind, bool training);
   Tensor mean_loss(const Scalers& scalers, const std::vector<Tensor>& outputs,
-                   const Fields& targets, std::vector<Tensor>* sums) const;
-  /// Returns whether an optimizer can step on the gradients.
-  bool backward(const Pass& pass);
+                   const Fields& targets) const;
+  /// Collective. The statistics of all ranks' samples for each input, and for each target if any.
+  std::vector<FieldStatistics> measure(Name name, const Scalers& scalers, const Fields& inputs,
+                                       const Fields& given, Given kind, const Pass& pass) const;
+  /// Computes the gradients of `weight` times the loss. Returns whether an optimizer can use them.
+  bool backward(const Pass& pass, double weight);
   /// Collective. Throws if some rank's arrays hold NaN or infinity.
   void require_finite_arrays(Name name, const Fields& inputs, const Fields& given,
                              Given kind) const;

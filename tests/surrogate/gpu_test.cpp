@@ -37,7 +37,7 @@ TEST(GpuSurrogate, TheModelAndTheArraysMayEachBeOnEitherDevice) {
 TEST(GpuSurrogate, TheStatisticsFollowTheDataAsOnTheHost) {
   const auto answers_on = [](Device device) {
     Trainer trainer = trainer_on(device);
-    for (int step = 0; step < 18; ++step) {
+    for (int step = 0; step < 26; ++step) {
       // Once after the model has learnt something, which is then kept.
       const double amplitude = step < 13 ? 0.25 : 1;
       Batch::drawn(23, step).share().scaled(amplitude).train(trainer);
