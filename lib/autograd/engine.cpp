@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "autograd/copy_on_write.hpp"
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
 #include "tensor/reduce.hpp"
 #include "tensor/shape.hpp"
 

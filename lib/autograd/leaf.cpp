@@ -1,8 +1,8 @@
 #include <utility>
 
 #include "autograd/graph.hpp"
+#include "core/array/copy.hpp"
 #include "core/array/dispatch.hpp"
-#include "core/memory/copy.hpp"
 
 namespace cohort {
 

@@ -2,7 +2,7 @@
 
 #include "autograd/graph.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 #include "tensor/gemm.hpp"
 #include "tensor/reduce.hpp"
 #include "tensor/shape.hpp"

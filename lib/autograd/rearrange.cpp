@@ -6,7 +6,7 @@
 
 #include "autograd/graph.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort {

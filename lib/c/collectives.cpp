@@ -3,7 +3,8 @@
 
 #include "c/arrays.hpp"
 #include "c/groups.hpp"
-#include "core/memory/copy.hpp"
+#include "core/array/copy.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort::detail::c {
 namespace {

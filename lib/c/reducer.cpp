@@ -3,8 +3,9 @@
 #include "c/places.hpp"
 #include "c/training.hpp"
 #include "comm/engine/collective_check.hpp"
-#include "core/memory/copy.hpp"
+#include "core/array/copy.hpp"
 #include "data_parallel/reducer_state.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort::detail::c {
 namespace {

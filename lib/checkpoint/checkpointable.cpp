@@ -3,8 +3,9 @@
 #include <set>
 
 #include "checkpoint/context.hpp"
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 #include "tensor/value_checks.hpp"
 
 namespace cohort {

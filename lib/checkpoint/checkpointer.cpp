@@ -6,7 +6,7 @@
 #include "checkpoint/directory.hpp"
 #include "checkpoint/entries.hpp"
 #include "checkpoint/job.hpp"
-#include "comm/engine/collective_check.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort {
 

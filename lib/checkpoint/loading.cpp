@@ -5,8 +5,7 @@
 #include "checkpoint/function_entry.hpp"
 #include "checkpoint/job.hpp"
 #include "checkpoint/stored_checkpoint.hpp"
-#include "comm/base/bytes.hpp"
-#include "comm/base/wording.hpp"
+#include "comm/internal.hpp"
 #include "core/trace/trace.hpp"
 
 namespace cohort::detail {

@@ -7,7 +7,7 @@
 #include "checkpoint/divergence.hpp"
 #include "checkpoint/job.hpp"
 #include "checkpoint/shard_file.hpp"
-#include "comm/engine/collective_check.hpp"
+#include "comm/internal.hpp"
 #include "core/trace/trace.hpp"
 
 namespace cohort::detail {

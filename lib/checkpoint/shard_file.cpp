@@ -7,8 +7,8 @@
 #include <cstring>
 #include <sstream>
 
-#include "core/memory/copy.hpp"
 #include "core/os/hash.hpp"
+#include "gpu/copy.hpp"
 #include "io/safetensors_header.hpp"
 #include "tensor/shape.hpp"
 

@@ -6,7 +6,7 @@
 #include <cohort/comm/broadcast.hpp>
 #include <cohort/comm/objects.hpp>
 
-#include "comm/engine/channel.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -41,6 +41,8 @@ target_sources(cohort PRIVATE
   runtime/stop_request.cpp
   transport/gpu/arithmetic.cpp
   transport/gpu/buckets.cpp
+  transport/gpu/nccl_copy.cpp
+  transport/gpu/nccl_reduce.cpp
   transport/gpu/shared_communicator.cpp
   transport/gpu/streams.cpp
   transport/gpu/teardown.cpp
@@ -54,8 +56,6 @@ target_sources(cohort PRIVATE
   transport/mpi/process.cpp
   transport/mpi/reducing_exchange.cpp
   transport/mpi/transfer.cpp
-  transport/nccl/nccl_copy.cpp
-  transport/nccl/nccl_reduce.cpp
   transport/shm/node_communicator.cpp
   transport/shm/node_copy.cpp
   transport/shm/node_reduce.cpp

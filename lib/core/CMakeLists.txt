@@ -1,4 +1,5 @@
 target_sources(cohort PRIVATE
+  array/copy.cpp
   array/map.cpp
   array/view.cpp
   async/fiber.cpp
@@ -8,7 +9,6 @@ target_sources(cohort PRIVATE
   async/task.cpp
   async/wait_time.cpp
   error/report.cpp
-  memory/copy.cpp
   memory/memory.cpp
   memory/relocation.cpp
   os/doorbell.cpp

@@ -5,7 +5,7 @@
 #include "comm/transport/gpu/arithmetic.hpp"
 #include "comm/transport/gpu/streams.hpp"
 #include "core/array/dispatch.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort {
 namespace {

@@ -1,7 +1,6 @@
 #include "data_parallel/gradient_slot.hpp"
 
 #include "core/array/dispatch.hpp"
-#include "core/memory/copy.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/map.hpp"
 

@@ -5,8 +5,8 @@
 #include <cohort/comm/broadcast.hpp>
 
 #include "comm/engine/collective_check.hpp"
+#include "core/array/copy.hpp"
 #include "core/array/dispatch.hpp"
-#include "core/memory/copy.hpp"
 #include "gpu/gpu.hpp"
 
 namespace cohort::detail {

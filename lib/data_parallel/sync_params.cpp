@@ -1,8 +1,8 @@
 #include <cohort/data_parallel/sync_params.hpp>
 
 #include "comm/engine/collective_check.hpp"
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
 
 namespace cohort {
 

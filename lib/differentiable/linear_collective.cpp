@@ -11,7 +11,7 @@
 #include <cohort/comm/gather.hpp>
 #include <cohort/comm/reduce.hpp>
 
-#include "comm/engine/collective_check.hpp"
+#include "comm/internal.hpp"
 #include "core/error/report.hpp"
 
 namespace cohort::detail {

@@ -11,8 +11,8 @@
 #include <cohort/comm/group.hpp>
 #include <cohort/comm/reduce_op.hpp>
 
-#include "core/memory/copy.hpp"
 #include "differentiable/loss_weight.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort::detail {
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "core/memory/copy.hpp"
+#include "core/array/copy.hpp"
 #include "gpu/copy_kernels.hpp"
 #include "gpu/fault.hpp"
 #include "gpu/gpu.hpp"

@@ -5,6 +5,8 @@
 #include <cohort/core/memory.hpp>
 #include <cohort/core/view.hpp>
 
+#include "core/array/copy.hpp"
+
 namespace cohort::detail::gpu {
 
 /// `detail::copy` where either side is on the GPU. It runs on the stream of the GPU's side, or on
@@ -37,3 +39,28 @@ struct Scaling {
 void copy_all(Stream stream, std::span<const Transfer> transfers, const Scaling& scaling = {});
 
 }  // namespace cohort::detail::gpu
+
+namespace cohort::detail {
+
+/// Copies `from`, broadcast to `to`'s shape and converted to its dtype. They must not overlap.
+/// Either may be on the GPU.
+inline void copy(const View& to, const ConstView& from) {
+  const bool on_host = to.device() == Device::cpu && from.device() == Device::cpu;
+  on_host ? copy_on_host(to, from) : gpu::copy(to, from);
+}
+
+inline void fill(const View& to, double value) {
+  to.device() == Device::cpu ? fill_on_host(to, value) : gpu::fill(to, value);
+}
+
+/// Writes the elements to `bytes`, on the host, in row-major order.
+inline void pack(void* bytes, const ConstView& from) {
+  copy(View(bytes, Layout(from.dtype(), from.shape())), from);
+}
+
+/// The reverse of `pack`.
+inline void unpack(const View& to, const void* bytes) {
+  copy(to, ConstView(bytes, Layout(to.dtype(), to.shape())));
+}
+
+}  // namespace cohort::detail

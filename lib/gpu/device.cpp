@@ -3,8 +3,8 @@
 #include <atomic>
 
 #include "core/error/report.hpp"
-#include "core/trace/trace.hpp"
 #include "gpu/driver.hpp"
+#include "gpu/profiler.hpp"
 
 namespace cohort {
 namespace {
@@ -17,7 +17,7 @@ std::atomic<int> chosen = undecided;
 
 const gpu::driver::Census& census() {
   static const auto* const found = [] {
-    detail::trace::look_for_profiler();
+    gpu::look_for_profiler();
     return new gpu::driver::Census(gpu::driver::take_census());
   }();
   return *found;

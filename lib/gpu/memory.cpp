@@ -178,6 +178,10 @@ void record_use(const Block& block, Stream stream) {
 
 }  // namespace detail::gpu
 
+Allocator& default_allocator(Device device) {
+  return device == Device::cpu ? host_pool() : detail::gpu::device_pool();
+}
+
 cuda::MemoryStatistics cuda::memory_statistics() {
   const std::lock_guard lock(detail::gpu::pools().mutex);
   return detail::gpu::pools().statistics;

@@ -1,16 +1,9 @@
 #pragma once
 
-#include <cstdint>
+namespace cohort::detail::gpu {
 
-/// Named ranges for the vendor's profiler. The folders cuda/ and absent/ supply them. None of this
-/// starts a GPU.
-namespace cohort::detail::gpu::profiler {
+/// From now on, shows spans to the GPU profiler that the process runs under, if there is one. It
+/// does not start a GPU. The folders cuda/ and absent/ define it.
+void look_for_profiler() noexcept;
 
-/// Whether the process runs under a profiler that listens.
-bool is_attached() noexcept;
-
-/// Ranges may overlap, and may end on another thread.
-std::uint64_t start_range(const char* name) noexcept;
-void end_range(std::uint64_t range) noexcept;
-
-}  // namespace cohort::detail::gpu::profiler
+}  // namespace cohort::detail::gpu

@@ -8,8 +8,8 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
 #include "core/memory/relocation.hpp"
 #include "gpu/gpu.hpp"
 #include "libtorch/collective_write.hpp"

@@ -4,9 +4,9 @@
 #include <unordered_map>
 
 #include "autograd/graph.hpp"
+#include "core/array/copy.hpp"
 #include "core/array/dispatch.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
 #include "tensor/scatter.hpp"
 
 namespace cohort::detail {

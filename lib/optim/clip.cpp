@@ -10,8 +10,8 @@
 #include <unordered_set>
 
 #include "autograd/graph.hpp"
+#include "core/array/copy.hpp"
 #include "core/array/dispatch.hpp"
-#include "core/memory/copy.hpp"
 #include "core/os/hash.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/map.hpp"

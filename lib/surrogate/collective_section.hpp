@@ -5,7 +5,7 @@
 
 #include <cohort/comm/group.hpp>
 
-#include "comm/engine/collective_check.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail {
 

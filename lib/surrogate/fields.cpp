@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/memory/copy.hpp"
+#include "core/array/copy.hpp"
 #include "surrogate/fields.hpp"
 
 namespace cohort::detail {

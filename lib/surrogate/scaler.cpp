@@ -7,7 +7,7 @@
 #include <cohort/comm/all_reduce.hpp>
 
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 #include "surrogate/fields.hpp"
 
 namespace cohort::detail {

@@ -8,7 +8,7 @@
 #include <cohort/data_parallel/distributed_data_parallel.hpp>
 #include <cohort/surrogate/model.hpp>
 
-#include "comm/engine/collective_check.hpp"
+#include "comm/internal.hpp"
 #include "surrogate/config.hpp"
 #include "surrogate/follower.hpp"
 #include "surrogate/scaler.hpp"

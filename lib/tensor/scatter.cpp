@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 #include "gpu/gpu.hpp"
 #include "tensor/elementwise.hpp"
 #include "tensor/reducers.hpp"

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/array/dispatch.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort::kernels {
 

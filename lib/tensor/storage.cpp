@@ -1,7 +1,6 @@
 #include <cohort/tensor/storage.hpp>
 
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
 #include "core/memory/relocation.hpp"
 #include "gpu/copy.hpp"
 

@@ -2,8 +2,9 @@
 
 #include <numeric>
 
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 #include "gpu/gpu.hpp"
 #include "gpu/kernel.hpp"
 #include "tensor/scatter_kernels.hpp"

@@ -6,8 +6,9 @@
 #include <numeric>
 #include <span>
 
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::detail {

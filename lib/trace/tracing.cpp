@@ -15,6 +15,7 @@
 #include "core/os/environment.hpp"
 #include "core/os/quiet_thread.hpp"
 #include "core/trace/history.hpp"
+#include "gpu/profiler.hpp"
 #include "trace/file_name.hpp"
 #include "trace/session.hpp"
 
@@ -265,7 +266,7 @@ void open_session(const Group& world, const std::string& pattern, std::vector<Me
 void prepare() {
   at_mpi_finalize(end_sessions);
   set_job_rank(job_rank());
-  look_for_profiler();
+  gpu::look_for_profiler();
 }
 
 void start(const Group& world) {

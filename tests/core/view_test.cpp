@@ -9,8 +9,9 @@
 
 #include <cohort/core/as_view.hpp>
 
+#include "core/array/copy.hpp"
 #include "core/array/map.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort {
 namespace {

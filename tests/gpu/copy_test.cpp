@@ -3,7 +3,6 @@
 #include <cstring>
 #include <limits>
 
-#include "core/memory/copy.hpp"
 #include "support/gpu_test.hpp"
 #include "support/tensor_checks.hpp"
 #include "tensor/shape.hpp"

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 #include "gpu/gpu.hpp"
 #include "support/tensor_checks.hpp"
 

@@ -6,7 +6,7 @@
 
 #include <cohort/autograd/ops.hpp>
 
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 #include "gpu/fault.hpp"
 #include "gpu/gpu.hpp"
 #include "support/gpu_test.hpp"

@@ -8,8 +8,8 @@
 #include <cohort/serial/serial.hpp>
 #include <cohort/tensor/serial.hpp>
 
-#include "core/memory/copy.hpp"
 #include "gpu/comparison.hpp"
+#include "gpu/copy.hpp"
 #include "gpu/gpu.hpp"
 
 namespace cohort::test {

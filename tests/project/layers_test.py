@@ -6,49 +6,95 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# From the bottom up. A folder may include itself and the rows before its own.
-ROWS = [
-    {"core"},
-    {"serial"},
-    {"tensor"},
-    {"autograd", "comm"},
-    {"nn", "optim", "io", "rpc"},
-    {"data_parallel", "model_parallel"},
-    {"checkpoint", "differentiable"},
-    {"surrogate"},
-    {"c", "libtorch"},
-    {"fortran"},
-]
-ROW_OF = {layer: number for number, row in enumerate(ROWS) for layer in row}
-WITHOUT_MPI = {"core", "serial", "tensor", "autograd", "nn", "optim", "io"}
+# For each folder of lib/, its sub-folders in rows from the bottom up. A sub-folder may include
+# itself and the rows before its own. A folder that is not a key may arrange its inside freely.
+ORDER = {
+    "": [
+        "core",
+        "gpu",
+        "serial",
+        "tensor",
+        "autograd comm",
+        "trace",
+        "nn optim io rpc",
+        "data_parallel model_parallel",
+        "checkpoint differentiable",
+        "surrogate",
+        "c libtorch",
+        "fortran",
+    ],
+    "core": ["error", "os", "array", "memory", "async", "trace"],
+    "comm": ["base", "transport", "p2p", "health", "engine", "collectives", "runtime"],
+    "comm/transport": ["shm", "mpi", "nccl", "gpu"],
+}
+ROW_OF = {
+    folder: {name: number for number, row in enumerate(rows) for name in row.split()}
+    for folder, rows in ORDER.items()
+}
+LAYERS = ROW_OF[""]
+COMM_INTERNAL = "comm/internal.hpp"
+WITHOUT_MPI = {"core", "gpu", "serial", "tensor", "autograd", "nn", "optim", "io"}
 STRANGERS = {("rpc", "autograd"), ("data_parallel", "rpc")}
 PRIVATE_DEPENDENCY = re.compile(r"boost/|fmt/|nlohmann/|cblas|openblas|mkl|cuda|cublas|nccl|xxhash")
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 
+def folders_of(path):
+    """The folders of a path below lib. Of a public header, only its layer counts."""
+    inner = path.removeprefix("include/").removeprefix("lib/")
+    if inner.startswith("cohort/"):
+        return inner.split("/")[1:-1][:1]
+    return inner.split("/")[:-1]
+
+
 def layer_of(path):
-    """The folder of a path below include/cohort or lib, or None for the umbrella header."""
-    parts = path.removeprefix("include/").removeprefix("cohort/").removeprefix("lib/").split("/")
-    return parts[0] if len(parts) > 1 else None
+    """The first of those, or None for the umbrella header."""
+    return next(iter(folders_of(path)), None)
+
+
+def has_a_row(path):
+    """Whether ORDER lists each folder of a private file's path, as far as it goes."""
+    folders = [*folders_of(path), None]
+    for depth, name in enumerate(folders):
+        rows = ROW_OF.get("/".join(folders[:depth]))
+        if rows is not None and name not in rows:
+            return False
+    return True
+
+
+def is_in_order(path, header):
+    """Whether `header` is in a lower row, in the folder where the two paths part."""
+    ours, theirs = folders_of(path), folders_of(header)
+    for depth, (own, other) in enumerate(zip(ours, theirs, strict=False)):
+        if own != other:
+            rows = ROW_OF.get("/".join(ours[:depth]), {})
+            return other not in rows or rows[other] < rows[own]
+    return True
 
 
 def objection(path, header):
     """Why the file at `path` may not include `header`, or None if it may."""
     layer, target = layer_of(path), layer_of(header)
+    is_private = target in LAYERS and not header.startswith("cohort/")
     if path.startswith("include/"):
         if PRIVATE_DEPENDENCY.match(header):
             return "a private dependency in a public header"
-        if target in ROW_OF and not header.startswith("cohort/"):
+        if is_private:
             return "a private header in a public one"
-    if layer is None:
+    if layer == "comm" and header == COMM_INTERNAL:
+        return "a way around the layers"
+    if layer != "comm" and target == "comm" and is_private and header != COMM_INTERNAL:
+        return f"not through {COMM_INTERNAL}"
+    if layer is None or path.startswith("tools/"):
         return None
-    if layer not in ROW_OF:
-        return "an unknown layer"
+    needs_row = path.startswith("lib/") and path != f"lib/{COMM_INTERNAL}"
+    if layer not in LAYERS or (needs_row and not has_a_row(path)):
+        return "a folder with no row"
     if header == "cohort/cohort.hpp" or ".." in header:
         return "a way around the layers"
     if layer in WITHOUT_MPI and (header == "mpi.h" or target == "comm"):
         return "MPI in a local layer"
-    if target in ROW_OF and target != layer and ROW_OF[target] >= ROW_OF[layer]:
+    if not is_in_order(path, header):
         return "not a lower row"
     if (layer, target) in STRANGERS:
         return "a layer that it must not know"
@@ -62,7 +108,8 @@ def violations(path, text):
 
 class Layers(unittest.TestCase):
     def test_the_library_keeps_to_them(self):
-        files = [path for top in ("include", "lib") for path in (ROOT / top).rglob("*.[ch]*")]
+        tops = ("include", "lib", "tools")
+        files = [path for top in tops for path in (ROOT / top).rglob("*.[ch]*")]
         self.assertIn(ROOT / "lib" / "tensor" / "tensor.cpp", files)
         found = [v for f in files for v in violations(str(f.relative_to(ROOT)), f.read_text())]
         self.assertFalse(found, "\n" + "\n".join(found))
@@ -75,8 +122,8 @@ class Layers(unittest.TestCase):
 
     def test_each_rule_catches_a_violation(self):
         for path, line, reason in [
-            ("lib/core/a.cpp", "#include <cohort/tensor/tensor.hpp>", "not a lower row"),
-            ("lib/comm/mpi/a.cpp", '  # include "autograd/node.hpp"', "not a lower row"),
+            ("lib/core/os/a.cpp", "#include <cohort/tensor/tensor.hpp>", "not a lower row"),
+            ("lib/comm/base/a.cpp", '  # include "autograd/node.hpp"', "not a lower row"),
             ("include/cohort/optim/a.hpp", "#include <cohort/nn/nn.hpp>", "not a lower row"),
             ("lib/tensor/a.cpp", "#include <mpi.h>", "MPI in a local layer"),
             ("lib/nn/a.cpp", "#include <cohort/comm/group.hpp>", "MPI in a local layer"),
@@ -87,9 +134,19 @@ class Layers(unittest.TestCase):
             ("include/cohort/cohort.hpp", "#include <fmt/core.h>", "private dependency"),
             ("include/cohort/nn/a.hpp", "#include <cblas.h>", "private dependency"),
             ("include/cohort/nn/a.hpp", '#include "core/array/map.hpp"', "private header"),
-            ("lib/core/a.cpp", "#include <cohort/cohort.hpp>", "around the layers"),
-            ("lib/core/a.cpp", '#include "../nn/a.hpp"', "around the layers"),
-            ("lib/extras/a.cpp", "#include <vector>", "unknown layer"),
+            ("lib/core/os/a.cpp", "#include <cohort/cohort.hpp>", "around the layers"),
+            ("lib/core/os/a.cpp", '#include "../nn/a.hpp"', "around the layers"),
+            ("lib/extras/a.cpp", "#include <vector>", "no row"),
+            ("lib/comm/a.cpp", "#include <vector>", "no row"),
+            ("lib/comm/transport/ucx/a.cpp", "#include <vector>", "no row"),
+            ("lib/core/memory/a.cpp", '#include "gpu/gpu.hpp"', "not a lower row"),
+            ("lib/core/os/a.cpp", '#include "core/async/task.hpp"', "not a lower row"),
+            ("lib/comm/engine/a.cpp", '#include "trace/tracing.hpp"', "not a lower row"),
+            ("lib/comm/engine/gpu/a.cpp", '#include "comm/runtime/a.hpp"', "not a lower row"),
+            ("lib/comm/transport/shm/a.cpp", '#include "comm/transport/mpi/a.hpp"', "lower row"),
+            ("lib/comm/base/a.cpp", '#include "comm/internal.hpp"', "around the layers"),
+            ("lib/rpc/a.cpp", '#include "comm/base/bytes.hpp"', "not through"),
+            ("tools/cohort-info/a.cpp", '#include "comm/base/bytes.hpp"', "not through"),
         ]:
             with self.subTest(path=path, line=line):
                 self.assertIn(reason, "".join(violations(path, f"#pragma once\n{line}\n")))

@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-#include "comm/base/wording.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::info {
 namespace {

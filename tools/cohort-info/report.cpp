@@ -8,8 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cohort-info/advice.hpp"
-#include "comm/base/wording.hpp"
-#include "comm/engine/gpu/routes.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::info {
 namespace {

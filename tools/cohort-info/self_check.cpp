@@ -10,8 +10,7 @@
 #include <cohort/core/cuda.hpp>
 
 #include "cohort-info/survey.hpp"
-#include "comm/engine/channel.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::info {
 namespace {

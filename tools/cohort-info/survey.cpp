@@ -15,10 +15,7 @@
 #include <cohort/comm/all_reduce.hpp>
 #include <cohort/comm/objects.hpp>
 
-#include "comm/base/machine.hpp"
-#include "comm/engine/channel.hpp"
-#include "comm/engine/gpu/routes.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/error/report.hpp"
 #include "core/os/simd.hpp"
 #include "gpu/gpu.hpp"

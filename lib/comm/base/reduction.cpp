@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "comm/base/reduction_loops.hpp"
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
 #include "core/os/prefetch.hpp"
 
 namespace cohort {

@@ -1,8 +1,9 @@
 #include "comm/engine/staging.hpp"
 
 #include "comm/transport/gpu/streams.hpp"
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
+#include "gpu/copy.hpp"
 
 namespace cohort::detail {
 namespace {

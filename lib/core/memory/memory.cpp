@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "core/error/report.hpp"
-#include "gpu/gpu.hpp"
 
 namespace cohort {
 namespace {
@@ -120,9 +119,6 @@ HostPool& pool() {
 }  // namespace
 
 Allocator& host_pool() { return pool(); }
-Allocator& default_allocator(Device device) {
-  return device == Device::cpu ? host_pool() : detail::gpu::device_pool();
-}
 MemoryStatistics memory_statistics() { return pool().statistics(); }
 void release_cached_memory() { pool().release(); }
 

@@ -10,7 +10,6 @@
 #include <cohort/core/trace.hpp>
 
 #include "core/async/progress.hpp"
-#include "gpu/profiler.hpp"
 
 namespace cohort::detail::trace {
 
@@ -37,7 +36,7 @@ Recorder& recorder() {
   return *instance;
 }
 
-std::atomic<bool> has_profiler = false;
+std::atomic<const Profiler*> attached_profiler = nullptr;
 
 // A fiber runs one job at a time, so its slices nest as a thread's do, wherever it is resumed.
 void place_here(Event& event) noexcept {
@@ -67,9 +66,8 @@ void start_recording(std::size_t capacity) {
   if (capacity > 0) has_listener = true;
 }
 
-void look_for_profiler() noexcept {
-  if (!gpu::profiler::is_attached()) return;
-  has_profiler = true;
+void attach_profiler(const Profiler& profiler) noexcept {
+  attached_profiler = &profiler;
   has_listener = true;
 }
 
@@ -93,7 +91,9 @@ OpenEvent* Span::open(Kind kind, std::string_view name, Place place) noexcept {
   event.kind = kind;
   name.copy(event.name.data(), event.name.size() - 1);
   if (place == Place::here) place_here(event);
-  if (has_profiler) entry->profiler_range = gpu::profiler::start_range(event.name.data());
+  if (const Profiler* const profiler = attached_profiler) {
+    entry->profiler_range = profiler->start_range(event.name.data());
+  }
   event.begin = now();
   Recorder& all = recorder();
   const std::lock_guard lock(all.mutex);
@@ -109,7 +109,7 @@ std::pair<std::unique_lock<std::mutex>, Details*> Span::edit(OpenEvent& event) n
 void Span::close(OpenEvent* event, Event::Outcome outcome) noexcept {
   const std::int64_t end = now();
   const std::unique_ptr<OpenEvent> entry(event);
-  if (entry->profiler_range) gpu::profiler::end_range(*entry->profiler_range);
+  if (entry->profiler_range) attached_profiler.load()->end_range(*entry->profiler_range);
   const bool unwinding =
       entry->event.track != Event::Track::apart && std::uncaught_exceptions() > entry->exceptions;
   Recorder& all = recorder();

@@ -56,8 +56,14 @@ inline bool is_on() noexcept { return has_listener.load(std::memory_order_relaxe
 /// From now on, keeps the `capacity` events that ended last. The first call counts.
 void start_recording(std::size_t capacity);
 
-/// From now on, shows spans to the GPU profiler that the process runs under, if there is one.
-void look_for_profiler() noexcept;
+/// A tool that shows named ranges. They may overlap, and may end on another thread.
+struct Profiler {
+  std::uint64_t (*start_range)(const char* name) noexcept;
+  void (*end_range)(std::uint64_t range) noexcept;
+};
+
+/// From now on, shows spans to `profiler`, which must last for ever.
+void attach_profiler(const Profiler& profiler) noexcept;
 
 struct Snapshot {
   std::vector<Event> events;  ///< Those that are still open end now.

@@ -2,10 +2,8 @@
 
 #include "gpu/profiler.hpp"
 
-namespace cohort::detail::gpu::profiler {
+namespace cohort::detail::gpu {
 
-bool is_attached() noexcept { return false; }
-std::uint64_t start_range(const char*) noexcept { return 0; }
-void end_range(std::uint64_t) noexcept {}
+void look_for_profiler() noexcept {}
 
-}  // namespace cohort::detail::gpu::profiler
+}  // namespace cohort::detail::gpu

@@ -2,7 +2,9 @@
 
 #include <nvtx3/nvToolsExt.h>
 
-namespace cohort::detail::gpu::profiler {
+#include "core/trace/trace.hpp"
+
+namespace cohort::detail::gpu {
 namespace {
 
 /// Null unless a tool has attached itself to NVTX.
@@ -10,10 +12,6 @@ nvtxDomainHandle_t domain() noexcept {
   static auto* const handle = nvtxDomainCreateA("Cohort");
   return handle;
 }
-
-}  // namespace
-
-bool is_attached() noexcept { return domain() != nullptr; }
 
 std::uint64_t start_range(const char* name) noexcept {
   nvtxEventAttributes_t attributes{};
@@ -26,4 +24,12 @@ std::uint64_t start_range(const char* name) noexcept {
 
 void end_range(std::uint64_t range) noexcept { nvtxDomainRangeEnd(domain(), range); }
 
-}  // namespace cohort::detail::gpu::profiler
+constexpr trace::Profiler nvtx{start_range, end_range};
+
+}  // namespace
+
+void look_for_profiler() noexcept {
+  if (domain() != nullptr) trace::attach_profiler(nvtx);
+}
+
+}  // namespace cohort::detail::gpu

@@ -8,8 +8,8 @@
 #include <cohort/libtorch/tensor.hpp>
 
 #include "autograd/graph.hpp"
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
 #include "data_parallel/replica.hpp"
 #include "libtorch/named_tensor.hpp"
 

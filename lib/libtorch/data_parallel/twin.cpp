@@ -11,8 +11,8 @@
 
 #include <cohort/libtorch/tensor.hpp>
 
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
 #include "data_parallel/reducer_state.hpp"
 #include "gpu/gpu.hpp"
 #include "libtorch/data_parallel/backward.hpp"

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
+#include "core/array/copy.hpp"
 #include "core/error/report.hpp"
-#include "core/memory/copy.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/gpu.hpp"
 #include "tensor/shape.hpp"

@@ -5,7 +5,7 @@
 #include "comm/base/machine.hpp"
 #include "comm/engine/gpu/launch_queue.hpp"
 #include "comm/engine/gpu/staged_transport.hpp"
-#include "comm/transport/nccl/nccl_transport.hpp"
+#include "comm/transport/gpu/nccl_transport.hpp"
 #include "core/error/report.hpp"
 
 namespace cohort::detail {

@@ -4,7 +4,7 @@
 
 #include "comm/base/bytes.hpp"
 #include "comm/base/reduction.hpp"
-#include "core/memory/copy.hpp"
+#include "core/array/copy.hpp"
 
 namespace cohort::detail {
 

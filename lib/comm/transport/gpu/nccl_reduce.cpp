@@ -5,8 +5,8 @@
 
 #include "comm/base/reduction_bodies.hpp"
 #include "comm/transport/gpu/arithmetic.hpp"
+#include "comm/transport/gpu/nccl_transport.hpp"
 #include "comm/transport/gpu/streams.hpp"
-#include "comm/transport/nccl/nccl_transport.hpp"
 
 namespace cohort::detail {
 namespace {

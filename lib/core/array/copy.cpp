@@ -1,13 +1,13 @@
-#include "core/memory/copy.hpp"
+#include "core/array/copy.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 
 #include "core/array/convert.hpp"
 #include "core/array/dispatch.hpp"
 #include "core/array/map.hpp"
-#include "gpu/copy.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -36,8 +36,7 @@ constexpr Convert converter;
 
 }  // namespace
 
-void copy(const View& to, const ConstView& from) {
-  if (to.device() != Device::cpu || from.device() != Device::cpu) return gpu::copy(to, from);
+void copy_on_host(const View& to, const ConstView& from) {
   const std::array operands{operand(to), operand(from)};
   walk(operands, conversion(to.dtype(), from.dtype()), &converter);
 }
@@ -48,22 +47,13 @@ void convert(void* to, DType to_dtype, const void* from, DType from_dtype, std::
   if (count > 0) conversion(to_dtype, from_dtype)(&converter, data.data(), count);
 }
 
-void fill(const View& to, double value) {
-  if (to.device() != Device::cpu) return gpu::fill(to, value);
+void fill_on_host(const View& to, double value) {
   const bool zero_bits = std::bit_cast<std::uint64_t>(value) == 0;
   if (zero_bits && to.is_contiguous() && to.numel() > 0) {
     std::memset(to.data(), 0, to.nbytes());
   } else {
-    copy(to, ConstView(&value, Shape{}));
+    copy_on_host(to, ConstView(&value, Shape{}));
   }
-}
-
-void pack(void* bytes, const ConstView& from) {
-  copy(View(bytes, Layout(from.dtype(), from.shape())), from);
-}
-
-void unpack(const View& to, const void* bytes) {
-  copy(to, ConstView(bytes, Layout(to.dtype(), to.shape())));
 }
 
 bool broadcasts_to(const Shape& from, const Shape& to) noexcept {

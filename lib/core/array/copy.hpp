@@ -8,17 +8,13 @@
 namespace cohort::detail {
 
 /// Copies `from`, broadcast to `to`'s shape and converted to its dtype. They must not overlap.
-/// Either may be on the GPU: see `gpu::copy`.
-void copy(const View& to, const ConstView& from);
+/// gpu/copy.hpp has `copy` and `fill`, which take either device.
+void copy_on_host(const View& to, const ConstView& from);
 
-/// The same for `count` contiguous elements on the host.
+/// The same for `count` contiguous elements.
 void convert(void* to, DType to_dtype, const void* from, DType from_dtype, std::int64_t count);
 
-void fill(const View& to, double value);
-
-/// Writes the elements to `bytes`, on the host, in row-major order, and back.
-void pack(void* bytes, const ConstView& from);
-void unpack(const View& to, const void* bytes);
+void fill_on_host(const View& to, double value);
 
 bool broadcasts_to(const Shape& from, const Shape& to) noexcept;
 

@@ -1,7 +1,7 @@
 // The collectives that only move bytes. NCCL has no uneven forms, so those are groups of calls.
 
+#include "comm/transport/gpu/nccl_transport.hpp"
 #include "comm/transport/gpu/streams.hpp"
-#include "comm/transport/nccl/nccl_transport.hpp"
 
 namespace cohort::detail {
 
