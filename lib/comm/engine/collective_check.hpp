@@ -23,9 +23,7 @@ struct Name {
 Task explain(Channel& channel, Name name, const Ballot& outcome, std::uint64_t signature,
              std::string description, std::exception_ptr failure);
 
-/// The GPU's part before and after a ballot: see `GpuRoutes`.
-Rider gpu_rider(Channel& channel);
-Task connect_gpus(Channel& channel, Name name);
+/// What moves a group's data on GPUs: see `GpuRoutes`.
 Transport& gpu_transport(Channel& channel);
 
 /// The check at the start of every collective: all ranks have come, with matching arguments, and
@@ -81,27 +79,33 @@ class Call {
     return rides;
   }
 
-  /// `describe()` gives the terms in words, and is called only if something is wrong.
+  /// Await the result at once. `describe()` gives the terms in words, and is called only if
+  /// something is wrong.
   template <class Describe>
-  Task agree(Describe describe) {
+  auto agree(Describe describe) {
     const std::uint64_t signature = ballot.signature;
     ballot.failed = failure_ != nullptr;
-    if (on_gpu_) rider = gpu_rider(channel_);
     if (ballot.failed) rider = {};
-    co_await channel_.backend().agree(ballot, rider);
-    if (ballot.passed()) {
-      if (on_gpu_) co_await connect_gpus(channel_, name_);
-      co_return;
-    }
-    const std::string terms = (on_gpu_ ? "on a GPU: " : "") + std::string(describe());
-    Task explanation = explain(channel_, name_, ballot, signature, terms, failure_);
-    co_await explanation;
+    return TaskChain(on_gpu_ ? agree_for_gpus() : channel_.backend().agree(ballot, rider),
+                     [this, signature, describe] {
+                       return ballot.passed() ? Task() : refuse(signature, describe);
+                     });
   }
 
   Ballot ballot;
   Rider rider;
 
  private:
+  /// Also compares the ranks' communicators, and connects them if need be: see `GpuRoutes`.
+  Task agree_for_gpus();
+
+  template <class Describe>
+  Task refuse(std::uint64_t signature, Describe describe) {
+    const std::string terms = (on_gpu_ ? "on a GPU: " : "") + std::string(describe());
+    Task explanation = explain(channel_, name_, ballot, signature, terms, failure_);
+    co_await explanation;
+  }
+
   Channel& channel_;
   Name name_;
   std::exception_ptr failure_;

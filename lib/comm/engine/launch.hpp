@@ -5,6 +5,7 @@
 #include <cohort/comm/group.hpp>
 #include <cohort/core/future.hpp>
 
+#include "comm/engine/arguments.hpp"
 #include "comm/engine/channel.hpp"
 #include "comm/engine/collective_check.hpp"
 #include "comm/engine/gpu/stream_sync.hpp"
@@ -43,11 +44,11 @@ class AsyncOperation final : public ValueState<T>,
   Future<T> start(Body body, Arguments... arguments) {
     const auto channel = channel_;
     const auto self = this->shared_from_this();
-    if (!peer) handover = hand_over(arguments...);
-    this->on_gpu = handover != nullptr;
-    if (handover) handover->keep(owners_of(arguments...));
-    task = with_copies(*channel, title_, body, std::move(arguments)...);
-    if (handover && !peer) task = on_lane(*channel, title_, handover, std::move(task));
+    if (any_on_gpu(arguments...)) [[unlikely]] {
+      task = task_on_gpu(body, std::move(arguments)...);
+    } else {
+      task = with_copies(*channel, title_, body, std::move(arguments)...);
+    }
     self_ = self;
     try {
       channel->start(*this);
@@ -73,6 +74,16 @@ class AsyncOperation final : public ValueState<T>,
   std::shared_ptr<Handover> handover;
 
  private:
+  template <class Body, class... Arguments>
+  Task task_on_gpu(Body body, Arguments... arguments) {
+    this->on_gpu = true;
+    if (!handover) handover = hand_over(arguments...);
+    handover->keep(owners_of(arguments...));
+    Task work = with_copies(*channel_, title_, body, std::move(arguments)...);
+    if (peer) return work;
+    return on_lane(*channel_, title_, handover, std::move(work));
+  }
+
   void released() noexcept override {
     if (std::uncaught_exceptions() > 0) {
       this->ignore_error();
@@ -95,34 +106,12 @@ class AsyncOperation final : public ValueState<T>,
 /// Who advances an operation while its caller computes.
 enum class Service : std::uint8_t { progress_thread, caller };
 
-/// Tells the tensors that a collective is about to write, since autograd does not record it.
-template <class... Arguments>
-void note_writes(Name name, const Arguments&... arguments) {
-  using Effect = CollectiveWrite::Kind;
-  constexpr bool has_input = (std::is_base_of_v<Argument<ConstView>, Arguments> || ...);
-  constexpr bool reduces = (std::is_same_v<Arguments, ReduceOp> || ...);
-  constexpr Effect in_place = reduces ? Effect::reduction : Effect::broadcast;
-  CollectiveWrite write{name.text, has_input ? Effect::replacement : in_place};
-  // An input always comes before its output.
-  [[maybe_unused]] const auto note = [&write]<class T>(const T& argument) {
-    if constexpr (std::is_base_of_v<Argument<ConstView>, T>) {
-      write.from_history = argument.has_history;
-      write.foreign_input = argument.tensor;
-    } else if constexpr (std::is_base_of_v<Argument<View>, T>) {
-      argument.note_write(write);
-    }
-  };
-  (note(arguments), ...);
-}
-
 template <class Body, class... Arguments>
 void run_now(const Group& group, Name name, Body body, const Arguments&... arguments) {
   note_writes(name, arguments...);
   Channel& channel = group.channel();
-  if (const auto handover = hand_over(arguments...)) [[unlikely]] {
-    return run_and_join(channel, name, *handover,
-                        on_lane(channel, name, handover, body(channel, name, arguments...)));
-  }
+  if (any_on_gpu(arguments...)) [[unlikely]]
+    return run_on_gpu(channel, name, body, arguments...);
   channel.run(name.text, body(channel, name, arguments...));
 }
 

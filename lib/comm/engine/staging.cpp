@@ -31,16 +31,7 @@ void check_array(Name name, const Layout& layout, const void* data, Access acces
   }
 }
 
-void Staging::open(Name name, const Layout& layout, const void* data, Device device,
-                   Access access) {
-  check_array(name, layout, data, access);
-  if (trace::is_on()) [[unlikely]]
-    trace::count_bytes(layout.nbytes());
-  device_ = device;
-  if (layout.is_contiguous()) {
-    bytes_ = bytes_at(data, layout.nbytes());
-    return;
-  }
+void Staging::open_strided(const Layout& layout, const void* data, Access access) {
   make_copy(layout.nbytes());
   if (access != Access::write) {
     copy(View(bytes_.data(), Layout(layout.dtype(), layout.shape()), device_, stream_),

@@ -6,6 +6,7 @@
 #include "comm/engine/collective_check.hpp"
 #include "comm/engine/overlaps.hpp"
 #include "comm/engine/shapes.hpp"
+#include "core/trace/trace.hpp"
 
 namespace cohort::detail {
 
@@ -30,7 +31,14 @@ class Staging {
   }
 
   /// `layout` must outlive this object.
-  void open(Name name, const Layout& layout, const void* data, Device device, Access access);
+  void open(Name name, const Layout& layout, const void* data, Device device, Access access) {
+    if (data == nullptr || !layout.is_contiguous()) check_array(name, layout, data, access);
+    if (trace::is_on()) [[unlikely]]
+      trace::count_bytes(layout.nbytes());
+    device_ = device;
+    if (!layout.is_contiguous()) return open_strided(layout, data, access);
+    bytes_ = bytes_at(data, layout.nbytes());
+  }
 
   Bytes bytes() const noexcept { return bytes_; }
 
@@ -46,6 +54,7 @@ class Staging {
   }
 
  private:
+  void open_strided(const Layout& layout, const void* data, Access access);
   void make_copy(std::size_t bytes);
   void unpack_copy() const;
 

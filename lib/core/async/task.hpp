@@ -103,4 +103,30 @@ Until<Condition> until(Condition condition) {
   return Until<Condition>(condition);
 }
 
+/// Awaits a task and then, unless that failed, the task that `next()` returns. A coroutine could do
+/// the same, but its frame would be a visible share of a small collective.
+template <class Next>
+class [[nodiscard]] TaskChain {
+ public:
+  TaskChain(Task first, Next next) : task_(std::move(first)), next_(std::move(next)) {}
+
+  bool poll() {
+    if (!task_.poll()) return false;
+    if (std::exchange(first_done_, true) || task_.error()) return true;
+    task_ = next_();
+    return task_.poll();
+  }
+
+  std::exception_ptr error() const noexcept { return task_.error(); }
+
+  bool await_ready() { return poll(); }
+  void await_suspend(Task::Handle waiter) noexcept { Task::resume_when_ready(waiter, *this); }
+  void await_resume() const { task_.await_resume(); }
+
+ private:
+  Task task_;
+  Next next_;
+  bool first_done_ = false;
+};
+
 }  // namespace cohort::detail

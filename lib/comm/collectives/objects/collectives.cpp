@@ -208,7 +208,7 @@ Task Exchange::run(Channel& channel) {
   const bool heads_rode = !anyone_has(Need::heads, call.ballot.tally);
   // If the group breaks, nobody knows who has the references, and keeping a value is the safe side.
   outbox_.set_sent(true);
-  Task agreement = call.agree([this] { return describe(); });
+  auto agreement = call.agree([this] { return describe(); });
   co_await until([&] { return agreement.poll(); });
   if (failure_ || is_refusal(agreement.error())) outbox_.set_sent(false);
   agreement.await_resume();

@@ -157,10 +157,12 @@ void GpuRoutes::abandon(const std::exception_ptr& why) noexcept {
   lane().abandon(*status_, launching_on_ != nullptr ? launching_on_->get() : nullptr, why);
 }
 
-Rider gpu_rider(Channel& channel) { return channel.gpu_routes().rider(*channel.settings()); }
-
-Task connect_gpus(Channel& channel, Name name) {
-  return channel.gpu_routes().connect(channel, name);
+Task Call::agree_for_gpus() {
+  GpuRoutes& routes = channel_.gpu_routes();
+  const Rider comparison = routes.rider(*channel_.settings());
+  if (!ballot.failed) rider = comparison;
+  co_await channel_.backend().agree(ballot, rider);
+  if (ballot.passed()) co_await routes.connect(channel_, name_);
 }
 
 Transport& gpu_transport(Channel& channel) { return channel.gpu_routes().transport(); }

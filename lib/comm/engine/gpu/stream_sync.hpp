@@ -4,8 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include <cohort/comm/arguments.hpp>
-
+#include "comm/engine/arguments.hpp"
 #include "comm/engine/collective_check.hpp"
 #include "gpu/gpu.hpp"
 
@@ -47,30 +46,16 @@ class Handover {
   Owners arrays_;
 };
 
-template <class T>
-constexpr bool is_array_argument =
-    std::is_base_of_v<Argument<View>, T> || std::is_base_of_v<Argument<ConstView>, T>;
-
-/// Adds the streams of any GPU arrays in `argument`, making the handover if need be.
-template <class T>
-void note_streams(std::shared_ptr<Handover>& handover, const T& argument) {
-  if constexpr (std::is_base_of_v<ArgumentList, T>) {
-    for (const View& view : argument.views()) note_streams(handover, view);
-  } else if constexpr (is_array_argument<T>) {
-    note_streams(handover, argument.view);
-  } else if constexpr (is_any_of<T, View, ConstView>) {
-    if (argument.device() == Device::cpu) [[likely]]
-      return;
-    if (!handover) handover = std::make_shared<Handover>();
-    handover->add(argument.stream());
-  }
-}
-
 /// Null if no argument is on a GPU.
 template <class... Arguments>
 std::shared_ptr<Handover> hand_over(const Arguments&... arguments) {
   std::shared_ptr<Handover> handover;
-  (note_streams(handover, arguments), ...);
+  [[maybe_unused]] const auto add_stream = [&handover](const auto& view) {
+    if (view.device() == Device::cpu) return;
+    if (!handover) handover = std::make_shared<Handover>();
+    handover->add(view.stream());
+  };
+  (for_each_view(arguments, add_stream), ...);
   return handover;
 }
 
@@ -94,6 +79,15 @@ Task on_lane(Channel& channel, Name name, std::shared_ptr<Handover> handover, Ta
 /// Runs a task that has a handover, and joins it whatever the outcome.
 void run_and_join(Channel& channel, Name name, Handover& handover, Task task,
                   const std::optional<Peer>& peer = {});
+
+/// The blocking form of a collective that has an array on a GPU.
+template <class Body, class... Arguments>
+[[gnu::noinline]] void run_on_gpu(Channel& channel, Name name, Body body,
+                                  const Arguments&... arguments) {
+  const std::shared_ptr<Handover> handover = hand_over(arguments...);
+  run_and_join(channel, name, *handover,
+               on_lane(channel, name, handover, body(channel, name, arguments...)));
+}
 
 /// The time between `enter` and `leave`, which also ends when a task fails or is cancelled.
 class StreamScope {
