@@ -6,15 +6,13 @@
 #include <random>
 
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include "checkpoint/context.hpp"
 #include "io/file.hpp"
+#include "io/json.hpp"
 
 namespace cohort::detail {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr std::string_view shard_prefix = "rank-";
 constexpr std::string_view shard_suffix = ".safetensors";
@@ -29,14 +27,7 @@ std::optional<std::uint64_t> number_in(std::string_view text, int base) noexcept
   return value;
 }
 
-std::string json_text(const std::string& text) {
-  try {
-    return Json(text).dump();
-  } catch (const Json::type_error&) {
-    fail("keys and metadata must be UTF-8, and {} is not",
-         Json(text).dump(-1, ' ', true, Json::error_handler_t::replace));
-  }
-}
+std::string json_text(const std::string& text) { return json_string(text, "keys and metadata"); }
 
 /// One item a line, so that the file reads and compares well.
 std::string block(char open, const std::vector<std::string>& items, char close) {
@@ -44,73 +35,34 @@ std::string block(char open, const std::vector<std::string>& items, char close) 
   return fmt::format("{}\n    {}\n  {}", open, fmt::join(items, ",\n    "), close);
 }
 
-/// A value in the document, which knows its place for the sake of errors.
-class Field {
- public:
-  Field(const Json& value, std::string place) : value_(&value), place_(std::move(place)) {}
-
-  Field operator[](const std::string& key) const {
-    expect(value_->is_object(), "an object");
-    const auto found = value_->find(key);
-    if (found == value_->end()) fail<IoError>("{} is missing", inner(key));
-    return {*found, inner(key)};
+void refuse_manifest(const JsonFault& fault) {
+  using Kind = JsonFault::Kind;
+  const std::string place = fault.path.empty() ? "the document" : spell_path(fault.path, "\"");
+  const bool is_nested = fault.type == "object" || fault.type == "array";
+  switch (fault.kind) {
+    case Kind::zero_byte:
+      fail<IoError>("it is damaged, or not in UTF-8: byte {} is zero", fault.byte);
+    case Kind::syntax: fail<IoError>("it is truncated or not valid JSON: {:.300}", fault.reason);
+    case Kind::too_deep: fail<IoError>("it is nested more than {} deep", fault.path.size());
+    case Kind::duplicate_key: fail<IoError>("{} appears twice", place);
+    case Kind::missing_key: fail<IoError>("{} is missing", place);
+    case Kind::wrong_value:
+      fail<IoError>("{} must be {}, not {}{:.80}", place, fault.reason, is_nested ? "this " : "",
+                    is_nested ? fault.type : fault.value);
   }
+}
 
-  std::vector<std::pair<std::string, Field>> members() const {
-    expect(value_->is_object(), "an object");
-    std::vector<std::pair<std::string, Field>> all;
-    for (const auto& item : value_->items()) {
-      all.emplace_back(item.key(), Field(item.value(), inner(item.key())));
-    }
-    return all;
-  }
+constexpr JsonFormat manifest_format{
+    .max_depth = 32, .allows_comments = false, .refuse = refuse_manifest};
 
-  std::vector<Field> elements() const {
-    expect(value_->is_array(), "a list");
-    std::vector<Field> all;
-    for (const Json& element : *value_) {
-      all.emplace_back(element, fmt::format("{}[{}]", place_, all.size()));
-    }
-    return all;
-  }
+std::uint64_t parse_hash(const JsonValue& field) {
+  const std::string digits = field.text();
+  const auto value = number_in(digits, 16);
+  field.expect(value && digits.size() == 16, "16 hexadecimal digits");
+  return *value;
+}
 
-  std::string text() const {
-    expect(value_->is_string(), "a string");
-    return value_->get<std::string>();
-  }
-
-  std::int64_t number(std::int64_t low, std::int64_t high) const {
-    const std::uint64_t value = value_->is_number_unsigned() ? value_->get<std::uint64_t>() : -1;
-    if (std::cmp_less(value, low) || std::cmp_greater(value, high)) {
-      expect(false, fmt::format("a whole number from {} to {}", low, high));
-    }
-    return static_cast<std::int64_t>(value);
-  }
-
-  std::uint64_t hash() const {
-    const std::string digits = text();
-    const auto value = number_in(digits, 16);
-    expect(value && digits.size() == 16, "16 hexadecimal digits");
-    return *value;
-  }
-
-  void expect(bool holds, std::string_view what) const {
-    if (holds) return;
-    fail<IoError>("{} must be {}, not {:.80}", place_.empty() ? "the document" : place_, what,
-                  value_->is_structured() ? fmt::format("this {}", value_->type_name())
-                                          : value_->dump(-1, ' ', true));
-  }
-
- private:
-  std::string inner(const std::string& key) const {
-    return fmt::format("{}{}\"{:.200}\"", place_, place_.empty() ? "" : ".", key);
-  }
-
-  const Json* value_;
-  std::string place_;
-};
-
-DType parse_dtype(const Field& field) {
+DType parse_dtype(const JsonValue& field) {
   const std::string name = field.text();
   int code = 0;
   while (code < dtype_count && to_string(static_cast<DType>(code)) != name) ++code;
@@ -118,16 +70,17 @@ DType parse_dtype(const Field& field) {
   return static_cast<DType>(code);
 }
 
-StoredTensor parse_tensor(const std::string& name, const Field& field, int ranks) {
+StoredTensor parse_tensor(const std::string& name, const JsonValue& field, int ranks) {
   StoredTensor tensor{parse_dtype(field["dtype"])};
-  const std::vector<Field> extents = field["shape"].elements();
+  const std::vector<JsonValue> extents = field["shape"].elements();
   field["shape"].expect(extents.size() <= Dims::capacity, "at most 8 extents");
-  for (const Field& extent : extents) tensor.shape.push_back(extent.number(0, most_elements));
-  for (const Field& run : field["pieces"].elements()) {
-    tensor.runs.push_back({static_cast<int>(run["rank"].number(0, ranks - 1)),
-                           static_cast<int>(run["ranks"].number(1, ranks)),
-                           run["first"].number(0, most_elements),
-                           run["each"].number(1, most_elements)});
+  for (const JsonValue& extent : extents)
+    tensor.shape.push_back(extent.whole_number(0, most_elements));
+  for (const JsonValue& run : field["pieces"].elements()) {
+    tensor.runs.push_back({static_cast<int>(run["rank"].whole_number(0, ranks - 1)),
+                           static_cast<int>(run["ranks"].whole_number(1, ranks)),
+                           run["first"].whole_number(0, most_elements),
+                           run["each"].whole_number(1, most_elements)});
   }
   if (const auto problem = tensor.arrange(ranks)) fail<IoError>("'{:.200}' {}", name, *problem);
   return tensor;
@@ -136,9 +89,10 @@ StoredTensor parse_tensor(const std::string& name, const Field& field, int ranks
 /// The empty key has no slash before it.
 bool key_is_blank(std::string_view name) { return name.find('/') + 1 == name.size(); }
 
-Manifest parse_document(const Field& top) {
+Manifest parse_document(const JsonValue& top) {
   top["format"].expect(top["format"].text() == format_name, fmt::format("\"{}\"", format_name));
-  if (const auto version = top["version"].number(1, most_ranks); version > Manifest::version) {
+  if (const auto version = top["version"].whole_number(1, most_ranks);
+      version > Manifest::version) {
     fail<IoError>("it has format version {}, and this release reads up to {}; use a newer Cohort",
                   version, Manifest::version);
   }
@@ -147,15 +101,16 @@ Manifest parse_document(const Field& top) {
   for (const auto& [key, value] : top["metadata"].members()) manifest.metadata[key] = value.text();
 
   std::uint64_t room = 0;
-  for (const Field& shard : top["shards"].elements()) {
+  for (const JsonValue& shard : top["shards"].elements()) {
     const std::string name = shard_name(manifest.ranks(), manifest.id);
     shard["file"].expect(shard["file"].text() == name, json_text(name));
-    const auto bytes = static_cast<std::uint64_t>(shard["bytes"].number(17, most_elements - room));
-    manifest.shards.push_back({bytes, shard["xxh3"].hash(), shard["table_xxh3"].hash()});
+    const auto bytes =
+        static_cast<std::uint64_t>(shard["bytes"].whole_number(17, most_elements - room));
+    manifest.shards.push_back({bytes, parse_hash(shard["xxh3"]), parse_hash(shard["table_xxh3"])});
     room += bytes;
   }
   const int ranks = manifest.ranks();
-  top["ranks"].expect(top["ranks"].number(1, most_ranks) == ranks,
+  top["ranks"].expect(top["ranks"].whole_number(1, most_ranks) == ranks,
                       fmt::format("the number of shards, {}", ranks));
 
   for (const auto& [name, entry] : top["entries"].members()) {
@@ -164,8 +119,8 @@ Manifest parse_document(const Field& top) {
     entry["scope"].expect(scope == "replicated" || scope == "per_rank",
                           R"("replicated" or "per_rank")");
     manifest.entries[name] = {scope == "per_rank",
-                              static_cast<int>(entry["holders"].number(1, ranks)),
-                              static_cast<int>(entry["first_holder"].number(0, ranks - 1))};
+                              static_cast<int>(entry["holders"].whole_number(1, ranks)),
+                              static_cast<int>(entry["first_holder"].whole_number(0, ranks - 1))};
   }
   for (const auto& [name, field] : top["tensors"].members()) {
     if (!manifest.entries.contains(name.substr(0, name.find('/'))) || key_is_blank(name)) {
@@ -341,21 +296,8 @@ std::string read_manifest_text(const std::filesystem::path& folder) {
 }
 
 Manifest parse_manifest(const std::filesystem::path& folder, std::string_view text) {
-  return about(folder / manifest_name, [&] {
-    // The parser would take a zero byte for the end of the text.
-    if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
-      fail<IoError>("it is damaged, or not in UTF-8: byte {} is zero", zero);
-    }
-    Json document;
-    try {
-      document = Json::parse(text.begin(), text.end());
-    } catch (const Json::exception& error) {
-      const std::string_view cause = error.what();
-      fail<IoError>("it is truncated or not valid JSON: {:.300}",
-                    cause.substr(cause.find(' ') + 1));
-    }
-    return parse_document(Field(document, ""));
-  });
+  return about(folder / manifest_name,
+               [&] { return parse_document(JsonValue::parse(text, manifest_format)); });
 }
 
 }  // namespace cohort::detail

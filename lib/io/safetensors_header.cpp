@@ -4,35 +4,29 @@
 #include <array>
 #include <limits>
 #include <numeric>
-#include <set>
 #include <unordered_set>
 
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include "core/error/report.hpp"
+#include "io/json.hpp"
 
 namespace cohort::detail {
 namespace {
 
-using Json = nlohmann::json;
 using Entry = SafetensorsHeader::Entry;
 
 constexpr std::string_view metadata_key = "__metadata__";
-constexpr int max_nesting = 16;
+constexpr const char* not_an_object =
+    "it is not a safetensors file: its header is not a JSON object";
 
 /// Indexed by `DType`. The format has no complex128, which comes last.
 constexpr std::array<std::string_view, dtype_count - 1> dtype_names{
     "BOOL", "I8",  "U8",  "I16",  "U16", "I32", "U32",
     "I64",  "U64", "F16", "BF16", "F32", "F64", "C64"};
 
-std::string json_string(const std::string& text) {
-  try {
-    return Json(text).dump();
-  } catch (const Json::type_error&) {
-    fail("save_safetensors: names and metadata must be UTF-8, and {} is not",
-         Json(text).dump(-1, ' ', true, Json::error_handler_t::replace));
-  }
+std::string header_string(const std::string& text) {
+  return json_string(text, "save_safetensors: names and metadata");
 }
 
 template <class Key>
@@ -44,149 +38,121 @@ std::vector<std::size_t> order_by(const std::vector<Entry>& entries, Key key) {
   return order;
 }
 
-/// Fills a header from the JSON parser's events. Unlike a document tree, this sees duplicate keys
-/// and stops at the first value that is out of place, however large the rest is.
-class HeaderReader {
+void refuse_header(const JsonFault& fault) {
+  using Kind = JsonFault::Kind;
+  const JsonPath path = fault.path;
+  switch (fault.kind) {
+    case Kind::syntax: fail<IoError>("its header is not valid JSON at byte {}", fault.byte);
+    case Kind::too_deep: fail<IoError>("its header nests deeper than {}", path.size());
+    case Kind::duplicate_key:
+      if (path.size() == 1) fail<IoError>("its header lists '{:.200}' twice", path[0].key);
+      fail<IoError>("'{:.200}' has the key '{:.200}' twice", path[0].key, path.back().key);
+    default: throw IoError(not_an_object);
+  }
+}
+
+constexpr JsonFormat header_format{
+    .max_depth = 16, .allows_comments = false, .refuse = refuse_header};
+
+/// Fills a header as it is read, and stops at the first value that is out of place. Fields that the
+/// format does not define are ignored.
+class HeaderReader final : public JsonVisitor {
  public:
   explicit HeaderReader(SafetensorsHeader& header) : header_(header) {}
 
-  bool key(std::string& key) {
-    if (depth_ == 1) begin_section(key);
-    if (depth_ == 2) begin_field(key);
-    return true;
+  void visit(JsonPath path, JsonToken& token) override {
+    if (path.empty()) return;
+    if (path.size() == 1) return begin_section(path[0].key, token);
+    const std::string_view field = path[1].key;
+    if (in_metadata_) return read_metadata(path[1].key, token);
+    if (field == "dtype") return read_dtype(token);
+    if (field == "shape") return read_shape(path, token);
+    if (field == "data_offsets") return read_offsets(path, token);
   }
 
-  bool start_object(std::size_t /*size*/) { return descend(depth_ <= 1); }
-  bool start_array(std::size_t /*size*/) {
-    return descend(depth_ == 2 && (field_ == Field::shape || field_ == Field::offsets));
-  }
-  bool end_array() {
-    --depth_;
-    return true;
-  }
-  bool end_object() {
-    if (--depth_ == 1 && section_ != metadata_key) end_entry();
-    return true;
-  }
-
-  bool string(std::string& text) {
-    if (depth_ == 2 && field_ == Field::metadata) {
-      header_.metadata[key_] = std::move(text);
-    } else if (depth_ == 2 && field_ == Field::dtype) {
-      entry().dtype = parse_dtype(text);
-    } else {
-      return other();
-    }
-    return true;
-  }
-
-  bool number_unsigned(std::uint64_t value) {
-    if (depth_ == 3 && field_ == Field::shape) {
-      add_extent(value);
-    } else if (depth_ == 3 && field_ == Field::offsets && offset_count_ < 2) {
-      (offset_count_++ == 0 ? entry().begin : entry().end) = value;
-    } else {
-      return other();
-    }
-    return true;
-  }
-
-  // Some writers spell "no metadata" as null.
-  bool null() { return (depth_ == 1 && section_ == metadata_key) || other(); }
-  bool boolean(bool /*value*/) { return other(); }
-  bool number_integer(std::int64_t /*value*/) { return other(); }
-  bool number_float(double /*value*/, const std::string& /*text*/) { return other(); }
-  bool binary(Json::binary_t& /*value*/) { return other(); }
-
-  static bool parse_error(std::size_t position, const std::string& /*token*/,
-                          const std::exception& /*error*/) {
-    fail<IoError>("its header is not valid JSON at byte {}", position);
+  void leave(JsonPath path) override {
+    if (path.size() != 1 || in_metadata_) return;
+    const char* const missing = !seen_.dtype     ? "dtype"
+                                : !seen_.shape   ? "shape"
+                                : !seen_.offsets ? "data_offsets"
+                                                 : nullptr;
+    if (missing != nullptr) fail<IoError>("tensor '{:.200}' has no {}", entry().name, missing);
+    if (!seen_.end_offset) refuse_offsets();
   }
 
  private:
-  /// What the value being read is. Fields that the format does not define are ignored.
-  enum class Field : std::uint8_t { section, metadata, dtype, shape, offsets, ignored };
-
   Entry& entry() { return header_.entries.back(); }
 
-  void begin_section(const std::string& name) {
-    if (!sections_.insert(name).second) fail<IoError>("its header lists '{:.200}' twice", name);
-    section_ = name;
-    field_ = Field::section;
-    fields_.clear();
-    offset_count_ = 0;
-    if (name != metadata_key) header_.entries.emplace_back().name = name;
-  }
-
-  void begin_field(const std::string& name) {
-    if (!fields_.insert(name).second) {
-      fail<IoError>("'{:.200}' has the key '{:.200}' twice", section_, name);
+  void begin_section(const std::string& name, const JsonToken& token) {
+    in_metadata_ = name == metadata_key;
+    // Some writers spell "no metadata" as null.
+    if (in_metadata_ && std::holds_alternative<std::nullptr_t>(token)) return;
+    if (!std::holds_alternative<JsonObjectStart>(token)) {
+      fail<IoError>("'{:.200}' must be a JSON object", name);
     }
-    key_ = name;
-    field_ = section_ == metadata_key ? Field::metadata
-             : name == "dtype"        ? Field::dtype
-             : name == "shape"        ? Field::shape
-             : name == "data_offsets" ? Field::offsets
-                                      : Field::ignored;
+    if (!in_metadata_) header_.entries.emplace_back().name = name;
+    seen_ = {};
   }
 
-  void end_entry() {
-    for (const char* name : {"dtype", "shape", "data_offsets"}) {
-      if (!fields_.contains(name)) fail<IoError>("tensor '{:.200}' has no {}", section_, name);
-    }
-    if (offset_count_ != 2) refuse(Field::offsets);
+  void read_metadata(const std::string& key, JsonToken& token) {
+    auto* const text = std::get_if<std::string>(&token);
+    if (text == nullptr) fail<IoError>("metadata '{:.200}' must be a string", key);
+    header_.metadata[key] = std::move(*text);
   }
 
-  DType parse_dtype(std::string_view name) const {
-    const auto* found = std::find(dtype_names.begin(), dtype_names.end(), name);
+  void read_dtype(const JsonToken& token) {
+    const auto* const name = std::get_if<std::string>(&token);
+    if (name == nullptr) fail<IoError>("the dtype of '{:.200}' must be a string", entry().name);
+    const auto* found = std::find(dtype_names.begin(), dtype_names.end(), *name);
     if (found == dtype_names.end()) {
-      fail<IoError>("tensor '{:.200}' has dtype '{:.200}'; Cohort reads {}", section_, name,
+      fail<IoError>("tensor '{:.200}' has dtype '{:.200}'; Cohort reads {}", entry().name, *name,
                     fmt::join(dtype_names, ", "));
     }
-    return static_cast<DType>(found - dtype_names.begin());
+    entry().dtype = static_cast<DType>(found - dtype_names.begin());
+    seen_.dtype = true;
   }
 
-  void add_extent(std::uint64_t extent) {
+  void read_shape(JsonPath path, const JsonToken& token) {
+    seen_.shape = true;
+    if (path.size() == 2 && std::holds_alternative<JsonListStart>(token)) return;
+    const std::string& name = entry().name;
+    const auto* const extent = std::get_if<std::uint64_t>(&token);
+    if (path.size() == 2 || extent == nullptr) {
+      fail<IoError>("the shape of '{:.200}' must be a list of non-negative integers", name);
+    }
     if (entry().shape.size() == Dims::capacity) {
-      fail<IoError>("tensor '{:.200}' has more than {} dimensions", section_, Dims::capacity);
+      fail<IoError>("tensor '{:.200}' has more than {} dimensions", name, Dims::capacity);
     }
-    if (extent > std::numeric_limits<std::int64_t>::max()) {
-      fail<IoError>("tensor '{:.200}' has too many elements: one extent is {}", section_, extent);
+    if (*extent > std::numeric_limits<std::int64_t>::max()) {
+      fail<IoError>("tensor '{:.200}' has too many elements: one extent is {}", name, *extent);
     }
-    entry().shape.push_back(static_cast<std::int64_t>(extent));
+    entry().shape.push_back(static_cast<std::int64_t>(*extent));
   }
 
-  bool descend(bool expected) {
-    if (++depth_ > max_nesting) fail<IoError>("its header nests deeper than {}", max_nesting);
-    return expected || other();
+  void read_offsets(JsonPath path, const JsonToken& token) {
+    seen_.offsets = true;
+    if (path.size() == 2 && std::holds_alternative<JsonListStart>(token)) return;
+    const auto* const offset = std::get_if<std::uint64_t>(&token);
+    if (path.size() == 2 || offset == nullptr || seen_.end_offset) refuse_offsets();
+    seen_.end_offset = path.back().index == 1;
+    (seen_.end_offset ? entry().end : entry().begin) = *offset;
   }
 
-  bool other() const {
-    if (field_ != Field::ignored) refuse(field_);
-    return true;
+  [[noreturn]] void refuse_offsets() {
+    fail<IoError>("the data_offsets of '{:.200}' must be two non-negative integers", entry().name);
   }
 
-  [[noreturn]] void refuse(Field field) const {
-    switch (field) {
-      case Field::metadata: fail<IoError>("metadata '{:.200}' must be a string", key_);
-      case Field::dtype: fail<IoError>("the dtype of '{:.200}' must be a string", section_);
-      case Field::shape:
-        fail<IoError>("the shape of '{:.200}' must be a list of non-negative integers", section_);
-      case Field::offsets:
-        fail<IoError>("the data_offsets of '{:.200}' must be two non-negative integers", section_);
-      default: fail<IoError>("'{:.200}' must be a JSON object", section_);
-    }
-  }
+  /// What the present tensor's entry has had so far.
+  struct Seen {
+    bool dtype = false;
+    bool shape = false;
+    bool offsets = false;
+    bool end_offset = false;
+  };
 
   SafetensorsHeader& header_;
-  // Not hash sets: a file chooses the keys, and clearing one costs as much as it has ever held.
-  std::set<std::string> sections_;
-  std::set<std::string> fields_;
-  std::string section_;
-  std::string key_;
-  Field field_ = Field::section;
-  int depth_ = 0;
-  int offset_count_ = 0;
+  Seen seen_;
+  bool in_metadata_ = false;
 };
 
 void check_length(const Entry& entry) {
@@ -260,13 +226,13 @@ std::string format_header(const SafetensorsHeader& header) {
   if (!header.metadata.empty()) {
     std::vector<std::string> pairs;
     for (const auto& [key, value] : header.metadata) {
-      pairs.push_back(json_string(key) + ":" + json_string(value));
+      pairs.push_back(header_string(key) + ":" + header_string(value));
     }
     members.push_back(fmt::format(R"("{}":{{{}}})", metadata_key, fmt::join(pairs, ",")));
   }
   for (const Entry& entry : header.entries) {
     members.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                                  json_string(entry.name),
+                                  header_string(entry.name),
                                   dtype_names.at(static_cast<std::size_t>(entry.dtype)),
                                   fmt::join(entry.shape, ","), entry.begin, entry.end));
   }
@@ -281,13 +247,10 @@ std::string format_header(const SafetensorsHeader& header) {
 
 SafetensorsHeader parse_header(std::string_view text, std::uint64_t data_bytes) {
   const std::size_t start = std::min(text.find_first_not_of(" \t\n\r"), text.size());
-  // The JSON parser would take a zero byte for the end of the text.
-  if (!text.substr(start).starts_with('{') || text.find('\0') != std::string_view::npos) {
-    fail<IoError>("it is not a safetensors file: its header is not a JSON object");
-  }
+  if (!text.substr(start).starts_with('{')) throw IoError(not_an_object);
   SafetensorsHeader header;
   HeaderReader reader(header);
-  Json::sax_parse(text.begin(), text.end(), &reader);
+  read_json(text, header_format, reader);
   check_tiling(header, data_bytes);
   return header;
 }

@@ -3,10 +3,10 @@ target_sources(cohort PRIVATE
   config.cpp
   dense_engine.cpp
   dense_model.cpp
+  description_object.cpp
   drift.cpp
   fields.cpp
   follower.cpp
-  json_object.cpp
   model_engine.cpp
   model_kinds.cpp
   overlap.cpp

@@ -8,7 +8,7 @@
 #include <cohort/optim/sgd.hpp>
 
 #include "core/error/report.hpp"
-#include "surrogate/json_object.hpp"
+#include "surrogate/description_object.hpp"
 #include "surrogate/model_kinds.hpp"
 
 namespace cohort::detail {
@@ -18,20 +18,20 @@ using surrogate::Field;
 
 /// The enumerator, or the number, of the word at `key`. The first word is the default.
 template <class Result>
-Result choose(const JsonObject& object, std::string_view key,
+Result choose(const DescriptionObject& object, std::string_view key,
               std::initializer_list<std::string_view> words) {
   return static_cast<Result>(object.choice(key, {words.begin(), words.size()}));
 }
 
 /// Sizes are limited because BLAS takes them as `int`.
-void require_modest(const JsonObject& object, std::string_view key, double elements) {
+void require_modest(const DescriptionObject& object, std::string_view key, double elements) {
   if (elements >= 0x1p31)
     fail("{} is too large: the limit is 2^31 - 1 elements", object.quoted(key));
 }
 
-std::vector<Field> read_fields(const JsonObject& root, std::string_view key) {
+std::vector<Field> read_fields(const DescriptionObject& root, std::string_view key) {
   std::vector<Field> fields;
-  for (const JsonObject& object : root.objects(key)) {
+  for (const DescriptionObject& object : root.objects(key)) {
     object.allow({"name", "shape", "standardize"});
     const std::string name = object.text("name");
     if (std::ranges::count(fields, name, &Field::name) > 0) {
@@ -52,7 +52,7 @@ std::vector<Field> read_fields(const JsonObject& root, std::string_view key) {
   return fields;
 }
 
-void read_model(const JsonObject& model, SurrogateConfig& config) {
+void read_model(const DescriptionObject& model, SurrogateConfig& config) {
   config.description.kind = model.text("kind", dense_kind);
   if (config.description.kind == dense_kind) {
     model.allow({"kind", "hidden", "activation"});
@@ -74,8 +74,8 @@ template <class Options, class Value>
 using Keys = std::initializer_list<std::pair<std::string_view, Value Options::*>>;
 
 template <class Options>
-void read_options(const JsonObject& object, SurrogateConfig& config, Keys<Options, double> numbers,
-                  Keys<Options, bool> flags) {
+void read_options(const DescriptionObject& object, SurrogateConfig& config,
+                  Keys<Options, double> numbers, Keys<Options, bool> flags) {
   std::vector<std::string_view> keys{"kind", "lr", "weight_decay"};
   for (const auto& number : numbers) keys.push_back(number.first);
   for (const auto& flag : flags) keys.push_back(flag.first);
@@ -97,13 +97,13 @@ void read_options(const JsonObject& object, SurrogateConfig& config, Keys<Option
 }
 
 template <class Adam>
-void read_adam(const JsonObject& object, SurrogateConfig& config) {
+void read_adam(const DescriptionObject& object, SurrogateConfig& config) {
   read_options<Adam>(object, config,
                      {{"beta1", &Adam::beta1}, {"beta2", &Adam::beta2}, {"eps", &Adam::eps}},
                      {{"amsgrad", &Adam::amsgrad}});
 }
 
-void read_optimizer(const JsonObject& object, SurrogateConfig& config) {
+void read_optimizer(const DescriptionObject& object, SurrogateConfig& config) {
   enum class Kind : std::uint8_t { adam, adamw, sgd, adagrad };
   using Sgd = optim::SgdOptions;
   using Adagrad = optim::AdagradOptions;
@@ -124,13 +124,13 @@ void read_optimizer(const JsonObject& object, SurrogateConfig& config) {
   }
 }
 
-double read_gamma(const JsonObject& object, std::optional<double> fallback) {
+double read_gamma(const DescriptionObject& object, std::optional<double> fallback) {
   const double gamma = object.number("gamma", fallback);
   if (gamma > 1) fail("{} must be at most 1, not {}", object.quoted("gamma"), gamma);
   return gamma;
 }
 
-optim::Schedule read_decay(const JsonObject& object) {
+optim::Schedule read_decay(const DescriptionObject& object) {
   enum class Kind : std::uint8_t { constant, cosine, linear, step, exponential };
   const auto kind =
       choose<Kind>(object, "kind", {"constant", "cosine", "linear", "step", "exponential"});
@@ -154,7 +154,7 @@ optim::Schedule read_decay(const JsonObject& object) {
                               : optim::linear_lr({steps, 1, end_factor});
 }
 
-optim::Schedule read_schedule(const JsonObject& object) {
+optim::Schedule read_schedule(const DescriptionObject& object) {
   optim::Schedule decay = read_decay(object);
   const std::int64_t warmup = object.integer("warmup_steps", 0, 0);
   const auto ramp = [warmup](std::int64_t step) {
@@ -163,7 +163,7 @@ optim::Schedule read_schedule(const JsonObject& object) {
   return optim::sequential_lr(ramp, warmup, std::move(decay));
 }
 
-SurrogateConfig read_config(const JsonObject& root) {
+SurrogateConfig read_config(const DescriptionObject& root) {
   root.allow({"inputs", "outputs", "model", "dtype", "device", "seed", "loss", "optimizer",
               "schedule", "max_grad_norm"});
   SurrogateConfig config;
@@ -202,7 +202,7 @@ std::vector<std::string> structure_of(const SurrogateConfig& config) {
 
 SurrogateConfig parse_config(std::string_view context, std::string_view json) {
   try {
-    return read_config(JsonObject::parse(json));
+    return read_config(DescriptionObject::parse(json));
   } catch (const ArgumentError& error) {
     fail("{}: {}", context, error.what());
   }

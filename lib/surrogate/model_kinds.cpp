@@ -5,8 +5,8 @@
 
 #include "core/error/report.hpp"
 #include "surrogate/dense_model.hpp"
+#include "surrogate/description_object.hpp"
 #include "surrogate/fields.hpp"
-#include "surrogate/json_object.hpp"
 
 namespace cohort {
 namespace {

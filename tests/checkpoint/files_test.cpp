@@ -172,6 +172,10 @@ TEST_F(Files, ADamagedManifestIsNamedAndNeverPassedOver) {
   EXPECT_THAT(with("\"int32\"", "\"uint32\""), HasSubstr("manifest.json says that it has"));
   EXPECT_THAT(with("\"shape\": []", "\"shape\": [2]"), HasSubstr("pieces break off at 1"));
   EXPECT_THAT(with("\"file\": \"", "\"file\": \"../"), HasSubstr("\"shards\"[0].\"file\" must be"));
+  EXPECT_THAT(with("\"version\": 1", "\"version\": 2, \"version\": 1"),
+              HasSubstr("\"version\" appears twice"));
+  EXPECT_THAT(with("\"version\": 1", "\"version\": " + std::string(100000, '[')),
+              HasSubstr("nested more than 32 deep"));
   EXPECT_THAT(with("\"entries\"", "\"entrees\""), HasSubstr("\"entries\" is missing"));
   for (const std::size_t length : {0, 10, 200}) {
     EXPECT_THAT(error_with(file, [&](const std::string& text) { return text.substr(0, length); }),

@@ -1,31 +1,30 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <nlohmann/json_fwd.hpp>
+#include "io/json.hpp"
 
 namespace cohort::detail {
 
-/// An object in a JSON document that a person wrote. Whatever is wrong throws `ArgumentError` with
+/// An object in a description, which a person wrote. Whatever is wrong throws `ArgumentError` with
 /// the key's path. Reading a key writes its value back in a standard form, or its fallback if it is
 /// absent, so documents that mean the same end up the same. A key with no fallback is required.
-class JsonObject {
+class DescriptionObject {
  public:
   using Words = std::span<const std::string_view>;
 
   /// Allows comments, and refuses duplicate keys.
-  static JsonObject parse(std::string_view text);
+  static DescriptionObject parse(std::string_view text);
 
   /// Refuses all other keys.
   void allow(const std::vector<std::string_view>& keys) const;
 
-  bool has(std::string_view key) const;
+  bool has(std::string_view key) const { return value_.has(key); }
   bool flag(std::string_view key, bool fallback) const;
   /// Not negative.
   double number(std::string_view key, std::optional<double> fallback = {}) const;
@@ -41,10 +40,10 @@ class JsonObject {
                                     const std::vector<std::int64_t>& fallback) const;
 
   /// Empty if absent.
-  JsonObject object(std::string_view key) const;
+  DescriptionObject object(std::string_view key) const;
 
   /// A list of at least one.
-  std::vector<JsonObject> objects(std::string_view key) const;
+  std::vector<DescriptionObject> objects(std::string_view key) const;
 
   /// As in "'inputs[0].shape'", with the quotes.
   std::string quoted(std::string_view key) const;
@@ -55,17 +54,16 @@ class JsonObject {
   std::vector<std::string> lines() const;
 
  private:
-  JsonObject(std::shared_ptr<nlohmann::json> value, std::string path);
+  explicit DescriptionObject(JsonValue value);
 
-  nlohmann::json& required(std::string_view key) const;
   template <class T>
-  nlohmann::json& value_of(std::string_view key, const std::optional<T>& fallback) const;
+  JsonValue value_of(std::string_view key, const std::optional<T>& fallback) const;
 
-  std::shared_ptr<nlohmann::json> value_;
-  std::string path_;
+  JsonValue value_;
 };
 
 /// " Did you mean 'x'?" if one of the words is close, and then the list of all, which are `what`.
-std::string suggestion(std::string_view word, JsonObject::Words words, std::string_view what);
+std::string suggestion(std::string_view word, DescriptionObject::Words words,
+                       std::string_view what);
 
 }  // namespace cohort::detail
