@@ -20,7 +20,8 @@ namespace {
 
 bool is_batch_statistic(std::string_view key) {
   const std::string_view last = key.substr(key.rfind('.') + 1);
-  return last.starts_with("running_") || last == "num_batches_tracked";
+  return last.starts_with("running_") || last == "num_batches_tracked" || last == "moving_mean" ||
+         last == "moving_var" || last == "moving_variance";
 }
 
 DivergenceCheck* DivergenceCheck::of(StateWriter& out) {

@@ -12,7 +12,7 @@ namespace cohort::detail {
 
 class Replica;
 
-/// Whether a key is that of a norm layer's running statistics, in our names or PyTorch's.
+/// Whether a key is that of a norm layer's running statistics, in our names, PyTorch's or Keras's.
 bool is_batch_statistic(std::string_view key);
 
 /// Hears from the entries of one save which of their arrays are weights.

@@ -140,13 +140,14 @@ struct UnlikeSearch {
   int lowest_rank = 0;  ///< That has one.
 };
 
-/// The buffers of a model that loads as replicated. Any may be a batch statistic, which differs.
-std::set<std::string> exempt_buffers(const Wanted& wanted, const std::string& name) {
+/// The batch statistics of a model that loads as replicated, which may have differed.
+std::set<std::string> batch_statistics(const Wanted& wanted, const std::string& name) {
   const auto entry = wanted.find(name);
   if (entry == wanted.end() || entry->second->scope != StateScope::replicated) return {};
   const auto* const model = dynamic_cast<const FunctionEntry*>(entry->second->state.get());
   if (model == nullptr || !model->buffer_names) return {};
-  const std::vector<std::string> names = model->buffer_names();
+  std::vector<std::string> names = model->buffer_names();
+  std::erase_if(names, [](const std::string& key) { return !is_batch_statistic(key); });
   return {names.begin(), names.end()};
 }
 
@@ -161,11 +162,8 @@ struct UnlikeArrays {
     std::vector<int> lowest;
     team.run([&] {
       for (const auto& [name, entry] : stored.manifest().entries) {
-        if (entry.per_rank) continue;
-        std::set<std::string> buffers = exempt_buffers(wanted, name);
-        searches.push_back(&(besides_buffers[name] = {name, buffers}));
-        std::erase_if(buffers, [](const std::string& key) { return !is_batch_statistic(key); });
-        searches.push_back(&(besides_statistics[name] = {name, buffers}));
+        if (!entry.per_rank)
+          searches.push_back(&(found[name] = {name, batch_statistics(wanted, name)}));
       }
       lowest.assign(searches.size(), ranks);
       for (int old = 1 + group.rank(); old < ranks; old += group.size()) {
@@ -176,14 +174,11 @@ struct UnlikeArrays {
     });
     all_reduce(group, lowest, ReduceOp::min);
     for (std::size_t i = 0; i < searches.size(); ++i) searches[i]->lowest_rank = lowest[i];
-    const auto found_none = [&](const auto& item) { return item.second.lowest_rank == ranks; };
-    std::erase_if(besides_buffers, found_none);
-    std::erase_if(besides_statistics, found_none);
+    std::erase_if(found, [&](const auto& item) { return item.second.lowest_rank == ranks; });
   }
 
   /// The searches that found something, by entry.
-  std::map<std::string, UnlikeSearch> besides_buffers;
-  std::map<std::string, UnlikeSearch> besides_statistics;
+  std::map<std::string, UnlikeSearch> found;
 };
 
 /// Decides whose arrays each of this rank's entries gets, and has them read.
@@ -207,10 +202,7 @@ class EntryStager {
     };
     if (takers.follow(saved)) return from(saved.first_holder, *entry.state);
     if (ranks_ == group_.size()) return from(group_.rank(), *entry.state);
-    if (!differs_by_rank(entry.name)) {
-      warn_of_buffers(entry.name);
-      return from({}, *entry.state);
-    }
+    if (!differs_by_rank(entry.name)) return from({}, *entry.state);
     if (entry.scope == StateScope::replicated) refuse_as_replicated(entry.name);
     if (group_.rank() < ranks_) return from(group_.rank(), *entry.state);
     if (takers.old == 0) {
@@ -258,27 +250,17 @@ class EntryStager {
 
  private:
   bool differs_by_rank(const std::string& entry) const {
-    return stored_.entry(entry).per_rank || unlike_.besides_buffers.contains(entry);
-  }
-
-  void warn_of_buffers(const std::string& entry) {
-    const auto found = unlike_.besides_statistics.find(entry);
-    if (group_.rank() != 0 || found == unlike_.besides_statistics.end()) return;
-    staged.warnings.push_back(fmt::format(
-        "Checkpointer: '{}' {}. It is taken for a batch statistic, so all get rank 0's. A model "
-        "whose ranks each need their own must be added with {}",
-        stored_.folder().string(), found->second.describe(stored_), per_rank_scope));
+    return stored_.entry(entry).per_rank || unlike_.found.contains(entry);
   }
 
   [[noreturn]] void refuse_as_replicated(const std::string& entry) const {
-    const auto found = unlike_.besides_buffers.find(entry);
+    const auto found = unlike_.found.find(entry);
     fail(
         "'{}' {}, so {} cannot load it as a replicated one. Load it on {} ranks. A checkpointer "
-        "can "
-        "also add '{}' with {}, which gives rank r what rank r saved; or in C++, name it in "
+        "can also add '{}' with {}, which gives rank r what rank r saved; or in C++, name it in "
         "LoadOptions::skip and use a CheckpointReader",
         stored_.folder().string(),
-        found != unlike_.besides_buffers.end()
+        found != unlike_.found.end()
             ? found->second.describe(stored_)
             : fmt::format("has an entry '{}' for each of {} ranks", entry, ranks_),
         group_.size(), ranks_, entry, per_rank_scope);

@@ -8,6 +8,7 @@ target_sources(cohort PRIVATE
   collectives/all_to_all.cpp
   collectives/barrier.cpp
   collectives/broadcast.cpp
+  collectives/broadcast_overlaps.cpp
   collectives/gather.cpp
   collectives/gpu_messages.cpp
   collectives/messages.cpp

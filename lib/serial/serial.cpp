@@ -1,5 +1,6 @@
 #include <cohort/serial/serial.hpp>
 
+#include <cxxabi.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -12,6 +13,25 @@ namespace {
 /// Marks the fingerprint of bytes in which a struct was written by one of Boost's functions. A
 /// struct within a type that has functions is not in the fingerprint, so nothing else would tell.
 constexpr std::uint64_t boost_struct_mark = 1;
+
+/// Whether `derived` has a direct base of type `base` at `offset`. A virtual one does not count,
+/// since another base's function may pass it too. Only libstdc++ declares the ABI's lists of bases.
+bool has_direct_base([[maybe_unused]] const std::type_info& derived,
+                     [[maybe_unused]] const std::type_info& base,
+                     [[maybe_unused]] std::ptrdiff_t offset) noexcept {
+#ifdef __GLIBCXX__
+  if (const auto* single = dynamic_cast<const abi::__si_class_type_info*>(&derived)) {
+    return offset == 0 && *single->__base_type == base;
+  }
+  if (const auto* several = dynamic_cast<const abi::__vmi_class_type_info*>(&derived)) {
+    const abi::__base_class_type_info* const bases = several->__base_info;
+    return std::any_of(bases, bases + several->__base_count, [&](const auto& direct) {
+      return !direct.__is_virtual_p() && direct.__offset() == offset && *direct.__base_type == base;
+    });
+  }
+#endif
+  return false;
+}
 
 }  // namespace
 
@@ -32,8 +52,9 @@ void refuse_slicing(const std::type_info& declared, const std::type_info& actual
 void OwnFieldCheck::see(const void* argument, std::size_t size,
                         const std::type_info& type) noexcept {
   if (base_type == nullptr) {
-    passed = lies_in(object, argument) &&
-             !lies_in(object, static_cast<const std::byte*>(argument) + size);
+    const auto* const start = static_cast<const std::byte*>(argument);
+    passed = lies_in(object, start) && (!lies_in(object, start + size) ||
+                                        has_direct_base(*object_type, type, start - object.data()));
   } else {
     passed = (argument == base.data() && type == *base_type) ||
              (lies_in(object, argument) && !lies_in(base, argument));
@@ -47,7 +68,7 @@ void OwnFieldCheck::refuse(const std::type_info& type) const {
       "make that public, so that Cohort can tell",
       readable_name(type),
       base_type == nullptr
-          ? "the archive fields, but not the last"
+          ? "the archive neither its last field nor a base as a whole"
           : fmt::format("the archive neither one of them nor its base {} as a whole",
                         readable_name(*base_type)));
 }

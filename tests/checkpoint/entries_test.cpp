@@ -213,23 +213,27 @@ TEST_F(Entries, WhatDifferedIsNotReplicatedOnOtherRanksExceptBatchStatistics) {
   }
 }
 
-TEST_F(Entries, AModelsBuffersMayDifferUnderAnyName) {
+TEST_F(Entries, OfAModelsBuffersOnlyBatchStatisticsMayDiffer) {
   REQUIRE_RANKS(3);
-  for (const std::string name : {"running_mean", "moving_mean"}) {
+  for (const std::string name : {"running_mean", "moving_mean", "block"}) {
     const auto job = [&](int ranks, StateScope scope, int expected) {
       as_job_of(ranks, [&](const Group& group) {
         const nn::Module model;
         model.register_buffer(name, Tensor::full({1}, ranks == 3 ? 5 + me() : -1));
         Checkpointer checkpoints(group, directory);
         checkpoints.add("model", model, scope);
-        ranks == 3 ? checkpoints.save("a") : checkpoints.load("a");
+        if (ranks == 3) {
+          checkpoints.save("a");
+        } else if (expected < 0) {
+          EXPECT_REFUSED(ArgumentError, checkpoints.load("a"), "'model/block' differed between");
+        } else {
+          checkpoints.load("a");
+        }
         EXPECT_EQ(model.buffer(name).item(), expected);
       });
     };
     job(3, StateScope::replicated, 5 + me());
-    const std::string warnings = warnings_of([&] { job(2, StateScope::replicated, 5); });
-    EXPECT_EQ(warnings.find("taken for a batch statistic") != std::string::npos,
-              me() == 0 && name == "moving_mean");
+    job(2, StateScope::replicated, name == "block" ? -1 : 5);
     job(2, StateScope::per_rank, 5 + me());
   }
 }

@@ -174,6 +174,42 @@ TEST(Overlaps, AreRefusedIfNoResultCouldBeRight) {
   EXPECT_THAT(first, Each(1));
 }
 
+TEST(Overlaps, ABroadcastRefusesTwoValuesForOnePlace) {
+  REQUIRE_RANKS(2);
+  std::vector<float> first(4, me() == 0 ? 1 : -1);
+  std::vector<float> second(4, me() == 0 ? 2 : -1);
+  const auto broadcast_tied_on = [&](bool tied) {
+    broadcast_coalesced(world(), {first, tied ? first : second}, 0);
+  };
+  EXPECT_THAT(thrown_by<Error>([&] { broadcast_tied_on(is_last()); }),
+              HasSubstr("arrays 0 and 1 share memory on rank"));
+  EXPECT_THAT(first, Each(me() == 0 ? 1 : -1));
+
+  broadcast_tied_on(me() == 0);
+  EXPECT_THAT(second, Each(me() == 0 ? 2 : 1));
+  first = second = std::vector<float>(4, me() == 0 ? 3 : -1);
+  broadcast_tied_on(is_last());
+  EXPECT_THAT(first, Each(3));
+}
+
+TEST(Overlaps, ABroadcastComparesJustTheSharedElements) {
+  REQUIRE_RANKS(2);
+  std::vector<float> whole{1, 2, 2, 4};
+  std::vector<float> tail{2, 4};
+  if (me() != 0) whole = {0, 0, 0, 0};
+  broadcast_coalesced(world(), {whole, is_last() ? std::span(whole).last(2) : std::span(tail)}, 0);
+  EXPECT_THAT(whole, ElementsAre(1, 2, 2, 4));
+
+  const View matrix(whole.data(), {2, 2});
+  const View twin = is_last() ? View(whole.data(), {2, 2}, {1, 2}) : matrix;
+  broadcast_coalesced(world(), {matrix, twin}, 0);
+  whole[1] = 3;  // The matrix no longer equals its transpose.
+  EXPECT_THAT(thrown_by<Error>([&] {
+                broadcast_coalesced(world(), {matrix, twin}, 0);
+              }),
+              HasSubstr("different values on the root"));
+}
+
 TEST(Lists, SayWhichArrayIsRefused) {
   float value = 0;
   const std::vector<View> views{as_view(value), View(&value, {2}, {0})};

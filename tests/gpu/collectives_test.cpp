@@ -99,6 +99,17 @@ TEST(GpuCoalesced, ListsMayMixDevices) {
   expect_all(ranks() * ranks());
 }
 
+TEST(GpuCoalesced, ABroadcastRefusesTwoValuesForOnePlace) {
+  REQUIRE_RANKS(2);
+  const Tensor first = filled(5, me() + 1);
+  const Tensor second = me() == 0 ? filled(5, 7) : first;
+  EXPECT_THROW(broadcast_coalesced(world(), {first, second}, 0), Error);
+  EXPECT_EQ(count_of(first, me() + 1), 5);
+  if (me() == 0) second.fill(1);
+  broadcast_coalesced(world(), {first, second}, 0);
+  EXPECT_EQ(count_of(first, 1), 5);
+}
+
 TEST(GpuStreams, WorkFollowsTheArraysStreamAndHoldsItBack) {
   const detail::gpu::OwnedStream own;
   const cuda::StreamGuard guard(own.get(), {.ordered = false});

@@ -138,11 +138,23 @@ struct WithCache : Private {
   void serialize(auto& archive) { archive(cereal::base_class<Private>(this)); }
 };
 
-TEST(Inheritance, APrivateFunctionMayLeaveOutItsOwnFieldsWhereTheBasesAreKnown) {
-  if (!detail::DirectBases<WithCache>::known &&
-      detail::Codec<WithCache>::origin == detail::FunctionOrigin::unknown) {
-    return expect_inherits<WithCache>();
-  }
+struct Tag {
+  int tag = 0;
+};
+
+struct TaggedWithCache : Tag, Private {
+  int cache = -1;
+
+ private:
+  friend class cereal::access;
+  void serialize(auto& archive) { archive(static_cast<Private&>(*this)); }
+};
+
+TEST(Inheritance, APrivateFunctionThatPassesABaseMayLeaveOutItsOwnFields) {
+  TaggedWithCache tagged;
+  tagged.id = 7;
+  EXPECT_EQ(round_trip(tagged).id, 7);
+  expect_inherits<Charged<WithCache>>();
   WithCache object;
   object.id = object.cache = 7;
   EXPECT_EQ(round_trip(object).id, 7);

@@ -47,13 +47,14 @@ Object&& unsliced(Object&& object) {
 }
 
 /// Tells whether a `serialize` function is a derived class's own by what it passes to the archive.
-/// A base's function can pass neither that base as a whole nor a field outside it. Where the base
-/// is not known, only the object's last field is sure to lie outside.
+/// A base's function can pass neither that base as a whole nor a field outside it. Where the base's
+/// size is not known, only the object's last field is sure to lie outside.
 struct OwnFieldCheck {
   std::span<const std::byte> object{};
   std::span<const std::byte> base{};
   const std::type_info* base_type = nullptr;
   bool passed = true;
+  const std::type_info* object_type = nullptr;  ///< Set if `base_type` is not.
 
   void see(const void* argument, std::size_t size, const std::type_info& type) noexcept;
   [[noreturn]] void refuse(const std::type_info& type) const;

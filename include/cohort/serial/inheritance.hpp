@@ -132,7 +132,9 @@ struct Inheritance {
         (prepare_for<Bases>(check, object), ...);
       }(typename DirectBases<T>::List());
     } else if constexpr (!std::is_standard_layout_v<T>) {
-      if (has_bases<T>()) check = {.object = data_of(object), .passed = false};
+      if (has_bases<T>()) {
+        check = {.object = data_of(object), .passed = false, .object_type = &typeid(T)};
+      }
     }
   }
 

@@ -67,7 +67,8 @@ Task coalesced_all_reduce_task(Channel& channel, Name name, const ArgumentList& 
   std::map<std::pair<Device, DType>, std::vector<Bytes>> kinds;
   call.prepare([&] {
     if (bucket_bytes == 0) fail("{}: bucket_bytes must be positive", name.text);
-    overlaps = find_overlaps(name, arrays.views());
+    overlaps = find_overlaps(arrays.views());
+    require_one_dtype(name, arrays.views(), overlaps);
     if (!overlaps.empty()) call.add_term(hash_overlaps(overlaps));
     staging.open(name, arrays, Access::read_write, overlaps);
     std::size_t on_host = 0;

@@ -1,5 +1,6 @@
 #include <cohort/comm/broadcast.hpp>
 
+#include "comm/collectives/broadcast_overlaps.hpp"
 #include "comm/engine/launch.hpp"
 #include "comm/engine/staging.hpp"
 #include "comm/transport/gpu/buckets.hpp"
@@ -41,22 +42,27 @@ Task broadcast_task(Channel& channel, Name name, const Argument<View>& data, int
 
 Task coalesced_broadcast_task(Channel& channel, Name name, const ArgumentList& arrays, int root,
                               std::size_t bucket_bytes) {
-  const ListSummary list(arrays);
+  ListSummary list(arrays);
   Call call(channel, name, list.hash, root, bucket_bytes);
   call.place_on(list.device);
-  call.ballot.tally = list.shapes;
+  Overlaps overlaps;
   ListStaging staging;
   call.prepare([&] {
     check_rank(channel, name, "root", root);
     if (bucket_bytes == 0) fail("{}: bucket_bytes must be positive", name.text);
     staging.open(name, arrays, access_for(channel, root));
+    overlaps = find_overlaps(arrays.views());
   });
+  // Overlaps, like shapes, may differ between ranks. The tally shows whether either does.
+  if (!overlaps.empty()) list.shapes += hash_shared_elements(arrays.views(), overlaps);
+  call.ballot.tally = list.shapes;
   co_await call.agree([&] {
     return fmt::format("{} arrays, root {}, bucket_bytes {}{}", arrays.views().size(), root,
                        bucket_bytes, describe_list(arrays));
   });
   if (!list.has_same_shapes(call.ballot, channel.size())) {
     co_await compare_shapes(channel, name, arrays.views());
+    co_await check_overlapping_values(channel, name, arrays.views(), overlaps, root, bucket_bytes);
   }
   // The GPU's part first, so that it runs while the host's moves.
   if (!staging.gpu_pieces().empty()) {

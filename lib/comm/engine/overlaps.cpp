@@ -1,6 +1,7 @@
 #include "comm/engine/overlaps.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <compare>
 #include <vector>
 
@@ -18,17 +19,35 @@ struct AddressRange {
   auto operator<=>(const AddressRange&) const = default;
 };
 
+AddressRange range_of(const View& array, std::size_t index) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(array.data());
+  const std::size_t bytes = array.is_contiguous() ? array.nbytes() : size_of(array.dtype());
+  return {array.device(), begin, index, begin + bytes};
+}
+
+std::uint64_t hash_ranges(std::span<const View> arrays) {
+  Hash hash;
+  for (const View& array : arrays) {
+    const AddressRange range = range_of(array, 0);
+    hash.add(range.begin ^ std::rotl<std::uint64_t>(range.end - range.begin, 44));
+  }
+  return hash.value();
+}
+
 }  // namespace
 
-Overlaps find_overlaps(Name name, std::span<const View> arrays) {
+Overlaps find_overlaps(std::span<const View> arrays) {
+  // Programs pass the same list again and again, and sorting it takes far longer than hashing it.
+  thread_local std::uint64_t last_disjoint_list = 0;
+  const std::uint64_t list = hash_ranges(arrays);
+  if (list == last_disjoint_list) return {};
+
   std::vector<AddressRange> ranges;
   ranges.reserve(arrays.size());
   for (std::size_t index = 0; index < arrays.size(); ++index) {
     const View& array = arrays[index];
     if (array.numel() == 0 || array.data() == nullptr) continue;
-    const auto begin = reinterpret_cast<std::uintptr_t>(array.data());
-    const std::size_t bytes = array.is_contiguous() ? array.nbytes() : size_of(array.dtype());
-    ranges.push_back({array.device(), begin, index, begin + bytes});
+    ranges.push_back(range_of(array, index));
   }
   if (!std::ranges::is_sorted(ranges)) std::ranges::sort(ranges);
 
@@ -37,17 +56,19 @@ Overlaps find_overlaps(Name name, std::span<const View> arrays) {
   for (const AddressRange& range : ranges) {
     const bool inside =
         furthest != nullptr && furthest->device == range.device && range.begin < furthest->end;
-    if (inside) {
-      if (arrays[range.index].dtype() != arrays[furthest->index].dtype()) {
-        fail("{}: array {} is {} and overlaps array {}, which is {}; list only one of them",
-             name.text, range.index, to_string(arrays[range.index]), furthest->index,
-             to_string(arrays[furthest->index]));
-      }
-      overlaps[range.index] = {furthest->index, range.begin - furthest->begin};
-    }
+    if (inside) overlaps[range.index] = {furthest->index, range.begin - furthest->begin};
     if (!inside || range.end > furthest->end) furthest = &range;
   }
+  if (overlaps.empty()) last_disjoint_list = list;
   return overlaps;
+}
+
+void require_one_dtype(Name name, std::span<const View> arrays, const Overlaps& overlaps) {
+  for (const auto& [index, overlap] : overlaps) {
+    if (arrays[index].dtype() == arrays[overlap.other].dtype()) continue;
+    fail("{}: array {} is {} and overlaps array {}, which is {}; list only one of them", name.text,
+         index, to_string(arrays[index]), overlap.other, to_string(arrays[overlap.other]));
+  }
 }
 
 std::uint64_t hash_overlaps(const Overlaps& overlaps) noexcept {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <span>
+
+#include <cohort/core/view.hpp>
 
 #include "comm/engine/collective_check.hpp"
 
@@ -18,8 +21,11 @@ struct Overlap {
 using Overlaps = std::map<std::size_t, Overlap>;
 
 /// Of a strided array it considers only the first element, since such arrays may interleave without
-/// sharing any. Throws `ArgumentError` if arrays of different dtypes overlap.
-Overlaps find_overlaps(Name name, std::span<const View> arrays);
+/// sharing any.
+Overlaps find_overlaps(std::span<const View> arrays);
+
+/// Throws `ArgumentError` if arrays of different dtypes overlap.
+void require_one_dtype(Name name, std::span<const View> arrays, const Overlaps& overlaps);
 
 std::uint64_t hash_overlaps(const Overlaps& overlaps) noexcept;
 
