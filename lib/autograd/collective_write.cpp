@@ -4,6 +4,7 @@
 
 #include "core/array/dispatch.hpp"
 #include "core/error/report.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort {
 
@@ -14,9 +15,9 @@ bool detail::is_recorded_result(const Tensor& input) {
 }
 
 void detail::note_collective_write(const Tensor& output, const CollectiveWrite& write) {
-  TensorData& data = output.impl();
+  TensorData& data = detail::TensorAccess::data(output);
   if (!data.autograd && !write.from_history) {
-    if (!write.is_in_place()) data.mark_current();
+    if (!write.is_in_place()) mark_current(data);
     return;
   }
   const autograd::Leaf* const leaf = autograd::find_leaf(output);
@@ -28,7 +29,7 @@ void detail::note_collective_write(const Tensor& output, const CollectiveWrite& 
   }
   // A leaf's gradient does not depend on where its values came from, unless that is another rank.
   if ((leaf != nullptr && !leaf->origin) || !is_real(output.dtype()) || !is_grad_enabled()) return;
-  CollectiveWrites& writes = data.storage->collective_writes();
+  CollectiveWrites& writes = detail::StorageAccess::collective_writes(*data.storage);
   ++writes.count;
   writes.last = write;
   if (write.from_history) writes.last_from_history = writes.count;
@@ -45,7 +46,8 @@ void refuse_collective_write(const char* operation) {
 }
 
 std::shared_ptr<Node> refusing_node(const Tensor& overwritten) {
-  const detail::CollectiveWrite write = overwritten.storage()->collective_writes().last;
+  const detail::CollectiveWrite write =
+      detail::StorageAccess::collective_writes(*overwritten.storage()).last;
   auto node = std::make_shared<Node>();
   node->name = write.operation;
   node->sequence = std::numeric_limits<std::uint64_t>::max();  // It runs as soon as it can.

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "autograd/graph.hpp"
+#include "tensor/access.hpp"
 
 // A plain collective changes a tensor's values and not its history. Its storage counts such writes,
 // so every tensor that shares the memory can tell whether its history is out of date. Operations
@@ -12,8 +13,9 @@ namespace cohort::autograd {
 
 /// Whether `tensor`, which requires a gradient, has values that its history does not account for.
 inline bool is_overwritten(const Tensor& tensor) {
-  const detail::TensorData& data = tensor.impl();
-  if (data.earlier_writes == data.storage->collective_writes().count) return false;
+  const detail::TensorData& data = detail::TensorAccess::data(tensor);
+  if (data.earlier_writes == detail::StorageAccess::collective_writes(*data.storage).count)
+    return false;
   const Leaf* const leaf = find_leaf(tensor);
   return leaf == nullptr || leaf->origin;
 }

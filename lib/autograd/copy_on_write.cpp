@@ -6,6 +6,7 @@
 #include "autograd/graph.hpp"
 #include "core/async/fiber.hpp"
 #include "core/async/progress.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::autograd {
 namespace {
@@ -32,7 +33,8 @@ std::shared_ptr<CowSnapshot> CowSnapshot::if_needed(const Tensor& value) {
   const Leaf* const leaf = find_leaf(value);
   const bool is_parameter = leaf != nullptr && leaf->requires_grad && !leaf->origin;
   // A view of a parameter is no leaf, but other ranks can step only what has an access guard.
-  if (!is_parameter && value.storage()->access_guard() == nullptr) return nullptr;
+  if (!is_parameter && detail::StorageAccess::access_guard(*value.storage()) == nullptr)
+    return nullptr;
   auto snapshot = std::make_shared<CowSnapshot>(value);
   const std::lock_guard lock(registry().mutex);
   snapshot->entry_->second = snapshot;
@@ -89,7 +91,8 @@ void copy_before_write(std::span<const Tensor> parameters) {
         if (!snapshot->preserved_.defined() && snapshot->version_ == storage->version()) {
           lock.unlock();
           if (!copy) copy = copy_of(storage);
-          Tensor preserved(copy, snapshot->original_.layout(), snapshot->original_.impl().offset);
+          Tensor preserved(copy, snapshot->original_.layout(),
+                           detail::TensorAccess::data(snapshot->original_).offset);
           lock.lock();
           if (!snapshot->preserved_.defined()) snapshot->preserved_ = std::move(preserved);
         }

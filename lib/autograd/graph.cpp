@@ -8,6 +8,7 @@
 #include "autograd/copy_on_write.hpp"
 #include "core/array/dispatch.hpp"
 #include "core/async/fiber.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort {
 
@@ -32,9 +33,9 @@ Tensor attach_node(std::string_view name, Tensor result, const std::vector<Tenso
   for (const Tensor& input : inputs) node->inputs.emplace_back(input, Edge::Use::operand);
   node->backward = std::move(backward);
   // Other handles to the result, which may even be an input, must not gain this history.
-  if (!result.is_sole_owner()) result = result.detach();
-  result.impl().autograd = std::move(node);
-  result.impl().mark_current();
+  if (!detail::TensorAccess::is_sole_owner(result)) result = result.detach();
+  detail::TensorAccess::data(result).autograd = std::move(node);
+  detail::mark_current(detail::TensorAccess::data(result));
   return result;
 }
 
@@ -49,13 +50,14 @@ Edge::Edge(const Tensor& input, Use use) {
   device = input.device();
   if (!input.requires_grad()) return;
   if (is_overwritten(input) &&
-      !(use == Use::root && input.impl().autograd &&
-        is_reduced_loss(input.storage()->collective_writes().last, input.numel()))) {
+      !(use == Use::root && detail::TensorAccess::data(input).autograd &&
+        is_reduced_loss(detail::StorageAccess::collective_writes(*input.storage()).last,
+                        input.numel()))) {
     node = refusing_node(input);
   } else if (find_leaf(input) != nullptr) {
     leaf = input;
   } else {
-    node = std::static_pointer_cast<Node>(input.impl().autograd);
+    node = std::static_pointer_cast<Node>(detail::TensorAccess::data(input).autograd);
   }
 }
 
@@ -108,7 +110,7 @@ Tensor record(std::string_view name, Tensor result, const std::vector<Tensor>& i
   if (!backward) detail::fail("{}: the backward function is empty", name);
   const bool discrete = is_integer(result.dtype()) || result.dtype() == DType::boolean;
   if (discrete || std::none_of(inputs.begin(), inputs.end(), records<Tensor>)) {
-    return result.impl().autograd ? result.detach() : std::move(result);
+    return detail::TensorAccess::data(result).autograd ? result.detach() : std::move(result);
   }
   if (!detail::is_real(result.dtype())) {
     detail::fail("{}: gradients cannot flow through {}; detach() the input first", name,
@@ -120,7 +122,7 @@ Tensor record(std::string_view name, Tensor result, const std::vector<Tensor>& i
 Tensor record_builtin(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
                       std::function<void(Backward&)> backward) {
   Tensor recorded = record(name, std::move(result), inputs, std::move(backward));
-  if (auto* const node = static_cast<Node*>(recorded.impl().autograd.get()))
+  if (auto* const node = static_cast<Node*>(detail::TensorAccess::data(recorded).autograd.get()))
     node->is_builtin = true;
   return recorded;
 }

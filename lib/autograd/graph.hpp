@@ -11,6 +11,8 @@
 #include <cohort/autograd/grad_mode.hpp>
 #include <cohort/autograd/gradient.hpp>
 
+#include "tensor/access.hpp"
+
 namespace cohort::autograd {
 
 /// What a tensor's autograd slot holds: a `Leaf` or a `Node`.
@@ -124,7 +126,8 @@ void add_in_place(const Tensor& total, const Gradient& term);
 
 /// Whether whoever holds this handle may overwrite the elements unseen.
 inline bool is_reusable(const Tensor& tensor) {
-  return tensor.is_sole_owner() && tensor.is_contiguous() && !tensor.impl().autograd;
+  return detail::TensorAccess::is_sole_owner(tensor) && tensor.is_contiguous() &&
+         !detail::TensorAccess::data(tensor).autograd;
 }
 
 /// Whether an operation on these inputs must be recorded. Asking first spares inference the cost

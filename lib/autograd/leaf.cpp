@@ -1,8 +1,10 @@
 #include <utility>
 
 #include "autograd/graph.hpp"
+#include "autograd/leaf.hpp"
 #include "core/array/copy.hpp"
 #include "core/array/dispatch.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort {
 
@@ -16,7 +18,8 @@ Tensor Tensor::set_requires_grad(bool required) const {
   Leaf& leaf = leaf_state("set_requires_grad", *this);
   leaf.requires_grad = required;
   leaf.untracked_origin.reset();  // The program wants a leaf of its own.
-  if (auto* const access_guard = storage()->access_guard(); access_guard != nullptr && required) {
+  if (auto* const access_guard = detail::StorageAccess::access_guard(*storage());
+      access_guard != nullptr && required) {
     access_guard->note_requires_grad();
   }
   return *this;
@@ -24,7 +27,7 @@ Tensor Tensor::set_requires_grad(bool required) const {
 
 bool Tensor::requires_grad() const {
   const Leaf* leaf = find_leaf(*this);
-  return leaf != nullptr ? leaf->requires_grad : impl().autograd || impl().lacks_history();
+  return leaf != nullptr ? leaf->requires_grad : impl().autograd || detail::lacks_history(impl());
 }
 
 Tensor Tensor::grad() const {
@@ -47,7 +50,7 @@ void set_gradient(const Tensor& leaf, Gradient gradient) {
   autograd::check_device("set_gradient", gradient, leaf.device());
   Leaf& state = leaf_state("set_gradient", leaf);
   // History could lead back to the leaf, and such a cycle would never be freed.
-  if (gradient.defined() && gradient.values.impl().autograd) {
+  if (gradient.defined() && detail::TensorAccess::data(gradient.values).autograd) {
     gradient.values = gradient.values.detach();
   }
   const std::lock_guard lock(state.mutex);
@@ -75,12 +78,12 @@ Tensor owned(Tensor tensor) {
 }  // namespace
 
 Leaf* find_leaf(const Tensor& tensor) {
-  auto* vertex = static_cast<Vertex*>(tensor.impl().autograd.get());
+  auto* vertex = static_cast<Vertex*>(detail::TensorAccess::data(tensor).autograd.get());
   return vertex != nullptr && vertex->is_leaf ? static_cast<Leaf*>(vertex) : nullptr;
 }
 
 Leaf& leaf_state(std::string_view operation, const Tensor& tensor) {
-  auto& slot = tensor.impl().autograd;
+  auto& slot = detail::TensorAccess::data(tensor).autograd;
   if (!slot) slot = std::make_shared<Leaf>();
   Leaf* leaf = find_leaf(tensor);
   if (leaf == nullptr) {

@@ -8,7 +8,7 @@ namespace cohort::detail {
 /// Writes what a `std::string` would, without first copying into one.
 template <>
 struct Codec<cohort_blob> {
-  static void encode(serial::Encoder& out, const cohort_blob& blob) {
+  static void encode(ObjectWriter& out, const cohort_blob& blob) {
     const auto bytes = c::list_of(static_cast<const char*>(blob.data), blob.size, "a blob's data");
     out.write_number(bytes.size());
     if (!bytes.empty()) out.put_array(bytes.data(), bytes.size());
@@ -31,7 +31,7 @@ struct BlobList {
 
 template <>
 struct Codec<c::BlobList> {
-  static void encode(serial::Encoder& out, const c::BlobList& list) {
+  static void encode(ObjectWriter& out, const c::BlobList& list) {
     const auto blobs = c::list_of(list.blobs, list.count, "list");
     out.write_number(blobs.size());
     for (const cohort_blob& blob : blobs) out.put(blob);
@@ -43,7 +43,7 @@ namespace {
 
 ObjectSource each_blob(const BlobList& list) {
   return {&list, static_cast<std::size_t>(std::max<std::int64_t>(list.count, 0)),
-          [](serial::Encoder& out, const void* erased, std::size_t index) {
+          [](ObjectWriter& out, const void* erased, std::size_t index) {
             out.put_object(required(static_cast<const BlobList*>(erased)->blobs, "list")[index]);
           }};
 }

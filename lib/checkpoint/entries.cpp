@@ -12,6 +12,7 @@
 #include "data_parallel/replica.hpp"
 #include "data_parallel/sampler_access.hpp"
 #include "optim/step_guard.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -60,12 +61,13 @@ struct SavedPlan {
 std::map<const TensorData*, std::shared_ptr<Replica>> replicas_in(const nn::Module& model) {
   std::map<const TensorData*, std::shared_ptr<Replica>> replicas;
   for (const Tensor& parameter : model.parameters()) {
-    if (replicas.contains(&parameter.impl())) continue;
+    if (replicas.contains(&TensorAccess::data(parameter))) continue;
     const auto leaf = std::dynamic_pointer_cast<GuardedLeaf>(autograd::hook_of(parameter));
     const auto replica = std::dynamic_pointer_cast<Replica>(leaf ? leaf->guard().guard : nullptr);
     if (!replica) continue;
     // Frozen parameters have no hook.
-    for (const Tensor& member : replica->model().parameters()) replicas[&member.impl()] = replica;
+    for (const Tensor& member : replica->model().parameters())
+      replicas[&TensorAccess::data(member)] = replica;
   }
   return replicas;
 }
@@ -75,7 +77,7 @@ void put_module(StateWriter& out, const nn::Module& model) {
   auto replicas = replicas_in(model);
   for (const auto& [name, parameter] : model.named_parameters()) {
     put_parameter(out, name, parameter, parameter.requires_grad(),
-                  replicas[&parameter.impl()].get());
+                  replicas[&TensorAccess::data(parameter)].get());
   }
   for (const auto& [name, buffer] : model.named_buffers()) put_buffer(out, name, buffer);
 }
@@ -245,7 +247,7 @@ std::shared_ptr<Checkpointable> tensor_entry(std::string_view name, const Tensor
   if (!tensor.defined()) fail("Checkpointer::add_array: '{}' is an undefined tensor", name);
   const auto handle = std::make_shared<const Tensor>(tensor);
   const auto in_use = [handle, holder] {
-    if (holder == TensorHolder::variable && handle->is_sole_owner()) {
+    if (holder == TensorHolder::variable && TensorAccess::is_sole_owner(*handle)) {
       fail<StateError>(
           "the program no longer holds the tensor that it added, so its variable has been assigned "
           "another. Write to it with copy_from, or add the variable with add_object");

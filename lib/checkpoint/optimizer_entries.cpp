@@ -4,6 +4,7 @@
 #include "checkpoint/function_entry.hpp"
 #include "checkpoint/parameter_matching.hpp"
 #include "data_parallel/shard.hpp"
+#include "optim/access.hpp"
 #include "optim/saved_state.hpp"
 
 namespace cohort::detail {
@@ -95,7 +96,7 @@ void load_optimizer(StateReader& in, optim::Optimizer& optimizer) {
        renumbered_keys(in, parameters_of(optimizer), optimizer.group_count())) {
     state.push_back({key, in.get(saved)});
   }
-  in.on_commit(optimizer.stage_state_dict(state));
+  in.on_commit(OptimizerAccess::stage_state_dict(optimizer, state));
 }
 
 /// Puts the slices under the keys that a local optimizer would give the whole arrays.
@@ -145,7 +146,7 @@ void load_shard(StateReader& in, const Shard& shard) {
     }
   }
   try {
-    in.on_commit(shard.optimizer->stage_state_dict(state));
+    in.on_commit(OptimizerAccess::stage_state_dict(*shard.optimizer, state));
   } catch (const ArgumentError& error) {
     const auto index = parameter_in(error.what());
     if (!index) throw;

@@ -8,6 +8,7 @@
 #include "core/array/copy.hpp"
 #include "core/array/dispatch.hpp"
 #include "gpu/gpu.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -211,7 +212,7 @@ void ReducerState::assign(std::size_t index, const ConstView& values) {
 
 void ReducerState::disown(std::size_t index) {
   Tensor& values = slots_[index].values;
-  if (values.is_sole_owner()) return;
+  if (TensorAccess::is_sole_owner(values)) return;
   Block place = values.storage()->block();
   values.storage()->relocate(default_allocator(device()).allocate(place.size));
   values = Tensor(std::make_shared<Storage>(std::move(place)), values.layout());

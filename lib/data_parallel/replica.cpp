@@ -8,8 +8,10 @@
 #include <cohort/comm/comm.hpp>
 #include <cohort/data_parallel/sync_params.hpp>
 
+#include "autograd/leaf.hpp"
 #include "comm/engine/collective_check.hpp"
 #include "core/error/report.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -184,11 +186,11 @@ NamedTensors Replica::newcomers() const {
   if (std::ranges::equal(trainable, dense_, &Tensor::is)) return {};
 
   std::unordered_set<const TensorData*> known;
-  for (const Tensor& parameter : dense_) known.insert(&parameter.impl());
-  for (const SparseReducer& sparse : sparse_) known.insert(&sparse.parameter().impl());
+  for (const Tensor& parameter : dense_) known.insert(&TensorAccess::data(parameter));
+  for (const SparseReducer& sparse : sparse_) known.insert(&TensorAccess::data(sparse.parameter()));
   NamedTensors parameters = model_.named_parameters();
   std::erase_if(parameters, [&](const NamedTensor& entry) {
-    return !entry.tensor.requires_grad() || known.contains(&entry.tensor.impl());
+    return !entry.tensor.requires_grad() || known.contains(&TensorAccess::data(entry.tensor));
   });
   return parameters;
 }

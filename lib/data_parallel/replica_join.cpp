@@ -8,6 +8,7 @@
 
 #include "core/error/report.hpp"
 #include "data_parallel/replica.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::detail {
 
@@ -97,13 +98,14 @@ void Replica::catch_up(int root) {
 void Replica::follow_state(optim::Optimizer& optimizer, int root) const {
   std::unordered_set<const TensorData*> replicated;
   for (const auto& peer : peers()) {
-    for (const Tensor& parameter : peer->model_.parameters()) replicated.insert(&parameter.impl());
+    for (const Tensor& parameter : peer->model_.parameters())
+      replicated.insert(&TensorAccess::data(parameter));
   }
   const auto is_own = [&](const NamedTensor& entry) {
     constexpr std::string_view prefix = "state.";  // The parameter's index follows.
     if (!entry.name.starts_with(prefix)) return false;
     const Tensor& parameter = optimizer.parameters()[std::stoul(entry.name.substr(prefix.size()))];
-    return !replicated.contains(&parameter.impl());
+    return !replicated.contains(&TensorAccess::data(parameter));
   };
   const NamedTensors before = optimizer.state_dict();
   NamedTensors state = before;

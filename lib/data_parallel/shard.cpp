@@ -12,7 +12,9 @@
 #include "core/error/report.hpp"
 #include "core/trace/trace.hpp"
 #include "gpu/copy.hpp"
+#include "optim/access.hpp"
 #include "optim/clip.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -22,7 +24,8 @@ using Kind = Action::Kind;
 /// The place of each tensor in its list.
 std::unordered_map<const TensorData*, std::size_t> places_in(const std::vector<Tensor>& tensors) {
   std::unordered_map<const TensorData*, std::size_t> places;
-  for (std::size_t i = 0; i < tensors.size(); ++i) places.emplace(&tensors[i].impl(), i);
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    places.emplace(&TensorAccess::data(tensors[i]), i);
   return places;
 }
 
@@ -92,9 +95,9 @@ Shard::~Shard() {
 
 std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
   auto unclaimed = places_in(replica_->model().parameters());
-  for (const Tensor& parameter : claimed_) unclaimed.erase(&parameter.impl());
+  for (const Tensor& parameter : claimed_) unclaimed.erase(&TensorAccess::data(parameter));
   for (const Tensor& parameter : parameters) {
-    if (unclaimed.erase(&parameter.impl()) == 0) {
+    if (unclaimed.erase(&TensorAccess::data(parameter)) == 0) {
       fail("ShardedOptimizer: a parameter {} is not the model's, or is listed twice",
            to_string(parameter.layout()));
     }
@@ -112,7 +115,7 @@ std::vector<Tensor> Shard::claim(const std::vector<Tensor>& parameters) {
   for (std::size_t number = claimed_.size() - parameters.size(); number < claimed_.size();
        ++number) {
     const Tensor& parameter = claimed_[number];
-    const auto found = in_buckets.find(&parameter.impl());
+    const auto found = in_buckets.find(&TensorAccess::data(parameter));
     if (found == in_buckets.end()) {  // Outside the buckets, and so updated everywhere.
       pieces_.push_back({{}, 0, parameter, number});
       continue;
@@ -239,7 +242,7 @@ void Shard::step_fused() {
   std::byte* const mean = scratch.data.get();
   std::vector<const std::byte*> sources(all.size());
   const Piece* piece = nullptr;
-  const optim::Optimizer::PartGradient reduce_part = [&](std::int64_t first, std::int64_t count) {
+  const OptimizerAccess::PartGradient reduce_part = [&](std::int64_t first, std::int64_t count) {
     const Layout layout(piece->values.dtype(), {count});
     const std::size_t offset = piece->offset + first * size_of(layout.dtype());
     for (std::size_t rank = 0; rank < sources.size(); ++rank)
@@ -260,7 +263,7 @@ void Shard::step_fused() {
       piece = &pieces_[i];
       if (!piece->gradient || !reducer_.slot_at(*piece->gradient, "step").held) continue;
       const auto part = static_cast<std::int64_t>(part_bytes / size_of(piece->values.dtype()));
-      optimizer->step_in_parts(i, part, reduce_part, hand_out);
+      OptimizerAccess::step_in_parts(*optimizer, i, part, reduce_part, hand_out);
     }
   });
 }

@@ -6,6 +6,7 @@
 #include <cohort/comm/all_reduce.hpp>
 
 #include "data_parallel/replica.hpp"
+#include "nn/access.hpp"
 #include "nn/running_statistics.hpp"
 
 namespace cohort::detail {
@@ -15,7 +16,7 @@ namespace {
 std::atomic<std::int64_t> forwards = 0;
 
 NormLink* link_of(const nn::Module& module) {
-  return dynamic_cast<NormLink*>(module.extension().get());
+  return dynamic_cast<NormLink*>(ModuleAccess::extension(module).get());
 }
 
 }  // namespace

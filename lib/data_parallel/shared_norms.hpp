@@ -6,6 +6,7 @@
 #include <cohort/nn/normalization.hpp>
 
 #include "data_parallel/conductor.hpp"
+#include "nn/access.hpp"
 
 namespace cohort::detail {
 

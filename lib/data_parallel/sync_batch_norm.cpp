@@ -5,6 +5,7 @@
 
 #include "autograd/graph.hpp"
 #include "data_parallel/replica.hpp"
+#include "nn/access.hpp"
 
 namespace cohort {
 namespace {
@@ -62,11 +63,11 @@ SyncBatchNorm::SyncBatchNorm(std::int64_t features, const nn::BatchNormOptions& 
   const auto link = std::make_shared<NormLink>();
   link->features = features;
   link->options = options;
-  extension() = link;
+  detail::ModuleAccess::extension(*this) = link;
 }
 
 Tensor SyncBatchNorm::operator()(const Tensor& input) const {
-  const auto& link = static_cast<const NormLink&>(*extension());
+  const auto& link = static_cast<const NormLink&>(*detail::ModuleAccess::extension(*this));
   const auto replica = link.replica.lock();
   if (!replica || !is_training() || !is_grad_enabled()) return BatchNorm1d::operator()(input);
   return apply(input, [&](const Tensor& x) { return standardize(replica, link, x); });

@@ -41,12 +41,12 @@ constexpr std::size_t most_dimensions = 64;
 
 bool has_gpu() { return at::detail::getCUDAHooks().hasCUDA(); }
 
-void write_shape(serial::Encoder& out, c10::IntArrayRef shape) {
+void write_shape(ObjectWriter& out, c10::IntArrayRef shape) {
   out.write_number(shape.size());
   for (const std::int64_t extent : shape) out.write_number(extent);
 }
 
-std::vector<std::int64_t> read_shape(serial::Decoder& in) {
+std::vector<std::int64_t> read_shape(ObjectReader& in) {
   std::vector<std::int64_t> shape(in.read_choice(most_dimensions + 1, "a number of dimensions"));
   for (std::int64_t& extent : shape) extent = static_cast<std::int64_t>(in.read_number());
   if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
@@ -55,7 +55,7 @@ std::vector<std::int64_t> read_shape(serial::Decoder& in) {
   return shape;
 }
 
-void write_dense(serial::Encoder& out, const at::Tensor& tensor) {
+void write_dense(ObjectWriter& out, const at::Tensor& tensor) {
   out.write_number(static_cast<std::uint64_t>(libtorch::to_cohort(tensor.scalar_type())));
   write_shape(out, tensor.sizes());
   if (tensor.is_cpu() && tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
@@ -70,7 +70,7 @@ void write_dense(serial::Encoder& out, const at::Tensor& tensor) {
   out.put_block(libtorch::to_cohort(packed.view({-1})).storage()->block());
 }
 
-at::Tensor read_dense(serial::Decoder& in) {
+at::Tensor read_dense(ObjectReader& in) {
   const auto dtype = static_cast<DType>(in.read_choice(dtype_count, "a dtype"));
   const std::vector<std::int64_t> shape = read_shape(in);
   auto size = static_cast<double>(size_of(dtype));
@@ -89,7 +89,7 @@ at::Tensor read_dense(serial::Decoder& in) {
   return tensor;
 }
 
-void write_sparse(serial::Encoder& out, const at::Tensor& tensor) {
+void write_sparse(ObjectWriter& out, const at::Tensor& tensor) {
   write_shape(out, tensor.sizes());
   {
     const auto arrays = out.at_least(Arrays::in_stream);  // The receiver checks them at once.
@@ -99,7 +99,7 @@ void write_sparse(serial::Encoder& out, const at::Tensor& tensor) {
   write_dense(out, tensor._values());
 }
 
-at::Tensor read_sparse(serial::Decoder& in, bool is_coalesced) {
+at::Tensor read_sparse(ObjectReader& in, bool is_coalesced) {
   const std::vector<std::int64_t> shape = read_shape(in);
   const at::Tensor indices = read_dense(in);
   const at::Tensor values = read_dense(in);
@@ -132,7 +132,7 @@ void Codec<at::Tensor>::describe(Description& type) {
   if (has_gpu()) type.needs_contents();  // To copy them there.
 }
 
-void Codec<at::Tensor>::encode(serial::Encoder& out, const at::Tensor& tensor) {
+void Codec<at::Tensor>::encode(ObjectWriter& out, const at::Tensor& tensor) {
   if (!tensor.defined()) return out.write_number(undefined);
   check_sendable(tensor);
   out.write_number(form_of(tensor));
@@ -144,7 +144,7 @@ void Codec<at::Tensor>::encode(serial::Encoder& out, const at::Tensor& tensor) {
   if (out.flags_histories()) out.put(libtorch::is_recorded(tensor) && !tensor.is_leaf());
 }
 
-void Codec<at::Tensor>::decode(serial::Decoder& in, at::Tensor& tensor) {
+void Codec<at::Tensor>::decode(ObjectReader& in, at::Tensor& tensor) {
   tensor.reset();
   const std::size_t form = in.read_choice(form_count, "a tensor's form");
   if (form == undefined) return;

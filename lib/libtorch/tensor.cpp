@@ -9,6 +9,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "core/array/copy.hpp"
+#include "core/array/view_access.hpp"
 #include "core/error/report.hpp"
 #include "core/memory/relocation.hpp"
 #include "gpu/gpu.hpp"
@@ -25,7 +26,7 @@ using cohort::detail::fail;
 namespace gpu = cohort::detail::gpu;
 
 /// In the order of `DType`.
-constexpr std::array<c10::ScalarType, dtype_count> scalar_types{
+constexpr std::array<c10::ScalarType, cohort::detail::dtype_count> scalar_types{
     at::kBool,     at::kChar,   at::kByte,   at::kShort,        at::kUInt16,
     at::kInt,      at::kUInt32, at::kLong,   at::kUInt64,       at::kHalf,
     at::kBFloat16, at::kFloat,  at::kDouble, at::kComplexFloat, at::kComplexDouble};
@@ -67,8 +68,9 @@ Argument<ViewType> argument_of(const at::Tensor& tensor) {
 class StorageFollower final : public cohort::detail::RelocationFollower {
  public:
   explicit StorageFollower(const ConstView& view)
-      : RelocationFollower(view.link().storage),
-        offset_(reinterpret_cast<std::uintptr_t>(view.data()) - view.link().base),
+      : RelocationFollower(cohort::detail::ViewAccess::link(view).storage),
+        offset_(reinterpret_cast<std::uintptr_t>(view.data()) -
+                cohort::detail::ViewAccess::link(view).base),
         device_(view.device()) {}
 
   void attach(const at::Tensor& tensor) { storage_ = tensor.storage().getWeakStorageImpl(); }
@@ -109,8 +111,9 @@ at::Tensor over(const ConstView& view, std::shared_ptr<const void> owner) {
   if (view.data() == nullptr && view.numel() > 0) fail("to_torch: the pointer is null");
   const c10::Device device = to_torch(view.device());
   if (device.is_cuda()) gpu::order(view.stream(), current_stream(device));
-  const auto follower =
-      view.link().storage != 0 ? std::make_shared<StorageFollower>(view) : nullptr;
+  const auto follower = cohort::detail::ViewAccess::link(view).storage != 0
+                            ? std::make_shared<StorageFollower>(view)
+                            : nullptr;
   at::Tensor shared = at::from_blob(
       const_cast<void*>(view.data()), c10::IntArrayRef(view.shape().begin(), view.shape().end()),
       c10::IntArrayRef(strides.begin(), strides.end()),

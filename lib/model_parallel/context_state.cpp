@@ -3,6 +3,7 @@
 #include "autograd/graph.hpp"
 #include "core/error/report.hpp"
 #include "model_parallel/contexts.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::detail {
 
@@ -59,7 +60,8 @@ void ContextState::add_gradient(const Tensor& leaf, Gradient gradient) {
     Gradient earlier;
     {
       const std::lock_guard lock(mutex_);
-      Gradient& stored = totals_.try_emplace(&leaf.impl(), Total{leaf, {}}).first->second.gradient;
+      Gradient& stored =
+          totals_.try_emplace(&TensorAccess::data(leaf), Total{leaf, {}}).first->second.gradient;
       if (!stored.defined()) {
         stored = std::move(total);
         return;
@@ -73,11 +75,12 @@ void ContextState::add_gradient(const Tensor& leaf, Gradient gradient) {
 
 void ContextState::set_gradient(const Tensor& leaf, Gradient gradient) {
   const std::lock_guard lock(mutex_);
-  std::swap(totals_.try_emplace(&leaf.impl(), Total{leaf, {}}).first->second.gradient, gradient);
+  std::swap(totals_.try_emplace(&TensorAccess::data(leaf), Total{leaf, {}}).first->second.gradient,
+            gradient);
 }
 
 Gradient ContextState::gradient(const Tensor& leaf) const {
-  const TensorData* const key = &leaf.impl();
+  const TensorData* const key = &TensorAccess::data(leaf);
   const std::lock_guard lock(mutex_);
   const auto found = totals_.find(key);
   return found != totals_.end() ? found->second.gradient : Gradient();

@@ -13,6 +13,7 @@
 #include "model_parallel/training_calls.hpp"
 #include "rpc/references/references.hpp"
 #include "rpc/references/user_reference.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::detail {
 
@@ -57,11 +58,11 @@ detail::References& references_of(const Reference& reference) {
 NamedParameters list_parameters(rpc::Agent& agent, HostedModule& host) {
   std::unordered_map<const void*, rpc::RRef<Tensor>> known;
   for (const auto& [name, parameter] : host.parameters) {
-    known.emplace(&parameter.local_value().impl(), parameter);
+    known.emplace(&detail::TensorAccess::data(parameter.local_value()), parameter);
   }
   NamedParameters listed;
   for (const auto& [name, tensor] : host.module.named_parameters()) {
-    const auto entry = known.find(&tensor.impl());
+    const auto entry = known.find(&detail::TensorAccess::data(tensor));
     listed.push_back({name, entry != known.end() ? entry->second : agent.own(tensor)});
   }
   host.parameters = listed;

@@ -26,13 +26,13 @@ class EdgeHook final : public TensorHook {
   EdgeHook(ContextState& state, int peer, GradModes with_history)
       : state_(state), peer_(peer), with_history_(with_history) {}
 
-  void encode(serial::Encoder& out, const Tensor& tensor) override {
+  void encode(ObjectWriter& out, const Tensor& tensor) override {
     const bool tracked = with_history_.native && tensor.defined() && tensor.requires_grad();
     out.write_number(tracked ? state_.note_sent(history_of(tensor)) : 0);
     encode_values(out, tensor);
   }
 
-  void decode(serial::Decoder& in, Tensor& tensor) override {
+  void decode(ObjectReader& in, Tensor& tensor) override {
     const std::uint64_t edge = in.read_number();
     decode_values(in, tensor);
     if (edge != 0) cut_at(tensor, origin(edge));
@@ -60,9 +60,9 @@ class EdgeHook final : public TensorHook {
 struct UntrackedHook final : TensorHook {
   explicit UntrackedHook(std::shared_ptr<const UntrackedOrigin> from) : origin(std::move(from)) {}
 
-  void encode(serial::Encoder& out, const Tensor& tensor) override { encode_values(out, tensor); }
+  void encode(ObjectWriter& out, const Tensor& tensor) override { encode_values(out, tensor); }
 
-  void decode(serial::Decoder& in, Tensor& tensor) override {
+  void decode(ObjectReader& in, Tensor& tensor) override {
     decode_values(in, tensor);
     mark_untracked(tensor, origin);
   }
@@ -72,12 +72,12 @@ struct UntrackedHook final : TensorHook {
 
 /// Finds out what tensors a value of any type holds, from an encoding that is thrown away.
 struct RoleScan final : TensorHook {
-  void encode(serial::Encoder& /*out*/, const Tensor& tensor) override {
+  void encode(ObjectWriter& /*out*/, const Tensor& tensor) override {
     if (!tensor.defined() || !is_real(tensor.dtype())) return;
     note(autograd::find_leaf(tensor) != nullptr ? TensorRole::parameter : TensorRole::value);
   }
 
-  void decode(serial::Decoder& in, Tensor& tensor) override { decode_values(in, tensor); }
+  void decode(ObjectReader& in, Tensor& tensor) override { decode_values(in, tensor); }
 
   void note(TensorRole role) noexcept { highest = std::max(highest, role); }
 
@@ -111,7 +111,7 @@ class ContextTracker final : public calls::Tracker {
   bool needs_history(const KeptValue& value) const override {
     if (value.encode == nullptr) return false;
     RoleScan scan;
-    serial::Encoder out;
+    ObjectWriter out;
     out.set_recipients(1);
     out.set_tensor_hook(&scan);
     try {
@@ -121,8 +121,7 @@ class ContextTracker final : public calls::Tracker {
     return scan.highest == TensorRole::value;
   }
 
-  std::unique_ptr<TensorHook> attach(Context& context, calls::Hop hop,
-                                     serial::Encoder& out) override {
+  std::unique_ptr<TensorHook> attach(Context& context, calls::Hop hop, ObjectWriter& out) override {
     const ActiveContext* const active = ActiveContext::of(&context);
     if (hop.is_reply) {
       active->open.reset();
@@ -136,7 +135,7 @@ class ContextTracker final : public calls::Tracker {
   }
 
   std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, calls::Hop hop,
-                                    serial::Decoder& in) override {
+                                    ObjectReader& in) override {
     if (!hop.is_reply) {
       const std::uint64_t id = in.read_number();
       const auto with_history = in.take<GradModes>();
@@ -163,14 +162,14 @@ void start_tracking(rpc::Agent& agent, const std::shared_ptr<Contexts>& contexts
   enable_inheritance();
 }
 
-void encode_edge(serial::Encoder& out, TensorRole role, const std::function<History()>& history) {
+void encode_edge(ObjectWriter& out, TensorRole role, const std::function<History()>& history) {
   if (auto* const scan = dynamic_cast<RoleScan*>(out.tensor_hook())) scan->note(role);
   if (calls::DeviceHook* const outer = message_hook_of(out)) outer->note_tensor(history != nullptr);
   EdgeHook* const hook = history ? EdgeHook::of(out) : nullptr;
   out.write_number(hook != nullptr ? hook->note_foreign(history) : 0);
 }
 
-std::optional<Origin> decode_edge(serial::Decoder& in) {
+std::optional<Origin> decode_edge(ObjectReader& in) {
   const std::uint64_t edge = in.read_number();
   if (edge == 0) return {};
   const EdgeHook* const hook = EdgeHook::of(in);
@@ -178,7 +177,7 @@ std::optional<Origin> decode_edge(serial::Decoder& in) {
   return hook->origin(edge);
 }
 
-std::shared_ptr<const UntrackedOrigin> untracked_origin_of(const serial::Decoder& in) {
+std::shared_ptr<const UntrackedOrigin> untracked_origin_of(const ObjectReader& in) {
   const calls::DeviceHook* const outer = message_hook_of(in);
   const auto* const hook =
       outer != nullptr ? dynamic_cast<UntrackedHook*>(outer->inner()) : nullptr;

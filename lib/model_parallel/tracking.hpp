@@ -30,11 +30,11 @@ enum class TensorRole : std::uint8_t { discrete, value, parameter };
 // For the codec of a foreign tensor.
 
 /// Writes its edge, if the message carries histories. `history` is empty if it has none.
-void encode_edge(serial::Encoder& out, TensorRole role, const std::function<History()>& history);
-std::optional<Origin> decode_edge(serial::Decoder& in);
+void encode_edge(ObjectWriter& out, TensorRole role, const std::function<History()>& history);
+std::optional<Origin> decode_edge(ObjectReader& in);
 
 /// What to mark the tensors of this message with, or null.
-std::shared_ptr<const UntrackedOrigin> untracked_origin_of(const serial::Decoder& in);
+std::shared_ptr<const UntrackedOrigin> untracked_origin_of(const ObjectReader& in);
 
 /// Null before `start_tracking`.
 Contexts* tracked_contexts(const calls::Engine& engine);

@@ -9,6 +9,8 @@
 #include "autograd/graph.hpp"
 #include "core/array/dispatch.hpp"
 #include "core/memory/relocation.hpp"
+#include "nn/access.hpp"
+#include "tensor/access.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/value_checks.hpp"
 
@@ -26,7 +28,8 @@ NamedTensors without_repeats(NamedTensors tensors) {
   std::unordered_set<const detail::TensorData*> seen;
   NamedTensors distinct;
   for (NamedTensor& entry : tensors) {
-    if (seen.insert(&entry.tensor.impl()).second) distinct.push_back(std::move(entry));
+    if (seen.insert(&detail::TensorAccess::data(entry.tensor)).second)
+      distinct.push_back(std::move(entry));
   }
   return distinct;
 }
@@ -52,7 +55,7 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
       continue;
     }
     const Tensor& target = *found->second;
-    covered.insert(&target.impl());
+    covered.insert(&detail::TensorAccess::data(target));
     if (!seen.insert(name).second) {
       problems += fmt::format("\n  \"{}\" is given twice", name);
     } else if (!value.defined() || !can_load(target, value)) {
@@ -71,7 +74,8 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
         names->first, names->second);
   }
   for (const auto& [name, target] : targets) {
-    if (!covered.contains(&target.impl())) problems += fmt::format("\n  \"{}\" is missing", name);
+    if (!covered.contains(&detail::TensorAccess::data(target)))
+      problems += fmt::format("\n  \"{}\" is missing", name);
   }
   return problems;
 }
@@ -91,13 +95,14 @@ void replace_values(const NamedTensors& tensors, const Change& change) {
   for (const auto& [name, tensor] : tensors) {
     // Ranks that have references to it must stop using the old elements.
     const std::shared_ptr<Storage> old = tensor.storage();
-    const std::shared_ptr<void> hold =
-        old->access_guard() != nullptr ? old->access_guard()->lock_for_move() : nullptr;
+    detail::AccessGuard* const others = detail::StorageAccess::access_guard(*old);
+    const std::shared_ptr<void> hold = others != nullptr ? others->lock_for_move() : nullptr;
     const Tensor values = change(Gradient{tensor}).values;
     Gradient gradient = gradient_of(tensor);
     if (gradient.defined()) gradient = change(gradient);
-    tensor.impl() = {values.storage(), 0, values.layout(), tensor.impl().autograd};
-    if (!old->is_borrowed()) detail::note_replacement(old->link().storage);
+    detail::TensorAccess::data(tensor) = {values.storage(), 0, values.layout(),
+                                          detail::TensorAccess::data(tensor).autograd};
+    if (!old->is_borrowed()) detail::note_replacement(detail::StorageAccess::link(*old).storage);
     if (gradient.defined()) set_gradient(tensor, std::move(gradient));
   }
 }
@@ -128,12 +133,15 @@ struct Module::State {
     std::vector<Tensor> all;
     gather(list, all);
     std::vector<const detail::TensorData*> addresses(all.size());
-    std::ranges::transform(all, addresses.begin(),
-                           [](const Tensor& tensor) { return &tensor.impl(); });
+    std::ranges::transform(all, addresses.begin(), [](const Tensor& tensor) {
+      return &detail::TensorAccess::data(tensor);
+    });
     std::ranges::sort(addresses);
     if (std::ranges::adjacent_find(addresses) == addresses.end()) return all;
     std::unordered_set<const detail::TensorData*> seen;
-    std::erase_if(all, [&](const Tensor& tensor) { return !seen.insert(&tensor.impl()).second; });
+    std::erase_if(all, [&](const Tensor& tensor) {
+      return !seen.insert(&detail::TensorAccess::data(tensor)).second;
+    });
     return all;
   }
 
@@ -309,6 +317,12 @@ std::vector<Module> Module::modules() const {
   return all;
 }
 
-std::shared_ptr<detail::ModuleExtension>& Module::extension() const { return state().extension; }
-
 }  // namespace cohort::nn
+
+namespace cohort::detail {
+
+std::shared_ptr<ModuleExtension>& ModuleAccess::extension(const nn::Module& module) {
+  return module.state().extension;
+}
+
+}  // namespace cohort::detail

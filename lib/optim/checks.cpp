@@ -7,6 +7,7 @@
 #include "core/array/copy.hpp"
 #include "core/array/dispatch.hpp"
 #include "core/error/report.hpp"
+#include "tensor/access.hpp"
 #include "tensor/scatter.hpp"
 
 namespace cohort::detail {
@@ -51,7 +52,7 @@ bool surely_overlap(const ConstView& a, const ConstView& b) {
 
 /// Equal for two handles to the same elements, even if one was detached from the other.
 const void* identity(const Tensor& tensor) {
-  return tensor.numel() > 0 ? tensor.view().data() : &tensor.impl();
+  return tensor.numel() > 0 ? tensor.view().data() : &TensorAccess::data(tensor);
 }
 
 void check_parameter(std::string_view optimizer, std::size_t index, const Tensor& parameter) {

@@ -10,6 +10,7 @@
 #include <unordered_set>
 
 #include "autograd/graph.hpp"
+#include "autograd/leaf.hpp"
 #include "core/array/copy.hpp"
 #include "core/array/dispatch.hpp"
 #include "core/os/hash.hpp"

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "autograd/graph.hpp"
+#include "autograd/leaf.hpp"
 #include "core/error/report.hpp"
 #include "core/os/hash.hpp"
 #include "core/trace/trace.hpp"

@@ -177,7 +177,7 @@ void Engine::take_reply(Message message) {
 std::exception_ptr Engine::read_reply(Arrival& reply, const OpenCall& call) noexcept try {
   const Header& header = reply.message.header;
   if (header.kind == Kind::result) {
-    courier_.read(reply, call.result.fills_in_place, [&](serial::Decoder& in) {
+    courier_.read(reply, call.result.fills_in_place, [&](ObjectReader& in) {
       std::unique_ptr<TensorHook> hook;
       if (header.has_context) {
         std::shared_ptr<Context> context = call.context;
@@ -192,7 +192,7 @@ std::exception_ptr Engine::read_reply(Arrival& reply, const OpenCall& call) noex
     return nullptr;
   }
   std::string text;
-  courier_.read(reply, true, [&](serial::Decoder& in) { in.get_object(text); });
+  courier_.read(reply, true, [&](ObjectReader& in) { in.get_object(text); });
   const std::string callee = roster_.describe(call.callee);
   if (header.kind == Kind::mismatched) {
     const std::string own = readable_name(*call.signature->type);

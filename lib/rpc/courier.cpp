@@ -42,7 +42,7 @@ Courier::Courier(Channel& channel, const Link& link)
 }
 
 bool Courier::send(Departure& departure) {
-  serial::Encoder& out = departure.out;
+  ObjectWriter& out = departure.out;
   std::vector<std::uint64_t> list;
   if (!out.payloads().empty()) {
     departure.offer = offers_.add(out.payloads(), out.take_copies(), departure.value_.owner);

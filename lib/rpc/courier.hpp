@@ -26,7 +26,7 @@ class Departure {
 
   int rank;
   Header header;
-  serial::Encoder out;
+  ObjectWriter out;
   std::uint64_t offer = 0;  ///< Set by `Courier::send`, if there are large arrays.
 
  private:
@@ -62,7 +62,7 @@ class Courier {
   template <class Decode>
   void read(Arrival& arrival, bool fills_in_place, Decode decode) {
     const auto run = [&] {
-      serial::Decoder in("call", arrival.message.body, arrival.arrays, arrival.message.source);
+      ObjectReader in("call", arrival.message.body, arrival.arrays, arrival.message.source);
       in.set_references(arrival.references);
       in.set_tensor_hook(&arrival.tensors);
       decode(in);

@@ -14,7 +14,7 @@ void upload(Storage& storage) {
 
 }  // namespace
 
-void DeviceHook::encode(serial::Encoder& out, const Tensor& tensor) {
+void DeviceHook::encode(ObjectWriter& out, const Tensor& tensor) {
   const bool on_gpu = tensor.defined() && tensor.device() == Device::cuda;
   uses_gpu_ |= on_gpu;
   if (tensor.defined()) note_tensor(tensor.requires_grad());
@@ -22,7 +22,7 @@ void DeviceHook::encode(serial::Encoder& out, const Tensor& tensor) {
   inner_ != nullptr ? inner_->encode(out, tensor) : encode_values(out, tensor);
 }
 
-void DeviceHook::decode(serial::Decoder& in, Tensor& tensor) {
+void DeviceHook::decode(ObjectReader& in, Tensor& tensor) {
   const auto was_on_gpu = in.take<bool>();
   inner_ != nullptr ? inner_->decode(in, tensor) : decode_values(in, tensor);
   if (!was_on_gpu || !tensor.defined() || !cuda::is_available()) return;

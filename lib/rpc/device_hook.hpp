@@ -14,8 +14,8 @@ class DeviceHook final : public TensorHook {
   void wrap(TensorHook* inner) noexcept { inner_ = inner; }
   TensorHook* inner() const noexcept { return inner_; }
 
-  void encode(serial::Encoder& out, const Tensor& tensor) override;
-  void decode(serial::Decoder& in, Tensor& tensor) override;
+  void encode(ObjectWriter& out, const Tensor& tensor) override;
+  void decode(ObjectReader& in, Tensor& tensor) override;
 
   /// Whether a tensor came from a GPU, in encoding, or goes to one, in decoding.
   bool uses_gpu() const noexcept { return uses_gpu_; }

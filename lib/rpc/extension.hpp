@@ -33,7 +33,7 @@ class Keeper {
   virtual ~Keeper() = default;
 
   /// Reads what `CallSpec::keep_as` wrote.
-  virtual Reference read_reference(serial::Decoder& in) = 0;
+  virtual Reference read_reference(ObjectReader& in) = 0;
 
   virtual ValueInfo keep(const Reference& reference, KeptValue result) = 0;
 
@@ -68,12 +68,12 @@ class Tracker {
   virtual bool needs_history(const KeptValue& /*value*/) const { return false; }
 
   /// Writes whatever the peer needs to find its part of the context.
-  virtual std::unique_ptr<TensorHook> attach(Context& context, Hop hop, serial::Encoder& out) = 0;
+  virtual std::unique_ptr<TensorHook> attach(Context& context, Hop hop, ObjectWriter& out) = 0;
 
   /// Reads that. For a call it sets `context`, which is then current in the handler and goes with
   /// its reply. For a reply, `context` is the one that the call was made in.
   virtual std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, Hop hop,
-                                            serial::Decoder& in) = 0;
+                                            ObjectReader& in) = 0;
 };
 
 }  // namespace cohort::detail::calls

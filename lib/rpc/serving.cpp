@@ -11,7 +11,7 @@ namespace cohort::detail::calls {
 
 namespace {
 
-std::string read_name(serial::Decoder& in) {
+std::string read_name(ObjectReader& in) {
   std::string name(in.read_length(1), ' ');
   in.read(name.data(), name.size());
   return name;
@@ -35,7 +35,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   bool keeps_result() const noexcept { return header().keeps_result; }
 
   void read(const Sink& arguments) {
-    engine_.courier_.read(call_, arguments.fills_in_place, [&](serial::Decoder& in) {
+    engine_.courier_.read(call_, arguments.fills_in_place, [&](ObjectReader& in) {
       if (keeps_result()) read_name(in);
       std::unique_ptr<TensorHook> hook;
       if (header().has_context) {
@@ -99,7 +99,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   void serve() {
     // A call to oneself gets its error from the reply, with its proper type.
     if (keeps_result() && caller() != engine_.link_.rank) {
-      serial::Decoder in("call", call_.message.body);
+      ObjectReader in("call", call_.message.body);
       name_ = read_name(in);
       promised_ = call_.references.referent(0);
     }

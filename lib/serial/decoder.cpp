@@ -5,12 +5,10 @@
 #include "core/error/report.hpp"
 #include "serial/shared_tags.hpp"
 
-namespace cohort::serial {
+namespace cohort::detail {
 
-using detail::Payload;
-
-Decoder::Decoder(const char* operation, std::span<const std::byte> stream,
-                 std::span<Payload> payloads, int sender)
+ObjectReader::ObjectReader(const char* operation, std::span<const std::byte> stream,
+                           std::span<Payload> payloads, int sender)
     : stream_(stream),
       payloads_(payloads),
       size_(stream.size()),
@@ -29,7 +27,7 @@ Decoder::Decoder(const char* operation, std::span<const std::byte> stream,
   enter_stream(0);
 }
 
-void Decoder::enter_stream(std::size_t offset) noexcept {
+void ObjectReader::enter_stream(std::size_t offset) noexcept {
   const std::size_t end =
       next_payload_ < payloads_.size() ? payloads_[next_payload_].offset : stream_.size();
   cursor_ = stream_.data() + offset;
@@ -38,7 +36,7 @@ void Decoder::enter_stream(std::size_t offset) noexcept {
   in_payload_ = false;
 }
 
-void Decoder::enter_payload() {
+void ObjectReader::enter_payload() {
   const Payload& payload = payloads_[next_payload_];
   if (payload.data == nullptr) reject("a payload does not match the array that it should fill");
   ++next_payload_;
@@ -48,13 +46,13 @@ void Decoder::enter_payload() {
   in_payload_ = true;
 }
 
-Payload* Decoder::payload_at_cursor() noexcept {
+Payload* ObjectReader::payload_at_cursor() noexcept {
   if (cursor_ == limit_ && in_payload_) enter_stream(payloads_[next_payload_ - 1].offset);
   return cursor_ == limit_ && next_payload_ < payloads_.size() ? &payloads_[next_payload_]
                                                                : nullptr;
 }
 
-void Decoder::read_across_runs(void* data, std::size_t size) {
+void ObjectReader::read_across_runs(void* data, std::size_t size) {
   if (size > remaining()) reject(fmt::format("{} bytes are missing", size - remaining()));
   for (auto* to = static_cast<std::byte*>(data); size > 0;) {
     if (payload_at_cursor() != nullptr) enter_payload();
@@ -66,7 +64,7 @@ void Decoder::read_across_runs(void* data, std::size_t size) {
   }
 }
 
-bool Decoder::get_array(void* data, std::size_t size) {
+bool ObjectReader::get_array(void* data, std::size_t size) {
   if (size == 0) return true;
   Payload* const payload = payload_at_cursor();
   if (payload == nullptr || payload->data != nullptr || payload->size != size) {
@@ -79,7 +77,7 @@ bool Decoder::get_array(void* data, std::size_t size) {
   return false;
 }
 
-const void* Decoder::try_view(std::size_t size, std::size_t alignment) {
+const void* ObjectReader::try_view(std::size_t size, std::size_t alignment) {
   if (const Payload* payload = payload_at_cursor()) {
     if (payload->data == nullptr) return nullptr;
     enter_payload();
@@ -91,7 +89,7 @@ const void* Decoder::try_view(std::size_t size, std::size_t alignment) {
   return std::exchange(cursor_, cursor_ + size);
 }
 
-std::uint64_t Decoder::read_long_number() {
+std::uint64_t ObjectReader::read_long_number() {
   std::uint64_t value = 0;
   for (int shift = 0;; shift += 7) {
     std::uint8_t byte = 0;
@@ -102,41 +100,44 @@ std::uint64_t Decoder::read_long_number() {
   }
 }
 
-bool Decoder::find_shared(std::shared_ptr<void>& target, const std::type_info& type, bool owning) {
-  const std::size_t tag = read_choice(detail::first_known_tag + shared_.size(), "a shared pointer");
-  if (tag < detail::first_known_tag) return tag == detail::new_target_tag;
-  const SharedTarget& known = shared_[tag - detail::first_known_tag];
+bool ObjectReader::find_shared(std::shared_ptr<void>& target, const std::type_info& type,
+                               bool owning) {
+  const std::size_t tag = read_choice(first_known_tag + shared_.size(), "a shared pointer");
+  if (tag < first_known_tag) return tag == new_target_tag;
+  const SharedTarget& known = shared_[tag - first_known_tag];
   if (*known.type != type) reject("a shared pointer leads to an object of another type");
   if (known.open && owning) reject("shared pointers form a cycle");
   target = known.object;
   return false;
 }
 
-std::size_t Decoder::open_shared(std::shared_ptr<void> target, const std::type_info& type) {
+std::size_t ObjectReader::open_shared(std::shared_ptr<void> target, const std::type_info& type) {
   shared_.push_back({std::move(target), &type, true});
   return shared_.size() - 1;
 }
 
-void Decoder::reject(std::string_view reason) const {
-  detail::fail<DecodeError>(
+void ObjectReader::reject(std::string_view reason) const {
+  fail<DecodeError>(
       "{}: cannot decode the object{} at byte {} of {}: {}. The bytes are damaged, or a load "
       "function does not mirror its save function",
       operation_, sender_ < 0 ? "" : fmt::format(" from rank {}", sender_), size_ - remaining(),
       size_, reason);
 }
 
-void Decoder::reject_choice(std::uint64_t choice, std::size_t count, const char* what) const {
+void ObjectReader::reject_choice(std::uint64_t choice, std::size_t count, const char* what) const {
   reject(fmt::format("{} is {}, but can be at most {}", what, choice, count - 1));
 }
 
-void Decoder::reject_length(std::uint64_t length) const {
+void ObjectReader::reject_length(std::uint64_t length) const {
   reject(fmt::format("a length of {} is more than the bytes left can hold", length));
 }
 
-void Decoder::reject_surplus() const { reject(fmt::format("{} bytes are left over", remaining())); }
-
-void Decoder::reject_depth() const {
-  reject(fmt::format("objects nest more than {} deep", max_depth));
+void ObjectReader::reject_surplus() const {
+  reject(fmt::format("{} bytes are left over", remaining()));
 }
 
-}  // namespace cohort::serial
+void ObjectReader::reject_depth() const {
+  reject(fmt::format("objects nest more than {} deep", serial::max_depth));
+}
+
+}  // namespace cohort::detail

@@ -10,10 +10,7 @@
 #include "core/os/hash.hpp"
 #include "serial/shared_tags.hpp"
 
-namespace cohort::serial {
-
-using detail::Arrays;
-using detail::fail;
+namespace cohort::detail {
 
 namespace {
 
@@ -24,14 +21,14 @@ std::uint64_t sample_of(std::span<const std::byte> bytes) noexcept {
   for (std::size_t i = 0; i <= gaps; ++i) {
     std::uint64_t word = 0;
     std::memcpy(&word, &bytes[(bytes.size() - sizeof(word)) * i / gaps], sizeof(word));
-    hash = detail::hash_of(hash, word);
+    hash = hash_of(hash, word);
   }
   return hash;
 }
 
 }  // namespace
 
-struct Encoder::SharedTargets {
+struct ObjectWriter::SharedTargets {
   struct Target {
     std::size_t index;
     bool open;
@@ -42,20 +39,20 @@ struct Encoder::SharedTargets {
   std::map<std::pair<const void*, std::type_index>, Target> targets;
 };
 
-Encoder::Encoder(Arrays arrays) noexcept : arrays_(arrays) {}
+ObjectWriter::ObjectWriter(Arrays arrays) noexcept : arrays_(arrays) {}
 
-Encoder::~Encoder() {
+ObjectWriter::~ObjectWriter() {
   if (!sent_ && !references_.empty()) take_back_references();
   if (begin_ != small_.data()) std::free(begin_);
 }
 
-void Encoder::start_object() noexcept {
+void ObjectWriter::start_object() noexcept {
   object_start_ = stream().size();
   shared_.reset();
 }
 
 // realloc moves a large buffer by remapping it, so there is never a second copy of the stream.
-void Encoder::grow(std::size_t extra) {
+void ObjectWriter::grow(std::size_t extra) {
   const std::size_t used = stream().size();
   const std::size_t capacity = std::max(2 * used, used + extra + small_.size());
   const bool was_small = begin_ == small_.data();
@@ -68,15 +65,15 @@ void Encoder::grow(std::size_t extra) {
   limit_ = memory + capacity;
 }
 
-void Encoder::add_payload(const void* data, std::size_t size) {
+void ObjectWriter::add_payload(const void* data, std::size_t size) {
   payloads_.push_back(
       {stream().size() - object_start_, size, static_cast<std::byte*>(const_cast<void*>(data))});
   payload_bytes_ += size;
 }
 
-void Encoder::put_array(const void* data, std::size_t size) {
+void ObjectWriter::put_array(const void* data, std::size_t size) {
   if (size == 0) return;
-  if (size < detail::payload_threshold || arrays_ == Arrays::in_stream) return write(data, size);
+  if (size < payload_threshold || arrays_ == Arrays::in_stream) return write(data, size);
   if (arrays_ != Arrays::copied) {
     const std::span bytes(static_cast<const std::byte*>(data), size);
     if (!owner_.bytes.empty()) borrowed_.push_back({bytes, sample_of(bytes)});
@@ -87,30 +84,30 @@ void Encoder::put_array(const void* data, std::size_t size) {
   put_block(std::move(copy));
 }
 
-void Encoder::compare_borrowed(const std::type_info& type) {
+void ObjectWriter::compare_borrowed(const std::type_info& type) {
   for (const Borrowed& array : borrowed_) {
     if (sample_of(array.bytes) == array.sample) continue;
     fail(
         "encode: the serialize or save function of {}, or of a type in it, changed a member of {} "
         "bytes after passing it to the archive. A large member is sent later, from where it lies, "
         "so pass a local variable instead",
-        detail::readable_name(type), array.bytes.size());
+        readable_name(type), array.bytes.size());
   }
   borrowed_.clear();
 }
 
-void Encoder::put_block(Block block) {
-  if (block.size < detail::payload_threshold || arrays_ == Arrays::in_stream) {
+void ObjectWriter::put_block(Block block) {
+  if (block.size < payload_threshold || arrays_ == Arrays::in_stream) {
     return put_array(block.data.get(), block.size);
   }
   copies_.push_back(std::move(block));
   add_payload(copies_.back().data.get(), copies_.back().size);
 }
 
-bool Encoder::open_shared(std::shared_ptr<const void> target, const std::type_info& type,
-                          bool owning) {
+bool ObjectWriter::open_shared(std::shared_ptr<const void> target, const std::type_info& type,
+                               bool owning) {
   if (!target) {
-    write_number(detail::null_pointer_tag);
+    write_number(null_pointer_tag);
     return false;
   }
   if (!shared_) shared_ = std::make_unique<SharedTargets>();
@@ -121,19 +118,19 @@ bool Encoder::open_shared(std::shared_ptr<const void> target, const std::type_in
     fail(
         "encode: a shared_ptr leads back to a {} that is still being encoded. Only a weak_ptr may "
         "close a cycle",
-        detail::readable_name(type));
+        readable_name(type));
   }
-  write_number(is_new ? detail::new_target_tag : detail::first_known_tag + entry->second.index);
+  write_number(is_new ? new_target_tag : first_known_tag + entry->second.index);
   return is_new;
 }
 
-void Encoder::close_shared(const void* target, const std::type_info& type) {
+void ObjectWriter::close_shared(const void* target, const std::type_info& type) {
   shared_->targets.at({target, type}).open = false;
 }
 
-void Encoder::refuse_depth() {
+void ObjectWriter::refuse_depth() {
   fail("encode: objects nest more than {} deep. Keep a long chain in a container instead",
-       max_depth);
+       serial::max_depth);
 }
 
-}  // namespace cohort::serial
+}  // namespace cohort::detail

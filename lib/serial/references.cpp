@@ -45,13 +45,9 @@ std::span<const std::byte> ReferenceTable::claim(std::span<const std::byte> stre
   return stream.first(begin);
 }
 
-}  // namespace cohort::detail
-
-namespace cohort::serial {
-
-void Encoder::put_reference(detail::Referent& referent) {
+void ObjectWriter::put_reference(Referent& referent) {
   if (recipients_ < 0) {
-    detail::fail(
+    fail(
         "encode: a remote reference has meaning only inside a running job, so it cannot become "
         "bytes for a file. Encode its value instead, from to_here()");
   }
@@ -60,31 +56,31 @@ void Encoder::put_reference(detail::Referent& referent) {
   references_.back() = referent.lend(recipients_);
 }
 
-void Encoder::put_reference_table() {
+void ObjectWriter::put_reference_table() {
   const std::uint64_t count = references_.size() - first_reference_;
   if (count > 0) {
-    write(&references_[first_reference_], count * sizeof(detail::ReferenceRecord));
+    write(&references_[first_reference_], count * sizeof(ReferenceRecord));
     write(&count, sizeof(count));
   }
   write_byte(count > 0 ? 1 : 0);
   first_reference_ = references_.size();
 }
 
-void Encoder::take_back_references() noexcept {
+void ObjectWriter::take_back_references() noexcept {
   try {
-    for (detail::ReferenceRecord record : references_) {
+    for (ReferenceRecord record : references_) {
       record.weight *= recipients_;
-      if (record.weight > 0) detail::claim_reference(record);
+      if (record.weight > 0) claim_reference(record);
     }
   } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory, the values live until shutdown.
   }
 }
 
-std::size_t Decoder::read_reference() {
+std::size_t ObjectReader::read_reference() {
   if (references_ == nullptr || references_->size() == 0) {
     reject("it names a remote reference that did not come with it");
   }
   return read_choice(references_->size(), "a remote reference");
 }
 
-}  // namespace cohort::serial
+}  // namespace cohort::detail

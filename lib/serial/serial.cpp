@@ -93,7 +93,7 @@ void prefer_huge_pages(void* data, std::size_t size) noexcept {
   if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
 }
 
-std::vector<std::byte> flatten(const TypeInfo& type, serial::Encoder& encoder) {
+std::vector<std::byte> flatten(const TypeInfo& type, ObjectWriter& encoder) {
   std::vector<std::byte> bytes;
   bytes.reserve(sizeof(type.fingerprint) + encoder.size());
   bytes.resize(sizeof(type.fingerprint));
@@ -111,7 +111,7 @@ std::vector<std::byte> flatten(const TypeInfo& type, serial::Encoder& encoder) {
   return bytes;
 }
 
-void expect_fingerprint(serial::Decoder& in, const TypeInfo& type, std::uint64_t (*reflected)()) {
+void expect_fingerprint(ObjectReader& in, const TypeInfo& type, std::uint64_t (*reflected)()) {
   const auto found = in.take<std::uint64_t>();
   if (found == (type.fingerprint ^ boost_struct_mark)) return;
   in.reflect_boost_structs();

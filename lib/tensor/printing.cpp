@@ -5,6 +5,8 @@
 
 #include <cohort/tensor/tensor.hpp>
 
+#include "tensor/access.hpp"
+
 namespace cohort {
 namespace {
 
@@ -54,7 +56,9 @@ std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "undefined";
   std::string text = to_string(tensor.layout());
   if (tensor.device() != Device::cpu) text += " on " + to_string(tensor.device());
-  return text + " " + (tensor.numel() == 0 ? "[]" : part_text(tensor, 0, tensor.impl().offset));
+  return text + " " +
+         (tensor.numel() == 0 ? "[]"
+                              : part_text(tensor, 0, detail::TensorAccess::data(tensor).offset));
 }
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {

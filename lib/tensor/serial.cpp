@@ -5,6 +5,7 @@
 #include <cohort/serial/vocabulary.hpp>
 
 #include "core/error/report.hpp"
+#include "tensor/access.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::detail {
@@ -24,7 +25,7 @@ bool fits(const Shape& shape, DType dtype, std::size_t bytes) {
 
 }  // namespace
 
-void encode_values(serial::Encoder& out, const Tensor& tensor) {
+void encode_values(ObjectWriter& out, const Tensor& tensor) {
   if (!tensor.defined()) return out.write_number(undefined_tensor);
   out.write_number(static_cast<std::uint64_t>(tensor.dtype()));
   out.put(tensor.shape());
@@ -32,14 +33,14 @@ void encode_values(serial::Encoder& out, const Tensor& tensor) {
   if (tensor.device() != Device::cpu) {
     out.put_block(kernels::moved(tensor, Device::cpu).storage()->block().slice(0, bytes));
   } else if (tensor.is_contiguous()) {
-    const auto arrays = out.behind_handle(tensor.is_sole_owner());
+    const auto arrays = out.behind_handle(TensorAccess::is_sole_owner(tensor));
     out.put_array(tensor.view().data(), bytes);
   } else {
     out.put_block(tensor.clone().storage()->block().slice(0, bytes));
   }
 }
 
-void decode_values(serial::Decoder& in, Tensor& tensor) {
+void decode_values(ObjectReader& in, Tensor& tensor) {
   tensor = {};
   const std::size_t code = in.read_choice(undefined_tensor + 1, "a dtype");
   if (code == undefined_tensor) return;
@@ -59,13 +60,13 @@ void decode_values(serial::Decoder& in, Tensor& tensor) {
   }
 }
 
-void Codec<Tensor>::encode(serial::Encoder& out, const Tensor& tensor) {
+void Codec<Tensor>::encode(ObjectWriter& out, const Tensor& tensor) {
   if (TensorHook* const hook = out.tensor_hook()) return hook->encode(out, tensor);
   encode_values(out, tensor);
   if (out.flags_histories()) out.put(tensor.defined() && is_recorded_result(tensor));
 }
 
-void Codec<Tensor>::decode(serial::Decoder& in, Tensor& tensor) {
+void Codec<Tensor>::decode(ObjectReader& in, Tensor& tensor) {
   if (TensorHook* const hook = in.tensor_hook()) return hook->decode(in, tensor);
   decode_values(in, tensor);
   if (in.flags_histories() && in.take<bool>()) {

@@ -4,6 +4,7 @@
 
 #include "core/array/dispatch.hpp"
 #include "gpu/copy.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::kernels {
 
@@ -57,7 +58,7 @@ Tensor alias(const Tensor& tensor, const Shape& shape, const Strides& strides,
              std::int64_t skipped) {
   const auto width = static_cast<std::int64_t>(size_of(tensor.dtype()));
   return {tensor.storage(), Layout(tensor.dtype(), shape, strides),
-          tensor.impl().offset + skipped * width};
+          detail::TensorAccess::data(tensor).offset + skipped * width};
 }
 
 Tensor contiguous(const Tensor& tensor) { return tensor.is_contiguous() ? tensor : tensor.clone(); }

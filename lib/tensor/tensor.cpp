@@ -3,10 +3,12 @@
 #include <numeric>
 
 #include "core/array/copy.hpp"
+#include "core/array/view_access.hpp"
 #include "core/error/report.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/gpu.hpp"
 #include "gpu/kernel.hpp"
+#include "tensor/access.hpp"
 #include "tensor/scatter_kernels.hpp"
 
 namespace cohort {
@@ -39,7 +41,7 @@ Tensor::Tensor(std::shared_ptr<Storage> storage, const Layout& layout, std::int6
   }
   data_ = std::make_shared<detail::TensorData>(
       detail::TensorData{std::move(storage), layout.numel() > 0 ? offset : 0, layout, nullptr});
-  data_->mark_current();
+  detail::mark_current(*data_);
 }
 
 Tensor Tensor::empty(const Shape& shape, DType dtype, Allocator& allocator) {
@@ -86,7 +88,9 @@ Tensor Tensor::wrap(const View& view, const WrapOptions& options) {
   const Block block{unowned, static_cast<std::size_t>(high - low), view.device()};
   const auto ownership =
       options.copy_when_saved ? Storage::Ownership::borrowed : Storage::Ownership::borrowed_stable;
-  return {std::make_shared<Storage>(block, ownership, view.link()), view, -low};
+  auto storage = std::make_shared<Storage>(block, ownership);
+  detail::StorageAccess::set_lender(*storage, detail::ViewAccess::link(view));
+  return {std::move(storage), view, -low};
 }
 
 Tensor Tensor::copy_of(const ConstView& values, const Shape& shape) {
@@ -109,15 +113,17 @@ std::int64_t Tensor::size(int dim) const {
 
 ConstView Tensor::view() const {
   const Block& block = storage()->block();
-  return {block.data.get() + data_->offset, data_->layout, block.device, stream_for(block),
-          storage()->link()};
+  return detail::ViewAccess::make<const void>(block.data.get() + data_->offset, data_->layout,
+                                              block.device, stream_for(block),
+                                              detail::StorageAccess::link(*storage()));
 }
 
 View Tensor::mutable_view() const {
   storage()->bump_version();
   const Block& block = storage()->block();
-  return {block.data.get() + data_->offset, data_->layout, block.device, stream_for(block),
-          storage()->link()};
+  return detail::ViewAccess::make<void>(block.data.get() + data_->offset, data_->layout,
+                                        block.device, stream_for(block),
+                                        detail::StorageAccess::link(*storage()));
 }
 
 void Tensor::read_into(const View& values) const {
@@ -150,11 +156,6 @@ void Tensor::fill(double value) const {
 Tensor Tensor::clone() const { return from(*this); }
 
 Tensor Tensor::detach() const { return {storage(), layout(), data_->offset}; }
-
-bool Tensor::is_sole_owner() const {
-  return storage().use_count() == 1 && data_.use_count() == 1 && !storage()->is_borrowed() &&
-         storage()->block().data.use_count() == 1;
-}
 
 void Tensor::throw_undefined() {
   fail<StateError>(

@@ -22,7 +22,7 @@ class Dice {
     return static_cast<std::int64_t>(engine_() % static_cast<std::uint64_t>(bound));
   }
   bool chance(int one_in) { return below(one_in) == 0; }
-  DType dtype() { return static_cast<DType>(below(dtype_count)); }
+  DType dtype() { return static_cast<DType>(below(detail::dtype_count)); }
 
   /// Mostly small, but also past every threshold at which the algorithms change.
   std::int64_t count();

@@ -40,10 +40,10 @@ TEST(Copy, EveryCastGivesTheBitsOfTheCpu) {
   const Tensor integers =
       Tensor::from<std::int64_t>({-1, (std::int64_t{1} << 60) + (1LL << 36) + 1});
   for (const Tensor& values : {seeds, integers}) {
-    for (int from = 0; from < dtype_count; ++from) {
+    for (int from = 0; from < detail::dtype_count; ++from) {
       const Tensor source = kernels::converted(values, static_cast<DType>(from));
       const Tensor there = source.to(on_gpu);
-      for (int to = 0; to < dtype_count; ++to) {
+      for (int to = 0; to < detail::dtype_count; ++to) {
         const auto dtype = static_cast<DType>(to);
         EXPECT_EQ(bytes_in(kernels::converted(there, dtype)),
                   bytes_in(kernels::converted(source, dtype)))
@@ -54,7 +54,7 @@ TEST(Copy, EveryCastGivesTheBitsOfTheCpu) {
 }
 
 TEST(Copy, FillsAndStridesWorkForEveryDtype) {
-  for (int code = 0; code < dtype_count; ++code) {
+  for (int code = 0; code < detail::dtype_count; ++code) {
     const auto on = [dtype = static_cast<DType>(code)](Device device) {
       const Tensor grid = Tensor::full({9, 70}, 3, dtype, device);
       const Tensor reversed = kernels::alias(Tensor::arange(35, dtype, device), {35}, {-1}, 34);

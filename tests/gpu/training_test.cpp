@@ -11,6 +11,7 @@
 #include "gpu/comparison.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/gpu.hpp"
+#include "optim/access.hpp"
 
 namespace cohort::test {
 namespace {
@@ -117,8 +118,8 @@ TEST_P(Training, OptimizersOnDenseStridedAndSparseGradients) {
                          {random({3, 3}), rows},
                          step == 1 ? Gradient{} : Gradient{random({7})}});
       }
-      optimizer->step_in_parts(
-          0, 3000,
+      detail::OptimizerAccess::step_in_parts(
+          *optimizer, 0, 3000,
           [slopes = random({5000})](std::int64_t first, std::int64_t count) {
             return slice(slopes, 0, first, first + count).view();
           },

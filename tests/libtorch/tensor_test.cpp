@@ -33,7 +33,7 @@ at::Tensor round_trip(const at::Tensor& tensor) {
 }
 
 TEST_F(TorchTensor, ConvertsEveryDtype) {
-  for (int code = 0; code < dtype_count; ++code) {
+  for (int code = 0; code < detail::dtype_count; ++code) {
     const auto dtype = static_cast<DType>(code);
     const at::Tensor ones = placed(at::full({2}, 1).to(to_torch(dtype)));
     EXPECT_EQ(to_cohort(ones).dtype(), dtype);

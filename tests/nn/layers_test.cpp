@@ -1,5 +1,6 @@
 #include <cohort/nn/nn.hpp>
 
+#include "autograd/leaf.hpp"
 #include "support/tensor_checks.hpp"
 
 namespace cohort::test {

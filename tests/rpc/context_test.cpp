@@ -24,13 +24,13 @@ int current_label() {
 class LabelTracker final : public detail::calls::Tracker {
  public:
   std::unique_ptr<detail::TensorHook> attach(Context& context, Hop /*hop*/,
-                                             serial::Encoder& out) override {
+                                             detail::ObjectWriter& out) override {
     out.put(static_cast<Label&>(context).number);
     return std::make_unique<Counter>(*this);
   }
 
   std::unique_ptr<detail::TensorHook> adopt(std::shared_ptr<Context>& context, Hop hop,
-                                            serial::Decoder& in) override {
+                                            detail::ObjectReader& in) override {
     const int number = in.take<int>();
     if (!hop.is_reply) context = std::make_shared<Label>(number);
     EXPECT_EQ(static_cast<Label&>(*context).number, number);
@@ -44,11 +44,11 @@ class LabelTracker final : public detail::calls::Tracker {
   struct Counter final : detail::TensorHook {
     explicit Counter(LabelTracker& owner) : tracker(owner) {}
 
-    void encode(serial::Encoder& out, const Tensor& tensor) override {
+    void encode(detail::ObjectWriter& out, const Tensor& tensor) override {
       ++tracker.sent;
       detail::encode_values(out, tensor);
     }
-    void decode(serial::Decoder& in, Tensor& tensor) override {
+    void decode(detail::ObjectReader& in, Tensor& tensor) override {
       ++tracker.received;
       detail::decode_values(in, tensor);
     }

@@ -9,10 +9,10 @@ using namespace cohort;
 /// Expects that these numbers, taken for an encoded `T`, are refused with `reason`.
 template <class T>
 void expect_rejection(const std::vector<std::uint64_t>& numbers, const std::string& reason) {
-  serial::Encoder out;
+  detail::ObjectWriter out;
   for (const std::uint64_t number : numbers) out.write_number(number);
   T object{};
-  EXPECT_THAT([&] { serial::Decoder("test", out.stream()).get_object(object); },
+  EXPECT_THAT([&] { detail::ObjectReader("test", out.stream()).get_object(object); },
               throws<DecodeError>(reason));
 }
 

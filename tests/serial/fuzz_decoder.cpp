@@ -25,7 +25,7 @@ template <class T>
 void decode_any(std::span<const std::byte> bytes, std::span<detail::Payload> payloads) {
   T object;
   try {
-    serial::Decoder("fuzz", bytes, payloads).get_object(object);
+    detail::ObjectReader("fuzz", bytes, payloads).get_object(object);
   } catch (const DecodeError&) {
     return;
   }

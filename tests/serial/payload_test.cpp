@@ -15,7 +15,7 @@ const Large large(10'000, 1.5);
 /// For each payload, whether it lies at `address`.
 template <class T>
 std::vector<bool> borrows(const T& object, const void* address, Arrays arrays = Arrays::borrowed) {
-  serial::Encoder out(arrays);
+  detail::ObjectWriter out(arrays);
   out.put_object(object);
   std::vector<bool> found;
   for (const auto& payload : out.payloads()) found.push_back(payload.data == address);
@@ -43,7 +43,7 @@ struct SavesTemporary {
 TEST(Payloads, ATemporaryInASaveFunctionIsCopied) {
   const SavesTemporary object{large};
   const std::size_t before = memory_statistics().bytes_in_use;
-  serial::Encoder out;
+  detail::ObjectWriter out;
   out.put_object(object);
   ASSERT_EQ(out.payloads().size(), 2U);
   EXPECT_EQ(static_cast<const void*>(out.payloads()[0].data), object.member.data());
@@ -71,24 +71,24 @@ TEST(Payloads, FillHolesInTheDecodedObject) {
   const std::string long_key(40'000, 'k');
   const Object object{{long_key, {large, Tensor::from(large)}}};
   ASSERT_TRUE(detail::type_info_of<Object>().fills_in_place);
-  serial::Encoder out;
+  detail::ObjectWriter out;
   out.put_object(object);
   std::vector holes(out.payloads().begin(), out.payloads().end());
   ASSERT_EQ(holes.size(), 2U);
   for (auto& hole : holes) hole.data = nullptr;
 
   Object copy;
-  serial::Decoder("test", out.stream(), holes).get_object(copy);
+  detail::ObjectReader("test", out.stream(), holes).get_object(copy);
   EXPECT_EQ(static_cast<void*>(holes[0].data), copy.at(long_key).first.data());
   EXPECT_EQ(holes[1].data, copy.at(long_key).second.view().data());
 }
 
 TEST(Payloads, AListThatDoesNotFitTheStreamIsRejected) {
-  serial::Encoder out;
+  detail::ObjectWriter out;
   out.put_object(large);
   const auto decode_with = [&](detail::Payload payload) {
     Large copy;
-    serial::Decoder("test", out.stream(), {&payload, 1}).get_object(copy);
+    detail::ObjectReader("test", out.stream(), {&payload, 1}).get_object(copy);
   };
   const detail::Payload good = out.payloads()[0];
   EXPECT_THAT([&] { decode_with({99, good.size, good.data}); }, throws<DecodeError>("malformed"));

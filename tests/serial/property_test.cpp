@@ -27,10 +27,10 @@ TEST(Property, PayloadsDecodeAlikeInPlaceAndFlattened) {
   EXPECT_TRUE(rc::check([] {
     const Tree tree = arbitrary_tree(40'000);
     RC_ASSERT(round_trip(tree) == tree);
-    serial::Encoder out;
+    detail::ObjectWriter out;
     out.put_object(tree);
     Tree copy = arbitrary_tree(4);
-    serial::Decoder("test", out.stream(), out.payloads()).get_object(copy);
+    detail::ObjectReader("test", out.stream(), out.payloads()).get_object(copy);
     RC_ASSERT(copy == tree);
   }));
 }

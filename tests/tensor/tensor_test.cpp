@@ -4,6 +4,7 @@
 #include <complex>
 
 #include "support/tensor_checks.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::test {
 namespace {
@@ -97,13 +98,13 @@ TEST(Tensor, ViewsFollowARelocation) {
 
 TEST(Tensor, KnowsWhenItIsTheSoleOwner) {
   const Tensor tensor = Tensor::zeros({2});
-  EXPECT_TRUE(tensor.is_sole_owner());
-  EXPECT_FALSE(Tensor(tensor).is_sole_owner());
-  EXPECT_FALSE(tensor.detach().is_sole_owner());
-  EXPECT_FALSE(Tensor::wrap(tensor.mutable_view()).is_sole_owner());
+  EXPECT_TRUE(detail::TensorAccess::is_sole_owner(tensor));
+  EXPECT_FALSE(detail::TensorAccess::is_sole_owner(Tensor(tensor)));
+  EXPECT_FALSE(detail::TensorAccess::is_sole_owner(tensor.detach()));
+  EXPECT_FALSE(detail::TensorAccess::is_sole_owner(Tensor::wrap(tensor.mutable_view())));
   const Block bucket = host_pool().allocate(64);
   tensor.storage()->relocate(bucket);
-  EXPECT_FALSE(tensor.is_sole_owner());
+  EXPECT_FALSE(detail::TensorAccess::is_sole_owner(tensor));
 }
 
 TEST(Tensor, RefusesBadArguments) {

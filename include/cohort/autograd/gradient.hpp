@@ -33,9 +33,6 @@ Gradient gradient_of(const Tensor& leaf);
 /// gradient clears it.
 void set_gradient(const Tensor& leaf, Gradient gradient);
 
-/// For Cohort's own layers. Whether a layer has declared that this leaf's gradients are sparse.
-bool expects_sparse_gradient(const Tensor& leaf);
-
 namespace autograd {
 
 /// What a stored gradient is about to be used for.
@@ -58,9 +55,6 @@ class LeafHook {
   /// Throws if the leaf's stored gradient is not fit for this use at present.
   virtual void check_use(GradientUse /*use*/) const {}
 };
-
-/// For Cohort's own layers. The leaf's gradient, once its hook has allowed the use.
-Gradient gradient_for(const Tensor& leaf, GradientUse use);
 
 /// The leaf holds the hook weakly. Throws `StateError` if it has a live one already.
 void set_leaf_hook(const Tensor& leaf, const std::shared_ptr<LeafHook>& hook);

@@ -18,28 +18,27 @@ namespace cohort::detail {
 struct ObjectSource {
   const void* objects = nullptr;
   std::size_t count = 0;
-  void (*encode)(serial::Encoder& out, const void* objects, std::size_t index) = nullptr;
+  void (*encode)(ObjectWriter& out, const void* objects, std::size_t index) = nullptr;
   std::shared_ptr<const void> owner{};  ///< Set for an asynchronous call.
 };
 
 /// Where the objects that a rank receives are made. `decode` is null if it wants none.
 struct ObjectSink {
   void* objects = nullptr;
-  void (*decode)(serial::Decoder& in, void* objects, std::size_t index,
-                 std::size_t count) = nullptr;
+  void (*decode)(ObjectReader& in, void* objects, std::size_t index, std::size_t count) = nullptr;
   std::shared_ptr<void> owner{};  ///< Set for an asynchronous call.
 };
 
 template <class T>
 ObjectSource one_object(const T& object) {
-  return {std::addressof(object), 1, [](serial::Encoder& out, const void* erased, std::size_t) {
+  return {std::addressof(object), 1, [](ObjectWriter& out, const void* erased, std::size_t) {
             out.put_object(*static_cast<const T*>(erased));
           }};
 }
 
 template <class T>
 ObjectSource each_object(const std::vector<T>& list) {
-  return {&list, list.size(), [](serial::Encoder& out, const void* erased, std::size_t index) {
+  return {&list, list.size(), [](ObjectWriter& out, const void* erased, std::size_t index) {
             out.put_object<T>((*static_cast<const std::vector<T>*>(erased))[index]);
           }};
 }
@@ -50,7 +49,7 @@ template <class T, std::convertible_to<T> Value>
 ObjectSource owned(ObjectSource (*source_of)(const T&), Value&& value) {
   if constexpr (MaySlice<Value, T>) {
     if (typeid(value) != typeid(T)) {
-      return {&typeid(value), 1, [](serial::Encoder&, const void* actual, std::size_t) {
+      return {&typeid(value), 1, [](ObjectWriter&, const void* actual, std::size_t) {
                 refuse_slicing(typeid(T), *static_cast<const std::type_info*>(actual));
               }};
     }
@@ -63,14 +62,14 @@ ObjectSource owned(ObjectSource (*source_of)(const T&), Value&& value) {
 
 template <class T>
 ObjectSink into(std::optional<T>& slot) {
-  return {&slot, [](serial::Decoder& in, void* erased, std::size_t, std::size_t) {
+  return {&slot, [](ObjectReader& in, void* erased, std::size_t, std::size_t) {
             in.get_object(emplace_blank(*static_cast<std::optional<T>*>(erased)));
           }};
 }
 
 template <class T>
 ObjectSink into(std::vector<T>& list) {
-  return {&list, [](serial::Decoder& in, void* erased, std::size_t index, std::size_t count) {
+  return {&list, [](ObjectReader& in, void* erased, std::size_t index, std::size_t count) {
             auto& slots = *static_cast<std::vector<T>*>(erased);
             if constexpr (std::is_same_v<T, bool>) {
               bool flag = false;

@@ -11,7 +11,7 @@
 
 namespace cohort {
 
-/// The type of an element. The values are stable.
+/// The type of an element. The values are stable, and later releases may add types.
 enum class DType : std::uint8_t {
   boolean,
   int8,
@@ -30,13 +30,14 @@ enum class DType : std::uint8_t {
   complex128,
 };
 
-/// For Cohort's own layers. Later releases may add types.
+namespace detail {
 inline constexpr int dtype_count = 15;
+}
 
 /// Bytes an element.
 constexpr std::size_t size_of(DType dtype) noexcept {
-  constexpr std::array<std::uint8_t, dtype_count> sizes{1, 1, 1, 2, 2, 4, 4, 8,
-                                                        8, 2, 2, 4, 8, 8, 16};
+  constexpr std::array<std::uint8_t, detail::dtype_count> sizes{1, 1, 1, 2, 2, 4, 4, 8,
+                                                                8, 2, 2, 4, 8, 8, 16};
   return sizes[static_cast<std::size_t>(dtype)];
 }
 

@@ -45,6 +45,8 @@ std::string to_string(const Layout& layout);
 
 namespace detail {
 
+struct ViewAccess;
+
 /// Ties a view to the storage that it was taken from, without owning that.
 struct StorageLink {
   std::uint64_t storage = 0;      ///< A number that no other storage gets, or 0 for none.
@@ -69,11 +71,6 @@ class BasicView : public Layout {
 
   BasicView(Void* data, const Layout& layout, Device device = Device::cpu, Stream stream = {})
       : Layout(layout), data_(data), stream_(stream), device_(device) {}
-
-  /// For Cohort's own layers.
-  BasicView(Void* data, const Layout& layout, Device device, Stream stream,
-            const detail::StorageLink& link)
-      : Layout(layout), data_(data), stream_(stream), device_(device), link_(link) {}
 
   template <Element T>
   requires std::is_convertible_v<T*, Void*> BasicView(T* data, const Shape& shape)
@@ -105,16 +102,14 @@ class BasicView : public Layout {
     return {data_, *this, device, stream, link_};
   }
 
-  /// For Cohort's own layers. The link that goes with `data()`.
-  detail::StorageLink link() const {
-    const std::uintptr_t distance =
-        reinterpret_cast<std::uintptr_t>(data()) - reinterpret_cast<std::uintptr_t>(data_);
-    return {link_.storage, link_.relocations, link_.base + distance};
-  }
-
  private:
   template <class>
   friend class BasicView;
+  friend struct detail::ViewAccess;
+
+  BasicView(Void* data, const Layout& layout, Device device, Stream stream,
+            const detail::StorageLink& link)
+      : Layout(layout), data_(data), stream_(stream), device_(device), link_(link) {}
 
   Void* data_ = nullptr;
   Stream stream_;

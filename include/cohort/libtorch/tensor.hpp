@@ -82,8 +82,8 @@ Argument<ConstView> Argument<ConstView>::of(const at::Tensor& array);
 template <>
 struct Codec<at::Tensor> {
   static void describe(Description& type);
-  static void encode(serial::Encoder& out, const at::Tensor& tensor);
-  static void decode(serial::Decoder& in, at::Tensor& tensor);
+  static void encode(ObjectWriter& out, const at::Tensor& tensor);
+  static void decode(ObjectReader& in, at::Tensor& tensor);
 };
 
 }  // namespace detail

@@ -175,11 +175,11 @@ struct cohort::detail::Codec<cohort::RemoteModule<Result(Parameters...)>> {
     type.word("remote module");
     type.number(sizeof...(Parameters));
   }
-  static void encode(serial::Encoder& out, const Module& module) {
+  static void encode(detail::ObjectWriter& out, const Module& module) {
     out.put(module.reference_);
     out.put(module.forward_name_);
   }
-  static void decode(serial::Decoder& in, Module& module) {
+  static void decode(detail::ObjectReader& in, Module& module) {
     in.get(module.reference_);
     in.get(module.forward_name_);
   }

@@ -8,12 +8,7 @@
 #include <cohort/tensor/tensor.hpp>
 
 namespace cohort::detail {
-
-/// Where a higher layer keeps state in a module. This layer never looks inside.
-struct ModuleExtension {
-  virtual ~ModuleExtension() = default;
-};
-
+struct ModuleAccess;
 }  // namespace cohort::detail
 
 namespace cohort::nn {
@@ -89,10 +84,8 @@ class Module {
   /// This module and all below it, parents first.
   std::vector<Module> modules() const;
 
-  /// For Cohort's own layers.
-  std::shared_ptr<detail::ModuleExtension>& extension() const;
-
  private:
+  friend struct detail::ModuleAccess;
   struct State;
 
   State& state() const;

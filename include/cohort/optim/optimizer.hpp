@@ -13,6 +13,7 @@
 #include <cohort/tensor/tensor.hpp>
 
 namespace cohort::detail {
+struct OptimizerAccess;
 class Shard;
 class UpdateBatch;
 }  // namespace cohort::detail
@@ -34,15 +35,6 @@ class Optimizer {
   /// The same with one gradient for each of `parameters()` in place of the stored ones. If one
   /// does not fit its parameter, this throws `ArgumentError` and changes nothing.
   void step(const std::vector<Gradient>& gradients);
-
-  /// Gives the gradient of `count` elements from the `first` on, as a one-dimensional view.
-  using PartGradient = std::function<ConstView(std::int64_t first, std::int64_t count)>;
-
-  /// For Cohort's own layers. Steps one contiguous parameter `part_size` elements at a time, so
-  /// that a caller can produce each part's gradient, and pass the updated part on, in cache.
-  void step_in_parts(std::size_t index, std::int64_t part_size,
-                     const PartGradient& gradient_of_part,
-                     const std::function<void(const ConstView&)>& updated);
 
   /// Removes every parameter's gradient.
   void zero_grad();
@@ -78,9 +70,6 @@ class Optimizer {
   /// an overflow. Parameters go by their numbers here, and by their names in a `Checkpointer`.
   void load_state_dict(const NamedTensors& state) { stage_state_dict(state)(); }
 
-  /// For Cohort's own layers. This checks and copies, and the result, called once, cannot fail.
-  [[nodiscard]] std::function<void()> stage_state_dict(const NamedTensors& state);
-
  protected:
   /// The arrays that an algorithm keeps for a parameter, each with its shape and dtype.
   struct StateLayout {
@@ -109,7 +98,10 @@ class Optimizer {
   void add_parameters(const std::vector<Tensor>& parameters, double lr);
 
  private:
+  friend struct detail::OptimizerAccess;
   friend class detail::Shard;
+
+  using PartGradient = std::function<ConstView(std::int64_t first, std::int64_t count)>;
 
   struct State {
     std::size_t group = 0;
@@ -121,6 +113,11 @@ class Optimizer {
   virtual StateLayout group_state(std::size_t group) const = 0;
   virtual void update_in_group(std::size_t group, const Update& update) = 0;
   virtual std::vector<double> group_option_values(std::size_t group) const = 0;
+
+  void step_in_parts(std::size_t index, std::int64_t part_size,
+                     const PartGradient& gradient_of_part,
+                     const std::function<void(const ConstView&)>& updated);
+  [[nodiscard]] std::function<void()> stage_state_dict(const NamedTensors& state);
 
   /// A hash of the algorithm and a group's options, its learning rate aside.
   std::uint64_t hash_options(std::size_t group) const;

@@ -75,7 +75,7 @@ const Signature& signature_of() {
 /// Arguments or a result, on their way out.
 struct Source {
   const void* object = nullptr;
-  void (*encode)(serial::Encoder& out, const void* object) = nullptr;  ///< Null for `void`.
+  void (*encode)(ObjectWriter& out, const void* object) = nullptr;  ///< Null for `void`.
   Arrays arrays = Arrays::copied;
   std::shared_ptr<const void> owner{};  ///< Of arrays that are borrowed past the call's start.
 };
@@ -83,19 +83,19 @@ struct Source {
 /// Where they are made on their way in.
 struct Sink {
   void* slot = nullptr;
-  void (*decode)(serial::Decoder& in, void* slot) = nullptr;  ///< Null for `void`.
+  void (*decode)(ObjectReader& in, void* slot) = nullptr;  ///< Null for `void`.
   bool fills_in_place = true;
 };
 
 template <class T>
-void encode_result(serial::Encoder& out, const void* object) {
+void encode_result(ObjectWriter& out, const void* object) {
   require_whole(*static_cast<const T*>(object));
   out.put(*static_cast<const T*>(object));
 }
 
 /// Writes a tuple of values or of references as `Codec` writes one of values.
 template <class Tuple>
-void encode_arguments(serial::Encoder& out, const void* object) {
+void encode_arguments(ObjectWriter& out, const void* object) {
   if (std::tuple_size_v<Tuple> == 0) out.write_number(0);
   std::apply([&](const auto&... parts) { ((require_whole(parts), out.put(parts)), ...); },
              *static_cast<const Tuple*>(object));
@@ -103,7 +103,7 @@ void encode_arguments(serial::Encoder& out, const void* object) {
 
 /// Moves `object` to where its large arrays can be sent from, unless it can have none.
 template <class T>
-Source source_taking(T& object, void (*encode)(serial::Encoder&, const void*)) {
+Source source_taking(T& object, void (*encode)(ObjectWriter&, const void*)) {
   if constexpr (std::is_trivially_destructible_v<T> && sizeof(T) < payload_threshold) {
     return {std::addressof(object), encode};
   } else {
@@ -115,7 +115,7 @@ Source source_taking(T& object, void (*encode)(serial::Encoder&, const void*)) {
 template <class T>
 Sink sink_into(std::optional<T>& slot) {
   return {&slot,
-          [](serial::Decoder& in, void* erased) {
+          [](ObjectReader& in, void* erased) {
             in.get_object(emplace_blank(*static_cast<std::optional<T>*>(erased)));
           },
           type_info_of<T>().fills_in_place};

@@ -22,8 +22,8 @@ struct Reflection<0> {
   template <class T>
   static FieldList<0> fields(T&);
 
-  static void transfer(const auto&, serial::Encoder& out) { out.write_number(0); }
-  static void transfer(auto&, serial::Decoder& in) { in.read_choice(1, "an empty struct"); }
+  static void transfer(const auto&, ObjectWriter& out) { out.write_number(0); }
+  static void transfer(auto&, ObjectReader& in) { in.read_choice(1, "an empty struct"); }
 };
 
 // clang-format off
@@ -158,12 +158,12 @@ struct AggregateCodec {
     Fields::template describe<T>(type);
   }
 
-  static void encode(serial::Encoder& out, const T& object) {
+  static void encode(ObjectWriter& out, const T& object) {
     const auto level = out.nest();
     Reflected::transfer(object, out);
   }
 
-  static void decode(serial::Decoder& in, T& object) {
+  static void decode(ObjectReader& in, T& object) {
     const auto level = in.nest();
     Reflected::transfer(object, in);
   }

@@ -12,9 +12,12 @@ namespace cohort::detail {
 
 class TensorHook;
 
-/// What the encoder and the decoder share. The base class makes argument-dependent lookup find
-/// functions that users have put in namespace `cereal`.
-class Archive : cereal::access {
+/// As a base of the user's archives, it makes argument-dependent lookup find functions that users
+/// have put in namespace `cereal`.
+using CerealLookup = cereal::access;
+
+/// What `ObjectWriter` and `ObjectReader` share.
+class Archive {
  public:
   Archive() = default;
   Archive(const Archive&) = delete;

@@ -122,12 +122,12 @@ struct BoostStructCodec {
     BoostCodec<T>::describe(type);
   }
 
-  static void encode(serial::Encoder& out, const T& object) {
+  static void encode(ObjectWriter& out, const T& object) {
     out.note_boost_struct();
     BoostCodec<T>::encode(out, object);
   }
 
-  static void decode(serial::Decoder& in, T& object) {
+  static void decode(ObjectReader& in, T& object) {
     if (!in.reflects_boost_structs()) return BoostCodec<T>::decode(in, object);
     if constexpr (is_encodable<T>()) {
       AggregateCodec<T>::decode(in, object);

@@ -105,7 +105,7 @@ struct CerealForm<cereal::specialization::non_member_load_save> {
 template <class T>
 T take_minimal(serial::Decoder& in) {
   T value{};
-  in.get(value);
+  in(value);
   return value;
 }
 

@@ -20,11 +20,14 @@ inline constexpr int max_depth = 1000;
 
 namespace detail {
 
+class ObjectWriter;
+class ObjectReader;
+
 /// The hook through which a layer teaches the encoder a type. A specialisation has
 ///
 ///     static void describe(Description&);
-///     static void encode(serial::Encoder&, const T&);  // Writes at least one byte.
-///     static void decode(serial::Decoder&, T&);        // Replaces whatever the object held.
+///     static void encode(ObjectWriter&, const T&);  // Writes at least one byte.
+///     static void decode(ObjectReader&, T&);        // Replaces whatever the object held.
 ///
 /// `decode` fills each part where it will stay, and does not look at it afterwards: a large array
 /// may be filled only later. A codec that cannot promise this calls `Description::needs_contents`.

@@ -34,11 +34,11 @@ struct FixedArrayCodec {
     type.number(Size);
     type.parts<T>();
   }
-  static void encode(serial::Encoder& out, const Array& array) {
+  static void encode(ObjectWriter& out, const Array& array) {
     if (Size == 0) out.write_number(0);
     for (const T& element : array) out.put(element);
   }
-  static void decode(serial::Decoder& in, Array& array) {
+  static void decode(ObjectReader& in, Array& array) {
     if (Size == 0) in.read_choice(1, "an empty array");
     for (T& element : array) in.get(element);
   }
@@ -89,7 +89,7 @@ struct SequenceCodec {
 
   static void describe(Description& type) { describe_container<T>(type, Kind); }
 
-  static void encode(serial::Encoder& out, const Sequence& sequence) {
+  static void encode(ObjectWriter& out, const Sequence& sequence) {
     out.write_number(static_cast<std::uint64_t>(std::ranges::distance(sequence)));
     if constexpr (contiguous && PlainData<T>) {
       out.put_array(sequence.data(), sequence.size() * sizeof(T));
@@ -98,7 +98,7 @@ struct SequenceCodec {
     }
   }
 
-  static void decode(serial::Decoder& in, Sequence& sequence) {
+  static void decode(ObjectReader& in, Sequence& sequence) {
     sequence.clear();
     if constexpr (contiguous && PlainData<T>) {
       decode_array(in, sequence);
@@ -115,7 +115,7 @@ struct SequenceCodec {
     }
   }
 
-  static void decode_array(serial::Decoder& in, Sequence& sequence) {
+  static void decode_array(ObjectReader& in, Sequence& sequence) {
     const std::size_t length = in.read_length(sizeof(T));
     const std::size_t bytes = length * sizeof(T);
     if (bytes >= payload_threshold) {
@@ -154,7 +154,7 @@ struct Codec<std::forward_list<Ts...>>
 /// Eight to a byte, after their count.
 template <class Bits>
 struct BitsCodec {
-  static void encode(serial::Encoder& out, const Bits& bits) {
+  static void encode(ObjectWriter& out, const Bits& bits) {
     out.write_number(bits.size());
     for (std::size_t first = 0; first < bits.size(); first += 8) {
       unsigned byte = 0;
@@ -165,7 +165,7 @@ struct BitsCodec {
     }
   }
 
-  static void decode(serial::Decoder& in, Bits& bits) {
+  static void decode(ObjectReader& in, Bits& bits) {
     const std::uint64_t count = in.read_number();
     if (count / 8 > in.remaining()) in.reject("there are more bits than bytes to hold them");
     if constexpr (requires { bits.resize(count); }) bits.resize(count);
@@ -221,7 +221,7 @@ struct KeyedCodec {
     if (!PlainData<Key> && !std::is_same_v<Key, std::string>) type.needs_contents();
   }
 
-  static void encode(serial::Encoder& out, const Container& container) {
+  static void encode(ObjectWriter& out, const Container& container) {
     out.write_number(container.size());
     for (const auto& entry : container) {
       if constexpr (is_map) {
@@ -233,12 +233,12 @@ struct KeyedCodec {
     }
   }
 
-  static void encode_key(serial::Encoder& out, const Key& key) {
+  static void encode_key(ObjectWriter& out, const Key& key) {
     const auto arrays = out.at_least(Arrays::in_stream);
     out.put(key);
   }
 
-  static void decode(serial::Decoder& in, Container& container) {
+  static void decode(ObjectReader& in, Container& container) {
     container.clear();
     const std::size_t count = in.read_count();
     if constexpr (requires { container.reserve(count); }) container.reserve(count);
@@ -297,12 +297,10 @@ struct AdaptorCodec {
       type.named<typename Adaptor::value_compare>();
     }
   }
-  static void encode(serial::Encoder& out, const Adaptor& adaptor) {
+  static void encode(ObjectWriter& out, const Adaptor& adaptor) {
     out.put(adaptor.*Opener::container());
   }
-  static void decode(serial::Decoder& in, Adaptor& adaptor) {
-    in.get(adaptor.*Opener::container());
-  }
+  static void decode(ObjectReader& in, Adaptor& adaptor) { in.get(adaptor.*Opener::container()); }
 };
 
 template <class... Ts>

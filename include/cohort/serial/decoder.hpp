@@ -12,7 +12,7 @@ namespace cohort::serial {
 
 /// The input archive that a `serialize` or `load` function is given. Whatever the bytes, it stays
 /// within them, and checks each length against them before anything is allocated.
-class Decoder : public detail::Archive {
+class Decoder : detail::CerealLookup {
  public:
   using is_saving = std::false_type;
   using is_loading = std::true_type;
@@ -33,12 +33,27 @@ class Decoder : public detail::Archive {
     return (*this)(value);
   }
 
-  // For Cohort's own layers, from here on.
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
 
+ private:
+  friend class detail::ObjectReader;
+
+  Decoder() = default;
+  ~Decoder() = default;
+};
+
+}  // namespace cohort::serial
+
+namespace cohort::detail {
+
+/// What every `serial::Decoder` is, and what codecs read from.
+class ObjectReader final : public serial::Decoder, public Archive {
+ public:
   /// A payload whose `data` is null has yet to arrive: decoding leaves a hole for it in the object,
   /// and points `data` there. Messages start with `operation`, and name `sender` unless negative.
-  Decoder(const char* operation, std::span<const std::byte> stream,
-          std::span<detail::Payload> payloads = {}, int sender = -1);
+  ObjectReader(const char* operation, std::span<const std::byte> stream,
+               std::span<Payload> payloads = {}, int sender = -1);
 
   const char* operation() const noexcept { return operation_; }
 
@@ -51,9 +66,9 @@ class Decoder : public detail::Archive {
 
   template <class T>
   void get(T& part) {
-    if constexpr (!detail::PlainData<T>) {
-      detail::Codec<T>::decode(*this, part);
-    } else if constexpr (sizeof(T) < detail::payload_threshold) {
+    if constexpr (!PlainData<T>) {
+      Codec<T>::decode(*this, part);
+    } else if constexpr (sizeof(T) < payload_threshold) {
       read(std::addressof(part), sizeof(T));
     } else {
       get_array(std::addressof(part), sizeof(T));
@@ -62,7 +77,7 @@ class Decoder : public detail::Archive {
 
   template <class T>
   void get_elements(T* elements, std::size_t count) {
-    if constexpr (detail::PlainData<T>) {
+    if constexpr (PlainData<T>) {
       get_array(elements, count * sizeof(T));
     } else {
       for (T& element : std::span(elements, count)) get(element);
@@ -116,21 +131,21 @@ class Decoder : public detail::Archive {
     return count;
   }
 
-  /// Reads what `Encoder::open_shared` wrote, and returns whether the target follows. If so, make
-  /// it, and decode it between `open_shared` and `close_shared`.
+  /// Reads what `ObjectWriter::open_shared` wrote, and returns whether the target follows. If so,
+  /// make it, and decode it between `open_shared` and `close_shared`.
   bool find_shared(std::shared_ptr<void>& target, const std::type_info& type, bool owning);
   std::size_t open_shared(std::shared_ptr<void> target, const std::type_info& type);
   void close_shared(std::size_t index) noexcept { shared_[index].open = false; }
 
   /// Gives the message's remote references, which must outlive the decoding.
-  void set_references(const detail::ReferenceTable& table) noexcept { references_ = &table; }
+  void set_references(const ReferenceTable& table) noexcept { references_ = &table; }
 
-  /// Reads what `Encoder::put_reference` wrote: an index in `references()`.
+  /// Reads what `ObjectWriter::put_reference` wrote: an index in `references()`.
   std::size_t read_reference();
-  const detail::ReferenceTable& references() const noexcept { return *references_; }
+  const ReferenceTable& references() const noexcept { return *references_; }
 
-  detail::ScopedValue<int> nest() {
-    if (depth_ == max_depth) reject_depth();
+  ScopedValue<int> nest() {
+    if (depth_ == serial::max_depth) reject_depth();
     return {depth_, depth_ + 1};
   }
 
@@ -154,7 +169,7 @@ class Decoder : public detail::Archive {
 
   void enter_stream(std::size_t offset) noexcept;
   void enter_payload();
-  detail::Payload* payload_at_cursor() noexcept;
+  Payload* payload_at_cursor() noexcept;
   void read_across_runs(void* data, std::size_t size);
   std::uint64_t read_long_number();
   [[noreturn]] void reject_choice(std::uint64_t choice, std::size_t count, const char* what) const;
@@ -169,14 +184,14 @@ class Decoder : public detail::Archive {
   bool reflects_boost_structs_ = false;
   std::size_t after_run_ = 0;
   std::span<const std::byte> stream_;
-  std::span<detail::Payload> payloads_;
+  std::span<Payload> payloads_;
   std::size_t next_payload_ = 0;
   std::size_t size_ = 0;
   std::size_t element_budget_ = 0;
   std::vector<SharedTarget> shared_;
-  const detail::ReferenceTable* references_ = nullptr;
+  const ReferenceTable* references_ = nullptr;
   const char* operation_;
   int sender_;
 };
 
-}  // namespace cohort::serial
+}  // namespace cohort::detail

@@ -37,15 +37,15 @@ struct EnumCodec {
   static constexpr bool plain = !std::is_same_v<Number, bool>;
 
   static void describe(Description& type) { type.named<T, Number>(); }
-  static void encode(serial::Encoder& out, T value) { out.put(static_cast<Number>(value)); }
-  static void decode(serial::Decoder& in, T& value) { value = static_cast<T>(in.take<Number>()); }
+  static void encode(ObjectWriter& out, T value) { out.put(static_cast<Number>(value)); }
+  static void decode(ObjectReader& in, T& value) { value = static_cast<T>(in.take<Number>()); }
 };
 
 /// Stands in after a failed assertion, so that the assertion is the only error.
 struct RefusedCodec {
   static void describe(Description&) {}
-  static void encode(serial::Encoder&, const auto&) {}
-  static void decode(serial::Decoder&, auto&) {}
+  static void encode(ObjectWriter&, const auto&) {}
+  static void decode(ObjectReader&, auto&) {}
 };
 
 template <class T>
@@ -108,8 +108,8 @@ struct Codec : decltype(choose_codec<T>()) {};
 template <>
 struct Codec<bool> {
   static void describe(Description& type) { type.word("bool"); }
-  static void encode(serial::Encoder& out, bool value) { out.write_number(value ? 1 : 0); }
-  static void decode(serial::Decoder& in, bool& value) { value = in.read_choice(2, "a bool") == 1; }
+  static void encode(ObjectWriter& out, bool value) { out.write_number(value ? 1 : 0); }
+  static void decode(ObjectReader& in, bool& value) { value = in.read_choice(2, "a bool") == 1; }
 };
 
 }  // namespace cohort::detail

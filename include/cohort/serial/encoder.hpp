@@ -71,10 +71,7 @@ inline bool lies_in(std::span<const std::byte> bytes, const void* address) noexc
 namespace serial {
 
 /// The output archive that a `serialize` or `save` function is given.
-///
-/// It builds a stream of bytes, and beside it a list of payloads: large arrays that stay where they
-/// are. Putting each payload at its offset gives the flat form that `serial::encode` returns.
-class Encoder : public detail::Archive {
+class Encoder : detail::CerealLookup {
  public:
   using is_saving = std::true_type;
   using is_loading = std::false_type;
@@ -95,15 +92,33 @@ class Encoder : public detail::Archive {
     return (*this)(value);
   }
 
-  // For Cohort's own layers, from here on.
+  Encoder(const Encoder&) = delete;
+  Encoder& operator=(const Encoder&) = delete;
 
-  explicit Encoder(detail::Arrays arrays = detail::Arrays::borrowed) noexcept;
-  ~Encoder();
+ private:
+  friend class detail::ObjectWriter;
+
+  Encoder() = default;
+  ~Encoder() = default;
+};
+
+}  // namespace serial
+
+namespace detail {
+
+/// What every `serial::Encoder` is, and what codecs write to.
+///
+/// It builds a stream of bytes, and beside it a list of payloads: large arrays that stay where they
+/// are. Putting each payload at its offset gives the flat form that `serial::encode` returns.
+class ObjectWriter final : public serial::Encoder, public Archive {
+ public:
+  explicit ObjectWriter(Arrays arrays = Arrays::borrowed) noexcept;
+  ~ObjectWriter();
 
   /// Encodes an object that will be decoded on its own. Its payloads' offsets count from its start.
   template <class T>
   void put_object(const T& object) {
-    detail::require_whole(object);
+    require_whole(object);
     start_object();
     put(object);
   }
@@ -111,9 +126,9 @@ class Encoder : public detail::Archive {
   /// Encodes a part of the current object, which may be borrowed.
   template <class T>
   void put(const T& part) {
-    if constexpr (!detail::PlainData<T>) {
-      detail::Codec<T>::encode(*this, part);
-    } else if constexpr (sizeof(T) < detail::payload_threshold) {
+    if constexpr (!PlainData<T>) {
+      Codec<T>::encode(*this, part);
+    } else if constexpr (sizeof(T) < payload_threshold) {
       write(std::addressof(part), sizeof(T));
     } else {
       put_array(std::addressof(part), sizeof(T));
@@ -122,7 +137,7 @@ class Encoder : public detail::Archive {
 
   template <class T>
   void put_elements(const T* elements, std::size_t count) {
-    if constexpr (detail::PlainData<T>) {
+    if constexpr (PlainData<T>) {
       put_array(elements, count * sizeof(T));
     } else {
       for (const T& element : std::span(elements, count)) put(element);
@@ -158,7 +173,7 @@ class Encoder : public detail::Archive {
   void set_recipients(int count) noexcept { recipients_ = count; }
 
   /// Lends a share of `referent` to each recipient.
-  void put_reference(detail::Referent& referent);
+  void put_reference(Referent& referent);
 
   /// Ends a message with the table of the references in it: see references.hpp.
   void put_reference_table();
@@ -166,20 +181,20 @@ class Encoder : public detail::Archive {
   /// Says whether the recipients may see the tables. If not, the destructor takes the shares back.
   void set_sent(bool sent) noexcept { sent_ = sent; }
 
-  detail::ScopedValue<int> nest() {
-    if (depth_ == max_depth) refuse_depth();
+  ScopedValue<int> nest() {
+    if (depth_ == serial::max_depth) refuse_depth();
     return {depth_, depth_ + 1};
   }
 
   /// Treats arrays at least as carefully as `arrays` says.
-  detail::ScopedValue<detail::Arrays> at_least(detail::Arrays arrays) noexcept {
+  ScopedValue<Arrays> at_least(Arrays arrays) noexcept {
     return {arrays_, std::max(arrays_, arrays)};
   }
 
   /// For memory behind a handle, which other handles may reach too.
-  detail::ScopedValue<detail::Arrays> behind_handle(bool sole_owner) noexcept {
-    const bool exposed = !sole_owner && arrays_ == detail::Arrays::borrowed_unshared;
-    return {arrays_, exposed ? detail::Arrays::copied : arrays_};
+  ScopedValue<Arrays> behind_handle(bool sole_owner) noexcept {
+    const bool exposed = !sole_owner && arrays_ == Arrays::borrowed_unshared;
+    return {arrays_, exposed ? Arrays::copied : arrays_};
   }
 
   struct Owner {
@@ -189,7 +204,7 @@ class Encoder : public detail::Archive {
 
   /// Notes the object whose `serialize` function is about to run.
   template <class T>
-  detail::ScopedValue<Owner> within(const T& object) {
+  ScopedValue<Owner> within(const T& object) {
     Owner owner{std::as_bytes(std::span(std::addressof(object), 1))};
     if constexpr (std::is_polymorphic_v<T>) {
       owner.most_derived = dynamic_cast<const void*>(std::addressof(object));
@@ -198,9 +213,8 @@ class Encoder : public detail::Archive {
   }
 
   /// For an argument of that function. Anything but a member may be gone when it returns.
-  detail::ScopedValue<detail::Arrays> argument_at(const void* address) noexcept {
-    using detail::Arrays;
-    return at_least(detail::lies_in(owner_.bytes, address) ? Arrays::borrowed : Arrays::copied);
+  ScopedValue<Arrays> argument_at(const void* address) noexcept {
+    return at_least(lies_in(owner_.bytes, address) ? Arrays::borrowed : Arrays::copied);
   }
 
   /// After that function. Throws if it seems to have changed an array that is still to be sent.
@@ -209,9 +223,7 @@ class Encoder : public detail::Archive {
   }
 
   /// Shows the function's arguments to `check`.
-  detail::ScopedValue<detail::OwnFieldCheck*> checking(detail::OwnFieldCheck& check) noexcept {
-    return {check_, &check};
-  }
+  ScopedValue<OwnFieldCheck*> checking(OwnFieldCheck& check) noexcept { return {check_, &check}; }
 
   void check_argument(const void* address, std::size_t size, const std::type_info& type) noexcept {
     if (check_ != nullptr && !check_->passed) check_->see(address, size, type);
@@ -222,13 +234,13 @@ class Encoder : public detail::Archive {
   void check_argument(const T& argument) {
     if constexpr (std::is_polymorphic_v<T>) {
       const void* const object = dynamic_cast<const void*>(std::addressof(argument));
-      if (object != owner_.most_derived) detail::require_whole(argument);
+      if (object != owner_.most_derived) require_whole(argument);
     }
     check_argument(std::addressof(argument), sizeof(T), typeid(T));
   }
 
   std::span<const std::byte> stream() const noexcept { return {begin_, cursor_}; }
-  std::span<detail::Payload> payloads() noexcept { return payloads_; }
+  std::span<Payload> payloads() noexcept { return payloads_; }
 
   /// The memory of the payloads that are copies, for a transport that outlives the encoder.
   std::vector<Block> take_copies() noexcept { return std::move(copies_); }
@@ -266,20 +278,20 @@ class Encoder : public detail::Archive {
   std::byte* cursor_ = begin_;
   std::byte* limit_ = begin_ + small_.size();
   std::size_t object_start_ = 0;
-  std::vector<detail::Payload> payloads_;
+  std::vector<Payload> payloads_;
   std::size_t payload_bytes_ = 0;
   std::vector<Block> copies_;
   std::unique_ptr<SharedTargets> shared_;
   Owner owner_;
   std::vector<Borrowed> borrowed_;
-  detail::OwnFieldCheck* check_ = nullptr;
-  std::vector<detail::ReferenceRecord> references_;
+  OwnFieldCheck* check_ = nullptr;
+  std::vector<ReferenceRecord> references_;
   std::size_t first_reference_ = 0;  ///< Of the current message.
   int recipients_ = -1;
   bool sent_ = false;
   bool has_boost_structs_ = false;
-  detail::Arrays arrays_;
+  Arrays arrays_;
 };
 
-}  // namespace serial
+}  // namespace detail
 }  // namespace cohort

@@ -90,21 +90,21 @@ constexpr bool are_distinct(std::string_view names) {
 
 template <class Archive, class Field>
 concept AssignedField =
-    std::is_same_v<Archive, serial::Decoder&> && std::is_scalar_v<Field> && !std::is_const_v<Field>;
+    std::is_same_v<Archive, ObjectReader&> && std::is_scalar_v<Field> && !std::is_const_v<Field>;
 
 template <class T>
-void transfer_field(serial::Encoder& out, const T& field) {
+void transfer_field(ObjectWriter& out, const T& field) {
   out.put(field);
 }
 
 template <class T>
-void transfer_field(serial::Decoder& in, T& field) {
+void transfer_field(ObjectReader& in, T& field) {
   in.get(field);
 }
 
 template <class T>
 using ListedFields = decltype(cohort_fields(std::type_identity<T>(), std::declval<T&>(),
-                                            std::declval<serial::Encoder&>()));
+                                            std::declval<ObjectWriter&>()));
 
 template <class T>
 concept ListsFields = requires {
@@ -115,12 +115,12 @@ template <class T>
 struct ListedCodec {
   static void describe(Description& type) { ListedFields<T>::template describe<T>(type); }
 
-  static void encode(serial::Encoder& out, const T& object) {
+  static void encode(ObjectWriter& out, const T& object) {
     const auto level = out.nest();
     cohort_fields(std::type_identity<T>(), object, out);
   }
 
-  static void decode(serial::Decoder& in, T& object) {
+  static void decode(ObjectReader& in, T& object) {
     const auto level = in.nest();
     cohort_fields(std::type_identity<T>(), object, in);
   }

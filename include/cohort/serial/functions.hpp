@@ -31,7 +31,7 @@ struct FunctionCodec {
     type.needs_contents();
   }
 
-  static void encode(serial::Encoder& out, const T& object) {
+  static void encode(ObjectWriter& out, const T& object) {
     const Archive::ObjectScope scope(out);
     const auto level = out.nest();
     const std::size_t before = out.size();
@@ -43,7 +43,7 @@ struct FunctionCodec {
     if (out.size() == before) out.write_number(0);
   }
 
-  static void decode(serial::Decoder& in, T& object) {
+  static void decode(ObjectReader& in, T& object) {
     const Archive::ObjectScope scope(in);
     const auto level = in.nest();
     const std::size_t before = in.remaining();
@@ -51,7 +51,7 @@ struct FunctionCodec {
     if (in.remaining() == before) in.read_choice(1, "an empty object");
   }
 
-  static void encode_as_base(serial::Encoder& out, const T& object) {
+  static void encode_as_base(ObjectWriter& out, const T& object) {
     if constexpr (origin == FunctionOrigin::unknown) {
       OwnFieldCheck check;
       Check::prepare(check, object);
@@ -65,7 +65,7 @@ struct FunctionCodec {
     save(out, object);
   }
 
-  static void decode_as_base(serial::Decoder& in, T& object) {
+  static void decode_as_base(ObjectReader& in, T& object) {
     require_own();
     if constexpr (versioned) {
       const std::size_t version = in.read_choice(std::size_t{1} << 32, "a class version");
@@ -82,7 +82,7 @@ struct FunctionCodec {
                   "out its own fields. Give it one of its own, or COHORT_FIELDS");
   }
 
-  static void save(serial::Encoder& out, const T& object) {
+  static void save(ObjectWriter& out, const T& object) {
     require_own();
     if constexpr (versioned) {
       const std::uint32_t version = class_version<T>();
@@ -148,41 +148,41 @@ T make_blank() {
 /// How an argument of an archive is handled: cereal's and Boost's wrappers are taken apart here.
 template <class T>
 struct ArchiveArgument {
-  static void save(serial::Encoder& out, const T& value) {
+  static void save(ObjectWriter& out, const T& value) {
     out.check_argument(value);
     const auto arrays = out.argument_at(std::addressof(value));
     out.put(value);
   }
-  static void load(serial::Decoder& in, auto& value) { in.get(value); }
+  static void load(ObjectReader& in, auto& value) { in.get(value); }
 };
 
 template <class T>
 struct ArchiveArgument<cereal::NameValuePair<T>> {
-  static void save(serial::Encoder& out, const auto& pair) { out(pair.value); }
-  static void load(serial::Decoder& in, auto& pair) { in(pair.value); }
+  static void save(ObjectWriter& out, const auto& pair) { out(pair.value); }
+  static void load(ObjectReader& in, auto& pair) { in(pair.value); }
 };
 
 template <class T>
 struct ArchiveArgument<boost::serialization::nvp<T>> {
-  static void save(serial::Encoder& out, const auto& pair) { out(pair.value()); }
-  static void load(serial::Decoder& in, auto& pair) { in(pair.value()); }
+  static void save(ObjectWriter& out, const auto& pair) { out(pair.value()); }
+  static void load(ObjectReader& in, auto& pair) { in(pair.value()); }
 };
 
 template <class Key, class Value>
 struct ArchiveArgument<cereal::MapItem<Key, Value>> {
-  static void save(serial::Encoder& out, const auto& item) { out(item.key, item.value); }
-  static void load(serial::Decoder& in, auto& item) { in(item.key, item.value); }
+  static void save(ObjectWriter& out, const auto& item) { out(item.key, item.value); }
+  static void load(ObjectReader& in, auto& item) { in(item.key, item.value); }
 };
 
 template <class T>
 struct ArchiveArgument<cereal::SizeTag<T>> {
-  static void save(serial::Encoder& out, const auto& tag) { out.write_number(tag.size); }
-  static void load(serial::Decoder& in, auto& tag) {
+  static void save(ObjectWriter& out, const auto& tag) { out.write_number(tag.size); }
+  static void load(ObjectReader& in, auto& tag) {
     tag.size = static_cast<std::remove_reference_t<T>>(in.read_length(1));
   }
 };
 
-inline void save_bytes(serial::Encoder& out, const void* data, std::size_t size) {
+inline void save_bytes(ObjectWriter& out, const void* data, std::size_t size) {
   out.check_argument(data, size, typeid(void));
   const auto arrays = out.argument_at(data);
   out.put_array(data, size);
@@ -190,39 +190,39 @@ inline void save_bytes(serial::Encoder& out, const void* data, std::size_t size)
 
 template <class T>
 struct ArchiveArgument<cereal::BinaryData<T>> {
-  static void save(serial::Encoder& out, const auto& bytes) {
+  static void save(ObjectWriter& out, const auto& bytes) {
     save_bytes(out, bytes.data, bytes.size);
   }
-  static void load(serial::Decoder& in, auto& bytes) { in.get_array(bytes.data, bytes.size); }
+  static void load(ObjectReader& in, auto& bytes) { in.get_array(bytes.data, bytes.size); }
 };
 
 template <>
 struct ArchiveArgument<boost::serialization::binary_object> {
-  static void save(serial::Encoder& out, const auto& bytes) {
+  static void save(ObjectWriter& out, const auto& bytes) {
     save_bytes(out, bytes.m_t, bytes.m_size);
   }
-  static void load(serial::Decoder& in, auto& bytes) {
+  static void load(ObjectReader& in, auto& bytes) {
     in.get_array(const_cast<void*>(bytes.m_t), bytes.m_size);
   }
 };
 
 template <class T>
 struct ArchiveArgument<boost::serialization::array_wrapper<T>> {
-  static void save(serial::Encoder& out, const auto& array) {
+  static void save(ObjectWriter& out, const auto& array) {
     if constexpr (PlainData<std::remove_const_t<T>>) {
       save_bytes(out, array.address(), array.count() * sizeof(T));
     } else {
       for (const T& element : std::span(array.address(), array.count())) out(element);
     }
   }
-  static void load(serial::Decoder& in, auto& array) {
+  static void load(ObjectReader& in, auto& array) {
     in.get_elements(array.address(), array.count());
   }
 };
 
 template <class Base>
 struct ArchiveArgument<cereal::base_class<Base>> {
-  static void save(serial::Encoder& out, const auto& base) {
+  static void save(ObjectWriter& out, const auto& base) {
     if constexpr (UsesCerealFunctions<Base>) {
       out.check_argument(base.base_ptr, sizeof(Base), typeid(Base));
       CerealCodec<Base>::encode_as_base(out, *base.base_ptr);
@@ -230,7 +230,7 @@ struct ArchiveArgument<cereal::base_class<Base>> {
       out(*base.base_ptr);
     }
   }
-  static void load(serial::Decoder& in, auto& base) {
+  static void load(ObjectReader& in, auto& base) {
     if constexpr (UsesCerealFunctions<Base>) {
       CerealCodec<Base>::decode_as_base(in, *base.base_ptr);
     } else {
@@ -243,24 +243,24 @@ template <class Base>
 struct ArchiveArgument<cereal::virtual_base_class<Base>> {
   using Once = ArchiveArgument<cereal::base_class<Base>>;
 
-  static void save(serial::Encoder& out, const auto& base) {
+  static void save(ObjectWriter& out, const auto& base) {
     out.check_argument(base.base_ptr, sizeof(Base), typeid(Base));
     if (out.first_visit(typeid(Base))) Once::save(out, base);
   }
-  static void load(serial::Decoder& in, auto& base) {
+  static void load(ObjectReader& in, auto& base) {
     if (in.first_visit(typeid(Base))) Once::load(in, base);
   }
 };
 
 template <class T>
 void save_argument(serial::Encoder& out, const T& argument) {
-  ArchiveArgument<T>::save(out, argument);
+  ArchiveArgument<T>::save(static_cast<ObjectWriter&>(out), argument);
 }
 
 // Boost's wrappers are const.
 template <class T>
 void load_argument(serial::Decoder& in, T& argument) {
-  ArchiveArgument<std::remove_const_t<T>>::load(in, argument);
+  ArchiveArgument<std::remove_const_t<T>>::load(static_cast<ObjectReader&>(in), argument);
 }
 
 }  // namespace cohort::detail

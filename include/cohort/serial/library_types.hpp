@@ -16,7 +16,7 @@
 namespace cohort::detail {
 
 template <class T>
-std::size_t read_element_count(serial::Decoder& in) {
+std::size_t read_element_count(ObjectReader& in) {
   return PlainData<T> ? in.read_length(sizeof(T)) : in.read_count();
 }
 
@@ -33,11 +33,11 @@ struct ValarrayCodec {
     type.number(0);
     if constexpr (!std::is_arithmetic_v<T>) type.parts<T>();
   }
-  static void encode(serial::Encoder& out, const Array& array) {
+  static void encode(ObjectWriter& out, const Array& array) {
     out.write_number(array.size());
     out.put_elements(std::begin(array), array.size());
   }
-  static void decode(serial::Decoder& in, Array& array) {
+  static void decode(ObjectReader& in, Array& array) {
     array.resize(read_element_count<T>(in));
     in.get_elements(std::begin(array), array.size());
   }
@@ -46,13 +46,11 @@ struct ValarrayCodec {
 template <class Path>
 struct PathCodec {
   static void describe(Description& type) { type.word("path"); }
-  static void encode(serial::Encoder& out, const Path& path) {
+  static void encode(ObjectWriter& out, const Path& path) {
     const auto arrays = out.at_least(Arrays::in_stream);  // It is parsed as soon as it is read.
     out.put(path.native());
   }
-  static void decode(serial::Decoder& in, Path& path) {
-    path = in.take<typename Path::string_type>();
-  }
+  static void decode(ObjectReader& in, Path& path) { path = in.take<typename Path::string_type>(); }
 };
 
 /// Not a class derived from one, which may have fields of its own.
@@ -89,13 +87,13 @@ struct EigenShape {
     type.parts<Scalar>();
   }
 
-  static void write(serial::Encoder& out, const Matrix& matrix) {
+  static void write(ObjectWriter& out, const Matrix& matrix) {
     out.write_number(static_cast<std::uint64_t>(matrix.rows()));
     out.write_number(static_cast<std::uint64_t>(matrix.cols()));
   }
 
   /// `largest` bounds the extents that the type leaves free.
-  static std::pair<Index, Index> read(serial::Decoder& in, Index largest) {
+  static std::pair<Index, Index> read(ObjectReader& in, Index largest) {
     const auto extent = [&](Index fixed, Index most) {  // Negative where there is none.
       const auto choices = static_cast<std::size_t>(most < 0 ? largest : most) + 1;
       const auto found = static_cast<Index>(in.read_choice(choices, "a matrix's extent"));
@@ -111,13 +109,13 @@ template <class Matrix>
 struct EigenDenseCodec : EigenShape<Matrix> {
   using Shape = EigenShape<Matrix>;
 
-  static void encode(serial::Encoder& out, const Matrix& matrix) {
+  static void encode(ObjectWriter& out, const Matrix& matrix) {
     Shape::write(out, matrix);
     out.write_number(static_cast<std::uint64_t>(matrix.size()));
     out.put_elements(matrix.data(), static_cast<std::size_t>(matrix.size()));
   }
 
-  static void decode(serial::Decoder& in, Matrix& matrix) {
+  static void decode(ObjectReader& in, Matrix& matrix) {
     const auto [rows, columns] = Shape::read(in, std::numeric_limits<typename Shape::Index>::max());
     const std::size_t count = read_element_count<typename Shape::Scalar>(in);
     std::size_t product = 0;
@@ -136,7 +134,7 @@ struct EigenSparseCodec : EigenShape<Matrix> {
   using Index = typename Shape::Index;
   using Entry = typename Matrix::InnerIterator;
 
-  static void encode(serial::Encoder& out, const Matrix& matrix) {
+  static void encode(ObjectWriter& out, const Matrix& matrix) {
     const auto arrays = out.at_least(Arrays::in_stream);  // Values move as the matrix grows.
     Shape::write(out, matrix);
     out.write_number(static_cast<std::uint64_t>(matrix.outerSize()));
@@ -151,7 +149,7 @@ struct EigenSparseCodec : EigenShape<Matrix> {
     }
   }
 
-  static void decode(serial::Decoder& in, Matrix& matrix) {
+  static void decode(ObjectReader& in, Matrix& matrix) {
     constexpr Index largest = std::numeric_limits<typename Matrix::StorageIndex>::max();
     const auto [rows, columns] = Shape::read(in, largest);
     if (static_cast<Index>(in.read_count()) != (Matrix::IsRowMajor ? rows : columns)) {

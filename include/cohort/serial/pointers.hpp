@@ -25,13 +25,13 @@ struct Codec<std::unique_ptr<T>> {
     type.word("unique_ptr");
     type.parts<typename Pointee<T>::Type>();
   }
-  static void encode(serial::Encoder& out, const std::unique_ptr<T>& pointer) {
+  static void encode(ObjectWriter& out, const std::unique_ptr<T>& pointer) {
     out.put(pointer != nullptr);
     if (!pointer) return;
     require_whole(*pointer);
     out.put(*pointer);
   }
-  static void decode(serial::Decoder& in, std::unique_ptr<T>& pointer) {
+  static void decode(ObjectReader& in, std::unique_ptr<T>& pointer) {
     pointer.reset();
     if (!in.take<bool>()) return;
     auto target = Pointee<T>::make();
@@ -53,7 +53,7 @@ struct SharedCodec {
     if (!Owning) type.needs_contents();
   }
 
-  static void encode(serial::Encoder& out, const Pointer& pointer) {
+  static void encode(ObjectWriter& out, const Pointer& pointer) {
     const auto arrays = out.behind_handle(Owning && pointer.use_count() == 1);
     std::shared_ptr<const Target> target;
     if constexpr (Owning) {
@@ -67,7 +67,7 @@ struct SharedCodec {
     out.close_shared(target.get(), typeid(Target));
   }
 
-  static void decode(serial::Decoder& in, Pointer& pointer) {
+  static void decode(ObjectReader& in, Pointer& pointer) {
     std::shared_ptr<void> known;
     if (!in.find_shared(known, typeid(Target), Owning)) {
       pointer = std::static_pointer_cast<Target>(known);

@@ -44,7 +44,7 @@ std::shared_ptr<Referent> claim_reference(const ReferenceRecord& record);
 /// The references in a message that has arrived. Dropping it returns those that were not decoded.
 class ReferenceTable {
  public:
-  /// Takes over the table that `Encoder::put_reference_table` put at the end of `stream`, and
+  /// Takes over the table that `ObjectWriter::put_reference_table` put at the end of `stream`, and
   /// returns the bytes before it. Each recipient does so exactly once. Throws `DecodeError`.
   std::span<const std::byte> claim(std::span<const std::byte> stream);
 

@@ -17,11 +17,11 @@ namespace cohort {
 namespace detail {
 
 /// The fingerprint, and then the encoder's one object with its payloads in their places.
-std::vector<std::byte> flatten(const TypeInfo& type, serial::Encoder& encoder);
+std::vector<std::byte> flatten(const TypeInfo& type, ObjectWriter& encoder);
 
 /// Reads the fingerprint, which also tells how structs with Boost's functions were written.
 /// `reflected` gives the one that the type has if they are described by their fields.
-void expect_fingerprint(serial::Decoder& in, const TypeInfo& type, std::uint64_t (*reflected)());
+void expect_fingerprint(ObjectReader& in, const TypeInfo& type, std::uint64_t (*reflected)());
 
 template <class T>
 std::uint64_t reflected_fingerprint() {
@@ -51,7 +51,7 @@ const std::string& type_name() {
 /// The bytes that stand for `object`, starting with its type's fingerprint. Local.
 template <class T>
 std::vector<std::byte> encode(const T& object) {
-  Encoder out;
+  detail::ObjectWriter out;
   out.put_object(object);
   return detail::flatten(detail::type_info_of<T>(), out);
 }
@@ -60,7 +60,7 @@ std::vector<std::byte> encode(const T& object) {
 /// malformed or of another type. There is no checksum: a changed number decodes as that number.
 template <class T>
 T decode(std::span<const std::byte> bytes) {
-  Decoder in("decode", bytes);
+  detail::ObjectReader in("decode", bytes);
   detail::expect_fingerprint(in, detail::type_info_of<T>(), detail::reflected_fingerprint<T>);
   T object = detail::make_blank<T>();
   in.get_object(object);

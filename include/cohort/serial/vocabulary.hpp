@@ -36,11 +36,11 @@ struct Codec<T> {
 template <>
 struct Codec<Dims> {
   static void describe(Description& type) { type.word("dims"); }
-  static void encode(serial::Encoder& out, const Dims& dims) {
+  static void encode(ObjectWriter& out, const Dims& dims) {
     out.write_number(static_cast<std::uint64_t>(dims.size()));
     for (const std::int64_t value : dims) out.write_number(static_cast<std::uint64_t>(value));
   }
-  static void decode(serial::Decoder& in, Dims& dims) {
+  static void decode(ObjectReader& in, Dims& dims) {
     dims = {};
     for (auto left = in.read_choice(Dims::capacity + 1, "a dimension count"); left > 0; --left) {
       dims.push_back(static_cast<std::int64_t>(in.read_number()));
@@ -83,11 +83,11 @@ struct Codec<std::optional<T>> {
     type.word("optional");
     type.parts<T>();
   }
-  static void encode(serial::Encoder& out, const std::optional<T>& optional) {
+  static void encode(ObjectWriter& out, const std::optional<T>& optional) {
     out.put(optional.has_value());
     if (optional) out.put(*optional);
   }
-  static void decode(serial::Decoder& in, std::optional<T>& optional) {
+  static void decode(ObjectReader& in, std::optional<T>& optional) {
     optional.reset();
     if (in.take<bool>()) in.get(emplace_blank(optional));
   }
@@ -103,17 +103,17 @@ struct Codec<std::variant<Ts...>> {
     type.word("variant");
     type.parts<Ts...>();
   }
-  static void encode(serial::Encoder& out, const Variant& variant) {
+  static void encode(ObjectWriter& out, const Variant& variant) {
     if (variant.valueless_by_exception()) refuse_valueless_variant();
     out.write_number(variant.index());
     std::visit([&out](const auto& held) { out.put(held); }, variant);
   }
-  static void decode(serial::Decoder& in, Variant& variant) {
+  static void decode(ObjectReader& in, Variant& variant) {
     decode_alternative<0>(in, variant, in.read_choice(sizeof...(Ts), "a variant's index"));
   }
 
   template <std::size_t Index>
-  static void decode_alternative(serial::Decoder& in, Variant& variant, std::size_t index) {
+  static void decode_alternative(ObjectReader& in, Variant& variant, std::size_t index) {
     if constexpr (Index + 1 < sizeof...(Ts)) {
       if (index != Index) return decode_alternative<Index + 1>(in, variant, index);
     }
@@ -128,11 +128,11 @@ struct TupleCodec {
     type.word(std::is_same_v<Tuple, std::tuple<Ts...>> ? "tuple" : "pair");
     type.parts<Ts...>();
   }
-  static void encode(serial::Encoder& out, const Tuple& tuple) {
+  static void encode(ObjectWriter& out, const Tuple& tuple) {
     if (sizeof...(Ts) == 0) out.write_number(0);
     std::apply([&](const auto&... parts) { (out.put(parts), ...); }, tuple);
   }
-  static void decode(serial::Decoder& in, Tuple& tuple) {
+  static void decode(ObjectReader& in, Tuple& tuple) {
     if (sizeof...(Ts) == 0) in.read_choice(1, "an empty tuple");
     std::apply([&](auto&... parts) { (in.get(parts), ...); }, tuple);
   }

@@ -11,8 +11,8 @@ namespace cohort::detail {
 template <>
 struct Codec<Tensor> {
   static void describe(Description& type) { type.word("tensor"); }
-  static void encode(serial::Encoder& out, const Tensor& tensor);
-  static void decode(serial::Decoder& in, Tensor& tensor);
+  static void encode(ObjectWriter& out, const Tensor& tensor);
+  static void decode(ObjectReader& in, Tensor& tensor);
 };
 
 /// Lets a higher layer see and replace each tensor of a message, at any depth, undefined ones too:
@@ -23,14 +23,14 @@ class TensorHook {
 
   /// Calls `encode_values`, on `tensor` or on a stand-in. One that will not outlive the message
   /// goes under `out.at_least(Arrays::copied)`.
-  virtual void encode(serial::Encoder& out, const Tensor& tensor) = 0;
+  virtual void encode(ObjectWriter& out, const Tensor& tensor) = 0;
 
   /// Calls `decode_values`. The elements may arrive later, so a replacement shares their storage.
-  virtual void decode(serial::Decoder& in, Tensor& tensor) = 0;
+  virtual void decode(ObjectReader& in, Tensor& tensor) = 0;
 };
 
 /// What the codec does where there is no hook.
-void encode_values(serial::Encoder& out, const Tensor& tensor);
-void decode_values(serial::Decoder& in, Tensor& tensor);
+void encode_values(ObjectWriter& out, const Tensor& tensor);
+void decode_values(ObjectReader& in, Tensor& tensor);
 
 }  // namespace cohort::detail

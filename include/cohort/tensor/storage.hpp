@@ -12,6 +12,8 @@
 namespace cohort {
 namespace detail {
 
+struct StorageAccess;
+
 /// Coordinates a storage with the other ranks that can reach its memory.
 class AccessGuard {
  public:
@@ -60,9 +62,7 @@ class Storage {
     borrowed_stable,  ///< The same, with a promise not to change it while backward needs it.
   };
 
-  /// Memory that is borrowed from another storage has the link to that as its `lender`.
-  explicit Storage(Block block, Ownership ownership = Ownership::owned,
-                   const detail::StorageLink& lender = {}) noexcept;
+  explicit Storage(Block block, Ownership ownership = Ownership::owned) noexcept;
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
@@ -76,7 +76,7 @@ class Storage {
 
   /// Rises with every write made through Cohort.
   std::uint64_t version() const noexcept {
-    const detail::AccessGuard* const others = access_guard();
+    const detail::AccessGuard* const others = access_guard_.load(std::memory_order_acquire);
     return version_.load(std::memory_order_relaxed) +
            (others != nullptr ? others->remote_writes() : 0);
   }
@@ -86,29 +86,9 @@ class Storage {
   /// Views follow, and raw pointers dangle. Borrowed memory cannot move.
   void relocate(Block destination);
 
-  // For Cohort's own layers, from here on.
-
-  /// Null until `set_access_guard`.
-  detail::AccessGuard* access_guard() const noexcept {
-    return access_guard_.load(std::memory_order_acquire);
-  }
-
-  /// Gives the storage an access guard for life, unless it has one. Returns the one that it has.
-  detail::AccessGuard& set_access_guard(std::unique_ptr<detail::AccessGuard> access_guard) noexcept;
-
-  /// `relocate` without asking the access guard, for the access guard itself.
-  void move_to(Block destination);
-
-  /// What a view that is taken now needs, to follow the memory.
-  detail::StorageLink link() const noexcept {
-    if (is_borrowed()) return link_;
-    return {link_.storage, detail::relocation_count.load(std::memory_order_relaxed),
-            reinterpret_cast<std::uintptr_t>(block_.data.get())};
-  }
-
-  detail::CollectiveWrites& collective_writes() noexcept { return collective_writes_; }
-
  private:
+  friend struct detail::StorageAccess;
+
   Block block_;
   detail::StorageLink link_;
   detail::CollectiveWrites collective_writes_;

@@ -17,6 +17,8 @@ namespace cohort {
 
 namespace detail {
 
+struct TensorAccess;
+
 /// Where the autograd layer keeps its state. This layer never looks inside.
 struct AutogradSlot {
   virtual ~AutogradSlot() = default;
@@ -29,17 +31,6 @@ struct TensorData {
   std::shared_ptr<AutogradSlot> autograd;
   /// How many of the storage's collective writes came before this tensor got its values.
   std::uint64_t earlier_writes = 0;
-
-  /// Whether a collective has since filled it from an input that requires a gradient.
-  bool lacks_history() const noexcept {
-    return earlier_writes < storage->collective_writes().last_from_history;
-  }
-
-  /// Says that its history, or its lack of one, accounts for its present values.
-  void mark_current() noexcept {
-    const std::uint64_t count = storage->collective_writes().count;
-    if (earlier_writes != count) earlier_writes = count;  // Threads may share the handle.
-  }
 };
 
 }  // namespace detail
@@ -221,16 +212,14 @@ class Tensor {
   /// The same for any shape, starting from `seed` as this tensor's own gradient.
   void backward(const Tensor& seed, const BackwardOptions& options = {}) const;
 
-  /// For Cohort's own layers. Whether only this handle reaches the tensor and its memory.
-  bool is_sole_owner() const;
+ private:
+  friend struct detail::TensorAccess;
 
-  /// For Cohort's own layers.
   detail::TensorData& impl() const {
     if (!data_) throw_undefined();
     return *data_;
   }
 
- private:
   [[noreturn]] static void throw_undefined();
   static Tensor copy_of(const ConstView& values, const Shape& shape);
   void read_into(const View& values) const;

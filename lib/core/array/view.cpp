@@ -63,7 +63,7 @@ std::string to_string(const Dims& dims) {
 }
 
 std::string to_string(DType dtype) {
-  constexpr std::array<const char*, dtype_count> names{
+  constexpr std::array<const char*, detail::dtype_count> names{
       "bool",   "int8",    "uint8",    "int16",   "uint16",  "int32",     "uint32",    "int64",
       "uint64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"};
   return names.at(static_cast<std::size_t>(dtype));

@@ -16,6 +16,7 @@
 #include "data_parallel/reducer_state.hpp"
 #include "gpu/gpu.hpp"
 #include "libtorch/data_parallel/backward.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -130,16 +131,16 @@ Twin::Twin(std::string name, at::Tensor parameter, bool shares_storage)
 
 void Twin::register_in(const nn::Module& module, std::string_view name) const {
   // A module takes only what can be trained, and unfreezes it.
-  tensor_.impl().layout = Layout();
+  TensorAccess::data(tensor_).layout = Layout();
   module.register_parameter(name, tensor_).set_requires_grad(trainable_);
-  tensor_.impl().layout = layout_;
+  TensorAccess::data(tensor_).layout = layout_;
 }
 
 void Twin::bind() {
   // Moving a part of a storage would cut it off from the rest.
   const bool can_move =
       is_staged() || (!shares_storage_ && values_.storage().nbytes() == values_.nbytes());
-  TensorData& data = tensor_.impl();
+  TensorData& data = TensorAccess::data(tensor_);
   data.storage = tensor_over(values_, layout_,
                              can_move ? Storage::Ownership::owned : Storage::Ownership::borrowed)
                      .storage();

@@ -29,7 +29,7 @@ struct ReadSlot {
   std::shared_ptr<ValueState<Tensor>> result;
   std::shared_ptr<Value> value;
 
-  static void decode(serial::Decoder& in, void* erased) {
+  static void decode(ObjectReader& in, void* erased) {
     const auto& slot = *static_cast<const ReadSlot*>(erased);
     ReadReply reply;
     in.get_object(reply);
@@ -44,7 +44,7 @@ template <>
 struct Codec<LockedValue> {
   static void describe(Description& type) { type.word("any value"); }
 
-  static void encode(serial::Encoder& out, const LockedValue& locked) {
+  static void encode(ObjectWriter& out, const LockedValue& locked) {
     const std::shared_ptr<void> lock = std::move(locked.lock);
     const auto arrays = out.at_least(Arrays::copied);
     locked.value.encode(out, locked.value.object.get());

@@ -4,6 +4,7 @@
 
 #include "comm/internal.hpp"
 #include "core/error/report.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -24,9 +25,9 @@ OwnerLock::~OwnerLock() {
 }
 
 std::shared_ptr<OwnerLock> OwnerLock::of(const std::shared_ptr<Storage>& storage) {
-  AccessGuard* access_guard = storage->access_guard();
+  AccessGuard* access_guard = StorageAccess::access_guard(*storage);
   if (access_guard == nullptr)
-    access_guard = &storage->set_access_guard(std::make_unique<OwnerLock>());
+    access_guard = &StorageAccess::set_access_guard(*storage, std::make_unique<OwnerLock>());
   return {storage, static_cast<OwnerLock*>(access_guard)};
 }
 
@@ -80,7 +81,7 @@ bool OwnerLock::move_into(const std::shared_ptr<Storage>& storage,
   if (!seqlock_memory || !elements) return false;
   heap->add_storage(this, storage);
   heap_ = heap;
-  storage->move_to(std::move(*elements));
+  StorageAccess::move_to(*storage, std::move(*elements));
   seqlock_memory_ = std::move(*seqlock_memory);
   seqlock_ = new (seqlock_memory_.data.get()) SeqLock;
   seqlock_->copy_from(own_seqlock_);
@@ -99,7 +100,7 @@ void OwnerLock::move_out(Storage& storage) {
   const std::lock_guard lock(mutex_);
   if (!SeqLock::is_invalidated(seqlock_->sequence())) {
     seqlock_->invalidate();
-    storage.move_to(host_pool().allocate(storage.block().size));
+    StorageAccess::move_to(storage, host_pool().allocate(storage.block().size));
   }
   own_seqlock_.copy_from(*seqlock_);
   if (locked) {

@@ -109,7 +109,7 @@ class References final : public Pollable,
   void close() override;
   void abandon() noexcept override;
 
-  Reference read_reference(serial::Decoder& in) override { return in.take<Reference>(); }
+  Reference read_reference(ObjectReader& in) override { return in.take<Reference>(); }
   ValueInfo keep(const Reference& reference, KeptValue result) override;
   void give_up(Referent& reference, const std::string& cause) override;
 

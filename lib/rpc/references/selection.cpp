@@ -6,6 +6,7 @@
 #include "core/error/report.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/gpu.hpp"
+#include "tensor/access.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::detail {
@@ -122,7 +123,7 @@ Tensor empty_for(const Selection& selection) {
 }
 
 std::byte* bytes_in(const Tensor& tensor) {
-  const TensorData& data = tensor.impl();
+  const TensorData& data = TensorAccess::data(tensor);
   return data.storage->block().data.get() + data.offset;
 }
 

@@ -62,7 +62,7 @@ enum Form : std::uint8_t { empty_form, bare_form, placed_form, form_count };
 }  // namespace
 
 // The placement goes with it, so that even the recipient's first read is one-sided.
-void Codec<Reference>::encode(serial::Encoder& out, const Reference& reference) {
+void Codec<Reference>::encode(ObjectWriter& out, const Reference& reference) {
   if (!reference.valid()) return out.write_number(empty_form);
   const Value& value = reference.user_reference_->value();
   const bool placed = value.exists();
@@ -71,7 +71,7 @@ void Codec<Reference>::encode(serial::Encoder& out, const Reference& reference) 
   if (placed) out.put(value.placement());
 }
 
-void Codec<Reference>::decode(serial::Decoder& in, Reference& reference) {
+void Codec<Reference>::decode(ObjectReader& in, Reference& reference) {
   reference = {};
   const std::size_t form = in.read_choice(form_count, "the form of a remote reference");
   if (form == empty_form) return;

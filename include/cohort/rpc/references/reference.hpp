@@ -31,7 +31,7 @@ class UserReference;
 /// A value on its owner.
 struct KeptValue {
   std::shared_ptr<void> object;
-  void (*encode)(serial::Encoder& out, const void* object) = nullptr;
+  void (*encode)(ObjectWriter& out, const void* object) = nullptr;
   bool is_tensor = false;
   /// For another library's tensor: Cohort's storage over its memory, whose writer lock it shares.
   std::shared_ptr<Storage> storage{};
@@ -47,7 +47,7 @@ KeptValue keep_value(T value) {
     kept.storage = ViewAdapter<T>::storage(*static_cast<const T*>(kept.object.get()));
   }
   if constexpr (!rpc::stays_with_owner<T>) {
-    kept.encode = [](serial::Encoder& out, const void* object) {
+    kept.encode = [](ObjectWriter& out, const void* object) {
       out.put(*static_cast<const T*>(object));
     };
   }
@@ -117,8 +117,8 @@ class Reference {
 template <>
 struct Codec<Reference> {
   static void describe(Description& type) { type.word("reference"); }
-  static void encode(serial::Encoder& out, const Reference& reference);
-  static void decode(serial::Decoder& in, Reference& reference);
+  static void encode(ObjectWriter& out, const Reference& reference);
+  static void decode(ObjectReader& in, Reference& reference);
 };
 
 /// Locks in an order that all threads keep, and each storage once.

@@ -233,8 +233,10 @@ struct cohort::detail::Codec<cohort::rpc::RRef<T>> {
       type.parts<T>();
     }
   }
-  static void encode(serial::Encoder& out, const rpc::RRef<T>& rref) { out.put(rref.reference_); }
-  static void decode(serial::Decoder& in, rpc::RRef<T>& rref) { in.get(rref.reference_); }
+  static void encode(detail::ObjectWriter& out, const rpc::RRef<T>& rref) {
+    out.put(rref.reference_);
+  }
+  static void decode(detail::ObjectReader& in, rpc::RRef<T>& rref) { in.get(rref.reference_); }
 };
 
 template <class T>

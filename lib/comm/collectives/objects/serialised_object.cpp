@@ -135,7 +135,7 @@ void Parcel::open(const Delivery& delivery) {
 }
 
 void Parcel::decode(const Delivery& delivery) {
-  serial::Decoder in(delivery.operation, stream_, payloads_, sender_);
+  ObjectReader in(delivery.operation, stream_, payloads_, sender_);
   in.set_references(references_);
   in.flag_histories();
   delivery.sink.decode(in, delivery.sink.objects, index_, delivery.count);

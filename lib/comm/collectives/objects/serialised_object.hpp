@@ -31,7 +31,7 @@ class Outbox {
   /// Each object will be opened `recipients` times.
   void encode(int recipients);
 
-  /// See `Encoder::set_sent`.
+  /// See `ObjectWriter::set_sent`.
   void set_sent(bool sent) noexcept { encoder_.set_sent(sent); }
 
   std::size_t count() const noexcept { return count_; }
@@ -57,7 +57,7 @@ class Outbox {
 
   const ObjectSource& source_;
   std::size_t count_ = 0;
-  serial::Encoder encoder_;
+  ObjectWriter encoder_;
 };
 
 /// The entry at `index` in a list of sizes that may be unaligned.

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cohort/autograd/gradient.hpp>
+
+// What the layers above ask of a leaf, beside the public functions.
+
+namespace cohort {
+
+/// Whether a layer has declared that this leaf's gradients are sparse.
+bool expects_sparse_gradient(const Tensor& leaf);
+
+namespace autograd {
+
+/// The leaf's gradient, once its hook has allowed the use.
+Gradient gradient_for(const Tensor& leaf, GradientUse use);
+
+}  // namespace autograd
+}  // namespace cohort

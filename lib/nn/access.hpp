@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include <cohort/nn/module.hpp>
+
+namespace cohort::detail {
+
+/// Where a higher layer keeps state in a module. This layer never looks inside.
+struct ModuleExtension {
+  virtual ~ModuleExtension() = default;
+};
+
+/// What the library may do with a module, and its users may not.
+struct ModuleAccess {
+  static std::shared_ptr<ModuleExtension>& extension(const nn::Module& module);
+};
+
+}  // namespace cohort::detail
