@@ -265,7 +265,7 @@ cohort_status cohort_all_to_allv(const cohort_group* group, cohort_array input, 
 enum { COHORT_ANY_SOURCE = -1 };
 
 /** Between two ranks, with one dtype, shape and tag. As in MPI, a send may wait for its
- * receive. `sender` may be NULL; with a future it is not written, and cohort_wait gives it. */
+ * receive. `sender` may be NULL; with a future it is set to -1, and cohort_wait gives it. */
 cohort_status cohort_send(const cohort_group* group, cohort_array data, int destination, int tag,
                           cohort_future** future);
 cohort_status cohort_recv(const cohort_group* group, cohort_array data, int source, int tag,
@@ -457,6 +457,19 @@ cohort_status cohort_checkpointer_add_reducer(cohort_checkpointer* checkpointer,
 cohort_status cohort_checkpointer_save(cohort_checkpointer* checkpointer, const char* tag);
 cohort_status cohort_checkpointer_load(cohort_checkpointer* checkpointer, const char* tag);
 cohort_status cohort_checkpointer_load_latest(cohort_checkpointer* checkpointer, bool* found);
+
+typedef struct cohort_save_options {
+  size_t size;
+  bool pin;              /**< As cohort_checkpointer_pin does. */
+  bool allow_divergence; /**< Saves parameters that are not finite, or that differ between ranks. */
+} cohort_save_options;
+#define COHORT_SAVE_DEFAULTS \
+  { sizeof(cohort_save_options), false, false }
+
+/** As cohort_checkpointer_save. All ranks pass the same options. */
+cohort_status cohort_checkpointer_save_with_options(cohort_checkpointer* checkpointer,
+                                                    const char* tag,
+                                                    const cohort_save_options* options);
 
 /** Collective. The checkpoints' tags, oldest first. The `data` of each is a C string. */
 cohort_status cohort_checkpointer_list(const cohort_checkpointer* checkpointer,

@@ -229,6 +229,7 @@ cohort_status cohort_recv(const cohort_group* group, cohort_array data, int sour
   return making(__func__, future, [&] {
     Arguments in(get(group));
     const Operand target = in.array(data, "data");
+    if (sender != nullptr) *sender = -1;
     if (future != nullptr) {
       return make(future, Pending{.sender = recv_async(in.group, target, source, tag)});
     }

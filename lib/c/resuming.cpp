@@ -86,6 +86,18 @@ cohort_status cohort_checkpointer_save(cohort_checkpointer* checkpointer, const 
   return guarded(__func__, [&] { get(checkpointer).checkpointer.save(or_empty(tag)); });
 }
 
+cohort_status cohort_checkpointer_save_with_options(cohort_checkpointer* checkpointer,
+                                                    const char* tag,
+                                                    const cohort_save_options* options) {
+  return guarded(__func__, [&] {
+    OwnCheckpointer& own = get(checkpointer);
+    const auto given = or_withdraw(
+        own.group, [&] { return options_or<cohort_save_options>(options, COHORT_SAVE_DEFAULTS); });
+    own.checkpointer.save(or_empty(tag),
+                          {.pin = given.pin, .allow_divergence = given.allow_divergence});
+  });
+}
+
 cohort_status cohort_checkpointer_load(cohort_checkpointer* checkpointer, const char* tag) {
   return guarded(__func__, [&] { get(checkpointer).checkpointer.load(or_empty(tag)); });
 }

@@ -12,7 +12,7 @@ namespace {
 [[noreturn]] void refuse_diverged(std::string_view what, double value) {
   fail<StateError>(
       "{} holds {}, so the run has diverged. Nothing was saved or pruned: resume from an earlier "
-      "checkpoint. In C++, a Checkpointer saves it anyway with SaveOptions::allow_divergence",
+      "checkpoint. A checkpointer saves it anyway with the save option allow_divergence",
       what, std::isnan(value) ? "NaN" : "an infinity");
 }
 

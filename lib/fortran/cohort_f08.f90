@@ -29,7 +29,8 @@ module cohort_f08
       cohort_stop_exit_code, cohort_sigusr1, cohort_sigusr2, cohort_sigterm, cohort_sigint
   public :: cohort_future, cohort_array, cohort_blob, cohort_runtime_options, &
       cohort_reducer_options, cohort_sgd_options, cohort_adam_options, cohort_adamw_options, &
-      cohort_adagrad_options, cohort_checkpointer_options, cohort_predictor_options
+      cohort_adagrad_options, cohort_checkpointer_options, cohort_predictor_options, &
+      cohort_save_options
   public :: cohort_component, cohort_destroy, cohort_abort, cohort_last_error_rank, &
       cohort_cuda_device_count, cohort_version, cohort_group_is_null, cohort_group_is_broken, &
       cohort_ready, cohort_stop_agree, cohort_checkpointer_load_latest, cohort_checkpointer_list, &
@@ -51,9 +52,9 @@ module cohort_f08
       cohort_adagrad_create, cohort_optimizer_step, cohort_optimizer_lr, cohort_optimizer_set_lr, &
       cohort_clip_grad_norm, cohort_checkpointer_create, cohort_checkpointer_add_array, &
       cohort_checkpointer_add_optimizer, cohort_checkpointer_add_reducer, &
-      cohort_checkpointer_save, cohort_checkpointer_load, cohort_checkpointer_pin, &
-      cohort_checkpointer_unpin, cohort_checkpointer_remove, cohort_stop_create, &
-      cohort_stop_raise, cohort_stop_reset, cohort_trainer_create, &
+      cohort_checkpointer_save, cohort_checkpointer_save_with_options, cohort_checkpointer_load, &
+      cohort_checkpointer_pin, cohort_checkpointer_unpin, cohort_checkpointer_remove, &
+      cohort_stop_create, cohort_stop_raise, cohort_stop_reset, cohort_trainer_create, &
       cohort_trainer_fit_standardization, cohort_trainer_train, cohort_trainer_evaluate, &
       cohort_trainer_train_with_gradient, cohort_trainer_predict, cohort_trainer_step_count, &
       cohort_trainer_lr, cohort_trainer_set_lr, cohort_trainer_save, cohort_trainer_load, &
@@ -180,6 +181,11 @@ module cohort_f08
   type, bind(C) :: cohort_checkpointer_options
     integer(c_size_t), private :: size = 0
     integer(c_int) :: keep_last = 0
+  end type
+
+  type, bind(C) :: cohort_save_options
+    integer(c_size_t), private :: size = 0
+    logical(c_bool) :: pin = .false., allow_divergence = .false.
   end type
 
   type, bind(C) :: cohort_predictor_options
@@ -537,6 +543,16 @@ module cohort_f08
       import
       type(cohort_checkpointer), intent(in) :: checkpointer
       character(kind=c_char, len=*), intent(in) :: tag
+      integer(c_int), intent(out), optional :: stat
+      type(*), intent(inout), optional :: errmsg(..)
+    end subroutine
+
+    subroutine cohort_checkpointer_save_with_options(checkpointer, tag, options, stat, errmsg) &
+        bind(C, name='cohort_f08_checkpointer_save_with_options')
+      import
+      type(cohort_checkpointer), intent(in) :: checkpointer
+      character(kind=c_char, len=*), intent(in) :: tag
+      type(cohort_save_options), intent(in), optional :: options
       integer(c_int), intent(out), optional :: stat
       type(*), intent(inout), optional :: errmsg(..)
     end subroutine

@@ -851,6 +851,12 @@ void cohort_f08_checkpointer_add_reducer(cohort_checkpointer** checkpointer, Des
                                                          OPTIONAL(scope, COHORT_REPLICATED)));
 }
 
+void cohort_f08_checkpointer_save_with_options(cohort_checkpointer** checkpointer, Descriptor tag,
+                                               const cohort_save_options* options, OUTCOME) {
+  SIZED_WITH_FLAGS(cohort_save_options, options, pin, allow_divergence)
+  FINISH_WITH_TEXT(tag, cohort_checkpointer_save_with_options(*checkpointer, text, options));
+}
+
 /* The calls that take a handle and a path or tag. */
 #define BY_NAME(name, handle_type)                                           \
   void cohort_f08_##name(handle_type** handle, Descriptor string, OUTCOME) { \

@@ -243,6 +243,17 @@ static double train_from_checkpoint(const char* directory, int expected_step) {
 
   weight = NAN;
   FAILS(cohort_checkpointer_save(checkpointer, "three"), COHORT_ERROR_STATE, "has diverged");
+  cohort_save_options anyway = COHORT_SAVE_DEFAULTS;
+  anyway.allow_divergence = anyway.pin = true;
+  OK(cohort_checkpointer_save_with_options(checkpointer, "wreck", &anyway));
+  weight = 0;
+  OK(cohort_checkpointer_load(checkpointer, "wreck"));
+  CHECK(isnan(weight) && cohort_checkpointer_remove(checkpointer, "wreck") != COHORT_OK);
+  OK(cohort_checkpointer_unpin(checkpointer, "wreck"));
+  OK(cohort_checkpointer_remove(checkpointer, "wreck"));
+  anyway.size -= rank == 1;
+  FAILS_ON_ALL(cohort_checkpointer_save_with_options(checkpointer, "wreck", &anyway),
+               COHORT_ERROR_ARGUMENT, COHORT_ERROR_MISMATCH, "options.size");
   weight = rank;
   if (size > 1)
     FAILS(cohort_checkpointer_save(checkpointer, "three"), COHORT_ERROR_MISMATCH, "drifted apart");

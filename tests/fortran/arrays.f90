@@ -123,8 +123,10 @@ contains
     type(cohort_future) :: first, second
     integer :: sender
     a = 0
+    sender = 0
     masses = cohort_component(cells, cells(1)%mass)
-    call cohort_recv(world, masses, cohort_any_source, 1, future=first)
+    call cohort_recv(world, masses, cohort_any_source, 1, sender, first)
+    call check(sender == -1, 'no sender before the wait')
     call cohort_recv(world, a(2, 3:1:-1), modulo(me - 1, ranks), 2, future=second)
     call check(.not. cohort_ready(first), 'a receive waits for its send')
     call cohort_barrier(world)

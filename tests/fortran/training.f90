@@ -1,5 +1,6 @@
 module training
   use, intrinsic :: iso_c_binding, only: c_f_pointer, c_int, c_int64_t, c_ptr
+  use, intrinsic :: ieee_arithmetic, only: ieee_is_nan, ieee_quiet_nan, ieee_value
   use checks
   implicit none
   private
@@ -32,6 +33,7 @@ contains
     uninterrupted = train_from_checkpoint(padded, 0)
     call check(train_from_checkpoint(directory//'/adjoint', 3) == uninterrupted, 'resuming')
     call pins_outlast_pruning(directory//'/pins')
+    call saving_a_diverged_run(directory//'/diverged')
     call stopping_together()
     call surrogate(directory//'/surrogate')
   end subroutine
@@ -179,6 +181,28 @@ contains
     call cohort_checkpointer_list(checkpointer, tags)
     call check(size(tags) == 1, 'a tag is removed')
     call cohort_destroy(checkpointer)
+  end subroutine
+
+  subroutine saving_a_diverged_run(directory)
+    character(len=*), intent(in) :: directory
+    real(8), target :: weight
+    type(cohort_optimizer) :: optimizer
+    type(cohort_checkpointer) :: checkpointer
+    weight = 1
+    call cohort_adam_create(weight, optimizer)
+    call cohort_optimizer_step(optimizer, ieee_value(1d0, ieee_quiet_nan))
+    call cohort_checkpointer_create(world, directory, checkpointer)
+    call cohort_checkpointer_add_array(checkpointer, 'weight', weight)
+    call cohort_checkpointer_add_optimizer(checkpointer, 'adam', optimizer)
+    call cohort_checkpointer_save(checkpointer, 'wreck', stat, errmsg)
+    call failed(cohort_error_state, 'allow_divergence')
+    call cohort_checkpointer_save_with_options(checkpointer, 'wreck', &
+        cohort_save_options(allow_divergence=.true.))
+    weight = 0
+    call cohort_checkpointer_load(checkpointer, 'wreck')
+    call check(ieee_is_nan(weight), 'a diverged run is saved on request')
+    call cohort_destroy(checkpointer)
+    call cohort_destroy(optimizer)
   end subroutine
 
   subroutine stopping_together()
