@@ -12,6 +12,8 @@
 ! - Any other is type(*). Intel's compiler passes no type with that, so a directive hides the line
 !   from it, and it gets class(*), with which gfortran would misplace a component.
 !
+! Every procedure is recursive, since ifx otherwise shares its variables between threads.
+!
 ! Optional strings of bind(C) procedures are declared type(*), because gfortran 12 crashes on a
 ! caller that passes its own optional string on to one.
 module cohort_f08
@@ -123,8 +125,9 @@ module cohort_f08
   !
   ! cohort_array(x, sample_dim, device, stream) refers to a variable with the target attribute: to
   ! put it in a list, to give it a sample dimension of its own, or to say that it is on the GPU.
-  ! cohort_component(x, first, ...) refers to the same part of every element of x, given that part
-  ! of its first element: cohort_component(cells, cells(1)%mass).
+  ! cohort_component(x, first, last) refers to the same part of every element of x, given that part
+  ! of its first element: cohort_component(cells, cells(1)%mass). `last`, the part of its last
+  ! element, is needed if x is polymorphic or has type-bound or final procedures.
   type, bind(C) :: cohort_array
     integer(c_int64_t), private :: mark = 7165064484295226721_c_int64_t
     integer(c_int64_t), private :: words(22) = 0
@@ -284,8 +287,11 @@ module cohort_f08
   end interface
 
   interface cohort_predictor_predict_with_gradient
-    module procedure predictor_predict_with_gradient_r8, predictor_predict_with_gradient_r4, &
-        predictor_predict_with_gradient_list
+    module procedure predictor_predict_with_gradient_r8_r8, predictor_predict_with_gradient_r8_r4, &
+        predictor_predict_with_gradient_r8_list, predictor_predict_with_gradient_r4_r8, &
+        predictor_predict_with_gradient_r4_r4, predictor_predict_with_gradient_r4_list, &
+        predictor_predict_with_gradient_list_r8, predictor_predict_with_gradient_list_r4, &
+        predictor_predict_with_gradient_list_list
   end interface
 
   interface cohort_array
@@ -296,7 +302,10 @@ module cohort_f08
   interface cohort_component
     module procedure component_r8, component_r4, component_c8, component_c4, component_i1, &
         component_i2, component_i4, component_i8, component_l1, component_l2, component_l4, &
-        component_l8, component_string
+        component_l8, component_string, component_to_last_r8, component_to_last_r4, &
+        component_to_last_c8, component_to_last_c4, component_to_last_i1, component_to_last_i2, &
+        component_to_last_i4, component_to_last_i8, component_to_last_l1, component_to_last_l2, &
+        component_to_last_l4, component_to_last_l8, component_to_last_string
   end interface
 
   interface
@@ -709,7 +718,7 @@ module cohort_f08
 
   ! What the C code is to make of an array.
   enum, bind(C)
-    enumerator :: as_array, as_kept, as_mold, as_bytes
+    enumerator :: as_array, as_kept, as_mold, as_bytes, as_plain_parent
   end enum
 
   ! An array argument as the C code sees it: a cohort_array, less the cost of initialising one.
@@ -719,9 +728,9 @@ module cohort_f08
   type(operand), parameter :: absent = operand(0)
 
   ! What a C descriptor lacks or gets wrong. The first two are as declared, or 0 and -1 if that is
-  ! unknown. C adds the rest, for gfortran.
+  ! unknown. C adds the rest, from the compiler's own descriptor.
   type, bind(C) :: array_facts
-    integer(c_int64_t) :: dtype, bits, is_temporary, span, strides(8)
+    integer(c_int64_t) :: dtype, bits, is_temporary, has_dynamic_type, span, strides(8)
   end type
 
   abstract interface
@@ -758,9 +767,10 @@ module cohort_f08
       type(c_ptr), intent(in), optional :: stream
     end function
 
-    type(operand) function c_component(x, first) bind(C, name='cohort_f08_component')
+    type(operand) function c_component(x, first, last) bind(C, name='cohort_f08_component')
       import
       type(operand), intent(in) :: x, first
+      type(operand), intent(in), optional :: last
     end function
 
     subroutine c_set_errmsg(errmsg, length, input, output, stat) &
@@ -1337,7 +1347,7 @@ module cohort_f08
 contains
 
   ! Takes a handle of any kind, and makes it null.
-  subroutine cohort_destroy(handle, stat, errmsg)
+  recursive subroutine cohort_destroy(handle, stat, errmsg)
     implicit class(*) (h)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: handle
@@ -1348,7 +1358,7 @@ contains
     call c_destroy_any(handle, stat, errmsg)
   end subroutine
 
-  function cohort_version() result(version)
+  recursive function cohort_version() result(version)
     character(len=:), allocatable :: version
     call copy_bytes(raw_blob(c_version(), c_strlen(c_version())), version)
   end function
@@ -1359,7 +1369,7 @@ contains
     cohort_group_is_null = .not. c_associated(group%handle)
   end function
 
-  logical function cohort_group_is_broken(group, stat, errmsg)
+  recursive logical function cohort_group_is_broken(group, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
@@ -1369,7 +1379,7 @@ contains
     cohort_group_is_broken = answer
   end function
 
-  logical function cohort_ready(future, stat, errmsg)
+  recursive logical function cohort_ready(future, stat, errmsg)
     type(cohort_future), intent(in) :: future
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
@@ -1379,7 +1389,7 @@ contains
     cohort_ready = answer
   end function
 
-  subroutine cohort_stop_agree(request, group, stopping, stat, errmsg)
+  recursive subroutine cohort_stop_agree(request, group, stopping, stat, errmsg)
     type(cohort_stop), intent(in) :: request
     type(cohort_group), intent(in) :: group
     logical, intent(out) :: stopping
@@ -1391,7 +1401,7 @@ contains
     stopping = answer
   end subroutine
 
-  subroutine cohort_checkpointer_load_latest(checkpointer, found, stat, errmsg)
+  recursive subroutine cohort_checkpointer_load_latest(checkpointer, found, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     logical, intent(out), optional :: found
     integer(c_int), intent(out), optional :: stat
@@ -1402,7 +1412,7 @@ contains
     if (present(found)) found = answer
   end subroutine
 
-  subroutine cohort_checkpointer_list(checkpointer, tags, stat, errmsg)
+  recursive subroutine cohort_checkpointer_list(checkpointer, tags, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     type(cohort_blob), allocatable, intent(inout) :: tags(:)
     integer(c_int), intent(out), optional :: stat
@@ -1415,7 +1425,7 @@ contains
   ! Blobs keep every byte, trailing blanks included. Element r + 1 of a list belongs to rank r. An
   ! error leaves the results as they were.
 
-  subroutine cohort_all_gather_object(group, bytes, received, stat, errmsg)
+  recursive subroutine cohort_all_gather_object(group, bytes, received, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(in), target :: bytes
     type(cohort_blob), allocatable, intent(inout) :: received(:)
@@ -1426,7 +1436,7 @@ contains
     call take_all(blobs, received)
   end subroutine
 
-  subroutine cohort_gather_object(group, bytes, received, root, stat, errmsg)
+  recursive subroutine cohort_gather_object(group, bytes, received, root, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(in), target :: bytes
     type(cohort_blob), allocatable, intent(inout) :: received(:)
@@ -1438,7 +1448,7 @@ contains
     call take_all(blobs, received)
   end subroutine
 
-  subroutine cohort_broadcast_object(group, bytes, root, stat, errmsg)
+  recursive subroutine cohort_broadcast_object(group, bytes, root, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=:), allocatable, intent(inout), target :: bytes
     integer(c_int), intent(in) :: root
@@ -1451,7 +1461,7 @@ contains
     call take_one(blobs, bytes)
   end subroutine
 
-  subroutine cohort_broadcast_object_list(group, list, root, stat, errmsg)
+  recursive subroutine cohort_broadcast_object_list(group, list, root, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_blob), allocatable, intent(inout), target :: list(:)
     integer(c_int), intent(in) :: root
@@ -1465,7 +1475,7 @@ contains
     call take_all(blobs, list)
   end subroutine
 
-  subroutine cohort_scatter_object_list(group, list, received, root, stat, errmsg)
+  recursive subroutine cohort_scatter_object_list(group, list, received, root, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_blob), intent(in), target, optional :: list(:)
     character(len=:), allocatable, intent(inout) :: received
@@ -1480,7 +1490,7 @@ contains
     call take_one(blobs, received)
   end subroutine
 
-  subroutine cohort_all_to_all_object_list(group, list, received, stat, errmsg)
+  recursive subroutine cohort_all_to_all_object_list(group, list, received, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_blob), intent(in), target :: list(:)
     type(cohort_blob), allocatable, intent(inout) :: received(:)
@@ -1494,7 +1504,7 @@ contains
     call take_all(blobs, received)
   end subroutine
 
-  subroutine cohort_send_object(group, bytes, destination, tag, stat, errmsg)
+  recursive subroutine cohort_send_object(group, bytes, destination, tag, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(in), target :: bytes
     integer(c_int), intent(in) :: destination
@@ -1504,7 +1514,7 @@ contains
     call finish(c_send_object(group%handle, lend(bytes), destination, or_zero(tag)), stat, errmsg)
   end subroutine
 
-  subroutine cohort_recv_object(group, received, source, tag, sender, stat, errmsg)
+  recursive subroutine cohort_recv_object(group, received, source, tag, sender, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=:), allocatable, intent(inout) :: received
     integer(c_int), intent(in) :: source
@@ -1517,19 +1527,19 @@ contains
     call take_one(blobs, received)
   end subroutine
 
-  integer(c_int) function or_zero(tag)
+  recursive integer(c_int) function or_zero(tag)
     integer(c_int), intent(in), optional :: tag
     or_zero = 0
     if (present(tag)) or_zero = tag
   end function
 
-  type(raw_blob) function lend(bytes)
+  recursive type(raw_blob) function lend(bytes)
     character(len=*), intent(in), target :: bytes
     lend = raw_blob(c_null_ptr, len(bytes, c_int64_t))
     if (lend%size > 0) lend%data = c_loc(bytes(1:1))
   end function
 
-  subroutine lend_all(list, raw)
+  recursive subroutine lend_all(list, raw)
     type(cohort_blob), intent(in), target, optional :: list(:)
     type(raw_blob), allocatable, intent(out) :: raw(:)
     integer :: i, count
@@ -1541,7 +1551,7 @@ contains
     end do
   end subroutine
 
-  subroutine copy_bytes(blob, bytes)
+  recursive subroutine copy_bytes(blob, bytes)
     type(raw_blob), intent(in) :: blob
     character(len=:), allocatable, intent(out) :: bytes
     character(len=blob%size), pointer :: source
@@ -1551,7 +1561,7 @@ contains
 
   ! Each replaces its result with what a call has received, unless that has failed.
 
-  subroutine take_all(blobs, list)
+  recursive subroutine take_all(blobs, list)
     type(c_ptr), intent(in) :: blobs
     type(cohort_blob), allocatable, intent(inout) :: list(:)
     type(raw_blob), pointer :: raw(:)
@@ -1569,7 +1579,7 @@ contains
     call finish(c_destroy(blobs))
   end subroutine
 
-  subroutine take_one(blobs, bytes)
+  recursive subroutine take_one(blobs, bytes)
     type(c_ptr), intent(in) :: blobs
     character(len=:), allocatable, intent(inout) :: bytes
     type(cohort_blob), allocatable :: list(:)
@@ -1577,7 +1587,7 @@ contains
     if (allocated(list)) call move_alloc(list(1)%bytes, bytes)
   end subroutine
 
-  integer(c_int) function length_of(list)
+  recursive integer(c_int) function length_of(list)
     integer(c_int), intent(in), optional :: list(:)
     length_of = 0
     if (present(list)) length_of = size(list)
@@ -1585,7 +1595,7 @@ contains
 
   ! These two describe an array argument for the C code.
 
-  type(operand) function typed(x, role, dtype, bits)
+  recursive type(operand) function typed(x, role, dtype, bits)
     type(*), intent(in), target :: x(..)
     integer(c_int), intent(in) :: role, dtype
     integer(c_int64_t), intent(in) :: bits
@@ -1601,28 +1611,28 @@ contains
     call c_operand(x, facts, role, typed)
   end function
 
-  type(operand) function untyped(x)
+  recursive type(operand) function untyped(x)
     implicit class(*) (x)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: x
     !DEC$ ENDIF
     target :: x(..); intent(in) :: x
     type(array_facts) :: facts
-    type(c_funptr) :: address
     procedure(examiner), pointer :: examine
     facts%dtype = 0
     facts%bits = -1
     facts%is_temporary = 0
-    address = c_funloc(examine_polymorphic)
-    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
-    address = c_examiner()
-    !DEC$ ENDIF
-    call c_f_procpointer(address, examine)
+    facts%has_dynamic_type = 0
+    call c_f_procpointer(c_examiner(), examine)
     call examine(x, facts)
+    if (facts%has_dynamic_type /= 0) then
+      call c_f_procpointer(c_funloc(examine_polymorphic), examine)
+      call examine(x, facts)
+    end if
     call c_operand(x, facts, as_array, untyped)
   end function
 
-  subroutine set_errmsg(errmsg, input, output, stat)
+  recursive subroutine set_errmsg(errmsg, input, output, stat)
     character(len=*), intent(inout), target :: errmsg(..)
     type(operand), intent(in) :: input, output
     integer(c_int), intent(in), optional :: stat
@@ -1631,7 +1641,7 @@ contains
   end subroutine
 
   ! `select type` takes no assumed rank.
-  subroutine examine_polymorphic(x, facts)
+  recursive subroutine examine_polymorphic(x, facts)
     class(*), intent(in) :: x(..)
     type(array_facts), intent(inout) :: facts
     select rank (x)
@@ -1783,7 +1793,7 @@ contains
   end subroutine
 
   ! A `comm` is a type(MPI_Comm) or an integer.
-  subroutine cohort_runtime_create(comm, runtime, options, stat, errmsg)
+  recursive subroutine cohort_runtime_create(comm, runtime, options, stat, errmsg)
     implicit class(*) (c)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: comm
@@ -1796,7 +1806,7 @@ contains
     call c_runtime_create(comm, runtime, options, stat, errmsg)
   end subroutine
 
-  subroutine cohort_runtime_group(runtime, comm, group, stat, errmsg)
+  recursive subroutine cohort_runtime_group(runtime, comm, group, stat, errmsg)
     implicit class(*) (c)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: comm
@@ -1809,7 +1819,7 @@ contains
     call c_runtime_group(runtime, comm, group, stat, errmsg)
   end subroutine
 
-  subroutine cohort_group_subgroup(group, ranks, part, stat, errmsg)
+  recursive subroutine cohort_group_subgroup(group, ranks, part, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int), intent(in), contiguous :: ranks(:)
     type(cohort_group), intent(out) :: part
@@ -1818,7 +1828,7 @@ contains
     call c_group_subgroup(group, ranks, length_of(ranks), part, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_r8(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_r8(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_double), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1829,7 +1839,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_r4(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_r4(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_float), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1840,7 +1850,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_c8(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_c8(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_double), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1851,7 +1861,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_c4(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_c4(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_float), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1862,7 +1872,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_i1(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_i1(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int8_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1873,7 +1883,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine broadcast_i2(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_i2(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int16_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1884,7 +1894,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine broadcast_i4(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_i4(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int32_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1895,7 +1905,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine broadcast_i8(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_i8(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int64_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1906,7 +1916,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine broadcast_l1(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_l1(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(c_bool), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1917,7 +1927,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine broadcast_l2(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_l2(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(2), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1928,7 +1938,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine broadcast_l4(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_l4(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(4), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1939,7 +1949,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine broadcast_l8(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_l8(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(8), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1950,7 +1960,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine broadcast_string(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_string(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -1961,7 +1971,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine broadcast_list(group, data, root, future, stat, errmsg)
+  recursive subroutine broadcast_list(group, data, root, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_array), intent(in), target :: data(..)
     integer(c_int), intent(in) :: root
@@ -1972,7 +1982,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_r8(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_r8(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_double), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -1983,7 +1993,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_r4(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_r4(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_float), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -1994,7 +2004,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_c8(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_c8(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_double), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2005,7 +2015,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_c4(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_c4(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_float), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2016,7 +2026,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_i1(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_i1(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int8_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2027,7 +2037,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_i2(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_i2(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int16_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2038,7 +2048,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_i4(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_i4(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int32_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2049,7 +2059,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_i8(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_i8(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int64_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2060,7 +2070,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_l1(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_l1(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(c_bool), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2071,7 +2081,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_l2(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_l2(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(2), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2082,7 +2092,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_l4(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_l4(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(4), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2093,7 +2103,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_l8(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_l8(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(8), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2104,7 +2114,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_string(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_string(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2115,7 +2125,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_list(group, data, op, future, stat, errmsg)
+  recursive subroutine all_reduce_list(group, data, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_array), intent(in), target :: data(..)
     integer(c_int), intent(in), optional :: op
@@ -2126,7 +2136,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine reduce_r8(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_r8(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_double), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2138,7 +2148,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_r4(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_r4(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_float), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2150,7 +2160,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_c8(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_c8(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_double), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2162,7 +2172,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_c4(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_c4(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_float), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2174,7 +2184,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_i1(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_i1(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int8_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2186,7 +2196,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_i2(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_i2(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int16_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2198,7 +2208,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_i4(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_i4(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int32_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2210,7 +2220,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_i8(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_i8(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int64_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2222,7 +2232,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_l1(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_l1(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(c_bool), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2234,7 +2244,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_l2(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_l2(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(2), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2246,7 +2256,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_l4(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_l4(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(4), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2258,7 +2268,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_l8(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_l8(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(8), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2270,7 +2280,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine reduce_string(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_string(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: root
@@ -2282,7 +2292,7 @@ contains
         stat, errmsg)
   end subroutine
 
-  subroutine reduce_list(group, data, root, op, future, stat, errmsg)
+  recursive subroutine reduce_list(group, data, root, op, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_array), intent(in), target :: data(..)
     integer(c_int), intent(in) :: root
@@ -2294,7 +2304,8 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_r8(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_r8(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     real(c_double), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2306,7 +2317,8 @@ contains
         c_int64_t)), root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_r4(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_r4(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     real(c_float), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2318,7 +2330,8 @@ contains
         c_int64_t)), root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_c8(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_c8(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_double), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2330,7 +2343,8 @@ contains
         c_int64_t)), root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_c4(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_c4(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_float), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2342,7 +2356,8 @@ contains
         c_int64_t)), root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_i1(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_i1(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int8_t), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2354,7 +2369,8 @@ contains
         root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_i2(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_i2(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int16_t), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2366,7 +2382,8 @@ contains
         root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_i4(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_i4(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int32_t), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2378,7 +2395,8 @@ contains
         root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_i8(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_i8(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int64_t), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2390,7 +2408,8 @@ contains
         root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_l1(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_l1(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     logical(c_bool), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2402,7 +2421,8 @@ contains
         root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_l2(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_l2(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     logical(2), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2414,7 +2434,8 @@ contains
         root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_l4(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_l4(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     logical(4), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2426,7 +2447,8 @@ contains
         root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_l8(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_l8(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     logical(8), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2438,7 +2460,8 @@ contains
         root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_string(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_string(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2450,7 +2473,8 @@ contains
         root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine broadcast_coalesced_list(group, arrays, root, bucket_bytes, future, stat, errmsg)
+  recursive subroutine broadcast_coalesced_list(group, arrays, root, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_array), intent(in), target :: arrays(..)
     integer(c_int), intent(in) :: root
@@ -2462,7 +2486,8 @@ contains
         c_int64_t)), root, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_r8(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_r8(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     real(c_double), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2474,7 +2499,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_r4(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_r4(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     real(c_float), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2486,7 +2512,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_c8(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_c8(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_double), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2498,7 +2525,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_c4(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_c4(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_float), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2510,7 +2538,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_i1(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_i1(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int8_t), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2522,7 +2551,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_i2(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_i2(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int16_t), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2534,7 +2564,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_i4(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_i4(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int32_t), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2546,7 +2577,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_i8(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_i8(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int64_t), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2558,7 +2590,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_l1(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_l1(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     logical(c_bool), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2570,7 +2603,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_l2(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_l2(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     logical(2), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2582,7 +2616,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_l4(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_l4(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     logical(4), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2594,7 +2629,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_l8(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_l8(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     logical(8), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2606,7 +2642,8 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_string(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_string(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(inout), target, asynchronous :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2618,7 +2655,8 @@ contains
         op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine all_reduce_coalesced_list(group, arrays, op, bucket_bytes, future, stat, errmsg)
+  recursive subroutine all_reduce_coalesced_list(group, arrays, op, bucket_bytes, future, stat, &
+      errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_array), intent(in), target :: arrays(..)
     integer(c_int), intent(in), optional :: op
@@ -2630,7 +2668,7 @@ contains
         c_int64_t)), op, bucket_bytes, future, stat, errmsg)
   end subroutine
 
-  subroutine cohort_all_gather(group, input, output, future, stat, errmsg)
+  recursive subroutine cohort_all_gather(group, input, output, future, stat, errmsg)
     implicit class(*) (i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: input, output
@@ -2645,7 +2683,7 @@ contains
     if (present(errmsg)) call set_errmsg(errmsg, untyped(input), untyped(output), stat)
   end subroutine
 
-  subroutine cohort_all_gatherv(group, input, output, counts, future, stat, errmsg)
+  recursive subroutine cohort_all_gatherv(group, input, output, counts, future, stat, errmsg)
     implicit class(*) (c, i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: input, output, counts
@@ -2662,7 +2700,7 @@ contains
   end subroutine
 
   ! Arguments that only a root reads may be absent or unallocated on the other ranks.
-  subroutine cohort_gather(group, input, output, root, future, stat, errmsg)
+  recursive subroutine cohort_gather(group, input, output, root, future, stat, errmsg)
     implicit class(*) (i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: input, output
@@ -2681,7 +2719,7 @@ contains
     if (present(errmsg)) call set_errmsg(errmsg, untyped(input), c_output, stat)
   end subroutine
 
-  subroutine cohort_gatherv(group, input, output, counts, root, future, stat, errmsg)
+  recursive subroutine cohort_gatherv(group, input, output, counts, root, future, stat, errmsg)
     implicit class(*) (c, i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: input, output, counts
@@ -2704,7 +2742,7 @@ contains
     if (present(errmsg)) call set_errmsg(errmsg, untyped(input), c_output, stat)
   end subroutine
 
-  subroutine cohort_scatter(group, input, output, root, future, stat, errmsg)
+  recursive subroutine cohort_scatter(group, input, output, root, future, stat, errmsg)
     implicit class(*) (i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: input, output
@@ -2723,7 +2761,7 @@ contains
     if (present(errmsg)) call set_errmsg(errmsg, c_input, untyped(output), stat)
   end subroutine
 
-  subroutine cohort_scatterv(group, input, output, counts, root, future, stat, errmsg)
+  recursive subroutine cohort_scatterv(group, input, output, counts, root, future, stat, errmsg)
     implicit class(*) (c, i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: input, output, counts
@@ -2746,7 +2784,7 @@ contains
     if (present(errmsg)) call set_errmsg(errmsg, c_input, untyped(output), stat)
   end subroutine
 
-  subroutine cohort_reduce_scatter(group, input, output, op, future, stat, errmsg)
+  recursive subroutine cohort_reduce_scatter(group, input, output, op, future, stat, errmsg)
     implicit class(*) (i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: input, output
@@ -2762,7 +2800,8 @@ contains
     if (present(errmsg)) call set_errmsg(errmsg, untyped(input), untyped(output), stat)
   end subroutine
 
-  subroutine cohort_reduce_scatterv(group, input, output, counts, op, future, stat, errmsg)
+  recursive subroutine cohort_reduce_scatterv(group, input, output, counts, op, future, stat, &
+      errmsg)
     implicit class(*) (c, i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: input, output, counts
@@ -2780,7 +2819,7 @@ contains
     if (present(errmsg)) call set_errmsg(errmsg, untyped(input), untyped(output), stat)
   end subroutine
 
-  subroutine cohort_all_to_all(group, input, output, future, stat, errmsg)
+  recursive subroutine cohort_all_to_all(group, input, output, future, stat, errmsg)
     implicit class(*) (i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: input, output
@@ -2795,8 +2834,8 @@ contains
     if (present(errmsg)) call set_errmsg(errmsg, untyped(input), untyped(output), stat)
   end subroutine
 
-  subroutine cohort_all_to_allv(group, input, output, send_counts, recv_counts, future, stat, &
-      errmsg)
+  recursive subroutine cohort_all_to_allv(group, input, output, send_counts, recv_counts, future, &
+      stat, errmsg)
     implicit class(*) (i, o, r, s)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: input, output, send_counts, recv_counts
@@ -2814,7 +2853,7 @@ contains
     if (present(errmsg)) call set_errmsg(errmsg, untyped(input), untyped(output), stat)
   end subroutine
 
-  subroutine send_r8(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_r8(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_double), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2826,7 +2865,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_r4(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_r4(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_float), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2838,7 +2877,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_c8(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_c8(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_double), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2850,7 +2889,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_c4(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_c4(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_float), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2862,7 +2901,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_i1(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_i1(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int8_t), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2874,7 +2913,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_i2(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_i2(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int16_t), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2886,7 +2925,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_i4(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_i4(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int32_t), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2898,7 +2937,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_i8(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_i8(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int64_t), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2910,7 +2949,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_l1(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_l1(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(c_bool), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2922,7 +2961,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_l2(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_l2(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(2), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2934,7 +2973,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_l4(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_l4(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(4), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2946,7 +2985,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_l8(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_l8(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(8), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2958,7 +2997,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_string(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_string(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(in), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2970,7 +3009,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine send_list(group, data, destination, tag, future, stat, errmsg)
+  recursive subroutine send_list(group, data, destination, tag, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_array), intent(in), target :: data(..)
     integer(c_int), intent(in) :: destination
@@ -2982,7 +3021,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine recv_r8(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_r8(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_double), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -2995,7 +3034,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_r4(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_r4(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_float), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3008,7 +3047,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_c8(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_c8(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_double), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3021,7 +3060,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_c4(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_c4(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_float), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3034,7 +3073,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_i1(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_i1(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int8_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3047,7 +3086,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_i2(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_i2(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int16_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3060,7 +3099,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_i4(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_i4(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int32_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3073,7 +3112,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_i8(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_i8(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int64_t), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3086,7 +3125,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_l1(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_l1(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(c_bool), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3099,7 +3138,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_l2(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_l2(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(2), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3112,7 +3151,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_l4(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_l4(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(4), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3125,7 +3164,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_l8(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_l8(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(8), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3138,7 +3177,7 @@ contains
         sender, future, stat, errmsg)
   end subroutine
 
-  subroutine recv_string(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_string(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(inout), target, asynchronous :: data(..)
     integer(c_int), intent(in) :: source
@@ -3151,7 +3190,7 @@ contains
         future, stat, errmsg)
   end subroutine
 
-  subroutine recv_list(group, data, source, tag, sender, future, stat, errmsg)
+  recursive subroutine recv_list(group, data, source, tag, sender, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_array), intent(in), target :: data(..)
     integer(c_int), intent(in) :: source
@@ -3165,7 +3204,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_r8(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_r8(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_double), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3178,7 +3217,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_r4(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_r4(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_float), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3191,7 +3230,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_c8(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_c8(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_double), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3204,7 +3243,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_c4(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_c4(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     complex(c_float), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3217,7 +3256,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_i1(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_i1(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int8_t), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3230,7 +3269,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_i2(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_i2(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int16_t), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3243,7 +3282,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_i4(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_i4(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int32_t), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3256,7 +3295,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_i8(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_i8(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     integer(c_int64_t), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3269,7 +3308,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_l1(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_l1(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(c_bool), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3282,7 +3321,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_l2(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_l2(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(2), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3295,7 +3334,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_l4(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_l4(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(4), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3308,7 +3347,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_l8(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_l8(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     logical(8), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3321,7 +3360,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_string(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_string(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     character(len=*), intent(in), target, asynchronous :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3334,7 +3373,7 @@ contains
   end subroutine
 
   ! The elements have the type of `mold`. Pass `data` to c_f_pointer.
-  subroutine allocate_shared_list(group, mold, count, data, memory, stat, errmsg)
+  recursive subroutine allocate_shared_list(group, mold, count, data, memory, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_array), intent(in), target :: mold(..)
     integer(c_int64_t), intent(in) :: count
@@ -3346,7 +3385,7 @@ contains
         data, memory, stat, errmsg)
   end subroutine
 
-  subroutine reducer_create_r8(group, gradients, reducer, options, stat, errmsg)
+  recursive subroutine reducer_create_r8(group, gradients, reducer, options, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_double), pointer, intent(in), asynchronous :: gradients(..)
     type(cohort_reducer), intent(out) :: reducer
@@ -3357,7 +3396,7 @@ contains
         c_int64_t)), reducer, options, stat, errmsg)
   end subroutine
 
-  subroutine reducer_create_r4(group, gradients, reducer, options, stat, errmsg)
+  recursive subroutine reducer_create_r4(group, gradients, reducer, options, stat, errmsg)
     type(cohort_group), intent(in) :: group
     real(c_float), pointer, intent(in), asynchronous :: gradients(..)
     type(cohort_reducer), intent(out) :: reducer
@@ -3368,7 +3407,7 @@ contains
         c_int64_t)), reducer, options, stat, errmsg)
   end subroutine
 
-  subroutine reducer_create_list(group, gradients, reducer, options, stat, errmsg)
+  recursive subroutine reducer_create_list(group, gradients, reducer, options, stat, errmsg)
     type(cohort_group), intent(in) :: group
     type(cohort_array), intent(in), target :: gradients(..)
     type(cohort_reducer), intent(out) :: reducer
@@ -3379,7 +3418,7 @@ contains
         c_int64_t)), reducer, options, stat, errmsg)
   end subroutine
 
-  subroutine sgd_create_r8(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine sgd_create_r8(parameters, optimizer, options, stat, errmsg)
     real(c_double), pointer, intent(in), asynchronous :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_sgd_options), intent(in), optional :: options
@@ -3389,7 +3428,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine sgd_create_r4(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine sgd_create_r4(parameters, optimizer, options, stat, errmsg)
     real(c_float), pointer, intent(in), asynchronous :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_sgd_options), intent(in), optional :: options
@@ -3399,7 +3438,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine sgd_create_list(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine sgd_create_list(parameters, optimizer, options, stat, errmsg)
     type(cohort_array), intent(in), target :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_sgd_options), intent(in), optional :: options
@@ -3409,7 +3448,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine adam_create_r8(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine adam_create_r8(parameters, optimizer, options, stat, errmsg)
     real(c_double), pointer, intent(in), asynchronous :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_adam_options), intent(in), optional :: options
@@ -3419,7 +3458,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine adam_create_r4(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine adam_create_r4(parameters, optimizer, options, stat, errmsg)
     real(c_float), pointer, intent(in), asynchronous :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_adam_options), intent(in), optional :: options
@@ -3429,7 +3468,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine adam_create_list(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine adam_create_list(parameters, optimizer, options, stat, errmsg)
     type(cohort_array), intent(in), target :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_adam_options), intent(in), optional :: options
@@ -3439,7 +3478,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine adamw_create_r8(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine adamw_create_r8(parameters, optimizer, options, stat, errmsg)
     real(c_double), pointer, intent(in), asynchronous :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_adamw_options), intent(in), optional :: options
@@ -3449,7 +3488,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine adamw_create_r4(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine adamw_create_r4(parameters, optimizer, options, stat, errmsg)
     real(c_float), pointer, intent(in), asynchronous :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_adamw_options), intent(in), optional :: options
@@ -3459,7 +3498,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine adamw_create_list(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine adamw_create_list(parameters, optimizer, options, stat, errmsg)
     type(cohort_array), intent(in), target :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_adamw_options), intent(in), optional :: options
@@ -3469,7 +3508,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine adagrad_create_r8(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine adagrad_create_r8(parameters, optimizer, options, stat, errmsg)
     real(c_double), pointer, intent(in), asynchronous :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_adagrad_options), intent(in), optional :: options
@@ -3479,7 +3518,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine adagrad_create_r4(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine adagrad_create_r4(parameters, optimizer, options, stat, errmsg)
     real(c_float), pointer, intent(in), asynchronous :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_adagrad_options), intent(in), optional :: options
@@ -3489,7 +3528,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine adagrad_create_list(parameters, optimizer, options, stat, errmsg)
+  recursive subroutine adagrad_create_list(parameters, optimizer, options, stat, errmsg)
     type(cohort_array), intent(in), target :: parameters(..)
     type(cohort_optimizer), intent(out) :: optimizer
     type(cohort_adagrad_options), intent(in), optional :: options
@@ -3499,7 +3538,7 @@ contains
         optimizer, options, stat, errmsg)
   end subroutine
 
-  subroutine cohort_optimizer_step(optimizer, gradients, stat, errmsg)
+  recursive subroutine cohort_optimizer_step(optimizer, gradients, stat, errmsg)
     implicit class(*) (g)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: gradients
@@ -3511,7 +3550,7 @@ contains
     call c_optimizer_step(optimizer, untyped(gradients), stat, errmsg)
   end subroutine
 
-  subroutine clip_grad_norm_r8(gradients, max_norm, norm, stat, errmsg)
+  recursive subroutine clip_grad_norm_r8(gradients, max_norm, norm, stat, errmsg)
     real(c_double), intent(inout), target, asynchronous :: gradients(..)
     real(c_double), intent(in) :: max_norm
     real(c_double), intent(out), optional :: norm
@@ -3521,7 +3560,7 @@ contains
         max_norm, norm, stat, errmsg)
   end subroutine
 
-  subroutine clip_grad_norm_r4(gradients, max_norm, norm, stat, errmsg)
+  recursive subroutine clip_grad_norm_r4(gradients, max_norm, norm, stat, errmsg)
     real(c_float), intent(inout), target, asynchronous :: gradients(..)
     real(c_double), intent(in) :: max_norm
     real(c_double), intent(out), optional :: norm
@@ -3531,7 +3570,7 @@ contains
         max_norm, norm, stat, errmsg)
   end subroutine
 
-  subroutine clip_grad_norm_list(gradients, max_norm, norm, stat, errmsg)
+  recursive subroutine clip_grad_norm_list(gradients, max_norm, norm, stat, errmsg)
     type(cohort_array), intent(in), target :: gradients(..)
     real(c_double), intent(in) :: max_norm
     real(c_double), intent(out), optional :: norm
@@ -3541,7 +3580,7 @@ contains
         max_norm, norm, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_r8(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_r8(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     real(c_double), pointer, intent(in), asynchronous :: array(..)
@@ -3552,7 +3591,7 @@ contains
         storage_size(array, c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_r4(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_r4(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     real(c_float), pointer, intent(in), asynchronous :: array(..)
@@ -3563,7 +3602,7 @@ contains
         storage_size(array, c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_c8(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_c8(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     complex(c_double), pointer, intent(in), asynchronous :: array(..)
@@ -3574,7 +3613,7 @@ contains
         storage_size(array, c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_c4(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_c4(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     complex(c_float), pointer, intent(in), asynchronous :: array(..)
@@ -3585,7 +3624,7 @@ contains
         storage_size(array, c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_i1(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_i1(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     integer(c_int8_t), pointer, intent(in), asynchronous :: array(..)
@@ -3596,7 +3635,7 @@ contains
         c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_i2(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_i2(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     integer(c_int16_t), pointer, intent(in), asynchronous :: array(..)
@@ -3607,7 +3646,7 @@ contains
         c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_i4(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_i4(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     integer(c_int32_t), pointer, intent(in), asynchronous :: array(..)
@@ -3618,7 +3657,7 @@ contains
         c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_i8(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_i8(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     integer(c_int64_t), pointer, intent(in), asynchronous :: array(..)
@@ -3629,7 +3668,7 @@ contains
         c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_l1(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_l1(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     logical(c_bool), pointer, intent(in), asynchronous :: array(..)
@@ -3640,7 +3679,7 @@ contains
         c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_l2(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_l2(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     logical(2), pointer, intent(in), asynchronous :: array(..)
@@ -3651,7 +3690,7 @@ contains
         c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_l4(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_l4(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     logical(4), pointer, intent(in), asynchronous :: array(..)
@@ -3662,7 +3701,7 @@ contains
         c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_l8(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_l8(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     logical(8), pointer, intent(in), asynchronous :: array(..)
@@ -3673,7 +3712,7 @@ contains
         c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_string(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_string(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     character(len=*), intent(inout), target, asynchronous :: array(..)
@@ -3684,7 +3723,7 @@ contains
         c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine checkpointer_add_array_list(checkpointer, name, array, scope, stat, errmsg)
+  recursive subroutine checkpointer_add_array_list(checkpointer, name, array, scope, stat, errmsg)
     type(cohort_checkpointer), intent(in) :: checkpointer
     character(kind=c_char, len=*), intent(in) :: name
     type(cohort_array), intent(in), target :: array(..)
@@ -3695,7 +3734,7 @@ contains
         storage_size(array, c_int64_t)), scope, stat, errmsg)
   end subroutine
 
-  subroutine cohort_stop_create(request, signals, stat, errmsg)
+  recursive subroutine cohort_stop_create(request, signals, stat, errmsg)
     type(cohort_stop), intent(out) :: request
     integer(c_int), intent(in), contiguous, optional :: signals(:)
     integer(c_int), intent(out), optional :: stat
@@ -3704,7 +3743,7 @@ contains
   end subroutine
 
   ! `comm` may also be a type(cohort_group).
-  subroutine cohort_trainer_create(comm, description, trainer, stat, errmsg)
+  recursive subroutine cohort_trainer_create(comm, description, trainer, stat, errmsg)
     implicit class(*) (c)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: comm
@@ -3718,7 +3757,8 @@ contains
   end subroutine
 
   ! `sample_dim` counts from 1, or back from -1, in each array that does not have its own.
-  subroutine cohort_trainer_fit_standardization(trainer, inputs, targets, sample_dim, stat, errmsg)
+  recursive subroutine cohort_trainer_fit_standardization(trainer, inputs, targets, sample_dim, &
+      stat, errmsg)
     implicit class(*) (i, t)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, targets
@@ -3736,7 +3776,8 @@ contains
         errmsg)
   end subroutine
 
-  subroutine cohort_trainer_train(trainer, inputs, targets, sample_dim, loss, stat, errmsg)
+  recursive subroutine cohort_trainer_train(trainer, inputs, targets, sample_dim, loss, stat, &
+      errmsg)
     implicit class(*) (i, t)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, targets
@@ -3751,7 +3792,8 @@ contains
     call c_trainer_train(trainer, untyped(inputs), untyped(targets), sample_dim, loss, stat, errmsg)
   end subroutine
 
-  subroutine cohort_trainer_evaluate(trainer, inputs, targets, sample_dim, loss, stat, errmsg)
+  recursive subroutine cohort_trainer_evaluate(trainer, inputs, targets, sample_dim, loss, stat, &
+      errmsg)
     implicit class(*) (i, t)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, targets
@@ -3767,8 +3809,8 @@ contains
         errmsg)
   end subroutine
 
-  subroutine cohort_trainer_train_with_gradient(trainer, inputs, output_gradients, sample_dim, &
-      stat, errmsg)
+  recursive subroutine cohort_trainer_train_with_gradient(trainer, inputs, output_gradients, &
+      sample_dim, stat, errmsg)
     implicit class(*) (i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
@@ -3783,7 +3825,7 @@ contains
         sample_dim, stat, errmsg)
   end subroutine
 
-  subroutine trainer_predict_r8(trainer, inputs, outputs, sample_dim, stat, errmsg)
+  recursive subroutine trainer_predict_r8(trainer, inputs, outputs, sample_dim, stat, errmsg)
     implicit class(*) (i)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
@@ -3798,7 +3840,7 @@ contains
         storage_size(outputs, c_int64_t)), sample_dim, stat, errmsg)
   end subroutine
 
-  subroutine trainer_predict_r4(trainer, inputs, outputs, sample_dim, stat, errmsg)
+  recursive subroutine trainer_predict_r4(trainer, inputs, outputs, sample_dim, stat, errmsg)
     implicit class(*) (i)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
@@ -3813,7 +3855,7 @@ contains
         storage_size(outputs, c_int64_t)), sample_dim, stat, errmsg)
   end subroutine
 
-  subroutine trainer_predict_list(trainer, inputs, outputs, sample_dim, stat, errmsg)
+  recursive subroutine trainer_predict_list(trainer, inputs, outputs, sample_dim, stat, errmsg)
     implicit class(*) (i)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
@@ -3828,7 +3870,7 @@ contains
         storage_size(outputs, c_int64_t)), sample_dim, stat, errmsg)
   end subroutine
 
-  subroutine predictor_predict_r8(predictor, inputs, outputs, sample_dim, stat, errmsg)
+  recursive subroutine predictor_predict_r8(predictor, inputs, outputs, sample_dim, stat, errmsg)
     implicit class(*) (i)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
@@ -3843,7 +3885,7 @@ contains
         storage_size(outputs, c_int64_t)), sample_dim, stat, errmsg)
   end subroutine
 
-  subroutine predictor_predict_r4(predictor, inputs, outputs, sample_dim, stat, errmsg)
+  recursive subroutine predictor_predict_r4(predictor, inputs, outputs, sample_dim, stat, errmsg)
     implicit class(*) (i)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
@@ -3858,7 +3900,7 @@ contains
         storage_size(outputs, c_int64_t)), sample_dim, stat, errmsg)
   end subroutine
 
-  subroutine predictor_predict_list(predictor, inputs, outputs, sample_dim, stat, errmsg)
+  recursive subroutine predictor_predict_list(predictor, inputs, outputs, sample_dim, stat, errmsg)
     implicit class(*) (i)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
@@ -3873,15 +3915,15 @@ contains
         storage_size(outputs, c_int64_t)), sample_dim, stat, errmsg)
   end subroutine
 
-  subroutine predictor_predict_with_gradient_r8(predictor, inputs, outputs, output_gradients, &
-      input_gradients, sample_dim, stat, errmsg)
+  recursive subroutine predictor_predict_with_gradient_r8_r8(predictor, inputs, outputs, &
+      output_gradients, input_gradients, sample_dim, stat, errmsg)
     implicit class(*) (i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
-    type(*) :: inputs, outputs, output_gradients
+    type(*) :: inputs, output_gradients
     !DEC$ ENDIF
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
-    target :: outputs(..); asynchronous :: outputs; optional :: outputs
+    real(c_double), intent(inout), target, asynchronous, optional :: outputs(..)
     target :: output_gradients(..); intent(in) :: output_gradients; asynchronous :: output_gradients
     real(c_double), intent(inout), target, asynchronous :: input_gradients(..)
     integer(c_int), intent(in) :: sample_dim
@@ -3889,21 +3931,78 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     type(operand) :: c_outputs
     c_outputs = absent
-    if (present(outputs)) c_outputs = untyped(outputs)
+    if (present(outputs)) c_outputs = typed(outputs, as_array, 13, storage_size(outputs, c_int64_t))
     call c_predictor_predict_with_gradient(predictor, untyped(inputs), c_outputs, &
         untyped(output_gradients), typed(input_gradients, as_array, 13, &
         storage_size(input_gradients, c_int64_t)), sample_dim, stat, errmsg)
   end subroutine
 
-  subroutine predictor_predict_with_gradient_r4(predictor, inputs, outputs, output_gradients, &
-      input_gradients, sample_dim, stat, errmsg)
+  recursive subroutine predictor_predict_with_gradient_r8_r4(predictor, inputs, outputs, &
+      output_gradients, input_gradients, sample_dim, stat, errmsg)
     implicit class(*) (i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
-    type(*) :: inputs, outputs, output_gradients
+    type(*) :: inputs, output_gradients
     !DEC$ ENDIF
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
-    target :: outputs(..); asynchronous :: outputs; optional :: outputs
+    real(c_double), intent(inout), target, asynchronous :: outputs(..)
+    target :: output_gradients(..); intent(in) :: output_gradients; asynchronous :: output_gradients
+    real(c_float), intent(inout), target, asynchronous :: input_gradients(..)
+    integer(c_int), intent(in) :: sample_dim
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    call c_predictor_predict_with_gradient(predictor, untyped(inputs), typed(outputs, as_array, &
+        13, storage_size(outputs, c_int64_t)), untyped(output_gradients), typed(input_gradients, &
+        as_array, 12, storage_size(input_gradients, c_int64_t)), sample_dim, stat, errmsg)
+  end subroutine
+
+  recursive subroutine predictor_predict_with_gradient_r8_list(predictor, inputs, outputs, &
+      output_gradients, input_gradients, sample_dim, stat, errmsg)
+    implicit class(*) (i, o)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: inputs, output_gradients
+    !DEC$ ENDIF
+    type(cohort_predictor), intent(in) :: predictor
+    target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
+    real(c_double), intent(inout), target, asynchronous :: outputs(..)
+    target :: output_gradients(..); intent(in) :: output_gradients; asynchronous :: output_gradients
+    type(cohort_array), intent(in), target :: input_gradients(..)
+    integer(c_int), intent(in) :: sample_dim
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    call c_predictor_predict_with_gradient(predictor, untyped(inputs), typed(outputs, as_array, &
+        13, storage_size(outputs, c_int64_t)), untyped(output_gradients), typed(input_gradients, &
+        as_array, -2, storage_size(input_gradients, c_int64_t)), sample_dim, stat, errmsg)
+  end subroutine
+
+  recursive subroutine predictor_predict_with_gradient_r4_r8(predictor, inputs, outputs, &
+      output_gradients, input_gradients, sample_dim, stat, errmsg)
+    implicit class(*) (i, o)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: inputs, output_gradients
+    !DEC$ ENDIF
+    type(cohort_predictor), intent(in) :: predictor
+    target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
+    real(c_float), intent(inout), target, asynchronous :: outputs(..)
+    target :: output_gradients(..); intent(in) :: output_gradients; asynchronous :: output_gradients
+    real(c_double), intent(inout), target, asynchronous :: input_gradients(..)
+    integer(c_int), intent(in) :: sample_dim
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    call c_predictor_predict_with_gradient(predictor, untyped(inputs), typed(outputs, as_array, &
+        12, storage_size(outputs, c_int64_t)), untyped(output_gradients), typed(input_gradients, &
+        as_array, 13, storage_size(input_gradients, c_int64_t)), sample_dim, stat, errmsg)
+  end subroutine
+
+  recursive subroutine predictor_predict_with_gradient_r4_r4(predictor, inputs, outputs, &
+      output_gradients, input_gradients, sample_dim, stat, errmsg)
+    implicit class(*) (i, o)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: inputs, output_gradients
+    !DEC$ ENDIF
+    type(cohort_predictor), intent(in) :: predictor
+    target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
+    real(c_float), intent(inout), target, asynchronous, optional :: outputs(..)
     target :: output_gradients(..); intent(in) :: output_gradients; asynchronous :: output_gradients
     real(c_float), intent(inout), target, asynchronous :: input_gradients(..)
     integer(c_int), intent(in) :: sample_dim
@@ -3911,21 +4010,78 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     type(operand) :: c_outputs
     c_outputs = absent
-    if (present(outputs)) c_outputs = untyped(outputs)
+    if (present(outputs)) c_outputs = typed(outputs, as_array, 12, storage_size(outputs, c_int64_t))
     call c_predictor_predict_with_gradient(predictor, untyped(inputs), c_outputs, &
         untyped(output_gradients), typed(input_gradients, as_array, 12, &
         storage_size(input_gradients, c_int64_t)), sample_dim, stat, errmsg)
   end subroutine
 
-  subroutine predictor_predict_with_gradient_list(predictor, inputs, outputs, output_gradients, &
-      input_gradients, sample_dim, stat, errmsg)
+  recursive subroutine predictor_predict_with_gradient_r4_list(predictor, inputs, outputs, &
+      output_gradients, input_gradients, sample_dim, stat, errmsg)
     implicit class(*) (i, o)
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
-    type(*) :: inputs, outputs, output_gradients
+    type(*) :: inputs, output_gradients
     !DEC$ ENDIF
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
-    target :: outputs(..); asynchronous :: outputs; optional :: outputs
+    real(c_float), intent(inout), target, asynchronous :: outputs(..)
+    target :: output_gradients(..); intent(in) :: output_gradients; asynchronous :: output_gradients
+    type(cohort_array), intent(in), target :: input_gradients(..)
+    integer(c_int), intent(in) :: sample_dim
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    call c_predictor_predict_with_gradient(predictor, untyped(inputs), typed(outputs, as_array, &
+        12, storage_size(outputs, c_int64_t)), untyped(output_gradients), typed(input_gradients, &
+        as_array, -2, storage_size(input_gradients, c_int64_t)), sample_dim, stat, errmsg)
+  end subroutine
+
+  recursive subroutine predictor_predict_with_gradient_list_r8(predictor, inputs, outputs, &
+      output_gradients, input_gradients, sample_dim, stat, errmsg)
+    implicit class(*) (i, o)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: inputs, output_gradients
+    !DEC$ ENDIF
+    type(cohort_predictor), intent(in) :: predictor
+    target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
+    type(cohort_array), intent(in), target :: outputs(..)
+    target :: output_gradients(..); intent(in) :: output_gradients; asynchronous :: output_gradients
+    real(c_double), intent(inout), target, asynchronous :: input_gradients(..)
+    integer(c_int), intent(in) :: sample_dim
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    call c_predictor_predict_with_gradient(predictor, untyped(inputs), typed(outputs, as_array, &
+        -2, storage_size(outputs, c_int64_t)), untyped(output_gradients), typed(input_gradients, &
+        as_array, 13, storage_size(input_gradients, c_int64_t)), sample_dim, stat, errmsg)
+  end subroutine
+
+  recursive subroutine predictor_predict_with_gradient_list_r4(predictor, inputs, outputs, &
+      output_gradients, input_gradients, sample_dim, stat, errmsg)
+    implicit class(*) (i, o)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: inputs, output_gradients
+    !DEC$ ENDIF
+    type(cohort_predictor), intent(in) :: predictor
+    target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
+    type(cohort_array), intent(in), target :: outputs(..)
+    target :: output_gradients(..); intent(in) :: output_gradients; asynchronous :: output_gradients
+    real(c_float), intent(inout), target, asynchronous :: input_gradients(..)
+    integer(c_int), intent(in) :: sample_dim
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    call c_predictor_predict_with_gradient(predictor, untyped(inputs), typed(outputs, as_array, &
+        -2, storage_size(outputs, c_int64_t)), untyped(output_gradients), typed(input_gradients, &
+        as_array, 12, storage_size(input_gradients, c_int64_t)), sample_dim, stat, errmsg)
+  end subroutine
+
+  recursive subroutine predictor_predict_with_gradient_list_list(predictor, inputs, outputs, &
+      output_gradients, input_gradients, sample_dim, stat, errmsg)
+    implicit class(*) (i, o)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: inputs, output_gradients
+    !DEC$ ENDIF
+    type(cohort_predictor), intent(in) :: predictor
+    target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
+    type(cohort_array), intent(in), target, optional :: outputs(..)
     target :: output_gradients(..); intent(in) :: output_gradients; asynchronous :: output_gradients
     type(cohort_array), intent(in), target :: input_gradients(..)
     integer(c_int), intent(in) :: sample_dim
@@ -3933,225 +4089,368 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     type(operand) :: c_outputs
     c_outputs = absent
-    if (present(outputs)) c_outputs = untyped(outputs)
+    if (present(outputs)) c_outputs = typed(outputs, as_array, -2, storage_size(outputs, c_int64_t))
     call c_predictor_predict_with_gradient(predictor, untyped(inputs), c_outputs, &
         untyped(output_gradients), typed(input_gradients, as_array, -2, &
         storage_size(input_gradients, c_int64_t)), sample_dim, stat, errmsg)
   end subroutine
 
-  type(cohort_array) function array_r8(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_r8(x, sample_dim, device, stream) result(array)
     real(c_double), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 13, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_r4(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_r4(x, sample_dim, device, stream) result(array)
     real(c_float), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 12, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_c8(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_c8(x, sample_dim, device, stream) result(array)
     complex(c_double), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 15, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_c4(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_c4(x, sample_dim, device, stream) result(array)
     complex(c_float), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 14, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_i1(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_i1(x, sample_dim, device, stream) result(array)
     integer(c_int8_t), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 2, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_i2(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_i2(x, sample_dim, device, stream) result(array)
     integer(c_int16_t), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 4, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_i4(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_i4(x, sample_dim, device, stream) result(array)
     integer(c_int32_t), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 6, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_i8(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_i8(x, sample_dim, device, stream) result(array)
     integer(c_int64_t), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 8, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_l1(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_l1(x, sample_dim, device, stream) result(array)
     logical(c_bool), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 1, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_l2(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_l2(x, sample_dim, device, stream) result(array)
     logical(2), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 4, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_l4(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_l4(x, sample_dim, device, stream) result(array)
     logical(4), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 6, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_l8(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_l8(x, sample_dim, device, stream) result(array)
     logical(8), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, 8, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_string(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_string(x, sample_dim, device, stream) result(array)
     character(len=*), intent(inout), target, asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_kept, -1, 8 * len(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function array_list(x, sample_dim, device, stream) result(array)
+  recursive type(cohort_array) function array_list(x, sample_dim, device, stream) result(array)
     type(cohort_array), intent(in), target :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
     array = c_array(typed(x, as_array, -2, storage_size(x, c_int64_t)), sample_dim, device, stream)
   end function
 
-  type(cohort_array) function component_r8(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_r8(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     real(c_double), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 13, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        13, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_r4(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_r4(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     real(c_float), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 12, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        12, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_c8(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_c8(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     complex(c_double), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 15, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        15, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_c4(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_c4(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     complex(c_float), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 14, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        14, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_i1(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_i1(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     integer(c_int8_t), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 2, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        2, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_i2(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_i2(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     integer(c_int16_t), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 4, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        4, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_i4(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_i4(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     integer(c_int32_t), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 6, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        6, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_i8(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_i8(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     integer(c_int64_t), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 8, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        8, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_l1(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_l1(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     logical(c_bool), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 1, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        1, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_l2(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_l2(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     logical(2), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 4, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        4, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_l4(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_l4(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     logical(4), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 6, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        6, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_l8(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_l8(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     logical(8), pointer, intent(in), asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
-    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, 8, storage_size(first, c_int64_t))), sample_dim, device, stream)
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        8, storage_size(first, c_int64_t))))
   end function
 
-  type(cohort_array) function component_string(x, first, sample_dim, device, stream) result(array)
-    class(*), intent(in), target :: x(..)
+  recursive type(cohort_array) function component_string(x, first) result(array)
+    implicit class(*) (x)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: x
+    !DEC$ ENDIF
+    target :: x(..); intent(in) :: x
     character(len=*), intent(inout), target, asynchronous :: first(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
-    type(c_ptr), intent(in), optional :: stream
+    array = c_array(c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), typed(first, as_kept, &
+        -1, 8 * len(first, c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_r8(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    real(c_double), pointer, intent(in), asynchronous :: last(..)
+    real(c_double), pointer, intent(in), asynchronous :: first(..)
     array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
-        as_kept, -1, 8 * len(first, c_int64_t))), sample_dim, device, stream)
+        as_kept, 13, storage_size(first, c_int64_t)), typed(last, as_kept, 13, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_r4(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    real(c_float), pointer, intent(in), asynchronous :: last(..)
+    real(c_float), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 12, storage_size(first, c_int64_t)), typed(last, as_kept, 12, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_c8(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    complex(c_double), pointer, intent(in), asynchronous :: last(..)
+    complex(c_double), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 15, storage_size(first, c_int64_t)), typed(last, as_kept, 15, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_c4(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    complex(c_float), pointer, intent(in), asynchronous :: last(..)
+    complex(c_float), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 14, storage_size(first, c_int64_t)), typed(last, as_kept, 14, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_i1(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    integer(c_int8_t), pointer, intent(in), asynchronous :: last(..)
+    integer(c_int8_t), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 2, storage_size(first, c_int64_t)), typed(last, as_kept, 2, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_i2(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    integer(c_int16_t), pointer, intent(in), asynchronous :: last(..)
+    integer(c_int16_t), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 4, storage_size(first, c_int64_t)), typed(last, as_kept, 4, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_i4(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    integer(c_int32_t), pointer, intent(in), asynchronous :: last(..)
+    integer(c_int32_t), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 6, storage_size(first, c_int64_t)), typed(last, as_kept, 6, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_i8(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    integer(c_int64_t), pointer, intent(in), asynchronous :: last(..)
+    integer(c_int64_t), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 8, storage_size(first, c_int64_t)), typed(last, as_kept, 8, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_l1(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    logical(c_bool), pointer, intent(in), asynchronous :: last(..)
+    logical(c_bool), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 1, storage_size(first, c_int64_t)), typed(last, as_kept, 1, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_l2(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    logical(2), pointer, intent(in), asynchronous :: last(..)
+    logical(2), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 4, storage_size(first, c_int64_t)), typed(last, as_kept, 4, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_l4(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    logical(4), pointer, intent(in), asynchronous :: last(..)
+    logical(4), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 6, storage_size(first, c_int64_t)), typed(last, as_kept, 6, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_l8(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    logical(8), pointer, intent(in), asynchronous :: last(..)
+    logical(8), pointer, intent(in), asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, 8, storage_size(first, c_int64_t)), typed(last, as_kept, 8, storage_size(last, &
+        c_int64_t))))
+  end function
+
+  recursive type(cohort_array) function component_to_last_string(x, first, last) result(array)
+    class(*), intent(in), target :: x(..)
+    character(len=*), intent(inout), target, asynchronous :: last(..)
+    character(len=*), intent(inout), target, asynchronous :: first(..)
+    array = c_array(c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), typed(first, &
+        as_kept, -1, 8 * len(first, c_int64_t)), typed(last, as_kept, -1, 8 * len(last, &
+        c_int64_t))))
   end function
 
 end module

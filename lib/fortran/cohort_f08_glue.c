@@ -97,12 +97,13 @@ enum { MARK_ABSENT, MARK_PLAIN, MARK_TEMPORARY, MARK_UNSURE_LENGTH, MARK_LIST };
 typedef const Wrapped* Operand;
 
 /* These three are the module's. */
-enum { AS_ARRAY, AS_KEPT, AS_MOLD, AS_BYTES };
+enum { AS_ARRAY, AS_KEPT, AS_MOLD, AS_BYTES, AS_PLAIN_PARENT };
 enum { DTYPE_TEXT = -1, DTYPE_LIST = -2 };
 typedef struct Facts {
   int64_t dtype;
   int64_t bits;
   int64_t is_temporary;
+  int64_t has_dynamic_type;
   int64_t span;
   int64_t strides[COHORT_MAX_DIMS];
 } Facts;
@@ -221,9 +222,15 @@ static const char* compiler_fault(Descriptor x, const Facts* facts, int role) {
   }
   /* It never sets the span of a derived type that it passes as class(*). */
   if (role == AS_BYTES && x->type == CFI_type_struct) return NULL;
+  const bool is_spaced = facts->span > size && facts->span <= INT32_MAX;
+  if (role == AS_PLAIN_PARENT && (is_spaced || facts->is_temporary || dtype == DTYPE_TEXT)) {
+    return "gfortran describes the first argument of cohort_component unreliably. If that is a "
+           "component or a pointer to one, pass the array that holds it. Otherwise name the last "
+           "element too, as in cohort_component(cells, cells(1)%mass, cells(n)%mass)";
+  }
   const bool is_complex = dtype == COHORT_COMPLEX64 || dtype == COHORT_COMPLEX128;
   const int64_t alignment = size_of(dtype) / (is_complex ? 2 : 1);
-  if (facts->span > size && facts->span <= INT32_MAX && facts->span % alignment == 0) {
+  if (is_spaced && facts->span % alignment == 0) {
     return "gfortran describes it unreliably. If it is a pointer to a component, " USE_COMPONENT
            ". If it was allocated by an assignment such as x = reshape(...), allocate it first";
   }
@@ -237,7 +244,23 @@ static const bool misstates_lengths = true;
 
 static const bool misstates_lengths = false;
 
+#if CFI_VERSION >> 16 == 0x8086
+
+/* What ifx passes for class(*). The dimensions are followed by the address of the type. */
+typedef struct IntelArray {
+  intptr_t data, element_bytes, offset, flags, rank, reserved, rest[3 * CFI_MAX_RANK + 1];
+} IntelArray;
+
+/* It passes an assumed-rank dummy on without a type, and `select type` would crash on that. */
+static void examine(const IntelArray* x, Facts* facts) {
+  facts->has_dynamic_type = x->rest[3 * x->rank] != 0;
+}
+
+#else
+
 static void examine(const void* x, Facts* facts) { (void)x, (void)facts; }
+
+#endif
 
 static int64_t byte_stride(Descriptor x, const Facts* facts, int dim) {
   (void)facts;
@@ -280,11 +303,12 @@ static const char* describe(Descriptor x, const Facts* facts, int role, cohort_a
            "x(:, 1:n). If it is an empty x(k:k-2), which gfortran describes alike, pass x(k:k-1)";
   }
   const cohort_dtype dtype = declared_dtype(x, facts);
-  const bool as_bytes = dtype == DTYPE_TEXT || role == AS_BYTES;
+  const bool as_bytes = dtype == DTYPE_TEXT || role >= AS_BYTES;
   if (dtype <= 0 && !as_bytes) {
     return "its type is not supported; pass integers, logicals, characters, or real or complex "
            "numbers of single or double precision, and a derived type component by component. With "
-           "gfortran, pass a string expression as [text]";
+           "gfortran, pass a string expression as [text]. With ifx, pass an assumed-rank dummy "
+           "inside select rank";
   }
   array->data = x->base_addr;
   array->dtype = as_bytes ? COHORT_INT8 : dtype;
@@ -316,7 +340,7 @@ void cohort_f08_operand(Descriptor x, const Facts* facts, int role, Wrapped* ope
   *operand = plain;
   cohort_array* const array = &operand->samples.array;
   const char* problem = NULL;
-  if (role == AS_BYTES || !is_wrapped(x, facts)) {
+  if (role >= AS_BYTES || !is_wrapped(x, facts)) {
     if (facts->is_temporary) operand->mark = MARK_TEMPORARY;
     if (misstates_lengths && facts->bits < 0 && is_string(x)) operand->mark = MARK_UNSURE_LENGTH;
     problem = describe(x, facts, role, array);
@@ -350,8 +374,17 @@ static bool lies_within(const cohort_array* part, const void* start, int64_t siz
   return begin >= 0 && end <= size;
 }
 
+/* How many bytes the last element of `whole` lies after its first. */
+static int64_t offset_of_last(const cohort_array* whole) {
+  int64_t offset = 0;
+  for (int dim = 0; dim < whole->ndim - 1; ++dim) {
+    offset += (whole->shape[dim] - 1) * whole->strides[dim];
+  }
+  return offset;
+}
+
 /* `whole` is described as bytes, so its last dimension is one element. */
-static cohort_array component_of(cohort_array whole, cohort_array first) {
+static cohort_array component_of(cohort_array whole, cohort_array first, Operand last) {
   if (whole.problem || whole.ndim > COHORT_MAX_DIMS) return whole;
   if (first.problem || first.ndim > COHORT_MAX_DIMS) return first;
   const int64_t rank = whole.ndim - 1;
@@ -359,6 +392,14 @@ static cohort_array component_of(cohort_array whole, cohort_array first) {
     return unusable(
         "the second argument of cohort_component must be a part of the first element of the "
         "first, as in cohort_component(cells(2:), cells(2)%mass)");
+  }
+  /* To class(*), gfortran passes a pointer to a component as if its elements were adjacent. */
+  if (last && element_count(&whole) > 0 && element_count(&first) > 0 &&
+      (uintptr_t)last->samples.array.data != (uintptr_t)first.data + offset_of_last(&whole)) {
+    return unusable(
+        "the third argument of cohort_component must be the same part of the last element, as in "
+        "cohort_component(cells, cells(1)%mass, cells(n)%mass). With gfortran, the first must not "
+        "be a pointer to a component; pass the array that it points into");
   }
   whole.data = first.data;
   whole.dtype = first.dtype;
@@ -372,8 +413,8 @@ static cohort_array component_of(cohort_array whole, cohort_array first) {
   return problem ? unusable(problem) : whole;
 }
 
-Wrapped cohort_f08_component(Operand whole, Operand first) {
-  const Wrapped component = {MARK_PLAIN, {component_of(array_of(whole), array_of(first)), 0}};
+Wrapped cohort_f08_component(Operand whole, Operand first, Operand last) {
+  const Wrapped component = {MARK_PLAIN, {component_of(array_of(whole), array_of(first), last), 0}};
   return component;
 }
 

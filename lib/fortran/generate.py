@@ -119,8 +119,11 @@ def declare_for_fortran(argument: Argument) -> str:
     if argument.kind == "list":
         return declare(argument, "type(cohort_array), intent(in), target", "(..)")
     if argument.kind == "array":
-        intent = [] if argument.intent == "written" else [f"intent({argument.intent})"]
-        attributes = [*intent, "asynchronous", *["optional"] * argument.optional]
+        attributes = [
+            f"intent({argument.intent})",
+            "asynchronous",
+            *["optional"] * argument.optional,
+        ]
         statements = [f"{each} :: {argument.name}" for each in attributes]
         return "; ".join([f"target :: {argument.name}(..)", *statements])
     if argument.kind in NUMBERS:
@@ -190,6 +193,8 @@ def specifics(procedure: Procedure) -> dict[str, tuple[Argument, ...]]:
     wrappers = {}
     for arguments in itertools.product(*map(choices, procedure.arguments)):
         kinds = [each.kind for each in arguments if each.is_array and each.kind != "array"]
+        if len(set(kinds)) > 1:  # Only one specific may fit a call that leaves an array out.
+            arguments = tuple(replace(a, optional=a.optional and not a.is_array) for a in arguments)
         name = "_".join([procedure.name, *kinds]) if kinds else f"cohort_{procedure.name}"
         wrappers[name] = arguments
     return wrappers
@@ -201,7 +206,7 @@ def wrapper(procedure: Procedure, name: str, arguments: tuple[Argument, ...]) ->
     body += [declare_for_fortran(each) for each in arguments]
     actuals = {each.name: actual(each) for each in arguments}
     # ifx crashes if it passes on a class(*) that is absent.
-    optional = [each.name for each in untyped if each.optional]
+    optional = [each.name for each in arguments if each.is_array and each.optional]
     body += [f"type(operand) :: c_{each}" for each in optional]
     for each in optional:
         body += [f"c_{each} = absent", f"if (present({each})) c_{each} = {actuals[each]}"]
@@ -214,7 +219,12 @@ def wrapper(procedure: Procedure, name: str, arguments: tuple[Argument, ...]) ->
         afterwards = [f"if (present(errmsg)) call set_errmsg(errmsg, {operands}, stat)"]
     body += [f"call c_{procedure.name}({', '.join(actuals.values())})", *afterwards]
     names = ", ".join(each.name for each in arguments)
-    return [*procedure.comment, f"subroutine {name}({names})", *indent(body), "end subroutine"]
+    return [
+        *procedure.comment,
+        f"recursive subroutine {name}({names})",
+        *indent(body),
+        "end subroutine",
+    ]
 
 
 def generic(name: str, members: list[str]) -> list[str]:
@@ -226,17 +236,27 @@ def reference(name: str, first: Argument) -> list[str]:
     names, value, parent = first.name, actual(first), []
     if name == "component":
         names = f"x, {names}"
-        value = f"c_component(typed(x, as_bytes, 0, storage_size(x, c_int64_t)), {value})"
-        parent = ["class(*), intent(in), target :: x(..)"]
-    body = [
-        *parent,
-        declare_for_fortran(first),
-        "integer(c_int), intent(in), optional :: sample_dim, device",
-        "type(c_ptr), intent(in), optional :: stream",
-        f"array = c_array({value}, sample_dim, device, stream)",
+        value = f"c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), {value})"
+        parent = [*any_type(["x"]), "target :: x(..); intent(in) :: x"]
+    elif name == "component_to_last":
+        last = replace(first, name="last")
+        names = f"x, {names}, last"
+        whole = "typed(x, as_bytes, 0, storage_size(x, c_int64_t))"
+        value = f"c_component({whole}, {value}, {actual(last)})"
+        parent = ["class(*), intent(in), target :: x(..)", declare_for_fortran(last)]
+    body = [*parent, declare_for_fortran(first)]
+    if name == "array":
+        names += ", sample_dim, device, stream"
+        value += ", sample_dim, device, stream"
+        body.append("integer(c_int), intent(in), optional :: sample_dim, device")
+        body.append("type(c_ptr), intent(in), optional :: stream")
+    body.append(f"array = c_array({value})")
+    head = f"{name}_{first.kind}({names})"
+    return [
+        f"recursive type(cohort_array) function {head} result(array)",
+        *indent(body),
+        "end function",
     ]
-    head = f"{name}_{first.kind}({names}, sample_dim, device, stream)"
-    return [f"type(cohort_array) function {head} result(array)", *indent(body), "end function"]
 
 
 def rank_case(rank: int) -> list[str]:
@@ -254,10 +274,12 @@ def sections(procedures: list[Procedure]) -> dict[str, list[str]]:
     references = {
         "array": choices(Argument("x", "numbers", "kept")),
         "component": [Argument("first", kind, "kept") for kind in NUMBERS],
+        "component_to_last": [Argument("first", kind, "kept") for kind in NUMBERS],
     }
     generics = {each.name: list(names) for each, names in wrapped if len(names) > 1}
     for name, firsts in references.items():
         generics[name] = [f"{name}_{first.kind}" for first in firsts]
+    generics["component"] += generics.pop("component_to_last")
     handle = ["  type(c_ptr), private :: handle = c_null_ptr", "end type"]
     return {
         "public": [f"public :: {', '.join(f'cohort_{each.name}' for each in procedures)}"],

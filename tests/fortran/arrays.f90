@@ -1,7 +1,7 @@
 ! How each kind of array reaches the library. Compilers differ here, and have had bugs.
 module arrays
   use, intrinsic :: iso_c_binding, only: c_bool, c_intptr_t, c_loc, c_ptr
-  use, intrinsic :: iso_fortran_env, only: int8, int16, int64
+  use, intrinsic :: iso_fortran_env, only: compiler_version, int8, int16, int64
   use checks
   implicit none
   private
@@ -28,6 +28,8 @@ contains
     call expressions_with_a_future()
     call components_by_reference()
     call lists_from_intrinsics()
+    call assumed_rank([me, 10 * me])
+    call assumed_rank(me)
     call types()
     call strings()
     call empty_arrays()
@@ -188,6 +190,9 @@ contains
     call failed(cohort_error_argument, 'a part of the first element')
     call cohort_all_gather(world, cohort_component(cells, cells(1)%velocity(2:1:-1)), flat)
     call check(all([flat(:, :, ranks)] == [10, 1, 20, 2, 30, 3]), 'a reversed component')
+    part = cohort_component(cells, cells(1)%mass, cells(2)%mass)
+    call cohort_all_reduce(world, part, stat=stat, errmsg=errmsg)
+    call failed(cohort_error_argument, 'the same part of the last element')
     part = cohort_component(cells(:0), cells(1)%mass)
     call cohort_all_reduce(world, part)
     call check(all(cells%mass == -1), 'a component of no elements')
@@ -214,6 +219,19 @@ contains
     list = pack([cohort_array(first), cohort_array(second)], me >= 0)
     call cohort_all_reduce_coalesced(world, list)
     call check(first == ranks .and. second == 2 * ranks, 'a list from pack')
+  end subroutine
+
+  ! ifx passes it on without its type.
+  subroutine assumed_rank(x)
+    integer, intent(in) :: x(..)
+    integer :: gathered(1 + rank(x), ranks)
+    call cohort_all_gather(world, x, gathered, stat=stat, errmsg=errmsg)
+    if (stat == cohort_ok) then
+      call check(gathered(1, ranks) == ranks - 1, 'an assumed-rank dummy')
+    else
+      call check(index(compiler_version(), 'Intel') > 0, 'only ifx refuses an assumed rank')
+      call failed(cohort_error_argument, 'select rank')
+    end if
   end subroutine
 
   ! Their lengths travel apart from their descriptors.

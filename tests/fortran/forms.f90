@@ -17,6 +17,11 @@ module forms
     procedure :: is_mine
   end type
 
+  type :: shell
+    real(8) :: radius = -1
+    type(cell) :: core
+  end type
+
   type :: mesh
     type(cell), allocatable :: cells(:)
     complex(8), allocatable :: z(:)
@@ -29,6 +34,8 @@ module forms
   type(cell), target :: row(4)
   type(cell), allocatable, target :: cells(:)
   class(cell), allocatable, target :: ghosts(:)
+  type(ghost), target :: guests(3)
+  type(shell), target :: shells(3)
   type(mesh), target :: state
   complex(8), allocatable, target :: z(:)
   integer :: three = 3  ! Unknown to the compiler, so that intrinsics run in its library.
@@ -73,6 +80,8 @@ contains
     allocate (ghost :: ghosts(3))
     allocate (z(3), state%z(3), source=(-1d0, -1d0))
     row = cell()
+    guests = ghost()
+    shells = shell()
     fixed = 0
     grid = 0
   end subroutine
@@ -92,6 +101,11 @@ contains
     real(8), pointer, intent(out) :: p(:)
     type(cell), intent(in), target :: at(:)
     p => at%mass
+  end subroutine
+
+  subroutine point_at_cores(q)
+    type(cell), pointer, intent(out) :: q(:)
+    q => shells%core
   end subroutine
 
   ! Rank 1 gets the right values of an argument that is written from rank 0.
@@ -147,6 +161,7 @@ contains
       fits = expected /= works .and. index(errmsg, 'cohort_component(cells') > 0
     end if
     fits = fits .and. intact(cells) .and. intact(state%cells) .and. intact(row)
+    fits = fits .and. all(shells%radius == -1 .and. shells%core%id == -1 .and. guests%id == -1)
     fits = fits .and. ghosts(2)%id == -1 .and. ghosts(3)%id == -1
     fits = fits .and. all(real(z) == -1 .or. aimag(z) == -1)
     fits = fits .and. all(real(state%z) == -1 .or. aimag(state%z) == -1)

@@ -29,6 +29,7 @@ def after(setup, name, traits="untargeted"):
     return Form(name, name + "({0})", traits, setup)
 
 
+CORES = "type(cell), pointer :: q(:)"
 FORMS = [
     Form("fixed", "fixed({0})"),
     Form("grid(2, 3:1:-1)", "grid(2, 4 - {0})"),
@@ -59,14 +60,21 @@ FORMS = [
         "call fill(own%v)",
         local="type(mesh) :: own",
     ),
+    Form(
+        "own",
+        "own({0})",
+        setup="own = cshift(fixed(:three), 1)",
+        local="real(8), allocatable, target :: own(:)",
+    ),
     # Components.
     Form("cells%mass", "cells({0})%mass", "component", whole="cells"),
     Form("cells(:)%mass", "cells({0})%mass", "component"),
     Form("row(4:2:-1)%mass", "row(5 - {0})%mass", "component", whole="row(4:2:-1)"),
     Form("state%cells%mass", "state%cells({0})%mass", "component", whole="state%cells"),
     Form("cells%mass", "cells({0})%mass", "component", "call refill(cells)", whole="cells"),
-    Form("ghosts%mass", "ghosts({0})%mass", "component", whole="ghosts"),
-    Form("ghosts(:)%mass", "ghosts({0})%mass", "component", whole="ghosts(1:3)"),
+    Form("ghosts%mass", "ghosts({0})%mass", "component polymorphic", whole="ghosts"),
+    Form("ghosts(:)%mass", "ghosts({0})%mass", "component polymorphic", whole="ghosts(1:3)"),
+    Form("guests%mass", "guests({0})%mass", "component type_bound", whole="guests"),
     Form("z(:)%re", "z({0})%re", "component part", whole="z"),
     Form("z%im", "z({0})%im", "component part imaginary", whole="z"),
     Form("z(:)%im", "z({0})%im", "component part imaginary"),
@@ -76,6 +84,10 @@ FORMS = [
     Form("p(2:)", "row(1 + {0})%mass", "component", "p => row%mass"),
     Form("p", "cells({0})%mass", "remote", "call point(p, cells)"),
     Form("p(2:)", "row(1 + {0})%mass", "remote", "call point(p, row)"),
+    *(
+        Form("q%mass", "q({0})%mass", "component pointer_parent", setup, CORES, whole="q")
+        for setup in ("q => shells%core", "call point_at_cores(q)")
+    ),
     # Associate names for components.
     Form("m", "cells({0})%mass", "component", association="m => cells%mass"),
     Form("m(2:)", "row(1 + {0})%mass", "component", association="m => row%mass"),
@@ -104,20 +116,28 @@ KINDS = {
     "call step(.{is_matrix}.)\nseen = {values}",
     "component": "reference = cohort_component({whole}, {first})\n"
     "call write_reference()\nseen = {values}",
+    "component_to_last": "reference = cohort_component({whole}, {first}, {last})\n"
+    "call write_reference()\nseen = {values}",
 }
 
 
 def outcome(form, kind, compiler, version):
     traits = set(form.traits.split())
     reads = kind.startswith("read")
-    keeps = kind in ("reference", "kept", "component")
+    names_parent = kind.startswith("component")
+    keeps = names_parent or kind in ("reference", "kept")
     if ("temporary" in traits and not reads) or ("untargeted" in traits and keeps):
         return NO_COMPILE
     if compiler == "IntelLLVM":
         # It takes the parts of complex numbers for targets nowhere, and some for expressions.
         if ("part" in traits and keeps) or ("nested" in traits and not reads):
             return NO_COMPILE
-    elif compiler == "GNU" and kind != "component":
+    elif kind == "component" and "type_bound" in traits:
+        return NO_COMPILE
+    elif compiler == "GNU" and names_parent:
+        if "pointer_parent" in traits or (kind == "component" and "polymorphic" in traits):
+            return REFUSED
+    elif compiler == "GNU":
         if "imaginary" in traits and not keeps and version < 13:
             return NO_COMPILE
         if "remote" in traits or ("component" in traits and (keeps or kind == "write_later")):
@@ -129,7 +149,9 @@ def outcome(form, kind, compiler, version):
 
 def cells(compiler, version):
     """Yields the description, the outcome and the subroutine of each cell."""
-    pairs = [(form, kind) for form in FORMS for kind in KINDS if form.whole or kind != "component"]
+    pairs = [
+        (form, kind) for form in FORMS for kind in KINDS if form.whole or "component" not in kind
+    ]
     for number, (form, kind) in enumerate(pairs):
         expected = outcome(form, kind, compiler, version)
         if "[" in form.argument and kind.startswith("read"):
@@ -139,7 +161,7 @@ def cells(compiler, version):
         elements = [form.element.format(index) for index in (1, 2, 3)]
         values = f"[{', '.join(elements)}]"
         reads = kind.startswith("read")
-        fields = {"values": values, "whole": form.whole, "first": elements[0]}
+        fields = {"values": values, "whole": form.whole, "first": elements[0], "last": elements[2]}
         fields["is_matrix"] = ", 1:1" in form.argument
         body = [
             *(f"{each} = initial({i + 1}, .{reads}.)" for i, each in enumerate(elements)),

@@ -10,6 +10,12 @@ import forms
 import launching
 
 CELLS = list(forms.cells(os.environ["COMPILER_ID"], forms.major(os.environ["COMPILER_VERSION"])))
+PREDICTION = """use cohort_f08
+type(cohort_predictor) :: predictor
+real(8) :: x(2), y(3), by_y(2), by_x(2)
+call cohort_predictor_predict_with_gradient(predictor, x, {}, by_y, by_x, 1)
+end
+"""
 
 
 def compile_cell(source):
@@ -37,6 +43,12 @@ class Forms(unittest.TestCase):
             if expected == forms.NO_COMPILE:
                 with self.subTest(name):
                     self.assertNotEqual(compile_cell(source).returncode, 0)
+
+    def test_optional_outputs_must_be_variables(self):
+        for outputs, compiles in [("y(::2)", True), ("y([1, 3])", False), ("2 * y", False)]:
+            with self.subTest(outputs):
+                result = compile_cell(PREDICTION.format(outputs))
+                self.assertEqual(result.returncode == 0, compiles, result.stderr)
 
 
 if __name__ == "__main__":

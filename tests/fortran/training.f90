@@ -299,11 +299,46 @@ contains
       call check(wrong == 0, 'the predictor neither allocates nor locks')
       call check(all(abs(predicted - y) < 1d-3), 'predictions')
       call check(all(abs(by_u(:, 1) - 4) + abs(by_u(:, 3)) + abs(by_v - 6) < 1d-2), 'gradients')
+      if (j == 1) call optional_outputs(predictor, u, v, y)
+      if (j == 1) call threads_share_nothing(predictor, u(1, :), v(1), predicted(1))
       call cohort_destroy(predictor)
     end do
     if (allocations_and_locks() < 0) print '(a)', 'skipped: counting allocations, under a sanitizer'
     call cohort_destroy(trainer)
     call cohort_destroy(resumed)
+  end subroutine
+
+  subroutine optional_outputs(predictor, u, v, expected)
+    type(cohort_predictor), intent(in) :: predictor
+    real(8), intent(in), target :: u(4, 4), expected(4)
+    real, intent(in), target :: v(4)
+    real(8), target :: plain(4), listed(4), by_u(4, 4), by_v(4)
+    type(cohort_array) :: inputs(2), slopes(2)
+    inputs = [cohort_array(u), cohort_array(v)]
+    slopes = [cohort_array(by_u), cohort_array(by_v)]
+    call cohort_predictor_predict_with_gradient(predictor, inputs, plain, expected, slopes, 1)
+    call cohort_predictor_predict_with_gradient(predictor, inputs, [cohort_array(listed)], &
+        expected, slopes, 1)
+    call check(all(abs(plain - expected) + abs(listed - expected) < 1d-3), 'outputs and gradients')
+  end subroutine
+
+  ! The arrays differ in type, so a variable of the module that threads shared would mix them up.
+  subroutine threads_share_nothing(predictor, u, v, expected)
+    type(cohort_predictor), intent(in) :: predictor
+    real(8), intent(in), target :: u(:), expected
+    real, intent(in), target :: v
+    type(cohort_array) :: column(2)
+    real(8) :: y
+    integer :: i, status, wrong
+    wrong = 0
+    !$omp parallel do num_threads(4) private(column, y, status) reduction(+:wrong)
+    do i = 1, 5000
+      column(1) = cohort_array(u)
+      column(2) = cohort_array(v)
+      call cohort_predictor_predict(predictor, column, y, cohort_one_sample, status)
+      if (status /= cohort_ok .or. y /= expected) wrong = wrong + 1
+    end do
+    call check(wrong == 0, 'threads predict at once')
   end subroutine
 
 end module
