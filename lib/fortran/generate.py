@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Writes cohort_f08.f90 from cohort_f08.f90.in and the table in procedures.txt.
+"""Writes cohort_f08.f90 from cohort_f08.f90.in and the C declarations of cohort.h and the glue.
 
-The result is committed, so that building the module needs nothing but a Fortran compiler.
+The result is committed, so that building the module needs no Python.
 """
 
 import argparse
@@ -9,134 +9,46 @@ import itertools
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
 
+import arguments as rules
+import c_declarations
+from arguments import NUMBERS, SCALARS, Argument, Parameter
+from c_declarations import Declarations, Function, Variable
+
 HERE = Path(__file__).resolve().parent
-HANDLES = "runtime group memory reducer optimizer checkpointer stop trainer predictor"
-SCALARS = {
-    "int": "integer(c_int)",
-    "int64": "integer(c_int64_t)",
-    "double": "real(c_double)",
-    "text": "character(kind=c_char, len=*)",
-    "address": "type(c_ptr)",
+# Functions that Fortran has no use for.
+C_ONLY = {
+    *("vector", "matrix", "ndarray", "on_gpu", "no_array", "check"),
+    *("comm_from_fortran", "comm_to_fortran", "trainer_create_in_group"),
 }
-# The types of elements, and the dtype that each has in cohort.h. The negative ones are the glue's.
-REALS = {"r8": ("real(c_double)", 13), "r4": ("real(c_float)", 12)}
-NUMBERS = REALS | {
-    "c8": ("complex(c_double)", 15),
-    "c4": ("complex(c_float)", 14),
-    "i1": ("integer(c_int8_t)", 2),
-    "i2": ("integer(c_int16_t)", 4),
-    "i4": ("integer(c_int32_t)", 6),
-    "i8": ("integer(c_int64_t)", 8),
-    "l1": ("logical(c_bool)", 1),
-    "l2": ("logical(2)", 4),
-    "l4": ("logical(4)", 6),
-    "l8": ("logical(8)", 8),
-    "string": ("character(len=*)", -1),
+# Functions that get only an interface to C. The template calls it.
+IN_TEMPLATE = {
+    *("abort", "version", "last_error", "destroy", "wait", "reducer_gradient", "blobs_get"),
+    *("broadcast_object", "broadcast_object_list"),
 }
-TYPED = {"reals": REALS, "numbers": NUMBERS}
-LIST_DTYPE = -2
+GLUE_STRUCTS = ("Operand", "List", "Facts")
+OTHER_TYPES = {
+    "char": "character(kind=c_char)",
+    "cohort_status": "integer(c_int)",
+    "Future": "type(cohort_future)",
+    "Procedure": "type(c_funptr)",
+}
 MAX_RANK = 8
 
-
-@dataclass(frozen=True)
-class Argument:
-    name: str
-    kind: str
-    intent: str = "in"
-    optional: bool = False
-
-    @property
-    def is_array(self) -> bool:
-        return self.kind in ("array", "list", *TYPED, *NUMBERS)
+Lines = list[str]
 
 
-@dataclass(frozen=True)
-class Procedure:
-    name: str
-    arguments: list[Argument]
-    result: str | None
-    comment: list[str]
-
-    @property
-    def is_wrapped(self) -> bool:
-        return any(each.is_array or each.kind in ("ints", "comm") for each in self.arguments)
+def block(first: str, body: Lines, last: str) -> Lines:
+    return [first, *(f"  {line}" for line in body), last]
 
 
-def parse_argument(text: str) -> Argument:
-    name, _, kind = text.strip().removesuffix("?").partition(": ")
-    intent, _, kind = (kind or name).rpartition(" ")
-    return Argument(name, kind, intent or "in", text.endswith("?"))
+def paragraphs(blocks: list[Lines]) -> Lines:
+    return [line for each in blocks for line in ["", *each]][1:]
 
 
-def parse_table(text: str) -> Iterator[Procedure]:
-    comment = []
-    for row in re.sub(r"\n +", " ", text).splitlines():
-        if row.startswith("!"):
-            comment.append(row)
-        elif row and not row.startswith("#"):
-            match = re.fullmatch(r"(\w+)\((.*)\)(?: -> (\w+))?", row)
-            if not match:
-                sys.exit(f"procedures.txt: cannot read the row: {row}")
-            arguments = [parse_argument(each) for each in match[2].split(",") if each]
-            arguments.append(Argument("stat", "int", "out", optional=True))
-            arguments.append(Argument("errmsg", "errmsg", "inout", optional=True))
-            yield Procedure(match[1], arguments, match[3], comment)
-            comment = []
-
-
-def indent(lines: list[str]) -> list[str]:
-    return [f"  {line}" if line else "" for line in lines]
-
-
-def declare(argument: Argument, head: str, shape: str = "") -> str:
-    return f"{head}{', optional' * argument.optional} :: {argument.name}{shape}"
-
-
-def declare_for_c(argument: Argument) -> str:
-    intent = f"intent({argument.intent})"
-    if argument.is_array:
-        return f"type(operand), intent(in) :: {argument.name}"
-    if argument.kind in ("any", "comm", "errmsg"):
-        return declare(argument, f"type(*), {intent}", "(..)")
-    if argument.kind == "ints":
-        return declare(argument, f"integer(c_int), {intent}", "(*)")
-    declared = SCALARS.get(argument.kind, f"type(cohort_{argument.kind})")
-    return declare(argument, f"{declared}, {intent}")
-
-
-def declare_for_fortran(argument: Argument) -> str:
-    """The declaration in a wrapper, for an argument whose kind is not in TYPED."""
-    if argument.kind == "errmsg":
-        return declare(argument, "character(len=*), intent(inout)")
-    if argument.kind == "ints":
-        return declare(argument, "integer(c_int), intent(in), contiguous", "(:)")
-    if argument.kind == "comm":
-        return f"dimension :: {argument.name}(..); intent(in) :: {argument.name}"
-    if argument.kind == "list":
-        return declare(argument, "type(cohort_array), intent(in), target", "(..)")
-    if argument.kind == "array":
-        attributes = [
-            f"intent({argument.intent})",
-            "asynchronous",
-            *["optional"] * argument.optional,
-        ]
-        statements = [f"{each} :: {argument.name}" for each in attributes]
-        return "; ".join([f"target :: {argument.name}(..)", *statements])
-    if argument.kind in NUMBERS:
-        how = "intent(in), target" if argument.intent in ("in", "mold") else "intent(inout), target"
-        # gfortran lets no string of deferred length be the target of a pointer argument.
-        if argument.intent == "kept" and argument.kind != "string":
-            how = "pointer, intent(in)"
-        return declare(argument, f"{NUMBERS[argument.kind][0]}, {how}, asynchronous", "(..)")
-    return declare_for_c(argument)
-
-
-def any_type(names: list[str]) -> list[str]:
-    """Declares them type(*), or class(*) for Intel's compiler. The module's header says why."""
+def any_type(names: list[str]) -> Lines:
+    """Declares them type(*), or class(*) for Intel's compiler. The template says why."""
     if not names:
         return []
     return [
@@ -147,154 +59,198 @@ def any_type(names: list[str]) -> list[str]:
     ]
 
 
-def actual(argument: Argument) -> str:
-    name = argument.name
-    if argument.kind == "ints":
-        return f"{name}, length_of({name})"
-    if argument.kind == "array":
-        return f"untyped({name})"
-    if argument.kind == "list":
-        return f"typed({name}, as_array, {LIST_DTYPE}, storage_size({name}, c_int64_t))"
-    if argument.kind in NUMBERS:
-        role = argument.intent if argument.intent in ("kept", "mold") else "array"
-        dtype = NUMBERS[argument.kind][1]
-        bits = f"8 * len({name}, " if argument.kind == "string" else f"storage_size({name}, "
-        return f"typed({name}, as_{role}, {dtype}, {bits}c_int64_t))"
-    return name
+def constant(name: str, value: str) -> str:
+    value = value.replace("INT32_MIN", "-huge(0_c_int)")  # Fortran's range is symmetric.
+    access = ", public" * name.startswith("COHORT_")
+    return f"integer(c_int), parameter{access} :: {name.lower()} = {value}"
 
 
-def c_interface(procedure: Procedure) -> list[str]:
-    arguments = []
-    for each in procedure.arguments:
-        arguments.append(each)
-        if each.kind == "ints":
-            arguments.append(Argument("length", "int"))
-    unit = "function" if procedure.result else "subroutine"
-    result = f"{SCALARS[procedure.result]} " if procedure.result else ""
-    prefix = "c" if procedure.is_wrapped else "cohort"
-    names = ", ".join(each.name for each in arguments)
-    return [
-        *([] if procedure.is_wrapped else procedure.comment),
-        f"{result}{unit} {prefix}_{procedure.name}({names}) "
-        f"bind(C, name='cohort_f08_{procedure.name}')",
-        *indent(["import", *map(declare_for_c, arguments)]),
-        f"end {unit}",
+def handle_type(name: str) -> Lines:
+    members = ["handle", *["input_copy"] * (name == "cohort_future")]
+    body = [f"type(c_ptr), private :: {member} = c_null_ptr" for member in members]
+    return block(
+        f"type, bind(C){', public' * (name != 'cohort_blobs')} :: {name}", body, "end type"
+    )
+
+
+def mirror(struct: str) -> str:
+    return f"c_{struct.removeprefix('cohort_').lower()}"
+
+
+def interoperable(c_type: str) -> str:
+    if c_type.endswith("*"):
+        return "type(c_ptr)"
+    return (SCALARS | OTHER_TYPES).get(c_type, f"type({mirror(c_type)})")
+
+
+def c_struct(name: str, members: list[Variable]) -> Lines:
+    body = [
+        f"{interoperable(each.type)} :: {each.name}"
+        + f"({each.length.lower()})" * bool(each.length)
+        for each in members
     ]
+    return block(f"type, bind(C) :: {mirror(name)}", body, "end type")
 
 
-def choices(argument: Argument) -> list[Argument]:
-    if argument.kind not in TYPED:
-        return [argument]
-    return [replace(argument, kind=kind) for kind in (*TYPED[argument.kind], "list")]
+def option(member: Variable, default: str) -> str:
+    if member.type == "bool":
+        return f"logical(c_bool) :: {member.name} = .{default}."
+    value = f"{float(default)}_c_double" if member.type == "double" else default
+    return f"{SCALARS[member.type]} :: {member.name} = {value.replace(' << ', ' * 2**')}"
 
 
-def specifics(procedure: Procedure) -> dict[str, tuple[Argument, ...]]:
-    """The wrappers of a procedure by name: itself, or one for each type if it is generic."""
-    wrappers = {}
-    for arguments in itertools.product(*map(choices, procedure.arguments)):
-        kinds = [each.kind for each in arguments if each.is_array and each.kind != "array"]
-        if len(set(kinds)) > 1:  # Only one specific may fit a call that leaves an array out.
-            arguments = tuple(replace(a, optional=a.optional and not a.is_array) for a in arguments)
-        name = "_".join([procedure.name, *kinds]) if kinds else f"cohort_{procedure.name}"
-        wrappers[name] = arguments
-    return wrappers
+def options_type(name: str, header: Declarations) -> Lines:
+    pairs = list(zip(header.structs[name], header.defaults[name], strict=True))[1:]
+    body = [option(member, default) for member, default in pairs if member.type in SCALARS]
+    return block(f"type, bind(C), public :: {name}", body, "end type")
 
 
-def wrapper(procedure: Procedure, name: str, arguments: tuple[Argument, ...]) -> list[str]:
-    untyped = [each for each in arguments if each.kind in ("array", "comm")]
-    body = any_type([each.name for each in untyped])
-    body += [declare_for_fortran(each) for each in arguments]
-    actuals = {each.name: actual(each) for each in arguments}
-    # ifx crashes if it passes on a class(*) that is absent.
-    optional = [each.name for each in arguments if each.is_array and each.optional]
-    body += [f"type(operand) :: c_{each}" for each in optional]
-    for each in optional:
-        body += [f"c_{each} = absent", f"if (present({each})) c_{each} = {actuals[each]}"]
-        actuals[each] = f"c_{each}"
-    afterwards = []
-    if {"input", "output"} <= actuals.keys():  # They may be strings: see cohort_f08_set_errmsg.
-        body = [line.replace(":: errmsg", ":: errmsg(..)") for line in body]
-        del actuals["errmsg"]
-        operands = f"{actuals['input']}, {actuals['output']}"
-        afterwards = [f"if (present(errmsg)) call set_errmsg(errmsg, {operands}, stat)"]
-    body += [f"call c_{procedure.name}({', '.join(actuals.values())})", *afterwards]
-    names = ", ".join(each.name for each in arguments)
-    return [
-        *procedure.comment,
-        f"recursive subroutine {name}({names})",
-        *indent(body),
-        "end subroutine",
+def c_dummy(parameter: Parameter, header: Declarations) -> str:
+    """Pointers have no intent, which lets the glue write to a class(*) argument with ifx."""
+    c_type, name = parameter.variable.type, parameter.variable.name
+    target = c_type.removesuffix("*")
+    if c_type == "Descriptor":
+        return f"type(*), target :: {name}(..)"
+    is_opaque = target in ("void", *header.handles)
+    if c_type == target or is_opaque or (parameter.count and c_type in rules.ARRAY_LISTS):
+        return f"{interoperable(c_type)}, value :: {name}"
+    if parameter.count or target == "char":
+        return f"{interoperable(target)}, intent(in), optional :: {name}(*)"
+    handle = target.removesuffix("*")
+    declared = f"type({handle})" if handle in header.handles else interoperable(target)
+    return f"{'type(*)' if target == 'Operand' else declared}, target, optional :: {name}"
+
+
+def c_interface(function: Function, header: Declarations) -> Lines:
+    body = ["import"]
+    for each in rules.parameters_of(function):
+        body.append(c_dummy(each, header))
+        if each.count:
+            body.append(f"{SCALARS[each.count.type]}, value :: {each.count.name}")
+    unit = "subroutine" if function.result == "void" else "function"
+    result = f"{interoperable(function.result)} "
+    names = ", ".join(each.name for each in function.parameters)
+    name = function.name.removeprefix("f08_")
+    first = f"{unit} c_{name}({names}) bind(C, name='cohort_{function.name}')"
+    return block(result * (unit == "function") + first, body, f"end {unit}")
+
+
+def procedure(name: str, function: Function, arguments: list[Argument]) -> Lines:
+    call = f"c_{function.name}({', '.join(each.actual for each in arguments)})"
+    if function.result != "cohort_status":
+        first = f"recursive {SCALARS[function.result]} function {name}()"
+        return block(first, [f"{name} = {call}"], "end function")
+    if any(each.type == "cohort_samples*" for each in function.parameters):
+        declared = "integer(c_int), intent(in) :: sample_dim"
+        arguments = [*arguments, Argument("sample_dim", [declared], "", position=rules.MIDDLE)]
+    errmsg, finish = "errmsg", ["call finish(status, stat, errmsg)"]
+    if any(each.name == "output" for each in arguments):  # See cohort_f08_set_errmsg.
+        errmsg = "errmsg(..)"
+        finish = [
+            "call finish(status, stat)",
+            "if (present(errmsg) .and. status /= 0) call set_errmsg(errmsg, input_c, output_c)",
+        ]
+    body = [
+        *any_type([each.name for each in arguments if each.is_any_type]),
+        *(line for each in arguments for line in each.declarations),
+        "integer(c_int), intent(out), optional :: stat",
+        f"character(len=*), intent(inout), optional :: {errmsg}",
+        "integer(c_int) :: status",
+        *(line for each in arguments for line in each.before),
+        f"status = {call}",
+        *(line for each in arguments for line in each.after),
+        *finish,
     ]
+    ordered = sorted(arguments, key=lambda each: each.position)
+    result = ordered.pop().name if ordered and ordered[-1].position == rules.RESULT else ""
+    head = f"{name}({', '.join([*(each.name for each in ordered), 'stat', 'errmsg'])})"
+    if result:
+        return block(f"recursive function {head} result({result})", body, "end function")
+    return block(f"recursive subroutine {head}", body, "end subroutine")
 
 
-def generic(name: str, members: list[str]) -> list[str]:
-    return [f"interface {name}", f"  module procedure {', '.join(members)}", "end interface"]
+def specifics(function: Function, header: Declarations) -> dict[str, Lines]:
+    """The procedures for a C function by name: one, or one for each type of its typed arrays."""
+    parameters = rules.parameters_of(function)
+    typed = {each.variable.name: of for each in parameters if (of := rules.suffixes_of(each))}
+    procedures = {}
+    for choice in itertools.product(*typed.values()):
+        name = "_".join([function.name, *choice]) if choice else f"cohort_{function.name}"
+        suffixes = dict(zip(typed, choice, strict=True))
+        arguments = [rules.argument_for(each, suffixes, header) for each in parameters]
+        procedures[name] = procedure(name, function, arguments)
+    return procedures
 
 
-def reference(name: str, first: Argument) -> list[str]:
-    """A specific of cohort_array, or of cohort_component if `name` is "component"."""
-    names, value, parent = first.name, actual(first), []
-    if name == "component":
-        names = f"x, {names}"
-        value = f"c_component(typed(x, as_plain_parent, 0, -1_c_int64_t), {value})"
+def array_function(name: str, dummies: str, body: Lines) -> dict[str, Lines]:
+    first = f"recursive type(cohort_array) function {name}({dummies}) result(array)"
+    return {name: block(first, body, "end function")}
+
+
+def array_constructor(suffix: str) -> dict[str, Lines]:
+    body = [
+        rules.declare_array("x", "kept", suffix),
+        "integer(c_int), intent(in), optional :: sample_dim, device",
+        "type(c_ptr), intent(in), optional :: stream",
+        rules.describe("x", "kept", suffix, "array"),
+        "call c_make_array(array, sample_dim, device, stream)",
+    ]
+    return array_function(f"array_{suffix}", "x, sample_dim, device, stream", body)
+
+
+def component_constructor(name: str, suffix: str) -> dict[str, Lines]:
+    parts = ["first"]
+    if name == "class_component":
+        parts.append("last")
+        parent = ["class(*), intent(in), target :: x(..)"]
+        how = "as_bytes, 0, storage_size(x, c_int64_t)"
+    else:
         parent = [*any_type(["x"]), "target :: x(..); intent(in) :: x"]
-    elif name == "component_to_last":
-        last = replace(first, name="last")
-        names = f"x, {names}, last"
-        whole = "typed(x, as_bytes, 0, storage_size(x, c_int64_t))"
-        value = f"c_component({whole}, {value}, {actual(last)})"
-        parent = ["class(*), intent(in), target :: x(..)", declare_for_fortran(last)]
-    body = [*parent, declare_for_fortran(first)]
-    if name == "array":
-        names += ", sample_dim, device, stream"
-        value += ", sample_dim, device, stream"
-        body.append("integer(c_int), intent(in), optional :: sample_dim, device")
-        body.append("type(c_ptr), intent(in), optional :: stream")
-    body.append(f"array = c_array({value})")
-    head = f"{name}_{first.kind}({names})"
-    return [
-        f"recursive type(cohort_array) function {head} result(array)",
-        *indent(body),
-        "end function",
+        how = "as_plain_parent, 0, -1_c_int64_t"
+    operands = ", ".join(f"{part}_c" for part in parts)
+    body = [
+        *parent,
+        *(rules.declare_array(part, "kept", suffix) for part in parts),
+        f"type(c_operand) :: {operands}",
+        f"call describe(x, {how}, array)",
+        *(rules.describe(part, "kept", suffix, f"{part}_c") for part in parts),
+        f"call c_select_component(array, {operands})",
     ]
+    return array_function(f"{name}_{suffix}", ", ".join(["x", *parts]), body)
 
 
-def rank_case(rank: int) -> list[str]:
+def rank_case(rank: int) -> Lines:
     types = [f"type is ({declared}); facts%dtype = {dtype}" for declared, dtype in NUMBERS.values()]
-    return [f"rank ({rank})", *indent(["select type (x)", *types, "end select"])]
+    return [f"rank ({rank})", *(f"  {line}" for line in ["select type (x)", *types, "end select"])]
 
 
-def paragraphs(blocks: list[list[str]]) -> list[str]:
-    return [line for block in blocks for line in ["", *block]][1:]
-
-
-def sections(procedures: list[Procedure]) -> dict[str, list[str]]:
+def sections(header: Declarations, glue: Declarations) -> dict[str, Lines]:
     """What replaces each line @name@ of the template."""
-    wrapped = [(each, specifics(each)) for each in procedures if each.is_wrapped]
-    references = {
-        "array": choices(Argument("x", "numbers", "kept")),
-        "component": [Argument("first", kind, "kept") for kind in NUMBERS],
-        "component_to_last": [Argument("first", kind, "kept") for kind in NUMBERS],
-    }
-    generics = {each.name: list(names) for each, names in wrapped if len(names) > 1}
-    for name, firsts in references.items():
-        generics[name] = [f"{name}_{first.kind}" for first in firsts]
-    generics["component"] += generics.pop("component_to_last")
-    handle = ["  type(c_ptr), private :: handle = c_null_ptr", "end type"]
+    functions = [each for each in header.functions if each.name not in C_ONLY]
+    procedures = {f.name: specifics(f, header) for f in functions if f.name not in IN_TEMPLATE}
+    public = ", ".join(f"cohort_{name}" for name in procedures)
+    procedures |= {"array": {}, "component": {}, "class_component": {}}
+    for suffix in rules.ELEMENTS:
+        procedures["array"] |= array_constructor(suffix)
+    for name, suffix in itertools.product(("component", "class_component"), NUMBERS):
+        procedures[name] |= component_constructor(name, suffix)
+    generics = [
+        block(f"interface cohort_{name}", [f"module procedure {', '.join(of)}"], "end interface")
+        for name, of in procedures.items()
+        if len(of) > 1
+    ]
+    # A function of the glue takes the place of its namesake in cohort.h.
+    in_c = {each.name.removeprefix("f08_"): each for each in [*functions, *glue.functions]}
+    structs = header.structs | {name: glue.structs[name] for name in GLUE_STRUCTS}
     return {
-        "public": [f"public :: {', '.join(f'cohort_{each.name}' for each in procedures)}"],
-        "handles": [
-            line
-            for name in HANDLES.split()
-            for line in (f"type, bind(C), public :: cohort_{name}", *handle)
-        ],
-        "generics": paragraphs([generic(f"cohort_{name}", of) for name, of in generics.items()]),
-        "direct": paragraphs([c_interface(each) for each in procedures if not each.is_wrapped]),
-        "behind_wrappers": paragraphs([c_interface(each) for each, _ in wrapped]),
-        "wrappers": paragraphs(
-            [wrapper(each, *pair) for each, names in wrapped for pair in names.items()]
-            + [reference(name, first) for name, firsts in references.items() for first in firsts]
-        ),
+        "public": [f"public :: {public}"],
+        "constants": [constant(*each) for each in (header.constants | glue.constants).items()],
+        "handles": paragraphs([handle_type(name) for name in header.handles]),
+        "options": paragraphs([options_type(name, header) for name in header.defaults]),
+        "generics": paragraphs(generics),
+        "c_structs": paragraphs([c_struct(*each) for each in structs.items()]),
+        "c_interfaces": paragraphs([c_interface(each, header) for each in in_c.values()]),
+        "procedures": paragraphs([lines for of in procedures.values() for lines in of.values()]),
         "any_type_x": any_type(["x"]),
         "any_type_handle": any_type(["handle"]),
         "rank_cases": [line for rank in range(MAX_RANK + 1) for line in rank_case(rank)],
@@ -311,13 +267,14 @@ def fold(line: str) -> str:
 
 
 def generate() -> str:
-    parts = sections(list(parse_table((HERE / "procedures.txt").read_text())))
+    header = c_declarations.read(HERE.parents[1] / "include" / "cohort" / "cohort.h")
+    parts = sections(header, c_declarations.read(HERE / "cohort_f08_glue.c"))
 
     def expand(match: re.Match[str]) -> str:
         return "\n".join(fold(match[1] + line) if line else "" for line in parts[match[2]])
 
     text = re.sub(r"^( *)@(\w+)@$", expand, (HERE / "cohort_f08.f90.in").read_text(), flags=re.M)
-    return f"! Generated by generate.py from cohort_f08.f90.in and procedures.txt.\n!\n{text}"
+    return f"! Generated by generate.py from cohort_f08.f90.in, cohort.h and the glue.\n!\n{text}"
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ cohort_add_driven_test(fortran_test SCRIPT ../c/programs_test.py CASES Fortran L
 
 if(COHORT_PYTHON)
   add_test(NAME fortran_module_is_up_to_date
-           COMMAND ${COHORT_PYTHON} ${PROJECT_SOURCE_DIR}/lib/fortran/generate.py --check)
+           COMMAND ${COHORT_PYTHON} -B ${PROJECT_SOURCE_DIR}/lib/fortran/generate.py --check)
   set_tests_properties(fortran_module_is_up_to_date PROPERTIES LABELS fortran)
 
   # The matrix of argument forms. The faults that it looks for are in the caller's code, and some

@@ -190,7 +190,7 @@ contains
     call failed(cohort_error_argument, 'a part of the first element')
     call cohort_all_gather(world, cohort_component(cells, cells(1)%velocity(2:1:-1)), flat)
     call check(all([flat(:, :, ranks)] == [10, 1, 20, 2, 30, 3]), 'a reversed component')
-    part = cohort_component(cells, cells(1)%mass, cells(2)%mass)
+    part = cohort_class_component(cells, cells(1)%mass, cells(2)%mass)
     call cohort_all_reduce(world, part, stat=stat, errmsg=errmsg)
     call failed(cohort_error_argument, 'the same part of the last element')
     part = cohort_component(cells(:0), cells(1)%mass)

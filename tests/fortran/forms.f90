@@ -158,7 +158,7 @@ contains
     if (stat == cohort_ok) then
       fits = expected /= refused .and. all(seen == right)
     else
-      fits = expected /= works .and. index(errmsg, 'cohort_component(cells') > 0
+      fits = expected /= works .and. index(errmsg, '_component(cells') > 0
     end if
     fits = fits .and. intact(cells) .and. intact(state%cells) .and. intact(row)
     fits = fits .and. all(shells%radius == -1 .and. shells%core%id == -1 .and. guests%id == -1)

@@ -116,7 +116,7 @@ KINDS = {
     "call step(.{is_matrix}.)\nseen = {values}",
     "component": "reference = cohort_component({whole}, {first})\n"
     "call write_reference()\nseen = {values}",
-    "component_to_last": "reference = cohort_component({whole}, {first}, {last})\n"
+    "class_component": "reference = cohort_class_component({whole}, {first}, {last})\n"
     "call write_reference()\nseen = {values}",
 }
 
@@ -124,7 +124,7 @@ KINDS = {
 def outcome(form, kind, compiler, version):
     traits = set(form.traits.split())
     reads = kind.startswith("read")
-    names_parent = kind.startswith("component")
+    names_parent = kind.endswith("component")
     keeps = names_parent or kind in ("reference", "kept")
     if ("temporary" in traits and not reads) or ("untargeted" in traits and keeps):
         return NO_COMPILE

@@ -234,7 +234,6 @@ contains
     type(cohort_array) :: inputs(2), column(2), slopes(2)
     type(cohort_trainer) :: trainer, resumed
     type(cohort_predictor) :: predictor
-    type(cohort_predictor_options) :: options
     real(8) :: loss, again
     integer :: i, j, wrong
     integer(c_int64_t) :: before
@@ -267,8 +266,6 @@ contains
     call cohort_trainer_set_lr(resumed, 0.125d0)
     call check(cohort_trainer_lr(resumed) == 0.125d0, 'a new rate')
 
-    call cohort_predictor_create(predictor, options, stat=stat, errmsg=errmsg)
-    call failed(cohort_error_argument, 'path is not one string')
     do j = 1, 4
       if (j == 1) call cohort_predictor_create(predictor, path)
       if (j > 1) call cohort_predictor_create(predictor, &
