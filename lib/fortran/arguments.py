@@ -55,9 +55,9 @@ NUMBERS = REALS | {
     "i4": ("integer(c_int32_t)", "cohort_int32"),
     "i8": ("integer(c_int64_t)", "cohort_int64"),
     "l1": ("logical(c_bool)", "cohort_bool"),
-    "l2": ("logical(2)", "cohort_int16"),
-    "l4": ("logical(4)", "cohort_int32"),
-    "l8": ("logical(8)", "cohort_int64"),
+    "l2": ("logical(2)", "dtype_logical"),
+    "l4": ("logical(4)", "dtype_logical"),
+    "l8": ("logical(8)", "dtype_logical"),
     "string": ("character(len=*)", "dtype_text"),
 }
 ELEMENTS = NUMBERS | {"list": ("type(cohort_array)", "dtype_list")}
@@ -183,10 +183,12 @@ def array_argument(parameter: Parameter, name: str, suffix: str | None, optional
         is_any_type=suffix is None,
     )
     argument.before.append(if_present(name, optional, describe(name, use, suffix, operand)))
-    has_future = any(each.name == "future" for each in parameter.function.parameters)
-    if has_future and use == "inout":
+    others = [each.name for each in parameter.function.parameters]
+    if "op" in others and suffix not in REALS and not name.endswith("counts"):
+        argument.before.append(f"call c_refuse_logical_arithmetic({operand}, op)")
+    if "future" in others and use == "inout":
         argument.before.append(f"if (present(future)) call c_refuse_temporary({operand})")
-    elif has_future and not name.endswith("counts"):
+    elif "future" in others and not name.endswith("counts"):
         argument.before.append(f"if (present(future)) call c_copy_input({operand}, future)")
         argument.after.append("if (present(future)) call c_free_unused_copy(future)")
     if name == "output":

@@ -105,6 +105,7 @@ module cohort_f08
   integer(c_int), parameter :: as_plain_parent = 4
   integer(c_int), parameter :: dtype_text = -1
   integer(c_int), parameter :: dtype_list = -2
+  integer(c_int), parameter :: dtype_logical = -3
   integer(c_int), parameter :: not_a_handle = -1
   integer(c_int), parameter :: not_a_comm = -2
   ! For cohort_stop_create alone, which also takes the system's own numbers.
@@ -166,7 +167,7 @@ module cohort_f08
   ! type-bound or final procedures, use cohort_class_component(x, first, last).
   type, bind(C) :: cohort_array
     integer(c_int64_t), private :: mark = 7165064484295226721_c_int64_t
-    integer(c_int64_t), private :: words(22) = 0
+    integer(c_int64_t), private :: words(23) = 0
   end type
 
   ! Bytes in a list. They count as empty if they are not allocated.
@@ -466,6 +467,7 @@ module cohort_f08
   type, bind(C) :: c_operand
     integer(c_int64_t) :: mark
     type(c_samples) :: samples
+    integer(c_int64_t) :: is_logical
   end type
 
   type, bind(C) :: c_list
@@ -1353,6 +1355,13 @@ module cohort_f08
       type(c_list), target, optional :: list
     end subroutine
 
+    subroutine c_refuse_logical_arithmetic(arrays, op) &
+        bind(C, name='cohort_f08_refuse_logical_arithmetic')
+      import
+      type(*), target, optional :: arrays
+      integer(c_int), target, optional :: op
+    end subroutine
+
     subroutine c_copy_input(input, future) bind(C, name='cohort_f08_copy_input')
       import
       type(*), target, optional :: input
@@ -1652,9 +1661,9 @@ contains
       type is (integer(c_int32_t)); facts%dtype = cohort_int32
       type is (integer(c_int64_t)); facts%dtype = cohort_int64
       type is (logical(c_bool)); facts%dtype = cohort_bool
-      type is (logical(2)); facts%dtype = cohort_int16
-      type is (logical(4)); facts%dtype = cohort_int32
-      type is (logical(8)); facts%dtype = cohort_int64
+      type is (logical(2)); facts%dtype = dtype_logical
+      type is (logical(4)); facts%dtype = dtype_logical
+      type is (logical(8)); facts%dtype = dtype_logical
       type is (character(len=*)); facts%dtype = dtype_text
       end select
     rank (1)
@@ -1668,9 +1677,9 @@ contains
       type is (integer(c_int32_t)); facts%dtype = cohort_int32
       type is (integer(c_int64_t)); facts%dtype = cohort_int64
       type is (logical(c_bool)); facts%dtype = cohort_bool
-      type is (logical(2)); facts%dtype = cohort_int16
-      type is (logical(4)); facts%dtype = cohort_int32
-      type is (logical(8)); facts%dtype = cohort_int64
+      type is (logical(2)); facts%dtype = dtype_logical
+      type is (logical(4)); facts%dtype = dtype_logical
+      type is (logical(8)); facts%dtype = dtype_logical
       type is (character(len=*)); facts%dtype = dtype_text
       end select
     rank (2)
@@ -1684,9 +1693,9 @@ contains
       type is (integer(c_int32_t)); facts%dtype = cohort_int32
       type is (integer(c_int64_t)); facts%dtype = cohort_int64
       type is (logical(c_bool)); facts%dtype = cohort_bool
-      type is (logical(2)); facts%dtype = cohort_int16
-      type is (logical(4)); facts%dtype = cohort_int32
-      type is (logical(8)); facts%dtype = cohort_int64
+      type is (logical(2)); facts%dtype = dtype_logical
+      type is (logical(4)); facts%dtype = dtype_logical
+      type is (logical(8)); facts%dtype = dtype_logical
       type is (character(len=*)); facts%dtype = dtype_text
       end select
     rank (3)
@@ -1700,9 +1709,9 @@ contains
       type is (integer(c_int32_t)); facts%dtype = cohort_int32
       type is (integer(c_int64_t)); facts%dtype = cohort_int64
       type is (logical(c_bool)); facts%dtype = cohort_bool
-      type is (logical(2)); facts%dtype = cohort_int16
-      type is (logical(4)); facts%dtype = cohort_int32
-      type is (logical(8)); facts%dtype = cohort_int64
+      type is (logical(2)); facts%dtype = dtype_logical
+      type is (logical(4)); facts%dtype = dtype_logical
+      type is (logical(8)); facts%dtype = dtype_logical
       type is (character(len=*)); facts%dtype = dtype_text
       end select
     rank (4)
@@ -1716,9 +1725,9 @@ contains
       type is (integer(c_int32_t)); facts%dtype = cohort_int32
       type is (integer(c_int64_t)); facts%dtype = cohort_int64
       type is (logical(c_bool)); facts%dtype = cohort_bool
-      type is (logical(2)); facts%dtype = cohort_int16
-      type is (logical(4)); facts%dtype = cohort_int32
-      type is (logical(8)); facts%dtype = cohort_int64
+      type is (logical(2)); facts%dtype = dtype_logical
+      type is (logical(4)); facts%dtype = dtype_logical
+      type is (logical(8)); facts%dtype = dtype_logical
       type is (character(len=*)); facts%dtype = dtype_text
       end select
     rank (5)
@@ -1732,9 +1741,9 @@ contains
       type is (integer(c_int32_t)); facts%dtype = cohort_int32
       type is (integer(c_int64_t)); facts%dtype = cohort_int64
       type is (logical(c_bool)); facts%dtype = cohort_bool
-      type is (logical(2)); facts%dtype = cohort_int16
-      type is (logical(4)); facts%dtype = cohort_int32
-      type is (logical(8)); facts%dtype = cohort_int64
+      type is (logical(2)); facts%dtype = dtype_logical
+      type is (logical(4)); facts%dtype = dtype_logical
+      type is (logical(8)); facts%dtype = dtype_logical
       type is (character(len=*)); facts%dtype = dtype_text
       end select
     rank (6)
@@ -1748,9 +1757,9 @@ contains
       type is (integer(c_int32_t)); facts%dtype = cohort_int32
       type is (integer(c_int64_t)); facts%dtype = cohort_int64
       type is (logical(c_bool)); facts%dtype = cohort_bool
-      type is (logical(2)); facts%dtype = cohort_int16
-      type is (logical(4)); facts%dtype = cohort_int32
-      type is (logical(8)); facts%dtype = cohort_int64
+      type is (logical(2)); facts%dtype = dtype_logical
+      type is (logical(4)); facts%dtype = dtype_logical
+      type is (logical(8)); facts%dtype = dtype_logical
       type is (character(len=*)); facts%dtype = dtype_text
       end select
     rank (7)
@@ -1764,9 +1773,9 @@ contains
       type is (integer(c_int32_t)); facts%dtype = cohort_int32
       type is (integer(c_int64_t)); facts%dtype = cohort_int64
       type is (logical(c_bool)); facts%dtype = cohort_bool
-      type is (logical(2)); facts%dtype = cohort_int16
-      type is (logical(4)); facts%dtype = cohort_int32
-      type is (logical(8)); facts%dtype = cohort_int64
+      type is (logical(2)); facts%dtype = dtype_logical
+      type is (logical(4)); facts%dtype = dtype_logical
+      type is (logical(8)); facts%dtype = dtype_logical
       type is (character(len=*)); facts%dtype = dtype_text
       end select
     rank (8)
@@ -1780,9 +1789,9 @@ contains
       type is (integer(c_int32_t)); facts%dtype = cohort_int32
       type is (integer(c_int64_t)); facts%dtype = cohort_int64
       type is (logical(c_bool)); facts%dtype = cohort_bool
-      type is (logical(2)); facts%dtype = cohort_int16
-      type is (logical(4)); facts%dtype = cohort_int32
-      type is (logical(8)); facts%dtype = cohort_int64
+      type is (logical(2)); facts%dtype = dtype_logical
+      type is (logical(4)); facts%dtype = dtype_logical
+      type is (logical(8)); facts%dtype = dtype_logical
       type is (character(len=*)); facts%dtype = dtype_text
       end select
     end select
@@ -2138,7 +2147,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int16, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_broadcast(group%handle, data_c%samples%array, root, future)
     call finish(status, stat, errmsg)
@@ -2153,7 +2162,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int32, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_broadcast(group%handle, data_c%samples%array, root, future)
     call finish(status, stat, errmsg)
@@ -2168,7 +2177,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int64, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_broadcast(group%handle, data_c%samples%array, root, future)
     call finish(status, stat, errmsg)
@@ -2244,6 +2253,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_complex128, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2259,6 +2269,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_complex64, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2274,6 +2285,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_int8, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2289,6 +2301,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_int16, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2304,6 +2317,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_int32, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2319,6 +2333,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_int64, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2334,6 +2349,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_bool, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2348,7 +2364,8 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int16, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2363,7 +2380,8 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int32, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2378,7 +2396,8 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int64, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2394,6 +2413,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, dtype_text, 8 * len(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2409,6 +2429,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, dtype_list, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_all_reduce(group%handle, data_c%samples%array, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2457,6 +2478,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_complex128, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2473,6 +2495,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_complex64, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2489,6 +2512,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_int8, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2505,6 +2529,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_int16, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2521,6 +2546,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_int32, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2537,6 +2563,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_int64, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2553,6 +2580,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, cohort_bool, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2568,7 +2596,8 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int16, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2584,7 +2613,8 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int32, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2600,7 +2630,8 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int64, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2617,6 +2648,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, dtype_text, 8 * len(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2633,6 +2665,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(data, as_array, dtype_list, storage_size(data, c_int64_t), data_c)
+    call c_refuse_logical_arithmetic(data_c, op)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_reduce(group%handle, data_c%samples%array, root, value_or(op, cohort_sum), future)
     call finish(status, stat, errmsg)
@@ -2839,7 +2872,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(arrays, as_array, cohort_int16, storage_size(arrays, c_int64_t), arrays_c)
+    call describe(arrays, as_array, dtype_logical, storage_size(arrays, c_int64_t), arrays_c)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_broadcast_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -2860,7 +2893,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(arrays, as_array, cohort_int32, storage_size(arrays, c_int64_t), arrays_c)
+    call describe(arrays, as_array, dtype_logical, storage_size(arrays, c_int64_t), arrays_c)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_broadcast_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -2881,7 +2914,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(arrays, as_array, cohort_int64, storage_size(arrays, c_int64_t), arrays_c)
+    call describe(arrays, as_array, dtype_logical, storage_size(arrays, c_int64_t), arrays_c)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_broadcast_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -2987,6 +3020,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(arrays, as_array, cohort_complex128, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3008,6 +3042,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(arrays, as_array, cohort_complex64, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3029,6 +3064,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(arrays, as_array, cohort_int8, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3050,6 +3086,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(arrays, as_array, cohort_int16, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3071,6 +3108,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(arrays, as_array, cohort_int32, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3092,6 +3130,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(arrays, as_array, cohort_int64, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3113,6 +3152,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(arrays, as_array, cohort_bool, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3133,7 +3173,8 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(arrays, as_array, cohort_int16, storage_size(arrays, c_int64_t), arrays_c)
+    call describe(arrays, as_array, dtype_logical, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3154,7 +3195,8 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(arrays, as_array, cohort_int32, storage_size(arrays, c_int64_t), arrays_c)
+    call describe(arrays, as_array, dtype_logical, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3175,7 +3217,8 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(arrays, as_array, cohort_int64, storage_size(arrays, c_int64_t), arrays_c)
+    call describe(arrays, as_array, dtype_logical, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3197,6 +3240,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(arrays, as_array, dtype_text, 8 * len(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3218,6 +3262,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
     call describe(arrays, as_array, dtype_list, storage_size(arrays, c_int64_t), arrays_c)
+    call c_refuse_logical_arithmetic(arrays_c, op)
     if (present(future)) call c_refuse_temporary(arrays_c)
     call c_list_arrays(arrays_c, arrays_list)
     status = c_all_reduce_coalesced(group%handle, arrays_list%items, int(arrays_list%count, &
@@ -3321,8 +3366,10 @@ contains
     character(len=*), intent(inout), optional :: errmsg(..)
     integer(c_int) :: status
     call describe_any(input, input_c)
+    call c_refuse_logical_arithmetic(input_c, op)
     if (present(future)) call c_copy_input(input_c, future)
     call describe_any(output, output_c)
+    call c_refuse_logical_arithmetic(output_c, op)
     if (present(future)) call c_refuse_temporary(output_c)
     call c_refuse_two_strings(input_c, output_c)
     status = c_reduce_scatter(group%handle, input_c%samples%array, output_c%samples%array, &
@@ -3469,8 +3516,10 @@ contains
     character(len=*), intent(inout), optional :: errmsg(..)
     integer(c_int) :: status
     call describe_any(input, input_c)
+    call c_refuse_logical_arithmetic(input_c, op)
     if (present(future)) call c_copy_input(input_c, future)
     call describe_any(output, output_c)
+    call c_refuse_logical_arithmetic(output_c, op)
     if (present(future)) call c_refuse_temporary(output_c)
     call c_refuse_two_strings(input_c, output_c)
     call describe_any(counts, counts_c)
@@ -3677,7 +3726,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int16, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
     if (present(future)) call c_copy_input(data_c, future)
     status = c_send(group%handle, data_c%samples%array, destination, value_or(tag, 0), future)
     if (present(future)) call c_free_unused_copy(future)
@@ -3694,7 +3743,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int32, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
     if (present(future)) call c_copy_input(data_c, future)
     status = c_send(group%handle, data_c%samples%array, destination, value_or(tag, 0), future)
     if (present(future)) call c_free_unused_copy(future)
@@ -3711,7 +3760,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int64, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
     if (present(future)) call c_copy_input(data_c, future)
     status = c_send(group%handle, data_c%samples%array, destination, value_or(tag, 0), future)
     if (present(future)) call c_free_unused_copy(future)
@@ -3916,7 +3965,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int16, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_recv(group%handle, data_c%samples%array, source, value_or(tag, 0), sender, future)
     call finish(status, stat, errmsg)
@@ -3933,7 +3982,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int32, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_recv(group%handle, data_c%samples%array, source, value_or(tag, 0), sender, future)
     call finish(status, stat, errmsg)
@@ -3950,7 +3999,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(data, as_array, cohort_int64, storage_size(data, c_int64_t), data_c)
+    call describe(data, as_array, dtype_logical, storage_size(data, c_int64_t), data_c)
     if (present(future)) call c_refuse_temporary(data_c)
     status = c_recv(group%handle, data_c%samples%array, source, value_or(tag, 0), sender, future)
     call finish(status, stat, errmsg)
@@ -4165,7 +4214,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(mold, as_mold, cohort_int16, storage_size(mold, c_int64_t), mold_c)
+    call describe(mold, as_mold, dtype_logical, storage_size(mold, c_int64_t), mold_c)
     status = c_allocate_shared(group%handle, mold_c%samples%array%dtype, c_count_elements(mold_c, &
         count), data, memory)
     call finish(status, stat, errmsg)
@@ -4181,7 +4230,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(mold, as_mold, cohort_int32, storage_size(mold, c_int64_t), mold_c)
+    call describe(mold, as_mold, dtype_logical, storage_size(mold, c_int64_t), mold_c)
     status = c_allocate_shared(group%handle, mold_c%samples%array%dtype, c_count_elements(mold_c, &
         count), data, memory)
     call finish(status, stat, errmsg)
@@ -4197,7 +4246,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(mold, as_mold, cohort_int64, storage_size(mold, c_int64_t), mold_c)
+    call describe(mold, as_mold, dtype_logical, storage_size(mold, c_int64_t), mold_c)
     status = c_allocate_shared(group%handle, mold_c%samples%array%dtype, c_count_elements(mold_c, &
         count), data, memory)
     call finish(status, stat, errmsg)
@@ -4960,7 +5009,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(array, as_kept, cohort_int16, storage_size(array, c_int64_t), array_c)
+    call describe(array, as_kept, dtype_logical, storage_size(array, c_int64_t), array_c)
     status = c_checkpointer_add_array(checkpointer%handle, trim(name)//c_null_char, &
         array_c%samples%array, value_or(scope, cohort_replicated))
     call finish(status, stat, errmsg)
@@ -4975,7 +5024,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(array, as_kept, cohort_int32, storage_size(array, c_int64_t), array_c)
+    call describe(array, as_kept, dtype_logical, storage_size(array, c_int64_t), array_c)
     status = c_checkpointer_add_array(checkpointer%handle, trim(name)//c_null_char, &
         array_c%samples%array, value_or(scope, cohort_replicated))
     call finish(status, stat, errmsg)
@@ -4990,7 +5039,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
-    call describe(array, as_kept, cohort_int64, storage_size(array, c_int64_t), array_c)
+    call describe(array, as_kept, dtype_logical, storage_size(array, c_int64_t), array_c)
     status = c_checkpointer_add_array(checkpointer%handle, trim(name)//c_null_char, &
         array_c%samples%array, value_or(scope, cohort_replicated))
     call finish(status, stat, errmsg)
@@ -6060,7 +6109,7 @@ contains
     logical(2), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
-    call describe(x, as_kept, cohort_int16, storage_size(x, c_int64_t), array)
+    call describe(x, as_kept, dtype_logical, storage_size(x, c_int64_t), array)
     call c_make_array(array, sample_dim, device, stream)
   end function
 
@@ -6068,7 +6117,7 @@ contains
     logical(4), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
-    call describe(x, as_kept, cohort_int32, storage_size(x, c_int64_t), array)
+    call describe(x, as_kept, dtype_logical, storage_size(x, c_int64_t), array)
     call c_make_array(array, sample_dim, device, stream)
   end function
 
@@ -6076,7 +6125,7 @@ contains
     logical(8), pointer, intent(in), asynchronous :: x(..)
     integer(c_int), intent(in), optional :: sample_dim, device
     type(c_ptr), intent(in), optional :: stream
-    call describe(x, as_kept, cohort_int64, storage_size(x, c_int64_t), array)
+    call describe(x, as_kept, dtype_logical, storage_size(x, c_int64_t), array)
     call c_make_array(array, sample_dim, device, stream)
   end function
 
@@ -6222,7 +6271,7 @@ contains
     logical(2), pointer, intent(in), asynchronous :: first(..)
     type(c_operand) :: first_c
     call describe(x, as_plain_parent, 0, -1_c_int64_t, array)
-    call describe(first, as_kept, cohort_int16, storage_size(first, c_int64_t), first_c)
+    call describe(first, as_kept, dtype_logical, storage_size(first, c_int64_t), first_c)
     call c_select_component(array, first_c)
   end function
 
@@ -6235,7 +6284,7 @@ contains
     logical(4), pointer, intent(in), asynchronous :: first(..)
     type(c_operand) :: first_c
     call describe(x, as_plain_parent, 0, -1_c_int64_t, array)
-    call describe(first, as_kept, cohort_int32, storage_size(first, c_int64_t), first_c)
+    call describe(first, as_kept, dtype_logical, storage_size(first, c_int64_t), first_c)
     call c_select_component(array, first_c)
   end function
 
@@ -6248,7 +6297,7 @@ contains
     logical(8), pointer, intent(in), asynchronous :: first(..)
     type(c_operand) :: first_c
     call describe(x, as_plain_parent, 0, -1_c_int64_t, array)
-    call describe(first, as_kept, cohort_int64, storage_size(first, c_int64_t), first_c)
+    call describe(first, as_kept, dtype_logical, storage_size(first, c_int64_t), first_c)
     call c_select_component(array, first_c)
   end function
 
@@ -6370,8 +6419,8 @@ contains
     logical(2), pointer, intent(in), asynchronous :: last(..)
     type(c_operand) :: first_c, last_c
     call describe(x, as_bytes, 0, storage_size(x, c_int64_t), array)
-    call describe(first, as_kept, cohort_int16, storage_size(first, c_int64_t), first_c)
-    call describe(last, as_kept, cohort_int16, storage_size(last, c_int64_t), last_c)
+    call describe(first, as_kept, dtype_logical, storage_size(first, c_int64_t), first_c)
+    call describe(last, as_kept, dtype_logical, storage_size(last, c_int64_t), last_c)
     call c_select_component(array, first_c, last_c)
   end function
 
@@ -6381,8 +6430,8 @@ contains
     logical(4), pointer, intent(in), asynchronous :: last(..)
     type(c_operand) :: first_c, last_c
     call describe(x, as_bytes, 0, storage_size(x, c_int64_t), array)
-    call describe(first, as_kept, cohort_int32, storage_size(first, c_int64_t), first_c)
-    call describe(last, as_kept, cohort_int32, storage_size(last, c_int64_t), last_c)
+    call describe(first, as_kept, dtype_logical, storage_size(first, c_int64_t), first_c)
+    call describe(last, as_kept, dtype_logical, storage_size(last, c_int64_t), last_c)
     call c_select_component(array, first_c, last_c)
   end function
 
@@ -6392,8 +6441,8 @@ contains
     logical(8), pointer, intent(in), asynchronous :: last(..)
     type(c_operand) :: first_c, last_c
     call describe(x, as_bytes, 0, storage_size(x, c_int64_t), array)
-    call describe(first, as_kept, cohort_int64, storage_size(first, c_int64_t), first_c)
-    call describe(last, as_kept, cohort_int64, storage_size(last, c_int64_t), last_c)
+    call describe(first, as_kept, dtype_logical, storage_size(first, c_int64_t), first_c)
+    call describe(last, as_kept, dtype_logical, storage_size(last, c_int64_t), last_c)
     call c_select_component(array, first_c, last_c)
   end function
 

@@ -33,15 +33,16 @@ extern "C" {
 enum { AS_ARRAY = 0, AS_KEPT = 1, AS_MOLD = 2, AS_BYTES = 3, AS_PLAIN_PARENT = 4 };
 
 /* Dtypes and statuses beside those of cohort.h. */
-enum { DTYPE_TEXT = -1, DTYPE_LIST = -2 };
+enum { DTYPE_TEXT = -1, DTYPE_LIST = -2, DTYPE_LOGICAL = -3 };
 enum { NOT_A_HANDLE = -1, NOT_A_COMM = -2 };
 
 /* An array argument, or a type(cohort_array). Its sample_dim counts as in Fortran, or is 0. */
 typedef struct Operand {
   int64_t mark;
   cohort_samples samples;
+  int64_t is_logical; /* Wider than a bool, so that the library sees integers. */
 } Operand;
-typedef char the_module_gives_it_23_words[sizeof(Operand) == 23 * 8 ? 1 : -1];
+typedef char the_module_gives_it_24_words[sizeof(Operand) == 24 * 8 ? 1 : -1];
 
 /* A type(cohort_array) is recognised by the last mark. A list's stride is in bytes. */
 enum { MARK_ABSENT, MARK_PLAIN, MARK_TEMPORARY, MARK_UNSURE_LENGTH, MARK_LIST };
@@ -79,17 +80,31 @@ static void* allocate(size_t count, size_t size) {
 
 /* Compilers give some of these codes one value, so they cannot be the cases of a switch. */
 static bool is_integer(CFI_type_t type) {
-  const CFI_type_t codes[] = {
-      CFI_type_int8_t,        CFI_type_int16_t,       CFI_type_int32_t,
-      CFI_type_int64_t,       CFI_type_int_least16_t, CFI_type_int_least32_t,
-      CFI_type_int_least64_t, CFI_type_int,           CFI_type_long};
+  const CFI_type_t codes[] = {CFI_type_int8_t,  CFI_type_int16_t, CFI_type_int32_t,
+                              CFI_type_int64_t, CFI_type_int,     CFI_type_long};
   for (size_t i = 0; i < sizeof codes / sizeof *codes; ++i) {
     if (type == codes[i]) return true;
   }
-#ifdef CFI_type_Logical
-  if ((type & CFI_type_mask) == CFI_type_Logical) return true;
-#endif
   return false;
+}
+
+/* For a type that is no integer. flang gives logicals the codes of int_least16_t and so on. */
+static bool is_logical(CFI_type_t type) {
+#ifdef CFI_type_Logical
+  return (type & CFI_type_mask) == CFI_type_Logical;
+#else
+  return type >= CFI_type_int_least16_t && type <= CFI_type_int_least64_t;
+#endif
+}
+
+static cohort_dtype integer_dtype(int64_t bytes) {
+  switch (bytes) {
+    case 1: return COHORT_INT8;
+    case 2: return COHORT_INT16;
+    case 4: return COHORT_INT32;
+    case 8: return COHORT_INT64;
+    default: return 0;
+  }
 }
 
 static cohort_dtype dtype_of(Descriptor x) {
@@ -99,14 +114,8 @@ static cohort_dtype dtype_of(Descriptor x) {
   if (x->type == CFI_type_float_Complex) return COHORT_COMPLEX64;
   if (x->type == CFI_type_Bool) return COHORT_BOOL;
   if (x->type == CFI_type_char) return DTYPE_TEXT;
-  if (!is_integer(x->type)) return 0;
-  switch (x->elem_len) {
-    case 1: return COHORT_INT8;
-    case 2: return COHORT_INT16;
-    case 4: return COHORT_INT32;
-    case 8: return COHORT_INT64;
-    default: return 0;
-  }
+  if (is_integer(x->type)) return integer_dtype(x->elem_len);
+  return is_logical(x->type) ? DTYPE_LOGICAL : 0;
 }
 
 static int64_t size_of(cohort_dtype dtype) {
@@ -132,6 +141,12 @@ static int64_t element_bytes(Descriptor x, const Facts* facts) {
   const int64_t described = (int64_t)x->elem_len;
   if (facts->bits < 0 || (facts->dtype == 0 && described > facts->bits / 8)) return described;
   return facts->bits / 8;
+}
+
+/* The library has no dtype for a logical that is wider than a bool. */
+static cohort_dtype library_dtype(Descriptor x, const Facts* facts) {
+  const cohort_dtype dtype = declared_dtype(x, facts);
+  return dtype == DTYPE_LOGICAL ? integer_dtype(element_bytes(x, facts)) : dtype;
 }
 
 static int64_t element_count(const cohort_array* array) {
@@ -186,7 +201,7 @@ static int64_t byte_stride(Descriptor x, const Facts* facts, int dim) {
  * looks the same but has a wrong address, and an unset span may look the same by chance. */
 static const char* compiler_fault(Descriptor x, const Facts* facts, int role) {
   const int64_t size = element_bytes(x, facts);
-  const cohort_dtype dtype = declared_dtype(x, facts);
+  const cohort_dtype dtype = library_dtype(x, facts);
   /* gfortran copies a string component, and gives a pointer argument the enclosing elements. */
   const bool is_enclosing = x->type == CFI_type_struct || (int64_t)x->elem_len != size;
   if (role == AS_KEPT && (dtype == DTYPE_TEXT ? facts->is_temporary : is_enclosing)) {
@@ -278,7 +293,7 @@ static const char* describe(Descriptor x, const Facts* facts, int role, cohort_a
     return "it is an assumed-size array, whose last extent is unknown; pass a section such as x(:, "
            "1:n). If it is an empty x(k:k-2), which gfortran describes alike, pass x(k:k-1)";
   }
-  const cohort_dtype dtype = declared_dtype(x, facts);
+  const cohort_dtype dtype = library_dtype(x, facts);
   const bool as_bytes = dtype == DTYPE_TEXT || role >= AS_BYTES;
   if (dtype <= 0 && !as_bytes) {
     return "its type is not supported; pass integers, logicals, characters, or real or complex "
@@ -316,6 +331,7 @@ void cohort_f08_set_absent(Operand* operand) {
   cohort_array* const array = &operand->samples.array;
   operand->mark = MARK_ABSENT;
   operand->samples.sample_dim = 0;
+  operand->is_logical = false;
   array->data = array->stream = NULL;
   array->dtype = 0;
   array->device = COHORT_CPU;
@@ -332,6 +348,7 @@ void cohort_f08_describe(Descriptor x, const Facts* facts, int role, Operand* op
     if (misstates_lengths && facts->bits < 0 && x->type == CFI_type_char && x->rank == 0) {
       operand->mark = MARK_UNSURE_LENGTH;
     }
+    operand->is_logical = declared_dtype(x, facts) == DTYPE_LOGICAL;
     array->problem = describe(x, facts, role, array);
   } else if (x->rank == 0) {
     *operand = *(const Operand*)x->base_addr;
@@ -423,12 +440,17 @@ static const char* select_component(cohort_array* parent, const cohort_array* fi
 void cohort_f08_select_component(Operand* x, const Operand* first, const Operand* last) {
   cohort_array* const parent = &x->samples.array;
   x->mark = mark_cohort_array;
+  x->is_logical = first->is_logical;
   if (parent->problem || parent->ndim > COHORT_MAX_DIMS) return;
   parent->problem =
       select_component(parent, &first->samples.array, last ? &last->samples.array : NULL);
 }
 
 /* ---- Lists. A call that takes a list of type(cohort_array) also takes one array. ---- */
+
+static Operand* item_of(const Operand* list, int64_t index) {
+  return (Operand*)((char*)list->samples.array.data + index * list->samples.array.strides[0]);
+}
 
 /* Copies `size` bytes of each item: its cohort_array, or its whole cohort_samples. */
 static void make_list(Operand* arrays, size_t size, List* list) {
@@ -438,13 +460,11 @@ static void make_list(Operand* arrays, size_t size, List* list) {
     list->count = arrays->mark != MARK_ABSENT;
     return;
   }
-  const cohort_array* const source = &arrays->samples.array;
-  list->count = (int)source->shape[0];
+  list->count = (int)arrays->samples.array.shape[0];
   if (list->count * size > sizeof list->on_stack) list->heap = allocate(list->count, size);
   list->items = list->heap ? list->heap : list->on_stack;
   for (int i = 0; i < list->count; ++i) {
-    const Operand* const item = (const Operand*)((char*)source->data + i * source->strides[0]);
-    memcpy((char*)list->items + i * size, &item->samples, size);
+    memcpy((char*)list->items + i * size, &item_of(arrays, i)->samples, size);
   }
 }
 
@@ -466,6 +486,20 @@ void cohort_f08_list_fields(Operand* arrays, int sample_dim, List* list) {
       field->array.problem = bad_sample_dim;
     }
   }
+}
+
+/* A sum of logicals is no valid logical, and ifx's .true. is less than its .false. */
+void cohort_f08_refuse_logical_arithmetic(Operand* arrays, const int* op) {
+  if (op && *op >= COHORT_BIT_AND) return;
+  bool found = arrays->is_logical;
+  for (int64_t i = 0; arrays->mark == MARK_LIST && i < arrays->samples.array.shape[0]; ++i) {
+    found = found || item_of(arrays, i)->is_logical;
+  }
+  if (!found) return;
+  arrays->mark = MARK_PLAIN;
+  arrays->samples.array.problem =
+      "logicals cannot be added or ordered; reduce them with op=cohort_logical_and, "
+      "cohort_logical_or or cohort_logical_xor";
 }
 
 /* ---- Calls with a future ---- */

@@ -31,6 +31,7 @@ contains
     call assumed_rank([me, 10 * me])
     call assumed_rank(me)
     call types()
+    call logicals_are_not_added()
     call strings()
     call empty_arrays()
     call refusals()
@@ -311,6 +312,24 @@ contains
     call check(single == 0.5 * ranks .and. pair == ranks * (1, -1), 'single precision')
     call check(flags(1) .and. .not. flags(2) .and. logical(flag), 'logicals')
     call check(names(3) == 'three' .and. names(2) == merge('two  ', '-----', me == 0), 'strings')
+  end subroutine
+
+  subroutine logicals_are_not_added()
+    logical, target :: done, each(ranks)
+    real(8), target :: residual
+    done = .true.
+    each = me == 0
+    residual = 1
+    call cohort_all_reduce(world, done, stat=stat, errmsg=errmsg)
+    call failed(cohort_error_argument, 'cohort_logical_and')
+    call cohort_reduce_scatter(world, each, done, cohort_max, stat=stat, errmsg=errmsg)
+    call failed(cohort_error_argument, 'cohort_logical_and')
+    call cohort_all_reduce_coalesced(world, [cohort_array(residual), cohort_array(done)], &
+        stat=stat, errmsg=errmsg)
+    call failed(cohort_error_argument, 'cohort_logical_and')
+    done = .false.
+    call cohort_reduce_scatter(world, each, done, cohort_logical_or)
+    call check(done .and. residual == 1, 'logicals take a logical operation')
   end subroutine
 
   ! gfortran gives these the extent last - 2, even where that is negative.
