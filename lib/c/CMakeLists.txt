@@ -1,3 +1,3 @@
 target_sources(cohort PRIVATE
-  arrays.cpp collectives.cpp errors.cpp groups.cpp handles.cpp objects.cpp optimizers.cpp
-  reducer.cpp resuming.cpp surrogate.cpp)
+  arrays.cpp checkpointer.cpp collectives.cpp errors.cpp groups.cpp handles.cpp objects.cpp
+  optimizers.cpp reducer.cpp stop_request.cpp surrogate.cpp)

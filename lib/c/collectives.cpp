@@ -12,20 +12,20 @@ namespace {
 static_assert(COHORT_LOGICAL_XOR == static_cast<int>(ReduceOp::logical_xor) &&
               COHORT_ANY_SOURCE == any_source);
 
-struct Pending {
+struct PendingOperation {
   Future<void> done{};
   Future<int> sender{};  ///< In place of `done`, for a receive.
 };
 
 }  // namespace
 
-COHORT_HANDLE(cohort_future, Pending);
+COHORT_HANDLE(cohort_future, PendingOperation);
 COHORT_HANDLE(cohort_memory, Tensor);
 
 namespace {
 
-/// An array that becomes whichever parameter type a collective has. By then all the call's
-/// arguments have been checked, and it carries the first error among them to the ballot.
+/// Converts to the parameter type that a collective takes. The conversion runs after all the
+/// call's arguments have been checked, and passes their first error to the consistency check.
 struct Operand {
   template <class Parameter>
   requires std::is_base_of_v<Argument<View>, Parameter> ||
@@ -112,13 +112,13 @@ class Arguments {
 };
 
 /// The body of a C function that has a `group` and a `future`. The other arguments may use `in`.
-#define COHORT_COLLECTIVE(operation, ...)                                     \
-  return making(__func__, future, [&] {                                       \
-    Arguments in(get(group));                                                 \
-    [&](const auto&... checked) {                                             \
-      if (future == nullptr) return cohort::operation(in.group, checked...);  \
-      make(future, Pending{cohort::operation##_async(in.group, checked...)}); \
-    }(__VA_ARGS__);                                                           \
+#define COHORT_COLLECTIVE(operation, ...)                                              \
+  return guarded_create(__func__, future, [&] {                                        \
+    Arguments in(get(group));                                                          \
+    [&](const auto&... checked) {                                                      \
+      if (future == nullptr) return cohort::operation(in.group, checked...);           \
+      make(future, PendingOperation{cohort::operation##_async(in.group, checked...)}); \
+    }(__VA_ARGS__);                                                                    \
   })
 
 }  // namespace
@@ -226,12 +226,12 @@ cohort_status cohort_send(const cohort_group* group, cohort_array data, int dest
 
 cohort_status cohort_recv(const cohort_group* group, cohort_array data, int source, int tag,
                           int* sender, cohort_future** future) {
-  return making(__func__, future, [&] {
+  return guarded_create(__func__, future, [&] {
     Arguments in(get(group));
     const Operand target = in.array(data, "data");
     if (sender != nullptr) *sender = -1;
     if (future != nullptr) {
-      return make(future, Pending{.sender = recv_async(in.group, target, source, tag)});
+      return make(future, PendingOperation{.sender = recv_async(in.group, target, source, tag)});
     }
     const int rank = recv(in.group, target, source, tag);
     if (sender != nullptr) *sender = rank;
@@ -240,8 +240,8 @@ cohort_status cohort_recv(const cohort_group* group, cohort_array data, int sour
 
 cohort_status cohort_wait(cohort_future* future, int* sender) {
   return guarded(__func__, [&] {
-    const auto pending =
-        std::static_pointer_cast<Pending>(remove_object(future, &Kind<cohort_future>::name));
+    const auto pending = std::static_pointer_cast<PendingOperation>(
+        remove_object(future, &HandleTraits<cohort_future>::name));
     if (pending->done.valid()) pending->done.wait();
     const int rank = pending->sender.valid() ? pending->sender.get() : -1;
     if (sender != nullptr) *sender = rank;
@@ -250,7 +250,7 @@ cohort_status cohort_wait(cohort_future* future, int* sender) {
 
 cohort_status cohort_ready(const cohort_future* future, bool* ready) {
   return guarded(__func__, [&] {
-    const Pending& pending = get(future);
+    const PendingOperation& pending = get(future);
     *required(ready, "ready") =
         pending.done.valid() ? pending.done.ready() : pending.sender.ready();
   });
@@ -262,9 +262,9 @@ cohort_status cohort_poll() {
 
 cohort_status cohort_allocate_shared(const cohort_group* group, cohort_dtype dtype, int64_t count,
                                      void** data, cohort_memory** memory) {
-  return making(__func__, memory, [&] {
+  return guarded_create(__func__, memory, [&] {
     const Group& ranks = group_for(group, memory, "memory");
-    const DType type = or_withdraw(ranks, [&] {
+    const DType type = or_fail_on_all_ranks(ranks, [&] {
       *required(data, "data") = nullptr;
       return dtype_from(dtype, "dtype");
     });

@@ -8,12 +8,12 @@
 #include <cohort/comm/save_trace.hpp>
 #include <cohort/serial/codec.hpp>
 
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail::c {
 namespace {
 
-/// It owns no memory, so it can report a lack of it, and works while a thread or the process ends.
+/// Uses no heap, so that it can report a failed allocation, and works while a thread exits.
 struct LastError {
   std::array<char, 4096> message;
   int rank = -1;

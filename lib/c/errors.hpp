@@ -7,7 +7,8 @@
 
 #include "core/error/report.hpp"
 
-// Where exceptions end. Messages in this folder leave out the operation, which `guarded` adds.
+// Turns exceptions into status codes. Messages in this folder leave out the name of the C function,
+// which `guarded` adds.
 
 namespace cohort::detail::c {
 
@@ -35,7 +36,8 @@ T* required(T* pointer, const char* role) {
   return pointer;
 }
 
-/// A collective refuses an empty path or tag on all ranks, which `required` could not do.
+/// For a collective's path or tag. An empty one is refused on all ranks, whereas `required` would
+/// throw on this rank alone.
 inline const char* or_empty(const char* text) noexcept { return text != nullptr ? text : ""; }
 
 template <class T>
@@ -49,8 +51,9 @@ inline std::size_t size_from(std::int64_t bytes, const char* role) {
   return static_cast<std::size_t>(bytes);
 }
 
-/// A struct that grows must append its members past its old `sizeof`, padding included. This must
-/// then accept the old size too, and copy that many bytes over the defaults.
+/// The given options, or the defaults for null. New members of a struct must go past its old
+/// `sizeof`, padding included. This function must then accept the old size too, and copy that many
+/// bytes over the defaults.
 template <class Options>
 Options options_or(const Options* given, const Options& defaults) {
   if (given == nullptr) return defaults;

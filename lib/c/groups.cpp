@@ -2,10 +2,7 @@
 
 #include <atomic>
 
-#include "comm/runtime/bootstrap.hpp"
-#include "comm/runtime/ending.hpp"
-#include "comm/runtime/own_program.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail::c {
 namespace {
@@ -32,8 +29,8 @@ void require_comm(MPI_Comm comm) {
   if (comm == MPI_Comm{}) fail("the communicator is not valid");
 }
 
-/// `withdraw` for ranks that are making their first group.
-[[noreturn]] void withdraw_from_start(Name name, MPI_Comm comm) {
+/// `fail_on_all_ranks` for the ranks of a communicator that has no group yet.
+[[noreturn]] void fail_bootstrap_on_all_ranks(Name name, MPI_Comm comm) {
   const auto settings = resolve_settings({});
   settings->error = std::current_exception();
   require_mpi(name.text);
@@ -48,18 +45,18 @@ void require_comm(MPI_Comm comm) {
   std::rethrow_exception(settings->error);
 }
 
-/// Set from when Cohort starts MPI until a runtime takes on the duty of finalising it.
+/// Set from when Cohort starts MPI until a runtime becomes responsible for finalising it.
 std::atomic<bool> mpi_needs_owner = false;
 
-class OwnRuntime {
+class RuntimeOwner {
  public:
-  explicit OwnRuntime(const Runtime& runtime, Communicator exit_comm = {})
+  explicit RuntimeOwner(const Runtime& runtime, Communicator exit_comm = {})
       : runtime_(runtime), exit_comm_(std::move(exit_comm)) {}
-  OwnRuntime(const OwnRuntime&) = delete;
-  OwnRuntime& operator=(const OwnRuntime&) = delete;
+  RuntimeOwner(const RuntimeOwner&) = delete;
+  RuntimeOwner& operator=(const RuntimeOwner&) = delete;
 
   /// Ends as `run` does, so that ranks which still wait for this one learn that it has gone.
-  ~OwnRuntime() {
+  ~RuntimeOwner() {
     if (exit_comm_.get() == MPI_COMM_NULL) return;
     try {
       if (may_call_mpi()) {
@@ -81,25 +78,25 @@ class OwnRuntime {
 };
 
 template <class T, class Value>
-cohort_status ask(const char* function, const cohort_group* group, Value (Group::*question)() const,
-                  T* answer) {
+cohort_status query(const char* function, const cohort_group* group, Value (Group::*getter)() const,
+                    T* result) {
   return guarded(function, [&] {
-    const Value value = (get(group).*question)();
-    *required(answer, "the result") = value;
+    const Value value = (get(group).*getter)();
+    *required(result, "the result") = value;
   });
 }
 
 }  // namespace
 
-COHORT_HANDLE(cohort_runtime, OwnRuntime);
+COHORT_HANDLE(cohort_runtime, RuntimeOwner);
 
-void withdraw(const Group& group) {
+void fail_on_all_ranks(const Group& group) {
   const std::exception_ptr reason = std::current_exception();
   try {
     check_together(group.channel(), "a call with a bad argument", "",
                    [&] { std::rethrow_exception(reason); });
   } catch (const MismatchError&) {
-    // The other ranks are in the real call. This one's own reason says more.
+    // The other ranks are in the real collective. This rank's own error is the more useful.
   }
   std::rethrow_exception(reason);
 }
@@ -111,7 +108,7 @@ Runtime make_runtime(MPI_Comm comm, const cohort_runtime_options* options, const
     required(result, "the result");
     converted = options_from(options);
   } catch (const ArgumentError&) {
-    withdraw_from_start("Runtime", comm);
+    fail_bootstrap_on_all_ranks("Runtime", comm);
   }
   return Runtime(comm, converted);
 }
@@ -124,12 +121,13 @@ using namespace cohort::detail::c;
 
 cohort_status cohort_runtime_create(MPI_Comm comm, const cohort_runtime_options* options,
                                     cohort_runtime** runtime) {
-  return making(__func__, runtime, [&] { make(runtime, make_runtime(comm, options, runtime)); });
+  return guarded_create(__func__, runtime,
+                        [&] { make(runtime, make_runtime(comm, options, runtime)); });
 }
 
 cohort_status cohort_runtime_start(const cohort_runtime_options* options,
                                    cohort_runtime** runtime) {
-  return making(__func__, runtime, [&] {
+  return guarded_create(__func__, runtime, [&] {
     if (start_mpi(0, nullptr, {})) mpi_needs_owner = true;
     const Runtime started = make_runtime(MPI_COMM_WORLD, options, runtime);
     Channel& channel = started.world().channel();
@@ -143,20 +141,20 @@ cohort_status cohort_runtime_start(const cohort_runtime_options* options,
 }
 
 cohort_status cohort_runtime_world(const cohort_runtime* runtime, cohort_group** group) {
-  return making(__func__, group,
-                [&] { make(required(group, "group"), get(runtime).get().world()); });
+  return guarded_create(__func__, group,
+                        [&] { make(required(group, "group"), get(runtime).get().world()); });
 }
 
 cohort_status cohort_runtime_group(const cohort_runtime* runtime, MPI_Comm comm,
                                    cohort_group** group) {
-  return making(__func__, group, [&] {
+  return guarded_create(__func__, group, [&] {
     require_comm(comm);
     const Runtime* owner = nullptr;
     try {
       owner = &get(runtime).get();
       required(group, "group");
     } catch (const Error&) {
-      withdraw_from_start("Runtime::group", comm);
+      fail_bootstrap_on_all_ranks("Runtime::group", comm);
     }
     make(group, owner->group(comm));
   });
@@ -180,46 +178,47 @@ cohort_status cohort_comm_to_fortran(MPI_Comm comm, MPI_Fint* handle) {
 }
 
 cohort_status cohort_group_rank(const cohort_group* group, int* rank) {
-  return ask(__func__, group, &Group::rank, rank);
+  return query(__func__, group, &Group::rank, rank);
 }
 
 cohort_status cohort_group_size(const cohort_group* group, int* size) {
-  return ask(__func__, group, &Group::size, size);
+  return query(__func__, group, &Group::size, size);
 }
 
 cohort_status cohort_group_local_rank(const cohort_group* group, int* rank) {
-  return ask(__func__, group, &Group::local_rank, rank);
+  return query(__func__, group, &Group::local_rank, rank);
 }
 
 cohort_status cohort_group_local_size(const cohort_group* group, int* size) {
-  return ask(__func__, group, &Group::local_size, size);
+  return query(__func__, group, &Group::local_size, size);
 }
 
 cohort_status cohort_group_mpi_comm(const cohort_group* group, MPI_Comm* comm) {
-  return ask(__func__, group, &Group::mpi_comm, comm);
+  return query(__func__, group, &Group::mpi_comm, comm);
 }
 
 cohort_status cohort_group_is_broken(const cohort_group* group, bool* broken) {
-  return ask(__func__, group, &Group::is_broken, broken);
+  return query(__func__, group, &Group::is_broken, broken);
 }
 
 cohort_status cohort_group_split(const cohort_group* group, int color, int key,
                                  cohort_group** part) {
-  return making(__func__, part,
-                [&] { make(part, group_for(group, part, "part").split(color, key)); });
+  return guarded_create(__func__, part,
+                        [&] { make(part, group_for(group, part, "part").split(color, key)); });
 }
 
 cohort_status cohort_group_subgroup(const cohort_group* group, const int* ranks, int count,
                                     cohort_group** part) {
-  return making(__func__, part, [&] {
+  return guarded_create(__func__, part, [&] {
     const Group& whole = group_for(group, part, "part");
-    const auto list = or_withdraw(whole, [&] { return list_of(ranks, count, "ranks"); });
+    const auto list = or_fail_on_all_ranks(whole, [&] { return list_of(ranks, count, "ranks"); });
     if (const auto member = whole.subgroup({list.begin(), list.end()})) make(part, *member);
   });
 }
 
 cohort_status cohort_group_duplicate(const cohort_group* group, cohort_group** copy) {
-  return making(__func__, copy, [&] { make(copy, group_for(group, copy, "copy").duplicate()); });
+  return guarded_create(__func__, copy,
+                        [&] { make(copy, group_for(group, copy, "copy").duplicate()); });
 }
 
 cohort_status cohort_group_translate(const cohort_group* group, int rank, const cohort_group* other,

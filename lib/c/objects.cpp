@@ -1,6 +1,6 @@
 #include <cohort/comm/objects_erasure.hpp>
 
-#include "c/blobs.hpp"
+#include "c/byte_strings.hpp"
 #include "c/groups.hpp"
 
 namespace cohort::detail {
@@ -48,11 +48,11 @@ ObjectSource each_blob(const BlobList& list) {
           }};
 }
 
-/// `collect` is `collect_one` or `collect_list`, for the objects of type `T`.
+/// `Collect` is `collect_one` or `collect_list`, for the objects of type `T`.
 template <class T, auto Collect>
 cohort_status exchange(const char* function, const cohort_group* group, ObjectCollective collective,
                        const ObjectSource& source, int root, cohort_blobs** received) {
-  return making(function, received, [&] {
+  return guarded_create(function, received, [&] {
     const Group& ranks = group_for(group, received, "received");
     make(received, Collect(ranks, {collective, object_type<T>(), source, root}));
   });
@@ -120,7 +120,7 @@ cohort_status cohort_send_object(const cohort_group* group, cohort_blob blob, in
 
 cohort_status cohort_recv_object(const cohort_group* group, int source, int tag, int* sender,
                                  cohort_blobs** received) {
-  return making(__func__, received, [&] {
+  return guarded_create(__func__, received, [&] {
     required(received, "received");
     std::optional<std::string> bytes;
     const int rank =

@@ -1,7 +1,7 @@
 #include <cohort/optim/optim.hpp>
 
 #include "c/arrays.hpp"
-#include "c/places.hpp"
+#include "c/streams.hpp"
 #include "c/training.hpp"
 
 namespace cohort::detail::c {
@@ -19,13 +19,13 @@ void make_optimizer(const cohort_array* parameters, std::int64_t count, const Op
   required(handle, "optimizer");
   const std::vector<View> views = views_from(parameters, count, "parameters");
   if (views.empty()) fail("there are no parameters");
-  const Place place = common_place(views, "parameters");
-  const WorkingAt working(place);
+  const OptionalStream stream = common_stream(views, "parameters");
+  const OptionalStreamGuard guard(stream);
   std::vector<Tensor> tensors;
   tensors.reserve(views.size());
   for (const View& view : views) tensors.push_back(Tensor::wrap(view));
   make(handle,
-       ArrayOptimizer{std::make_shared<typename Options::Optimizer>(tensors, options), place});
+       ArrayOptimizer{std::make_shared<typename Options::Optimizer>(tensors, options), stream});
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ using namespace cohort::detail::c;
 
 cohort_status cohort_sgd_create(const cohort_array* parameters, int64_t count,
                                 const cohort_sgd_options* options, cohort_optimizer** optimizer) {
-  return making(__func__, optimizer, [&] {
+  return guarded_create(__func__, optimizer, [&] {
     const auto given = options_or<cohort_sgd_options>(options, COHORT_SGD_DEFAULTS);
     make_optimizer(parameters, count,
                    optim::SgdOptions{given.lr, given.momentum, given.dampening, given.weight_decay,
@@ -48,7 +48,7 @@ cohort_status cohort_sgd_create(const cohort_array* parameters, int64_t count,
 
 cohort_status cohort_adam_create(const cohort_array* parameters, int64_t count,
                                  const cohort_adam_options* options, cohort_optimizer** optimizer) {
-  return making(__func__, optimizer, [&] {
+  return guarded_create(__func__, optimizer, [&] {
     const auto given = options_or<cohort_adam_options>(options, COHORT_ADAM_DEFAULTS);
     make_optimizer(parameters, count, adam_from<optim::AdamOptions>(given), optimizer);
   });
@@ -57,7 +57,7 @@ cohort_status cohort_adam_create(const cohort_array* parameters, int64_t count,
 cohort_status cohort_adamw_create(const cohort_array* parameters, int64_t count,
                                   const cohort_adamw_options* options,
                                   cohort_optimizer** optimizer) {
-  return making(__func__, optimizer, [&] {
+  return guarded_create(__func__, optimizer, [&] {
     const auto given = options_or<cohort_adamw_options>(options, COHORT_ADAMW_DEFAULTS);
     make_optimizer(parameters, count, adam_from<optim::AdamWOptions>(given), optimizer);
   });
@@ -66,7 +66,7 @@ cohort_status cohort_adamw_create(const cohort_array* parameters, int64_t count,
 cohort_status cohort_adagrad_create(const cohort_array* parameters, int64_t count,
                                     const cohort_adagrad_options* options,
                                     cohort_optimizer** optimizer) {
-  return making(__func__, optimizer, [&] {
+  return guarded_create(__func__, optimizer, [&] {
     const auto given = options_or<cohort_adagrad_options>(options, COHORT_ADAGRAD_DEFAULTS);
     make_optimizer(
         parameters, count,
@@ -81,12 +81,12 @@ cohort_status cohort_optimizer_step(cohort_optimizer* optimizer, const cohort_ar
   return guarded(__func__, [&] {
     const ArrayOptimizer& own = get(optimizer);
     const auto list = list_of(gradients, count, "gradients");
-    const WorkingAt working(own.place);
+    const OptionalStreamGuard guard(own.stream);
     std::vector<Gradient> wrapped(list.size());
     for (std::size_t i = 0; i < list.size(); ++i) {
       if (is_absent(list[i])) continue;
       const View view = view_from(list[i], "gradients", static_cast<std::int64_t>(i));
-      require_place(view, own.place, "gradients", i);
+      require_stream(view, own.stream, "gradients", i);
       wrapped[i].values = Tensor::wrap(view);
     }
     own.optimizer->step(wrapped);
@@ -105,7 +105,7 @@ cohort_status cohort_clip_grad_norm(const cohort_array* gradients, int64_t count
                                     double* norm) {
   return guarded(__func__, [&] {
     const std::vector<View> views = views_from(gradients, count, "gradients");
-    const WorkingAt working(common_place(views, "gradients"));
+    const OptionalStreamGuard guard(common_stream(views, "gradients"));
     std::vector<Gradient> wrapped;
     wrapped.reserve(views.size());
     for (const View& view : views) wrapped.push_back({Tensor::wrap(view)});

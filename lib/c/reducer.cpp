@@ -1,8 +1,8 @@
 #include "c/arrays.hpp"
 #include "c/groups.hpp"
-#include "c/places.hpp"
+#include "c/streams.hpp"
 #include "c/training.hpp"
-#include "comm/engine/collective_check.hpp"
+#include "comm/internal.hpp"
 #include "core/array/copy.hpp"
 #include "data_parallel/reducer_state.hpp"
 #include "gpu/copy.hpp"
@@ -29,11 +29,11 @@ ReducerOptions options_from(const cohort_reducer_options* options) {
 
 }  // namespace
 
-ArrayReducer::ArrayReducer(Reducer reducer, std::vector<View> gradients, Place place,
+ArrayReducer::ArrayReducer(Reducer reducer, std::vector<View> gradients, OptionalStream stream,
                            bool in_buckets)
     : reducer_(std::move(reducer)),
       gradients_(std::move(gradients)),
-      place_(place),
+      stream_(stream),
       in_buckets_(in_buckets),
       submitted_(gradients_.size()) {
   if (!in_buckets) return;
@@ -51,10 +51,10 @@ const View& ArrayReducer::gradient(std::int64_t index) const {
   return gradients_[index];
 }
 
-// A caller that sees an error will hardly go on to `finish`, so the others are told at once.
+// A caller that gets an error is unlikely to call `finish`, so the other ranks are told at once.
 template <class Step>
 void ArrayReducer::in_pass(Step step) {
-  const WorkingAt working(place_);
+  const OptionalStreamGuard guard(stream_);
   try {
     step();
   } catch (...) {
@@ -119,7 +119,7 @@ void ArrayReducer::finish() {
 }
 
 void ArrayReducer::fail(const std::exception_ptr& error) {
-  const WorkingAt working(place_);
+  const OptionalStreamGuard guard(stream_);
   others_wait_ = in_local_pass_ = false;
   reducer_.fail(error);
   // Buckets that have started would overwrite the next gradients.
@@ -135,29 +135,30 @@ using namespace cohort::detail::c;
 cohort_status cohort_reducer_create(const cohort_group* group, const cohort_array* gradients,
                                     int64_t count, const cohort_reducer_options* options,
                                     cohort_reducer** reducer) {
-  return making(__func__, reducer, [&] {
+  return guarded_create(__func__, reducer, [&] {
     const Group& ranks = group_for(group, reducer, "reducer");
     std::vector<View> views;
     std::vector<GradientInfo> infos;
     ReducerOptions converted;
-    Place place;
-    std::optional<WorkingAt> working;
-    or_withdraw(ranks, [&] {
+    OptionalStream stream;
+    std::optional<OptionalStreamGuard> guard;
+    or_fail_on_all_ranks(ranks, [&] {
       converted = options_from(options);
       views = views_from(gradients, count, "gradients");
       for (const View& view : views) {
         infos.push_back({fmt::format("gradients[{}]", infos.size()), view.dtype(), view.shape()});
         if (overlaps_itself(view)) fail("the elements of {} overlap", infos.back().name);
       }
-      place = common_place(views, "gradients");
-      converted.device = place ? Device::cuda : Device::cpu;
-      working.emplace(place);
+      stream = common_stream(views, "gradients");
+      converted.device = stream ? Device::cuda : Device::cpu;
+      guard.emplace(stream);
     });
     // It decides whether the first pass ends with a broadcast of the buckets' order.
     const bool in_buckets = options != nullptr && options->gradient_as_bucket_view;
     check_together(ranks.channel(), "Reducer",
                    fmt::format("gradient_as_bucket_view = {}", in_buckets));
-    make(reducer, Reducer(ranks, std::move(infos), converted), std::move(views), place, in_buckets);
+    make(reducer, Reducer(ranks, std::move(infos), converted), std::move(views), stream,
+         in_buckets);
   });
 }
 

@@ -16,8 +16,8 @@ namespace {
 
 static_assert(COHORT_ONE_SAMPLE == surrogate::one_sample);
 
-/// A call's fields, on the stack unless there are very many. A bad one carries its error into the
-/// call, which reports it to all ranks.
+/// A call's fields, on the stack unless there are very many. An invalid field is passed on with its
+/// error, so that the call reports it on all ranks.
 template <class ViewType>
 class FieldList {
  public:
@@ -63,7 +63,7 @@ bool is_json(std::string_view text) {
 
 void make_trainer(const Group& group, const char* description, cohort_trainer** trainer) {
   const std::string_view text =
-      or_withdraw(group, [&] { return required(description, "description"); });
+      or_fail_on_all_ranks(group, [&] { return required(description, "description"); });
   make(trainer, is_json(text) ? surrogate::Trainer::from_json(group, text)
                               : surrogate::Trainer::from_file(group, text));
 }
@@ -76,15 +76,16 @@ using namespace cohort::detail::c;
 
 cohort_status cohort_trainer_create(MPI_Comm comm, const char* description,
                                     cohort_trainer** trainer) {
-  return making(__func__, trainer, [&] {
+  return guarded_create(__func__, trainer, [&] {
     make_trainer(make_runtime(comm, nullptr, trainer).world(), description, trainer);
   });
 }
 
 cohort_status cohort_trainer_create_in_group(const cohort_group* group, const char* description,
                                              cohort_trainer** trainer) {
-  return making(__func__, trainer,
-                [&] { make_trainer(group_for(group, trainer, "trainer"), description, trainer); });
+  return guarded_create(__func__, trainer, [&] {
+    make_trainer(group_for(group, trainer, "trainer"), description, trainer);
+  });
 }
 
 cohort_status cohort_trainer_fit_standardization(cohort_trainer* trainer,
@@ -159,13 +160,13 @@ cohort_status cohort_trainer_publish(const cohort_trainer* trainer, const cohort
                                      int root) {
   return guarded(__func__, [&] {
     const Group& ranks = get(group);
-    get_or_withdraw(trainer, ranks).publish(ranks, root);
+    get_for_collective(trainer, ranks).publish(ranks, root);
   });
 }
 
 cohort_status cohort_predictor_create(const char* path, const cohort_predictor_options* options,
                                       cohort_predictor** predictor) {
-  return making(__func__, predictor, [&] {
+  return guarded_create(__func__, predictor, [&] {
     required(predictor, "predictor");
     const auto given = options_or<cohort_predictor_options>(options, COHORT_PREDICTOR_DEFAULTS);
     surrogate::Predictor made(surrogate::PredictorOptions{.max_threads = given.max_threads});
@@ -207,7 +208,7 @@ cohort_status cohort_predictor_receive(cohort_predictor* predictor, const cohort
                                        int root) {
   return guarded(__func__, [&] {
     const Group& ranks = get(group);
-    get_or_withdraw(predictor, ranks).receive(ranks, root);
+    get_for_collective(predictor, ranks).receive(ranks, root);
   });
 }
 

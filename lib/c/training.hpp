@@ -10,14 +10,15 @@
 
 namespace cohort::detail::c {
 
-/// Where some arrays are: the stream of their GPU, or nothing for the host.
-using Place = std::optional<Stream>;
+/// The GPU stream that orders some arrays, or nothing if they are on the host.
+using OptionalStream = std::optional<Stream>;
 
 /// A reducer that reads the caller's arrays, and leaves the means in them. With `in_buckets`, it
 /// replaces them with its own memory, for the caller to compute in.
 class ArrayReducer {
  public:
-  ArrayReducer(Reducer reducer, std::vector<View> gradients, Place place, bool in_buckets);
+  ArrayReducer(Reducer reducer, std::vector<View> gradients, OptionalStream stream,
+               bool in_buckets);
 
   const View& gradient(std::int64_t index) const;
   void begin(std::int64_t sample_count, bool sync);
@@ -33,7 +34,7 @@ class ArrayReducer {
 
   Reducer reducer_;
   std::vector<View> gradients_;
-  Place place_;
+  OptionalStream stream_;
   bool in_buckets_;
   std::vector<bool> submitted_;
   bool in_local_pass_ = false;
@@ -42,7 +43,7 @@ class ArrayReducer {
 
 struct ArrayOptimizer {
   std::shared_ptr<optim::Optimizer> optimizer;
-  Place place;
+  OptionalStream stream;
 };
 
 COHORT_HANDLE(cohort_reducer, ArrayReducer);

@@ -1,23 +1,18 @@
 #include <cohort/checkpoint/checkpointer.hpp>
-#include <cohort/comm/stop_request.hpp>
 
 #include "c/arrays.hpp"
-#include "c/blobs.hpp"
+#include "c/byte_strings.hpp"
 #include "c/groups.hpp"
 #include "c/training.hpp"
-
-// What lets a job stop and resume: checkpoints, and the stop request.
 
 namespace cohort::detail::c {
 namespace {
 
-static_assert(COHORT_STOP_EXIT_CODE == StopRequest::exit_code);
-
-struct OwnCheckpointer {
+struct ArrayCheckpointer {
   /// Keeps an entry's object alive, since handles may be destroyed in any order.
   template <class Handle>
   ObjectOf<Handle>& keep(const Handle* handle) {
-    kept.push_back(find_object(handle, &Kind<Handle>::name));
+    kept.push_back(find_object(handle, &HandleTraits<Handle>::name));
     return get(handle);
   }
 
@@ -35,8 +30,7 @@ StateScope scope_from(cohort_scope scope) {
 
 }  // namespace
 
-COHORT_HANDLE(cohort_checkpointer, OwnCheckpointer);
-COHORT_HANDLE(cohort_stop, StopRequest);
+COHORT_HANDLE(cohort_checkpointer, ArrayCheckpointer);
 
 }  // namespace cohort::detail::c
 
@@ -46,14 +40,14 @@ using namespace cohort::detail::c;
 cohort_status cohort_checkpointer_create(const cohort_group* group, const char* directory,
                                          const cohort_checkpointer_options* options,
                                          cohort_checkpointer** checkpointer) {
-  return making(__func__, checkpointer, [&] {
+  return guarded_create(__func__, checkpointer, [&] {
     const Group& ranks = group_for(group, checkpointer, "checkpointer");
-    const auto given = or_withdraw(ranks, [&] {
+    const auto given = or_fail_on_all_ranks(ranks, [&] {
       required(directory, "directory");
       return options_or<cohort_checkpointer_options>(options, COHORT_CHECKPOINTER_DEFAULTS);
     });
     make(checkpointer,
-         OwnCheckpointer{ranks, Checkpointer(ranks, directory, {.keep_last = given.keep_last})});
+         ArrayCheckpointer{ranks, Checkpointer(ranks, directory, {.keep_last = given.keep_last})});
   });
 }
 
@@ -69,7 +63,7 @@ cohort_status cohort_checkpointer_add_array(cohort_checkpointer* checkpointer, c
 cohort_status cohort_checkpointer_add_optimizer(cohort_checkpointer* checkpointer, const char* name,
                                                 cohort_optimizer* optimizer, cohort_scope scope) {
   return guarded(__func__, [&] {
-    OwnCheckpointer& own = get(checkpointer);
+    ArrayCheckpointer& own = get(checkpointer);
     own.checkpointer.add(required(name, "name"), *own.keep(optimizer).optimizer, scope_from(scope));
   });
 }
@@ -77,7 +71,7 @@ cohort_status cohort_checkpointer_add_optimizer(cohort_checkpointer* checkpointe
 cohort_status cohort_checkpointer_add_reducer(cohort_checkpointer* checkpointer, const char* name,
                                               cohort_reducer* reducer, cohort_scope scope) {
   return guarded(__func__, [&] {
-    OwnCheckpointer& own = get(checkpointer);
+    ArrayCheckpointer& own = get(checkpointer);
     own.checkpointer.add(required(name, "name"), own.keep(reducer).reducer(), scope_from(scope));
   });
 }
@@ -90,8 +84,8 @@ cohort_status cohort_checkpointer_save_with_options(cohort_checkpointer* checkpo
                                                     const char* tag,
                                                     const cohort_save_options* options) {
   return guarded(__func__, [&] {
-    OwnCheckpointer& own = get(checkpointer);
-    const auto given = or_withdraw(
+    ArrayCheckpointer& own = get(checkpointer);
+    const auto given = or_fail_on_all_ranks(
         own.group, [&] { return options_or<cohort_save_options>(options, COHORT_SAVE_DEFAULTS); });
     own.checkpointer.save(or_empty(tag),
                           {.pin = given.pin, .allow_divergence = given.allow_divergence});
@@ -111,9 +105,9 @@ cohort_status cohort_checkpointer_load_latest(cohort_checkpointer* checkpointer,
 
 cohort_status cohort_checkpointer_list(const cohort_checkpointer* checkpointer,
                                        cohort_blobs** tags) {
-  return making(__func__, tags, [&] {
-    const OwnCheckpointer& own = get(checkpointer);
-    or_withdraw(own.group, [&] { return required(tags, "tags"); });
+  return guarded_create(__func__, tags, [&] {
+    const ArrayCheckpointer& own = get(checkpointer);
+    or_fail_on_all_ranks(own.group, [&] { return required(tags, "tags"); });
     std::vector<std::string> found;
     for (CheckpointInfo& info : own.checkpointer.list()) found.push_back(std::move(info.tag));
     make(tags, std::move(found));
@@ -130,27 +124,4 @@ cohort_status cohort_checkpointer_unpin(cohort_checkpointer* checkpointer, const
 
 cohort_status cohort_checkpointer_remove(cohort_checkpointer* checkpointer, const char* tag) {
   return guarded(__func__, [&] { get(checkpointer).checkpointer.remove(or_empty(tag)); });
-}
-
-cohort_status cohort_stop_create(const int* signals, int count, cohort_stop** stop) {
-  return making(__func__, stop, [&] {
-    const auto list = list_of(signals, count, "signals");
-    make(required(stop, "stop"), StopRequestOptions{.signals = {list.begin(), list.end()}});
-  });
-}
-
-cohort_status cohort_stop_raise(cohort_stop* stop) {
-  return guarded(__func__, [&] { get(stop).raise(); });
-}
-
-cohort_status cohort_stop_reset(cohort_stop* stop) {
-  return guarded(__func__, [&] { get(stop).reset(); });
-}
-
-cohort_status cohort_stop_agree(const cohort_stop* stop, const cohort_group* group,
-                                bool* stopping) {
-  return guarded(__func__, [&] {
-    const Group& ranks = group_for(group, stopping, "stopping");
-    *stopping = get_or_withdraw(stop, ranks).agree(ranks).has_value();
-  });
 }

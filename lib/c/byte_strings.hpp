@@ -7,15 +7,15 @@
 
 namespace cohort::detail::c {
 
-/// Strings that a call hands to C.
-struct Blobs {
-  explicit Blobs(std::vector<std::string> all) : strings(std::move(all)) {
+/// The object behind a `cohort_blobs`: received strings, and the list of them that C reads.
+struct ByteStrings {
+  explicit ByteStrings(std::vector<std::string> all) : strings(std::move(all)) {
     list.reserve(strings.size());
     for (const std::string& bytes : strings) list.push_back({bytes.data(), std::ssize(bytes)});
   }
 
-  explicit Blobs(std::string one)
-      : Blobs([&] {
+  explicit ByteStrings(std::string one)
+      : ByteStrings([&] {
           std::vector<std::string> all;
           all.push_back(std::move(one));
           return all;
@@ -25,6 +25,6 @@ struct Blobs {
   std::vector<cohort_blob> list;
 };
 
-COHORT_HANDLE(cohort_blobs, Blobs);
+COHORT_HANDLE(cohort_blobs, ByteStrings);
 
 }  // namespace cohort::detail::c
