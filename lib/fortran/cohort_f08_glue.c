@@ -199,9 +199,8 @@ static int64_t byte_stride(Descriptor x, const Facts* facts, int dim) {
 /* The span is the distance in bytes that a stride of 1 stands for. One that could be the size of a
  * derived type marks a pointer to a component. Such a pointer is refused, because a section of it
  * looks the same but has a wrong address, and an unset span may look the same by chance. */
-static const char* compiler_fault(Descriptor x, const Facts* facts, int role) {
+static const char* compiler_fault(Descriptor x, const Facts* facts, int role, cohort_dtype dtype) {
   const int64_t size = element_bytes(x, facts);
-  const cohort_dtype dtype = library_dtype(x, facts);
   /* gfortran copies a string component, and gives a pointer argument the enclosing elements. */
   const bool is_enclosing = x->type == CFI_type_struct || (int64_t)x->elem_len != size;
   if (role == AS_KEPT && (dtype == DTYPE_TEXT ? facts->is_temporary : is_enclosing)) {
@@ -217,8 +216,7 @@ static const char* compiler_fault(Descriptor x, const Facts* facts, int role) {
            "cohort_class_component(cells, cells(1)%mass, cells(n)%mass)";
   }
   const bool is_complex = dtype == COHORT_COMPLEX64 || dtype == COHORT_COMPLEX128;
-  const int64_t alignment = size_of(dtype) / (is_complex ? 2 : 1);
-  if (is_spaced && facts->span % alignment == 0) {
+  if (is_spaced && facts->span % (size_of(dtype) / (is_complex ? 2 : 1)) == 0) {
     return "gfortran describes it unreliably. If it is a pointer to a component, " USE_COMPONENT
            ". If it was allocated by an assignment such as x = reshape(...), allocate it first";
   }
@@ -256,8 +254,8 @@ static int64_t byte_stride(Descriptor x, const Facts* facts, int dim) {
   return x->dim[dim].sm;
 }
 
-static const char* compiler_fault(Descriptor x, const Facts* facts, int role) {
-  (void)x, (void)facts, (void)role;
+static const char* compiler_fault(Descriptor x, const Facts* facts, int role, cohort_dtype dtype) {
+  (void)x, (void)facts, (void)role, (void)dtype;
   return NULL;
 }
 
@@ -290,8 +288,8 @@ static const char* describe(Descriptor x, const Facts* facts, int role, cohort_a
   }
   const int rank = role == AS_MOLD ? 0 : x->rank;
   if (rank > 0 && x->dim[rank - 1].extent == -1) {
-    return "it is an assumed-size array, whose last extent is unknown; pass a section such as x(:, "
-           "1:n). If it is an empty x(k:k-2), which gfortran describes alike, pass x(k:k-1)";
+    return "it is an assumed-size array, whose last extent is unknown; pass a section such as "
+           "x(:, 1:n). If it is an empty x(k:k-2), which gfortran describes alike, pass x(k:k-1)";
   }
   const cohort_dtype dtype = library_dtype(x, facts);
   const bool as_bytes = dtype == DTYPE_TEXT || role >= AS_BYTES;
@@ -315,7 +313,7 @@ static const char* describe(Descriptor x, const Facts* facts, int role, cohort_a
     array->shape[dim] = extent > 0 ? extent : 0;
     array->strides[dim] = byte_stride(x, facts, rank - 1 - dim);
   }
-  const char* const fault = compiler_fault(x, facts, role);
+  const char* const fault = compiler_fault(x, facts, role, dtype);
   return fault && element_count(array) > 0 ? fault : count_in_elements(array, rank);
 }
 
@@ -326,10 +324,10 @@ static bool is_cohort_array(Descriptor x, const Facts* facts) {
           (x->base_addr && ((const Operand*)x->base_addr)->mark == mark_cohort_array));
 }
 
-/* It leaves the shape and strides unset, to save time in the predictor's calls. */
-void cohort_f08_set_absent(Operand* operand) {
+/* Leaves the shape and strides unset, to save time in the predictor's calls. */
+static void reset(Operand* operand, int64_t mark) {
   cohort_array* const array = &operand->samples.array;
-  operand->mark = MARK_ABSENT;
+  operand->mark = mark;
   operand->samples.sample_dim = 0;
   operand->is_logical = false;
   array->data = array->stream = NULL;
@@ -339,10 +337,11 @@ void cohort_f08_set_absent(Operand* operand) {
   array->problem = NULL;
 }
 
+void cohort_f08_set_absent(Operand* operand) { reset(operand, MARK_ABSENT); }
+
 void cohort_f08_describe(Descriptor x, const Facts* facts, int role, Operand* operand) {
   cohort_array* const array = &operand->samples.array;
-  cohort_f08_set_absent(operand);
-  operand->mark = MARK_PLAIN;
+  reset(operand, MARK_PLAIN);
   if (role >= AS_BYTES || !is_cohort_array(x, facts)) {
     if (facts->is_temporary) operand->mark = MARK_TEMPORARY;
     if (misstates_lengths && facts->bits < 0 && x->type == CFI_type_char && x->rank == 0) {
@@ -353,7 +352,7 @@ void cohort_f08_describe(Descriptor x, const Facts* facts, int role, Operand* op
   } else if (x->rank == 0) {
     *operand = *(const Operand*)x->base_addr;
   } else {
-    array->problem = x->dim[0].extent > 1 ? compiler_fault(x, facts, role) : NULL;
+    array->problem = x->dim[0].extent > 1 ? compiler_fault(x, facts, role, DTYPE_LIST) : NULL;
     if (array->problem) return;
     operand->mark = MARK_LIST;
     array->problem = "it is a list of arrays, but this call takes one";
