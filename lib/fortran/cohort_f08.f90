@@ -518,7 +518,7 @@ module cohort_f08
 
     integer(c_int) function c_destroy(handle) bind(C, name='cohort_f08_destroy')
       import
-      type(*), target :: handle(..)
+      type(*), intent(in), target :: handle(..)
     end function
 
     integer(c_int) function c_cuda_device_count() bind(C, name='cohort_cuda_device_count')
@@ -533,7 +533,7 @@ module cohort_f08
     integer(c_int) function c_runtime_create(from, options, runtime) &
         bind(C, name='cohort_f08_runtime_create')
       import
-      type(*), target :: from(..)
+      type(*), intent(in), target :: from(..)
       type(c_runtime_options), target, optional :: options
       type(cohort_runtime), target, optional :: runtime
     end function
@@ -554,7 +554,7 @@ module cohort_f08
         bind(C, name='cohort_f08_runtime_group')
       import
       type(c_ptr), value :: runtime
-      type(*), target :: from(..)
+      type(*), intent(in), target :: from(..)
       type(cohort_group), target, optional :: group
     end function
 
@@ -618,7 +618,7 @@ module cohort_f08
     integer(c_int) function c_group_mpi_comm(group, to) bind(C, name='cohort_f08_group_mpi_comm')
       import
       type(c_ptr), value :: group
-      type(*), target :: to(..)
+      type(*), intent(in), target :: to(..)
     end function
 
     integer(c_int) function c_group_is_broken(group, broken) bind(C, name='cohort_group_is_broken')
@@ -1146,7 +1146,7 @@ module cohort_f08
     integer(c_int) function c_trainer_create(from, description, trainer) &
         bind(C, name='cohort_f08_trainer_create')
       import
-      type(*), target :: from(..)
+      type(*), intent(in), target :: from(..)
       character(kind=c_char), intent(in), optional :: description(*)
       type(cohort_trainer), target, optional :: trainer
     end function
@@ -1314,7 +1314,7 @@ module cohort_f08
 
     subroutine c_describe(x, facts, role, operand) bind(C, name='cohort_f08_describe')
       import
-      type(*), target :: x(..)
+      type(*), intent(in), target :: x(..)
       type(c_facts), target, optional :: facts
       integer(c_int), value :: role
       type(*), target, optional :: operand

@@ -106,11 +106,10 @@ def options_type(name: str, header: Declarations) -> Lines:
 
 
 def c_dummy(parameter: Parameter, header: Declarations) -> str:
-    """Pointers have no intent, which lets the glue write to a class(*) argument with ifx."""
     c_type, name = parameter.variable.type, parameter.variable.name
     target = c_type.removesuffix("*")
-    if c_type == "Descriptor":
-        return f"type(*), target :: {name}(..)"
+    if c_type == "Descriptor":  # Even if the glue writes to it: ifx passes class(*) to no other.
+        return f"type(*), intent(in), target :: {name}(..)"
     is_opaque = target in ("void", *header.handles)
     if c_type == target or is_opaque or (parameter.count and c_type in rules.ARRAY_LISTS):
         return f"{interoperable(c_type)}, value :: {name}"
