@@ -8,6 +8,7 @@
 
 #include "core/async/progress.hpp"
 #include "core/async/task.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -59,6 +60,42 @@ TEST(Future, ErrorsSkipContinuations) {
   EXPECT_THROW(wait_all(futures), IoError);
   EXPECT_THROW(futures[1].wait(), StateError);
   EXPECT_THROW(Future<void>().wait(), StateError);
+}
+
+TEST(Future, AContinuationMayHandleTheError) {
+  const auto failing = Producer<int>::start(0, std::make_exception_ptr(IoError("full")));
+  const auto working = Producer<int>::start(1);
+  const auto text = [](int value) { return std::to_string(value); };
+  const auto explain = [](const std::exception_ptr& error) { return message_of(error); };
+  EXPECT_EQ(Future<int>(failing->state).then(text, explain).get(), "full");
+  EXPECT_EQ(Future<int>(working->state).then(text, explain).get(), "1");
+  // It does not see the errors of the function beside it, and its own pass on.
+  const auto fail_again = [](const std::exception_ptr&) { throw StateError("again"); };
+  const auto fail_first = [](int) { throw ArgumentError("first"); };
+  EXPECT_THROW(Future<int>(working->state).then(fail_first, fail_again).wait(), ArgumentError);
+  EXPECT_THROW(Future<int>(failing->state).then(fail_first, fail_again).wait(), StateError);
+}
+
+TEST(Future, WaitForGivesUpWithoutEndingTheOperation) {
+  const Future<void> never(std::make_shared<ValueState<void>>());
+  const auto start = Clock::now();
+  EXPECT_FALSE(never.wait_for(std::chrono::milliseconds(20)));
+  EXPECT_GE(Clock::now() - start, std::chrono::milliseconds(20));
+  EXPECT_FALSE(never.cancel());
+
+  const auto failing = Producer<int>::start(0, std::make_exception_ptr(IoError("full")));
+  const Future<int> future(failing->state);
+  EXPECT_FALSE(future.wait_for(std::chrono::seconds(0)));
+  EXPECT_EQ(failing->polls, 1);
+  EXPECT_TRUE(future.wait_for(std::chrono::hours(1)));
+  EXPECT_THROW(future.wait(), IoError);
+}
+
+TEST(Future, WaitAnySkipsEmptyAndUnfinishedFutures) {
+  const Future<void> never(std::make_shared<ValueState<void>>());
+  const auto producer = Producer<int>::start(5);
+  EXPECT_EQ(wait_any(never, Future<int>(), Future<int>(producer->state)), 2U);
+  EXPECT_THROW(wait_any(std::vector<Future<int>>(2)), ArgumentError);
 }
 
 TEST(Future, WarnsOfAnErrorThatNobodySaw) {

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <chrono>
+#include <cstddef>
 #include <exception>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <thread>
 #include <type_traits>
 #include <utility>
@@ -53,6 +57,17 @@ class FutureState {
   /// Drives progress until done, then rethrows the error, if any.
   void wait();
 
+  /// Drives progress until done or until `time` has passed, and returns whether it is done.
+  bool wait_for(std::chrono::duration<double> time);
+
+  /// Counts a consumer that starts, or with -1 stops, waiting with no limit of its own.
+  virtual void add_waiter(int /*count*/) noexcept {}
+
+  /// See `Future::cancel`.
+  virtual bool cancel() { return false; }
+
+  bool has_continuations() const noexcept { return continued_; }
+
   void ignore_error() noexcept { error_seen_ = true; }
 
   /// Called whenever a consumer learns that it is done. Work on a GPU is done once it is queued,
@@ -95,6 +110,14 @@ class FutureState {
 
 void run_continuations(const Continuations& continuations);
 
+/// See `cohort::wait_any`. Null stands for an empty future.
+std::size_t wait_for_any(std::span<FutureState* const> states);
+
+template <class AnyFuture>
+FutureState* state_or_null(const AnyFuture& future) {
+  return future.valid() ? &future.state() : nullptr;
+}
+
 /// A reference to a state from the consumer's side. Producers hold plain shared pointers.
 class FutureHandle {
  public:
@@ -132,11 +155,11 @@ template <>
 struct ValueState<void> : FutureState {};
 
 /// The state behind `then`. Dropping it counts as dropping the future that it follows.
-template <class T, class Function>
+template <class T, class Function, class OnError>
 class ContinuedState : public ValueState<T> {
  public:
-  ContinuedState(FutureHandle source, Function function)
-      : source_(std::move(source)), function_(std::move(function)) {
+  ContinuedState(FutureHandle source, Function function, OnError on_error)
+      : source_(std::move(source)), function_(std::move(function)), on_error_(std::move(on_error)) {
     this->on_gpu = source_.state()->on_gpu;
     if (this->on_gpu) stream_ = cuda::current_stream();
   }
@@ -145,11 +168,23 @@ class ContinuedState : public ValueState<T> {
   void run(ValueState<Source>& source) {
     std::exception_ptr error;
     try {
-      source.wait();
+      std::exception_ptr source_error;
+      if constexpr (std::is_null_pointer_v<OnError>) {
+        source.wait();
+      } else {
+        try {
+          source.wait();
+        } catch (...) {
+          source_error = std::current_exception();
+        }
+      }
       std::optional<cuda::StreamGuard> guard;
       if (this->on_gpu && stream_ != cuda::current_stream())
         guard.emplace(stream_, cuda::StreamGuardOptions{.ordered = false});
       const auto call = [&]() -> T {
+        if constexpr (!std::is_null_pointer_v<OnError>) {
+          if (source_error) return on_error_(source_error);
+        }
         if constexpr (std::is_void_v<Source>) {
           return function_();
         } else {
@@ -169,11 +204,22 @@ class ContinuedState : public ValueState<T> {
     this->finish(error);
   }
 
+  void add_waiter(int count) noexcept override {
+    if (source_.valid()) source_.state()->add_waiter(count);
+  }
+
+  bool cancel() override {
+    if (!source_.state()->cancel()) return false;
+    if (std::is_null_pointer_v<OnError>) this->ignore_error();
+    return true;
+  }
+
  private:
   void released() noexcept override { source_ = {}; }
 
   FutureHandle source_;
   Function function_;
+  OnError on_error_;
   Stream stream_;
 };
 
@@ -215,6 +261,17 @@ class [[nodiscard]] Future {
   /// Blocks until the operation has ended, and throws its error, if any.
   void wait() const { handle_.state()->wait(); }
 
+  /// Blocks for at most `time`, and tells whether the operation has ended, well or badly. If not,
+  /// the operation goes on.
+  [[nodiscard]] bool wait_for(std::chrono::duration<double> time) const {
+    return handle_.state()->wait_for(time);
+  }
+
+  /// Withdraws a receive that no message has matched yet, and returns whether it did. The future
+  /// then ends with `StateError`, and the message is left for another receive. No other operation
+  /// can be cancelled. Not collective, and does not block.
+  bool cancel() const { return handle_.state()->cancel(); }
+
   /// Waits, and returns a reference to the value.
   std::add_lvalue_reference_t<T> get() const& {
     wait();
@@ -233,14 +290,15 @@ class [[nodiscard]] Future {
   }
 
   /// Calls `function` with the value (or with nothing, for `void`) once there is one, on the
-  /// thread that finishes the operation. An error skips `function` and passes to the new future.
-  /// After an operation on a GPU, `function` runs on the stream that is current now, which must
-  /// exist until then.
-  template <class Function>
-  auto then(Function function) const {
+  /// thread that finishes the operation. An error skips `function`. It passes to the new future,
+  /// or else as a `std::exception_ptr` to `on_error`, which returns what `function` would or
+  /// throws. After an operation on a GPU, `function` runs on the stream that is current now, which
+  /// must exist until then.
+  template <class Function, class OnError = std::nullptr_t>
+  auto then(Function function, OnError on_error = nullptr) const {
     using Result = std::decay_t<typename detail::ContinuationResult<Function, T>::type>;
-    auto next =
-        std::make_shared<detail::ContinuedState<Result, Function>>(handle_, std::move(function));
+    auto next = std::make_shared<detail::ContinuedState<Result, Function, OnError>>(
+        handle_, std::move(function), std::move(on_error));
     Future<Result> result(next);
     state().on_done([next, source = &state()] { next->run(*source); });
     return result;
@@ -267,6 +325,25 @@ void wait_all(const Futures& futures) {
     }
   }
   if (first) std::rethrow_exception(first);
+}
+
+/// Blocks until a future in a range has ended, well or badly, and returns the index of the first
+/// that has. It skips empty futures, so assign `{}` to one that you have dealt with. Throws
+/// `ArgumentError` if all are empty.
+template <class Futures>
+std::size_t wait_any(const Futures& futures) {
+  std::vector<detail::FutureState*> states;
+  for (const auto& future : futures) states.push_back(detail::state_or_null(future));
+  return detail::wait_for_any(states);
+}
+
+/// The same for two or more futures of any types.
+template <class First, class Second, class... Rest>
+std::size_t wait_any(const Future<First>& first, const Future<Second>& second,
+                     const Future<Rest>&... rest) {
+  const std::array states{detail::state_or_null(first), detail::state_or_null(second),
+                          detail::state_or_null(rest)...};
+  return detail::wait_for_any(states);
 }
 
 }  // namespace cohort

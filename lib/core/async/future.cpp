@@ -1,5 +1,8 @@
 #include <cohort/core/future.hpp>
 
+#include <algorithm>
+#include <cmath>
+
 #include <cohort/core/promise.hpp>
 
 #include "core/async/fiber.hpp"
@@ -71,8 +74,12 @@ void FutureState::sleep_until_done(Fiber& fiber) {
 }
 
 void FutureState::wait() {
-  if (Fiber* const fiber = current_fiber()) sleep_until_done(*fiber);
-  timed_wait_until([this] { return done(); });
+  if (!done()) {
+    add_waiter(1);
+    if (Fiber* const fiber = current_fiber()) sleep_until_done(*fiber);
+    timed_wait_until([this] { return done(); });
+    add_waiter(-1);
+  }
   observed();
   if (error_) {
     ignore_error();
@@ -81,6 +88,39 @@ void FutureState::wait() {
   if (!is_untracked()) return;
   if (const auto context = effective_context()) context->check_untracked_result();
   if (Fiber* const fiber = current_fiber()) fiber->has_untracked_result = true;
+}
+
+bool FutureState::wait_for(std::chrono::duration<double> time) {
+  if (std::isnan(time.count())) fail("wait_for: the time is not a number");
+  const auto start = Clock::now();
+  if (!done()) poll();  // Even if there is no time.
+  timed_wait_until([&] { return done() || Clock::now() - start >= time; });
+  if (!done()) return false;
+  observed();
+  return true;
+}
+
+std::size_t wait_for_any(std::span<FutureState* const> states) {
+  if (std::ranges::count(states, nullptr) == std::ssize(states)) {
+    fail("wait_any: it needs a future that is not empty, but has none among {}", states.size());
+  }
+  const auto add_waiter = [&](int count) {
+    for (FutureState* const state : states) {
+      if (state != nullptr) state->add_waiter(count);
+    }
+  };
+  auto first = states.end();
+  const auto any_is_done = [&] {
+    first = std::ranges::find_if(states, [](auto* state) { return state && state->done(); });
+    return first != states.end();
+  };
+  if (!any_is_done()) {
+    add_waiter(1);
+    timed_wait_until(any_is_done);
+    add_waiter(-1);
+  }
+  (*first)->observed();
+  return static_cast<std::size_t>(first - states.begin());
 }
 
 const std::shared_ptr<FutureState>& FutureHandle::state() const {
