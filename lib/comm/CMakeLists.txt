@@ -29,10 +29,14 @@ target_sources(cohort PRIVATE
   engine/overlaps.cpp
   engine/shapes.cpp
   engine/staging.cpp
+  engine/work_queue.cpp
+  health/health_monitor.cpp
   health/network_failure_detector.cpp
   health/node_failure_detector.cpp
   health/watchdog.cpp
+  p2p/endpoint.cpp
   p2p/matching_engine.cpp
+  p2p/receive_pool.cpp
   runtime/allocate_shared.cpp
   runtime/bootstrap.cpp
   runtime/ending.cpp

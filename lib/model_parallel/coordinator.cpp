@@ -120,7 +120,7 @@ class Coordinator final : public LocalPass {
     Report<T>& report = pending.report.get();
     if (!report.failure) return std::move(report.value);
     throw RemoteError(fmt::format("backward failed on {}: {}",
-                                  calls_->roster().describe(pending.rank), *report.failure),
+                                  calls_->workers().describe(pending.rank), *report.failure),
                       pending.rank);
   }
 

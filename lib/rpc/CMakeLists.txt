@@ -1,15 +1,15 @@
 target_sources(cohort PRIVATE
   agent.cpp
+  agent_endpoint.cpp
   call_table.cpp
   calling.cpp
-  census.cpp
-  courier.cpp
+  codec.cpp
   device_hook.cpp
   ending.cpp
   engine.cpp
-  offers.cpp
-  roster.cpp
+  rendezvous.cpp
   scheduler.cpp
   serving.cpp
   stack.cpp
-  transport.cpp)
+  termination_detector.cpp
+  worker_names.cpp)

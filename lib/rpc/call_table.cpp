@@ -27,7 +27,7 @@ CallTable::CallTable(int ranks, const rpc::AgentOptions& options, std::uint64_t 
     : max_calls_(options.max_pending_calls),
       max_bytes_(options.max_pending_bytes),
       flows_(flows),
-      loads_(ranks) {}
+      loads_(2 * static_cast<std::size_t>(ranks)) {}
 
 std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string_view name,
                               trace::Span span) {
@@ -45,8 +45,8 @@ std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string
   free_.pop_back();
   add(size_, 1);
   if (call.charge > 0) {
-    add(loads_[call.callee].calls, 1);
-    add(loads_[call.callee].bytes, call.charge);
+    add(loads_[window_of(call)].calls, 1);
+    add(loads_[window_of(call)].bytes, call.charge);
   }
   const auto check = std::min(call.deadline, call.warn_at);
   if (check < next_check_.load(std::memory_order_relaxed)) next_check_ = check;
@@ -59,14 +59,22 @@ std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string
   return slot.id;
 }
 
+void CallTable::remove_load(OpenCall& call) noexcept {
+  if (call.charge == 0) return;
+  add(loads_[window_of(call)].calls, minus_one);
+  add(loads_[window_of(call)].bytes, -std::exchange(call.charge, 0));
+}
+
+void CallTable::note_answer(std::uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  if (Slot& slot = slots_[index_of(id)]; slot.id == id) remove_load(slot.call);
+}
+
 OpenCall CallTable::vacate(Slot& slot, trace::Event::Outcome outcome) {
   slot.end_span(outcome);
   free_.push_back(index_of(std::exchange(slot.id, 0)));
   add(size_, minus_one);
-  if (slot.call.charge > 0) {
-    add(loads_[slot.call.callee].calls, minus_one);
-    add(loads_[slot.call.callee].bytes, -slot.call.charge);
-  }
+  remove_load(slot.call);
   return std::move(slot.call);
 }
 

@@ -15,6 +15,17 @@
 
 namespace cohort::detail::calls {
 
+/// Who makes a call, which decides how back-pressure treats it.
+enum class CallOrigin : std::uint8_t {
+  program,
+  /// The continuation of a call of this origin or the one above. Such calls have a window of their
+  /// own, since the program's may be full of calls that wait for continuations to catch up.
+  continuation,
+  /// A handler, its continuations, or Cohort itself. These never wait: a handler that had to wait
+  /// for room could be the very one whose end would make it.
+  handler,
+};
+
 /// A call that this rank has made, until its reply arrives.
 struct OpenCall {
   std::shared_ptr<FutureState> state;  ///< Null once the call has timed out.
@@ -23,6 +34,7 @@ struct OpenCall {
   const std::string* name = nullptr;
   const Signature* signature = nullptr;
   int callee = -1;
+  CallOrigin origin = CallOrigin::program;
   bool has_own_timeout = false;
   bool records = false;    ///< Whether the caller's grad mode was on, outside any context.
   std::size_t charge = 0;  ///< Its bytes, if they count towards back-pressure.
@@ -43,10 +55,11 @@ class CallTable {
   /// `flows` is this rank's seed for `flow_of`.
   CallTable(int ranks, const rpc::AgentOptions& options, std::uint64_t flows);
 
-  /// Whether back-pressure lets another call go to `callee`.
-  bool has_room(int callee) const noexcept {
-    return loads_[callee].calls.load(std::memory_order_relaxed) < max_calls_ &&
-           loads_[callee].bytes.load(std::memory_order_relaxed) < max_bytes_;
+  /// Whether back-pressure lets `call` go.
+  bool has_room(const OpenCall& call) const noexcept {
+    const Load& load = loads_[window_of(call)];
+    return load.calls.load(std::memory_order_relaxed) < max_calls_ &&
+           load.bytes.load(std::memory_order_relaxed) < max_bytes_;
   }
 
   /// Returns the call's id. `function` is the hash of `name`, of which the table keeps a copy.
@@ -57,6 +70,9 @@ class CallTable {
   /// These give nothing if the call has been closed already.
   std::optional<OpenCall> find(std::uint64_t id);
   std::optional<OpenCall> close(std::uint64_t id, trace::Event::Outcome outcome);
+
+  /// For a call that has been answered but stays open: it no longer counts towards back-pressure.
+  void note_answer(std::uint64_t id);
 
   /// Closes the calls to `callee`, or all.
   std::vector<OpenCall> close_all(std::optional<int> callee = {});
@@ -85,6 +101,11 @@ class CallTable {
     std::atomic<std::size_t> bytes = 0;
   };
 
+  static std::size_t window_of(const OpenCall& call) noexcept {
+    return 2 * static_cast<std::size_t>(call.callee) + (call.origin == CallOrigin::program ? 0 : 1);
+  }
+
+  void remove_load(OpenCall& call) noexcept;
   OpenCall vacate(Slot& slot, trace::Event::Outcome outcome);
 
   const std::size_t max_calls_;

@@ -1,5 +1,7 @@
 // The caller's end of a call.
 
+#include <cohort/comm/save_trace.hpp>
+
 #include "comm/base/wording.hpp"
 #include "comm/transport/mpi/process.hpp"
 #include "core/async/stateful_context.hpp"
@@ -7,7 +9,6 @@
 #include "core/os/hash.hpp"
 #include "core/trace/history.hpp"
 #include "rpc/engine.hpp"
-#include "trace/tracing.hpp"
 
 namespace cohort::detail::calls {
 namespace {
@@ -15,15 +16,48 @@ namespace {
 /// A continuation may wait, so it needs a fiber as a handler does.
 class ContinuationJob final : public Job {
  public:
-  ContinuationJob(std::shared_ptr<FutureState> state, Continuations continuations)
-      : state_(std::move(state)), continuations_(std::move(continuations)) {}
+  ContinuationJob(const OpenCall& call, Continuations continuations, ReplyBacklog& backlog,
+                  std::size_t reply_bytes)
+      : origin_(call.origin),
+        state_(call.state),
+        continuations_(std::move(continuations)),
+        backlog_(backlog),
+        reply_bytes_(reply_bytes) {
+    set_backlogged(true);
+  }
 
-  void run() noexcept override { run_continuations(continuations_); }
+  void run() noexcept override {
+    set_backlogged(false);
+    run_continuations(continuations_);
+  }
+
+  CallOrigin origin() const noexcept { return origin_; }
+
+  /// Its reply is in the backlog until it starts, and while it waits for room to make a call. Any
+  /// other wait might be for something that the backlog holds up.
+  void set_backlogged(bool backlogged) noexcept {
+    entry_.reset();
+    if (backlogged) entry_.emplace(backlog_, reply_bytes_);
+  }
 
  private:
+  CallOrigin origin_;
   std::shared_ptr<FutureState> state_;
   Continuations continuations_;
+  ReplyBacklog& backlog_;
+  std::size_t reply_bytes_;
+  std::optional<ReplyBacklog::Entry> entry_;
 };
+
+CallOrigin origin_of(const CallSpec& spec) noexcept {
+  if (spec.lane == Lane::system) return CallOrigin::handler;
+  const Fiber* const fiber = current_fiber();
+  if (fiber == nullptr) return CallOrigin::program;
+  if (fiber->caller >= 0) return CallOrigin::handler;
+  const auto* const job = dynamic_cast<const ContinuationJob*>(&Scheduler::current_job());
+  return job != nullptr && job->origin() != CallOrigin::handler ? CallOrigin::continuation
+                                                                : CallOrigin::handler;
+}
 
 trace::Event::Outcome outcome_of(bool succeeded) noexcept {
   return succeeded ? trace::Event::Outcome::done : trace::Event::Outcome::failed;
@@ -41,15 +75,25 @@ class Engine::LargeReply final : public Job {
   void run() noexcept override {
     const std::uint64_t id = reply_.message.header.id;
     const std::optional<OpenCall> before = engine_.calls_.find(id);
+    // A result that only a continuation will read stays with the callee until there is room.
+    std::optional<ReplyBacklog::Entry> entry;
+    if (before && before->state && before->state->has_continuations() &&
+        before->origin != CallOrigin::handler) {
+      if (engine_.backlog_.is_full()) {
+        engine_.calls_.note_answer(id);
+        return engine_.receivers_.postpone_current_job(before->callee);
+      }
+      entry.emplace(engine_.backlog_, reply_.size());
+    }
     const auto error = before && before->state ? engine_.read_reply(reply_, *before) : nullptr;
-    engine_.courier_.discard(reply_);
+    engine_.codec_.discard(reply_);
     if (const auto after = engine_.calls_.close(id, outcome_of(!error)))
-      engine_.complete(*after, error);
+      engine_.complete(*after, error, reply_.size());
   }
 
  private:
   Engine& engine_;
-  Arrival reply_;
+  IncomingMessage reply_;
 };
 
 void Engine::require_serving(const CallSpec& spec) const {
@@ -78,7 +122,7 @@ void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
 }
 
 // A program may poll with timeouts of its own, which must neither flood its output, nor stall it
-// with writing the trace, nor use up the account of a real one.
+// with writing the trace, nor use up the report of a real one.
 void Engine::count_timeout(const OpenCall& call) {
   const bool first = calls_timed_out_++ == 0;
   const bool first_by_default = !call.has_own_timeout && !default_timed_out_.exchange(true);
@@ -86,31 +130,42 @@ void Engine::count_timeout(const OpenCall& call) {
   if (first_by_default && may_call_mpi() && std::uncaught_exceptions() == 0) save_trace();
 }
 
-void Engine::wait_for_room(const OpenCall& call, std::string_view name) {
+void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awaited) {
+  const bool by_program = call.origin == CallOrigin::program;
   // Calls that each end at once would otherwise leave deadlines, and MPI, unattended.
-  if (calls_.opened() % thorough_period == thorough_period - 1) poll_all(Effort::thorough);
-  if (calls_.has_room(call.callee)) return;
+  if (by_program && calls_.opened() % thorough_period == thorough_period - 1) {
+    poll_all(Effort::thorough);
+  }
+  const auto has_room = [&] {
+    return calls_.has_room(call) && (!by_program || awaited || !backlog_.is_full());
+  };
+  if (has_room()) return;
   ++calls_held_back_;
+  auto* const continuation =
+      by_program ? nullptr : static_cast<ContinuationJob*>(&Scheduler::current_job());
+  if (continuation != nullptr) continuation->set_backlogged(true);
   bool room = false;
-  wait_until([&] {
-    room = calls_.has_room(call.callee);
-    return room || Clock::now() >= call.deadline;
-  });
+  wait_until([&] { return (room = has_room()) || Clock::now() >= call.deadline; });
+  if (continuation != nullptr) continuation->set_backlogged(false);
   if (room) return;
   count_timeout(call);
   throw TimeoutError(
-      fmt::format("{}: not sent, because for {} {} left too many earlier calls unanswered. If "
-                  "those wait for later ones, raise max_pending_calls or max_pending_bytes",
-                  title(name), in_words(call.timeout), roster_.describe(call.callee)),
+      fmt::format("{}: not sent, because for {} {}. If those wait for later calls, raise "
+                  "max_pending_calls or max_pending_bytes",
+                  title(name), in_words(call.timeout),
+                  calls_.has_room(call)
+                      ? "too many replies waited for their continuations"
+                      : workers_.describe(call.callee) + " left too many earlier calls unanswered"),
       {call.callee});
 }
 
 std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
                            std::shared_ptr<FutureState> state, const Sink& result, bool awaited) {
   require_serving(spec);
-  const int callee = roster_.rank_of("call", spec.callee);
+  const int callee = workers_.rank_of("call", spec.callee);
   const std::shared_ptr<Context> context = tracker_ ? tracker_->context_of_call() : nullptr;
-  OpenCall call{std::move(state), result, context, nullptr, &spec.signature, callee};
+  OpenCall call{std::move(state), result, context,        nullptr,
+                &spec.signature,  callee, origin_of(spec)};
   if (!tracker_) {
     call.records = is_recording_in_a_context();
   } else if (!context && tracker_->records()) {
@@ -121,14 +176,13 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
   set_deadline(call, spec);
   trace::Span span(trace::Kind::call, spec.name,
                    awaited ? trace::Place::here : trace::Place::apart);
-  // A handler that had to wait for room could be the very one whose end would make it.
-  const bool nested = spec.lane == Lane::system || current_fiber() != nullptr;
-  if (!nested) wait_for_room(call, spec.name);
+  const bool is_limited = call.origin != CallOrigin::handler;
+  if (is_limited) wait_for_room(call, spec.name, awaited);
 
-  Departure message(callee, arguments);
+  OutgoingMessage message(callee, arguments);
   message.header = {.kind = Kind::call,
                     .awaited = awaited,
-                    .nested = nested,
+                    .nested = call.origin != CallOrigin::program,
                     .has_context = context != nullptr,
                     .keeps_result = spec.keep_as.object != nullptr,
                     .records = call.records,
@@ -141,43 +195,43 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
   const auto hook = context ? tracker_->attach(*context, {callee, false}, message.out) : nullptr;
   if (spec.keep_as.object != nullptr) spec.keep_as.encode(message.out, spec.keep_as.object);
   message.write_value(hook.get());
-  if (!nested) call.charge = message.out.size();
+  if (is_limited) call.charge = message.out.size();
   span.describe([&](trace::Details& details) {
     details.peer = callee;
     details.bytes = static_cast<std::int64_t>(message.out.size());
   });
   message.header.id =
       calls_.open(std::move(call), message.header.function, spec.name, std::move(span));
-  if (courier_.send(message)) return message.offer;
+  if (codec_.send(message)) return message.rendezvous_id;
   calls_.close(message.header.id, outcome_of(false));
   fail<StateError>("{}: the agent has been shut down", title(spec.name));
 }
 
 void Engine::post(const CallSpec& spec, const Source& arguments) {
-  Departure message(roster_.rank_of("post", spec.callee), arguments);
+  OutgoingMessage message(workers_.rank_of("post", spec.callee), arguments);
   message.header = {.kind = Kind::post,
                     .nested = true,
                     .function = hash_of(spec.name),
                     .signature = spec.signature.fingerprint};
   message.write_value(nullptr);
-  courier_.send(message);
+  codec_.send(message);
 }
 
 void Engine::take_reply(Message message) {
   if (message.header.arrays > 0 || message.header.has_gpu_tensors) {
     return receivers_.submit(std::make_shared<LargeReply>(*this, std::move(message)));
   }
-  Arrival reply(std::move(message));
+  IncomingMessage reply(std::move(message));
   const Header& header = reply.message.header;
   if (const auto call = calls_.close(header.id, outcome_of(header.kind == Kind::result))) {
-    complete(*call, call->state ? read_reply(reply, *call) : nullptr);
+    complete(*call, call->state ? read_reply(reply, *call) : nullptr, reply.message.body.size());
   }
 }
 
-std::exception_ptr Engine::read_reply(Arrival& reply, const OpenCall& call) noexcept try {
+std::exception_ptr Engine::read_reply(IncomingMessage& reply, const OpenCall& call) noexcept try {
   const Header& header = reply.message.header;
   if (header.kind == Kind::result) {
-    courier_.read(reply, call.result.fills_in_place, [&](ObjectReader& in) {
+    codec_.read(reply, call.result.fills_in_place, [&](ObjectReader& in) {
       std::unique_ptr<TensorHook> hook;
       if (header.has_context) {
         std::shared_ptr<Context> context = call.context;
@@ -192,8 +246,8 @@ std::exception_ptr Engine::read_reply(Arrival& reply, const OpenCall& call) noex
     return nullptr;
   }
   std::string text;
-  courier_.read(reply, true, [&](ObjectReader& in) { in.get_object(text); });
-  const std::string callee = roster_.describe(call.callee);
+  codec_.read(reply, true, [&](ObjectReader& in) { in.get_object(text); });
+  const std::string callee = workers_.describe(call.callee);
   if (header.kind == Kind::mismatched) {
     const std::string own = readable_name(*call.signature->type);
     fail<MismatchError>("{}: it is {} here, but {} on {}. {}", title(*call.name), own, text, callee,
@@ -210,21 +264,23 @@ std::exception_ptr Engine::read_reply(Arrival& reply, const OpenCall& call) noex
   return std::current_exception();
 }
 
-void Engine::complete(const OpenCall& call, std::exception_ptr error) {
+void Engine::complete(const OpenCall& call, std::exception_ptr error, std::size_t reply_bytes) {
   if (!call.state) return;
   if (phase_ > Phase::stopping) return call.state->finish(std::move(error));
   Continuations continuations = call.state->publish(std::move(error));
   if (continuations.empty()) return;
-  handlers_.submit(std::make_shared<ContinuationJob>(call.state, std::move(continuations)));
+  handlers_.submit(
+      std::make_shared<ContinuationJob>(call, std::move(continuations), backlog_, reply_bytes));
 }
 
 void Engine::fail_calls_to(int deserter) {
+  has_deserter_ = true;
   for (const OpenCall& call : calls_.close_all(deserter)) {
     complete(call,
              std::make_exception_ptr(RemoteError(
                  fmt::format(
                      "{}: {} has destroyed its agent without calling shutdown, or timed out in it",
-                     title(*call.name), roster_.describe(deserter)),
+                     title(*call.name), workers_.describe(deserter)),
                  deserter)));
   }
 }
@@ -234,14 +290,14 @@ bool Engine::check_deadlines() {
   if (overdue.slow && Clock::now() - last_warning_.load() >= warn_after_) {
     last_warning_ = Clock::now();
     warn(fmt::format("{} has been waiting {} for {}", title(*overdue.slow->name),
-                     in_words(warn_after_), roster_.describe(overdue.slow->callee)));
+                     in_words(warn_after_), workers_.describe(overdue.slow->callee)));
   }
   for (const OpenCall& call : overdue.expired) {
     count_timeout(call);
     complete(call, std::make_exception_ptr(TimeoutError(
                        fmt::format("{}: {} has not answered within {}, and may yet run it. Check "
                                    "that its agent is started and polled, or raise the timeout",
-                                   title(*call.name), roster_.describe(call.callee),
+                                   title(*call.name), workers_.describe(call.callee),
                                    in_words(call.timeout)),
                        {call.callee})));
   }
@@ -262,9 +318,9 @@ void start_call(Engine& engine, const CallSpec& call, const Source& arguments,
 
 void call_and_wait(Engine& engine, const CallSpec& call, const Source& arguments,
                    const std::shared_ptr<FutureState>& state, const Sink& result) {
-  if (const std::uint64_t offer = engine.call(call, arguments, state, result, true)) {
+  if (const std::uint64_t rendezvous_id = engine.call(call, arguments, state, result, true)) {
     wait_until([&] { return state->done(); });
-    engine.reclaim(offer);
+    engine.reclaim(rendezvous_id);
   }
   state->wait();
 }

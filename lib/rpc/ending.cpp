@@ -21,14 +21,14 @@ Engines& engines() {
 
 }  // namespace
 
-void Engine::enrol() {
+void Engine::register_for_finalize() {
   at_mpi_finalize(end_all);
   const std::lock_guard lock(engines().mutex);
   std::erase_if(engines().list, [](const auto& entry) { return entry.expired(); });
   engines().list.push_back(weak_from_this());
 }
 
-// Ranks that are in `shutdown` wait for this one's word, and MPI_Finalize would wait for them.
+// Ranks that are in `shutdown` wait for this one's message, and MPI_Finalize would wait for them.
 void Engine::end_all() noexcept {
   std::vector<std::shared_ptr<Engine>> open;
   {
@@ -44,6 +44,7 @@ void Engine::end_all() noexcept {
     const auto start = Clock::now();
     wait_until(
         [&] { return engine->phase_ == Phase::ended || Clock::now() - start > engine->timeout_; });
+    engine->codec_.endpoint().close();
   }
 }
 
@@ -63,9 +64,9 @@ void Engine::shutdown(const rpc::ShutdownOptions& options) {
   await_quiet(began, timeout);
   // Another thread may still send, as by dropping a reference. MPI must be left with no message.
   stop_serving();
-  in_last_census_ = true;
+  in_last_detection_ = true;
   await_quiet(began, timeout);
-  courier_.transport().close();
+  codec_.endpoint().close();
   phase_ = Phase::ended;
   handlers_.stop();
   receivers_.stop();
@@ -75,7 +76,7 @@ void Engine::shutdown(const rpc::ShutdownOptions& options) {
     definitions.swap(definitions_);
   }
   for (const auto& extension : std::exchange(extensions_, {})) extension->close();
-  keeper_.reset();
+  result_store_.reset();
   comm_ = {};
 }
 
@@ -83,11 +84,13 @@ void Engine::await_quiet(Clock::time_point start, Clock::duration timeout) {
   const auto is_late = [&] {
     return timeout != Clock::duration::max() && Clock::now() - start > timeout;
   };
-  for (auto verdict = Census::Verdict::undecided; verdict != Census::Verdict::quiet;) {
-    std::optional<Census::Verdict> outcome;
-    wait_until([&] { return (outcome = advance_census()).has_value() || is_late(); }, Sleep::deep);
-    verdict = outcome.value_or(Census::Verdict::undecided);
-    if (verdict == Census::Verdict::undecided && is_late()) {
+  for (auto outcome = TerminationDetector::Outcome::undecided;
+       outcome != TerminationDetector::Outcome::quiet;) {
+    std::optional<TerminationDetector::Outcome> ended;
+    wait_until([&] { return (ended = advance_termination()).has_value() || is_late(); },
+               Sleep::deep);
+    outcome = ended.value_or(TerminationDetector::Outcome::undecided);
+    if (outcome == TerminationDetector::Outcome::undecided && is_late()) {
       trace::print_history();
       desert();
       throw TimeoutError(fmt::format(
@@ -96,41 +99,41 @@ void Engine::await_quiet(Clock::time_point start, Clock::duration timeout) {
     }
     // A round can end without a wait, and the messages that it missed need a poll.
     poll_all(Effort::thorough);
-    if (verdict != Census::Verdict::deserted) continue;
+    if (outcome != TerminationDetector::Outcome::deserted) continue;
     abandon();
-    courier_.transport().close();
+    codec_.endpoint().close();
     phase_ = Phase::ended;
     throw RemoteError(fmt::format("shutdown: {} has destroyed its agent without calling shutdown, "
                                   "or timed out in it, so calls may have been lost",
-                                  roster_.describe(census_.deserter())),
-                      census_.deserter());
+                                  workers_.describe(termination_.deserter())),
+                      termination_.deserter());
   }
 }
 
 // In the order in which one kind of work leads to the next.
 bool Engine::is_passive() {
   const auto busy = [](const auto& extension) { return extension->busy(); };
-  return receivers_.idle() && handlers_.idle() && calls_.size() == 0 && courier_.idle() &&
+  return receivers_.idle() && handlers_.idle() && calls_.size() == 0 && codec_.idle() &&
          (phase_ == Phase::sealed || std::ranges::none_of(extensions_, busy));
 }
 
-std::optional<Census::Verdict> Engine::advance_census() {
-  if (!census_.in_round()) {
+std::optional<TerminationDetector::Outcome> Engine::advance_termination() {
+  if (!termination_.in_round()) {
     const bool deserted = phase_ == Phase::deserted;
     // A message that is counted as handled must have no work left, so look at that in between.
     const std::uint64_t handled = messages_handled_;
     if (!deserted && !is_passive()) return {};
-    const std::uint64_t sent = courier_.transport().messages_sent();
+    const std::uint64_t sent = codec_.endpoint().messages_sent();
     const auto lock = lock_mpi();
-    census_.join(sent, handled, deserted ? std::optional(link_.rank) : std::nullopt);
+    termination_.join(sent, handled, deserted ? std::optional(link_.rank) : std::nullopt);
   }
   const auto lock = lock_mpi();
-  return census_.test();
+  return termination_.test();
 }
 
 void Engine::stop_serving() noexcept {
   if (phase_ != Phase::deserted) phase_ = Phase::sealed;
-  courier_.transport().seal();
+  codec_.endpoint().seal();
   for (const OpenCall& call : calls_.close_all()) {
     if (call.state) call.state->ignore_error();
     complete(call, std::make_exception_ptr(StateError(fmt::format(
@@ -155,24 +158,25 @@ bool Engine::desert() noexcept {
   } while (!phase_.compare_exchange_weak(phase, Phase::deserted));
   abandon();
   try {
-    for (const int rank : courier_.transport().acquaintances()) {
-      courier_.transport().send(rank, {.kind = Kind::gone});
+    const auto contacts = [](const Endpoint& endpoint) { return endpoint.contacts(); };
+    for (const int rank : codec_.endpoint().locked(contacts)) {
+      codec_.endpoint().send(rank, {.kind = Kind::gone});
     }
-    if (may_call_mpi()) see_others_out();
+    if (may_call_mpi()) drain();
   } catch (const MpiError& error) {
     warn(fmt::format("the other ranks cannot be told that an agent has gone: {}", error.what()));
   }
   return phase != Phase::created;
 }
 
-bool Engine::see_others_out() {
-  const std::unique_lock lock(census_mutex_, std::try_to_lock);
+bool Engine::drain() {
+  const std::unique_lock lock(termination_mutex_, std::try_to_lock);
   if (!lock || phase_ != Phase::deserted) return false;
   // The others may have finished with a round that this rank joined before it timed out.
-  const auto verdict = advance_census();
-  const bool finished = verdict == Census::Verdict::quiet && in_last_census_;
-  if (verdict != Census::Verdict::deserted && !finished) return false;
-  courier_.transport().close();
+  const auto outcome = advance_termination();
+  const bool finished = outcome == TerminationDetector::Outcome::quiet && in_last_detection_;
+  if (outcome != TerminationDetector::Outcome::deserted && !finished) return false;
+  codec_.endpoint().close();
   phase_ = Phase::ended;
   return true;
 }

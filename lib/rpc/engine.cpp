@@ -33,7 +33,7 @@ Clock::duration checked_timeout(std::string_view operation, Duration timeout) {
     fail("{}: the timeout is {} s, but must be positive; for none, pass cohort::no_timeout",
          operation, timeout.count());
   }
-  if (timeout > std::chrono::years(100)) return Clock::duration::max();
+  if (timeout >= std::chrono::years(100)) return Clock::duration::max();
   return std::chrono::ceil<Clock::duration>(timeout);
 }
 
@@ -42,7 +42,7 @@ std::shared_ptr<Engine> Engine::open(const Group& group, const rpc::AgentOptions
   check_together(channel, "Agent", "", [&] { validate(options); });
   Communicator comm = channel.duplicate_comm("Agent");
   const std::shared_ptr<Engine> engine(new Engine(group, options, std::move(comm)));
-  engine->enrol();
+  engine->register_for_finalize();
   register_pollable(engine);
   return engine;
 }
@@ -51,16 +51,17 @@ Engine::Engine(const Group& group, const rpc::AgentOptions& options, Communicato
     : comm_(std::move(comm)),
       link_{comm_.get(), group.rank(), group.size(), group.channel().link().max_message_bytes},
       identity_(hash_of(group.channel().topology().group_id, group.channel().collectives_issued())),
-      roster_(group, options.name),
+      workers_(group, options.name),
       mode_(possible_mode(group.channel(), options.mode)),
-      timeout_(checked_timeout(
-          "Agent", options.timeout.value_or(group.channel().settings()->options.timeout))),
+      timeout_(checked_timeout("Agent", options.timeout.value_or(group.timeout()))),
       warn_after_(group.channel().settings()->warn_after()),
-      courier_(group.channel(), link_),
+      max_reply_bytes_(options.max_pending_bytes),
+      codec_(group.channel(), link_, identity_),
       calls_(group.size(), options, hash_of(identity_, group.rank())),
+      backlog_(options),
       handlers_(options.stack_bytes),
       receivers_(options.stack_bytes),
-      census_(comm_.get()) {}
+      termination_(comm_.get()) {}
 
 void Engine::start() {
   Phase phase = Phase::created;
@@ -82,8 +83,9 @@ rpc::AgentStatistics Engine::statistics() const {
           .calls_held_back = calls_held_back_,
           .calls_timed_out = calls_timed_out_,
           .calls_served = calls_served_,
-          .messages_sent = courier_.transport().messages_sent(),
-          .packets_sent = courier_.transport().packets_sent()};
+          .messages_sent = codec_.endpoint().messages_sent(),
+          .packets_sent = codec_.endpoint().locked(
+              [](const Endpoint& endpoint) { return endpoint.packets_sent(); })};
 }
 
 bool Engine::wants_progress_thread() const noexcept {
@@ -100,18 +102,18 @@ bool Engine::is_served_here() const noexcept {
 Doorbell* Engine::doorbell() noexcept {
   const Phase phase = phase_;
   if (phase == Phase::created || phase == Phase::ended) return nullptr;
-  return &courier_.transport().doorbell();
+  return &codec_.endpoint().unlocked().doorbell();
 }
 
 bool Engine::needs_polls() noexcept {
   return is_served_here() &&
-         (courier_.needs_polls() || handlers_.needs_polls() || receivers_.needs_polls());
+         (codec_.needs_polls() || handlers_.needs_polls() || receivers_.needs_polls());
 }
 
 bool Engine::poll(Effort effort) noexcept try {
   if (!is_served_here()) return false;
   const bool moved = advance(effort);
-  return (phase_ == Phase::deserted && effort == Effort::thorough && see_others_out()) || moved;
+  return (phase_ == Phase::deserted && effort == Effort::thorough && drain()) || moved;
 } catch (...) {
   // Only MPI or the allocator can have failed, and a message may be lost.
   abort_job(fmt::format("rank {}: remote calls cannot go on: {}", link_.rank,
@@ -120,13 +122,15 @@ bool Engine::poll(Effort effort) noexcept try {
 
 bool Engine::advance(Effort effort) {
   std::vector<Message> messages;
-  bool moved = courier_.poll(messages, effort);
+  bool moved = codec_.poll(messages, effort);
+  moved |= handlers_.release_postponed([this](int caller) { return has_room_for_reply(caller); });
+  moved |= receivers_.release_postponed([this](int /*callee*/) { return !backlog_.is_full(); });
   for (Message& message : messages) route(std::move(message));
   if (!messages.empty()) messages_handled_ += messages.size();
   if (effort == Effort::thorough) moved |= check_deadlines();
   moved |= receivers_.poll();
   moved |= handlers_.poll();
-  if (moved) courier_.transport().flush();
+  if (moved) codec_.endpoint().flush();
   return moved;
 }
 
@@ -138,8 +142,8 @@ void Engine::route(Message message) {
     case Kind::threw:
     case Kind::undefined:
     case Kind::mismatched: return take_reply(std::move(message));
-    case Kind::accept:
-    case Kind::decline: return courier_.settle_offer(message);
+    case Kind::clear_to_send:
+    case Kind::decline: return codec_.take_rendezvous_answer(message);
     case Kind::gone: return fail_calls_to(message.source);
   }
 }

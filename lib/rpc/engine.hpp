@@ -10,11 +10,12 @@
 #include <cohort/rpc/erasure.hpp>
 
 #include "rpc/call_table.hpp"
-#include "rpc/census.hpp"
-#include "rpc/courier.hpp"
+#include "rpc/codec.hpp"
 #include "rpc/extension.hpp"
-#include "rpc/roster.hpp"
+#include "rpc/reply_backlog.hpp"
 #include "rpc/scheduler.hpp"
+#include "rpc/termination_detector.hpp"
+#include "rpc/worker_names.hpp"
 
 namespace cohort::detail::calls {
 
@@ -38,7 +39,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   // Set these before `start`. The engine drops its extensions when it ends.
   void add_extension(std::shared_ptr<Extension> extension);
-  void set_keeper(std::shared_ptr<Keeper> keeper) { keeper_ = std::move(keeper); }
+  void set_result_store(std::shared_ptr<ResultStore> store) { result_store_ = std::move(store); }
   void set_tracker(std::shared_ptr<Tracker> tracker) { tracker_ = std::move(tracker); }
   const Tracker* tracker() const noexcept { return tracker_.get(); }
   bool has_started() const noexcept { return phase_ != Phase::created; }
@@ -47,24 +48,27 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void add_handler(std::string_view name, const Signature& signature,
                    std::unique_ptr<Handler> handler);
 
-  /// Returns the offer of its large arrays, or 0. `awaited` means that the caller will now wait.
+  /// Returns the rendezvous id of its large arrays, or 0. `awaited` means that the caller will now
+  /// wait.
   std::uint64_t call(const CallSpec& spec, const Source& arguments,
                      std::shared_ptr<FutureState> state, const Sink& result, bool awaited);
 
   void post(const CallSpec& spec, const Source& arguments);
 
-  /// See `Offers::reclaim`.
-  void reclaim(std::uint64_t offer) { courier_.offers().reclaim(offer); }
+  /// See `RendezvousTable::reclaim`.
+  void reclaim(std::uint64_t rendezvous_id) { codec_.rendezvous().reclaim(rendezvous_id); }
 
   /// For tests: holds each message that arrives for a random time, which also reorders them.
   void scramble(std::uint64_t seed, Clock::duration longest_delay) {
-    courier_.scramble(seed, longest_delay);
+    codec_.scramble(seed, longest_delay);
   }
 
   /// For tests, whose speed varies: how soon a message must follow the last to be part of a burst.
-  void set_burst_gap(Clock::duration gap) { courier_.transport().set_burst_gap(gap); }
+  void set_burst_gap(Clock::duration gap) {
+    codec_.endpoint().locked([gap](Endpoint& endpoint) { endpoint.set_burst_gap(gap); });
+  }
 
-  const Roster& roster() const noexcept { return roster_; }
+  const WorkerNames& workers() const noexcept { return workers_; }
   rpc::Mode mode() const noexcept { return mode_; }
   Clock::duration timeout() const noexcept { return timeout_; }
   rpc::AgentStatistics statistics() const;
@@ -102,54 +106,61 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void require_serving(const CallSpec& spec) const;
   void set_deadline(OpenCall& call, const CallSpec& spec) const;
   void count_timeout(const OpenCall& call);
-  void wait_for_room(const OpenCall& call, std::string_view name);
+  void wait_for_room(const OpenCall& call, std::string_view name, bool awaited);
   void take_reply(Message message);
-  std::exception_ptr read_reply(Arrival& reply, const OpenCall& call) noexcept;
-  void complete(const OpenCall& call, std::exception_ptr error);
+  std::exception_ptr read_reply(IncomingMessage& reply, const OpenCall& call) noexcept;
+  void complete(const OpenCall& call, std::exception_ptr error, std::size_t reply_bytes = 0);
   void fail_calls_to(int deserter);
   bool check_deadlines();
 
   void take_call(Message message);
+  bool has_room_for_reply(int caller) {
+    // A rank whose agent has gone will never take its replies.
+    return !codec_.is_backlogged(caller, max_reply_bytes_) || has_deserter_;
+  }
   const Definition* find_definition(std::uint64_t function);
   std::string defined_names();
 
-  void enrol();
+  void register_for_finalize();
   bool is_passive();
-  std::optional<Census::Verdict> advance_census();
+  std::optional<TerminationDetector::Outcome> advance_termination();
   void await_quiet(Clock::time_point start, Clock::duration timeout);
   void stop_serving() noexcept;
   void abandon() noexcept;
-  bool see_others_out();
+  bool drain();
   static void end_all() noexcept;
 
   Communicator comm_;
   const Link link_;
   const std::uint64_t identity_;  ///< Tells it from other agents, alike on all its ranks.
-  const Roster roster_;
+  const WorkerNames workers_;
   const rpc::Mode mode_;
   const Clock::duration timeout_;
   const Clock::duration warn_after_;
+  const std::size_t max_reply_bytes_;
   std::atomic<Phase> phase_ = Phase::created;
-  Courier courier_;
+  MessageCodec codec_;
   CallTable calls_;
+  ReplyBacklog backlog_;
   Scheduler handlers_;   ///< Runs the user's code.
   Scheduler receivers_;  ///< Fetches large results, which need not wait for a slow handler.
-  std::shared_ptr<Keeper> keeper_;
+  std::shared_ptr<ResultStore> result_store_;
   std::shared_ptr<Tracker> tracker_;
   std::vector<std::shared_ptr<Extension>> extensions_;
 
   std::mutex definitions_mutex_;
   std::unordered_map<std::uint64_t, Definition> definitions_;
 
-  std::mutex census_mutex_;
-  Census census_;
+  std::mutex termination_mutex_;
+  TerminationDetector termination_;
 
   std::atomic<std::uint64_t> messages_handled_ = 0;
   std::atomic<std::uint64_t> calls_served_ = 0;
   std::atomic<std::uint64_t> calls_held_back_ = 0;
   std::atomic<std::uint64_t> calls_timed_out_ = 0;
   std::atomic<bool> default_timed_out_ = false;
-  std::atomic<bool> in_last_census_ = false;
+  std::atomic<bool> has_deserter_ = false;
+  std::atomic<bool> in_last_detection_ = false;
   std::atomic<Clock::time_point> last_warning_{};
 };
 

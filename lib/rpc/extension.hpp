@@ -28,9 +28,9 @@ class Extension {
 };
 
 /// Takes the results of calls that leave them on the callee. It runs on the handler's behalf.
-class Keeper {
+class ResultStore {
  public:
-  virtual ~Keeper() = default;
+  virtual ~ResultStore() = default;
 
   /// Reads what `CallSpec::keep_as` wrote.
   virtual Reference read_reference(ObjectReader& in) = 0;

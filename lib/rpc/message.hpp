@@ -7,7 +7,7 @@
 
 // A message is a header, then a list of its large arrays if it has any, then its stream:
 //
-//     Header, [offer, (offset, size)...], [name], [context], [reference], value, references
+//     Header, [rendezvous id, (offset, size)...], [name], [context], [reference], value, references
 //
 // The function's name and the reference are in a call whose result the callee keeps.
 
@@ -20,13 +20,13 @@ enum class Kind : std::uint8_t {
   threw,
   undefined,
   mismatched,
-  accept,  ///< Asks for an offer's arrays, with a tag. This and the rest are headers alone.
+  clear_to_send,  ///< Asks for a message's large arrays, with a tag. This and the rest are headers
+                  ///< alone.
   decline,
   gone,  ///< The sender's agent has been destroyed, and will answer nothing.
 };
 
 struct Header {
-  std::uint64_t bytes = 0;  ///< Of the whole message.
   Kind kind = Kind::call;
   bool awaited : 1 = false;  ///< The caller is blocked, so neither call nor reply joins a batch.
   bool nested : 1 = false;   ///< Made by a handler, a continuation or Cohort itself.
@@ -38,12 +38,12 @@ struct Header {
   std::uint8_t unused_bits : 1 = 0;
   std::uint16_t unused = 0;
   std::uint32_t arrays = 0;
-  std::uint64_t id = 0;        ///< Of the call, or of the offer.
-  std::uint64_t function = 0;  ///< A hash of its name, or the tag in `accept`.
+  std::uint64_t id = 0;        ///< Of the call, or of the rendezvous.
+  std::uint64_t function = 0;  ///< A hash of its name, or the tag in `clear_to_send`.
   std::uint64_t signature = 0;
 };
 
-static_assert(sizeof(Header) == 40, "a small call should fit in one cache line");
+static_assert(sizeof(Header) == 32, "a small call should fit in one cache line");
 
 /// A message that has arrived.
 struct Message {

@@ -1,6 +1,7 @@
 #include "rpc/scheduler.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <thread>
 
 #include "core/async/fiber.hpp"
@@ -85,6 +86,21 @@ Scheduler::~Scheduler() = default;
 
 void Scheduler::submit(std::shared_ptr<Job> job) {
   ++unfinished_;
+  enqueue(std::move(job));
+}
+
+Job& Scheduler::current_job() noexcept { return *static_cast<Runner*>(current_fiber())->job; }
+
+void Scheduler::postpone_current_job(int rank) {
+  const auto& runner = *static_cast<const Runner*>(current_fiber());
+  assert(&runner.owner == this);
+  ++unfinished_;
+  const std::lock_guard lock(postponed_mutex_);
+  postponed_[rank].push_back(runner.job);
+  has_postponed_ = true;
+}
+
+void Scheduler::enqueue(std::shared_ptr<Job> job) {
   const std::lock_guard lock(mutex_);
   queued_.push_back(std::move(job));
   wanted_.store(true, std::memory_order_relaxed);

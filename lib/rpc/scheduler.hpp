@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -34,11 +35,36 @@ class Scheduler {
 
   void submit(std::shared_ptr<Job> job);
 
+  /// The job of this fiber, on any scheduler.
+  static Job& current_job() noexcept;
+
+  /// Within a job, which must then return: keeps it, with no stack, to run again from its start.
+  void postpone_current_job(int rank);
+
+  /// For each rank for which `may_run(rank)`, queues its oldest postponed job. Returns whether
+  /// there was any.
+  template <class MayRun>
+  bool release_postponed(MayRun may_run) {
+    if (!has_postponed_.load(std::memory_order_relaxed)) return false;
+    const std::unique_lock lock(postponed_mutex_, std::try_to_lock);
+    if (!lock) return false;
+    bool moved = false;
+    for (auto& [rank, jobs] : postponed_) {
+      if (!may_run(rank)) continue;
+      enqueue(std::move(jobs.front()));
+      jobs.pop_front();
+      moved = true;
+    }
+    std::erase_if(postponed_, [](const auto& entry) { return entry.second.empty(); });
+    has_postponed_ = !postponed_.empty();
+    return moved;
+  }
+
   /// Starts some jobs and resumes those that can go on, unless another thread is doing so. Returns
   /// whether any moved.
   bool poll() { return wanted_.load(std::memory_order_relaxed) && take_turn(); }
 
-  bool needs_polls() const noexcept { return wanted_ && !stopped_; }
+  bool needs_polls() const noexcept { return (wanted_ || has_postponed_) && !stopped_; }
 
   /// Whether every job so far has finished.
   bool idle() const noexcept { return unfinished_ == 0; }
@@ -50,6 +76,7 @@ class Scheduler {
  private:
   class Runner;
 
+  void enqueue(std::shared_ptr<Job> job);
   bool take_turn();
   Runner* next_runner();
   Runner* runner_for(std::deque<std::shared_ptr<Job>>& jobs);
@@ -65,6 +92,10 @@ class Scheduler {
   std::mutex mutex_;
   std::deque<std::shared_ptr<Job>> queued_;
   std::deque<Runner*> woken_;
+
+  std::atomic<bool> has_postponed_ = false;
+  std::mutex postponed_mutex_;
+  std::map<int, std::deque<std::shared_ptr<Job>>> postponed_;  ///< None is empty.
 
   // These belong to the thread whose turn it is.
   std::deque<std::shared_ptr<Job>> held_;

@@ -27,6 +27,10 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   }
 
   void run() noexcept override {
+    // A blocked caller adds only one reply for each of its threads.
+    if (!header().nested && !header().awaited && !engine_.has_room_for_reply(caller())) {
+      return engine_.handlers_.postpone_current_job(caller());
+    }
     current_fiber()->caller = caller();
     guarded([this] { serve(); });
     scope_.reset();
@@ -35,7 +39,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   bool keeps_result() const noexcept { return header().keeps_result; }
 
   void read(const Sink& arguments) {
-    engine_.courier_.read(call_, arguments.fills_in_place, [&](ObjectReader& in) {
+    engine_.codec_.read(call_, arguments.fills_in_place, [&](ObjectReader& in) {
       if (keeps_result()) read_name(in);
       std::unique_ptr<TensorHook> hook;
       if (header().has_context) {
@@ -45,7 +49,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
         hook = engine_.tracker_->adopt(context_, {caller(), false}, in);
         scope_.emplace(context_);
       }
-      if (keeps_result()) kept_as_ = engine_.keeper_->read_reference(in);
+      if (keeps_result()) kept_as_ = engine_.result_store_->read_reference(in);
       call_.tensors.wrap(hook.get());
       arguments.decode(in, arguments.slot);
     });
@@ -63,7 +67,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     note_untracked_results();
     result.has_lost_history = header().records && header().drops_history && engine_.tracker_ &&
                               engine_.tracker_->needs_history(result);
-    const ValueInfo placement = engine_.keeper_->keep(kept_as_, std::move(result));
+    const ValueInfo placement = engine_.result_store_->keep(kept_as_, std::move(result));
     answer({&placement, encode_result<ValueInfo>});
   }
 
@@ -127,7 +131,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   }
 
   void refuse(Kind kind, const std::string& text) {
-    engine_.courier_.discard(call_);
+    engine_.codec_.discard(call_);
     // A layer that is not enabled here has refused the call that its notice follows.
     if (header().kind == Kind::post && kind != Kind::undefined) {
       warn(fmt::format("a notice from rank {} failed: {}", caller(), text));
@@ -137,24 +141,25 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     const std::string cause = kind == Kind::threw       ? text
                               : kind == Kind::undefined ? "it is not defined there"
                                                         : "its signature differs there";
-    engine_.keeper_->give_up(*promised_, fmt::format("call \"{}\" from {} failed: {}", name_,
-                                                     engine_.roster_.describe(caller()), cause));
+    engine_.result_store_->give_up(*promised_,
+                                   fmt::format("call \"{}\" from {} failed: {}", name_,
+                                               engine_.workers_.describe(caller()), cause));
   }
 
   void reply(Kind kind, const Source& value) {
     if (header().kind == Kind::post) return;
     const bool tracked = context_ && kind == Kind::result;
-    Departure message(caller(), value);
+    OutgoingMessage message(caller(), value);
     message.header = {
         .kind = kind, .awaited = header().awaited, .has_context = tracked, .id = header().id};
     const auto hook =
         tracked ? engine_.tracker_->attach(*context_, {caller(), true}, message.out) : nullptr;
     message.write_value(hook.get(), &header());
-    engine_.courier_.send(message);
+    engine_.codec_.send(message);
   }
 
   Engine& engine_;
-  Arrival call_;
+  IncomingMessage call_;
   Reference kept_as_;
   std::shared_ptr<Referent> promised_;  ///< The same, even if the call is never decoded.
   std::string name_;
@@ -166,10 +171,9 @@ void Engine::take_call(Message message) {
   if (phase_ <= Phase::stopping) {
     return handlers_.submit(std::make_shared<Request>(*this, std::move(message)));
   }
-  Arrival call(std::move(message));
-  courier_.discard(call);
-  if (phase_ == Phase::deserted)
-    courier_.transport().send(call.message.source, {.kind = Kind::gone});
+  IncomingMessage call(std::move(message));
+  codec_.discard(call);
+  if (phase_ == Phase::deserted) codec_.endpoint().send(call.message.source, {.kind = Kind::gone});
 }
 
 void Engine::add_handler(std::string_view name, const Signature& signature,

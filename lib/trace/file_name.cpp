@@ -47,13 +47,17 @@ std::string expand(std::string_view pattern) {
 
 }  // namespace
 
+std::string with_infix(const std::string& path, std::string_view infix) {
+  std::filesystem::path result = path;
+  return result.replace_filename(result.stem().string() + std::string(infix) +
+                                 result.extension().string());
+}
+
 std::string file_name(std::string_view pattern, std::string_view infix) {
   namespace fs = std::filesystem;
   fs::path path = expand(pattern);
   std::error_code error;
-  if (!fs::is_directory(path, error)) {
-    path.replace_filename(path.stem().string() + std::string(infix) + path.extension().string());
-  }
+  if (!fs::is_directory(path, error)) path = with_infix(path, infix);
   // The program may change its directory, and a link should stay one.
   const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
   return error ? path : resolved;

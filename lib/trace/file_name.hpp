@@ -9,4 +9,6 @@ namespace cohort::detail::trace {
 /// Throws `ArgumentError` for an unknown placeholder.
 std::string file_name(std::string_view pattern, std::string_view infix);
 
+std::string with_infix(const std::string& path, std::string_view infix);
+
 }  // namespace cohort::detail::trace

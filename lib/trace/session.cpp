@@ -8,6 +8,7 @@
 #include "comm/base/wording.hpp"
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
+#include "trace/file_name.hpp"
 
 namespace cohort::detail::trace {
 namespace {
@@ -17,166 +18,168 @@ using namespace std::chrono_literals;
 constexpr int round_trips = 32;
 
 // When something has gone wrong: how long a rank has to show that it is there, and how long one
-// that has done so may then be silent.
-constexpr Clock::duration short_patience = 2s;
-constexpr Clock::duration long_patience = 15s;
+// that has done so may then take over an answer.
+constexpr Clock::duration short_timeout = 2s;
+constexpr Clock::duration long_timeout = 15s;
 
 }  // namespace
 
-Session::Session(Communicator comm, std::uint64_t id, int rank, std::vector<Member> members,
-                 Clock::duration timeout, std::function<void()> pause)
-    : post_(std::move(comm)),
+// The endpoint has no rings: a few messages at the end of a job are not worth shared memory.
+Session::Session(Communicator comm, const Link& link, std::uint64_t id, std::vector<Member> members,
+                 int ranks_a_file, Clock::duration timeout, std::function<void()> pause)
+    : comm_(std::move(comm)),
+      endpoint_(link, id, {}),
       id_(id),
-      rank_(rank),
+      rank_(link.rank),
       members_(std::move(members)),
+      first_rank_(rank_ / ranks_a_file * ranks_a_file),
+      end_rank_(first_rank_ + std::min(ranks_a_file, link.size - first_rank_)),
       timeout_(timeout),
       pause_(std::move(pause)) {}
 
-void Session::begin(std::string path, std::vector<Fix> fixes) {
-  path_ = std::move(path);
-  first_fixes_ = std::move(fixes);
+Session::~Session() { retire_communicator(std::move(comm_)); }
+
+void Session::begin(const std::string& path, std::vector<ClockSample> samples) {
+  path_ = first_rank_ == 0 ? path : with_infix(path, fmt::format(".from-{}", first_rank_));
+  first_samples_ = std::move(samples);
 }
 
 bool Session::serve() {
-  bool any = false;
-  for (; auto letter = post_.receive(); any = true) handle(std::move(*letter));
-  return any;
+  const bool sent = endpoint_.flush();
+  return endpoint_.receive(*this, Effort::thorough) || sent;
 }
 
-Clock::duration Session::leisure() const noexcept {
-  if (Clock::now() < attentive_until_) return {};
-  if (post_.is_sending_notes() || follows_another()) return 200us;
+Clock::duration Session::poll_interval() const noexcept {
+  if (Clock::now() < spin_until_) return {};
+  if (!endpoint_.idle() || has_other_writer()) return 200us;
   return 20ms;
 }
 
-bool Session::follows_another() const noexcept {
-  return collector_ && Clock::now() - collector_heard_ < long_patience;
+/// After this long, a writer counts as stuck.
+Clock::duration Session::longest_write() const noexcept {
+  return long_timeout + 1s * (end_rank_ - first_rank_);
 }
 
-bool Session::is_superseded() const noexcept {
-  return dismissed_ || (follows_another() && collector_ < rank_) || (saved_ && given_to_ < rank_);
+bool Session::has_other_writer() const noexcept {
+  return !writers_.empty() && Clock::now() - writers_changed_ < longest_write();
 }
 
-void Session::handle(Letter letter) {
-  const Note& note = letter.note;
-  const int source = note.source;
-  if (note.topic == Topic::roll_call && (!follows_another() || source < *collector_)) {
-    collector_ = source;
+void Session::send(int rank, const Header& header, std::span<const Event> events) {
+  static_assert(alignof(Event) <= 8 && sizeof(Header) % 8 == 0,
+                "events are used where they arrive");
+  endpoint_.send(rank, {bytes_of(header), bytes_at(events.data(), events.size_bytes())});
+}
+
+void Session::send_to_file_ranks(Topic topic, std::int64_t value) {
+  for (int rank = first_rank_; rank < end_rank_; ++rank) {
+    if (rank != rank_) send(rank, {topic, request_, value});
   }
-  if (source == collector_) collector_heard_ = Clock::now();
-  switch (note.topic) {
-    case Topic::roll_call: return post_.send(source, {Topic::present, 0, note.question});
-    case Topic::working: return;
-    case Topic::farewell: dismissed_ = true; return;
+}
+
+void Session::on_message(ReceivedBytes&& message) {
+  const int source = message.source;
+  Header header{};
+  copy_bytes(&header, message.bytes.data(), sizeof(header));
+  if (header.topic >= Topic::present && header.request != request_) return;
+  switch (header.topic) {
+    case Topic::probe:
+      writers_.insert(source);
+      writers_changed_ = Clock::now();
+      return send(source, {Topic::present, header.request});
     case Topic::finished:
-      if (source == collector_) collector_.reset();
-      saved_ |= source == given_to_ && note.value != 0;
+      writers_.erase(source);
+      writers_changed_ = Clock::now();
+      saved_ |= sent_events_to_.erase(source) > 0 && header.value != 0;
       return;
+    case Topic::ended: ended_ = true; return;
     case Topic::clock_request:
-      attentive_until_ = Clock::now() + 5ms;
-      return post_.send(source, {Topic::clock, 0, note.question, now()});
-    case Topic::events_request: return give_events(note);
-    case Topic::present:
-      if (note.question != question_) return;
-      present_[source] = true;
-      --absent_;
-      return;
+      spin_until_ = Clock::now() + 5ms;
+      return send(source, {Topic::clock, header.request, now()});
+    case Topic::events_request: return send_events(source, header.request);
+    case Topic::present: present_.insert(source); return;
     case Topic::clock:
     case Topic::events:
-      if (note.question == question_) answer_ = std::move(letter);
+      message.bytes = message.bytes.subspan(sizeof(header));
+      answer_ = {header, std::move(message)};
       return;
   }
 }
 
-void Session::give_events(const Note& request) {
-  Note answer{Topic::events, 0, request.question};
+void Session::send_events(int writer, std::uint64_t request) {
+  Header answer{Topic::events, request};
   gethostname(answer.host.data(), answer.host.size() - 1);
-  given_to_ = request.source;
+  sent_events_to_.insert(writer);
   try {
     const Snapshot snapshot = take_snapshot();
     answer.value = static_cast<std::int64_t>(snapshot.dropped);
-    post_.send(request.source, answer, snapshot.events);
+    send(writer, answer, snapshot.events);
   } catch (const std::bad_alloc&) {
     warn("COHORT_TRACE: there is no memory to send this rank's events; lower COHORT_TRACE_EVENTS");
-    post_.send(request.source, answer);
+    send(writer, answer);
   }
 }
 
-bool Session::wait(Clock::duration patience, const std::function<bool()>& condition) {
+bool Session::wait(Clock::duration timeout, const std::function<bool()>& condition) {
   for (const auto start = Clock::now();; pause_()) {
-    const bool late = Clock::now() - start > patience;
+    const bool late = Clock::now() - start > timeout;
     serve();
-    reassure();
     if (condition()) return true;
     if (late) return false;
   }
 }
 
-// Also while the collector waits for a silent rank, or the others would lose patience as it does.
-void Session::reassure() {
-  if (!last_word_ || Clock::now() - *last_word_ < 1s) return;
-  tell_all(Topic::working);
-  last_word_ = Clock::now();
-}
-
-void Session::tell_all(Topic topic, std::int64_t value) {
-  for (int rank = 0; rank < size(); ++rank) {
-    if (rank != rank_) post_.send(rank, {topic, 0, question_, value});
-  }
-}
-
-std::optional<Letter> Session::ask(int rank, Topic topic, Clock::duration patience) {
+std::optional<Session::Answer> Session::ask(int rank, Topic topic, Clock::duration timeout) {
   answer_.reset();
-  post_.send(rank, {topic, 0, ++question_});
-  attentive_until_ = Clock::now() + 50ms;
-  wait(patience, [this] { return answer_.has_value(); });
+  send(rank, {topic, ++request_});
+  spin_until_ = Clock::now() + 50ms;
+  wait(timeout, [this] { return answer_.has_value() || ended_; });
   return std::exchange(answer_, std::nullopt);
 }
 
 // The other clock was read somewhere within a round trip, so the shortest says the most.
-std::optional<Fix> Session::measure_clock(int rank, Clock::duration patience) {
-  std::optional<Fix> best;
+std::optional<ClockSample> Session::measure_clock(int rank, Clock::duration timeout) {
+  std::optional<ClockSample> best;
   for (int trip = 0; trip < round_trips; ++trip) {
     const std::int64_t sent = now();
-    const auto answer = ask(rank, Topic::clock_request, patience);
+    const auto answer = ask(rank, Topic::clock_request, timeout);
     if (!answer) return {};
     const std::int64_t half = (now() - sent + 1) / 2;
-    if (!best || half < best->error) best = Fix{answer->note.value, sent + half, half};
+    if (!best || half < best->error) best = ClockSample{answer->header.value, sent + half, half};
   }
   return best;
 }
 
-std::vector<Fix> Session::measure_clocks() {
+std::vector<ClockSample> Session::measure_clocks() {
   const std::int64_t origin = now();
-  std::map<std::uint64_t, Fix> by_clock{{members_[rank_].clock, Fix{origin, 0, 0}}};
-  std::vector<Fix> fixes;
-  fixes.reserve(members_.size());
-  for (int rank = 0; rank < size(); ++rank) {
+  std::map<std::uint64_t, ClockSample> by_clock{{members_[rank_].clock, ClockSample{origin, 0, 0}}};
+  std::vector<ClockSample> samples;
+  samples.reserve(members_.size());
+  for (int rank = 0; rank < std::ssize(members_); ++rank) {
     const auto [entry, is_new] = by_clock.try_emplace(members_[rank].clock);
     if (is_new) {
-      const std::optional<Fix> fix = measure_clock(rank, timeout_);
-      if (!fix) {
+      const std::optional<ClockSample> sample = measure_clock(rank, timeout_);
+      if (!sample) {
         throw TimeoutError(fmt::format("COHORT_TRACE: rank {} did not tell its time within {}",
                                        rank, in_words(timeout_)),
                            {rank});
       }
-      entry->second = {fix->reading, fix->time - origin, fix->error};
+      entry->second = {sample->reading, sample->time - origin, sample->error};
     }
-    fixes.push_back(entry->second);
+    samples.push_back(entry->second);
   }
-  return fixes;
+  return samples;
 }
 
-// The timeline runs at the collector's rate. Another clock is fixed now and was at the start, and
-// the line through the two fixes takes out both its offset and its drift.
-std::optional<Alignment> Session::align(int rank, Clock::duration patience) {
-  const Fix& own = first_fixes_[rank_];
+// The timeline runs at the writer's rate. Another clock is sampled now and was at the start,
+// and the line through the two samples takes out both its offset and its drift.
+std::optional<Alignment> Session::align(int rank, Clock::duration timeout) {
+  const ClockSample& own = first_samples_[rank_];
   const std::uint64_t clock = members_[rank].clock;
   if (clock == members_[rank_].clock) return Alignment{own.reading, own.time};
   if (const auto known = alignments_.find(clock); known != alignments_.end()) return known->second;
-  const std::optional<Fix> last = measure_clock(rank, patience);
+  const std::optional<ClockSample> last = measure_clock(rank, timeout);
   if (!last) return {};
-  const Fix& first = first_fixes_[rank];
+  const ClockSample& first = first_samples_[rank];
   const auto elapsed = static_cast<double>(last->time - own.reading + own.time - first.time);
   const double rate = elapsed / static_cast<double>(last->reading - first.reading);
   return alignments_[clock] = {first.reading, first.time,
@@ -184,80 +187,79 @@ std::optional<Alignment> Session::align(int rank, Clock::duration patience) {
                                std::max(first.error + own.error, last->error)};
 }
 
-void Session::call_roll(Clock::duration patience) {
-  present_.assign(size(), false);
-  present_[rank_] = true;
-  absent_ = size() - 1;
-  ++question_;
-  tell_all(Topic::roll_call);
-  attentive_until_ = Clock::now() + 50ms;
-  wait(patience, [this] { return absent_ == 0; });
+void Session::probe(Clock::duration timeout) {
+  present_ = {rank_};
+  ++request_;
+  send_to_file_ranks(Topic::probe);
+  spin_until_ = Clock::now() + 50ms;
+  wait(timeout, [this] { return std::ssize(present_) == end_rank_ - first_rank_ || ended_; });
 }
 
-bool Session::write(Clock::duration first_patience, Clock::duration patience) {
+void Session::write(Clock::duration probe_timeout, Clock::duration answer_timeout) {
+  probe(probe_timeout);
   Timeline timeline(path_);
   alignments_.clear();
   std::vector<int> missing;
-  for (int rank = 0; rank < size(); ++rank) {
-    if (is_superseded()) return false;
+  for (int rank = first_rank_; rank < end_rank_ && !ended_; ++rank) {
     const auto job_rank = static_cast<int>(members_[rank].job_rank);
-    const auto alignment = present_[rank] ? align(rank, patience) : std::nullopt;
-    if (auto letter = alignment ? ask(rank, Topic::events_request, patience) : std::nullopt) {
-      timeline.add({job_rank, letter->note.host.data(), letter->events(),
-                    static_cast<std::uint64_t>(letter->note.value), *alignment});
+    const bool present = present_.contains(rank);
+    const auto alignment = present ? align(rank, answer_timeout) : std::nullopt;
+    if (auto answer = alignment ? ask(rank, Topic::events_request, answer_timeout) : std::nullopt) {
+      const Bytes body = answer->body.bytes;
+      const std::span events(reinterpret_cast<Event*>(body.data()), body.size() / sizeof(Event));
+      timeline.add({job_rank, answer->header.host.data(), events,
+                    static_cast<std::uint64_t>(answer->header.value), *alignment});
     } else {
       timeline.add_missing(job_rank);
       missing.push_back(job_rank);
       // Others may have fallen silent with it, and must not each be waited for in turn.
-      if (present_[rank] && rank + 1 < size() && !dismissed_) call_roll(first_patience);
+      if (present && rank + 1 < end_rank_) probe(probe_timeout);
     }
-    reassure();
   }
-  if (is_superseded()) return false;
+  if (ended_) return;  // The last file must not be replaced by one that began earlier.
   timeline.commit();
   std::ranges::sort(missing);
   if (!missing.empty()) {
     warn(fmt::format("{} of the job did not answer, and {} lacks what happened there",
                      in_words(missing), path_));
   }
-  return true;
 }
 
-// Returns false if a lower rank has taken over. One that cannot write has still had its turn.
-bool Session::collect(Clock::duration first_patience, Clock::duration patience) {
-  last_word_ = Clock::now();
-  call_roll(first_patience);
-  bool finished = true;
+// The others are told even of a failure, or they would wait out their timeouts. If the file cannot
+// be written, they need not try.
+void Session::write_and_tell(Topic last_topic, Clock::duration probe_timeout,
+                             Clock::duration answer_timeout) {
   try {
-    finished = write(first_patience, patience);
+    write(probe_timeout, answer_timeout);
   } catch (const IoError& error) {
     warn(error.what());
+  } catch (...) {
+    send_to_file_ranks(last_topic, 0);
+    throw;
   }
-  last_word_.reset();
-  tell_all(Topic::finished, finished ? 1 : 0);
-  attentive_until_ = Clock::now() + 5ms;
-  wait(100ms, [this] { return !post_.is_sending_notes(); });
-  return finished;
+  send_to_file_ranks(last_topic, 1);
+  spin_until_ = Clock::now() + 5ms;
+  wait(last_topic == Topic::ended ? answer_timeout : 100ms, [this] { return endpoint_.idle(); });
 }
 
 void Session::save() {
   if (path_.empty()) return;
-  given_to_.reset();
+  sent_events_to_.clear();
   saved_ = false;
   // Low ranks go first, or all that meet one failure would each ask all.
-  const auto turn = Clock::now() + 1ms * rank_;
-  const auto is_done = [this] { return saved_ || dismissed_; };
-  do {
-    wait(Clock::duration::max(),
-         [&] { return is_done() || (!follows_another() && Clock::now() >= turn); });
-  } while (!is_done() && !collect(short_patience, long_patience));
+  const auto start = Clock::now();
+  const auto delay = 5ms * (rank_ - first_rank_);
+  wait(Clock::duration::max(), [&] {
+    return saved_ || ended_ ||
+           (!has_other_writer() && Clock::now() >= std::max(start, writers_changed_) + delay);
+  });
+  if (!saved_ && !ended_) write_and_tell(Topic::finished, short_timeout, long_timeout);
 }
 
 void Session::end() {
   if (path_.empty()) return;
-  last_word_.reset();  // An earlier turn as the collector may have ended in an exception.
   MPI_Request request = MPI_REQUEST_NULL;
-  check_mpi(MPI_Ibarrier(post_.comm(), &request), "MPI_Ibarrier");
+  check_mpi(MPI_Ibarrier(comm_.get(), &request), "MPI_Ibarrier");
   const auto all_are_here = [&] {
     int done = 0;
     check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
@@ -269,26 +271,12 @@ void Session::end() {
       save();
     } catch (const std::bad_alloc&) {
       warn("COHORT_TRACE: there is no memory to write the timeline while a rank is late");
-      last_word_.reset();  // Rank 0 makes the last attempt, below.
     }
     wait(Clock::duration::max(), all_are_here);
   }
-  const Clock::duration patience = std::max(timeout_, long_patience);
-  if (rank_ == 0) {
-    collector_.reset();
-    try {
-      collect(patience, patience);
-    } catch (...) {
-      tell_all(Topic::farewell);  // Or the others would wait out their patience.
-      throw;
-    }
-    tell_all(Topic::farewell);
-    wait(patience, [this] { return !post_.is_sending_notes(); });
-    return;
-  }
-  collector_heard_ = Clock::now();
-  wait(Clock::duration::max(),
-       [&] { return dismissed_ || Clock::now() - collector_heard_ > patience; });
+  const Clock::duration timeout = std::max(timeout_, long_timeout);
+  if (rank_ == first_rank_) return write_and_tell(Topic::ended, timeout, timeout);
+  wait(timeout + longest_write(), [this] { return ended_; });
 }
 
 }  // namespace cohort::detail::trace

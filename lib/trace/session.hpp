@@ -1,13 +1,16 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "trace/post.hpp"
+#include "comm/p2p/endpoint.hpp"
+#include "comm/transport/mpi/communicator.hpp"
 #include "trace/timeline.hpp"
 
 namespace cohort::detail::trace {
@@ -18,83 +21,114 @@ struct Member {
 };
 
 /// What a clock read at some time by another.
-struct Fix {
+struct ClockSample {
   std::int64_t reading = 0;
   std::int64_t time = 0;
   std::int64_t error = 0;  ///< Half of the round trip that found it.
 };
 
-/// The ranks that write one file. Any of them can collect it, with no help from those that are
-/// stuck: it asks each in turn for its clock and its events, so it holds one rank's at a time.
+/// The ranks that share a time axis. Each run of `ranks_a_file` of them has a file, which any of
+/// them can write with no help from those that are stuck: it asks each in turn for its clock and
+/// its events, so it holds one rank's at a time. Two may write at once, and each file is whole.
 ///
 /// Not thread-safe. Use it under `lock_mpi`, and destroy it without.
-class Session {
+class Session final : Endpoint::Receiver {
  public:
-  /// `id` is the same on all ranks. Waits call `pause` between their polls, and drive nothing else.
-  Session(Communicator comm, std::uint64_t id, int rank, std::vector<Member> members,
-          Clock::duration timeout, std::function<void()> pause);
+  /// `link` is that of `comm`, and `id` is the same on all ranks. Waits call `pause` between their
+  /// polls, and drive nothing else.
+  Session(Communicator comm, const Link& link, std::uint64_t id, std::vector<Member> members,
+          int ranks_a_file, Clock::duration timeout, std::function<void()> pause);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
 
-  /// On rank 0, while the others `serve`: a fix for each rank, in the time of the timeline.
-  std::vector<Fix> measure_clocks();
+  /// On rank 0, while the others `serve`: a sample for each rank, in the time of the timeline.
+  std::vector<ClockSample> measure_clocks();
 
-  void begin(std::string path, std::vector<Fix> fixes);
+  /// `path` is that of the first file.
+  void begin(const std::string& path, std::vector<ClockSample> samples);
 
-  /// Answers what has arrived, and returns whether there was any.
+  /// Answers what has arrived, and returns whether anything moved.
   bool serve();
 
-  /// How long the next poll can wait without slowing a collector down.
-  Clock::duration leisure() const noexcept;
+  /// How long the next poll can wait without slowing a writer down.
+  Clock::duration poll_interval() const noexcept;
 
-  /// Collects the file, or waits for another rank that does.
+  /// Writes this rank's file, unless another rank meanwhile writes it with this one's events.
   void save();
 
-  /// Collective. Saves the file once all ranks have come, and before if that takes the timeout.
+  /// Collective. Saves the files once all ranks have come, and before if that takes the timeout.
   void end();
+
+  /// No other call may follow.
+  void close() noexcept { endpoint_.close(); }
 
   std::uint64_t id() const noexcept { return id_; }
   const std::vector<Member>& members() const noexcept { return members_; }
 
  private:
-  using Topic = Note::Topic;
+  enum class Topic : std::uint64_t {
+    probe,     ///< From a writer to all ranks of its file, as are the next two.
+    finished,  ///< With a value of 0 if it has failed.
+    ended,     ///< The file has been written for the last time.
+    clock_request,
+    events_request,
+    present,  ///< This and the rest are answers.
+    clock,
+    events,  ///< Followed by the events.
+  };
 
-  int size() const noexcept { return static_cast<int>(members_.size()); }
-  void handle(Letter letter);
-  void give_events(const Note& request);
-  bool wait(Clock::duration patience, const std::function<bool()>& condition);
-  void reassure();
-  void tell_all(Topic topic, std::int64_t value = 0);
-  std::optional<Letter> ask(int rank, Topic topic, Clock::duration patience);
-  std::optional<Fix> measure_clock(int rank, Clock::duration patience);
-  std::optional<Alignment> align(int rank, Clock::duration patience);
-  bool follows_another() const noexcept;
-  bool is_superseded() const noexcept;
-  bool collect(Clock::duration first_patience, Clock::duration patience);
-  void call_roll(Clock::duration patience);
-  bool write(Clock::duration first_patience, Clock::duration patience);
+  struct Header {
+    Topic topic;
+    std::uint64_t request = 0;  ///< An answer repeats it, so that a late one is known as such.
+    std::int64_t value = 0;     ///< A clock's reading, or a count of dropped events.
+    std::array<char, 72> host{};
+  };
 
-  Post post_;
+  struct Answer {
+    Header header;
+    ReceivedBytes body;
+  };
+
+  void send(int rank, const Header& header, std::span<const Event> events = {});
+  void send_to_file_ranks(Topic topic, std::int64_t value = 0);
+  void on_message(ReceivedBytes&& message) override;
+  void send_events(int writer, std::uint64_t request);
+  bool wait(Clock::duration timeout, const std::function<bool()>& condition);
+  std::optional<Answer> ask(int rank, Topic topic, Clock::duration timeout);
+  std::optional<ClockSample> measure_clock(int rank, Clock::duration timeout);
+  std::optional<Alignment> align(int rank, Clock::duration timeout);
+  Clock::duration longest_write() const noexcept;
+  bool has_other_writer() const noexcept;
+  void probe(Clock::duration timeout);
+  void write(Clock::duration probe_timeout, Clock::duration answer_timeout);
+  void write_and_tell(Topic last_topic, Clock::duration probe_timeout,
+                      Clock::duration answer_timeout);
+
+  Communicator comm_;
+  Endpoint endpoint_;
   const std::uint64_t id_;
   const int rank_;
   const std::vector<Member> members_;
+  const int first_rank_;  ///< Of this rank's file.
+  const int end_rank_;    ///< One past its last.
   const Clock::duration timeout_;
   const std::function<void()> pause_;
   std::string path_;
-  std::vector<Fix> first_fixes_;
-  Clock::time_point attentive_until_;
+  std::vector<ClockSample> first_samples_;
+  Clock::time_point spin_until_;
 
   // As one of the ranks that are asked.
-  std::optional<int> collector_;  ///< The lowest other rank that is collecting.
-  Clock::time_point collector_heard_;
-  std::optional<int> given_to_;  ///< The rank that last took this one's events.
-  bool saved_ = false;           ///< Whether that has then finished.
-  bool dismissed_ = false;       ///< Whether rank 0 has written the file for the last time.
+  std::set<int> writers_;
+  Clock::time_point writers_changed_;
+  std::set<int> sent_events_to_;  ///< Since `save` was called.
+  bool saved_ = false;            ///< Whether one of those has then finished.
+  bool ended_ = false;
 
-  // As the collector.
-  std::optional<Clock::time_point> last_word_;  ///< To all ranks. Set only while it collects.
-  std::uint64_t question_ = 0;
-  std::optional<Letter> answer_;
-  std::vector<bool> present_;
-  int absent_ = 0;
+  // As a writer.
+  std::uint64_t request_ = 0;
+  std::optional<Answer> answer_;
+  std::set<int> present_;
   std::map<std::uint64_t, Alignment> alignments_;
 };
 

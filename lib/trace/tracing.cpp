@@ -1,4 +1,4 @@
-#include "trace/tracing.hpp"
+// The timelines of this process, from the start of a runtime until `MPI_Finalize`.
 
 #include <sys/stat.h>
 
@@ -7,9 +7,11 @@
 #include <thread>
 
 #include <cohort/comm/broadcast.hpp>
+#include <cohort/comm/save_trace.hpp>
 
 #include "comm/base/machine.hpp"
 #include "comm/engine/collective_check.hpp"
+#include "comm/runtime/tracing_hooks.hpp"
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
 #include "core/os/environment.hpp"
@@ -26,13 +28,14 @@ using namespace std::chrono_literals;
 
 constexpr Name start_name = "Runtime";
 constexpr int default_capacity = 100'000;
+constexpr int default_ranks_a_file = 256;
 
 void rest(Clock::duration time) {
   time > Clock::duration::zero() ? std::this_thread::sleep_for(time) : std::this_thread::yield();
 }
 
 /// Has the sessions answer other ranks: in every wait and, if MPI allows it, on a thread that does
-/// nothing else. That one speaks for a rank that is stuck in its own code.
+/// nothing else. That one answers for a rank that is stuck in its own code.
 class Sessions final : public Pollable {
  public:
   /// Runs `body(session)` for each. The caller holds `lock_mpi`.
@@ -54,11 +57,11 @@ class Sessions final : public Pollable {
   /// Between the polls of a session that waits, with the locks held.
   void pause() {
     if (serve()) return;
-    rest(std::min<Clock::duration>(leisure_, 1ms));
+    rest(std::min<Clock::duration>(poll_interval_, 1ms));
   }
 
   bool poll(Effort effort) noexcept override {
-    if (effort == Effort::quick && leisure_.load() > Clock::duration::zero()) return false;
+    if (effort == Effort::quick && poll_interval_.load() > Clock::duration::zero()) return false;
     if (!may_call_mpi()) return false;
     std::unique_lock mpi_lock(serial_mpi_mutex(), std::defer_lock);
     if (!mpi_is_thread_safe() && !mpi_lock.try_lock()) return false;
@@ -74,7 +77,7 @@ class Sessions final : public Pollable {
     thread_ = start_quiet_thread([this] {
       while (!ending_) {
         poll(Effort::thorough);
-        rest(leisure_);
+        rest(poll_interval_);
       }
     });
   }
@@ -91,6 +94,7 @@ class Sessions final : public Pollable {
         failed_ = false;  // Its other ranks wait for this one, which must try.
         guarded([&] { session->end(); });
       }
+      for (const auto& session : list) session->close();  // Each serves all while it ends.
       return std::exchange(list, {});
     });
   }
@@ -98,12 +102,12 @@ class Sessions final : public Pollable {
  private:
   bool serve() {
     bool moved = false;
-    Clock::duration leisure = 20ms;
+    Clock::duration poll_interval = 20ms;
     for (const auto& session : list_) {
       moved |= session->serve();
-      leisure = std::min(leisure, session->leisure());
+      poll_interval = std::min(poll_interval, session->poll_interval());
     }
-    leisure_ = leisure;
+    poll_interval_ = poll_interval;
     return moved;
   }
 
@@ -121,7 +125,7 @@ class Sessions final : public Pollable {
   std::mutex mutex_;
   std::vector<std::unique_ptr<Session>> list_;
   bool failed_ = false;
-  std::atomic<Clock::duration> leisure_{};
+  std::atomic<Clock::duration> poll_interval_{};
   std::atomic<bool> ending_ = false;
   std::thread thread_;
 };
@@ -143,6 +147,11 @@ Sessions& sessions() {
 
 void end_sessions() {
   if (any_started) sessions().end();
+}
+
+/// The caller holds `lock_mpi`.
+void save_sessions() noexcept {
+  if (any_started && may_call_mpi()) sessions().for_each([](Session& session) { session.save(); });
 }
 
 int job_rank() {
@@ -187,18 +196,19 @@ void share(const Group& world, std::vector<T>& values, int root) {
 }
 
 std::string shared(const Group& world, const std::string& text, int root) {
-  std::vector<char> letters(text.begin(), text.end());
-  share(world, letters, root);
-  return {letters.begin(), letters.end()};
+  std::vector<char> characters(text.begin(), text.end());
+  share(world, characters, root);
+  return {characters.begin(), characters.end()};
 }
 
-struct Wish {
+struct RankOptions {
   Member member;
   std::uint64_t largest_session;  ///< Of those that the rank is in, or 0.
-  std::int64_t capacity;          ///< Or `no_wish`.
+  std::int64_t capacity;          ///< Or `no_trace`.
+  std::int64_t ranks_a_file;
 };
 
-constexpr int no_wish = -1;
+constexpr int no_trace = -1;
 
 std::uint64_t largest_session() {
   return sessions().locked([](const auto& list) {
@@ -209,10 +219,10 @@ std::uint64_t largest_session() {
 }
 
 /// Ranks may differ in their answers while other threads start runtimes.
-bool have_a_session(const std::vector<Wish>& wishes, const std::vector<Member>& members) {
-  const std::uint64_t common = wishes.front().largest_session;
+bool have_a_session(const std::vector<RankOptions>& ranks, const std::vector<Member>& members) {
+  const std::uint64_t common = ranks.front().largest_session;
   if (common != 0 &&
-      std::ranges::count(wishes, common, &Wish::largest_session) == std::ssize(wishes)) {
+      std::ranges::count(ranks, common, &RankOptions::largest_session) == std::ssize(ranks)) {
     return true;
   }
   return sessions().locked([&](const auto& list) {
@@ -236,7 +246,8 @@ std::string create_file(const std::string& pattern, std::int64_t leader) {
   return path;
 }
 
-void open_session(const Group& world, const std::string& pattern, std::vector<Member> members) {
+void open_session(const Group& world, const std::string& pattern, std::vector<Member> members,
+                  int ranks_a_file) {
   Channel& channel = world.channel();
   const Settings& settings = *channel.settings();
   std::string path;
@@ -244,9 +255,11 @@ void open_session(const Group& world, const std::string& pattern, std::vector<Me
     if (world.rank() == 0) path = create_file(pattern, members.front().job_rank);
   });
 
+  Communicator comm = channel.duplicate_comm(start_name.text);
+  const Link link{comm.get(), world.rank(), world.size(), settings.options.max_message_bytes};
   auto made = std::make_unique<Session>(
-      channel.duplicate_comm(start_name.text), channel.topology().group_id, world.rank(),
-      std::move(members), settings.timeout(), [] { sessions().pause(); });
+      std::move(comm), link, hash_of(channel.topology().group_id, channel.collectives_issued()),
+      std::move(members), ranks_a_file, settings.timeout(), [] { sessions().pause(); });
   Session& session = *made;
   // All ranks must end their sessions in one order, whichever of their threads came first.
   sessions().locked([&](auto& list) {
@@ -254,10 +267,11 @@ void open_session(const Group& world, const std::string& pattern, std::vector<Me
     list.insert(place, std::move(made));
   });
   path = shared(world, path, 0);  // After this, every rank can answer for the session.
-  std::vector<Fix> fixes;
-  if (world.rank() == 0) fixes = sessions().locked([&](auto&) { return session.measure_clocks(); });
-  share(world, fixes, 0);
-  sessions().locked([&](auto&) { session.begin(std::move(path), std::move(fixes)); });
+  std::vector<ClockSample> samples;
+  if (world.rank() == 0)
+    samples = sessions().locked([&](auto&) { return session.measure_clocks(); });
+  share(world, samples, 0);
+  sessions().locked([&](auto&) { session.begin(path, std::move(samples)); });
   if (mpi_is_thread_safe() && settings.options.progress_thread) sessions().start_thread();
 }
 
@@ -265,6 +279,7 @@ void open_session(const Group& world, const std::string& pattern, std::vector<Me
 
 void prepare() {
   at_mpi_finalize(end_sessions);
+  set_failure_callback(save_sessions);
   set_job_rank(job_rank());
   gpu::look_for_profiler();
 }
@@ -274,24 +289,23 @@ void start(const Group& world) {
   const Environment environment = read_environment();
   if (count_ranks(channel, environment.trace.has_value()) == 0) return;
 
-  const std::vector<Wish> wishes = exchange_values(
+  const std::vector<RankOptions> ranks = exchange_values(
       channel, start_name,
-      Wish{{clock_identity(), job_rank()},
-           largest_session(),
-           environment.trace ? environment.trace_events.value_or(default_capacity) : no_wish});
-  std::vector<Member> members(wishes.size());
-  std::ranges::transform(wishes, members.begin(), &Wish::member);
-  if (count_ranks(channel, have_a_session(wishes, members)) == members.size()) return;
+      RankOptions{
+          {clock_identity(), job_rank()},
+          largest_session(),
+          environment.trace ? environment.trace_events.value_or(default_capacity) : no_trace,
+          environment.trace_ranks.value_or(default_ranks_a_file)});
+  std::vector<Member> members(ranks.size());
+  std::ranges::transform(ranks, members.begin(), &RankOptions::member);
+  if (count_ranks(channel, have_a_session(ranks, members)) == members.size()) return;
 
-  const auto first =
-      std::ranges::find_if(wishes, [](const Wish& wish) { return wish.capacity != no_wish; });
-  const auto root = static_cast<int>(first - wishes.begin());
-  open_session(world, shared(world, environment.trace.value_or(""), root), std::move(members));
+  const auto first = std::ranges::find_if(
+      ranks, [](const RankOptions& options) { return options.capacity != no_trace; });
+  const auto root = static_cast<int>(first - ranks.begin());
+  open_session(world, shared(world, environment.trace.value_or(""), root), std::move(members),
+               static_cast<int>(first->ranks_a_file));
   start_recording(environment.trace_events.value_or(first->capacity));
-}
-
-void save_locked() noexcept {
-  if (any_started && may_call_mpi()) sessions().for_each([](Session& session) { session.save(); });
 }
 
 }  // namespace cohort::detail::trace
@@ -302,5 +316,5 @@ void cohort::save_trace() noexcept {
     return detail::warn("save_trace: MPI has been finalised, or this thread may not call it");
   }
   const auto lock = detail::lock_mpi();
-  detail::trace::save_locked();
+  detail::trace::save_sessions();
 }

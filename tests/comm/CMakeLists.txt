@@ -24,4 +24,7 @@ target_compile_options(comm_test PRIVATE -Wno-dangling-else)
 cohort_add_mpi_test(timeout_test SOURCES timeout_test.cpp
   RUNS shm:2 shm:4 mpi:3 hybrid:5 single:3 hosts:2+1)
 
+cohort_add_mpi_test(messages_test SOURCES endpoint_test.cpp messages_test.cpp
+  RUNS shm:1 shm:2 mpi:3 hybrid:4 single:3 hosts:2+1)
+
 cohort_add_mpi_test(stop_request_test SOURCES stop_request_test.cpp RUNS shm:1 shm:3 hybrid:4)

@@ -8,7 +8,7 @@ IN_BOTH_MODES(Load);
 
 TEST_P(Load, CallsAreBatchedWhenTheyPileUp) {
   REQUIRE_RANKS(2);
-  constexpr int count = 4000;  // More than a letter box holds.
+  constexpr int count = 4000;  // More than a ring holds.
   agent.engine()->set_burst_gap(1h);
   std::vector<Future<int>> sums;
   if (rank == 0) {
@@ -67,7 +67,67 @@ TEST_P(Load, ACalleeThatNeverCatchesUpGivesATimeout) {
   narrow.shutdown();
 }
 
-TEST_P(Load, MessagesOutrunTheLetterBoxAndStraddlePackets) {
+TEST(Backlog, RepliesWaitForSlowContinuations) {
+  constexpr Function<std::vector<char>()> fetch{"fetch"};
+  constexpr int count = 200;
+  constexpr std::size_t reply_bytes = 100'000;
+  // A call to oneself shows both ends: four replies may wait with the callee, and four here.
+  Agent narrow(world(), {.mode = rpc::Mode::polled, .max_pending_bytes = 4 * reply_bytes});
+  int made = 0;
+  int continued = 0;
+  int most_ahead = 0;
+  narrow.define(fetch, [&] {
+    most_ahead = std::max(most_ahead, ++made - continued);
+    return std::vector<char>(reply_bytes);
+  });
+  narrow.start();
+  std::vector<Future<void>> calls;
+  calls.reserve(count);
+  for (int i = 0; i < count; ++i) {
+    calls.push_back(narrow.call_async(me(), fetch).then([&](const auto&) { ++continued; }));
+  }
+  wait_all(calls);
+  EXPECT_EQ(continued, count);
+  EXPECT_LE(most_ahead, 10);
+  narrow.shutdown();
+}
+
+TEST(Backlog, CallsFromContinuationsWaitForRoomAndHoldUpTheReplies) {
+  constexpr Function<std::vector<char>()> fetch{"fetch"};
+  constexpr Function<void(std::vector<char>)> store{"store"};
+  constexpr int count = 100;
+  constexpr std::size_t bytes = 100'000;
+  Agent narrow(world(), {.mode = rpc::Mode::polled, .max_pending_bytes = 4 * bytes});
+  const Promise<void> go;
+  int fetched = 0;
+  int stored = 0;
+  narrow.define(fetch, [&] {
+    ++fetched;
+    return std::vector<char>(bytes);
+  });
+  narrow.define(store, [&](const std::vector<char>&) {
+    ++stored;
+    return go.future();
+  });
+  narrow.start();
+  std::vector<Future<Future<void>>> calls;
+  calls.reserve(count);
+  for (int i = 0; i < count; ++i) {
+    calls.push_back(narrow.call_async(me(), fetch).then([&](const std::vector<char>& values) {
+      return narrow.call_async(me(), store, values);
+    }));
+  }
+  wait_until([&] { return stored == 4; });
+  EXPECT_FALSE(calls.back().wait_for(100ms));
+  EXPECT_EQ(stored, 4);
+  EXPECT_LE(fetched, 14);
+  go.set_value();
+  for (const auto& call : calls) call.get().wait();
+  EXPECT_EQ(stored, count);
+  narrow.shutdown();
+}
+
+TEST_P(Load, MessagesOutrunTheRingAndStraddlePackets) {
   constexpr Function<std::size_t(std::string)> measure{"measure"};
   agent.define(measure, [](const std::string& text) { return text.find_first_not_of('x'); });
   agent.start();

@@ -268,7 +268,7 @@ SCENARIO(runs_out_of_memory_while_a_rank_is_late) {
   });
 }
 
-// The others answer the roll call, and no more.
+// The others answer the probe, and no more.
 SCENARIO(ranks_fall_silent) {
   return host([](int rank) {
     const Runtime runtime(MPI_COMM_WORLD);

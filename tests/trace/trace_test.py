@@ -254,6 +254,19 @@ class Settings(TraceTest):
         wrapper = on_ranks("2", f"export COHORT_TRACE={self.path}")
         self.assert_barriers_meet(self.trace("barriers", wrapper=wrapper, COHORT_TRACE=None), 20)
 
+    def test_a_large_job_has_several_files(self):
+        self.start("barriers", COHORT_TRACE_RANKS="3")
+        timelines = {name: Timeline(self.directory / name) for name in self.files()}
+        self.assertEqual(
+            {name: list(timeline.ranks) for name, timeline in timelines.items()},
+            {"trace.json": [0, 1, 2], "trace.from-3.json": [3]},
+        )
+        first = timelines["trace.json"].find("barrier", 0)
+        last = timelines["trace.from-3.json"].find("barrier", 3)
+        self.assertEqual(len(first), 20)
+        for one, other in zip(first, last, strict=True):
+            self.assertLessEqual(max(one.begin, other.begin), min(one.end, other.end))
+
     def test_a_bad_value_stops_all_ranks_at_the_start(self):
         for variables, message in [
             ({"COHORT_TRACE": f"{self.directory}/no/a.json"}, "cannot write .*: No such file"),

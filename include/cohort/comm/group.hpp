@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -53,6 +54,12 @@ class Group {
 
   /// Whether a timeout or an abandoned operation has made the group unusable.
   bool is_broken() const;
+
+  /// How long this rank's operations on the group may stand still. A group starts with the timeout
+  /// of the one that it is made from, as do the wrapped models and agents that are made on it.
+  /// Setting it is not collective, and holds for pending operations too.
+  std::chrono::duration<double> timeout() const noexcept;
+  void set_timeout(std::chrono::duration<double> timeout) const;
 
   /// For Cohort's own layers.
   detail::Channel& channel() const noexcept { return *channel_; }

@@ -27,7 +27,8 @@ struct AgentOptions {
   /// How long a call may take unless it says otherwise. The default is the runtime's timeout.
   std::optional<Duration> timeout{};
   /// A new call waits while this rank has so many unanswered calls to that callee, or so many
-  /// bytes of arguments in them. Calls made by handlers and continuations never wait.
+  /// bytes of arguments in them. Calls made by handlers never wait. The same limits bound the
+  /// replies that wait to leave for one caller, and those that wait for their continuations.
   std::size_t max_pending_calls = 4096;
   std::size_t max_pending_bytes = std::size_t{64} << 20;
   /// The stack of each handler. Pages that it never touches cost no memory.

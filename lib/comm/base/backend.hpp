@@ -8,7 +8,6 @@
 #include "comm/base/bytes.hpp"
 #include "comm/base/reduction.hpp"
 #include "comm/base/transport.hpp"
-#include "comm/transport/shm/ring.hpp"
 #include "core/async/task.hpp"
 
 namespace cohort::detail {
@@ -72,9 +71,6 @@ struct RiderLimits {
 class Backend : public Transport {
  public:
   virtual RiderLimits rider_limits() const noexcept = 0;
-
-  /// One for each rank of the group, if all of them share memory.
-  virtual std::span<LetterBox> letter_boxes() const noexcept { return {}; }
 
   /// Replaces `ballot` with the merger of all ranks' ballots. It works whatever the other ranks
   /// pass, and touches the caller's memory only from inside `poll`.

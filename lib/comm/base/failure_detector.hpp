@@ -12,35 +12,36 @@
 namespace cohort::detail {
 
 /// Why a group broke, as told to every rank.
-struct Verdict {
-  std::string reason;
+struct AbortReason {
+  std::string message;
   std::vector<int> missing;
 };
 
-struct RollCall {
+/// Asks which ranks have not reached the current collective.
+struct LivenessProbe {
   bool final = false;  ///< Whether the deadline has passed, or this is for a warning.
   std::vector<int> missing;
   /// False if another rank is asking the same question, and will report the answer.
-  bool speaker = false;
+  bool reports = false;
 };
 
-/// How long a rank stands back before it addresses all others. Low ranks go first, and those that
-/// hear from them keep quiet, or P ranks would each send P messages.
-inline std::chrono::milliseconds turn_to_speak(int rank) noexcept {
+/// How long a rank waits before it sends to all others. Low ranks go first, and those that hear
+/// from them send nothing, or P ranks would each send P messages.
+inline std::chrono::milliseconds announcement_delay(int rank) noexcept {
   return std::chrono::milliseconds(20) * std::bit_width(static_cast<unsigned>(rank));
 }
 
-/// Knows which ranks have reached the current operation, and spreads the news when a group breaks.
+/// Knows which ranks have reached the current operation, and tells all ranks when a group breaks.
 /// It works beside a stalled backend, and needs nothing from the missing ranks.
-class Attendance {
+class FailureDetector {
  public:
-  virtual ~Attendance() = default;
+  virtual ~FailureDetector() = default;
 
-  /// Notes that this rank starts an operation. Returns a verdict if it comes too late.
-  virtual std::optional<Verdict> arrive(bool collective) = 0;
+  /// Notes that this rank starts an operation. Returns a reason if the group has broken.
+  virtual std::optional<AbortReason> arrive(bool collective) = 0;
 
-  /// Answers other ranks, and returns a verdict if one of them has announced it.
-  virtual std::optional<Verdict> listen() = 0;
+  /// Answers other ranks, and returns a reason if one of them has announced it.
+  virtual std::optional<AbortReason> listen() = 0;
 
   /// Ranks that will never reach the current operation, as far as is known here.
   virtual std::vector<int> departed() = 0;
@@ -49,11 +50,11 @@ class Attendance {
   virtual bool has_left(int rank) const = 0;
 
   /// Has `has_left` cover that rank, where it does not cover all. May send it one message.
-  virtual void follow(int /*rank*/) {}
+  virtual void subscribe(int /*rank*/) {}
 
-  virtual Task call_roll(RollCall& result) = 0;
+  virtual Task probe(LivenessProbe& result) = 0;
 
-  virtual void announce(const Verdict& verdict) = 0;
+  virtual void announce(const AbortReason& reason) = 0;
 
   /// Lets ranks that wait for this one know that it is gone for good. If `lingering`, this rank
   /// stays a while and the others are evidently behind, so messages may be sent.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <exception>
 #include <optional>
 
@@ -9,18 +10,36 @@
 
 namespace cohort::detail {
 
-/// The other end of a point-to-point operation.
+/// The other end of a send or a receive.
 struct Peer {
   int rank;  ///< May be `any_source`.
   int tag;
-  std::optional<Clock::time_point> stalled_since{};
-  std::optional<Clock::time_point> seen_leaving{};
+};
+
+/// What a send or a receive has beyond a collective.
+struct MessageState {
+  /// Counts a thread or fiber that starts or stops waiting for it. Needs no lock.
+  void add_waiter(int count) noexcept {
+    if (count > 0) has_new_waiter.store(true, std::memory_order_relaxed);
+    waiters.fetch_add(count, std::memory_order_release);
+  }
+
+  std::atomic<int> waiters = 0;
+  std::atomic<bool> has_new_waiter = false;
+
+  // These belong to `HealthMonitor`.
   bool warned = false;
-  bool asleep = false;  ///< This and the next belong to `PendingMessages`.
+  std::optional<Clock::time_point> awaited_since;
+  std::optional<Clock::time_point> peer_left_at;
+
+  // These belong to `PendingMessages`.
+  bool asleep = false;
+  bool cancellable = false;  ///< Whether it is a receive that sleeps until a message matches.
   std::size_t place = 0;
 };
 
-/// A task in a channel: a collective, which waits its turn, or a send or receive, which does not.
+/// A task in a channel: a collective, which runs after those before it, or a send or receive, which
+/// starts at once.
 class Operation {
  public:
   Operation(const char* operation_name, Task body) noexcept
@@ -34,7 +53,8 @@ class Operation {
   const char* name;
   Task task;
   std::exception_ptr error;
-  std::optional<Peer> peer;
+  std::optional<Peer> peer;  ///< Set for a send or a receive, as `message` is used only by those.
+  MessageState message;
   Operation* next = nullptr;
   trace::Span span;
   std::uint64_t ticket = 0;   ///< For `trace::group_history`.
@@ -48,7 +68,7 @@ class Operation {
 };
 
 /// A first-in, first-out list that owns nothing, so that queueing never allocates.
-class OperationQueue {
+class OperationList {
  public:
   Operation* front() const noexcept { return front_; }
 

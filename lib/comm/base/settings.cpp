@@ -59,7 +59,20 @@ void choose_gpu(int ordinal) {
 
 }  // namespace
 
-Clock::duration Settings::timeout() const noexcept { return bounded(options.timeout); }
+std::shared_ptr<Settings> Settings::copy() const {
+  auto settings = std::make_shared<Settings>();
+  settings->options = options;
+  settings->error = error;
+  settings->any_group_broken = any_group_broken;
+  settings->group_timeout = group_timeout.load();
+  return settings;
+}
+
+Clock::duration Settings::timeout() const noexcept {
+  const Duration own = group_timeout;
+  return bounded(own.count() > 0 ? own : options.timeout);
+}
+
 Clock::duration Settings::warn_after() const noexcept { return bounded(options.warn_after); }
 
 std::shared_ptr<Settings> resolve_settings(const RuntimeOptions& options) {

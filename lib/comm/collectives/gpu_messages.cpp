@@ -29,28 +29,28 @@ class End {
       : channel_(channel), name_(name), array_(array), access_(access), handover_(handover) {}
 
   Task send(int destination, std::uint64_t id) {
-    Letter answer;
-    co_await await_go_ahead(channel_, name_, destination, id, answer);
-    if (!answer.enclosed().empty()) {
+    MatchedMessage answer;
+    co_await await_clear_to_send(channel_, name_, destination, id, answer);
+    if (!answer.payload.empty()) {
       Seat theirs{};
-      copy_bytes(&theirs, answer.enclosed().data(), sizeof(Seat));
+      copy_bytes(&theirs, answer.payload.data(), sizeof(Seat));
       const Seat mine = meet(destination, id | sender_mark, id);
       co_await tell(bytes_of(mine));
       co_await try_nccl(mine, theirs);
       if (moved_) co_return;
-      co_await await_go_ahead(channel_, name_, destination, id, answer);
+      co_await await_clear_to_send(channel_, name_, destination, id, answer);
     }
     const Block pinned = gpu::allocate_pinned(array_.nbytes());
     through_side_stream([&](Bytes packed) { download(pinned, packed, lane().side()); });
     co_await catch_up_with(lane().side());
     const Bytes bytes(pinned.data.get(), array_.nbytes());
-    co_await channel_.mailbox().deliver(destination, id, Pieces(&bytes, 1));
+    co_await channel_.matching().send_body(destination, id, Pieces(&bytes, 1));
   }
 
-  Task receive(const Letter& offer) {
-    if (offer.envelope().from_gpu) {
-      const std::uint64_t id = offer.envelope().id;
-      const Seat mine = meet(offer.source, id, id | sender_mark);
+  Task receive(const MatchedMessage& request) {
+    if (request.header.from_gpu) {
+      const std::uint64_t id = request.header.id;
+      const Seat mine = meet(request.source, id, id | sender_mark);
       Seat theirs{};
       co_await tell(bytes_of(mine));
       co_await hear(bytes_of(theirs));
@@ -59,7 +59,7 @@ class End {
     }
     const Block pinned = gpu::allocate_pinned(array_.nbytes());
     const Bytes bytes(pinned.data.get(), array_.nbytes());
-    co_await channel_.mailbox().accept(offer, Pieces(&bytes, 1));
+    co_await channel_.matching().receive_body(request, Pieces(&bytes, 1));
     store(pinned);
   }
 
@@ -81,7 +81,7 @@ class End {
   }
 
  private:
-  /// Keeps a sender's words apart from the answers to the receiver's own offers.
+  /// Keeps a sender's words apart from the answers to the receiver's own requests.
   static constexpr std::uint64_t sender_mark = std::uint64_t{1} << 63;
 
   Seat meet(int peer, std::uint64_t outgoing_id, std::uint64_t incoming_id) {
@@ -92,14 +92,14 @@ class End {
   }
 
   Task tell(Bytes words) {
-    const Envelope envelope{.kind = Envelope::Kind::go_ahead, .id = outgoing_id_};
-    co_await channel_.mailbox().post(peer_, envelope, words, "");
+    const MessageHeader header{.kind = MessageHeader::Kind::clear_to_send, .id = outgoing_id_};
+    co_await channel_.matching().send(peer_, header, words, "");
   }
 
   Task hear(Bytes words) {
-    Letter letter;
-    co_await channel_.mailbox().take_answer(peer_, incoming_id_, letter);
-    copy_bytes(words.data(), letter.enclosed().data(), words.size());
+    MatchedMessage answer;
+    co_await channel_.matching().receive_answer(peer_, incoming_id_, answer);
+    copy_bytes(words.data(), answer.payload.data(), words.size());
   }
 
   Task try_nccl(const Seat& mine, const Seat& theirs) {
@@ -237,7 +237,7 @@ Task receive_on_gpu(Channel& channel, Name name, const Argument<View>& data, int
     end.store(pinned);
     return Pieces();
   };
-  message.to_gpu = [&](const Letter& offer) { return end.guard(end.receive(offer)); };
+  message.to_gpu = [&](const MatchedMessage& request) { return end.guard(end.receive(request)); };
   co_await receive_message(channel, name, source, tag, message);
   *sender = message.source;
 }

@@ -9,7 +9,7 @@
 namespace cohort::detail {
 namespace {
 
-using Kind = Envelope::Kind;
+using Kind = MessageHeader::Kind;
 
 std::string in_words(const Contents& contents) {
   if (contents.fingerprint != 0) return fmt::format("an object of type {}", contents.type_name);
@@ -17,113 +17,113 @@ std::string in_words(const Contents& contents) {
                      contents.shape != nullptr ? " with shape " + to_string(*contents.shape) : "");
 }
 
-/// An offer's text is the name of an object's type, or the bytes of an array's extents.
-std::string_view offer_text(const Contents& contents) {
+/// A message's text is the name of an object's type, or the bytes of an array's extents.
+std::string_view text_of(const Contents& contents) {
   if (contents.shape == nullptr) return contents.type_name;
   return {reinterpret_cast<const char*>(contents.shape->begin()),
           contents.shape->size() * sizeof(std::int64_t)};
 }
 
-Shape offered_shape(const Letter& offer) {
+Shape sent_shape(const MatchedMessage& matched) {
   Shape shape;
-  if (offer.envelope().fingerprint != 0) return shape;
-  for (std::size_t at = 0; at < offer.text().size(); at += sizeof(std::int64_t)) {
+  if (matched.header.fingerprint != 0) return shape;
+  for (std::size_t at = 0; at < matched.text.size(); at += sizeof(std::int64_t)) {
     shape.push_back(0);
-    copy_bytes(&shape.back(), offer.text().data() + at, sizeof(std::int64_t));
+    copy_bytes(&shape.back(), matched.text.data() + at, sizeof(std::int64_t));
   }
   return shape;
 }
 
-bool offer_matches(const Letter& letter, const Contents& expected) {
-  const Envelope& offer = letter.envelope();
-  return offer.dtype == expected.dtype && offer.count == expected.count &&
-         offer.fingerprint == expected.fingerprint &&
-         (expected.shape == nullptr || shapes_match(offered_shape(letter), *expected.shape));
+bool has_contents(const MatchedMessage& matched, const Contents& expected) {
+  const MessageHeader& header = matched.header;
+  return header.dtype == expected.dtype && header.count == expected.count &&
+         header.fingerprint == expected.fingerprint &&
+         (expected.shape == nullptr || shapes_match(sent_shape(matched), *expected.shape));
 }
 
-/// Waits for the receiver's answer, and sends `pieces` if it is a go-ahead.
+/// Waits for the receiver's answer, and sends `pieces` if it is clear to.
 Task send_when_asked(Channel& channel, Name name, int destination, std::uint64_t id,
                      Pieces pieces) {
-  Letter answer;
-  co_await await_go_ahead(channel, name, destination, id, answer);
-  co_await channel.mailbox().deliver(destination, id, pieces);
+  MatchedMessage answer;
+  co_await await_clear_to_send(channel, name, destination, id, answer);
+  co_await channel.matching().send_body(destination, id, pieces);
 }
 
-Task answer_offer(Channel& channel, const Letter& offer, Kind kind, std::string_view text) {
-  const Envelope envelope{.kind = kind, .id = offer.envelope().id};
-  co_await channel.mailbox().post(offer.source, envelope, Bytes(), text);
+Task answer_request(Channel& channel, const MatchedMessage& matched, Kind kind,
+                    std::string_view text) {
+  const MessageHeader header{.kind = kind, .id = matched.header.id};
+  co_await channel.matching().send(matched.source, header, Bytes(), text);
 }
 
 }  // namespace
 
-Task await_go_ahead(Channel& channel, Name name, int destination, std::uint64_t id,
-                    Letter& answer) {
-  co_await channel.mailbox().take_answer(destination, id, answer);
-  if (answer.envelope().kind == Kind::mismatch)
-    fail<MismatchError>("{}: {}", name.text, answer.text());
-  if (answer.envelope().kind == Kind::refusal) {
-    throw RemoteError(fmt::format("{}: rank {} failed: {}", name.text, destination, answer.text()),
+Task await_clear_to_send(Channel& channel, Name name, int destination, std::uint64_t id,
+                         MatchedMessage& answer) {
+  co_await channel.matching().receive_answer(destination, id, answer);
+  if (answer.header.kind == Kind::mismatch) fail<MismatchError>("{}: {}", name.text, answer.text);
+  if (answer.header.kind == Kind::refusal) {
+    throw RemoteError(fmt::format("{}: rank {} failed: {}", name.text, destination, answer.text),
                       destination);
   }
 }
 
 Task send_message(Channel& channel, Name name, int destination, int tag, const Outgoing& message) {
   check_rank(channel, name, "destination", destination);
-  Mailbox& mailbox = channel.mailbox();
+  MatchingEngine& matching = channel.matching();
   if (message.failure) {
-    const Envelope apology{.kind = Kind::apology, .tag = tag};
+    const MessageHeader header{.kind = Kind::failed_send, .tag = tag};
     const std::string text = message_of(message.failure);
-    co_await mailbox.post(destination, apology, Bytes(), text);
+    co_await matching.send(destination, header, Bytes(), text);
     std::rethrow_exception(message.failure);
   }
 
   const Contents& contents = message.contents;
   const bool from_gpu = message.from_gpu != nullptr;
-  const Envelope offer{.kind = Kind::offer,
-                       .dtype = contents.dtype,
-                       .has_body = from_gpu || !message.body.empty(),
-                       .from_gpu = from_gpu,
-                       .tag = tag,
-                       .id = mailbox.next_id(),
-                       .fingerprint = contents.fingerprint,
-                       .count = contents.count,
-                       .head_bytes = message.head.size()};
-  const bool enclosed = message.head.size() <= mailbox.enclosure_limit();
-  co_await mailbox.post(destination, offer, message.head.first(enclosed ? message.head.size() : 0),
-                        offer_text(contents));
-  if (!enclosed)
-    co_await send_when_asked(channel, name, destination, offer.id, Pieces(&message.head, 1));
-  if (!offer.has_body) co_return;
-  Task delivery = from_gpu ? message.from_gpu(offer.id)
-                           : send_when_asked(channel, name, destination, offer.id, message.body);
+  const MessageHeader header{.kind = Kind::send,
+                             .dtype = contents.dtype,
+                             .has_body = from_gpu || !message.body.empty(),
+                             .from_gpu = from_gpu,
+                             .tag = tag,
+                             .id = matching.next_id(),
+                             .fingerprint = contents.fingerprint,
+                             .count = contents.count,
+                             .head_bytes = message.head.size()};
+  const bool eager = message.head.size() <= matching.eager_limit();
+  co_await matching.send(destination, header, message.head.first(eager ? message.head.size() : 0),
+                         text_of(contents));
+  if (!eager)
+    co_await send_when_asked(channel, name, destination, header.id, Pieces(&message.head, 1));
+  if (!header.has_body) co_return;
+  Task delivery = from_gpu ? message.from_gpu(header.id)
+                           : send_when_asked(channel, name, destination, header.id, message.body);
   co_await delivery;
 }
 
 Task receive_message(Channel& channel, Name name, int source, int tag, Incoming& message) {
   if (source != any_source) check_rank(channel, name, "source", source);
-  Letter letter;
-  co_await channel.mailbox().take_offer(source, tag, letter);
-  const Envelope& offer = letter.envelope();
-  message.source = letter.source;
-  if (offer.kind == Kind::apology) {
+  MatchedMessage matched;
+  co_await channel.matching().receive(source, tag, matched);
+  const MessageHeader& header = matched.header;
+  message.source = matched.source;
+  if (header.kind == Kind::failed_send) {
     throw RemoteError(
-        fmt::format("{}: rank {} failed: {}", name.text, letter.source, letter.text()),
-        letter.source);
+        fmt::format("{}: rank {} failed: {}", name.text, matched.source, matched.text),
+        matched.source);
   }
 
-  bool head_to_come = offer.head_bytes > offer.enclosed_bytes;
+  bool head_to_come = header.head_bytes > header.payload_bytes;
   const Contents& expected = message.contents;
-  if (!message.failure && !offer_matches(letter, expected)) {
-    const Shape shape = offered_shape(letter);
-    const Contents offered{offer.dtype, offer.count, offer.fingerprint, letter.text(),
-                           shape.empty() ? nullptr : &shape};
+  if (!message.failure && !has_contents(matched, expected)) {
+    const Shape shape = sent_shape(matched);
+    const Contents sent{header.dtype, header.count, header.fingerprint, matched.text,
+                        shape.empty() ? nullptr : &shape};
     const std::string text =
         fmt::format("the ranks disagree. With tag {}, rank {} sends {}, but rank {} expects {}",
-                    tag, letter.source, in_words(offered), channel.rank(), in_words(expected));
-    if (head_to_come || offer.has_body) {
-      co_await answer_offer(channel, letter, Kind::mismatch, text);
-    } else if (offer.fingerprint != 0) {
-      return_references(letter.enclosed());  // The sender will never hear of this.
+                    tag, matched.source, in_words(sent), channel.rank(), in_words(expected));
+    if (head_to_come || header.has_body) {
+      co_await answer_request(channel, matched, Kind::mismatch, text);
+    } else if (header.fingerprint != 0) {
+      return_references(matched.payload);  // The sender will never hear of this.
     }
     fail<MismatchError>("{}: {}", name.text, text);
   }
@@ -132,11 +132,14 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
   Pieces body;
   try {
     if (message.failure) std::rethrow_exception(message.failure);
-    Bytes head = letter.enclosed();
-    message.head_memory = head_to_come ? host_pool().allocate(offer.head_bytes) : letter.memory;
-    if (std::exchange(head_to_come, false)) {
-      head = Bytes(message.head_memory.data.get(), offer.head_bytes);
-      co_await channel.mailbox().accept(letter, Pieces(&head, 1));
+    Bytes head = matched.payload;
+    message.head_memory = matched.memory;
+    if (head_to_come) {
+      const Block block = host_pool().allocate(header.head_bytes);
+      message.head_memory = block.data;
+      head = Bytes(block.data.get(), header.head_bytes);
+      head_to_come = false;
+      co_await channel.matching().receive_body(matched, Pieces(&head, 1));
     }
     body = message.accept(head);
   } catch (...) {
@@ -144,11 +147,13 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
   }
   if (failure) {
     const std::string text = message_of(failure);
-    if (head_to_come || offer.has_body) co_await answer_offer(channel, letter, Kind::refusal, text);
+    if (head_to_come || header.has_body)
+      co_await answer_request(channel, matched, Kind::refusal, text);
     std::rethrow_exception(failure);
   }
-  if (!offer.has_body) co_return;
-  Task arrival = message.to_gpu ? message.to_gpu(letter) : channel.mailbox().accept(letter, body);
+  if (!header.has_body) co_return;
+  Task arrival =
+      message.to_gpu ? message.to_gpu(matched) : channel.matching().receive_body(matched, body);
   co_await arrival;
 }
 

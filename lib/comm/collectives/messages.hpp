@@ -2,12 +2,14 @@
 
 #include <exception>
 #include <functional>
+#include <memory>
 #include <string_view>
 
 #include "comm/engine/collective_check.hpp"
 
-// The protocol behind sends and receives. A small message is one letter. For a large one, the
-// receiver checks the sender's offer and answers it, and only then does MPI see either's memory.
+// The protocol behind sends and receives. A small message is eager: it goes whole. A large one goes
+// by rendezvous: the receiver checks the request to send and answers it, and only then does MPI see
+// either's memory.
 //
 // Run these in tasks that have a `Peer`: see `Channel::run` and `AsyncOperation`. There, any
 // exception but an `MpiError` concerns the one operation alone.
@@ -35,7 +37,7 @@ struct Outgoing {
   Bytes head{};  ///< Of any size. It is all that the receiver needs to place `body`.
   Pieces body{};
   std::exception_ptr failure{};  ///< Thrown here, once the receiver has been sent a `RemoteError`.
-  /// If set, the body is on a GPU, and this delivers it for the offer with that id.
+  /// If set, the body is on a GPU, and this delivers it for the request with that id.
   std::function<Task(std::uint64_t id)> from_gpu{};
 };
 
@@ -46,15 +48,16 @@ struct Incoming {
   std::function<Pieces(Bytes head)> accept{};
   std::exception_ptr failure{};  ///< Thrown in place of calling `accept`, whatever has come.
   int source = -1;               ///< Set to the sender's rank.
-  Block head_memory{};
+  std::shared_ptr<const void> head_memory{};
   /// If set, this receives any body, which goes to a GPU.
-  std::function<Task(const Letter& offer)> to_gpu{};
+  std::function<Task(const MatchedMessage& request)> to_gpu{};
 };
 
 Task send_message(Channel& channel, Name name, int destination, int tag, const Outgoing& message);
 
-/// Waits for the answer to an offer, and throws unless it is a go-ahead.
-Task await_go_ahead(Channel& channel, Name name, int destination, std::uint64_t id, Letter& answer);
+/// Waits for the answer to a request to send, and throws unless it is clear to.
+Task await_clear_to_send(Channel& channel, Name name, int destination, std::uint64_t id,
+                         MatchedMessage& answer);
 
 /// `source` may be `any_source`.
 Task receive_message(Channel& channel, Name name, int source, int tag, Incoming& message);

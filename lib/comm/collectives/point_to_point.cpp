@@ -20,7 +20,7 @@ Task send_task(Channel& channel, Name name, const Argument<ConstView>& data, int
     message.failure = std::current_exception();
   }
   const Bytes bytes = staging.bytes();
-  if (bytes.size() <= channel.mailbox().enclosure_limit()) {
+  if (bytes.size() <= channel.matching().eager_limit()) {
     message.head = bytes;
   } else {
     message.body = Pieces(&bytes, 1);

@@ -10,12 +10,10 @@
 #include <cohort/core/error.hpp>
 
 #include "comm/base/backend.hpp"
-#include "comm/base/failure_detector.hpp"
-#include "comm/base/operation.hpp"
 #include "comm/base/settings.hpp"
-#include "comm/health/watchdog.hpp"
+#include "comm/engine/work_queue.hpp"
+#include "comm/health/health_monitor.hpp"
 #include "comm/p2p/matching_engine.hpp"
-#include "comm/p2p/pending_messages.hpp"
 #include "comm/transport/mpi/communicator.hpp"
 #include "comm/transport/mpi/transfer.hpp"
 
@@ -36,8 +34,8 @@ struct Topology {
   std::shared_ptr<SharedCommunicator> nccl;
 };
 
-/// What stands behind a `Group`: collectives that run one at a time on a backend, and sends and
-/// receives that run side by side, all under a watchdog. Thread-safe.
+/// What stands behind a `Group`. Under one lock, it runs the operations of a `WorkQueue` on a
+/// backend or a `MatchingEngine`, until its `HealthMonitor` finds the group broken. Thread-safe.
 class Channel final : public Pollable, public std::enable_shared_from_this<Channel> {
  public:
   /// Has no transport until `install`: see `open_channel`.
@@ -47,8 +45,11 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   ~Channel() override;
 
   /// Switches transport. All ranks do so between the same two operations.
-  void install(std::unique_ptr<Backend> backend, std::unique_ptr<Attendance> attendance,
+  void install(std::unique_ptr<Backend> backend, std::unique_ptr<FailureDetector> detector,
                Communicator backend_comm = {});
+
+  /// Opens the endpoint for sends and receives, once the topology is known.
+  void connect(Neighbours neighbours);
 
   int rank() const noexcept { return link_.rank; }
   int size() const noexcept { return link_.size; }
@@ -62,7 +63,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
 
   /// For running tasks only.
   Backend& backend() const noexcept { return *backend_; }
-  Mailbox& mailbox();
+  MatchingEngine& matching() noexcept { return *matching_; }
   GpuRoutes& gpu_routes();
 
   /// Marks the running collective's coming exception as one that all ranks throw at the same point.
@@ -76,6 +77,9 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   /// Queues an operation, which must stay alive until it completes.
   void start(Operation& operation);
 
+  /// Ends a receive with `StateError` if no message has matched it, and returns whether it did.
+  bool cancel(Operation& operation);
+
   /// Collective. A new communicator over these ranks. MPI cannot withdraw the request, so a timeout
   /// breaks the group.
   Communicator duplicate_comm(std::string_view operation);
@@ -84,42 +88,34 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   /// those that waited.
   void break_after_timeout(const TimeoutError& error, int position) noexcept;
 
-  /// While true, a stall breaks the group after a second: someone is unwinding and cannot wait.
-  void set_impatient(bool impatient) noexcept { impatient_ += impatient ? 1 : -1; }
+  /// See `HealthMonitor::set_abort_on_stall`.
+  void set_abort_on_stall(bool abort) noexcept { health_.set_abort_on_stall(abort); }
 
   /// Throws `StateError` unless the channel is open and this thread may use it.
   void require_usable(const char* name) const;
 
   bool is_broken();
 
-  /// See `Attendance::depart`.
+  /// See `FailureDetector::depart`.
   void depart(bool lingering);
 
   /// Ends pending operations and frees all MPI resources. Later calls throw `StateError`.
   void close() noexcept;
 
   bool poll(Effort effort) noexcept override;
-  bool wants_progress_thread() const noexcept override { return background_operations_ > 0; }
+  bool wants_progress_thread() const noexcept override { return queue_.has_background(); }
 
  private:
   void enqueue(Operation& operation);
-  void complete_finished(std::unique_lock<std::mutex> lock) noexcept;
   bool advance();
   bool admit(Operation& operation);
-  void trace_start(Operation& operation) const noexcept;
-  void account_for_breakage() noexcept;
-  void announce(const Verdict& verdict) noexcept;
-  bool hears_verdict_within(Clock::duration time) noexcept;
   void advance_collectives();
   void advance_messages();
-  void watch();
+  bool watch();
   void watch_gpu();
-  void watch_main_thread() noexcept;
-  std::optional<Verdict> judge();
-  std::optional<Verdict> judge_messages();
+  std::optional<AbortReason> check_deadlines();
   bool has_exposed_memory() const noexcept;
-  void retire(Operation& operation, std::exception_ptr error);
-  void break_group(const Verdict& verdict);
+  void fail_operations();
   void break_after_error(const std::exception_ptr& error) noexcept;
 
   std::mutex own_mutex_;
@@ -131,25 +127,13 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   Link link_;
   Topology topology_{};
   std::unique_ptr<Backend> backend_;
-  std::unique_ptr<Attendance> attendance_;
-  Watchdog watchdog_;
-  PendingMessages messages_;
-  std::unique_ptr<Mailbox> mailbox_;
+  WorkQueue queue_;
+  HealthMonitor health_;
+  std::unique_ptr<MatchingEngine> matching_;
   std::unique_ptr<GpuRoutes> gpu_routes_;
-  OperationQueue collectives_;
-  OperationQueue finished_;  ///< Still pending: their `complete` has yet to be called.
-  std::optional<Clock::time_point> still_since_;  ///< When any operation was last seen to move.
-  std::optional<Clock::time_point> warn_of_neglect_at_;
-  Clock::time_point judge_messages_at_;
-  std::optional<Verdict> verdict_;
-  std::int64_t collectives_issued_ = 0;
   unsigned blocking_calls_ = 0;
-  bool accounted_for_breakage_ = false;
   bool failing_in_step_ = false;
   std::atomic<bool> closed_ = false;
-  std::atomic<int> pending_operations_ = 0;
-  std::atomic<int> background_operations_ = 0;
-  std::atomic<int> impatient_ = 0;
 };
 
 }  // namespace cohort::detail

@@ -4,6 +4,8 @@
 #include <functional>
 #include <string>
 
+#include <cohort/core/device.hpp>
+
 #include "comm/base/backend.hpp"
 #include "comm/engine/channel.hpp"
 #include "core/os/hash.hpp"

@@ -70,6 +70,17 @@ class AsyncOperation final : public ValueState<T>,
     if (handover) handover->join();
   }
 
+  void add_waiter(int count) noexcept override {
+    if (peer) message.add_waiter(count);
+  }
+
+  bool cancel() override {
+    const auto channel = weak_channel_.lock();
+    if (!peer || !channel || this->done() || !channel->cancel(*this)) return false;
+    this->ignore_error();
+    return true;
+  }
+
   /// Set if an array is on a GPU. A send or a receive makes its own, before it starts.
   std::shared_ptr<Handover> handover;
 
@@ -88,11 +99,12 @@ class AsyncOperation final : public ValueState<T>,
     if (std::uncaught_exceptions() > 0) {
       this->ignore_error();
       if (const auto channel = weak_channel_.lock(); channel && !this->done()) {
-        channel->set_impatient(true);
+        channel->set_abort_on_stall(true);
         wait_until([this] { return this->done(); });
-        channel->set_impatient(false);
+        channel->set_abort_on_stall(false);
       }
     }
+    add_waiter(1);
     wait_until([this] { return this->settled(); });
     if (handover) handover->join();
   }

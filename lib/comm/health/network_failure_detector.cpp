@@ -12,10 +12,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-enum class Kind : std::uint32_t { question, present, absent, verdict, departure, follow };
+enum class Kind : std::uint32_t { probe, present, absent, abort, departure, subscription };
 
-/// A verdict's missing ranks and reason follow it.
-struct Notice {
+/// The missing ranks and the message of an abort follow it.
+struct ControlHeader {
   std::uint64_t group_id;
   std::uint64_t operation;  ///< How many operations the asking or departing rank has started.
   Kind kind;
@@ -31,40 +31,38 @@ Clock::duration coarse_time() noexcept {
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
 }
 
-class NetworkAttendance final : public Attendance {
+class NetworkFailureDetector final : public FailureDetector {
  public:
-  NetworkAttendance(const Link& link, std::uint64_t group_id, Clock::duration timeout)
-      : link_(link),
-        group_id_(group_id),
-        patience_(std::clamp<Clock::duration>(timeout / 4, 1s, 5s)) {}
-  NetworkAttendance(const NetworkAttendance&) = delete;
-  NetworkAttendance& operator=(const NetworkAttendance&) = delete;
+  NetworkFailureDetector(const Link& link, std::uint64_t group_id, const Settings& settings)
+      : link_(link), group_id_(group_id), settings_(settings) {}
+  NetworkFailureDetector(const NetworkFailureDetector&) = delete;
+  NetworkFailureDetector& operator=(const NetworkFailureDetector&) = delete;
 
-  ~NetworkAttendance() override {
-    for (const InFlight& sending : sendings_) keep_forever(sending.wire);
+  ~NetworkFailureDetector() override {
+    for (const InFlight& send : sends_) keep_forever(send.wire);
     if (receiving_) keep_forever(receiving_->wire);
   }
 
-  std::optional<Verdict> arrive(bool collective) override {
+  std::optional<AbortReason> arrive(bool collective) override {
     if (collective) ++operation_;
     // Busy loops look only now and then. MPI may need several polls to turn up a message that has
     // long since reached this host.
     if (const auto now = coarse_time(); now - last_look_ > 100ms) {
       last_look_ = now;
-      for (int look = 0; look < 16 && !verdict_; ++look) listen();
+      for (int look = 0; look < 16 && !abort_reason_; ++look) listen();
     }
-    return verdict_;
+    return abort_reason_;
   }
 
-  std::optional<Verdict> listen() override {
+  std::optional<AbortReason> listen() override {
     while (receive()) {
     }
-    sendings_.remove_if([](InFlight& sending) {
+    sends_.remove_if([](InFlight& send) {
       int done = 0;
-      check_mpi(MPI_Test(&sending.request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+      check_mpi(MPI_Test(&send.request, &done, MPI_STATUS_IGNORE), "MPI_Test");
       return done != 0;
     });
-    return verdict_;
+    return abort_reason_;
   }
 
   std::vector<int> departed() override {
@@ -77,47 +75,46 @@ class NetworkAttendance final : public Attendance {
 
   bool has_left(int rank) const override { return departures_.contains(rank); }
 
-  void follow(int rank) override {
-    if (followed_.insert(rank).second) tell(rank, encode(Kind::follow, operation_));
+  void subscribe(int rank) override {
+    if (subscribed_to_.insert(rank).second) send_to(rank, encode(Kind::subscription, operation_));
   }
 
-  Task call_roll(RollCall& result) override {
+  Task probe(LivenessProbe& result) override {
+    const auto answer_timeout = std::clamp<Clock::duration>(settings_.timeout() / 4, 1s, 5s);
     const auto start = Clock::now();
-    const auto turn = start + turn_to_speak(link_.rank);
-    co_await until([&] { return Clock::now() >= turn; });
-    if (last_asked_ && *last_asked_ + patience_ > start) {
-      co_await until([&] { return Clock::now() > *last_asked_ + 2 * patience_; });
+    const auto earliest = start + announcement_delay(link_.rank);
+    co_await until([&] { return Clock::now() >= earliest; });
+    if (last_probed_ && *last_probed_ + answer_timeout > start) {
+      co_await until([&] { return Clock::now() > *last_probed_ + 2 * answer_timeout; });
       co_return;
     }
 
-    answers_.assign(link_.size, Kind::question);
+    answers_.assign(link_.size, Kind::probe);
     answers_[link_.rank] = Kind::present;
-    tell_all(encode(Kind::question, operation_));
-    const auto deadline = Clock::now() + patience_;
-    co_await until([&] {
-      return std::ranges::count(answers_, Kind::question) == 0 || Clock::now() > deadline;
-    });
+    send_to_all(encode(Kind::probe, operation_));
+    const auto deadline = Clock::now() + answer_timeout;
+    co_await until(
+        [&] { return std::ranges::count(answers_, Kind::probe) == 0 || Clock::now() > deadline; });
     for (int rank = 0; rank < link_.size; ++rank) {
       if (answers_[rank] != Kind::present) result.missing.push_back(rank);
     }
-    result.speaker = true;
+    result.reports = true;
   }
 
-  void announce(const Verdict& verdict) override {
-    tell_all(encode(Kind::verdict, operation_, verdict));
+  void announce(const AbortReason& reason) override {
+    send_to_all(encode(Kind::abort, operation_, reason));
     // The caller may not call MPI again for long, and a first message needs a connection.
-    for (const auto start = Clock::now(); !sendings_.empty() && Clock::now() - start < 50ms;)
-      listen();
+    for (const auto start = Clock::now(); !sends_.empty() && Clock::now() - start < 50ms;) listen();
   }
 
   void depart(bool lingering) override {
     listen();
     if (!lingering) return;
     // If anyone stays, some departing rank has a neighbour that does; that one tells the rest.
-    if (link_.rank > 0) followers_.insert(link_.rank - 1);
-    if (link_.rank + 1 < link_.size) followers_.insert(link_.rank + 1);
-    farewell_ = encode(Kind::departure, operation_);
-    for (const int rank : followers_) tell(rank, farewell_);
+    if (link_.rank > 0) subscribers_.insert(link_.rank - 1);
+    if (link_.rank + 1 < link_.size) subscribers_.insert(link_.rank + 1);
+    departure_ = encode(Kind::departure, operation_);
+    for (const int rank : subscribers_) send_to(rank, departure_);
   }
 
  private:
@@ -127,32 +124,32 @@ class NetworkAttendance final : public Attendance {
   };
 
   std::shared_ptr<const Wire> encode(Kind kind, std::uint64_t operation,
-                                     const Verdict& verdict = {}) const {
-    const Notice notice{group_id_, operation, kind,
-                        static_cast<std::uint32_t>(verdict.missing.size())};
+                                     const AbortReason& reason = {}) const {
+    const ControlHeader header{group_id_, operation, kind,
+                               static_cast<std::uint32_t>(reason.missing.size())};
     auto wire = std::make_shared<Wire>();
     for (const Bytes part :
-         {bytes_of(notice), bytes_at(verdict.missing.data(), verdict.missing.size() * sizeof(int)),
-          bytes_at(verdict.reason.data(), verdict.reason.size())}) {
+         {bytes_of(header), bytes_at(reason.missing.data(), reason.missing.size() * sizeof(int)),
+          bytes_at(reason.message.data(), reason.message.size())}) {
       wire->insert(wire->end(), part.begin(), part.end());
     }
     return wire;
   }
 
-  void tell(int rank, const std::shared_ptr<const Wire>& wire) {
-    sendings_.push_back({wire});
+  void send_to(int rank, const std::shared_ptr<const Wire>& wire) {
+    sends_.push_back({wire});
     check_mpi(MPI_Isend(wire->data(), static_cast<int>(wire->size()), MPI_BYTE, rank, notice_tag,
-                        link_.comm, &sendings_.back().request),
+                        link_.comm, &sends_.back().request),
               "MPI_Isend");
   }
 
-  void tell_all(const std::shared_ptr<const Wire>& wire) {
+  void send_to_all(const std::shared_ptr<const Wire>& wire) {
     for (int rank = 0; rank < link_.size; ++rank) {
-      if (rank != link_.rank) tell(rank, wire);
+      if (rank != link_.rank) send_to(rank, wire);
     }
   }
 
-  /// Takes one notice a step further, and returns whether it has been handled.
+  /// Takes one message a step further, and returns whether it has been handled.
   bool receive() {
     MPI_Status status;
     int flag = 0;
@@ -174,49 +171,50 @@ class NetworkAttendance final : public Attendance {
   }
 
   void handle(const Wire& wire, int source) {
-    Notice notice{};
-    std::memcpy(&notice, wire.data(), sizeof(notice));
-    if (notice.group_id != group_id_) return;
-    if (notice.kind == Kind::question) {
-      last_asked_ = Clock::now();
-      tell(source,
-           encode(operation_ >= notice.operation ? Kind::present : Kind::absent, notice.operation));
-    } else if (notice.kind == Kind::departure) {
-      departures_[source] = notice.operation;
-    } else if (notice.kind == Kind::follow) {
-      if (followers_.insert(source).second && farewell_) tell(source, farewell_);
-    } else if (notice.kind != Kind::verdict) {
-      if (notice.operation == operation_ && !answers_.empty()) answers_[source] = notice.kind;
-    } else if (!verdict_) {
-      const std::size_t list_bytes = notice.missing_count * sizeof(int);
-      const Bytes reason = bytes_at(wire.data(), wire.size()).subspan(sizeof(notice) + list_bytes);
-      verdict_ = {{reinterpret_cast<const char*>(reason.data()), reason.size()},
-                  std::vector<int>(notice.missing_count)};
-      copy_bytes(verdict_->missing.data(), wire.data() + sizeof(notice), list_bytes);
+    ControlHeader header{};
+    std::memcpy(&header, wire.data(), sizeof(header));
+    if (header.group_id != group_id_) return;
+    if (header.kind == Kind::probe) {
+      last_probed_ = Clock::now();
+      send_to(source, encode(operation_ >= header.operation ? Kind::present : Kind::absent,
+                             header.operation));
+    } else if (header.kind == Kind::departure) {
+      departures_[source] = header.operation;
+    } else if (header.kind == Kind::subscription) {
+      if (subscribers_.insert(source).second && departure_) send_to(source, departure_);
+    } else if (header.kind != Kind::abort) {
+      if (header.operation == operation_ && !answers_.empty()) answers_[source] = header.kind;
+    } else if (!abort_reason_) {
+      const std::size_t list_bytes = header.missing_count * sizeof(int);
+      const Bytes text = bytes_at(wire.data(), wire.size()).subspan(sizeof(header) + list_bytes);
+      abort_reason_ = {{reinterpret_cast<const char*>(text.data()), text.size()},
+                       std::vector<int>(header.missing_count)};
+      copy_bytes(abort_reason_->missing.data(), wire.data() + sizeof(header), list_bytes);
     }
   }
 
   Link link_;
   std::uint64_t group_id_;
-  Clock::duration patience_;  ///< How long a roll call waits for answers.
+  const Settings& settings_;
   std::uint64_t operation_ = 0;
   Clock::duration last_look_ = coarse_time();
-  std::optional<Clock::time_point> last_asked_;
+  std::optional<Clock::time_point> last_probed_;
   std::vector<Kind> answers_;
   std::map<int, std::uint64_t> departures_;
-  std::set<int> followed_;
-  std::set<int> followers_;               ///< The ranks to tell when this one departs.
-  std::shared_ptr<const Wire> farewell_;  ///< Set once it has.
-  std::optional<Verdict> verdict_;
-  std::list<InFlight> sendings_;
+  std::set<int> subscribed_to_;
+  std::set<int> subscribers_;              ///< The ranks to tell when this one departs.
+  std::shared_ptr<const Wire> departure_;  ///< Set once it has.
+  std::optional<AbortReason> abort_reason_;
+  std::list<InFlight> sends_;
   std::optional<InFlight> receiving_;
 };
 
 }  // namespace
 
-std::unique_ptr<Attendance> make_network_attendance(const Link& link, std::uint64_t group_id,
-                                                    Clock::duration timeout) {
-  return std::make_unique<NetworkAttendance>(link, group_id, timeout);
+std::unique_ptr<FailureDetector> make_network_failure_detector(const Link& link,
+                                                               std::uint64_t group_id,
+                                                               const Settings& settings) {
+  return std::make_unique<NetworkFailureDetector>(link, group_id, settings);
 }
 
 }  // namespace cohort::detail

@@ -3,14 +3,15 @@
 #include <memory>
 
 #include "comm/base/failure_detector.hpp"
+#include "comm/base/settings.hpp"
 #include "comm/transport/mpi/transfer.hpp"
-#include "core/async/progress.hpp"
 
 namespace cohort::detail {
 
-/// Attendance by messages, which are sent only when something is wrong. `group_id` tells this
-/// group's notices from strays of a freed communicator whose context MPI has reused.
-std::unique_ptr<Attendance> make_network_attendance(const Link& link, std::uint64_t group_id,
-                                                    Clock::duration timeout);
+/// Detects by messages, which are sent only when something is wrong. `group_id` tells this
+/// group's messages from strays of a freed communicator whose context MPI has reused.
+std::unique_ptr<FailureDetector> make_network_failure_detector(const Link& link,
+                                                               std::uint64_t group_id,
+                                                               const Settings& settings);
 
 }  // namespace cohort::detail

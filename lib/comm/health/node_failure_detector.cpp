@@ -3,59 +3,60 @@
 namespace cohort::detail {
 namespace {
 
-/// Lies at the start of the segment, followed by a `Standing` for each rank.
-struct Board {
+/// Lies at the start of the segment, followed by a `RankStatus` for each rank.
+struct StatusPage {
   std::atomic<std::uint64_t> warned_round;
-  std::atomic<bool> claimed;  ///< The first verdict stands.
+  std::atomic<bool> claimed;  ///< The first reason counts.
   std::atomic<bool> published;
-  std::array<char, 1024> reason;
+  std::array<char, 1024> message;
 };
 
-struct Standing {
+struct RankStatus {
   std::atomic<bool> departed;
   bool missing;
 };
 
-static_assert(sizeof(Board) <= 2048 && sizeof(Standing) == 2, "Host::notice_bytes is too small");
+static_assert(sizeof(StatusPage) <= 2048 && sizeof(RankStatus) == 2,
+              "Host::notice_bytes is too small");
 
-class HostAttendance final : public Attendance {
+class NodeFailureDetector final : public FailureDetector {
  public:
-  explicit HostAttendance(std::shared_ptr<Host> host)
+  explicit NodeFailureDetector(std::shared_ptr<Host> host)
       : host_(std::move(host)),
-        board_(reinterpret_cast<Board*>(host_->segment()->data())),
-        standings_(reinterpret_cast<Standing*>(board_ + 1)) {}
+        page_(reinterpret_cast<StatusPage*>(host_->segment()->data())),
+        statuses_(reinterpret_cast<RankStatus*>(page_ + 1)) {}
 
-  std::optional<Verdict> arrive(bool /*collective*/) override { return listen(); }
+  std::optional<AbortReason> arrive(bool /*collective*/) override { return listen(); }
 
-  std::optional<Verdict> listen() override {
-    if (!board_->published.load(std::memory_order_acquire)) return {};
-    return Verdict{board_->reason.data(),
-                   ranks_where([&](int rank) { return standings_[rank].missing; })};
+  std::optional<AbortReason> listen() override {
+    if (!page_->published.load(std::memory_order_acquire)) return {};
+    return AbortReason{page_->message.data(),
+                       ranks_where([&](int rank) { return statuses_[rank].missing; })};
   }
 
   std::vector<int> departed() override {
     // In this order: a rank may post its last round and leave between the two reads.
     return ranks_where(
-        [&](int rank) { return standings_[rank].departed && !host_->has_posted(rank); });
+        [&](int rank) { return statuses_[rank].departed && !host_->has_posted(rank); });
   }
 
-  bool has_left(int rank) const override { return standings_[rank].departed; }
+  bool has_left(int rank) const override { return statuses_[rank].departed; }
 
-  Task call_roll(RollCall& result) override {
+  Task probe(LivenessProbe& result) override {
     result.missing = ranks_where([&](int rank) { return !host_->has_posted(rank); });
     const std::uint64_t round = host_->round_number();
-    result.speaker = result.final || board_->warned_round.exchange(round) != round;
+    result.reports = result.final || page_->warned_round.exchange(round) != round;
     co_return;
   }
 
-  void announce(const Verdict& verdict) override {
-    if (board_->claimed.exchange(true)) return;
-    verdict.reason.copy(board_->reason.data(), board_->reason.size() - 1);
-    for (const int rank : verdict.missing) standings_[rank].missing = true;
-    board_->published.store(true, std::memory_order_release);
+  void announce(const AbortReason& reason) override {
+    if (page_->claimed.exchange(true)) return;
+    reason.message.copy(page_->message.data(), page_->message.size() - 1);
+    for (const int rank : reason.missing) statuses_[rank].missing = true;
+    page_->published.store(true, std::memory_order_release);
   }
 
-  void depart(bool /*lingering*/) override { standings_[host_->rank()].departed = true; }
+  void depart(bool /*lingering*/) override { statuses_[host_->rank()].departed = true; }
 
  private:
   template <class Predicate>
@@ -68,14 +69,14 @@ class HostAttendance final : public Attendance {
   }
 
   std::shared_ptr<Host> host_;
-  Board* board_;
-  Standing* standings_;
+  StatusPage* page_;
+  RankStatus* statuses_;
 };
 
 }  // namespace
 
-std::unique_ptr<Attendance> make_host_attendance(std::shared_ptr<Host> host) {
-  return std::make_unique<HostAttendance>(std::move(host));
+std::unique_ptr<FailureDetector> make_node_failure_detector(std::shared_ptr<Host> host) {
+  return std::make_unique<NodeFailureDetector>(std::move(host));
 }
 
 }  // namespace cohort::detail

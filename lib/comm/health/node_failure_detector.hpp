@@ -5,7 +5,7 @@
 
 namespace cohort::detail {
 
-/// Attendance for a group on one host, where the round numbers already show who is missing.
-std::unique_ptr<Attendance> make_host_attendance(std::shared_ptr<Host> host);
+/// For a group on one host, where the round numbers already show who is missing.
+std::unique_ptr<FailureDetector> make_node_failure_detector(std::shared_ptr<Host> host);
 
 }  // namespace cohort::detail

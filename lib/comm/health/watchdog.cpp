@@ -1,75 +1,84 @@
 #include "comm/health/watchdog.hpp"
 
+#include <algorithm>
+
 #include "comm/base/wording.hpp"
 #include "core/error/report.hpp"
 
 namespace cohort::detail {
 
-std::optional<Verdict> Watchdog::check(std::string_view operation, int group_size,
-                                       Attendance& attendance, const Settings& settings) {
-  if (const std::vector<int> gone = attendance.departed(); !gone.empty()) {
-    return Verdict{fmt::format("{}: {} of {} finished with the group and will never arrive. Every "
-                               "rank must call the same collectives, the same number of times",
-                               operation, in_words(gone), group_size),
-                   gone};
+std::optional<AbortReason> Watchdog::check(std::string_view operation, int group_size,
+                                           FailureDetector& detector, const Settings& settings) {
+  if (const std::vector<int> gone = detector.departed(); !gone.empty()) {
+    return AbortReason{
+        fmt::format("{}: {} of {} finished with the group and will never arrive. Every "
+                    "rank must call the same collectives, the same number of times",
+                    operation, in_words(gone), group_size),
+        gone};
   }
 
   if (!since_) since_ = Clock::now();
   const Clock::duration stalled = Clock::now() - *since_;
   const bool overdue = stalled >= settings.timeout();
-  if (!calling_) {
+  if (!probing_) {
     if (!overdue && (warned_ || stalled < settings.warn_after())) return {};
-    roll_ = {overdue, {}, false};
-    calling_ = attendance.call_roll(roll_);
+    probe_ = {overdue, {}, false};
+    probing_ = detector.probe(probe_);
   }
-  if (!calling_->poll()) return {};
-  std::exchange(calling_, std::nullopt)->await_resume();
+  if (!probing_->poll()) return {};
+  std::exchange(probing_, std::nullopt)->await_resume();
   warned_ = true;
-  if (!roll_.speaker) return {};
+  if (!probe_.reports) return {};
 
-  const std::string who = roll_.missing.empty()
+  const std::string who = probe_.missing.empty()
                               ? std::string("the network, although every rank has arrived")
-                              : fmt::format("{} of {}", in_words(roll_.missing), group_size);
-  if (roll_.final) {
-    return Verdict{fmt::format("{}: timed out after {} waiting for {}. Check that every rank calls "
-                               "it, or raise the timeout (COHORT_TIMEOUT)",
-                               operation, in_words(settings.timeout()), who),
-                   roll_.missing};
+                              : fmt::format("{} of {}", in_words(probe_.missing), group_size);
+  if (probe_.final) {
+    return AbortReason{
+        fmt::format("{}: timed out after {} waiting for {}. Check that every rank calls "
+                    "it, or raise the timeout (COHORT_TIMEOUT)",
+                    operation, in_words(settings.timeout()), who),
+        probe_.missing};
   }
   warn(fmt::format("{} has been waiting {} for {}", operation, in_words(stalled), who));
   return {};
 }
 
-std::optional<Verdict> check_peer(std::string_view operation, Peer& peer, Attendance& attendance,
-                                  const Settings& settings) {
+std::optional<AbortReason> check_message(Operation& operation, Clock::time_point still_since,
+                                         FailureDetector& detector, const Settings& settings) {
+  MessageState& state = operation.message;
+  if (!operation.blocking && state.waiters.load(std::memory_order_acquire) == 0) return {};
   const auto now = Clock::now();
-  if (!peer.stalled_since) peer.stalled_since = now;
-  const Clock::duration stalled = now - *peer.stalled_since;
+  if (state.has_new_waiter.exchange(false) || !state.awaited_since) state.awaited_since = now;
+  const Clock::duration stalled = now - std::max(*state.awaited_since, still_since);
+
+  const Peer& peer = *operation.peer;
   const bool known = peer.rank >= 0;
-  if (known && stalled > std::chrono::seconds(1)) attendance.follow(peer.rank);
+  if (known && now - *state.awaited_since > std::chrono::seconds(1)) detector.subscribe(peer.rank);
   // Its last message may still be on the way.
-  const bool left = known && attendance.has_left(peer.rank);
-  if (left && !peer.seen_leaving) peer.seen_leaving = now;
-  const bool gone = left && now - *peer.seen_leaving > std::chrono::seconds(2);
+  const bool left = known && detector.has_left(peer.rank);
+  if (left && !state.peer_left_at) state.peer_left_at = now;
+  const bool gone = left && now - *state.peer_left_at > std::chrono::seconds(2);
   const bool overdue = stalled >= settings.timeout();
-  if (!gone && !overdue && (peer.warned || stalled < settings.warn_after())) return {};
+  if (!gone && !overdue && (state.warned || stalled < settings.warn_after())) return {};
 
   const std::vector<int> missing(known ? 1 : 0, peer.rank);
   const std::string who =
       fmt::format("{} with tag {}", known ? in_words(missing) : "any rank", peer.tag);
   if (gone) {
-    return Verdict{
-        fmt::format("{}: waiting for {}, but it has finished with the group", operation, who),
+    return AbortReason{
+        fmt::format("{}: waiting for {}, but it has finished with the group", operation.name, who),
         missing};
   }
   if (overdue) {
-    return Verdict{fmt::format("{}: timed out after {} waiting for {}. Check that each send has a "
-                               "receive with its tag, and that two ranks do not both send first",
-                               operation, in_words(settings.timeout()), who),
-                   missing};
+    return AbortReason{
+        fmt::format("{}: timed out after {} waiting for {}. Check that each send has a "
+                    "receive with its tag, and that two ranks do not both send first",
+                    operation.name, in_words(settings.timeout()), who),
+        missing};
   }
-  peer.warned = true;
-  warn(fmt::format("{} has been waiting {} for {}", operation, in_words(stalled), who));
+  state.warned = true;
+  warn(fmt::format("{} has been waiting {} for {}", operation.name, in_words(stalled), who));
   return {};
 }
 

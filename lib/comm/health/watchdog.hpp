@@ -9,29 +9,30 @@
 
 namespace cohort::detail {
 
-/// Watches an operation that stands still: warns, and at the deadline gives the verdict.
+/// Watches a collective that stands still: warns, and at the deadline gives a reason to abort.
 class Watchdog {
  public:
   /// The operation has moved.
   void reset() noexcept {
     if (!since_) return;
     since_.reset();
-    calling_.reset();
+    probing_.reset();
     warned_ = false;
   }
 
-  std::optional<Verdict> check(std::string_view operation, int group_size, Attendance& attendance,
-                               const Settings& settings);
+  std::optional<AbortReason> check(std::string_view operation, int group_size,
+                                   FailureDetector& detector, const Settings& settings);
 
  private:
   std::optional<Clock::time_point> since_;
-  RollCall roll_;
-  std::optional<Task> calling_;
+  LivenessProbe probe_;
+  std::optional<Task> probing_;
   bool warned_ = false;
 };
 
-/// The same for a send or a receive, which knows whom it waits for.
-std::optional<Verdict> check_peer(std::string_view operation, Peer& peer, Attendance& attendance,
-                                  const Settings& settings);
+/// The same for a send or a receive, which knows whom it waits for. Its time counts only while
+/// somebody waits for it, and from `still_since`, when anything in its group last moved.
+std::optional<AbortReason> check_message(Operation& operation, Clock::time_point still_since,
+                                         FailureDetector& detector, const Settings& settings);
 
 }  // namespace cohort::detail

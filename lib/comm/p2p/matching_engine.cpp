@@ -1,30 +1,45 @@
 #include "comm/p2p/matching_engine.hpp"
 
-#include "comm/transport/mpi/process.hpp"
-#include "core/error/report.hpp"
+#include <algorithm>
+#include <array>
+#include <cassert>
 
 namespace cohort::detail {
 namespace {
 
+using MessageKind = MessageHeader::Kind;
+
 constexpr std::size_t text_limit = 1024;
 
-/// Several fit in a box, so that the sender fills one while the receiver empties another.
-constexpr std::size_t piece_bytes = 32 << 10;
+/// Several fit in a ring, so that the sender fills one while the receiver empties another.
+constexpr std::size_t chunk_bytes = 32 << 10;
+
+constexpr int anyone = -1;
 
 /// Keeps concurrent transfers between two ranks apart. MPI promises tags up to 32767.
 int transfer_tag(std::uint64_t id) { return first_message_tag + static_cast<int>(id % 32000); }
 
-constexpr int anyone = -1;
+/// About the memory that a message takes in the unexpected queue.
+std::uint32_t credit_cost(std::size_t payload_and_text_bytes) noexcept {
+  return static_cast<std::uint32_t>(payload_and_text_bytes) + 320;
+}
+
+/// A sender has five batches of credit for each rank. The receiver may owe it one, so four are
+/// certain: its share of 64 MiB, or 256 KiB in a large group.
+constexpr int batches_of_credit = 5;
+std::uint32_t credit_batch_for(int ranks) noexcept {
+  return static_cast<std::uint32_t>(std::max((64 << 20) / ranks, 256 << 10) / 4);
+}
 
 /// An entry in a map, which goes when its task ends or is cancelled, if it has not before.
 template <class Map>
-class Listing {
+class ScopedEntry {
  public:
-  Listing(Map& map, const typename Map::key_type& key, const typename Map::mapped_type& value)
+  ScopedEntry(Map& map, const typename Map::key_type& key, const typename Map::mapped_type& value)
       : map_(map), key_(key), value_(map.emplace(key, value).first->second) {}
-  Listing(const Listing&) = delete;
-  Listing& operator=(const Listing&) = delete;
-  ~Listing() { map_.erase(key_); }
+  ScopedEntry(const ScopedEntry&) = delete;
+  ScopedEntry& operator=(const ScopedEntry&) = delete;
+  ~ScopedEntry() { map_.erase(key_); }
 
   auto* operator->() const noexcept { return &value_; }
 
@@ -34,254 +49,259 @@ class Listing {
   typename Map::mapped_type& value_;
 };
 
-/// The oldest entry that is filed under `address`, whatever its serial, or the end.
+/// The oldest entry with `key`, whatever its serial, or the end.
 template <class Map>
-auto oldest(Map& map, typename Map::key_type address) {
-  address.serial = 0;
-  const auto entry = map.lower_bound(address);
-  if (entry != map.end()) address.serial = entry->first.serial;
-  return entry != map.end() && entry->first == address ? entry : map.end();
+auto oldest(Map& map, typename Map::key_type key) {
+  key.serial = 0;
+  const auto entry = map.lower_bound(key);
+  if (entry != map.end()) key.serial = entry->first.serial;
+  return entry != map.end() && entry->first == key ? entry : map.end();
 }
-
-/// A letter on its way out. If it is abandoned, MPI may still read it.
-struct Posting {
-  explicit Posting(Block block) : memory(std::move(block)) {}
-  Posting(const Posting&) = delete;
-  Posting& operator=(const Posting&) = delete;
-  ~Posting() {
-    if (request != MPI_REQUEST_NULL) keep_forever(memory.data);
-  }
-
-  bool has_left() {
-    int done = 0;
-    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-    return done != 0;
-  }
-
-  Block memory;
-  MPI_Request request = MPI_REQUEST_NULL;
-};
 
 }  // namespace
 
-class Mailbox::PlaceInLane {
+class MatchingEngine::WaitListEntry {
  public:
-  PlaceInLane(Mailbox& mailbox, int destination)
-      : mailbox_(mailbox), lane_(mailbox.lanes_.try_emplace(destination).first) {
-    Lane& lane = lane_->second;
-    place_ = lane.insert(lane.end(), nullptr);
-    if (!is_first()) *place_ = &mailbox.operations_.put_to_sleep();
+  WaitListEntry(WaitLists& lists, int rank, PendingMessages& operations)
+      : lists_(lists), list_(lists.try_emplace(rank).first), operations_(operations) {
+    WaitList& list = list_->second;
+    place_ = list.insert(list.end(), nullptr);
+    if (!is_first()) *place_ = &operations.put_to_sleep();
   }
-  PlaceInLane(const PlaceInLane&) = delete;
-  PlaceInLane& operator=(const PlaceInLane&) = delete;
+  WaitListEntry(const WaitListEntry&) = delete;
+  WaitListEntry& operator=(const WaitListEntry&) = delete;
 
-  ~PlaceInLane() {
-    Lane& lane = lane_->second;
+  ~WaitListEntry() {
+    WaitList& list = list_->second;
     const bool was_first = is_first();
-    lane.erase(place_);
-    if (lane.empty()) {
-      mailbox_.lanes_.erase(lane_);
+    list.erase(place_);
+    if (list.empty()) {
+      lists_.erase(list_);
     } else if (was_first) {
-      mailbox_.operations_.wake(*lane.front());
+      operations_.wake(*list.front());
     }
   }
 
-  bool is_first() const noexcept { return place_ == lane_->second.begin(); }
+  bool is_first() const noexcept { return place_ == list_->second.begin(); }
 
  private:
-  Mailbox& mailbox_;
-  std::map<int, Lane>::iterator lane_;
-  Lane::iterator place_;
+  WaitLists& lists_;
+  WaitLists::iterator list_;
+  PendingMessages& operations_;
+  WaitList::iterator place_;
 };
 
-// Enclosing costs copies and saves a round trip, which is worth more between hosts.
-Mailbox::Mailbox(const Link& link, std::uint64_t group_id, std::span<LetterBox> boxes,
-                 PendingMessages& operations)
+// An eager message costs copies and saves a round trip, which is worth more between hosts. The
+// largest fits one packet.
+MatchingEngine::MatchingEngine(const Link& link, std::uint64_t group_id, Neighbours neighbours,
+                               PendingMessages& operations)
     : link_(link),
-      group_id_(group_id),
-      enclosure_limit_(boxes.empty() ? 128 << 10 : 64 << 10),
-      boxes_(boxes),
-      operations_(operations) {}
+      eager_limit_(std::ssize(neighbours.ranks) < link.size ? 128 << 10 : 64 << 10),
+      credit_batch_(credit_batch_for(link.size)),
+      endpoint_(link, group_id, std::move(neighbours),
+                {.packet_bytes = eager_limit_ + 2 * text_limit}),
+      operations_(operations),
+      credits_(link.size) {}
 
-Mailbox::~Mailbox() {
-  if (receiving_ != MPI_REQUEST_NULL) keep_forever(incoming_.memory.data);
+std::uint64_t MatchingEngine::transmit(int destination, MessageHeader header, Bytes payload,
+                                       Bytes text) {
+  header.credit = std::exchange(credits_[destination].owed, 0);
+  return endpoint_.send(destination, {bytes_of(header), payload, text});
 }
 
-Task Mailbox::post(int destination, const Envelope& envelope, Bytes enclosed,
-                   std::string_view text) {
+Task MatchingEngine::send(int destination, MessageHeader header, Bytes payload,
+                          std::string_view text) {
+  assert(payload.size() <= eager_limit_);
   const Bytes words = bytes_at(text.data(), std::min(text.size(), text_limit));
-  Envelope filled = envelope;
-  filled.group_id = group_id_;
-  filled.enclosed_bytes = static_cast<std::uint32_t>(enclosed.size());
-  filled.text_bytes = static_cast<std::uint32_t>(words.size());
-  if (!boxes_.empty()) {
-    LetterBox& box = boxes_[destination];
-    const auto delivered = [&] {
-      return box.try_put(link_.rank, {bytes_of(filled), enclosed, words});
-    };
-    // Letters that wait for room must not be overtaken by smaller ones.
-    if (!lanes_.contains(destination) && delivered()) co_return;
-    const PlaceInLane place(*this, destination);
-    co_await until([&] { return place.is_first() && delivered(); });
-    co_return;
+  header.payload_bytes = static_cast<std::uint32_t>(payload.size());
+  if (header.is_eager()) {
+    const std::uint32_t cost = credit_cost(payload.size() + words.size());
+    if (credits_[destination].used < std::int64_t{credit_batch_} * batches_of_credit) {
+      credits_[destination].used += cost;
+    } else {
+      header.id = next_id();
+      co_await defer(destination, header, cost);
+      header.kind = MessageKind::deferred_payload;
+    }
   }
-
-  Posting posting(host_pool().allocate(sizeof(Envelope) + enclosed.size() + words.size()));
-  const Bytes wire(posting.memory.data.get(), posting.memory.size);
-  Cursor cursor(Pieces(&wire, 1));
-  cursor.write(bytes_of(filled));
-  cursor.write(enclosed);
-  cursor.write(words);
-  check_mpi(MPI_Isend(wire.data(), static_cast<int>(wire.size()), MPI_BYTE, destination, letter_tag,
-                      link_.comm, &posting.request),
-            "MPI_Isend");
-  if (posting.has_left()) co_return;
-  // The receiver takes letters in order, so only the first is worth asking MPI about.
-  const PlaceInLane place(*this, destination);
-  co_await until([&] { return place.is_first() && posting.has_left(); });
+  const std::uint64_t ticket = transmit(destination, header, payload, words);
+  if (endpoint_.has_sent(destination, ticket)) co_return;
+  // Messages leave in order, so only the first is worth asking about.
+  const WaitListEntry entry(unsent_messages_, destination, operations_);
+  co_await until([&] { return entry.is_first() && endpoint_.has_sent(destination, ticket); });
 }
 
-Task Mailbox::take_offer(int source, int tag, Letter& letter) {
-  return take({false, static_cast<std::uint64_t>(tag), std::max(source, anyone)}, letter);
+/// Sends the header alone, and waits until the payload may follow and its credit has been taken.
+Task MatchingEngine::defer(int destination, MessageHeader header, std::uint32_t cost) {
+  header.deferred = true;
+  transmit(destination, header);
+  const RankAndId key(destination, header.id);
+  const ScopedEntry entry(deferred_, key, DeferredSend{cost, &operations_.put_to_sleep()});
+  co_await until([&] { return !deferred_.contains(key); });
 }
 
-Task Mailbox::take_answer(int source, std::uint64_t id, Letter& letter) {
-  return take({true, id, source}, letter);
+void MatchingEngine::resume(DeferredSends::iterator send) {
+  credits_[send->first.first].used += send->second.cost;
+  operations_.wake(*send->second.sleeper);
+  deferred_.erase(send);
 }
 
-Task Mailbox::take(Address address, Letter& letter) {
-  letter = {};
-  if (take_unclaimed(address, letter)) co_return;
-  address.serial = ++last_serial_;
-  const Listing listing(claims_, address, Claim{&letter, &operations_.put_to_sleep()});
-  co_await until([&letter] { return letter.memory.data != nullptr; });
-}
-
-bool Mailbox::take_unclaimed(Address address, Letter& letter) {
-  if (address.source == anyone) {
-    const auto first = oldest(unclaimed_sources_, address);
-    if (first == unclaimed_sources_.end()) return false;
-    address.source = first->second;
+void MatchingEngine::take_credit(int source, std::uint32_t credit) {
+  std::int64_t& used = credits_[source].used;
+  used -= credit;
+  assert(used >= 0);
+  while (!deferred_.empty() && used < std::int64_t{credit_batch_} * batches_of_credit) {
+    const auto send = deferred_.lower_bound({source, 0});
+    if (send == deferred_.end() || send->first.first != source) return;
+    resume(send);
   }
-  const auto entry = oldest(unclaimed_, address);
-  if (entry == unclaimed_.end()) return false;
-  unclaimed_sources_.erase({address.answer, address.key, anyone, entry->first.serial});
-  letter = std::move(entry->second);
-  unclaimed_.erase(entry);
+}
+
+Task MatchingEngine::receive(int source, int tag, MatchedMessage& message) {
+  MatchKey key{MatchBy::tag, static_cast<std::uint64_t>(tag), std::max(source, anyone)};
+  if (!take_unexpected(key, message)) {
+    key.serial = ++last_serial_;
+    Operation& sleeper = operations_.put_to_sleep();
+    sleeper.message.cancellable = true;
+    const ScopedEntry entry(posted_, key, PostedReceive{&message, &sleeper});
+    co_await until([&message] { return message.memory != nullptr; });
+  }
+  if (message.header.deferred) {
+    const MessageHeader header = message.header;
+    const MatchKey payload{MatchBy::payload_id, header.id, message.source};
+    if (!take_unexpected(payload, message)) {
+      transmit(payload.source, {.kind = MessageKind::payload_request, .id = header.id});
+      co_await take(payload, message);
+    }
+    message.header = header;
+  }
+  if (!message.header.is_eager()) co_return;
+  std::uint32_t& owed = credits_[message.source].owed;
+  owed += credit_cost(message.payload.size() + message.text.size());
+  if (owed >= credit_batch_) transmit(message.source, {.kind = MessageKind::credit});
+}
+
+Task MatchingEngine::receive_answer(int source, std::uint64_t id, MatchedMessage& message) {
+  return take({MatchBy::answer_id, id, source}, message);
+}
+
+Task MatchingEngine::take(MatchKey key, MatchedMessage& message) {
+  message = {};
+  if (take_unexpected(key, message)) co_return;
+  key.serial = ++last_serial_;
+  const ScopedEntry entry(posted_, key, PostedReceive{&message, &operations_.put_to_sleep()});
+  co_await until([&message] { return message.memory != nullptr; });
+}
+
+bool MatchingEngine::take_unexpected(MatchKey key, MatchedMessage& message) {
+  if (key.source == anyone) {
+    const auto first = oldest(unexpected_sources_, key);
+    if (first == unexpected_sources_.end()) return false;
+    key.source = first->second;
+  }
+  const auto entry = oldest(unexpected_, key);
+  if (entry == unexpected_.end()) return false;
+  unexpected_sources_.erase({key.by, key.value, anyone, entry->first.serial});
+  message = std::move(entry->second);
+  unexpected_.erase(entry);
   return true;
 }
 
-/// Gives `letter` to its oldest claim and returns true, or keeps it for a later one.
-bool Mailbox::sort(Letter letter) {
-  const Envelope& envelope = letter.envelope();
-  const bool answer = envelope.is_answer();
-  const Address address{answer, answer ? envelope.id : static_cast<std::uint64_t>(envelope.tag),
-                        letter.source, ++last_serial_};
-  const Address from_anyone{answer, address.key, anyone, address.serial};
-  auto claim = oldest(claims_, address);
-  const auto open_claim = oldest(claims_, from_anyone);
-  if (open_claim != claims_.end() &&
-      (claim == claims_.end() || open_claim->first.serial < claim->first.serial)) {
-    claim = open_claim;
+/// Gives `message` to the oldest receive that fits, or keeps it for a later one.
+void MatchingEngine::match(MatchKey key, MatchedMessage&& message) {
+  key.serial = ++last_serial_;
+  const MatchKey from_anyone{key.by, key.value, anyone, key.serial};
+  auto posted = oldest(posted_, key);
+  const auto wildcard = oldest(posted_, from_anyone);
+  if (wildcard != posted_.end() &&
+      (posted == posted_.end() || wildcard->first.serial < posted->first.serial)) {
+    posted = wildcard;
   }
-  if (claim == claims_.end()) {
-    unclaimed_.emplace(address, std::move(letter));
-    if (!answer) unclaimed_sources_.emplace(from_anyone, address.source);
-    return false;
+  if (posted == posted_.end()) {
+    unexpected_.emplace(key, std::move(message));
+    if (key.by == MatchBy::tag) unexpected_sources_.emplace(from_anyone, key.source);
+    return;
   }
-  *claim->second.letter = std::move(letter);
-  operations_.wake(*claim->second.sleeper);
-  claims_.erase(claim);
-  return true;
+  *posted->second.message = std::move(message);
+  operations_.wake(*posted->second.sleeper);
+  posted_.erase(posted);
 }
 
-Task Mailbox::deliver(int destination, std::uint64_t id, Pieces pieces) {
-  if (boxes_.empty()) {
+void MatchingEngine::on_message(ReceivedBytes&& received) {
+  const int source = received.source;
+  MessageHeader header;
+  copy_bytes(&header, received.bytes.data(), sizeof(header));
+  if (header.credit > 0) take_credit(source, header.credit);
+  if (header.kind == MessageKind::credit) return;
+  if (header.kind == MessageKind::payload_request) {
+    // Credit may have let the payload go already.
+    if (const auto send = deferred_.find({source, header.id}); send != deferred_.end())
+      resume(send);
+    return;
+  }
+
+  MatchKey key{MatchBy::tag, static_cast<std::uint64_t>(header.tag), source};
+  if (header.kind > MessageKind::failed_send) {
+    const bool is_payload = header.kind == MessageKind::deferred_payload;
+    key = {is_payload ? MatchBy::payload_id : MatchBy::answer_id, header.id, source};
+  }
+  const Bytes rest = received.bytes.subspan(sizeof(header));
+  const Bytes payload = clip(rest, 0, header.payload_bytes);
+  const Bytes text = rest.subspan(payload.size());
+  match(key, {header,
+              source,
+              payload,
+              {reinterpret_cast<const char*>(text.data()), text.size()},
+              std::move(received.memory)});
+}
+
+Task MatchingEngine::send_body(int destination, std::uint64_t id, Pieces pieces) {
+  if (!endpoint_.is_neighbour(destination)) {
     Transfer transfer(link_, transfer_tag(id));
     transfer.send(pieces, destination);
     co_await transfer.finish();
     co_return;
   }
-  const Envelope envelope{.kind = Envelope::Kind::piece, .id = id};
   for (Cursor cursor(pieces); !cursor.at_end();) {
-    const Bytes piece = clip(cursor.run(), 0, piece_bytes);
-    co_await post(destination, envelope, piece, "");
-    cursor.advance(piece.size());
+    const Bytes chunk = clip(cursor.run(), 0, chunk_bytes);
+    const auto try_send = [&] { return endpoint_.try_send_chunk(destination, id, chunk); };
+    if (unsent_chunks_.contains(destination) || !try_send()) {
+      const WaitListEntry entry(unsent_chunks_, destination, operations_);
+      co_await until([&] { return entry.is_first() && try_send(); });
+    }
+    cursor.advance(chunk.size());
   }
 }
 
-Task Mailbox::accept(const Letter& offer, Pieces pieces) {
-  const Envelope go_ahead{.kind = Envelope::Kind::go_ahead, .id = offer.envelope().id};
-  if (boxes_.empty()) {
-    Transfer transfer(link_, transfer_tag(go_ahead.id));
-    transfer.receive(pieces, offer.source);
-    co_await post(offer.source, go_ahead, Bytes(), "");
+Task MatchingEngine::receive_body(const MatchedMessage& request, Pieces pieces) {
+  const MessageHeader clear{.kind = MessageKind::clear_to_send, .id = request.header.id};
+  if (!endpoint_.is_neighbour(request.source)) {
+    Transfer transfer(link_, transfer_tag(clear.id));
+    transfer.receive(pieces, request.source);
+    co_await send(request.source, clear, Bytes(), "");
     co_await transfer.finish();
     co_return;
   }
-  const Listing inflow(inflows_, std::pair(offer.source, go_ahead.id), Inflow{Cursor(pieces)});
-  co_await post(offer.source, go_ahead, Bytes(), "");
-  // Each piece counts as progress, or a long transfer would look stalled.
-  while (!inflow->cursor.at_end()) {
-    const std::uint64_t seen = inflow->pieces;
-    inflow->sleeper = &operations_.put_to_sleep();
-    co_await until([&] { return inflow->pieces != seen; });
-  }
+  const ScopedEntry body(incoming_bodies_, RankAndId(request.source, clear.id),
+                         IncomingBody{Cursor(pieces)});
+  co_await send(request.source, clear, Bytes(), "");
+  if (body->cursor.at_end()) co_return;
+  body->sleeper = &operations_.put_to_sleep();
+  co_await until([&body] { return body->cursor.at_end(); });
 }
 
-/// Copies pieces to their places, and returns whether another letter is in `incoming_`.
-bool Mailbox::fetch_from_box() {
-  LetterBox& box = boxes_[link_.rank];
-  for (; const auto message = box.peek(); box.pop()) {
-    const Cargo& letter = message->contents;
-    if (static_cast<Envelope::Kind>(letter.first[offsetof(Envelope, kind)]) !=
-        Envelope::Kind::piece) {
-      incoming_ = {message->source, host_pool().allocate(letter.size())};
-      letter.copy_to(incoming_.memory.data.get());
-      box.pop();
-      return true;
-    }
-    const std::array runs{letter.first, letter.second};
-    Cursor contents(runs);
-    Envelope envelope;
-    contents.read(bytes_of(envelope));
-    const auto entry = inflows_.find({message->source, envelope.id});
-    if (entry == inflows_.end()) continue;  // Its receive has timed out.
-    Inflow& inflow = entry->second;
-    for (; !contents.at_end(); contents.advance(contents.run().size()))
-      inflow.cursor.write(contents.run());
-    ++inflow.pieces;
-    if (inflow.sleeper != nullptr) operations_.wake(*std::exchange(inflow.sleeper, nullptr));
-  }
-  return false;
+void MatchingEngine::on_chunk(int source, std::uint64_t id, const Cargo& bytes) {
+  const auto entry = incoming_bodies_.find({source, id});
+  if (entry == incoming_bodies_.end()) return;  // Its receive has timed out.
+  IncomingBody& body = entry->second;
+  body.cursor.write(bytes.first);
+  body.cursor.write(bytes.second);
+  if (body.cursor.at_end() && body.sleeper != nullptr) operations_.wake(*body.sleeper);
 }
 
-/// Takes the next letter a step further, and returns whether all of it is in `incoming_`.
-bool Mailbox::fetch_from_mpi() {
-  // Probing first gives the size, and MPICH over UCX can miss a receive from MPI_ANY_SOURCE.
-  int flag = 0;
-  if (receiving_ == MPI_REQUEST_NULL) {
-    MPI_Status status;
-    check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, letter_tag, link_.comm, &flag, &status), "MPI_Iprobe");
-    if (flag == 0) return false;
-    int size = 0;
-    check_mpi(MPI_Get_count(&status, MPI_BYTE, &size), "MPI_Get_count");
-    incoming_ = {status.MPI_SOURCE, host_pool().allocate(size)};
-    check_mpi(MPI_Irecv(incoming_.memory.data.get(), size, MPI_BYTE, status.MPI_SOURCE, letter_tag,
-                        link_.comm, &receiving_),
-              "MPI_Irecv");
-  }
-  check_mpi(MPI_Test(&receiving_, &flag, MPI_STATUS_IGNORE), "MPI_Test");
-  return flag != 0;
-}
-
-void Mailbox::poll() {
-  while (boxes_.empty() ? fetch_from_mpi() : fetch_from_box()) {
-    Task::note_progress();
-    Letter letter = std::exchange(incoming_, {});
-    if (letter.envelope().group_id != group_id_) continue;  // For a group that has gone.
-    if (sort(std::move(letter))) return;  // Its reader is waiting, so further letters can.
-  }
+void MatchingEngine::poll(Effort effort) {
+  const bool sent = endpoint_.flush();
+  if (endpoint_.receive(*this, effort) || sent) Task::note_progress();
 }
 
 }  // namespace cohort::detail

@@ -3,145 +3,168 @@
 #include <compare>
 #include <list>
 #include <map>
-#include <optional>
 #include <string_view>
 
 #include <cohort/core/dtype.hpp>
-#include <cohort/core/memory.hpp>
 
+#include "comm/p2p/endpoint.hpp"
 #include "comm/p2p/pending_messages.hpp"
-#include "comm/transport/mpi/transfer.hpp"
-#include "comm/transport/shm/ring.hpp"
 
 namespace cohort::detail {
 
-/// The fixed part of a letter.
-struct alignas(16) Envelope {
+/// The fixed part of a message. A payload and a text follow it.
+struct MessageHeader {
   enum class Kind : std::uint8_t {
-    offer,     ///< A message, whole or announced.
-    apology,   ///< In place of a message that could not be prepared.
-    piece,     ///< Part of what an offer announced.
-    go_ahead,  ///< This and the rest answer an offer.
+    // Matched by tag.
+    send,         ///< A whole eager message, or else a request to send.
+    failed_send,  ///< In place of a message that could not be prepared.
+    // Answers to a request to send, matched by its id.
+    clear_to_send,
     mismatch,
     refusal,
+    // Between matching engines.
+    deferred_payload,
+    payload_request,
+    credit,
   };
 
-  Kind kind = Kind::offer;
+  Kind kind = Kind::send;
   DType dtype = DType::uint8;
-  bool has_body = false;
-  bool from_gpu = false;
+  bool has_body : 1 = false;
+  bool from_gpu : 1 = false;
+  bool deferred : 1 = false;  ///< Its sender has no credit, and still holds its payload and text.
   std::int32_t tag = 0;
-  std::uint64_t id = 0;  ///< Numbers the sender's offers.
+  std::uint64_t id = 0;  ///< Numbers the sender's messages.
   std::uint64_t fingerprint = 0;
   std::int64_t count = 0;
   std::uint64_t head_bytes = 0;
-  std::uint32_t enclosed_bytes = 0;
-  std::uint32_t text_bytes = 0;
-  std::uint64_t group_id = 0;
+  std::uint32_t payload_bytes = 0;
+  std::uint32_t credit = 0;  ///< Returned to the rank that gets this message.
 
-  bool is_answer() const noexcept { return kind >= Kind::go_ahead; }
+  /// Whether its sender waits for no answer.
+  bool is_eager() const noexcept {
+    return kind <= Kind::failed_send && !has_body && head_bytes == payload_bytes;
+  }
 };
 
-/// An envelope, then enclosed bytes, then text.
-struct Letter {
-  const Envelope& envelope() const noexcept {
-    return *reinterpret_cast<const Envelope*>(memory.data.get());
-  }
-  Bytes enclosed() const noexcept {
-    return {memory.data.get() + sizeof(Envelope), envelope().enclosed_bytes};
-  }
-  std::string_view text() const noexcept {
-    return {reinterpret_cast<const char*>(enclosed().data() + enclosed().size()),
-            envelope().text_bytes};
-  }
-
+struct MatchedMessage {
+  MessageHeader header;
   int source = 0;
-  Block memory;
+  Bytes payload;
+  std::string_view text;
+  SharedBytes memory;  ///< Holds `payload` and `text`. Null until the message has arrived.
 };
 
-/// Carries the short letters that sends and receives exchange, and matches them to those who wait.
-/// Until a go-ahead, MPI sees only the mailbox's own memory, so a wait can be abandoned.
-class Mailbox {
+/// Matches a group's sends to its receives, over an endpoint.
+///
+/// A message that no receive is posted for waits in the unexpected queue. Credits bound that queue:
+/// an eager message uses up some, and its receive returns them. A sender that has none sends only
+/// the header, which keeps the message's place in the order. The payload follows once credit
+/// returns or a receive asks for it, so receives can still take messages in any order.
+///
+/// Large messages go by rendezvous. Until it is clear to send, MPI sees only the endpoint's own
+/// memory, so a wait can be abandoned.
+class MatchingEngine final : Endpoint::Receiver {
  public:
-  /// Letters go through `boxes` if there are any, and through MPI if not. Only the steps of
-  /// `operations` may poll the tasks, and they must wait for nothing else meanwhile.
-  Mailbox(const Link& link, std::uint64_t group_id, std::span<LetterBox> boxes,
-          PendingMessages& operations);
-  Mailbox(const Mailbox&) = delete;
-  Mailbox& operator=(const Mailbox&) = delete;
-  ~Mailbox();
+  /// Only the steps of `operations` may poll the tasks, and they must wait for nothing else
+  /// meanwhile.
+  MatchingEngine(const Link& link, std::uint64_t group_id, Neighbours neighbours,
+                 PendingMessages& operations);
 
-  const Link& link() const noexcept { return link_; }
-
-  /// The most bytes that a letter can enclose.
-  std::size_t enclosure_limit() const noexcept { return enclosure_limit_; }
+  /// The largest payload.
+  std::size_t eager_limit() const noexcept { return eager_limit_; }
 
   std::uint64_t next_id() noexcept { return ++last_id_; }
 
-  /// Sends a copy of its arguments.
-  Task post(int destination, const Envelope& envelope, Bytes enclosed, std::string_view text);
+  /// Ends once the message will arrive with no more help from this rank.
+  Task send(int destination, MessageHeader header, Bytes payload, std::string_view text);
 
-  /// Waits for the earliest offer or apology with `tag` from `source`, which may be negative for
-  /// any.
-  Task take_offer(int source, int tag, Letter& letter);
-  Task take_answer(int source, std::uint64_t id, Letter& letter);
+  /// Waits for the earliest message with `tag` from `source`, which may be negative for any.
+  Task receive(int source, int tag, MatchedMessage& message);
+  Task receive_answer(int source, std::uint64_t id, MatchedMessage& message);
 
-  /// Sends what offer `id` announced, once its go-ahead has come.
-  Task deliver(int destination, std::uint64_t id, Pieces pieces);
+  /// Sends what the request to send with that id announced, once it is clear to.
+  Task send_body(int destination, std::uint64_t id, Pieces pieces);
 
-  /// Gives `offer` the go-ahead, and waits until `pieces` are filled.
-  Task accept(const Letter& offer, Pieces pieces);
+  /// Answers `request` that it is clear to send, and waits until `pieces` are filled.
+  Task receive_body(const MatchedMessage& request, Pieces pieces);
 
-  /// Takes in the letters that have arrived.
-  void poll();
+  /// Moves queued messages on, and takes in those that have arrived. Not within a step.
+  void poll(Effort effort);
+
+  /// Whether MPI holds memory of an operation.
+  bool has_exposed_memory() const noexcept { return link_.open_transfers > 0; }
+
+  Endpoint& endpoint() noexcept { return endpoint_; }
 
  private:
-  /// Files letters and claims so that those that match each other are neighbours, oldest first.
-  struct Address {
-    bool answer;
-    std::uint64_t key;  ///< The id of an answer, or the tag of an offer.
-    int source;         ///< Negative for any.
+  enum class MatchBy : std::uint8_t { tag, answer_id, payload_id };
+
+  /// Sorts messages and receives so that those that match each other are neighbours, oldest first.
+  struct MatchKey {
+    MatchBy by;
+    std::uint64_t value;
+    int source;  ///< Negative for any.
     std::uint64_t serial = 0;
 
-    auto operator<=>(const Address&) const = default;
+    auto operator<=>(const MatchKey&) const = default;
   };
 
-  struct Claim {
-    Letter* letter;
+  struct PostedReceive {
+    MatchedMessage* message;
     Operation* sleeper;
   };
 
-  /// The letters that wait to leave for one rank. All but the first sleep.
-  using Lane = std::list<Operation*>;
-  class PlaceInLane;
-
-  /// Where the pieces of an accepted offer go.
-  struct Inflow {
-    Cursor cursor;
-    Operation* sleeper = nullptr;
-    std::uint64_t pieces = 0;
+  struct Credits {
+    std::int64_t used = 0;   ///< By this rank's messages, as far as it has heard.
+    std::uint32_t owed = 0;  ///< For the other rank's messages that have been received.
   };
 
-  Task take(Address address, Letter& letter);
-  bool take_unclaimed(Address address, Letter& letter);
-  bool sort(Letter letter);
-  bool fetch_from_box();
-  bool fetch_from_mpi();
+  struct DeferredSend {
+    std::uint32_t cost;
+    Operation* sleeper;
+  };
+
+  /// Where the chunks of a body go.
+  struct IncomingBody {
+    Cursor cursor;
+    Operation* sleeper = nullptr;
+  };
+
+  using RankAndId = std::pair<int, std::uint64_t>;
+  using DeferredSends = std::map<RankAndId, DeferredSend>;
+
+  /// The operations that wait for the same thing from one rank. All but the first sleep.
+  using WaitList = std::list<Operation*>;
+  using WaitLists = std::map<int, WaitList>;
+  class WaitListEntry;
+
+  std::uint64_t transmit(int destination, MessageHeader header, Bytes payload = {},
+                         Bytes text = {});
+  Task defer(int destination, MessageHeader header, std::uint32_t cost);
+  void resume(DeferredSends::iterator send);
+  void take_credit(int source, std::uint32_t credit);
+  Task take(MatchKey key, MatchedMessage& message);
+  bool take_unexpected(MatchKey key, MatchedMessage& message);
+  void match(MatchKey key, MatchedMessage&& message);
+  void on_message(ReceivedBytes&& received) override;
+  void on_chunk(int source, std::uint64_t id, const Cargo& bytes) override;
 
   Link link_;
-  std::uint64_t group_id_;
-  std::size_t enclosure_limit_;
-  std::uint64_t last_id_ = 0;
-  std::span<LetterBox> boxes_;
+  const std::size_t eager_limit_;
+  const std::uint32_t credit_batch_;  ///< The most that a receiver owes before it sends it back.
+  Endpoint endpoint_;
   PendingMessages& operations_;
-  std::map<int, Lane> lanes_;  ///< By destination; none is empty.
-  Letter incoming_;
-  MPI_Request receiving_ = MPI_REQUEST_NULL;
+  std::uint64_t last_id_ = 0;
   std::uint64_t last_serial_ = 0;
-  std::map<Address, Claim> claims_;
-  std::map<Address, Letter> unclaimed_;
-  std::map<Address, int> unclaimed_sources_;  ///< The same offers, filed as from any source.
-  std::map<std::pair<int, std::uint64_t>, Inflow> inflows_;  ///< By source and id.
+  std::map<MatchKey, PostedReceive> posted_;
+  std::map<MatchKey, MatchedMessage> unexpected_;
+  std::map<MatchKey, int> unexpected_sources_;  ///< Those matched by tag, as from any source.
+  std::vector<Credits> credits_;                ///< By rank.
+  DeferredSends deferred_;
+  std::map<RankAndId, IncomingBody> incoming_bodies_;
+  WaitLists unsent_messages_;
+  WaitLists unsent_chunks_;
 };
 
 }  // namespace cohort::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cassert>
 #include <utility>
 #include <vector>
 
@@ -7,8 +8,8 @@
 
 namespace cohort::detail {
 
-/// A channel's sends and receives. Those that wait for a letter, or for their turn, sleep until
-/// they are woken, so that a poll costs the same however many there are.
+/// A channel's sends and receives. Those that wait for a message, or for others to leave, sleep
+/// until they are woken, so that a poll costs the same however many there are.
 class PendingMessages {
  public:
   bool empty() const noexcept { return all_.empty(); }
@@ -17,7 +18,7 @@ class PendingMessages {
   const std::vector<Operation*>& all() const noexcept { return all_; }
 
   void add(Operation& operation) {
-    operation.peer->place = all_.size();
+    operation.message.place = all_.size();
     all_.push_back(&operation);
     awake_.push(operation);
   }
@@ -26,13 +27,13 @@ class PendingMessages {
   /// that returns true. After an exception, only `take_all` may follow.
   template <class Step, class Retire>
   void advance(Step step, Retire retire) {
-    OperationQueue still_awake;
+    OperationList still_awake;
     while (awake_.front() != nullptr) {
       Operation& operation = *(running_ = &awake_.pop());
       if (step(operation)) {
         remove(operation);
         retire(operation);
-      } else if (!operation.peer->asleep) {
+      } else if (!operation.message.asleep) {
         still_awake.push(operation);
       }
     }
@@ -42,31 +43,44 @@ class PendingMessages {
   /// Within a step: its operation will get no more until it is passed to `wake`, so its task must
   /// now suspend.
   Operation& put_to_sleep() noexcept {
-    running_->peer->asleep = true;
+    running_->message.asleep = true;
     return *running_;
   }
 
   /// Not for the operation whose step is running.
   void wake(Operation& operation) noexcept {
-    if (std::exchange(operation.peer->asleep, false)) awake_.push(operation);
+    operation.message.cancellable = false;
+    if (std::exchange(operation.message.asleep, false)) awake_.push(operation);
+  }
+
+  /// Removes the operation if it can be cancelled, and returns whether it could.
+  bool cancel(Operation& operation) noexcept {
+    if (!std::exchange(operation.message.cancellable, false)) return false;
+    assert(operation.message.asleep);
+    remove(operation);
+    return true;
   }
 
   std::vector<Operation*> take_all() noexcept {
     awake_ = {};
-    for (Operation* const operation : all_) operation->peer->asleep = false;
+    for (Operation* const operation : all_) {
+      operation->message.asleep = false;
+      operation->message.cancellable = false;
+    }
     return std::exchange(all_, {});
   }
 
  private:
   void remove(const Operation& operation) noexcept {
-    const std::size_t place = operation.peer->place;
+    const std::size_t place = operation.message.place;
+    assert(all_[place] == &operation);
     all_[place] = all_.back();
-    all_[place]->peer->place = place;
+    all_[place]->message.place = place;
     all_.pop_back();
   }
 
   std::vector<Operation*> all_;
-  OperationQueue awake_;
+  OperationList awake_;
   Operation* running_ = nullptr;
 };
 

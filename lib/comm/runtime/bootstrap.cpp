@@ -23,7 +23,7 @@ namespace cohort::detail {
 namespace {
 
 /// What each rank tells the others at start-up.
-struct Introduction {
+struct RankInfo {
   Whereabouts where;
   std::uint64_t directory;  ///< A hash of its shared-memory directory, or 0 if it uses none.
   std::uint64_t random;
@@ -51,7 +51,7 @@ void close_all_channels() {
   stop_progress_thread();
 }
 
-void enrol(const std::shared_ptr<Channel>& channel) {
+void register_channel(const std::shared_ptr<Channel>& channel) {
   register_pollable(channel);
   const std::lock_guard lock(open_channels().mutex);
   std::erase_if(open_channels().list, [](const auto& entry) { return entry.expired(); });
@@ -70,9 +70,10 @@ int position_of(const std::vector<int>& ranks, int rank) {
   return static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
 }
 
-/// `leader_of` names, for each rank, the lowest one that it shares memory with.
-void install_transport(Channel& channel, const std::vector<int>& leader_of,
-                       std::shared_ptr<Segment> segment, Communicator leaders_comm = {}) {
+/// `leader_of` names, for each rank, the lowest one that it shares memory with. Returns the ranks
+/// of this host, with their rings.
+Neighbours install_transport(Channel& channel, const std::vector<int>& leader_of,
+                             std::shared_ptr<Segment> segment, Communicator leaders_comm = {}) {
   Network network{
       channel.link(),    nullptr, ranks_led_by(leader_of, leader_of[channel.rank()]), {}, {},
       leaders_comm.get()};
@@ -81,9 +82,11 @@ void install_transport(Channel& channel, const std::vector<int>& leader_of,
   network.host = std::make_shared<Host>(std::move(segment),
                                         position_of(network.members, channel.rank()), sharing);
   channel.topology().sharing = network.members;
+  Neighbours neighbours{network.members, {network.host, network.host->rings().data()}};
   if (sharing == channel.size()) {
-    return channel.install(std::make_unique<ShmBackend>(network.host),
-                           make_host_attendance(network.host));
+    channel.install(std::make_unique<ShmBackend>(network.host),
+                    make_node_failure_detector(network.host));
+    return neighbours;
   }
   for (int rank = 0; rank < channel.size(); ++rank) {
     const bool leads = leader_of[rank] == rank;
@@ -91,12 +94,13 @@ void install_transport(Channel& channel, const std::vector<int>& leader_of,
     if (leads) network.leaders.push_back(rank);
   }
   channel.install(std::make_unique<NetworkBackend>(std::move(network)),
-                  make_network_attendance(channel.link(), channel.topology().group_id,
-                                          channel.settings()->timeout()),
+                  make_network_failure_detector(channel.link(), channel.topology().group_id,
+                                                *channel.settings()),
                   std::move(leaders_comm));
+  return neighbours;
 }
 
-std::vector<Introduction> introduce(Channel& channel, Name name) {
+std::vector<RankInfo> exchange_rank_info(Channel& channel, Name name) {
   const Settings& settings = *channel.settings();
   const RuntimeOptions& options = settings.options;
   // Other releases must understand this first exchange, which is all that they have in common.
@@ -114,15 +118,15 @@ std::vector<Introduction> introduce(Channel& channel, Name name) {
       options.shared_memory ? hash_of(options.shared_memory_directory) : 0;
   return exchange_values(
       channel, name,
-      Introduction{find_whereabouts(), directory, hash_of(entropy(), entropy()), process_id()});
+      RankInfo{find_whereabouts(), directory, hash_of(entropy(), entropy()), process_id()});
 }
 
-void note_neighbours(Channel& channel, const std::vector<Introduction>& all) {
+void note_neighbours(Channel& channel, const std::vector<RankInfo>& all) {
   Topology& topology = channel.topology();
   const Whereabouts& here = all[channel.rank()].where;
   topology.group_id = all.front().random;
   std::vector<std::uint64_t> processes(all.size());
-  std::ranges::transform(all, processes.begin(), &Introduction::process);
+  std::ranges::transform(all, processes.begin(), &RankInfo::process);
   topology.nccl = SharedCommunicator::of(processes);
   topology.local_size = 0;
   std::int64_t on_my_cores = 0;
@@ -136,15 +140,15 @@ void note_neighbours(Channel& channel, const std::vector<Introduction>& all) {
   topology.core_share = static_cast<int>(std::max<std::int64_t>(1, here.core_count / on_my_cores));
 }
 
-std::vector<int> choose_leaders(const std::vector<Introduction>& all, int most_ranks) {
-  struct Filling {
+std::vector<int> choose_leaders(const std::vector<RankInfo>& all, int most_ranks) {
+  struct OpenHost {
     int leader = 0;
     int count = 0;
   };
-  std::map<std::uint64_t, Filling> hosts;
+  std::map<std::uint64_t, OpenHost> hosts;
   std::vector<int> leader_of;
   for (int rank = 0; rank < std::ssize(all); ++rank) {
-    Filling& host = hosts[hash_of(all[rank].where.host, all[rank].directory)];
+    OpenHost& host = hosts[hash_of(all[rank].where.host, all[rank].directory)];
     if (host.count == 0 || host.count == most_ranks || all[rank].directory == 0) host = {rank, 0};
     ++host.count;
     leader_of.push_back(host.leader);
@@ -152,14 +156,14 @@ std::vector<int> choose_leaders(const std::vector<Introduction>& all, int most_r
   return leader_of;
 }
 
-/// Each rank of a host whose mapping failed anywhere goes it alone.
-void disband_failed_hosts(std::vector<int>& leader_of, const std::vector<std::uint8_t>& failed) {
-  std::vector<bool> disbanded(leader_of.size());
+/// Each rank of a host whose mapping failed anywhere becomes a host of its own.
+void split_failed_hosts(std::vector<int>& leader_of, const std::vector<std::uint8_t>& failed) {
+  std::vector<bool> is_split(leader_of.size());
   for (std::size_t rank = 0; rank < failed.size(); ++rank) {
-    if (failed[rank] != 0) disbanded[leader_of[rank]] = true;
+    if (failed[rank] != 0) is_split[leader_of[rank]] = true;
   }
   for (int rank = 0; rank < std::ssize(leader_of); ++rank) {
-    if (disbanded[leader_of[rank]]) leader_of[rank] = rank;
+    if (is_split[leader_of[rank]]) leader_of[rank] = rank;
   }
 }
 
@@ -239,23 +243,24 @@ std::shared_ptr<Channel> open_channel(Name name, Communicator comm,
     comm.release();  // MPI is still working on it.
     throw;
   }
-  auto channel = std::make_shared<Channel>(std::move(comm), std::move(private_comm), settings);
+  auto channel =
+      std::make_shared<Channel>(std::move(comm), std::move(private_comm), settings->copy());
 
   // Set-up runs on the checked collectives themselves, with each rank as its own host.
   std::vector<int> leader_of(channel->size());
   std::iota(leader_of.begin(), leader_of.end(), 0);
   install_transport(*channel, leader_of, nullptr);
-  enrol(channel);
+  register_channel(channel);
   if (channel->rank() == 0) warn_of_unknown_variables();
 
   const RuntimeOptions& options = settings->options;
-  const std::vector<Introduction> all = introduce(*channel, name);
+  const std::vector<RankInfo> all = exchange_rank_info(*channel, name);
   note_neighbours(*channel, all);
   leader_of = choose_leaders(all, options.shared_memory_ranks);
   const std::vector<int> sharing = ranks_led_by(leader_of, leader_of[channel->rank()]);
   Mapping mapping =
       map_together(*channel, name, sharing, Host::segment_bytes(static_cast<int>(sharing.size())));
-  disband_failed_hosts(leader_of, mapping.failed);
+  split_failed_hosts(leader_of, mapping.failed);
   channel->topology().why_not_sharing =
       options.shared_memory ? mapping.failure : "it is switched off";
 
@@ -263,7 +268,8 @@ std::shared_ptr<Channel> open_channel(Name name, Communicator comm,
   if (options.mpi_all_reduce) {
     leaders = split_off_leaders(*channel, name, leader_of[channel->rank()] == channel->rank());
   }
-  install_transport(*channel, leader_of, std::move(mapping.segment), std::move(leaders));
+  channel->connect(
+      install_transport(*channel, leader_of, std::move(mapping.segment), std::move(leaders)));
   return channel;
 }
 

@@ -4,7 +4,6 @@
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
 #include "core/os/hash.hpp"
-#include "trace/tracing.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -12,7 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// How long a failed rank waits for the others to fail too, which spares the user P copies of one
-/// message. A timeout is often the echo of another rank's failure, so it lets that speak first.
+/// message. A timeout often follows from another rank's failure, which should be printed first.
 Clock::duration grace_for(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
@@ -23,21 +22,28 @@ Clock::duration grace_for(const std::exception_ptr& failure) {
   }
 }
 
+[[noreturn]] void abort_after_callback(std::string_view message) {
+  if (may_call_mpi()) {
+    const auto lock = lock_mpi();
+    call_failure_callback();
+  }
+  abort_job(message);
+}
+
 void wait_after_success(MPI_Request& request, Channel& world) {
   // A rank that broke a group may never come, and MPI_Finalize would wait for it for ever.
   const Settings& settings = *world.settings();
-  const Clock::duration patience = settings.any_group_broken
-                                       ? std::clamp<Clock::duration>(settings.timeout(), 10s, 5min)
-                                       : Clock::duration::max();
+  const Clock::duration timeout = *settings.any_group_broken
+                                      ? std::clamp<Clock::duration>(settings.timeout(), 10s, 5min)
+                                      : Clock::duration::max();
   world.depart(false);
   if (wait_for(request, 1s)) return;
   world.depart(true);
-  if (wait_for(request, patience)) return;
-  save_trace();
-  abort_job(
+  if (wait_for(request, timeout)) return;
+  abort_after_callback(
       fmt::format("rank {} has finished, but a group is broken and after {} some ranks have "
                   "not, so the job ends",
-                  world.rank(), in_words(patience)));
+                  world.rank(), in_words(timeout)));
 }
 
 }  // namespace
@@ -61,8 +67,7 @@ bool end_together(MPI_Comm comm, Channel* world, const std::exception_ptr& failu
   if (!failure) {
     wait_after_success(request, *world);
   } else if (!wait_for(request, grace_for(failure))) {
-    save_trace();
-    abort_job(fmt::format("error on rank {} of {}: {}", rank, size, message));
+    abort_after_callback(fmt::format("error on rank {} of {}: {}", rank, size, message));
   }
 
   std::vector<int> alike;

@@ -68,6 +68,20 @@ int Group::local_rank() const noexcept { return channel_->topology().local_rank;
 int Group::local_size() const noexcept { return channel_->topology().local_size; }
 bool Group::is_broken() const { return channel_->is_broken(); }
 
+std::chrono::duration<double> Group::timeout() const noexcept {
+  const Duration timeout = channel_->settings()->timeout();
+  return timeout < std::chrono::years(100) ? timeout : no_timeout;
+}
+
+void Group::set_timeout(std::chrono::duration<double> timeout) const {
+  if (!(timeout.count() > 0)) {
+    fail(
+        "set_timeout: the timeout is {} s, but must be positive; for none, pass cohort::no_timeout",
+        timeout.count());
+  }
+  channel_->settings()->group_timeout = timeout;
+}
+
 Group Group::split(int color, int key) const {
   check_together(*channel_, "split", "", [&] {
     if (color < 0) fail("split: color {} is negative; to leave ranks out, use subgroup", color);

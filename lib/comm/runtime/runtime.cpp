@@ -3,11 +3,11 @@
 #include <cstdlib>
 
 #include "comm/runtime/bootstrap.hpp"
+#include "comm/runtime/tracing_hooks.hpp"
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
 #include "gpu/gpu.hpp"
 #include "tensor/rank_stream.hpp"
-#include "trace/tracing.hpp"
 
 namespace cohort {
 namespace {

@@ -88,7 +88,7 @@ std::optional<double> size(Text text) {
 std::optional<int> ordinal(Text text) { return lower(text) == "0" ? 0 : count(text); }
 std::optional<int> event_count(Text text) {
   const std::optional<int> events = ordinal(text);
-  return events <= 10'000'000 ? events : std::nullopt;  // They must fit in one MPI message.
+  return events <= 10'000'000 ? events : std::nullopt;  // A writer holds all of them at once.
 }
 std::optional<std::size_t> bytes(Text text) { return whole<std::size_t>(size(text)); }
 std::optional<std::size_t> many_bytes(Text text) { return whole<std::size_t>(size(text), 0x1p46); }
@@ -127,6 +127,7 @@ constexpr std::array variables{
     Variable{"COHORT_TRACE", "the name of a file, or off", assign_trace},
     Variable{"COHORT_TRACE_EVENTS", "an integer from 0 to 10000000",
              assign<&E::trace_events, event_count>},
+    Variable{"COHORT_TRACE_RANKS", "a positive integer", assign<&E::trace_ranks, count>},
     Variable{"COHORT_THREAD_LEVEL", "single, funneled, serialized or multiple",
              assign<&E::thread_level, thread_level>},
     Variable{"COHORT_FLUSH_DENORMALS", a_flag, assign<&E::flush_denormals, flag>},

@@ -24,6 +24,7 @@ struct Environment {
   std::optional<std::size_t> heap_bytes;
   std::optional<std::string> trace;
   std::optional<int> trace_events;
+  std::optional<int> trace_ranks;
   std::optional<bool> flush_denormals;
   std::optional<int> thread_level;  ///< 0 (single) to 3 (multiple).
   std::optional<int> simd;          ///< 0 (baseline) to 2 (avx512).

@@ -52,7 +52,7 @@ std::shared_ptr<References> References::open(const Group& group,
     registry().by_id[references->id_] = references;
   }
   engine->add_extension(references);
-  engine->set_keeper(references);
+  engine->set_result_store(references);
   define_reference_calls(*engine, references);
   register_pollable(references);
   // No rank may send a reference before all can take one.

@@ -23,7 +23,7 @@ class Engine;
 /// empty once the agent has ended. Thread-safe.
 class References final : public Pollable,
                          public calls::Extension,
-                         public calls::Keeper,
+                         public calls::ResultStore,
                          public std::enable_shared_from_this<References> {
  public:
   /// Collective. Makes the window, and attaches to `engine`.

@@ -148,8 +148,8 @@ Task GpuRoutes::launching(const Channel& channel,
   }
 }
 
-void GpuRoutes::abandon(const Verdict& verdict) noexcept {
-  abandon(std::make_exception_ptr(TimeoutError(verdict.reason, verdict.missing)));
+void GpuRoutes::abandon(const AbortReason& reason) noexcept {
+  abandon(std::make_exception_ptr(TimeoutError(reason.message, reason.missing)));
 }
 
 void GpuRoutes::abandon(const std::exception_ptr& why) noexcept {

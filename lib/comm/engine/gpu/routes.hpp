@@ -69,7 +69,7 @@ class GpuRoutes {
   const std::shared_ptr<GpuStatus>& status() const noexcept { return status_; }
 
   /// Aborts whatever the group has under way, because it is broken.
-  void abandon(const Verdict& verdict) noexcept;
+  void abandon(const AbortReason& reason) noexcept;
 
  private:
   /// Reduced to the largest of all ranks'. A complement gives the smallest.

@@ -49,7 +49,7 @@ Communicator Communicator::duplicate(MPI_Comm comm, Settings& settings,
   }
   if (!wait_for(request, timeout - quiet)) {
     keep_forever(copy);
-    settings.any_group_broken = true;
+    *settings.any_group_broken = true;
     fail<TimeoutError>("{}: not every rank of the communicator arrived within {}", operation,
                        in_words(timeout));
   }

@@ -11,7 +11,7 @@
 namespace cohort::detail {
 
 /// The tags on a group's private communicator.
-enum Tag : int { ballot_tag, data_tag, notice_tag, letter_tag, first_message_tag };
+enum Tag : int { ballot_tag, data_tag, notice_tag, packet_tag, first_message_tag };
 
 /// A group's private communicator, as the algorithms see it.
 struct Link {

@@ -25,7 +25,7 @@ std::size_t Host::notice_bytes(int size) noexcept {
 }
 
 std::size_t Host::segment_bytes(int size) noexcept {
-  return notice_bytes(size) + (2 * slot_bytes_for(size) + sizeof(LetterBox)) * size;
+  return notice_bytes(size) + (2 * slot_bytes_for(size) + sizeof(MessageRing)) * size;
 }
 
 Host::Host(std::shared_ptr<Segment> segment, int rank, int size)

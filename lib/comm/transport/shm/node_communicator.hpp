@@ -35,7 +35,7 @@ class Host {
 
   static constexpr std::size_t least_box_bytes = 128 << 10;
 
-  /// Bytes at the start of the segment that are left to `HostAttendance`.
+  /// Bytes at the start of the segment that are left to the failure detector.
   static std::size_t notice_bytes(int size) noexcept;
 
   static std::size_t segment_bytes(int size) noexcept;
@@ -47,9 +47,9 @@ class Host {
   const std::shared_ptr<Segment>& segment() const noexcept { return segment_; }
 
   /// One for each rank. They take no part in the rounds.
-  std::span<LetterBox> letter_boxes() const noexcept {
+  std::span<MessageRing> rings() const noexcept {
     const auto count = static_cast<std::size_t>(size_);
-    return {reinterpret_cast<LetterBox*>(slots_ + 2 * count * slot_bytes_), count};
+    return {reinterpret_cast<MessageRing*>(slots_ + 2 * count * slot_bytes_), count};
   }
 
   /// The size of a box, and of its share for one rank: multiples of a cache line.

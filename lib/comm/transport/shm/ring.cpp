@@ -3,36 +3,36 @@
 namespace cohort::detail {
 namespace {
 
-struct Label {
-  std::int32_t source;
+struct RecordHeader {
+  std::int32_t label;
   std::uint32_t bytes;
 };
 
-/// Whole cache lines, so that a label never wraps.
-std::size_t room_for(std::size_t bytes) { return round_up(sizeof(Label) + bytes, 64); }
+/// Whole cache lines, so that a header never wraps.
+std::size_t room_for(std::size_t bytes) { return round_up(sizeof(RecordHeader) + bytes, 64); }
 
 /// The ring from `position` on, all the way round.
 std::array<Bytes, 2> from(Bytes ring, std::uint64_t position) {
   return {ring.subspan(position % ring.size()), ring};
 }
 
-Label label_at(Bytes ring, std::uint64_t position) {
-  return *reinterpret_cast<const Label*>(&ring[position % ring.size()]);
+RecordHeader header_at(Bytes ring, std::uint64_t position) {
+  return *reinterpret_cast<const RecordHeader*>(&ring[position % ring.size()]);
 }
 
 }  // namespace
 
-bool LetterBox::try_put(int source, std::initializer_list<Bytes> parts) noexcept {
-  Label label{source, 0};
-  for (const Bytes part : parts) label.bytes += static_cast<std::uint32_t>(part.size());
+bool MessageRing::try_put(std::int32_t label, Pieces parts) noexcept {
+  RecordHeader header{label, 0};
+  for (const Bytes part : parts) header.bytes += static_cast<std::uint32_t>(part.size());
   if (writing_.exchange(true, std::memory_order_acquire)) return false;
-  const std::uint64_t end = end_ + room_for(label.bytes);
+  const std::uint64_t end = end_ + room_for(header.bytes);
   if (end - known_read_ > capacity) known_read_ = read_.load(std::memory_order_acquire);
   const bool fits = end - known_read_ <= capacity;
   if (fits) {
     const auto place = from(ring_, end_);
     Cursor cursor(place);
-    cursor.write(bytes_of(label));
+    cursor.write(bytes_of(header));
     for (const Bytes part : parts) cursor.write(part);
     end_ = end;
     written_.store(end, std::memory_order_release);
@@ -41,18 +41,18 @@ bool LetterBox::try_put(int source, std::initializer_list<Bytes> parts) noexcept
   return fits;
 }
 
-std::optional<LetterBox::Message> LetterBox::peek() noexcept {
+std::optional<MessageRing::Record> MessageRing::peek() noexcept {
   const std::uint64_t position = read_.load(std::memory_order_relaxed);
   if (written_.load(std::memory_order_acquire) == position) return {};
-  const Label label = label_at(ring_, position);
-  const auto [rest, ring] = from(ring_, position + sizeof(Label));
-  const Bytes first = clip(rest, 0, label.bytes);
-  return Message{label.source, {first, ring.first(label.bytes - first.size())}};
+  const RecordHeader header = header_at(ring_, position);
+  const auto [rest, ring] = from(ring_, position + sizeof(RecordHeader));
+  const Bytes first = clip(rest, 0, header.bytes);
+  return Record{header.label, {first, ring.first(header.bytes - first.size())}};
 }
 
-void LetterBox::pop() noexcept {
+void MessageRing::pop() noexcept {
   const std::uint64_t position = read_.load(std::memory_order_relaxed);
-  read_.store(position + room_for(label_at(ring_, position).bytes), std::memory_order_release);
+  read_.store(position + room_for(header_at(ring_, position).bytes), std::memory_order_release);
 }
 
 }  // namespace cohort::detail

@@ -3,25 +3,26 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
 
 #include "comm/base/bytes.hpp"
+#include "core/os/doorbell.hpp"
 
 namespace cohort::detail {
 
-/// A ring in shared memory, which any rank of a host writes short messages to and one rank reads.
+/// A ring buffer in shared memory, which any rank of a host writes records to and one rank reads.
 /// All zeros is an empty one.
-class LetterBox {
+class MessageRing {
  public:
   static constexpr std::size_t capacity = 192 << 10;
 
-  /// Adds the parts as one message. Returns false if there is no room, or another rank is writing.
-  bool try_put(int source, std::initializer_list<Bytes> parts) noexcept;
+  /// Adds the parts as one record, which `peek` gives back with `label`. Returns false if there is
+  /// no room, or another rank is writing.
+  bool try_put(std::int32_t label, Pieces parts) noexcept;
 
-  struct Message {
-    int source;
-    Cargo contents;  ///< In the ring. Unless it is empty, neither is its first run.
+  struct Record {
+    std::int32_t label;
+    Cargo contents;  ///< In the ring. The first run is a multiple of 8 bytes, or the whole.
   };
 
   /// A hint that any thread may ask for.
@@ -29,9 +30,12 @@ class LetterBox {
     return written_.load(std::memory_order_relaxed) == read_.load(std::memory_order_relaxed);
   }
 
-  /// The oldest message, which stays in place until `pop`.
-  std::optional<Message> peek() noexcept;
+  /// The oldest record, which stays in place until `pop`.
+  std::optional<Record> peek() noexcept;
   void pop() noexcept;
+
+  /// For a reader that sleeps. Writers must ring it themselves.
+  Doorbell& doorbell() noexcept { return doorbell_; }
 
  private:
   // Positions only grow. Each side has cache lines of its own, and writers keep a copy of the
@@ -41,6 +45,7 @@ class LetterBox {
   std::uint64_t known_read_;
   alignas(128) std::atomic<std::uint64_t> written_;
   alignas(128) std::atomic<std::uint64_t> read_;
+  Doorbell doorbell_;
   alignas(128) std::array<std::byte, capacity> ring_;
 };
 

@@ -17,8 +17,6 @@ class ShmBackend final : public Backend {
     return {reduced_total / host_->size(), copied, copied};
   }
 
-  std::span<LetterBox> letter_boxes() const noexcept override { return host_->letter_boxes(); }
-
   Task agree(Ballot& ballot, const Rider& rider) override {
     host_->put_ballot(ballot, rider.payload);
     co_await host_->round();

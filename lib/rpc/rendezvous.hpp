@@ -14,16 +14,17 @@
 namespace cohort::detail::calls {
 
 /// The large arrays of messages that this rank has sent. They stay where they are until the
-/// receiver has made room and accepts them, and then MPI moves them straight there. So a callee
-/// holds no memory for calls that it has not begun, and a caller can give up on one. Thread-safe.
-class Offers {
+/// receiver has made room and says that it is clear to send, and then MPI moves them straight
+/// there. So a callee holds no memory for calls that it has not begun, and a caller can give up on
+/// one. Thread-safe.
+class RendezvousTable {
  public:
-  explicit Offers(const Link& link) noexcept : link_(link) {}
+  explicit RendezvousTable(const Link& link) noexcept : link_(link) {}
 
   /// `copies` and `owner` keep the arrays alive, or else the caller does until `reclaim`. Returns
-  /// an id that is not 0.
+  /// an id that is not 0. `caller` is set if the message is a reply.
   std::uint64_t add(std::span<const Payload> arrays, std::vector<Block> copies,
-                    std::shared_ptr<const void> owner);
+                    std::shared_ptr<const void> owner, std::optional<int> caller);
 
   void accept(std::uint64_t id, int receiver, int tag);
 
@@ -40,19 +41,27 @@ class Offers {
   /// Whether no transfer is under way.
   bool idle() const noexcept { return transfers_ == 0; }
 
+  /// The bytes that are held for replies: to all callers, which needs no lock, or to one.
+  std::size_t reply_bytes() const noexcept { return reply_bytes_.load(std::memory_order_relaxed); }
+  std::size_t reply_bytes(int caller);
+
  private:
-  struct Offer {
+  struct Entry {
     std::vector<Bytes> arrays;
     std::vector<Block> copies;
     std::shared_ptr<const void> owner;
     std::optional<Transfer> transfer;
+    std::optional<int> caller;
   };
-  using Map = std::map<std::uint64_t, Offer>;
+  using Map = std::map<std::uint64_t, Entry>;
 
   bool finish_transfers();
+  void count_reply(const Entry& entry, int sign);
 
   std::atomic<std::size_t> transfers_ = 0;
+  std::atomic<std::size_t> reply_bytes_ = 0;
   std::mutex mutex_;
+  std::map<int, std::size_t> reply_bytes_by_caller_;
   Link link_;
   Map waiting_;
   Map moving_;

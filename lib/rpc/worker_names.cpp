@@ -1,4 +1,4 @@
-#include "rpc/roster.hpp"
+#include "rpc/worker_names.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -14,24 +14,24 @@ std::string default_name(int rank) { return "worker" + std::to_string(rank); }
 
 }  // namespace
 
-Roster::Roster(const Group& group, const std::string& own_name)
+WorkerNames::WorkerNames(const Group& group, const std::string& own_name)
     : names_(all_gather_object(group, own_name.empty() ? default_name(group.rank()) : own_name)),
       by_name_(names_.size()) {
   std::iota(by_name_.begin(), by_name_.end(), 0);
   const auto name = [this](int rank) -> std::string_view { return names_[rank]; };
   std::ranges::stable_sort(by_name_, {}, name);
-  const auto twin = std::ranges::adjacent_find(by_name_, {}, name);
-  if (twin != by_name_.end()) {
-    fail("Agent: ranks {} and {} are both called \"{}\"; give each worker its own name", twin[0],
-         twin[1], name(*twin));
+  const auto duplicate = std::ranges::adjacent_find(by_name_, {}, name);
+  if (duplicate != by_name_.end()) {
+    fail("Agent: ranks {} and {} are both called \"{}\"; give each worker its own name",
+         duplicate[0], duplicate[1], name(*duplicate));
   }
 }
 
-const std::string& Roster::name_of(std::string_view operation, int rank) const {
+const std::string& WorkerNames::name_of(std::string_view operation, int rank) const {
   return names_[rank_of(operation, rank)];
 }
 
-int Roster::rank_of(std::string_view operation, const rpc::Worker& worker) const {
+int WorkerNames::rank_of(std::string_view operation, const rpc::Worker& worker) const {
   const std::optional<std::string_view>& wanted = worker.name();
   if (!wanted) {
     if (worker.rank() >= 0 && worker.rank() < std::ssize(names_)) return worker.rank();
@@ -49,7 +49,7 @@ int Roster::rank_of(std::string_view operation, const rpc::Worker& worker) const
        names_.size() > 8 ? " and more" : "");
 }
 
-std::string Roster::describe(int rank) const {
+std::string WorkerNames::describe(int rank) const {
   if (names_[rank] == default_name(rank)) return fmt::format("rank {}", rank);
   return fmt::format("rank {} ({})", rank, names_[rank]);
 }

@@ -10,12 +10,12 @@
 namespace cohort::detail::calls {
 
 /// The names of an agent's workers.
-class Roster {
+class WorkerNames {
  public:
   /// Collective. An empty name stands for the default. Throws on all ranks if two have the same.
-  Roster(const Group& group, const std::string& own_name);
+  WorkerNames(const Group& group, const std::string& own_name);
 
-  // These throw `ArgumentError` for a stranger, in a message that starts with `operation`.
+  // These throw `ArgumentError` for an unknown worker, in a message that starts with `operation`.
   const std::string& name_of(std::string_view operation, int rank) const;
   int rank_of(std::string_view operation, const rpc::Worker& worker) const;
 

@@ -13,19 +13,19 @@ namespace cohort::detail::calls {
 /// A rank joins a round only while it has nothing to do, and only a message can give it more. If
 /// two rounds in a row count the same messages sent, and as many handled, then none was sent or in
 /// flight between them, and no rank can wake again. Call it under `lock_mpi`.
-class Census {
+class TerminationDetector {
  public:
-  enum class Verdict : std::uint8_t { undecided, quiet, deserted };
+  enum class Outcome : std::uint8_t { undecided, quiet, deserted };
 
-  explicit Census(MPI_Comm comm) noexcept : comm_(comm) {}
+  explicit TerminationDetector(MPI_Comm comm) noexcept : comm_(comm) {}
 
   bool in_round() const noexcept { return in_round_; }
 
   /// `deserter` is this rank, if its agent has been destroyed.
   void join(std::uint64_t sent, std::uint64_t handled, std::optional<int> deserter);
 
-  /// Gives the round's verdict, the same on all ranks, once it has ended.
-  std::optional<Verdict> test();
+  /// Gives the round's outcome, the same on all ranks, once it has ended.
+  std::optional<Outcome> test();
 
   /// The lowest, after `deserted`.
   int deserter() const noexcept { return deserter_; }

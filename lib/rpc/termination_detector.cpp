@@ -1,4 +1,4 @@
-#include "rpc/census.hpp"
+#include "rpc/termination_detector.hpp"
 
 #include <climits>
 #include <utility>
@@ -7,7 +7,8 @@
 
 namespace cohort::detail::calls {
 
-void Census::join(std::uint64_t sent, std::uint64_t handled, std::optional<int> deserter) {
+void TerminationDetector::join(std::uint64_t sent, std::uint64_t handled,
+                               std::optional<int> deserter) {
   counts_ = {sent, handled};
   deserter_ = deserter.value_or(INT_MAX);
   check_mpi(MPI_Iallreduce(MPI_IN_PLACE, counts_.data(), 2, MPI_UINT64_T, MPI_SUM, comm_,
@@ -18,16 +19,16 @@ void Census::join(std::uint64_t sent, std::uint64_t handled, std::optional<int> 
   in_round_ = true;
 }
 
-std::optional<Census::Verdict> Census::test() {
+std::optional<TerminationDetector::Outcome> TerminationDetector::test() {
   for (MPI_Request& request : requests_) {
     int done = 0;
     check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
     if (done == 0) return {};
   }
   in_round_ = false;
-  if (deserter_ != INT_MAX) return Verdict::deserted;
+  if (deserter_ != INT_MAX) return Outcome::deserted;
   const bool unchanged = std::exchange(previous_counts_, counts_) == counts_;
-  return unchanged && counts_[0] == counts_[1] ? Verdict::quiet : Verdict::undecided;
+  return unchanged && counts_[0] == counts_[1] ? Outcome::quiet : Outcome::undecided;
 }
 
 }  // namespace cohort::detail::calls

@@ -1,0 +1,87 @@
+#include "rpc/agent_endpoint.hpp"
+
+#include "comm/runtime/bootstrap.hpp"
+#include "comm/transport/mpi/process.hpp"
+
+namespace cohort::detail::calls {
+namespace {
+
+/// The group's own rings would not do: their reader is the group, which the agent may outlive.
+Neighbours map_rings(Channel& channel) {
+  std::vector<int> ranks = channel.topology().sharing;
+  auto segment = map_together(channel, "Agent", ranks, ranks.size() * sizeof(MessageRing)).segment;
+  if (!segment) {
+    ranks = {channel.rank()};
+    segment = Segment::anonymous(sizeof(MessageRing));
+  }
+  return {std::move(ranks), {segment, reinterpret_cast<MessageRing*>(segment->data())}};
+}
+
+class MessageList final : public Endpoint::Receiver {
+ public:
+  explicit MessageList(std::vector<Message>& messages) noexcept : messages_(messages) {}
+
+  void on_message(ReceivedBytes&& received) override {
+    Message& message = messages_.emplace_back();
+    copy_bytes(&message.header, received.bytes.data(), sizeof(Header));
+    message.source = received.source;
+    message.body = received.bytes.subspan(sizeof(Header));
+    message.memory = std::move(received.memory);
+  }
+
+ private:
+  std::vector<Message>& messages_;
+};
+
+}  // namespace
+
+AgentEndpoint::AgentEndpoint(Channel& channel, const Link& link, std::uint64_t id)
+    : endpoint_(link, id, map_rings(channel), {.rings_doorbells = true, .locks_mpi = true}) {}
+
+bool AgentEndpoint::send(int rank, const Header& header, std::span<const std::byte> list,
+                         std::span<const std::byte> stream) {
+  const bool is_control = header.kind >= Kind::clear_to_send;
+  const bool is_urgent = header.awaited || header.arrays > 0 || is_control;
+  {
+    const std::lock_guard lock(mutex_);
+    if (closed_ || (sealed_ && !is_control)) return false;
+    endpoint_.send(rank,
+                   {bytes_of(header), bytes_at(list.data(), list.size()),
+                    bytes_at(stream.data(), stream.size())},
+                   is_urgent ? Endpoint::Batching::never : Endpoint::Batching::in_bursts);
+    ++messages_sent_;
+  }
+  if (!endpoint_.idle()) end_deep_sleep();
+  return true;
+}
+
+bool AgentEndpoint::flush() {
+  if (endpoint_.idle()) return false;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  return lock && !closed_ && endpoint_.flush();
+}
+
+bool AgentEndpoint::receive(std::vector<Message>& messages, Effort effort) {
+  if (!endpoint_.may_have_packets()) return false;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  MessageList list(messages);
+  return lock && !closed_ && endpoint_.receive(list, effort);
+}
+
+void AgentEndpoint::seal() {
+  const std::lock_guard lock(mutex_);
+  sealed_ = true;
+}
+
+void AgentEndpoint::close() {
+  const auto mpi_lock = lock_mpi();
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(closed_, true)) endpoint_.close();
+}
+
+std::uint64_t AgentEndpoint::messages_sent() const {
+  const std::lock_guard lock(mutex_);
+  return messages_sent_;
+}
+
+}  // namespace cohort::detail::calls

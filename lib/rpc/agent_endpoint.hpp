@@ -1,0 +1,55 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "comm/engine/channel.hpp"
+#include "comm/p2p/endpoint.hpp"
+#include "rpc/message.hpp"
+
+namespace cohort::detail::calls {
+
+/// An agent's own `Endpoint`, under a lock. Thread-safe, and never waits.
+class AgentEndpoint {
+ public:
+  /// Collective over `channel`. `link` is a duplicate of its communicator.
+  AgentEndpoint(Channel& channel, const Link& link, std::uint64_t id);
+
+  /// Queues a message, unless it is sealed and the message is no mere header. It leaves at once,
+  /// except in the midst of a burst to that rank, where it waits for more or for `flush`.
+  bool send(int rank, const Header& header, std::span<const std::byte> list = {},
+            std::span<const std::byte> stream = {});
+
+  /// Sends what is queued, as far as there is room. Returns whether anything moved.
+  bool flush();
+
+  /// Adds the messages that have arrived to `messages`. Returns whether anything moved.
+  bool receive(std::vector<Message>& messages, Effort effort);
+
+  /// Drops all calls and replies from now on.
+  void seal();
+
+  /// Stops using the communicator. The caller must not hold `lock_mpi`.
+  void close();
+
+  std::uint64_t messages_sent() const;
+
+  /// For the members that need no lock.
+  const Endpoint& unlocked() const noexcept { return endpoint_; }
+
+  /// Returns `use(endpoint)`.
+  template <class Use>
+  auto locked(Use use) const {
+    const std::lock_guard lock(mutex_);
+    return use(endpoint_);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable Endpoint endpoint_;
+  std::uint64_t messages_sent_ = 0;
+  bool sealed_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace cohort::detail::calls
