@@ -1,5 +1,6 @@
 #include <cohort/data_parallel/sharded_optimizer.hpp>
 
+#include "core/error/report.hpp"
 #include "data_parallel/shard.hpp"
 
 namespace cohort {
@@ -9,6 +10,19 @@ namespace {
 void work_on(const detail::Replica& replica, const std::function<void()>& body) {
   replica.read_foreign();
   replica.publishing(body);
+}
+
+constexpr const char* slices_key = "slices";
+
+/// For each piece: its parameter or -1, its first element there, and its size.
+std::vector<std::int64_t> describe_slices(const detail::Shard& shard) {
+  std::vector<std::int64_t> all;
+  for (const detail::Shard::Piece& piece : shard.pieces()) {
+    const std::int64_t parameter =
+        piece.parameter ? static_cast<std::int64_t>(*piece.parameter) : -1;
+    all.insert(all.end(), {parameter, piece.first, piece.values.numel()});
+  }
+  return all;
 }
 
 }  // namespace
@@ -35,6 +49,27 @@ optim::Optimizer& ShardedOptimizer::inner() const { return *shard_->optimizer; }
 
 const std::vector<Tensor>& ShardedOptimizer::parameters() const noexcept {
   return shard_->claimed();
+}
+
+NamedTensors ShardedOptimizer::state_dict() const {
+  NamedTensors state = inner().state_dict();
+  state.push_back({slices_key, Tensor::from(describe_slices(*shard_))});
+  return state;
+}
+
+void ShardedOptimizer::load_state_dict(const NamedTensors& state) {
+  NamedTensors rest;
+  for (const NamedTensor& entry : state) {
+    if (entry.name != slices_key) {
+      rest.push_back(entry);
+    } else if (entry.tensor.to_vector<std::int64_t>() != describe_slices(*shard_)) {
+      detail::fail(
+          "ShardedOptimizer::load_state_dict: the state is of other slices than this rank's. Give "
+          "each rank the state that it saved, with the same model, buckets and number of ranks, or "
+          "use a Checkpointer");
+    }
+  }
+  inner().load_state_dict(rest);
 }
 
 void ShardedOptimizer::step() {

@@ -1,5 +1,10 @@
 // A step that would make the ranks differ throws on all of them, before it writes anything.
 
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/comm/all_reduce.hpp>
 #include <cohort/data_parallel/sharded_optimizer.hpp>
@@ -242,6 +247,43 @@ TEST(Drift, AShardedStepComparesOptions) {
   ShardedOptimizer optimizer(training.ddp, optim::AdamOptions{.beta1 = me() == 1 ? 0.8 : 0.9});
   training.backward();
   EXPECT_THAT(training.refusal([&] { optimizer.step(); }), HasSubstr("options"));
+}
+
+struct Bounds {
+  double low = 0;
+  double high = 1;
+};
+
+struct WideOptions {
+  double lr = 1;
+  double a = 0, b = 0, c = 0, d = 0, e = 0, f = 0, g = 0, h = 0, i = 0, j = 0, k = 0, l = 0;
+  Bounds bounds{};
+  std::string mode{};
+  std::optional<double> limit{};
+  std::vector<std::pair<int, double>> milestones{};
+  std::function<void()> callback{};
+
+  void validate() const {}
+};
+
+struct WideOptimizer : optim::BasicOptimizer<WideOptions> {
+  WideOptimizer(const nn::Module& model, const WideOptions& options)
+      : BasicOptimizer("Wide", model.parameters(), options) {}
+
+  void update(const WideOptions& /*options*/, const Update& /*update*/) override {}
+};
+
+TEST(Drift, OptionsOfAnyNumberAndShapeAreCompared) {
+  REQUIRE_RANKS(2);
+  Training training;
+  training.backward();
+  WideOptimizer(training.model, {.callback = [] {}}).step();
+  for (const WideOptions& odd :
+       {WideOptions{.l = 1}, WideOptions{.bounds = {0, 2}}, WideOptions{.mode = "fast"},
+        WideOptions{.limit = 0}, WideOptions{.milestones = {{1, 0.5}}}}) {
+    WideOptimizer optimizer(training.model, me() == 1 ? odd : WideOptions{});
+    EXPECT_THAT(training.refusal([&] { optimizer.step(); }), HasSubstr("an option of"));
+  }
 }
 
 TEST(Drift, WithoutTheCheckStepsAreLocal) {

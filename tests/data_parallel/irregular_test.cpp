@@ -354,6 +354,24 @@ TEST(Sharding, EachRankKeepsItsShareOfTheStateAndTakesNoNewMemory) {
   EXPECT_NEAR(bytes * world().size() / (2 * sizeof(float) * 301 * 310), 1, 0.05);
 }
 
+TEST(Sharding, AnotherRanksStateIsRefused) {
+  REQUIRE_RANKS(2);
+  const nn::Linear model(64, world().size(), {.bias = false});
+  const DistributedDataParallel ddp(world(), placed(model));
+  ShardedOptimizer optimizer(ddp, optim::AdamOptions{});
+  sum(ddp(placed(Tensor::ones({1, 64})))).backward();
+  optimizer.step();
+  NamedTensors state = optimizer.state_dict();
+  optimizer.load_state_dict(state);
+  for (NamedTensor& entry : state) {
+    entry.tensor = entry.tensor.clone();
+    broadcast(world(), entry.tensor, 0);
+  }
+  if (me() == 0) return;
+  EXPECT_THAT(thrown_by<ArgumentError>([&] { optimizer.load_state_dict(state); }),
+              HasSubstr("other slices"));
+}
+
 TEST(Sharding, GradientsCanBeReadOnlyOnceGathered) {
   const nn::Linear model(40, 40);
   const DistributedDataParallel ddp(world(), placed(model));

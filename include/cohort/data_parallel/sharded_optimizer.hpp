@@ -33,6 +33,10 @@ class ShardedOptimizer {
   ShardedOptimizer(const DistributedDataParallel& ddp, const std::vector<Tensor>& parameters,
                    const Options& options)
       : shard_(make_shard(ddp)) {
+    // Ranks with different options would update their slices differently, and never drift apart.
+    static_assert(detail::Reflectable<Options>,
+                  "ShardedOptimizer compares the ranks' options, so they must be a plain struct of "
+                  "up to 32 fields, without a base class or a constructor");
     options.validate();
     install(std::make_unique<typename Options::Optimizer>(claim(parameters), options));
   }
@@ -72,10 +76,10 @@ class ShardedOptimizer {
   double lr_factor() const { return inner().lr_factor(); }
   void set_lr_factor(double factor) { inner().set_lr_factor(factor); }
 
-  /// This rank's slices of the state. They load on the same rank of the same model and buckets; a
-  /// `Checkpointer` loads them anywhere.
-  NamedTensors state_dict() const { return inner().state_dict(); }
-  void load_state_dict(const NamedTensors& state) { inner().load_state_dict(state); }
+  /// This rank's slices of the state. Loading throws `ArgumentError` unless this rank has the same
+  /// slices; a `Checkpointer` loads them anywhere.
+  NamedTensors state_dict() const;
+  void load_state_dict(const NamedTensors& state);
 
   /// For Cohort's own layers.
   const std::shared_ptr<detail::Shard>& shard() const noexcept { return shard_; }
