@@ -5,15 +5,14 @@
 namespace cohort::detail {
 
 CollectiveCounter::Internal::Internal(const CollectiveCounter& counter)
-    : counter_(counter), of_program_(counter.count().of_program) {}
+    : counter_(counter), of_program_(counter.count()) {}
 
 CollectiveCounter::Internal::~Internal() {
-  *counter_.internal_ = counter_.count().all - of_program_;
+  *counter_.internal_ += counter_.count() - of_program_;
 }
 
-CollectiveCount CollectiveCounter::count() const {
-  const std::int64_t all = group_.channel().collectives_issued();
-  return {all, all - *internal_};
+std::int64_t CollectiveCounter::count() const {
+  return group_.channel().collectives_issued() - *internal_;
 }
 
 }  // namespace cohort::detail

@@ -8,15 +8,9 @@
 
 namespace cohort::detail {
 
-/// How many collectives a group has begun.
-struct CollectiveCount {
-  std::int64_t all = -1;  ///< The same on all ranks.
-  /// Leaves out those that ranks in different steps may meet in, such as `SyncBatchNorm`'s. Only a
-  /// change in it has a meaning.
-  std::int64_t of_program = -1;
-};
-
-/// Tells the program's collectives on a group from those of its models. Copies share their count.
+/// Counts the program's collectives on a group, which show that all ranks have come to one point.
+/// It leaves out those that ranks in different steps may meet in, such as `SyncBatchNorm`'s. Only a
+/// change in the count has a meaning. Copies share their count.
 class CollectiveCounter {
  public:
   /// The collectives that begin while this lives are not the program's. May be nested.
@@ -34,7 +28,10 @@ class CollectiveCounter {
 
   explicit CollectiveCounter(const Group& group) : group_(group) {}
 
-  CollectiveCount count() const;
+  std::int64_t count() const;
+
+  /// Counts an optimizer's step, whose own collectives are internal.
+  void note_step() const { --*internal_; }
 
  private:
   Group group_;

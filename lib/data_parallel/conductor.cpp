@@ -39,9 +39,8 @@ struct Extremes {
 /// The synchronised backward pass of some ranks.
 struct PendingPass {
   static PendingPass of(const Action& wish) {
-    if (wish.forwards < 0) return {};
-    return {Extremes::of(wish.model), Extremes::of(wish.forwards), Extremes::of(wish.sampler_step),
-            wish.counted};
+    if (!wish.forwards) return {};
+    return {Extremes::of(wish.model), Extremes::of(wish.forwards->used_age), Extremes::of(wish.forwards->lost), Extremes::of(wish.sampler_step), wish.counted, wish.forwards->accumulates};
   }
 
   /// -1 unless all have the same.
@@ -50,9 +49,11 @@ struct PendingPass {
   }
 
   Extremes model{};
-  Extremes forwards{};
+  Extremes used_age{};
+  Extremes lost{};
   Extremes sampler_step{};
   std::int64_t counted = 0;
+  std::int64_t accumulates = 0;
 };
 
 constexpr std::string_view failed_probe =
@@ -97,10 +98,9 @@ Action action_of(const Action::Key& key) {
 struct Conductor::Header {
   /// Whether a rank has given up a forward pass in a way that may have put it a step ahead.
   bool may_be_out_of_step() const {
-    if (under_way.common_sampler_step() >= 0) return false;
-    // Others are ending a step that they began no later than the pass that a rank has forgotten.
-    if (forgotten_forward >= 0 && minus_latest_forward >= -forgotten_forward) return true;
-    return under_way.forwards.differ() && (abandoned != 0 || suspect_drops > -minus_drops);
+    if (!unused.differ() || under_way.common_sampler_step() >= 0) return false;
+    // A collective between the unused passes and those that are used shows that all have met since.
+    return unused_age.least() <= under_way.used_age.greatest;
   }
 
   Extremes key{};
@@ -109,6 +109,8 @@ struct Conductor::Header {
   Extremes late_sample{};
   Extremes batch{};
   Extremes sizes{};
+  Extremes unused{};
+  Extremes unused_age{};
   PendingPass under_way{};
   PendingPass beginning{};  ///< On the ranks that probe.
   std::int64_t minus_rank = silent;
@@ -117,11 +119,6 @@ struct Conductor::Header {
   std::int64_t minus_discards = silent;
   std::int64_t counted = 0;
   std::int64_t repeats = 0;
-  std::int64_t abandoned = 0;
-  std::int64_t minus_drops = silent;
-  std::int64_t suspect_drops = 0;  ///< All of a rank's drops, if one is suspect.
-  std::int64_t minus_latest_forward = silent;
-  std::int64_t forgotten_forward = -1;
   std::int64_t needs_equal_sizes = 0;
   std::int64_t joined = 0;
   std::int64_t probing = 0;
@@ -184,11 +181,11 @@ std::optional<Action> Conductor::probe(Action wish) {
   wish.kind = Kind::probe;
   const Header header = exchange(wish);
   const PendingPass& pass = header.under_way.model.empty() ? header.beginning : header.under_way;
-  if (pass.model.empty() || pass.model.differ()) return {};
+  if (pass.model.empty() || pass.model.differ() || pass.used_age.differ()) return {};
   return Action{.kind = Kind::pass,
                 .counted = pass.counted != 0,
                 .model = pass.model.least(),
-                .forwards = pass.forwards.least(),
+                .forwards = ForwardSummary{.used_age = pass.used_age.least(), .lost = pass.lost.least(), .accumulates = pass.accumulates != 0},
                 .sampler_step = pass.common_sampler_step()};
 }
 
@@ -213,13 +210,12 @@ Conductor::Header Conductor::exchange(const Action& wish) {
               .minus_discards = -wish.discards,
               .counted = wish.counted,
               .repeats = wish.repeats,
-              .abandoned = wish.abandoned,
-              .minus_drops = -wish.drops,
-              .suspect_drops = wish.has_suspect_drop ? wish.drops : 0,
-              .minus_latest_forward = wish.latest_forward < 0 ? silent : -wish.latest_forward,
-              .forgotten_forward = wish.forgotten_forward,
               .needs_equal_sizes = wish.needs_equal_sizes,
               .probing = probing};
+    if (wish.forwards) {
+      header.unused = Extremes::of(wish.forwards->unused);
+      header.unused_age = Extremes::if_known(wish.forwards->unused_age);
+    }
     (probing ? header.beginning : header.under_way) = PendingPass::of(wish);
   }
   header.probe_has_failed = probe_has_failed_;

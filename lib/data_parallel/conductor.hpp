@@ -12,6 +12,7 @@
 #include <cohort/comm/runtime.hpp>
 
 #include "data_parallel/collective_counter.hpp"
+#include "data_parallel/forward_log.hpp"
 
 namespace cohort::detail {
 
@@ -45,16 +46,8 @@ struct Action {
   std::int64_t full_buckets = 0;  ///< For a norm's backward: those that could start.
   /// For a pass: how often the rank has discarded accumulated passes. In a decision, the least.
   std::int64_t discards = 0;
-  /// Within a synchronised backward pass: the count of the rank's `ForwardLog`.
-  std::int64_t forwards = -1;
+  std::optional<ForwardSummary> forwards{};  ///< Within a synchronised backward pass.
   std::int64_t sampler_step = -1;  ///< Likewise: see `BatchCheck`.
-  // For a pass: see `ForwardLog`.
-  bool abandoned = false;
-  bool has_suspect_drop = false;
-  std::int64_t drops = 0;
-  // How many collectives the group had begun before these forward passes, or -1 without one.
-  std::int64_t latest_forward = -1;
-  std::int64_t forgotten_forward = -1;
   // For a pass: see `BatchCheck`. The hashes are -1 where nothing is known.
   std::int64_t batch = -1;
   std::int64_t sizes = -1;
@@ -95,12 +88,12 @@ struct Decision {
 /// a rank that has gone on to another collective causes an error at once rather than a wait.
 class Conductor {
  public:
-  explicit Conductor(const Group& group) : group_(group), collectives_(group) {}
+  /// The models on a group must share their `collectives`.
+  Conductor(const Group& group, CollectiveCounter collectives) : group_(group), collectives_(std::move(collectives)) {}
 
   /// For the actions themselves.
   const Group& group() const noexcept { return group_; }
 
-  /// The models on a group must share one.
   CollectiveCounter& collectives() noexcept { return collectives_; }
 
   /// Returns when it is `wish`'s turn, after calling `serve` for each turn before. Wishes that

@@ -19,8 +19,7 @@ Tensor tracked(const std::shared_ptr<Replica>& replica,
                std::shared_ptr<detail::ForwardLog::Forward> forward, const Tensor& input,
                const Tensor& output) {
   const Tensor& batch = output.ndim() > 0 ? output : input;
-  forward->finish(batch.defined() && batch.ndim() > 0 ? std::optional(batch.size(0))
-                                                      : std::nullopt);
+  if (batch.defined() && batch.ndim() > 0) forward->batch_size = batch.size(0);
   return autograd::on_backward(output,
                                [weak = std::weak_ptr(replica), forward = std::move(forward)] {
                                  if (const auto owner = weak.lock())
@@ -43,13 +42,13 @@ Tensor DistributedDataParallel::operator()(const Tensor& input) const {
         "another; use ddp.track(model(arguments...))");
   }
   if (!is_grad_enabled()) return forward_(input);
-  const auto forward = replica_->begin_forward(module().is_training());
+  const auto forward = replica_->begin_forward(detail::ForwardLog::Source::call, module().is_training());
   return tracked(replica_, forward, input, forward_(input));
 }
 
 Tensor DistributedDataParallel::track(const Tensor& output) const {
   if (!is_grad_enabled()) return output;
-  return tracked(replica_, replica_->begin_forward(module().is_training()), {}, output);
+  return tracked(replica_, replica_->begin_forward(detail::ForwardLog::Source::track, module().is_training()), {}, output);
 }
 
 void DistributedDataParallel::set_sample_count(std::optional<std::int64_t> count) const {
@@ -63,6 +62,7 @@ void DistributedDataParallel::fail(const std::exception_ptr& error) const {
 DistributedDataParallel::NoSync::NoSync(std::shared_ptr<Replica> replica) noexcept
     : replica_(std::move(replica)) {
   ++replica_->no_sync_scopes;
+  replica_->note_accumulation();
 }
 
 DistributedDataParallel::NoSync::~NoSync() {

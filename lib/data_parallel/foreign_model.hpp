@@ -15,9 +15,6 @@ class ForeignModel {
 
   /// Gives the model the module's gradients, and whatever else has changed since the last call.
   virtual void write(const ReducerState& reducer) = 0;
-
-  /// Whether any of the model's parameters has a gradient now. Needs no `read`.
-  virtual bool has_gradients() const = 0;
 };
 
 }  // namespace cohort::detail

@@ -1,147 +1,108 @@
 #include "data_parallel/forward_log.hpp"
 
 #include <algorithm>
-#include <utility>
+
+#include "core/os/hash.hpp"
 
 namespace cohort::detail {
 
-ForwardLog::Forward::Forward(std::shared_ptr<ForwardLog> log, bool training, bool gradients_cleared,
-                             const CollectiveCount& collectives)
-    : log_(std::move(log)),
-      collectives_(collectives),
-      training_(training),
-      gradients_cleared_(gradients_cleared) {
+ForwardLog::Forward::Forward(std::shared_ptr<ForwardLog> log, Source source, bool training)
+    : log_(std::move(log)), began_(log_->collectives_.count()), training_(training) {
   const std::lock_guard lock(log_->mutex_);
-  generation_ = log_->generation_;
-  awaits_backward_ = training || log_->trains_in_evaluation_mode_;
-  if (awaits_backward_) log_->begin_forward(collectives);
+  number_ = ++log_->passes_;
+  log_->latest_began_ = began_;
+  log_->unused_[{number_, false}] = {began_, training,
+                                     source == Source::track ? Fate::tracked : Fate::alive};
 }
 
 ForwardLog::Forward::~Forward() {
   const std::lock_guard lock(log_->mutex_);
-  if (!is_awaited()) return;
-  --log_->awaited_;
+  const auto entry = log_->unused_.find({number_, false});
+  if (entry == log_->unused_.end()) return;
   if (std::uncaught_exceptions() > exceptions_) {
-    log_->abandon_latest();
-    return;
-  }
-  if (!gradients_cleared_ || !log_->has_trained_) return;
-  const bool suspect = size_ == log_->trained_size_;
-  if (collectives_.of_program == log_->latest_.of_program) {
-    log_->drops_.push_back({log_->count_, suspect});
-  } else if (suspect) {  // Its output was kept until the next pass replaced it.
-    log_->forgotten_ = std::max(log_->forgotten_, collectives_.all);
+    log_->unused_.erase(entry);
+    log_->add_exception(training_);
+  } else {
+    entry->second.fate = Fate::dropped;
   }
 }
 
-void ForwardLog::Forward::finish(std::optional<std::int64_t> size) { size_ = size; }
-
-void ForwardLog::Forward::note_trained() {
+void ForwardLog::Forward::note_used() {
   const std::lock_guard lock(log_->mutex_);
-  if (is_awaited()) --log_->awaited_;
-  awaits_backward_ = false;
-  log_->has_trained_ = true;
+  log_->unused_.erase({number_, false});
+  log_->latest_used_began_ = std::max(log_->latest_used_began_.value_or(began_), began_);
   log_->trains_in_evaluation_mode_ = !training_;
-  log_->trained_size_ = size_;
 }
 
-void ForwardLog::Forward::note_differentiated() {
-  const std::lock_guard lock(log_->mutex_);
-  gradients_cleared_ = false;  // So it is no drop.
+bool ForwardLog::counts(const Entry& entry) const {
+  return entry.fate != Fate::tracked && (entry.training || trains_in_evaluation_mode_);
 }
 
-std::int64_t ForwardLog::count() const {
+void ForwardLog::add_exception(bool training) {
+  Entry& entry = unused_[{passes_, true}];
+  entry = {latest_began_, entry.training || training, Fate::thrown};
+}
+
+ForwardSummary ForwardLog::summary() const {
+  const std::int64_t now = collectives_.count();
   const std::lock_guard lock(mutex_);
-  return count_;
+  ForwardSummary summary{.used_age = now - latest_used_began_.value_or(now),
+                         .accumulates = accumulates_};
+  for (const auto& [key, entry] : unused_) {
+    if (!counts(entry)) continue;
+    const std::int64_t age = now - entry.began;
+    if (age == summary.used_age && entry.fate != Fate::alive) ++summary.lost;
+    if (std::exchange(summary.unused_age, age) != age) summary.unused = age;
+    summary.unused =
+        static_cast<std::int64_t>(hash_of(summary.unused, entry.fate == Fate::thrown) >> 1);
+  }
+  return summary;
 }
 
-bool ForwardLog::has_abandoned() const {
+bool ForwardLog::has_thrown() const {
   const std::lock_guard lock(mutex_);
-  return !abandoned_at_.empty();
+  return std::ranges::any_of(unused_, [&](const auto& item) {
+    return item.second.fate == Fate::thrown && counts(item.second);
+  });
 }
 
-void ForwardLog::announce(Action& pass) const {
+void ForwardLog::note_accumulation() {
   const std::lock_guard lock(mutex_);
-  pass.forwards = count_;
-  pass.abandoned = !abandoned_at_.empty();
-  pass.drops = std::ssize(drops_);
-  pass.has_suspect_drop = std::ranges::any_of(drops_, &Drop::suspect);
-  pass.latest_forward = count_ > 0 ? latest_.all : -1;
-  pass.forgotten_forward = forgotten_;
+  accumulates_ = true;
 }
 
-void ForwardLog::begin_forward(const CollectiveCount& collectives) {
-  if (collectives.of_program != latest_.of_program && awaited_ == 0) forget_since_backward();
-  latest_ = collectives;
-  ++count_;
-  ++awaited_;
-}
-
-void ForwardLog::forget_since_backward() {
-  count_ = accumulated_at_.empty() ? 0 : accumulated_at_.back();
-  bool suspect = std::erase_if(abandoned_at_, [&](std::int64_t at) { return at > count_; }) > 0;
-  for (; !drops_.empty() && drops_.back().at > count_; drops_.pop_back())
-    suspect |= drops_.back().suspect;
-  if (suspect) forgotten_ = latest_.all;
-}
-
-/// Outputs that go together, as one exception destroys them, count once.
-void ForwardLog::abandon_latest() {
-  if (count_ > (abandoned_at_.empty() ? 0 : abandoned_at_.back())) abandoned_at_.push_back(count_);
-}
-
-void ForwardLog::note_local_backward(bool opens) {
+void ForwardLog::note_failed_backward() {
   const std::lock_guard lock(mutex_);
-  if (opens) accumulated_at_.clear();
-  accumulated_at_.push_back(count_);
-}
-
-void ForwardLog::note_failed_local_backward() {
-  const std::lock_guard lock(mutex_);
-  abandon_latest();
+  add_exception(/*training=*/true);
 }
 
 void ForwardLog::note_empty_backward() {
   const std::lock_guard lock(mutex_);
-  forgotten_ = -1;
-  if (!drops_.empty() && drops_.back().at >= count_ - 1) drops_.back().suspect = false;
-  if (abandoned_at_.empty() || abandoned_at_.back() < count_ - 1) return;
-  count_ = abandoned_at_.back();
-  abandoned_at_.pop_back();
+  // The empty pass may have had a forward pass of its own.
+  if (unused_.erase({passes_, true}) == 0) unused_.erase({passes_ - 1, true});
 }
 
-std::optional<ForwardLog::Residue> ForwardLog::take_skipped_step(std::int64_t theirs,
-                                                                 bool complete) {
+bool ForwardLog::take_skipped_step(const ForwardSummary& theirs) {
+  const std::int64_t began = collectives_.count() - theirs.used_age;
   const std::lock_guard lock(mutex_);
-  if (abandoned_at_.empty()) return {};
-  // What the others have made beyond a step like the next one here, they have abandoned as well.
-  const std::int64_t next_step =
-      std::max<std::int64_t>(count_ - abandoned_at_.back(), complete ? 0 : 1);
-  const auto skipped = std::ranges::upper_bound(abandoned_at_, theirs - next_step);
-  if (skipped == abandoned_at_.end()) return {};
-
-  const std::int64_t end = *skipped;
-  const auto forget = [end](std::vector<std::int64_t>& counts) {
-    const auto erased = std::erase_if(counts, [end](std::int64_t count) { return count <= end; });
-    for (std::int64_t& count : counts) count -= end;
-    return erased > 0;
-  };
-  count_ -= end;
-  forget(abandoned_at_);
-  std::erase_if(drops_, [end](const Drop& drop) { return drop.at <= end; });
-  for (Drop& drop : drops_) drop.at -= end;
-  if (!forget(accumulated_at_)) return Residue::none;
-  return accumulated_at_.empty() ? Residue::all : Residue::some;
+  // With accumulation, the exception may have cost only a micro-batch of the others' step.
+  if (accumulates_ || theirs.accumulates) return false;
+  std::int64_t lost = 0;
+  for (auto item = unused_.begin(); item != unused_.end(); ++item) {
+    const Entry& entry = item->second;
+    if (!counts(entry) || entry.began != began || entry.fate == Fate::alive) continue;
+    if (lost++ < theirs.lost) continue;
+    if (entry.fate != Fate::thrown) return false;
+    unused_.erase(unused_.begin(), std::next(item));
+    return true;
+  }
+  return false;
 }
 
 void ForwardLog::reset() {
   const std::lock_guard lock(mutex_);
-  ++generation_;
-  count_ = awaited_ = 0;
-  forgotten_ = -1;
-  drops_.clear();
-  abandoned_at_.clear();
-  accumulated_at_.clear();
+  unused_.clear();
+  latest_used_began_.reset();
 }
 
 }  // namespace cohort::detail

@@ -2,109 +2,100 @@
 
 #include <cstdint>
 #include <exception>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
+#include <utility>
 
 #include "data_parallel/collective_counter.hpp"
-#include "data_parallel/conductor.hpp"
 
 namespace cohort::detail {
 
-/// Counts a model's forward passes since its last synchronised backward pass, and notes those that
-/// no backward pass has reached. Thread-safe.
-///
-/// A pass that an exception destroys is abandoned. That need not mean a skipped step: the other
-/// ranks may have abandoned theirs too, or it may have been one micro-batch of several. It does if
-/// this rank then comes to its backward pass with more forward passes than the others have made.
-///
-/// A pass that goes without an exception is dropped. It may have been an evaluation, so it never
-/// counts as a skipped step, and can only make the next pass an error.
-///
-/// Both are forgotten if a collective of the program comes before the next forward pass, since the
-/// other ranks have then been there, and not waiting in a backward pass.
+/// What the ranks compare of their `ForwardLog`s. The age of a forward pass is the number of the
+/// program's collectives since it began.
+struct ForwardSummary {
+  std::int64_t used_age = 0;     ///< Of the latest pass that a backward pass has reached.
+  std::int64_t lost = 0;         ///< Unused passes of that age whose outputs are gone.
+  std::int64_t unused_age = -1;  ///< Of the latest unused pass, or -1 without one.
+  std::int64_t unused = 0;       ///< A hash of the unused passes of that age.
+  bool accumulates = false;      ///< Whether the model has ever been under `no_sync`.
+};
+
+/// A model's unused forward passes: those since the last reduction that no backward pass has
+/// reached. A rank with more of them than the others may be a step ahead. Thread-safe.
 class ForwardLog {
  public:
+  /// How a pass comes to be known. `track` gives one for each of a model's outputs, and a loss need
+  /// not use them all, so such a pass counts as unused only once its output is gone.
+  enum class Source : std::uint8_t { call, track };
+
   /// One forward pass. The graph of its output keeps it alive.
   class Forward {
    public:
-    Forward(std::shared_ptr<ForwardLog> log, bool training, bool gradients_cleared,
-            const CollectiveCount& collectives);
+    Forward(std::shared_ptr<ForwardLog> log, Source source, bool training);
     Forward(const Forward&) = delete;
     Forward& operator=(const Forward&) = delete;
     ~Forward();
 
-    /// Says that the pass has an output, for a batch of this size if that is known.
-    void finish(std::optional<std::int64_t> size);
-    std::optional<std::int64_t> size() const noexcept { return size_; }
+    /// Notes that a backward pass for the model's gradients has reached it.
+    void note_used();
 
-    /// A backward pass has reached it: one for the model's gradients, or one that stays local.
-    void note_trained();
-    void note_differentiated();
+    std::optional<std::int64_t> batch_size;
 
    private:
-    bool is_awaited() const { return awaits_backward_ && generation_ == log_->generation_; }
-
     std::shared_ptr<ForwardLog> log_;
-    std::optional<std::int64_t> size_;
-    CollectiveCount collectives_;
-    std::uint64_t generation_ = 0;
+    std::int64_t number_;
     int exceptions_ = std::uncaught_exceptions();
+    std::int64_t began_;
     bool training_;
-    bool gradients_cleared_;
-    bool awaits_backward_ = false;
   };
 
-  /// What a skipped step has left in the gradients that are accumulating.
-  enum class Residue : std::uint8_t { none, all, some };
+  explicit ForwardLog(CollectiveCounter collectives) : collectives_(std::move(collectives)) {}
 
-  std::int64_t count() const;
-  bool has_abandoned() const;
+  ForwardSummary summary() const;
 
-  /// Fills in what the ranks compare at a synchronised pass.
-  void announce(Action& pass) const;
+  /// Whether an exception has destroyed an unused pass.
+  bool has_thrown() const;
 
-  /// `opens` says that the pass is the first of its reduction.
-  void note_local_backward(bool opens);
-  void note_failed_local_backward();
+  void note_accumulation();
 
-  /// Has a pass without samples stand in for a forward pass that was given up just before it.
+  /// Counts a failed backward pass under `no_sync` like an exception before it.
+  void note_failed_backward();
+
+  /// Lets a backward pass without samples stand in for a forward pass that has just thrown.
   void note_empty_backward();
 
-  /// If ranks that have made `theirs` forward passes wait in a step that this rank has skipped,
-  /// forgets that step's passes. `complete` says that this rank has made all of its next step's.
-  std::optional<Residue> take_skipped_step(std::int64_t theirs, bool complete);
+  /// Whether this rank has skipped the step in whose backward pass other ranks wait. If so, forgets
+  /// that step's passes.
+  bool take_skipped_step(const ForwardSummary& theirs);
 
   void reset();
 
  private:
-  /// Of a pass that ran with no gradients in the model, as the first of a step does.
-  struct Drop {
-    std::int64_t at;  ///< The value of `count_`.
-    bool suspect;     ///< Its batch was as large as the last that was trained on.
+  enum class Fate : std::uint8_t { tracked, alive, dropped, thrown };
+
+  struct Entry {
+    std::int64_t began;  ///< The count of collectives.
+    bool training;
+    Fate fate;
   };
 
-  void begin_forward(const CollectiveCount& collectives);
-  void forget_since_backward();
-  void abandon_latest();
+  /// The number of a pass. An exception has one entry, however many passes it destroys, which
+  /// follows the latest pass's.
+  using Key = std::pair<std::int64_t, bool>;
 
+  bool counts(const Entry& entry) const;
+  void add_exception(bool training);
+
+  CollectiveCounter collectives_;
   mutable std::mutex mutex_;
-  std::uint64_t generation_ = 0;  ///< Counts the resets.
-  std::int64_t count_ = 0;
-  std::int64_t awaited_ = 0;  ///< Passes that a backward pass may yet reach.
-  CollectiveCount latest_;    ///< When the latest pass began.
-  /// The group's collectives before the last abandoned or suspect pass that has been forgotten.
-  std::int64_t forgotten_ = -1;
-  std::vector<Drop> drops_;
-  // Values that `count_` has had, ascending.
-  std::vector<std::int64_t> abandoned_at_;
-  std::vector<std::int64_t> accumulated_at_;
-
-  // Of the last forward pass that was trained on.
-  bool has_trained_ = false;
+  std::map<Key, Entry> unused_;
+  std::int64_t passes_ = 0;
+  std::int64_t latest_began_ = 0;
+  std::optional<std::int64_t> latest_used_began_;
   bool trains_in_evaluation_mode_ = false;
-  std::optional<std::int64_t> trained_size_;
+  bool accumulates_ = false;
 };
 
 }  // namespace cohort::detail

@@ -42,6 +42,13 @@ std::int64_t agree_on_serial(const Group& group) {
   return serial;
 }
 
+CollectiveCounter counter_for(const Group& group) {
+  for (const auto& other : Replica::all()) {
+    if (&other->group().channel() == &group.channel()) return other->collectives();
+  }
+  return CollectiveCounter(group);
+}
+
 std::string listing(const NamedTensors& parameters) {
   std::string list;
   for (const NamedTensor& parameter : parameters) list += fmt::format("\n'{}'", parameter.name);
@@ -133,7 +140,7 @@ Replica::Replica(const Group& group, const nn::Module& model, const DataParallel
                  std::int64_t serial)
     : model_(model),
       options_(options),
-      conductor_(group),
+      conductor_(group, counter_for(group)),
       serial_(serial),
       device_(device_of(model)),
       batches_(group, options.equal_rank_weights) {
@@ -153,8 +160,6 @@ std::shared_ptr<Replica> Replica::make(const Group& group, const nn::Module& mod
   compare_models(group, model, options);
   sync_params(group, model, 0);
   std::shared_ptr<Replica> replica(new Replica(group, model, options, agree_on_serial(group)));
-  if (const auto others = replica->peers(); !others.empty())
-    replica->conductor_.collectives() = others.front()->collectives();
   replica->take_in(replica->newcomers(), Place::in_buckets);
   replica->norms_.attach(replica);
   replica->conductor_.update_time_waiting();
@@ -268,10 +273,6 @@ void Replica::enter_pass() {
     self->end_pass_in_order();
   });
   if (unreadable) std::rethrow_exception(unreadable);
-  if (!synchronizes_ || !std::exchange(lost_passes_, false)) return;
-  fail<StateError>(
-      "backward: this step's gradients were added to those of a step that this rank had skipped, "
-      "so all are dropped. Call zero_grad() or ddp.fail() after giving up a step");
 }
 
 void Replica::set_sample_count(std::optional<std::int64_t> count) {
@@ -311,7 +312,6 @@ void Replica::begin_pass() {
   for (SparseReducer& sparse : sparse_) sparse.begin_pass(opens);
   reducer_->begin({sample_count, synchronizes_});
   batches_.begin_pass(opens);
-  if (!synchronizes_) forwards_->note_local_backward(opens);
   // GPUs need one order of collectives, but ranks may meet other models' buckets, or the norms, at
   // different points of their passes. So buckets then start only where all ranks have just met.
   if (device_ != Device::cpu && (replicas_on_gpu > 1 || !norms_.empty())) reducer_->hold_back();
@@ -394,7 +394,7 @@ void Replica::conclude_pass(autograd::PassEnd end) {
   const bool answers_first = failed && device_ == Device::cpu;
   if (answers_first) answer_buckets();
   batches_.end_pass(sample_count);
-  if (failed && !synchronizes_) forwards_->note_failed_local_backward();
+  if (failed && !synchronizes_) forwards_->note_failed_backward();
   Action pass{Kind::pass};
   Decision decision{pass};
   try {
@@ -422,7 +422,7 @@ Action Replica::announcement() {
               .repeats = repeated_.any(),
               .late_sample = watch_.late_sample(),
               .discards = std::exchange(discards_, 0)};
-  forwards_->announce(pass);
+  pass.forwards = forwards_->summary();
   forwards_->reset();
   batches_.announce(pass);
   if (options_.check_drift) pass.parameters = watch_.sample_parameters(passes_);
@@ -465,7 +465,7 @@ Decision Replica::await_turn(Action wish) {
   wish.model = serial_;
   if (wish.kind == Kind::norm_backward && in_pass_ && synchronizes_) {
     wish.counted = sample_count.has_value();
-    wish.forwards = forwards_->count();
+    wish.forwards = forwards_->summary();
     wish.sampler_step = batches_.sampler_step();
   }
   if (wish.kind == Kind::norm_backward && device_ != Device::cpu)
@@ -476,6 +476,7 @@ Decision Replica::await_turn(Action wish) {
       subject_of(other)->serve(other);
     });
     note(decision);
+    if (wish.kind == Kind::step || wish.kind == Kind::local_step) collectives().note_step();
     if (decision.full_buckets > 0) reducer_->release(decision.full_buckets);
     return decision;
   } catch (const MismatchError&) {

@@ -37,7 +37,8 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
 
   /// Notes a forward pass that records a graph. A backward pass that reaches its output then calls
   /// `enter_pass_from`.
-  std::shared_ptr<ForwardLog::Forward> begin_forward(bool training);
+  std::shared_ptr<ForwardLog::Forward> begin_forward(ForwardLog::Source source, bool training);
+  void note_accumulation() { forwards_->note_accumulation(); }
   void enter_pass_from(ForwardLog::Forward& forward);
 
   /// Collective. As `DistributedDataParallel::fail`.
@@ -122,7 +123,7 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
 
   /// Fails the passes in which other ranks wait for steps that this one has skipped.
   void report_skipped_steps(bool begins_pass);
-  void skip_step(const Action& theirs, ForwardLog::Residue residue);
+  void skip_step(const Action& theirs);
   void refuse_pass(const Action& pass, const std::exception_ptr& error);
   void compare_forwards(const Decision& decision, const Action* own);
 
@@ -159,15 +160,13 @@ class Replica final : public StepGuard, public std::enable_shared_from_this<Repl
   RepeatedGradients repeated_;
   DriftWatch watch_;
   BatchCheck batches_;
-  std::shared_ptr<ForwardLog> forwards_ = std::make_shared<ForwardLog>();
+  std::shared_ptr<ForwardLog> forwards_ = std::make_shared<ForwardLog>(conductor_.collectives());
   std::uint64_t passes_ = 0;
   /// How often since the last reduction the program has cleared what `no_sync` had accumulated.
   std::int64_t discards_ = 0;
   bool has_accumulated_ = false;    ///< Whether clearing the open window would be such a discard.
   std::optional<int> last_active_;  ///< Set once the ranks' models may differ because some joined.
   bool has_lagged_ = false;         ///< Whether this model was trained while some rank had joined.
-  /// Whether passes of the next step had to be dropped along with those of a skipped one.
-  bool lost_passes_ = false;
   bool in_pass_ = false;
   bool synchronizes_ = true;
 };

@@ -5,25 +5,24 @@
 
 namespace cohort::detail {
 
-std::shared_ptr<ForwardLog::Forward> Replica::begin_forward(bool training) {
+std::shared_ptr<ForwardLog::Forward> Replica::begin_forward(ForwardLog::Source source, bool training) {
   batches_.look_at_sampler();
-  const bool cleared = foreign ? !foreign->has_gradients() : !has_gradients();
-  return std::make_shared<ForwardLog::Forward>(forwards_, training, cleared, collectives().count());
+  return std::make_shared<ForwardLog::Forward>(forwards_, source, training);
 }
 
 void Replica::enter_pass_from(ForwardLog::Forward& forward) {
+  forward.note_used();
   enter_pass();
-  forward.note_trained();
-  if (forward.size()) batches_.add_size(*forward.size());
+  if (forward.batch_size) batches_.add_size(*forward.batch_size);
 }
 
 void Replica::fail_step(const std::exception_ptr& error) {
   if (in_pass_) fail<StateError>("DistributedDataParallel::fail: a backward pass is under way");
+  forwards_->reset();
   Action pass{.kind = Action::Kind::pass,
               .counted = sample_count.has_value(),
               .model = serial_,
-              .forwards = forwards_->count()};
-  forwards_->reset();
+              .forwards = forwards_->summary()};
   // This rank may have failed before it came to set its first sample count.
   if (const std::optional<Action> theirs = conductor_.probe(pass)) pass.counted = theirs->counted;
   read_foreign();
@@ -35,18 +34,18 @@ void Replica::fail_step(const std::exception_ptr& error) {
 }
 
 void Replica::report_skipped_steps(bool begins_pass) {
-  const auto has_abandoned = [](const std::shared_ptr<Replica>& peer) {
-    return !peer->in_pass_ && peer->forwards_->has_abandoned();
+  const auto has_thrown = [](const std::shared_ptr<Replica>& peer) {
+    return !peer->in_pass_ && peer->forwards_->has_thrown();
   };
-  if (!forwards_->has_abandoned()) return;
+  if (!forwards_->has_thrown()) return;
   batches_.look_at_sampler();
   // One backward pass may have been meant for several models, and the others end them in turn.
-  while (std::ranges::any_of(peers(), has_abandoned)) {
+  while (std::ranges::any_of(peers(), has_thrown)) {
     const std::optional<Action> theirs =
         conductor_.probe({.kind = Action::Kind::pass,
                           .counted = begins_pass && sample_count.has_value(),
                           .model = serial_,
-                          .forwards = begins_pass ? forwards_->count() : -1,
+                          .forwards = begins_pass ? std::optional(forwards_->summary()) : std::nullopt,
                           .sampler_step = batches_.sampler_step()});
     if (!theirs) return;
     const std::shared_ptr<Replica> subject = subject_of({*theirs});
@@ -54,20 +53,16 @@ void Replica::report_skipped_steps(bool begins_pass) {
     const bool same_batch =
         theirs->sampler_step >= 0 && theirs->sampler_step == batches_.sampler_step();
     if (begins_pass && same_batch) return;
-    const auto residue = subject->forwards_->take_skipped_step(theirs->forwards, begins_pass);
-    if (!residue) return;
-    subject->skip_step(*theirs, *residue);
+    if (!subject->forwards_->take_skipped_step(*theirs->forwards)) return;
+    subject->skip_step(*theirs);
   }
 }
 
-/// The others drop all their gradients, so this rank drops those that are not of its next step.
-void Replica::skip_step(const Action& theirs, ForwardLog::Residue residue) {
+void Replica::skip_step(const Action& theirs) {
   read_foreign();
   publishing([&] {
     adopt_gradients();
-    const bool accumulates = reducer_->window().is_open();
-    if (!accumulates || residue != ForwardLog::Residue::none) discard_gradients();
-    lost_passes_ |= accumulates && residue == ForwardLog::Residue::some;
+    discard_gradients();
     refuse_pass(
         theirs,
         std::make_exception_ptr(Error(
@@ -94,15 +89,18 @@ void Replica::refuse_pass(const Action& pass, const std::exception_ptr& error) {
 void Replica::compare_forwards(const Decision& decision, const Action* own) {
   if (!decision.forwards_differ) return;
   std::string description;
-  if (own != nullptr) description = fmt::format("has made {} forward passes for it", own->forwards);
-  if (own != nullptr && own->latest_forward >= 0)
-    description += fmt::format(", the last after the group's collective {}", own->latest_forward);
+  if (own != nullptr && own->forwards->unused_age < 0) {
+    description = "has used all its forward passes";
+  } else if (own != nullptr) {
+    description = fmt::format("has left some unused (fingerprint {:x})", own->forwards->unused);
+  }
   try {
     refuse_difference(
         group(), description,
-        "a rank has dropped the result of a forward pass, and may be a step ahead of the others",
-        "A rank that gives up a step must call ddp.fail() in place of backward. A forward pass "
-        "that is not for training must run under NoGrad or in evaluation mode");
+        "the ranks have not left the same forward passes unused, so one may be a step ahead",
+        "A rank that gives up a step must call ddp.fail() in place of backward, and one that gives "
+        "up a micro-batch must run a backward pass with a sample count of 0. A forward pass that "
+        "is not for training must run under NoGrad or in evaluation mode");
   } catch (const MismatchError& error) {
     conductor_.keep_conflict(error.what());
   }

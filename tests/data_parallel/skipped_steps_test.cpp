@@ -97,14 +97,31 @@ TEST(SkippedSteps, RanksMaySkipAnyStepsEach) {
 
 TEST(SkippedSteps, APassThatOneRankDropsWithoutAnExceptionIsALastingError) {
   REQUIRE_RANKS(2);
-  const Loop loop;
-  loop.backward(1, false);
-  loop.model.zero_grad();
-  if (is_unlucky()) loop.ddp(sample_of(100));  // A validation, or a step that `continue` has left.
-  for (int batch = 2; batch <= 3; ++batch) {
-    EXPECT_THAT(thrown_by<MismatchError>([&] { loop.backward(batch, false); }),
-                AllOf(HasSubstr("ddp.fail()"), HasSubstr("NoGrad")));
+  for (int variant = 0; variant < 6; ++variant) {
+    SCOPED_TRACE(variant);
+    const Loop loop;
+    if (variant == 5) loop.model.eval();
+    if (variant < 2) loop.backward(1, false);
+    if (variant == 0) loop.model.zero_grad();
+    // A validation, or a step that `continue` has left.
+    const Tensor batch = placed(Tensor::ones({variant == 3 ? 7 : 1, 1}));
+    Tensor output = is_unlucky() ? loop.ddp(batch) : Tensor();
+    if (variant != 4) output = {};
+    for (int later = 0; later < 2; ++later) {
+      EXPECT_THAT(thrown_by<MismatchError>([&] { loop.backward(2, false); }),
+                  AllOf(HasSubstr("ddp.fail()"), HasSubstr("NoGrad")));
+    }
   }
+}
+
+TEST(SkippedSteps, ALossNeedNotUseEveryTrackedOutput) {
+  Loop loop;
+  const auto step = [&](int batch) {
+    const Tensor first = loop.ddp.track(loop.model(sample_of(0)));
+    const Tensor second = loop.ddp.track(loop.model(sample_of(batch)));
+    sum(is_unlucky() ? second : first + second).backward();
+  };
+  EXPECT_THAT(loop.run(step), ElementsAre(1, 2, 3, 4, 5));
 }
 
 TEST(SkippedSteps, RanksMayAgreeToSkipABatchThatOneCouldNotLoad) {
@@ -168,7 +185,7 @@ TEST(SkippedSteps, AllRanksMayDropAPassWhateverTheirNumbersOfMicroBatches) {
     loop.ddp.set_sample_count(1);
     const auto step = [&](int batch) {
       EXPECT_FALSE(loop.ddp(sample_of(100)).detach().requires_grad());
-      for (int pass = 0; pass < me(); ++pass) {
+      for (int pass = 0; pass < me() && bad_batch == 0; ++pass) {
         const auto local = loop.ddp.no_sync();
         loop.backward(batch, false);
       }
@@ -189,7 +206,7 @@ TEST(SkippedSteps, ACollectiveThatTheOthersMadeBeforeTheirBackwardHidesNoSkip) {
     throw_if(is_unlucky() && batch == 2);
     sum(output).backward();
   };
-  EXPECT_THAT(thrown_by<MismatchError>([&] { loop.run(step); }), HasSubstr("ddp.fail()"));
+  EXPECT_THAT(loop.run(step), ElementsAre(1, 3, 4, 5));
 }
 
 TEST(SkippedSteps, FailThatMeetsACollectiveInTheLossIsALastingError) {
@@ -285,47 +302,57 @@ TEST(SkippedSteps, OneRankMayEvaluateAloneInAnyMode) {
   EXPECT_THAT(loop.run(step), ElementsAre(1, 2, 3, 4, 5));
 }
 
-TEST(SkippedSteps, AStepOfSeveralPassesIsSkippedWhole) {
+TEST(SkippedSteps, AnExceptionAmidAccumulationIsAnError) {
+  REQUIRE_RANKS(2);
+  // A skipped step of one micro-batch looks like a step of two without its first, and conversely.
+  for (const int own_passes : {1, 2, 3}) {
+    const Loop loop;
+    loop.ddp.set_sample_count(1);
+    const auto step = [&](int passes, bool bad) {
+      for (int pass = 1; pass <= passes; ++pass) {
+        std::optional<DistributedDataParallel::NoSync> local;
+        if (pass < passes) local.emplace(loop.ddp.no_sync());
+        loop.backward(1, bad);
+      }
+    };
+    if (is_unlucky()) thrown_by<BadBatch>([&] { step(own_passes, true); });
+    EXPECT_THAT(thrown_by<MismatchError>([&] { step(is_unlucky() ? own_passes : 2, false); }),
+                HasSubstr("micro-batch"));
+  }
+}
+
+TEST(SkippedSteps, FailGivesUpAStepOfSeveralPasses) {
   for (int bad_pass = 0; bad_pass < 3; ++bad_pass) {
     Loop loop;
     const auto step = [&](int batch) {
-      for (int pass = 0; pass < 3; ++pass) {
-        std::optional<DistributedDataParallel::NoSync> local;
-        if (pass < 2) local.emplace(loop.ddp.no_sync());
-        loop.backward(batch, is_unlucky() && batch == 2 && pass == bad_pass);
+      try {
+        for (int pass = 0; pass < 3; ++pass) {
+          std::optional<DistributedDataParallel::NoSync> local;
+          if (pass < 2) local.emplace(loop.ddp.no_sync());
+          loop.backward(batch, is_unlucky() && batch == 2 && pass == bad_pass);
+        }
+      } catch (const BadBatch&) {
+        loop.ddp.fail();
+        throw;
       }
     };
     EXPECT_THAT(loop.run(step), ElementsAre(3, 9, 12, 15)) << bad_pass;
   }
 }
 
-TEST(SkippedSteps, PassesOfASkippedStepNeverCountInTheNext) {
-  REQUIRE_RANKS(2);
+TEST(SkippedSteps, AnEmptyPassMayStandInForAMicroBatch) {
   Loop loop;
-  loop.clears = false;
-  const auto step = [&](int batch) {
-    {
-      const auto local = loop.ddp.no_sync();
-      loop.backward(batch, false);
-    }
-    if (!is_unlucky() || batch != 3) return loop.backward(batch, is_unlucky() && batch == 2);
-    EXPECT_THAT(thrown_by<StateError>([&] { loop.backward(batch, false); }),
-                HasSubstr("zero_grad"));
-    throw BadBatch();
-  };
-  EXPECT_THAT(loop.run(step), ElementsAre(2, 8, 10));
-}
-
-TEST(SkippedSteps, AMicroBatchMayBeLeftOut) {
-  Loop loop;
-  loop.ddp.set_sample_count(1);
   const auto step = [&](int batch) {
     try {
       const auto local = loop.ddp.no_sync();
+      loop.ddp.set_sample_count(1);
       loop.backward(batch, is_unlucky());
     } catch (const BadBatch&) {
-      EXPECT_TRUE(is_unlucky());
+      const auto local = loop.ddp.no_sync();
+      loop.ddp.set_sample_count(0);
+      loop.ddp.track(placed(Tensor::zeros({}))).backward();
     }
+    loop.ddp.set_sample_count(1);
     loop.backward(batch, false);
   };
   EXPECT_THAT(loop.run(step), ElementsAre(1, 2, 3, 4, 5));

@@ -36,7 +36,7 @@ class DistributedDataParallel : private cohort::DistributedDataParallel {
                           const DataParallelOptions& options = {});
 
   /// The model's output, for a model that maps one tensor to another. In training mode, what the
-  /// model draws on the CPU differs between ranks, even if they were seeded alike.
+  /// model draws differs between ranks, even if they were seeded alike.
   at::Tensor operator()(const at::Tensor& input) const;
 
   /// For other models, call the model yourself and pass its outputs through this. It makes backward

@@ -131,11 +131,8 @@ class BackwardHooks::Entrance final : public torch::autograd::Node {
  private:
   variable_list apply(variable_list&& gradients) override {
     const std::shared_ptr<BackwardHooks> hooks = owner_.lock();
-    if (hooks && hooks->pass_accumulates()) {
+    if (hooks && hooks->pass_accumulates())
       hooks->relay([this](Replica& replica) { replica.enter_pass_from(*forward_); });
-    } else {
-      forward_->note_differentiated();
-    }
     return std::move(gradients);
   }
 
@@ -152,6 +149,7 @@ struct BackwardHooks::Attachment {
 BackwardHooks::BackwardHooks(const std::shared_ptr<Replica>& replica) : replica_(replica) {}
 
 BackwardHooks::~BackwardHooks() {
+  for (const auto& [twin, hook] : watched_) hook.first.remove_hook(hook.second);
   for (const auto& entry : attachments_) {
     std::erase_if(entry.second->accumulator->pre_hooks(),
                   [&](const auto& hook) { return hook.get() == entry.second->hook; });
@@ -175,10 +173,19 @@ void BackwardHooks::watch(const Twin& twin) {
         twin.name());
   }
   // An earlier one keeps its hook for as long as a graph leads to it.
-  if (!watched_.insert(&twin).second) {
+  if (watched_.contains(&twin)) {
     std::erase_if(attachments_, [&](const auto& entry) {
       return entry.second->twin == &twin && entry.second->accumulator.use_count() == 1;
     });
+  } else {
+    // A tensor's own hooks outlast its accumulator, and run before those of the new one.
+    const auto reattach = [weak = weak_from_this(), &twin](const at::Tensor& /*gradient*/) {
+      const std::shared_ptr<BackwardHooks> hooks = weak.lock();
+      if (!hooks) return;
+      const std::lock_guard lock(hooks->mutex_);
+      hooks->watch(twin);
+    };
+    watched_[&twin] = {twin.parameter(), twin.parameter().register_hook(reattach)};
   }
   auto hook = std::make_unique<Hook>(weak_from_this(), twin);
   attachments_[accumulator.get()] =
@@ -186,12 +193,12 @@ void BackwardHooks::watch(const Twin& twin) {
   accumulator->add_pre_hook(std::move(hook));
 }
 
-std::shared_ptr<ForwardLog::Forward> BackwardHooks::begin_forward() {
+std::shared_ptr<ForwardLog::Forward> BackwardHooks::begin_forward(ForwardLog::Source source) {
   const std::shared_ptr<Replica> replica = replica_.lock();
   if (!replica || !c10::GradMode::is_enabled()) return nullptr;
   const TorchMirror& mirror = TorchMirror::of(*replica);
   if (mirror.uses_gpu()) await_failed_pass();
-  return replica->begin_forward(mirror.model().is_training());
+  return replica->begin_forward(source, mirror.model().is_training());
 }
 
 at::Tensor BackwardHooks::track(const std::shared_ptr<ForwardLog::Forward>& forward,
@@ -200,7 +207,7 @@ at::Tensor BackwardHooks::track(const std::shared_ptr<ForwardLog::Forward>& forw
     return output;
   if (!output.is_cpu()) await_failed_pass();
   const at::Tensor& batch = output.dim() > 0 ? output : input;
-  forward->finish(batch.defined() && batch.dim() > 0 ? std::optional(batch.size(0)) : std::nullopt);
+  if (batch.defined() && batch.dim() > 0) forward->batch_size = batch.size(0);
   // No view, so that the program may write to it in place; it shares the version all the same.
   at::Tensor result = output.tensor_data();
   torch::autograd::create_gradient_edge(

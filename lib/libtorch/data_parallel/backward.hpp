@@ -5,7 +5,6 @@
 #include <memory>
 #include <mutex>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "data_parallel/forward_log.hpp"
 
@@ -30,7 +29,7 @@ class BackwardHooks : public std::enable_shared_from_this<BackwardHooks> {
   void watch(const Twin& twin);
 
   /// As `Replica::begin_forward`. Null if no graph is being recorded.
-  std::shared_ptr<ForwardLog::Forward> begin_forward();
+  std::shared_ptr<ForwardLog::Forward> begin_forward(ForwardLog::Source source);
 
   /// The elements of `output`, which begin the replica's pass when a backward pass reaches them.
   /// `input` may be undefined.
@@ -57,7 +56,8 @@ class BackwardHooks : public std::enable_shared_from_this<BackwardHooks> {
 
   std::weak_ptr<Replica> replica_;
   std::unordered_map<const void*, std::unique_ptr<Attachment>> attachments_;  ///< By accumulator.
-  std::unordered_set<const Twin*> watched_;
+  /// The parameters that have had hooks, each with the number of its tensor hook.
+  std::unordered_map<const Twin*, std::pair<at::Tensor, unsigned>> watched_;
   std::mutex mutex_;  ///< Parameters on the host and on the GPU have different threads.
   std::weak_ptr<Relay> relay_;
 };

@@ -53,16 +53,16 @@ DistributedDataParallel::DistributedDataParallel(const Group& group,
 
 at::Tensor DistributedDataParallel::operator()(const at::Tensor& input) const {
   const auto& hooks = TorchMirror::of(replica()).hooks();
-  const auto forward = hooks->begin_forward();
+  const auto forward = hooks->begin_forward(cohort::detail::ForwardLog::Source::call);
   std::optional<cohort::detail::RankGeneratorScope> own_numbers;
   if (const Group& group = replica().group(); group.size() > 1 && module().is_training())
-    own_numbers.emplace(group.rank());
+    own_numbers.emplace(group.rank(), TorchMirror::of(replica()).device());
   return hooks->track(forward, input, module().forward(input));
 }
 
 at::Tensor DistributedDataParallel::track(const at::Tensor& output) const {
   const auto& hooks = TorchMirror::of(replica()).hooks();
-  return hooks->track(hooks->begin_forward(), {}, output);
+  return hooks->track(hooks->begin_forward(cohort::detail::ForwardLog::Source::track), {}, output);
 }
 
 const ModuleHandle& DistributedDataParallel::module() const noexcept {

@@ -56,6 +56,7 @@ TorchMirror& TorchMirror::of(const Replica& replica) {
 void TorchMirror::drive(const std::shared_ptr<Replica>& replica) {
   hooks_ = std::make_shared<BackwardHooks>(replica);
   for (const Twin& twin : twins_) hooks_->watch(twin);
+  if (replica->group().size() > 1) dropout_.emplace(replica->group().rank());
 }
 
 const Twin* TorchMirror::find(const at::Tensor& parameter) const {
@@ -157,12 +158,6 @@ void TorchMirror::read() {
     hooks_->watch(twin);
   }
   join_streams(on_gpu_);
-}
-
-bool TorchMirror::has_gradients() const {
-  return std::ranges::any_of(twins_, [](const Twin& twin) {
-    return twin.parameter().is_leaf() && twin.parameter().grad().defined();
-  });
 }
 
 void TorchMirror::write(const ReducerState& reducer) {

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "comm/engine/collective_check.hpp"
 #include "data_parallel/foreign_model.hpp"
 #include "libtorch/data_parallel/backward.hpp"
+#include "libtorch/data_parallel/rank_generator.hpp"
 #include "libtorch/data_parallel/twin.hpp"
 
 namespace cohort::detail {
@@ -35,7 +37,6 @@ class TorchMirror final : public ForeignModel {
 
   void read() override;
   void write(const ReducerState& reducer) override;
-  bool has_gradients() const override;
 
   /// The same without the gradients.
   void read_values();
@@ -44,6 +45,7 @@ class TorchMirror final : public ForeignModel {
   const libtorch::ModuleHandle& model() const noexcept { return model_; }
   const nn::Module& module() const noexcept { return modules_.at(""); }
   const std::shared_ptr<BackwardHooks>& hooks() const noexcept { return hooks_; }
+  c10::Device device() const { return uses_gpu() ? on_gpu_.device() : c10::Device(c10::kCPU); }
   bool uses_gpu() const noexcept { return on_gpu_.defined(); }
 
   /// Null if it has never been one of the model's.
@@ -72,6 +74,7 @@ class TorchMirror final : public ForeignModel {
   std::vector<Buffer> buffers_;
   at::Tensor on_gpu_;  ///< Any one that is.
   std::shared_ptr<BackwardHooks> hooks_;
+  std::optional<RankDropout> dropout_;
 };
 
 }  // namespace cohort::detail

@@ -1,26 +1,45 @@
 #pragma once
 
+#include <ATen/core/Generator.h>
 #include <ATen/core/MT19937RNGEngine.h>
 
+#include <cstdint>
+#include <mutex>
 #include <optional>
 
 namespace cohort::detail {
 
-/// While it lives, LibTorch's default generator on the CPU gives numbers that depend on its state
-/// and on the rank. Ranks that were seeded alike thus draw different dropout masks, and still agree
-/// on what they draw afterwards, such as a shuffle.
+/// While it lives, LibTorch's default generators for the CPU and for `device` give numbers that
+/// depend on their state and on the rank. Ranks that were seeded alike thus draw different numbers,
+/// and still agree on what they draw afterwards, such as a shuffle. Scopes may be nested.
 class RankGeneratorScope {
  public:
-  explicit RankGeneratorScope(int rank);
+  RankGeneratorScope(int rank, c10::Device device);
   RankGeneratorScope(const RankGeneratorScope&) = delete;
   RankGeneratorScope& operator=(const RankGeneratorScope&) = delete;
   ~RankGeneratorScope();
 
  private:
-  /// Empty if another scope had the generator already.
-  std::optional<at::mt19937> outer_;
+  /// Not held if another thread's scope has the generators, and so has made them this rank's.
+  std::unique_lock<std::recursive_mutex> ownership_;
+
+  // The generators' states outside the scope.
+  at::mt19937 engine_;
   std::optional<float> float_normal_;
   std::optional<double> double_normal_;
+  at::Generator gpu_generator_;  ///< Undefined for the CPU.
+  std::uint64_t gpu_seed_ = 0;
+  std::uint64_t gpu_offset_ = 0;
+};
+
+/// While one lives, LibTorch's dropout operators run in a `RankGeneratorScope`, whoever calls them.
+/// The rank is that of the oldest.
+class RankDropout {
+ public:
+  explicit RankDropout(int rank);
+  RankDropout(const RankDropout&) = delete;
+  RankDropout& operator=(const RankDropout&) = delete;
+  ~RankDropout();
 };
 
 }  // namespace cohort::detail

@@ -90,11 +90,13 @@ TEST(Engine, GradAndEvaluationStayLocalAndALossMayHoldDerivatives) {
   auto alone = mlp();
   const Ddp ddp(world(), model);
   if (my_rank() == 0) {
+    model->eval();
     const Tensors local = torch::autograd::grad({loss_of(ddp(samples(0, 1)))}, model->parameters());
     EXPECT_TRUE(near(local, torch::autograd::grad({loss_of(alone->forward(samples(0, 1)))},
                                                   alone->parameters())));
     const torch::Tensor x = samples(0, 2).requires_grad_();
     loss_of(ddp(x)).backward({}, false, false, {x});
+    model->train();
     const torch::NoGradGuard no_grad;
     EXPECT_FALSE(ddp(samples(0, 3)).requires_grad());
   }
@@ -157,7 +159,7 @@ TEST(Engine, ATorchScriptModuleTrains) {
   torch::jit::Module alone = make(0);
   const Ddp ddp(world(), model);
   for (int step = 0; step < 4; ++step) {  // The interpreter optimises after a few calls.
-    if (my_rank() != 0) ddp(samples(0, 0));
+    if (my_rank() != 0) model.forward({samples(0, 0)});
     loss_of(ddp(samples(my_rank(), step))).backward();
     loss_of(alone.forward({all_samples(step)}).toTensor()).backward();
   }

@@ -1,6 +1,7 @@
 // Loops in which the ranks would otherwise go wrong without a word.
 
 #include <set>
+#include <sstream>
 
 #include <cohort/comm/objects.hpp>
 
@@ -67,6 +68,19 @@ TEST(SkippedSteps, ALossOrAForwardPassThatThrowsFailsThatStepOnAllRanks) {
   EXPECT_TRUE(near(model->parameters(), alone->parameters()));
 }
 
+TEST(Loading, ABackwardPassThatAvoidsTheWrapperIsStillReduced) {
+  auto model = mlp();
+  auto alone = mlp(1);
+  const Ddp ddp(world(), model);
+  std::stringstream file;
+  torch::save(alone, file);
+  torch::load(model, file);
+  loss_of(model->forward(samples(my_rank(), 0))).backward();
+  loss_of(alone->forward(all_samples(0))).backward();
+  EXPECT_TRUE(same_gradients(model, alone));
+  EXPECT_EQ(ddp.statistics().reductions, 1);
+}
+
 TEST(Batches, OfDifferentSizesNeedAWeighting) {
   REQUIRE_RANKS(2);
   const auto backward = [](const DataParallelOptions& options) {
@@ -80,20 +94,27 @@ TEST(Batches, OfDifferentSizesNeedAWeighting) {
 }
 
 TEST(Dropout, RanksThatAreSeededAlikeDrawTheirOwnMasksAndThenTheSameNumbers) {
-  if (on_gpu()) GTEST_SKIP() << "only the CPU's generator is given to each rank";
   const auto count_distinct = [](const torch::Tensor& values) {
     const auto all =
-        all_gather_object(world(), libtorch::to_cohort(values.detach()).to_vector<float>());
+        all_gather_object(world(), libtorch::to_cohort(values.detach().cpu()).to_vector<float>());
     return std::ssize(std::set(all.begin(), all.end()));
   };
-  const Ddp ddp(world(), torch::nn::Sequential(torch::nn::Linear(1, 256), torch::nn::Dropout(0.5)));
+  auto model = in_double(torch::nn::Sequential(torch::nn::Linear(1, 256), torch::nn::Dropout(0.5)));
+  const Ddp ddp(world(), model);
+  const torch::Tensor one = wave({1, 1}, 1);
   torch::manual_seed(0);
-  const torch::Tensor first = ddp(torch::ones({1, 1}));
+  const torch::Tensor first = ddp(one);
   EXPECT_EQ(count_distinct(first), rank_count());
-  EXPECT_FALSE(ddp(torch::ones({1, 1})).equal(first));
+  EXPECT_FALSE(ddp(one).equal(first));
   EXPECT_EQ(count_distinct(torch::rand({9})), 1);
   torch::manual_seed(0);
-  EXPECT_TRUE(ddp(torch::ones({1, 1})).equal(first));
+  EXPECT_TRUE(ddp(one).equal(first));
+
+  torch::manual_seed(0);
+  EXPECT_EQ(count_distinct(model->forward(one)), rank_count());
+  EXPECT_EQ(count_distinct(torch::dropout(wave({256}, 0), 0.5, true)), rank_count());
+  EXPECT_EQ(count_distinct(torch::feature_dropout(wave({1, 256, 1}, 0), 0.5, true)), rank_count());
+  EXPECT_EQ(count_distinct(torch::rand({9})), 1);
 
   // A model that draws nothing leaves the generator alone.
   const Ddp plain(world(), mlp());
