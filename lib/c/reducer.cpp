@@ -4,7 +4,8 @@
 #include "c/training.hpp"
 #include "comm/internal.hpp"
 #include "core/array/copy.hpp"
-#include "data_parallel/reducer_state.hpp"
+#include "data_parallel/reducer/reducer_state.hpp"
+#include "data_parallel/replica/access.hpp"
 #include "gpu/copy.hpp"
 
 namespace cohort::detail::c {
@@ -37,7 +38,8 @@ ArrayReducer::ArrayReducer(Reducer reducer, std::vector<View> gradients, Optiona
       in_buckets_(in_buckets),
       submitted_(gradients_.size()) {
   if (!in_buckets) return;
-  reducer_.state().aim_for(Spread::whole);  // The caller keeps pointers, so buckets must not move.
+  // The caller keeps pointers, so buckets must not move.
+  DataParallelAccess::state(reducer_).set_goal(GradientPlacement::replicated);
   for (std::size_t i = 0; i < gradients_.size(); ++i) {
     gradients_[i] = reducer_.gradient(i).mutable_view();
     fill(gradients_[i], 0);
@@ -123,7 +125,7 @@ void ArrayReducer::fail(const std::exception_ptr& error) {
   others_wait_ = in_local_pass_ = false;
   reducer_.fail(error);
   // Buckets that have started would overwrite the next gradients.
-  if (in_buckets_) reducer_.state().await_failure();
+  if (in_buckets_) DataParallelAccess::state(reducer_).await_failure();
 }
 
 }  // namespace cohort::detail::c

@@ -7,6 +7,7 @@
 #include "checkpoint/entries.hpp"
 #include "checkpoint/job.hpp"
 #include "comm/internal.hpp"
+#include "data_parallel/replica/access.hpp"
 
 namespace cohort {
 
@@ -99,7 +100,7 @@ void Checkpointer::add(std::string_view name, const DistributedDataParallel& mod
 }
 
 void Checkpointer::add(std::string_view name, Reducer& reducer, StateScope scope) {
-  add(name, detail::reducer_entry(reducer.state()), scope);
+  add(name, detail::reducer_entry(detail::DataParallelAccess::state(reducer)), scope);
 }
 
 void Checkpointer::add(std::string_view name, optim::Optimizer& optimizer, StateScope scope) {
@@ -107,7 +108,7 @@ void Checkpointer::add(std::string_view name, optim::Optimizer& optimizer, State
 }
 
 void Checkpointer::add(std::string_view name, ShardedOptimizer& optimizer) {
-  add(name, detail::sharded_entry(optimizer.shard()));
+  add(name, detail::sharded_entry(detail::DataParallelAccess::shard(optimizer)));
 }
 
 void Checkpointer::add(std::string_view name, const DistributedOptimizer& optimizer) {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "checkpoint/job.hpp"
-#include "data_parallel/replica.hpp"
+#include "data_parallel/replica/replica.hpp"
 #include "tensor/value_checks.hpp"
 
 namespace cohort::detail {
@@ -71,7 +71,7 @@ void put_parameter(StateWriter& out, std::string_view key, const Tensor& values,
   if (check == nullptr) return;
   // A frozen one may be a mask of infinities.
   if (!trainable && has_nan(values)) refuse_diverged(subject_of(key), NAN);
-  if (replica != nullptr && replica->checks_drift())
+  if (replica != nullptr && replica->options().check_drift)
     check->note_replicated(replica->group(), values);
 }
 

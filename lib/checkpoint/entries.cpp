@@ -9,8 +9,10 @@
 #include "autograd/graph.hpp"
 #include "checkpoint/divergence.hpp"
 #include "checkpoint/function_entry.hpp"
-#include "data_parallel/replica.hpp"
-#include "data_parallel/sampler_access.hpp"
+#include "data_parallel/ddp/module_adapter.hpp"
+#include "data_parallel/ddp/new_parameters.hpp"
+#include "data_parallel/replica/access.hpp"
+#include "data_parallel/replica/replica.hpp"
 #include "optim/step_guard.hpp"
 #include "tensor/access.hpp"
 
@@ -62,11 +64,10 @@ std::map<const TensorData*, std::shared_ptr<Replica>> replicas_in(const nn::Modu
   std::map<const TensorData*, std::shared_ptr<Replica>> replicas;
   for (const Tensor& parameter : model.parameters()) {
     if (replicas.contains(&TensorAccess::data(parameter))) continue;
-    const auto leaf = std::dynamic_pointer_cast<GuardedLeaf>(autograd::hook_of(parameter));
-    const auto replica = std::dynamic_pointer_cast<Replica>(leaf ? leaf->guard().guard : nullptr);
+    const std::shared_ptr<Replica> replica = ModuleAdapter::replica_of(parameter);
     if (!replica) continue;
     // Frozen parameters have no hook.
-    for (const Tensor& member : replica->model().parameters())
+    for (const Tensor& member : ModuleAdapter::module_of(*replica).parameters())
       replicas[&TensorAccess::data(member)] = replica;
   }
   return replicas;
@@ -111,7 +112,7 @@ void load_sampler(StateReader& in, DistributedSampler& sampler) {
          options.batch_size);
   }
   in.on_commit([&sampler, epoch = count(in, "epoch"), step = used / options.batch_size] {
-    SamplerAccess::restore(sampler, epoch, step);
+    DataParallelAccess::restore(sampler, epoch, step);
   });
 }
 
@@ -153,7 +154,9 @@ void load_plan(StateReader& in, Replica& replica) {
   in.on_commit([&replica, plan = SavedPlan::read(in)] {
     replica.drop_gradients();
     if (!plan) return;
-    replica.admit_newcomers();  // Which would otherwise replace the reducer, plan and all.
+    // The next pass would otherwise add these, and replace the reducer with its plan.
+    replica.model().update();
+    replica.find<NewParameters>()->add_all();
     plan->resume(replica.reducer());
   });
 }
@@ -172,17 +175,19 @@ std::shared_ptr<Checkpointable> module_entry(const nn::Module& model) {
 std::shared_ptr<Checkpointable> replica_entry(const DistributedDataParallel& model) {
   auto entry = make_entry(
       [model](StateWriter& out) {
-        model.replica().adopt_gradients();
-        save_plan(out, model.replica().reducer());
+        DataParallelAccess::replica(model)->refresh();
+        save_plan(out, DataParallelAccess::replica(model)->reducer());
         put_module(out, model.module());
       },
       [model](StateReader& in) {
         in.restore(model.module().state_dict());
-        load_plan(in, model.replica());
+        load_plan(in, *DataParallelAccess::replica(model));
       });
   entry->list_arrays = [model] { return arrays_of(model.module()); };
   entry->buffer_names = [model] { return buffer_names_of(model.module()); };
-  entry->gradient_names = [model] { return gradient_names(model.replica().reducer()); };
+  entry->gradient_names = [model] {
+    return gradient_names(DataParallelAccess::replica(model)->reducer());
+  };
   return entry;
 }
 

@@ -3,7 +3,7 @@
 #include "checkpoint/entries.hpp"
 #include "checkpoint/function_entry.hpp"
 #include "checkpoint/parameter_matching.hpp"
-#include "data_parallel/shard.hpp"
+#include "data_parallel/sharding/shard.hpp"
 #include "optim/access.hpp"
 #include "optim/saved_state.hpp"
 
@@ -27,8 +27,8 @@ OptimizedParameters parameters_of(const optim::Optimizer& optimizer) {
 
 OptimizedParameters parameters_of(const Shard& shard) {
   OptimizedParameters all;
-  for (std::size_t i = 0; i < shard.claimed().size(); ++i)
-    all.push_back(optimized(shard.claimed()[i], shard.group_of(i)));
+  for (std::size_t i = 0; i < shard.parameters().size(); ++i)
+    all.push_back(optimized(shard.parameters()[i], shard.group_of(i)));
   return all;
 }
 
@@ -103,20 +103,20 @@ void load_optimizer(StateReader& in, optim::Optimizer& optimizer) {
 void save_shard(StateWriter& out, const Shard& shard) {
   put_parameters(out, parameters_of(shard));
   DivergenceCheck* const check = DivergenceCheck::of(out);
-  for (const auto& [name, values] : shard.optimizer->state_dict()) {
+  for (const auto& [name, values] : shard.optimizer().state_dict()) {
     const auto index = parameter_in(name);
     if (!index) {
       out.put(name, values);
       continue;
     }
-    const Shard::Piece& piece = shard.pieces()[*index];
+    const Shard::Slice& piece = shard.slices()[*index];
     const std::size_t parameter = piece.parameter.value();
     const std::string key = with_parameter(name, parameter);
-    if (!is_state_array(key)) check_optimized(out, parameter, shard.claimed()[parameter]);
-    if (!piece.gradient) {
+    if (!is_state_array(key)) check_optimized(out, parameter, shard.parameters()[parameter]);
+    if (!piece.slot) {
       put_finite(out, key, values);
     } else if (is_state_array(key)) {
-      out.put_slice(key, shard.claimed()[parameter].shape(), piece.first, values);
+      out.put_slice(key, shard.parameters()[parameter].shape(), piece.first, values);
       if (check != nullptr) check->require_finite(subject_of(key), values);
     } else if (piece.first == 0) {
       out.put_slice(key, {}, 0, values);
@@ -125,28 +125,28 @@ void save_shard(StateWriter& out, const Shard& shard) {
 }
 
 void load_shard(StateReader& in, const Shard& shard) {
-  const std::vector<Shard::Piece>& pieces = shard.pieces();
+  const std::vector<Shard::Slice>& pieces = shard.slices();
   std::map<std::size_t, std::size_t> piece_of;
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     if (pieces[i].parameter) piece_of[*pieces[i].parameter] = i;
   }
   NamedTensors state;
   for (const auto& [saved, key] :
-       renumbered_keys(in, parameters_of(shard), shard.optimizer->group_count())) {
+       renumbered_keys(in, parameters_of(shard), shard.optimizer().group_count())) {
     const auto parameter = parameter_in(key);
     if (!parameter) {
       state.push_back({key, in.get(saved)});
     } else if (const auto found = piece_of.find(*parameter); found != piece_of.end()) {
-      const Shard::Piece& piece = pieces[found->second];
-      const bool sliced = piece.gradient && is_state_array(key);
-      if (sliced) in.require(saved, shard.claimed()[*parameter].layout());
+      const Shard::Slice& piece = pieces[found->second];
+      const bool sliced = piece.slot && is_state_array(key);
+      if (sliced) in.require(saved, shard.parameters()[*parameter].layout());
       state.push_back(
           {with_parameter(key, found->second),
            sliced ? in.get_slice(saved, piece.first, piece.values.numel()) : in.get(saved)});
     }
   }
   try {
-    in.on_commit(OptimizerAccess::stage_state_dict(*shard.optimizer, state));
+    in.on_commit(OptimizerAccess::stage_state_dict(shard.optimizer(), state));
   } catch (const ArgumentError& error) {
     const auto index = parameter_in(error.what());
     if (!index) throw;
@@ -166,8 +166,8 @@ std::shared_ptr<Checkpointable> sharded_entry(std::shared_ptr<Shard> shard) {
   const auto sliced = [shard](std::string_view key) {
     if (!is_state_array(key)) return false;
     const std::size_t parameter = parameter_in(key).value();
-    return std::ranges::none_of(shard->pieces(), [&](const Shard::Piece& piece) {
-      return piece.parameter == parameter && !piece.gradient;
+    return std::ranges::none_of(shard->slices(), [&](const Shard::Slice& piece) {
+      return piece.parameter == parameter && !piece.slot;
     });
   };
   return make_entry([shard](StateWriter& out) { save_shard(out, *shard); },

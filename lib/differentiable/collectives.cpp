@@ -3,7 +3,7 @@
 #include <cohort/autograd/ops.hpp>
 
 #include "autograd/engine.hpp"
-#include "data_parallel/replica.hpp"
+#include "data_parallel/ddp/module_adapter.hpp"
 #include "differentiable/linear_collective.hpp"
 
 namespace cohort::autograd {
@@ -12,15 +12,6 @@ namespace {
 using detail::apply_collective;
 using detail::LinearCollective;
 using detail::Replica;
-
-std::shared_ptr<Replica> model_of(const Tensor& leaf) {
-  if (!hook_of(leaf)) return nullptr;
-  const auto is_the_leaf = [&](const Tensor& parameter) { return parameter.is(leaf); };
-  for (const std::shared_ptr<Replica>& replica : Replica::all()) {
-    if (std::ranges::any_of(replica->model().parameters(), is_the_leaf)) return replica;
-  }
-  return nullptr;
-}
 
 detail::ModelSearch search_below_running_node() {
   // The leaves of a nested pass may stand for tensors of the outer one.
@@ -31,7 +22,7 @@ detail::ModelSearch search_below_running_node() {
         for (const Edge& input : node.inputs) {
           follow(input.node.get());
           if (model || !input.leaf.defined()) continue;
-          model = model_of(input.leaf);
+          model = detail::ModuleAdapter::replica_of(input.leaf);
           found.has_gaps |= find_leaf(input.leaf)->origin != nullptr;
         }
         return model;

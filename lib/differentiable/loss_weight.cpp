@@ -2,7 +2,7 @@
 
 #include <cohort/core/error.hpp>
 
-#include "data_parallel/replica.hpp"
+#include "data_parallel/replica/replica.hpp"
 
 namespace cohort::detail {
 
@@ -10,11 +10,11 @@ LossWeight loss_weight(const std::function<ModelSearch()>& search) {
   // A rank whose own input comes from no model, as in a broadcast, still has a loss to weigh.
   LossWeight weight;
   for (const std::shared_ptr<Replica>& replica : Replica::all()) {
-    if (replica->sample_count) weight.sample_count = replica->sample_count;
+    if (replica->sample_count()) weight.sample_count = replica->sample_count();
   }
   if (!weight.sample_count) return weight;
   const ModelSearch found = search();
-  if (found.model) return {found.model->sample_count, Reach::model};
+  if (found.model) return {found.model->sample_count(), Reach::model};
   return {weight.sample_count, found.has_gaps ? Reach::unknown : Reach::no_model};
 }
 

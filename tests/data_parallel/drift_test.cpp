@@ -7,6 +7,7 @@
 
 #include <cohort/autograd/autograd.hpp>
 #include <cohort/comm/all_reduce.hpp>
+#include <cohort/comm/point_to_point.hpp>
 #include <cohort/data_parallel/sharded_optimizer.hpp>
 #include <cohort/data_parallel/sync_params.hpp>
 #include <cohort/nn/embedding.hpp>
@@ -254,7 +255,11 @@ struct Bounds {
   double high = 1;
 };
 
+struct WideOptimizer;
+
 struct WideOptions {
+  using Optimizer = WideOptimizer;
+
   double lr = 1;
   double a = 0, b = 0, c = 0, d = 0, e = 0, f = 0, g = 0, h = 0, i = 0, j = 0, k = 0, l = 0;
   Bounds bounds{};
@@ -267,23 +272,49 @@ struct WideOptions {
 };
 
 struct WideOptimizer : optim::BasicOptimizer<WideOptions> {
-  WideOptimizer(const nn::Module& model, const WideOptions& options)
-      : BasicOptimizer("Wide", model.parameters(), options) {}
+  WideOptimizer(const std::vector<Tensor>& parameters, const WideOptions& options)
+      : BasicOptimizer("Wide", parameters, options) {}
 
-  void update(const WideOptions& /*options*/, const Update& /*update*/) override {}
+  void update(const WideOptions& options, const Update& /*update*/) override {
+    if (options.callback) options.callback();
+  }
 };
 
 TEST(Drift, OptionsOfAnyNumberAndShapeAreCompared) {
   REQUIRE_RANKS(2);
   Training training;
   training.backward();
-  WideOptimizer(training.model, {.callback = [] {}}).step();
+  WideOptimizer(training.model.parameters(), {.callback = [] {}}).step();
   for (const WideOptions& odd :
        {WideOptions{.l = 1}, WideOptions{.bounds = {0, 2}}, WideOptions{.mode = "fast"},
         WideOptions{.limit = 0}, WideOptions{.milestones = {{1, 0.5}}}}) {
-    WideOptimizer optimizer(training.model, me() == 1 ? odd : WideOptions{});
+    WideOptimizer optimizer(training.model.parameters(), me() == 1 ? odd : WideOptions{});
     EXPECT_THAT(training.refusal([&] { optimizer.step(); }), HasSubstr("an option of"));
   }
+}
+
+TEST(Sharding, AUsersUpdateMayUseTheGroupOrThrow) {
+  Training training;
+  std::vector<Future<void>> sent;
+  bool throws = false;
+  const int token = me();
+  const auto callback = [&] {
+    if (throws) throw std::domain_error("no update");
+    sent.push_back(send_async(world(), token, me()));
+  };
+  ShardedOptimizer optimizer(training.ddp, WideOptions{.callback = callback});
+  training.backward();
+  optimizer.step();
+  ASSERT_FALSE(sent.empty());
+  for (const Future<void>& future : sent) {
+    int received = -1;
+    recv(world(), received, me());
+    future.wait();
+    EXPECT_EQ(received, me());
+  }
+  throws = true;
+  training.backward();
+  EXPECT_THAT(thrown_by<std::exception>([&] { optimizer.step(); }), HasSubstr("no update"));
 }
 
 TEST(Drift, WithoutTheCheckStepsAreLocal) {

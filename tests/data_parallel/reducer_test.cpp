@@ -2,7 +2,7 @@
 
 #include <cohort/data_parallel/reducer.hpp>
 
-#include "data_parallel/bucket_plan.hpp"
+#include "data_parallel/reducer/bucket_plan.hpp"
 #include "support/mpi_test.hpp"
 #include "support/placement.hpp"
 
@@ -40,6 +40,21 @@ void submit(Reducer& reducer, std::size_t index, double value) {
 void expect_gradient(const Reducer& reducer, std::size_t index, double value) {
   EXPECT_TRUE(reducer.has_gradient(index));
   EXPECT_THAT(reducer.gradient(index).to_vector<double>(), Each(DoubleNear(value, 1e-12))) << index;
+}
+
+TEST(Reducer, WeighsAndAccumulatesSixteenBits) {
+  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+    for (const CommunicationHook& hook :
+         {CommunicationHook(), CommunicationHook(float16_compression)}) {
+      Reducer reducer(world(), {{"a", dtype, {40000}}}, {.hook = hook, .device = tested_device});
+      for (const int count : {1, 3}) {
+        reducer.begin({.sample_count = count, .sync = count == 3});
+        reducer.submit(0, placed(Tensor::full({40000}, 4 * count + me(), dtype)).view());
+        reducer.finish();
+      }
+      EXPECT_THAT(reducer.gradient(0).to_vector<double>(), Each(DoubleNear(10 + mean_rank(), 0.1)));
+    }
+  }
 }
 
 TEST(BucketPlan, KeepsDtypesApartAndOrdersBucketsByWhenTheyFill) {

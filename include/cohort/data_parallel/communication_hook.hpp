@@ -26,6 +26,7 @@ struct GradientBucket {
 using CommunicationHook = std::function<Future<void>(const GradientBucket&)>;
 
 /// Hooks that send 16 bits an element. Float16 is the more precise, and overflows past 65,504.
+/// A bucket that has 16 bits already is reduced as it is.
 Future<void> float16_compression(const GradientBucket& bucket);
 Future<void> bfloat16_compression(const GradientBucket& bucket);
 

@@ -21,8 +21,9 @@ namespace cohort {
 class ShardedOptimizer;
 
 namespace detail {
+struct DataParallelAccess;
 class Replica;
-}
+}  // namespace detail
 
 struct DataParallelOptions {
   /// As in `ReducerOptions`.
@@ -109,19 +110,15 @@ class DistributedDataParallel {
   /// Local, and cheap.
   DataParallelStatistics statistics() const;
 
-  /// For Cohort's own layers.
-  detail::Replica& replica() const noexcept { return *replica_; }
-
- protected:
-  // For Cohort's own layers, from here on.
+ private:
+  friend struct detail::DataParallelAccess;
 
   using Stepped = std::variant<optim::Optimizer*, ShardedOptimizer*, optim::LrScheduler*>;
 
-  /// Returns the rank that finished last, if any rank has had to catch up with it.
-  std::optional<int> join_with(const std::vector<Stepped>& states) const;
+  explicit DistributedDataParallel(std::shared_ptr<detail::Replica> replica) noexcept
+      : replica_(std::move(replica)) {}
 
- private:
-  friend class ShardedOptimizer;
+  std::optional<int> join_with(const std::vector<Stepped>& states) const;
 
   static std::shared_ptr<detail::Replica> replicate(const Group& group, const nn::Module& model,
                                                     const DataParallelOptions& options);

@@ -9,7 +9,7 @@
 namespace cohort {
 
 namespace detail {
-struct SamplerAccess;
+struct DataParallelAccess;
 }
 
 struct SamplerOptions {
@@ -21,7 +21,7 @@ struct SamplerOptions {
   bool drop_last = false;
 };
 
-/// Deals a data set out to the ranks, so that an epoch uses every sample exactly once, but for
+/// Divides a data set among the ranks, so that an epoch uses every sample exactly once, but for
 /// those that `drop_last` leaves out.
 ///
 /// The global batches depend only on the seed and the epoch, never on the number of ranks. Each is
@@ -64,7 +64,7 @@ class DistributedSampler {
   const SamplerOptions& options() const noexcept { return options_; }
 
  private:
-  friend struct detail::SamplerAccess;
+  friend struct detail::DataParallelAccess;
 
   void begin_epoch(std::int64_t epoch);
 

@@ -16,10 +16,13 @@
 namespace cohort {
 
 namespace detail {
+struct DataParallelAccess;
 class ReducerState;
-}
+}  // namespace detail
 
-/// One gradient that a `Reducer` averages. The name appears in errors.
+/// One gradient that a `Reducer` averages. The name appears in errors. The dtype is a
+/// floating-point one; a 16-bit gradient is rounded to 16 bits after each pass and after the
+/// reduction.
 struct GradientInfo {
   std::string name{};
   DType dtype = DType::float32;
@@ -116,10 +119,9 @@ class Reducer {
   /// How many buckets the current or last pass has started.
   std::size_t buckets_started() const noexcept;
 
-  /// For Cohort's own layers.
-  detail::ReducerState& state() const noexcept { return *state_; }
-
  private:
+  friend struct detail::DataParallelAccess;
+
   std::unique_ptr<detail::ReducerState> state_;
 };
 

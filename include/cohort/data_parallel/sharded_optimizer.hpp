@@ -12,8 +12,9 @@
 namespace cohort {
 
 namespace detail {
+struct DataParallelAccess;
 class Shard;
-}
+}  // namespace detail
 
 /// An optimizer under `DistributedDataParallel` of which each rank keeps and updates one slice. It
 /// gives the local optimizer's result with 1/P of its state and work.
@@ -38,7 +39,7 @@ class ShardedOptimizer {
                   "ShardedOptimizer compares the ranks' options, so they must be a plain struct of "
                   "up to 32 fields, without a base class or a constructor");
     options.validate();
-    install(std::make_unique<typename Options::Optimizer>(claim(parameters), options));
+    install(std::make_unique<typename Options::Optimizer>(add_parameters(parameters), options));
   }
 
   /// Adds parameters with options of their own, alike on all ranks, and returns the group's index.
@@ -49,7 +50,7 @@ class ShardedOptimizer {
       throw ArgumentError("ShardedOptimizer::add_group: the options are of another optimizer");
     }
     options.validate();
-    return same_kind->add_group(claim(parameters), options);
+    return same_kind->add_group(add_parameters(parameters), options);
   }
 
   /// Collective. Updates each parameter that has a gradient, on all ranks.
@@ -81,17 +82,16 @@ class ShardedOptimizer {
   NamedTensors state_dict() const;
   void load_state_dict(const NamedTensors& state);
 
-  /// For Cohort's own layers.
-  const std::shared_ptr<detail::Shard>& shard() const noexcept { return shard_; }
-
  private:
+  friend struct detail::DataParallelAccess;
   friend class DistributedDataParallel;
 
   static std::shared_ptr<detail::Shard> make_shard(const DistributedDataParallel& ddp);
 
-  /// This rank's slices of the parameters.
-  std::vector<Tensor> claim(const std::vector<Tensor>& parameters);
+  /// Returns this rank's slices of them.
+  std::vector<Tensor> add_parameters(const std::vector<Tensor>& parameters);
   void install(std::unique_ptr<optim::Optimizer> optimizer);
+  void broadcast_rates(int root);
   optim::Optimizer& inner() const;
 
   std::shared_ptr<detail::Shard> shard_;

@@ -15,10 +15,6 @@ class LRScheduler;
 class Optimizer;
 }  // namespace torch::optim
 
-namespace cohort::detail {
-class TorchMirror;
-}
-
 namespace cohort::libtorch {
 
 /// `cohort::DistributedDataParallel` for a LibTorch model: `backward` becomes collective, and
@@ -58,17 +54,12 @@ class DistributedDataParallel : private cohort::DistributedDataParallel {
 
   const ModuleHandle& module() const noexcept;
 
-  /// For Cohort's own layers.
-  using Base::replica;
-
  private:
+  friend struct cohort::detail::DataParallelAccess;
   friend class ShardedOptimizer;
   using AnyStepped =
       std::variant<torch::optim::Optimizer*, torch::optim::LRScheduler*, optim::Optimizer*,
                    cohort::ShardedOptimizer*, optim::LrScheduler*>;
-
-  DistributedDataParallel(const Group& group, const DataParallelOptions& options,
-                          const std::shared_ptr<cohort::detail::TorchMirror>& mirror);
 
   void join_all(const std::vector<AnyStepped>& states) const;
 };
@@ -83,23 +74,24 @@ class ShardedOptimizer : public cohort::ShardedOptimizer {
   /// Collective. The parameters' storage moves; their handles and views follow.
   template <class Options>
   ShardedOptimizer(const DistributedDataParallel& ddp, const Options& options)
-      : ShardedOptimizer(ddp, ddp.module().contents().parameters, options) {}
+      : ShardedOptimizer(ddp, parameters_of(ddp), options) {}
 
   /// The same for some of the model's parameters, as the first group.
   template <class Options>
   ShardedOptimizer(const DistributedDataParallel& ddp, const std::vector<at::Tensor>& parameters,
                    const Options& options)
-      : cohort::ShardedOptimizer(ddp, twins_of(ddp, parameters), options), ddp_(ddp) {}
+      : cohort::ShardedOptimizer(ddp, values_of(ddp, parameters), options), ddp_(ddp) {}
 
   /// Adds parameters with options of their own, alike on all ranks, and returns the group's index.
   template <class Options>
   std::size_t add_group(const std::vector<at::Tensor>& parameters, const Options& options) {
-    return cohort::ShardedOptimizer::add_group(twins_of(ddp_, parameters), options);
+    return cohort::ShardedOptimizer::add_group(values_of(ddp_, parameters), options);
   }
 
  private:
-  static std::vector<cohort::Tensor> twins_of(const DistributedDataParallel& ddp,
-                                              const std::vector<at::Tensor>& parameters);
+  static std::vector<at::Tensor> parameters_of(const DistributedDataParallel& ddp);
+  static std::vector<cohort::Tensor> values_of(const DistributedDataParallel& ddp,
+                                               const std::vector<at::Tensor>& parameters);
 
   DistributedDataParallel ddp_;
 };

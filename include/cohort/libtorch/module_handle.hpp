@@ -5,9 +5,7 @@
 #include <concepts>
 #include <functional>
 #include <memory>
-#include <string>
 #include <utility>
-#include <vector>
 
 namespace torch::nn {
 class Module;
@@ -15,6 +13,10 @@ class Module;
 
 namespace torch::jit {
 struct Module;
+}
+
+namespace cohort::detail {
+struct ModuleAccess;
 }
 
 namespace cohort::libtorch {
@@ -37,26 +39,9 @@ class ModuleHandle {
   /// The output of a model that maps one tensor to another. Throws `StateError` for any other.
   at::Tensor forward(const at::Tensor& input) const;
 
-  // For Cohort's own layers, from here on.
-
-  bool is_training() const;
-
-  /// What the model holds now, in a fixed order. A tied tensor is listed under each of its names.
-  struct Contents {
-    std::vector<at::Tensor> parameters;
-    std::vector<at::Tensor> buffers;
-  };
-  Contents contents() const;
-
-  /// Their names, in the same order, and the parameters whose layers give sparse gradients.
-  struct Names {
-    std::vector<std::string> parameters;
-    std::vector<std::string> buffers;
-    std::vector<at::Tensor> sparse;
-  };
-  Names names() const;
-
  private:
+  friend struct cohort::detail::ModuleAccess;
+
   using Forward = std::function<at::Tensor(const at::Tensor&)>;
 
   ModuleHandle(std::shared_ptr<torch::nn::Module> module, Forward forward);

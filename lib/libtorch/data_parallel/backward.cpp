@@ -9,13 +9,12 @@
 #include <map>
 #include <optional>
 
-#include <cohort/libtorch/tensor.hpp>
-
 #include "autograd/engine.hpp"
 #include "core/error/report.hpp"
-#include "data_parallel/replica.hpp"
-#include "gpu/gpu.hpp"
-#include "libtorch/data_parallel/mirror.hpp"
+#include "data_parallel/checks/skip_check.hpp"
+#include "data_parallel/replica/replica.hpp"
+#include "libtorch/data_parallel/model_adapter.hpp"
+#include "libtorch/data_parallel/module_access.hpp"
 #include "libtorch/versions.hpp"
 
 namespace cohort::detail {
@@ -33,22 +32,23 @@ std::exception_ptr engine_failure() {
 }  // namespace
 
 /// The Cohort pass that stands for one of LibTorch's. Every model that it reaches shares it.
-class BackwardHooks::Relay {
+class BackwardHooks::EnginePass {
  public:
   /// The one for the pass that is running on this thread.
-  static std::shared_ptr<Relay> current() {
+  static std::shared_ptr<EnginePass> current() {
     static auto* const mutex = new std::mutex;
-    static auto* const running = new std::map<int, std::weak_ptr<Relay>>;
+    static auto* const running = new std::map<int, std::weak_ptr<EnginePass>>;
     const std::lock_guard lock(*mutex);
     std::erase_if(*running, [](const auto& entry) { return entry.second.expired(); });
-    std::weak_ptr<Relay>& known = (*running)[torch::autograd::get_current_graph_task_id()];
-    if (auto relay = known.lock()) return relay;
-    auto relay = std::make_shared<Relay>();
+    std::weak_ptr<EnginePass>& known = (*running)[torch::autograd::get_current_graph_task_id()];
+    if (auto pass = known.lock()) return pass;
+    auto pass = std::make_shared<EnginePass>();
     // The engine skips its callbacks if the pass throws, so their destruction is the only sign.
-    const std::shared_ptr<Relay> ticket(relay.get(), [relay](Relay*) { relay->fail(); });
-    torch::autograd::Engine::get_default_engine().queue_callback([ticket] { ticket->end({}); });
-    known = relay;
-    return relay;
+    const std::shared_ptr<EnginePass> end_guard(pass.get(), [pass](EnginePass*) { pass->fail(); });
+    torch::autograd::Engine::get_default_engine().queue_callback(
+        [end_guard] { end_guard->end({}); });
+    known = pass;
+    return pass;
   }
 
   template <class Body>
@@ -82,24 +82,25 @@ class BackwardHooks::Relay {
 };
 
 template <class Body>
-void BackwardHooks::relay(const Body& body) {
-  const std::shared_ptr<Relay> relay = Relay::current();
-  relay->run([&] {
+void BackwardHooks::in_pass(const Body& body) {
+  const std::shared_ptr<EnginePass> pass = EnginePass::current();
+  pass->run([&] {
     const std::lock_guard lock(mutex_);
-    if (relay_.expired()) relay_ = relay;
+    if (last_pass_.expired()) last_pass_ = pass;
     if (const std::shared_ptr<Replica> replica = replica_.lock()) body(*replica);
   });
 }
 
+/// Runs before a parameter's accumulator, and takes the gradient away from it.
 class BackwardHooks::Hook final : public torch::autograd::FunctionPreHook {
  public:
-  Hook(std::weak_ptr<BackwardHooks> owner, const Twin& twin)
-      : owner(std::move(owner)), twin_(twin) {}
+  Hook(std::weak_ptr<BackwardHooks> owner, const TorchParameter& adapter)
+      : owner(std::move(owner)), adapter_(adapter) {}
 
   variable_list operator()(const variable_list& gradients) override {
     const std::shared_ptr<BackwardHooks> hooks = owner.lock();
     if (!hooks) return gradients;
-    hooks->relay([&](Replica& replica) { deliver(replica, twin_, gradients.front()); });
+    hooks->in_pass([&](Replica& replica) { deliver(replica, adapter_, gradients.front()); });
     return {at::Tensor()};  // Leaves the accumulator nothing to add.
   }
 
@@ -115,13 +116,14 @@ class BackwardHooks::Hook final : public torch::autograd::FunctionPreHook {
   const std::weak_ptr<BackwardHooks> owner;
 
  private:
-  const Twin& twin_;
+  const TorchParameter& adapter_;
 };
 
-class BackwardHooks::Entrance final : public torch::autograd::Node {
+/// Stands for the model's output in the graph, and begins the replica's pass when it is reached.
+class BackwardHooks::OutputNode final : public torch::autograd::Node {
  public:
-  Entrance(std::weak_ptr<BackwardHooks> owner, std::shared_ptr<ForwardLog::Forward> forward,
-           const at::Tensor& output)
+  OutputNode(std::weak_ptr<BackwardHooks> owner, std::shared_ptr<ForwardLog::Forward> forward,
+             const at::Tensor& output)
       : Node(torch::autograd::collect_next_edges(output)),
         owner_(std::move(owner)),
         forward_(std::move(forward)) {}
@@ -132,7 +134,8 @@ class BackwardHooks::Entrance final : public torch::autograd::Node {
   variable_list apply(variable_list&& gradients) override {
     const std::shared_ptr<BackwardHooks> hooks = owner_.lock();
     if (hooks && hooks->pass_accumulates())
-      hooks->relay([this](Replica& replica) { replica.enter_pass_from(*forward_); });
+      hooks->in_pass(
+          [this](Replica& replica) { replica.find<SkipCheck>()->enter_pass_from(*forward_); });
     return std::move(gradients);
   }
 
@@ -143,62 +146,63 @@ class BackwardHooks::Entrance final : public torch::autograd::Node {
 struct BackwardHooks::Attachment {
   NodePointer accumulator;  ///< The parameter holds it only weakly.
   const torch::autograd::FunctionPreHook* hook;
-  const Twin* twin;
+  const TorchParameter* adapter;
 };
 
 BackwardHooks::BackwardHooks(const std::shared_ptr<Replica>& replica) : replica_(replica) {}
 
 BackwardHooks::~BackwardHooks() {
-  for (const auto& [twin, hook] : watched_) hook.first.remove_hook(hook.second);
+  for (const auto& [adapter, hook] : watched_) hook.first.remove_hook(hook.second);
   for (const auto& entry : attachments_) {
     std::erase_if(entry.second->accumulator->pre_hooks(),
                   [&](const auto& hook) { return hook.get() == entry.second->hook; });
   }
 }
 
-void BackwardHooks::watch(const Twin& twin) {
-  if (!twin.parameter().requires_grad()) return;
-  if (!twin.parameter().is_leaf()) {
+void BackwardHooks::watch(const TorchParameter& adapter) {
+  if (!adapter.parameter().requires_grad()) return;
+  if (!adapter.parameter().is_leaf()) {
     detail::fail(
         "DistributedDataParallel: parameter '{}' is the result of {}, not a leaf; detach() it "
         "before registering it",
-        twin.name(), twin.parameter().grad_fn()->name());
+        adapter.name(), adapter.parameter().grad_fn()->name());
   }
-  // It gets a new one from `set_`, and so from `torch::load`.
-  const NodePointer accumulator = torch::autograd::impl::grad_accumulator(twin.parameter());
+  // A parameter gets a new accumulator from `set_`, and so from `torch::load`.
+  const NodePointer accumulator = torch::autograd::impl::grad_accumulator(adapter.parameter());
   if (attachments_.contains(accumulator.get())) return;
-  if (Hook::on(twin.parameter()) != nullptr) {
+  if (Hook::on(adapter.parameter()) != nullptr) {
     detail::fail<StateError>(
         "DistributedDataParallel: parameter '{}' is under another one already; destroy that first",
-        twin.name());
+        adapter.name());
   }
-  // An earlier one keeps its hook for as long as a graph leads to it.
-  if (watched_.contains(&twin)) {
+  // An earlier accumulator keeps its hook for as long as a graph leads to it.
+  if (watched_.contains(&adapter)) {
     std::erase_if(attachments_, [&](const auto& entry) {
-      return entry.second->twin == &twin && entry.second->accumulator.use_count() == 1;
+      return entry.second->adapter == &adapter && entry.second->accumulator.use_count() == 1;
     });
   } else {
     // A tensor's own hooks outlast its accumulator, and run before those of the new one.
-    const auto reattach = [weak = weak_from_this(), &twin](const at::Tensor& /*gradient*/) {
+    const auto reattach = [weak = weak_from_this(), &adapter](const at::Tensor& /*gradient*/) {
       const std::shared_ptr<BackwardHooks> hooks = weak.lock();
       if (!hooks) return;
       const std::lock_guard lock(hooks->mutex_);
-      hooks->watch(twin);
+      hooks->watch(adapter);
     };
-    watched_[&twin] = {twin.parameter(), twin.parameter().register_hook(reattach)};
+    watched_[&adapter] = {adapter.parameter(), adapter.parameter().register_hook(reattach)};
   }
-  auto hook = std::make_unique<Hook>(weak_from_this(), twin);
+  auto hook = std::make_unique<Hook>(weak_from_this(), adapter);
   attachments_[accumulator.get()] =
-      std::make_unique<Attachment>(Attachment{accumulator, hook.get(), &twin});
+      std::make_unique<Attachment>(Attachment{accumulator, hook.get(), &adapter});
   accumulator->add_pre_hook(std::move(hook));
 }
 
 std::shared_ptr<ForwardLog::Forward> BackwardHooks::begin_forward(ForwardLog::Source source) {
   const std::shared_ptr<Replica> replica = replica_.lock();
   if (!replica || !c10::GradMode::is_enabled()) return nullptr;
-  const TorchMirror& mirror = TorchMirror::of(*replica);
-  if (mirror.uses_gpu()) await_failed_pass();
-  return replica->begin_forward(source, mirror.model().is_training());
+  TorchModel& model = TorchModel::of(*replica);
+  model.await_failed_pass();
+  return replica->find<SkipCheck>()->begin_forward(source,
+                                                   ModuleAccess::is_training(model.module()));
 }
 
 at::Tensor BackwardHooks::track(const std::shared_ptr<ForwardLog::Forward>& forward,
@@ -212,16 +216,16 @@ at::Tensor BackwardHooks::track(const std::shared_ptr<ForwardLog::Forward>& forw
   at::Tensor result = output.tensor_data();
   torch::autograd::create_gradient_edge(
       result,
-      libtorch::versions::make_node<NodePointer, Entrance>(weak_from_this(), forward, output));
+      libtorch::versions::make_node<NodePointer, OutputNode>(weak_from_this(), forward, output));
   return result;
 }
 
 void BackwardHooks::await_failed_pass() {
   if (torch::autograd::get_current_graph_task_id() != -1) return;
-  std::shared_ptr<Relay> last;
+  std::shared_ptr<EnginePass> last;
   {
     const std::lock_guard lock(mutex_);
-    last = std::exchange(relay_, {}).lock();
+    last = std::exchange(last_pass_, {}).lock();
   }
   if (last) last->fail();
 }
@@ -240,24 +244,32 @@ bool BackwardHooks::pass_accumulates() const {
   // Those that were loaded or unfrozen since the last pass have no hooks yet.
   const std::shared_ptr<Replica> replica = replica_.lock();
   if (!replica) return false;
-  const libtorch::ModuleHandle::Contents contents = TorchMirror::of(*replica).model().contents();
+  const ModuleAccess::Contents contents = ModuleAccess::contents(TorchModel::of(*replica).module());
   return std::ranges::any_of(contents.parameters, [&](const at::Tensor& parameter) {
     return will_run(torch::autograd::impl::try_get_grad_accumulator(parameter));
   });
 }
 
-void BackwardHooks::deliver(Replica& replica, const Twin& twin, const at::Tensor& gradient) {
+void BackwardHooks::deliver(Replica& replica, const TorchParameter& adapter,
+                            const at::Tensor& gradient) {
   replica.enter_pass();
-  if (!gradient.defined()) return;
+  // The parameter may have been frozen since the forward pass.
+  if (!gradient.defined() || !adapter.is_trainable() || !adapter.index()) return;
   if (c10::GradMode::is_enabled() && gradient.requires_grad()) {
     detail::fail<StateError>(
         "backward: with create_graph, the gradient of '{}' would lose its history in the "
         "reduction; use torch::autograd::grad for derivatives that the loss depends on",
-        twin.name());
+        adapter.name());
   }
-  const Gradient converted = twin.convert(gradient);
+  if (torch::autograd::impl::post_acc_grad_hooks(adapter.parameter())) {
+    detail::fail<StateError>(
+        "backward: '{}' has a hook for after accumulation, which would come before the reduction; "
+        "do its work after backward",
+        adapter.name());
+  }
+  const Gradient converted = adapter.convert(gradient);
   join_streams(gradient);
-  autograd::LeafSink().accept(twin.tensor(), converted);
+  replica.accept_gradient(adapter, converted);
   join_streams(gradient);  // LibTorch reuses the gradient's memory in its own stream's order.
 }
 
@@ -265,13 +277,6 @@ std::shared_ptr<Replica> BackwardHooks::replica_of(const at::Tensor& parameter) 
   const Hook* const hook = Hook::on(parameter);
   const std::shared_ptr<BackwardHooks> hooks = hook != nullptr ? hook->owner.lock() : nullptr;
   return hooks ? hooks->replica_.lock() : nullptr;
-}
-
-void join_streams(const at::Tensor& tensor) {
-  if (!tensor.defined() || tensor.is_cpu()) return;
-  const Stream theirs = libtorch::current_stream(tensor.device());
-  gpu::order(theirs, cuda::current_stream());
-  gpu::order(cuda::current_stream(), theirs);
 }
 
 }  // namespace cohort::detail

@@ -10,8 +10,10 @@
 #include "checkpoint/divergence.hpp"
 #include "checkpoint/entries.hpp"
 #include "checkpoint/function_entry.hpp"
-#include "data_parallel/shard.hpp"
-#include "libtorch/data_parallel/mirror.hpp"
+#include "data_parallel/replica/access.hpp"
+#include "data_parallel/sharding/shard.hpp"
+#include "libtorch/data_parallel/model_adapter.hpp"
+#include "libtorch/data_parallel/module_access.hpp"
 #include "libtorch/data_parallel/optimizer_state.hpp"
 
 namespace cohort::detail {
@@ -26,16 +28,16 @@ std::shared_ptr<Replica> replica_for(const at::Tensor& parameter,
 }
 
 /// Puts the parameters and buffers with LibTorch's names and shapes, a tied one once.
-void save_model(StateWriter& out, const TorchMirror& mirror,
+void save_model(StateWriter& out, const TorchModel& model,
                 const std::shared_ptr<Replica>& replica) {
-  const auto [parameters, buffers] = mirror.model().contents();
-  const libtorch::ModuleHandle::Names names = mirror.model().names();
+  const auto [parameters, buffers] = ModuleAccess::contents(model.module());
+  const ModuleAccess::Names names = ModuleAccess::names(model.module());
   std::set<const c10::TensorImpl*> seen;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const at::Tensor& parameter = parameters[i];
     if (!seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
     put_parameter(out, names.parameters[i],
-                  libtorch::to_cohort(mirror.find(parameter)->exact_values()),
+                  libtorch::to_cohort(model.find(parameter)->exact_values()),
                   parameter.requires_grad(), replica_for(parameter, replica).get());
   }
   for (std::size_t i = 0; i < buffers.size(); ++i) {
@@ -44,46 +46,49 @@ void save_model(StateWriter& out, const TorchMirror& mirror,
   }
 }
 
-/// Each parameter, and its twin if that lies elsewhere, since a sharded optimizer has the twin.
-Checkpointable::Arrays model_arrays(const libtorch::ModuleHandle& model,
+/// Each parameter, and its master copy if it has one, since a sharded optimizer holds that.
+Checkpointable::Arrays model_arrays(const libtorch::ModuleHandle& module,
                                     const std::shared_ptr<Replica>& replica) {
-  const std::vector<at::Tensor> parameters = model.contents().parameters;
-  const std::vector<std::string> names = model.names().parameters;
+  const std::vector<at::Tensor> parameters = ModuleAccess::contents(module).parameters;
+  const std::vector<std::string> names = ModuleAccess::names(module).parameters;
   Checkpointable::Arrays arrays;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     arrays.emplace_back(names[i], libtorch::view_of(parameters[i]));
     const std::shared_ptr<Replica> holder = replica_for(parameters[i], replica);
-    const Twin* const twin = holder ? TorchMirror::of(*holder).find(parameters[i]) : nullptr;
-    if (twin != nullptr && twin->tensor().view().data() != arrays.back().second.data())
-      arrays.emplace_back(names[i], twin->tensor().view());
+    const auto* const adapter = holder ? TorchModel::of(*holder).find(parameters[i]) : nullptr;
+    if (adapter != nullptr && adapter->values().view().data() != arrays.back().second.data())
+      arrays.emplace_back(names[i], adapter->values().view());
   }
   return arrays;
 }
 
-void load_model(StateReader& in, const std::shared_ptr<TorchMirror>& mirror) {
-  mirror->read_values();
-  const auto [parameters, buffers] = mirror->model().contents();
-  const libtorch::ModuleHandle::Names names = mirror->model().names();
+void load_model(StateReader& in, const std::shared_ptr<TorchModel>& model) {
+  model->update();
+  const auto [parameters, buffers] = ModuleAccess::contents(model->module());
+  const ModuleAccess::Names names = ModuleAccess::names(model->module());
   NamedTensors targets;
-  for (std::size_t i = 0; i < parameters.size(); ++i)
-    targets.push_back(
-        {names.parameters[i], libtorch::to_cohort(mirror->find(parameters[i])->values())});
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    TorchParameter& adapter = *model->find(parameters[i]);
+    adapter.refresh_values();
+    targets.push_back({names.parameters[i], libtorch::to_cohort(adapter.exact_values())});
+  }
   for (std::size_t i = 0; i < buffers.size(); ++i)
     targets.push_back({names.buffers[i], libtorch::to_cohort(buffers[i])});
   in.restore(targets);
-  // A staged copy is wider than its parameter and tied to nothing, so it would hide a misfit.
+  // A master copy is wider than its parameter and tied to nothing, so it would hide an overflow or
+  // a broken tie.
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    if (!mirror->find(parameters[i])->values().is_same(parameters[i]) &&
+    if (!model->find(parameters[i])->exact_values().is_same(parameters[i]) &&
         in.layout(names.parameters[i])) {
       in.restore(names.parameters[i], libtorch::to_cohort(parameters[i]).mutable_view());
     }
   }
-  in.on_commit([mirror] {
-    for (const at::Tensor& parameter : mirror->model().contents().parameters) {
-      mirror->find(parameter)->tensor().storage()->bump_version();
-      parameter.mutable_grad().reset();
+  in.on_commit([model] {
+    for (ParameterAdapter* parameter : model->parameters()) {
+      parameter->values().storage()->bump_version();
+      parameter->commit_values();
+      parameter->set_gradient({});
     }
-    mirror->write_values();
   });
 }
 
@@ -91,12 +96,10 @@ void load_model(StateReader& in, const std::shared_ptr<TorchMirror>& mirror) {
 using MemoryOrders = std::map<std::string, std::vector<std::int64_t>>;
 
 MemoryOrders memory_orders(const Replica& replica) {
-  const TorchMirror& mirror = TorchMirror::of(replica);
   MemoryOrders orders;
-  for (const at::Tensor& parameter : mirror.model().contents().parameters) {
-    const Twin* const twin = mirror.find(parameter);
-    if (twin != nullptr && !std::ranges::is_sorted(twin->order()))
-      orders[twin->name()] = twin->order();
+  for (const ParameterAdapter* parameter : replica.model().parameters()) {
+    const auto& order = static_cast<const TorchParameter*>(parameter)->order();
+    if (!std::ranges::is_sorted(order)) orders[parameter->name()] = order;
   }
   return orders;
 }
@@ -104,49 +107,42 @@ MemoryOrders memory_orders(const Replica& replica) {
 }  // namespace
 
 std::shared_ptr<Checkpointable> TorchEntries::entry(const libtorch::ModuleHandle& model) {
-  auto entry = make_entry(
-      [model](StateWriter& out) { save_model(out, TorchMirror(model), nullptr); },
-      [model](StateReader& in) { load_model(in, std::make_shared<TorchMirror>(model)); });
+  auto entry =
+      make_entry([model](StateWriter& out) { save_model(out, TorchModel(model), nullptr); },
+                 [model](StateReader& in) { load_model(in, std::make_shared<TorchModel>(model)); });
   entry->list_arrays = [model] { return model_arrays(model, nullptr); };
-  entry->buffer_names = [model] { return model.names().buffers; };
+  entry->buffer_names = [model] { return ModuleAccess::names(model).buffers; };
   return entry;
 }
 
 std::shared_ptr<Checkpointable> TorchEntries::entry(
     const libtorch::DistributedDataParallel& model) {
-  const std::shared_ptr<Replica> replica = model.replica().shared_from_this();
-  const auto mirror = std::static_pointer_cast<TorchMirror>(replica->foreign);
-  // Reading and writing the mirror may make tensors that it keeps.
+  const std::shared_ptr<Replica>& replica = DataParallelAccess::replica(model);
+  const std::shared_ptr<TorchModel> adapter(replica, &TorchModel::of(*replica));
+  // Refreshing a parameter may make tensors that its adapter keeps.
   auto entry = make_entry(
-      [replica, mirror](StateWriter& out) {
+      [replica, adapter](StateWriter& out) {
         const OrdinaryTensors ordinary;
-        replica->read_foreign();
-        replica->publishing([&] { replica->adopt_gradients(); });
+        adapter->update();
+        replica->refresh();
         save_plan(out, replica->reducer());
-        save_model(out, *mirror, replica);
+        save_model(out, *adapter, replica);
       },
-      [replica, mirror](StateReader& in) {
+      [replica, adapter](StateReader& in) {
         const OrdinaryTensors ordinary;
-        load_model(in, mirror);
-        in.on_commit([replica] {
-          const OrdinaryTensors on_commit;
-          replica->read_foreign();
-        });
+        adapter->await_failed_pass();
+        load_model(in, adapter);
         load_plan(in, *replica);
-        in.on_commit([replica] {
-          const OrdinaryTensors on_commit;
-          replica->write_foreign();
-        });
       });
-  entry->list_arrays = [replica, mirror] { return model_arrays(mirror->model(), replica); };
-  entry->buffer_names = [mirror] { return mirror->model().names().buffers; };
+  entry->list_arrays = [replica, adapter] { return model_arrays(adapter->module(), replica); };
+  entry->buffer_names = [adapter] { return ModuleAccess::names(adapter->module()).buffers; };
   entry->gradient_names = [replica] { return gradient_names(replica->reducer()); };
   return entry;
 }
 
 /// The slices are in the order of memory, which must therefore be the same.
 std::shared_ptr<Checkpointable> TorchEntries::entry(libtorch::ShardedOptimizer& optimizer) {
-  const std::shared_ptr<Shard>& shard = optimizer.shard();
+  const std::shared_ptr<Shard>& shard = DataParallelAccess::shard(optimizer);
   const std::shared_ptr<Checkpointable> slices = sharded_entry(shard);
   return make_entry(
       [shard, slices](StateWriter& out) {

@@ -5,12 +5,15 @@
 #include <torch/nn/modules/embedding.h>
 
 #include "core/error/report.hpp"
+#include "libtorch/data_parallel/module_access.hpp"
 
 namespace cohort::libtorch {
 namespace {
 
+using cohort::detail::ModuleAccess;
+
 /// Every backward pass asks, so this builds no full names, unlike the module's own recursion.
-void gather(const torch::nn::Module& module, ModuleHandle::Contents& all) {
+void gather(const torch::nn::Module& module, ModuleAccess::Contents& all) {
   for (auto& entry : module.named_parameters(false)) all.parameters.push_back(entry.value());
   for (auto& entry : module.named_buffers(false)) all.buffers.push_back(entry.value());
   for (const auto& child : module.children()) gather(*child, all);
@@ -22,7 +25,7 @@ void add_if_sparse(const torch::nn::Module& module, std::vector<at::Tensor>& spa
   if (layer != nullptr && layer->options.sparse()) sparse.push_back(layer->weight);
 }
 
-void gather(const torch::nn::Module& module, const std::string& prefix, ModuleHandle::Names& all) {
+void gather(const torch::nn::Module& module, const std::string& prefix, ModuleAccess::Names& all) {
   for (auto& entry : module.named_parameters(false)) all.parameters.push_back(prefix + entry.key());
   for (auto& entry : module.named_buffers(false)) all.buffers.push_back(prefix + entry.key());
   add_if_sparse<torch::nn::EmbeddingImpl>(module, all.sparse);
@@ -76,23 +79,31 @@ at::Tensor ModuleHandle::forward(const at::Tensor& input) const {
   return forward_(input);
 }
 
-bool ModuleHandle::is_training() const {
-  return script_ ? script_->is_training() : module_->is_training();
-}
-
-ModuleHandle::Contents ModuleHandle::contents() const {
-  if (script_) return {tensors_in(script_->parameters()), tensors_in(script_->buffers())};
-  Contents all;
-  gather(*module_, all);
-  return all;
-}
-
-ModuleHandle::Names ModuleHandle::names() const {
-  if (script_)
-    return {names_in(script_->named_parameters()), names_in(script_->named_buffers()), {}};
-  Names all;
-  gather(*module_, "", all);
-  return all;
-}
-
 }  // namespace cohort::libtorch
+
+namespace cohort::detail {
+
+bool ModuleAccess::is_training(const libtorch::ModuleHandle& module) {
+  return module.script_ ? module.script_->is_training() : module.module_->is_training();
+}
+
+ModuleAccess::Contents ModuleAccess::contents(const libtorch::ModuleHandle& module) {
+  if (const auto& script = module.script_)
+    return {libtorch::tensors_in(script->parameters()), libtorch::tensors_in(script->buffers())};
+  Contents all;
+  libtorch::gather(*module.module_, all);
+  return all;
+}
+
+ModuleAccess::Names ModuleAccess::names(const libtorch::ModuleHandle& module) {
+  if (const auto& script = module.script_) {
+    return {libtorch::names_in(script->named_parameters()),
+            libtorch::names_in(script->named_buffers()),
+            {}};
+  }
+  Names all;
+  libtorch::gather(*module.module_, "", all);
+  return all;
+}
+
+}  // namespace cohort::detail

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/os/hash.hpp"
+#include "tensor/access.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -41,7 +42,8 @@ void intercept_dropout() {
     for (const std::string name :
          {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}) {
       for (const std::string& form : {name, name + '_'})
-        library.impl(form.c_str(), torch::CppFunction::makeFromBoxedFunction<run_dropout>());
+        TensorAccess::data(library, form.c_str(),
+                           torch::CppFunction::makeFromBoxedFunction<run_dropout>());
     }
   }
 }

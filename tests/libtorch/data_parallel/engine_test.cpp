@@ -2,7 +2,8 @@
 
 #include <torch/csrc/jit/api/module.h>
 
-#include "data_parallel/replica.hpp"
+#include "data_parallel/replica/access.hpp"
+#include "data_parallel/replica/replica.hpp"
 #include "models.hpp"
 
 namespace cohort::test {
@@ -19,7 +20,9 @@ TEST(Engine, BucketsStartWhileBackwardIsStillRunning) {
     options.overlap = overlap;
     const Ddp ddp(world(), model, options);
     std::size_t started = 0;
-    const auto look = [&] { started = ddp.replica().reducer().launcher().started(); };
+    const auto look = [&] {
+      started = detail::DataParallelAccess::replica(ddp)->reducer().launcher().started();
+    };
     const torch::Tensor hidden = tripwire(layer(model, 0, samples(my_rank(), 0)), look);
     loss_of(ddp.track(layer(model, 4, layer(model, 2, hidden)))).backward();
     EXPECT_EQ(started > 0, overlap);
@@ -117,6 +120,17 @@ TEST(Engine, RefusesToDropAGradientsHistory) {
   const Ddp ddp(world(), model);
   EXPECT_THAT(thrown_by<StateError>([&] { loss_of(ddp(samples(0, 0))).backward({}, true, true); }),
               HasSubstr("create_graph"));
+}
+
+TEST(Engine, RefusesAHookForAfterAccumulation) {
+  struct Idle : torch::autograd::PostAccumulateGradHook {
+    void operator()(const torch::Tensor& /*parameter*/) override {}
+  };
+  auto model = mlp();
+  const Ddp ddp(world(), model);
+  torch::autograd::impl::set_post_acc_grad_hooks(model->parameters()[0], std::make_unique<Idle>());
+  EXPECT_THAT(thrown_by<StateError>([&] { loss_of(ddp(samples(0, 0))).backward(); }),
+              HasSubstr("'0.weight' has a hook"));
 }
 
 TEST(Engine, TensorHooksRunFirstAndTheOutputMayBeWrittenTo) {

@@ -6,6 +6,7 @@
 
 #include <cohort/io/safetensors.hpp>
 
+#include "libtorch/data_parallel/module_access.hpp"
 #include "models.hpp"
 
 namespace cohort::test {
@@ -36,8 +37,8 @@ void train_like_python(const Ddp& ddp, Optimizer& optimizer, const std::string& 
     backward(batch + 1);
     optimizer.step();
   }
-  const auto [parameters, buffers] = ddp.module().contents();
-  const libtorch::ModuleHandle::Names names = ddp.module().names();
+  const auto [parameters, buffers] = detail::ModuleAccess::contents(ddp.module());
+  const auto names = detail::ModuleAccess::names(ddp.module());
   NamedTensors state;
   for (std::size_t i = 0; i < parameters.size(); ++i)
     state.push_back({names.parameters[i], libtorch::to_cohort(parameters[i])});

@@ -1,13 +1,21 @@
 // Parameters and gradients of every form, and where they lie.
 
-#include "data_parallel/replica.hpp"
+#include <malloc.h>
+
+#include <fstream>
+
+#include <cohort/comm/all_reduce.hpp>
+#include <cohort/comm/barrier.hpp>
+
+#include "data_parallel/replica/access.hpp"
+#include "data_parallel/replica/replica.hpp"
 #include "models.hpp"
 
 namespace cohort::test {
 namespace {
 
 bool lies_in_buckets(const Ddp& ddp, const torch::Tensor& tensor) {
-  const Block& buckets = ddp.replica().reducer().memory();
+  const Block& buckets = detail::DataParallelAccess::replica(ddp)->reducer().memory();
   const auto* const address = static_cast<const std::byte*>(tensor.const_data_ptr());
   return address >= buckets.data.get() && address < buckets.data.get() + buckets.size;
 }
@@ -103,7 +111,7 @@ TEST(Parameters, ThoseThatShareMemoryCannotBeSharded) {
               HasSubstr("not the model's"));
 }
 
-TEST(Parameters, SixteenBitsAreReducedAndShardedInFloat32) {
+TEST(Parameters, SixteenBitsAreReducedInPlaceAndShardedInFloat32) {
   for (const torch::Dtype dtype : {torch::kHalf, torch::kBFloat16}) {
     const auto model = std::make_shared<Parts>();
     const torch::Tensor weight =
@@ -117,6 +125,7 @@ TEST(Parameters, SixteenBitsAreReducedAndShardedInFloat32) {
     const torch::Tensor mean = torch::full({3}, rank_count(), dtype);
     backward();
     EXPECT_EQ(weight.grad().scalar_type(), dtype);
+    EXPECT_TRUE(lies_in_buckets(ddp, weight.grad()));
     EXPECT_TRUE(near({weight, weight.grad()}, {torch::ones({3}, dtype), mean}, 0));
     weight.grad().data().mul_(2);
     backward();
@@ -134,6 +143,69 @@ TEST(Parameters, SixteenBitsAreReducedAndShardedInFloat32) {
     frozen.set_requires_grad(true);
     EXPECT_THAT(thrown_by<StateError>(backward), HasSubstr("Wrap it trainable"));
   }
+}
+
+TEST(Parameters, SixteenBitsMayBeUnfrozenBetweenPassesOrAmidThem) {
+  for (const bool accumulates : {false, true}) {
+    const auto model = std::make_shared<Parts>();
+    const auto ones = [] { return placed(torch::ones({3}, torch::kBFloat16)); };
+    const torch::Tensor first = model->register_parameter("first", ones());
+    torch::Tensor second = model->register_parameter("second", ones(), false);
+    const Ddp ddp(world(), model);
+    const auto backward = [&] { ddp.track(first * second * (2 * my_rank() + 1)).sum().backward(); };
+    {
+      std::optional<Ddp::NoSync> local;
+      if (accumulates) local.emplace(ddp.no_sync());
+      backward();
+    }
+    second.set_requires_grad(true);
+    backward();
+    EXPECT_TRUE(
+        near({first.grad(), second.grad()}, {ones() * 2 * rank_count(), ones() * rank_count()}, 0));
+  }
+}
+
+/// Collective. The memory of all ranks together, with shared pages counted once.
+double resident_bytes() {
+  malloc_trim(0);
+  barrier(world());
+  std::ifstream maps("/proc/self/smaps_rollup");
+  std::string word;
+  while (maps >> word && word != "Pss:") continue;
+  double kibibytes = 0;
+  maps >> kibibytes;
+  all_reduce(world(), kibibytes);
+  return kibibytes * 1024;
+}
+
+TEST(Parameters, OfBfloat16UnderTorchsOptimizerTakeEightBytesEach) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer takes memory of its own";
+#endif
+  if (on_gpu()) GTEST_SKIP() << "this measures the host's memory";
+  constexpr std::int64_t each = 1 << 19;
+  const auto bytes_to_train = [](int tensors) {
+    const double before = resident_bytes();
+    const auto model = std::make_shared<Parts>();
+    for (int i = 0; i < tensors; ++i)
+      model->register_parameter(std::to_string(i), torch::ones({each}, torch::kBFloat16));
+    const Ddp ddp(world(), model);
+    torch::optim::AdamW optimizer(model->parameters());
+    for (int step = 0; step < 2; ++step) {
+      optimizer.zero_grad();
+      torch::Tensor loss = torch::zeros({});
+      for (const torch::Tensor& parameter : model->parameters()) loss = loss + parameter.sum();
+      ddp.track(loss).backward();
+      optimizer.step();
+    }
+    return (resident_bytes() - before) / rank_count();
+  };
+  bytes_to_train(1);  // Loads the code.
+  // Two bytes each for the parameter, its gradient and AdamW's two averages.
+  const double bytes = bytes_to_train(24) / (24 * each);
+  RecordProperty("bytes_per_parameter", std::to_string(bytes));
+  EXPECT_GT(bytes, 5);
+  EXPECT_LT(bytes, 10);
 }
 
 TEST(Gradients, SparseOnesStaySparseIfTheLayerSaysSo) {

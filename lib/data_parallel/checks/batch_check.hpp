@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "data_parallel/replica/participant.hpp"
+
+namespace cohort::detail {
+
+/// A batch that a `DistributedSampler` has returned.
+struct SampledBatch {
+  std::uint64_t group_id = 0;
+  std::int64_t epoch = 0;
+  std::int64_t step = 0;
+  std::int64_t size = 0;  ///< Of this rank's share.
+};
+
+/// Checks that the batches behind a reduction make one global batch: they come from the same step
+/// of a sampler, and have the same size unless the program has said how to weigh them.
+class BatchCheck final : public ReplicaParticipant {
+ public:
+  explicit BatchCheck(Replica& replica);
+
+  /// Records a batch as the calling thread's latest. Only the training thread's are compared, since
+  /// those of a thread that loads ahead say nothing of the present step.
+  static void note_sampled(const SampledBatch& batch);
+
+  /// Takes in the calling thread's latest batch, if it is new and of a sampler on the group.
+  void look_at_sampler();
+
+  void note_new_sample_count() noexcept { count_is_new_ = true; }
+
+  /// Notes that the present pass has reached the output for a batch of this size.
+  void add_size(std::int64_t size);
+
+  /// A hash of the sampler's step that the next reduction is for. It is -1 unless a batch was
+  /// sampled for that reduction and for the one before, as otherwise one batch may serve several.
+  std::int64_t sampler_step() const;
+
+  void begin_pass(const ReplicaPass& pass) override;
+  void end_backward(const ReplicaPass& pass, autograd::PassEnd end) override;
+  void announce_pass(Announcement& own) override;
+  void end_pass(const ReplicaPass& pass, const Decision& decision) override;
+
+ private:
+  std::uint64_t batches_seen_;
+  std::optional<SampledBatch> next_batch_;  ///< Sampled since the last pass began.
+  std::optional<SampledBatch> batch_;       ///< The present or last pass's.
+  std::optional<SampledBatch> step_batch_;  ///< Sampled since the last synchronised pass.
+  bool last_step_had_batch_ = false;
+
+  std::vector<std::int64_t> sizes_in_pass_;  ///< Ascending and distinct.
+  /// Those of the reduction's passes, without repeats in a row: more batches of one size give
+  /// their samples no other weight.
+  std::vector<std::int64_t> sizes_;
+  bool count_is_new_ = false;
+  bool count_was_size_ = false;  ///< Whether the sample count was the size of its first batch.
+  bool count_is_stale_ = false;  ///< Whether it has since been used for one of another size.
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "data_parallel/checks/gpu_sample.hpp"
+#include "data_parallel/replica/participant.hpp"
+#include "optim/step_guard.hpp"
+
+namespace cohort::detail {
+
+/// Throws where the ranks' parameters are about to drift apart, or have done so.
+///
+/// The ranks announce a cheap fingerprint at each step and each reduction. Only if it differs do
+/// they compare all values, and only if those differ do they throw.
+///
+/// A step's fingerprint covers its options, the number of writes to each parameter and gradient,
+/// and the contents of those that the program has written itself. A reduction's covers a part of
+/// each parameter. It covers more after *unchecked writes*: those that no checked step has made,
+/// such as a `torch::optim` step's.
+class ReplicaDivergenceCheck final : public ReplicaParticipant, public StepGuard {
+ public:
+  using ReplicaParticipant::ReplicaParticipant;
+
+  /// Collective. A parameter's number is its `index`.
+  void check_step(std::span<const PlannedUpdate> updates) override;
+  void note_scaling(std::size_t parameter, std::uint64_t how) override;
+
+  /// Notes that the parameters are equal on all ranks, whatever has written to them.
+  void trust_parameters();
+
+  void begin_pass(const ReplicaPass& pass) override;
+  void announce_pass(Announcement& own) override;
+  void end_pass(const ReplicaPass& pass, const Decision& decision) override;
+  bool serve(const Decision& decision) override;
+  void note_new_parameter(const ParameterAdapter& parameter) override;
+  void note_caught_up() override;
+
+ private:
+  using Updates = std::span<const PlannedUpdate>;
+
+  /// What is known of one parameter.
+  struct Record {
+    const Tensor& values() const noexcept { return parameter->values(); }
+    std::uint64_t version() const noexcept { return values().storage()->version(); }
+    bool has_unchecked_writes() const noexcept { return version() != checked_version; }
+
+    const ParameterAdapter* parameter;
+    std::uint64_t version_after_step;  ///< Its version, unless the program has written to it.
+    std::uint64_t checked_version;     ///< Its version, unless it has had unchecked writes.
+    std::uint64_t scalings = 0;        ///< A hash of how its gradient has been clipped.
+
+    // As of the last reduction.
+    bool had_gradient = true;
+    Tensor gradient_rows{};                    ///< If that was sparse.
+    std::optional<std::uint64_t> next_part{};  ///< The hash of the part that is sampled next.
+  };
+
+  std::int64_t step_fingerprint(Updates updates) const;
+  std::int64_t reduction_fingerprint() const;
+
+  /// Notes what a step on the present gradients would change, for the next reduction's fingerprint.
+  void prepare_fingerprint();
+
+  void start_gpu_sample();
+
+  /// Collective. Throws `MismatchError`, naming the first parameter whose value or update differs
+  /// between the ranks that have not joined.
+  void compare_all(const Decision& decision, Updates updates, bool joined) const;
+
+  std::vector<Record> records_;  ///< By the parameters' `index`.
+  std::uint64_t reductions_ = 0;
+  /// One element of each parameter on a GPU. It is compared whenever it has reached all hosts.
+  std::optional<GpuSample> gpu_sample_;
+  /// The norm of those with unchecked writes. It is compared at the end of the same pass.
+  std::optional<GpuSample> gpu_checksum_;
+};
+
+}  // namespace cohort::detail

@@ -1,0 +1,144 @@
+#include "data_parallel/checks/skip_check.hpp"
+
+#include <algorithm>
+
+#include "core/error/report.hpp"
+#include "data_parallel/replica/replica.hpp"
+
+namespace cohort::detail {
+
+SkipCheck::SkipCheck(Replica& replica)
+    : ReplicaParticipant(replica),
+      log_(std::make_shared<ForwardLog>(replica.coordinator().collectives())) {
+  assert(replica.find<BatchCheck>() == nullptr);
+}
+
+BatchCheck& SkipCheck::batches() const { return *replica().find<BatchCheck>(); }
+
+std::shared_ptr<ForwardLog::Forward> SkipCheck::begin_forward(ForwardLog::Source source,
+                                                              bool training) {
+  batches().look_at_sampler();
+  return std::make_shared<ForwardLog::Forward>(log_, source, training);
+}
+
+void SkipCheck::enter_pass_from(ForwardLog::Forward& forward) {
+  forward.note_used();
+  replica().enter_pass();
+  if (forward.batch_size) batches().add_size(*forward.batch_size);
+}
+
+PendingPass SkipCheck::pending_pass(const ForwardSummary& summary) const {
+  return {.model = Extremes(replica().serial()),
+          .used_age = Extremes(summary.used_age),
+          .lost = Least(summary.lost),
+          .sampler_step = Extremes(batches().sampler_step()),
+          .has_sample_count = replica().sample_count().has_value(),
+          .accumulates = summary.accumulates};
+}
+
+std::optional<PendingPass> SkipCheck::probe(const PendingPass& own) const {
+  const Announcement all = replica().coordinator().probe({.beginning = own});
+  const PendingPass& pass = all.under_way.model.empty() ? all.beginning : all.under_way;
+  if (pass.model.common() < 0) return {};
+  return pass;
+}
+
+void SkipCheck::fail_step(const std::exception_ptr& error) {
+  replica().model().await_failed_pass();
+  if (replica().pass())
+    fail<StateError>("DistributedDataParallel::fail: a backward pass is under way");
+  log_->reset();
+  PendingPass pass = pending_pass(log_->summary());
+  pass.sampler_step = Extremes(-1);
+  // This rank may have failed before it came to set its first sample count.
+  if (const auto theirs = probe(pass)) pass.has_sample_count = theirs->has_sample_count;
+  replica().refuse_pass(pass,
+                        error ? error : std::make_exception_ptr(Error("it gave up this step")));
+}
+
+void SkipCheck::report_skipped_steps(bool begins_pass) {
+  if (!log_->has_thrown()) return;
+  batches().look_at_sampler();
+  const auto has_thrown = [](const std::shared_ptr<Replica>& peer) {
+    return !peer->pass() && peer->find<SkipCheck>()->log_->has_thrown();
+  };
+  // One backward pass may have been meant for several models, and the others end them in turn.
+  while (std::ranges::any_of(replica().peers(), has_thrown)) {
+    const auto theirs = probe(begins_pass ? pending_pass(log_->summary()) : PendingPass());
+    if (!theirs || theirs->used_age.differ()) return;
+    const std::int64_t their_step = theirs->sampler_step.common();
+    if (begins_pass && their_step >= 0 && their_step == batches().sampler_step()) return;
+    const std::shared_ptr<Replica> skipped = replica().peer(theirs->model.common());
+    const ForwardSummary summary{.used_age = theirs->used_age.common(),
+                                 .lost = theirs->lost.value(),
+                                 .accumulates = theirs->accumulates != 0};
+    if (skipped->pass() || !skipped->find<SkipCheck>()->log_->take_skipped_step(summary)) return;
+    skipped->refuse_pass(
+        *theirs,
+        std::make_exception_ptr(Error(
+            "it skipped this step: an exception came between its forward pass and backward")));
+  }
+}
+
+void SkipCheck::before_pass(bool synchronizes) {
+  if (replica().sample_count() == 0) log_->note_empty_backward();
+  if (synchronizes) report_skipped_steps(/*begins_pass=*/true);
+}
+
+void SkipCheck::end_backward(const ReplicaPass& pass, autograd::PassEnd end) {
+  if (end == autograd::PassEnd::failed && !pass.synchronizes) log_->note_failed_backward();
+}
+
+void SkipCheck::announce_pass(Announcement& own) {
+  announced_ = log_->summary();
+  log_->reset();
+  own.under_way = pending_pass(announced_);
+  own.unused_passes = Extremes(announced_.unused);
+  own.unused_age = announced_.unused_age < 0 ? Least() : Least(announced_.unused_age);
+}
+
+void SkipCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
+  const Announcement& all = decision.all;
+  if (!all.unused_passes.differ() || all.under_way.sampler_step.common() >= 0) return;
+  // A collective between the unused passes and the used ones shows that all ranks have met since.
+  if (all.unused_age.value() > all.under_way.used_age.greatest()) return;
+  const std::string own =
+      announced_.unused_age < 0
+          ? "has used all its forward passes"
+          : fmt::format("has left some unused (fingerprint {:x})", announced_.unused);
+  try {
+    refuse_difference(
+        replica().group(), pass.joined ? "" : own,
+        "the ranks have not left the same forward passes unused, so one may be a step ahead",
+        "A rank that gives up a step must call ddp.fail() in place of backward, and one that gives "
+        "up a micro-batch must run a backward pass with a sample count of 0. A forward pass that "
+        "is not for training must run under NoGrad or in evaluation mode");
+  } catch (const MismatchError& error) {
+    // A loop that caught the error and went on to its next batch might pair the wrong ones.
+    replica().coordinator().throw_conflict(error.what());
+  }
+}
+
+void SkipCheck::before_request(const ReplicaOperation& operation, Announcement& own) {
+  using enum ReplicaOperation::Kind;
+  const std::optional<ReplicaPass>& running = replica().pass();
+  if (operation.kind == norm_backward) {
+    if (running && running->synchronizes) own.under_way = pending_pass(log_->summary());
+  } else if (operation.kind != pass && !running) {
+    report_skipped_steps(/*begins_pass=*/false);
+  }
+}
+
+void SkipCheck::note_decision(const Decision& decision) {
+  using enum ReplicaOperation::Kind;
+  if (decision.operation.kind == step || decision.operation.kind == local_step)
+    replica().coordinator().collectives().note_step();
+}
+
+/// A joined rank has no passes of its own, so it reports the steps that it has skipped now.
+void SkipCheck::before_join() {
+  report_skipped_steps(/*begins_pass=*/false);
+  log_->reset();
+}
+
+}  // namespace cohort::detail

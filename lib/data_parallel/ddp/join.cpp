@@ -1,0 +1,154 @@
+#include "data_parallel/ddp/join.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include <cohort/comm/broadcast.hpp>
+#include <cohort/comm/objects.hpp>
+#include <cohort/tensor/serial.hpp>
+
+#include "data_parallel/replica/replica.hpp"
+#include "tensor/access.hpp"
+
+namespace cohort::detail {
+namespace {
+
+void broadcast_bucketed_gradients(Replica& replica, int root, bool follows) {
+  ReducerState& reducer = replica.reducer();
+  const bool is_replicated = reducer.placement() == GradientPlacement::replicated;
+  bool root_is_replicated = is_replicated;
+  std::vector<std::uint8_t> held(replica.bucketed().size());
+  for (std::size_t i = 0; i < held.size(); ++i)
+    held[i] = !reducer.window().is_open() && reducer.slot(i).held ? 1 : 0;
+  broadcast_coalesced(replica.group(), {held, root_is_replicated}, root);
+
+  if (follows && root_is_replicated && !is_replicated) reducer.clear();
+  std::vector<Tensor> gradients(held.size());
+  std::vector<View> views;
+  for (std::size_t i = 0; i < held.size() && root_is_replicated; ++i) {
+    if (held[i] == 0) continue;
+    const Tensor& own = reducer.slot(i).values;
+    gradients[i] = replica.group().rank() == root ? own : own.clone();
+    views.push_back(gradients[i].mutable_view());
+  }
+  broadcast_coalesced(replica.group(), views, root);
+  for (std::size_t i = 0; i < held.size() && follows; ++i) {
+    if (held[i] == 0 || root_is_replicated) replica.bucketed()[i]->set_gradient({gradients[i]});
+  }
+}
+
+}  // namespace
+
+void Join::count_discard() {
+  if (std::exchange(has_accumulated_, false) && !replica().reducer().window().is_open())
+    ++discards_;
+}
+
+void Join::announce_pass(Announcement& own) { own.discards = Least(std::exchange(discards_, 0)); }
+
+void Join::end_pass(const ReplicaPass& pass, const Decision& /*decision*/) {
+  has_accumulated_ = !pass.synchronizes && replica().has_gradients();
+}
+
+void Join::note_decision(const Decision& decision) {
+  if (!decision.any_joined() || decision.operation.kind == ReplicaOperation::Kind::join) return;
+  for (const auto& peer : replica().peers())
+    peer->find<Join>()->last_active_ = decision.first_active();
+  replica().peer(decision.operation.model)->find<Join>()->has_lagged_ = true;
+}
+
+bool Join::serve(const Decision& decision) {
+  if (decision.operation.kind != ReplicaOperation::Kind::pass) return false;
+  replica().refresh();
+  count_discard();
+  const bool others_have_discarded =
+      std::exchange(discards_, 0) < decision.all.discards.value_or(0);
+  if (others_have_discarded || !replica().reducer().window().is_open()) {
+    replica().drop_gradients();
+    replica().refresh();
+  }
+  replica().serve_pass(decision);
+  return true;
+}
+
+std::optional<int> Join::join() {
+  const std::vector<std::shared_ptr<Replica>> peers = replica().peers();
+  for (const auto& peer : peers) {
+    peer->model().update();
+    peer->refresh();
+  }
+  for (const auto& peer : peers) {
+    for (ReplicaParticipant* each : peer->participants()) each->before_join();
+  }
+  replica().request({ReplicaOperation::Kind::join});
+  // The other models keep their `last_active_`, for optimizers that a later join() may list.
+  for (const auto& peer : peers) {
+    Join& other = *peer->find<Join>();
+    if (other.last_active_ && (other.has_lagged_ || &other == this)) other.catch_up();
+  }
+  return std::exchange(last_active_, std::nullopt);
+}
+
+void Join::catch_up() {
+  const int root = last_active_.value();
+  has_lagged_ = false;
+  broadcast_model(replica().group(), replica().model(), root,
+                  {.sync_buffers = replica().options().sync_buffers});
+  const std::vector<ParameterAdapter*>& parameters = replica().model().parameters();
+  std::vector<std::uint8_t> trainable(parameters.size());
+  std::ranges::transform(parameters, trainable.begin(), &ParameterAdapter::is_trainable);
+  broadcast(replica().group(), trainable, root);
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i]->is_trainable() != (trainable[i] != 0))
+      parameters[i]->set_trainable(trainable[i] != 0);
+  }
+  broadcast_gradients(replica(), root);
+  for (ParameterAdapter* parameter : replica().parameters()) parameter->mark_gradient();
+  for (ReplicaParticipant* each : replica().participants()) each->note_caught_up();
+  // Only some ranks may have accumulated passes left, so clearing those is no discard by all.
+  discards_ = 0;
+  has_accumulated_ = false;
+}
+
+void broadcast_gradients(Replica& replica, int root) {
+  replica.refresh();
+  const Group& group = replica.group();
+  const bool accumulates = replica.reducer().window().is_open();
+  const bool follows = group.rank() != root && !accumulates;
+  broadcast_bucketed_gradients(replica, root, follows);
+  for (ParameterAdapter* parameter : replica.parameters()) {
+    if (parameter->slot()) continue;
+    const Gradient own = group.rank() == root && !accumulates ? parameter->gradient() : Gradient{};
+    NamedTensors parts;
+    if (own.defined()) parts.push_back({"values", own.values});
+    if (own.is_sparse()) parts.push_back({"rows", own.rows});
+    broadcast_object(group, parts, root);
+    for (NamedTensor& part : parts) part.tensor = part.tensor.to(parameter->values().device());
+    parts.resize(2);
+    if (follows) parameter->set_gradient({parts[0].tensor, parts[1].tensor});
+  }
+  replica.refresh();
+}
+
+void broadcast_optimizer(const Replica& replica, optim::Optimizer& optimizer, int root) {
+  std::unordered_set<const TensorData*> replicated;
+  for (const auto& peer : replica.peers()) {
+    for (const ParameterAdapter* parameter : peer->model().parameters())
+      replicated.insert(&TensorAccess::data(parameter->values()));
+  }
+  const auto is_local = [&](const NamedTensor& entry) {
+    constexpr std::string_view prefix = "state.";  // The parameter's index follows.
+    if (!entry.name.starts_with(prefix)) return false;
+    const Tensor& parameter = optimizer.parameters()[std::stoul(entry.name.substr(prefix.size()))];
+    return !replicated.contains(&TensorAccess::data(parameter));
+  };
+  const NamedTensors before = optimizer.state_dict();
+  NamedTensors state = before;
+  std::erase_if(state, is_local);
+  broadcast_object(replica.group(), state, root);
+  if (replica.group().rank() == root) return;
+  std::ranges::copy_if(before, std::back_inserter(state), is_local);
+  optimizer.load_state_dict(state);
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+
+#include "data_parallel/replica/participant.hpp"
+
+// Gradients that are reduced one by one after the buckets, without overlap, hook or sharding.
+
+namespace cohort::detail {
+
+/// Averages sparse gradients by gathering the touched rows, so the cost does not depend on a
+/// table's size and optimizers update the same rows as they would on one rank. It also serves the
+/// dense parameters that have no place in the buckets. Passes accumulate in the parameter's own
+/// gradient, weighted as in `AccumulationWindow`.
+class SparseGradients final : public ReplicaParticipant {
+ public:
+  using ReplicaParticipant::ReplicaParticipant;
+
+  void begin_pass(const ReplicaPass& pass) override;
+  bool take_gradient(const ParameterAdapter& parameter, const Gradient& gradient) override;
+  void end_pass(const ReplicaPass& pass, const Decision& decision) override;
+  void note_new_parameter(const ParameterAdapter& parameter) override;
+
+ private:
+  struct Accumulator {
+    Gradient left_over;  ///< What the parameter held before the window.
+    Gradient submitted;  ///< In this pass.
+  };
+
+  std::map<std::size_t, Accumulator> accumulators_;  ///< By the parameters' `index`.
+};
+
+/// What nested backward passes add to parameters that already have a gradient from this pass, as
+/// when a shared layer is recomputed. The reduction of their buckets may have begun.
+class RepeatedGradients final : public ReplicaParticipant {
+ public:
+  using ReplicaParticipant::ReplicaParticipant;
+
+  bool take_gradient(const ParameterAdapter& parameter, const Gradient& gradient) override;
+  void announce_pass(Announcement& own) override { own.has_repeated_gradients = !sums_.empty(); }
+  void end_pass(const ReplicaPass& pass, const Decision& decision) override;
+  void note_dropped_gradients() override { sums_.clear(); }
+
+ private:
+  void reduce();
+
+  std::map<std::size_t, Tensor> sums_;  ///< By the parameters' `slot`.
+};
+
+}  // namespace cohort::detail

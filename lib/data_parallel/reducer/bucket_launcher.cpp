@@ -1,0 +1,57 @@
+#include "data_parallel/reducer/bucket_launcher.hpp"
+
+#include "comm/internal.hpp"
+
+namespace cohort::detail {
+
+BucketLauncher::BucketLauncher(const Group& group, CommunicationHook hook)
+    : group_(group.duplicate()) {
+  if (hook) hook_.emplace(group, std::move(hook));
+}
+
+void BucketLauncher::close() noexcept {
+  group_.channel().close();
+  if (hook_) hook_->group().channel().close();
+  discard();
+}
+
+void BucketLauncher::begin(GradientPlacement goal, const Weight& weight, const BucketPlan& plan,
+                           const Block& memory, const std::exception_ptr& refusal) {
+  goal_ = goal;
+  weight_ = weight;
+  plan_ = &plan;
+  memory_ = &memory;
+  started_ = 0;
+  open(refusal);
+}
+
+void BucketLauncher::start_rest(const Block& flags, const std::exception_ptr& failure) {
+  if (goal_ != GradientPlacement::unreduced) start_remaining(failure);
+  if (hook_) hook_->end_round(failure);
+  const std::exception_ptr error = hook_ && !failure ? hook_->await_own_error() : failure;
+  futures_.push_back(start_flag_union(group_, flags, weight_.counted, error));
+}
+
+Block BucketLauncher::memory_of(std::size_t index) const {
+  const BucketPlan::Bucket& bucket = plan_->buckets[index];
+  return memory_->slice(bucket.offset, bucket.bytes);
+}
+
+void BucketLauncher::wait() {
+  if (futures_.empty() && !hook_) return;
+  const trace::Span span(trace::Kind::training, "wait for buckets");
+  std::vector<Future<void>> futures = std::exchange(futures_, {});
+  // The hook's come last: the union names the rank that failed, where they show only the effect.
+  if (hook_) std::ranges::move(hook_->release(), std::back_inserter(futures));
+  wait_all(futures);
+}
+
+void BucketLauncher::discard() noexcept {
+  try {
+    wait();
+  } catch (...) {
+    return;
+  }
+}
+
+}  // namespace cohort::detail

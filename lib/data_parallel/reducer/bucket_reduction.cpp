@@ -1,0 +1,100 @@
+#include "data_parallel/reducer/bucket_reduction.hpp"
+
+#include <cohort/comm/allocate_shared.hpp>
+
+#include "comm/internal.hpp"
+#include "core/error/report.hpp"
+#include "gpu/copy.hpp"
+
+namespace cohort::detail {
+namespace {
+
+Bytes bytes_in(const Block& block) { return {block.data.get(), block.size}; }
+
+const char* counting(bool counted) {
+  return counted ? "with a sample count" : "without a sample count";
+}
+
+Task mean_task(Channel& channel, Name name, const BucketShare& share) {
+  Call call(channel, name, share.index, share.dtype, share.memory.size, share.weight.counted,
+            share.scatter);
+  call.prepare([&] {
+    if (share.failure) std::rethrow_exception(share.failure);
+  });
+  trace::mark_bucket(share.index, share.memory.size);
+  call.ballot.tally = share.weight.packed();
+  co_await call.agree([&] {
+    return fmt::format("bucket {}, {} bytes of {}, {}{}", share.index, share.memory.size,
+                       to_string(share.dtype), share.scatter ? "sharded, " : "",
+                       counting(share.weight.counted));
+  });
+  const double weight = share.weight.share_of(call.ballot.tally);
+  const Reduction sum{share.dtype, ReduceOp::sum};
+  const Bytes bytes = bytes_in(share.memory);
+  if (!share.scatter) {
+    co_await channel.backend().all_reduce(bytes, sum, weight);
+    co_return;
+  }
+  reduce_alone(sum, bytes, weight);
+  const std::vector<Bytes> slices = slices_of(bytes, channel.size());
+  co_await channel.backend().reduce_scatter(slices, slices[channel.rank()].data(), sum);
+}
+
+Task gathering_task(Channel& channel, Name name, const BucketPlan& plan, const View& memory) {
+  Call call(channel, name, plan.bytes, plan.buckets.size(), 0);
+  call.place_on(memory.device());
+  co_await call.agree([&] { return fmt::format("gathering {} bytes", plan.bytes); });
+  for (const BucketPlan::Bucket& bucket : plan.buckets) {
+    const Bytes bytes = bytes_at(memory.data(), plan.bytes).subspan(bucket.offset, bucket.bytes);
+    const std::vector<Bytes> slices = slices_of(bytes, channel.size());
+    const std::vector<Pieces> messages = as_messages(slices);
+    co_await call.transport().all_gather(messages);
+  }
+}
+
+Task union_task(Channel& channel, Name name, const Block& flags, bool counted,
+                const std::exception_ptr& failure) {
+  Call call(channel, name, flags.size, counted);
+  call.prepare([&] {
+    if (failure) std::rethrow_exception(failure);
+  });
+  const Reduction any{DType::uint8, ReduceOp::bit_or};
+  const bool rides = call.offer_reduction(any, bytes_in(flags), flags.data.get());
+  co_await call.agree([&] { return fmt::format("the end of a pass, {}", counting(counted)); });
+  if (!rides) co_await channel.backend().all_reduce(bytes_in(flags), any, 1);
+}
+
+/// Within a host, reducing is work for the very cores that compute, so a thread would gain nothing.
+template <class... Arguments>
+Future<void> start(const Group& group, const Arguments&... arguments) {
+  if (std::ssize(group.channel().topology().sharing) == group.size()) {
+    return launch<Service::caller>(group, reduction_name, arguments...);
+  }
+  return launch(group, reduction_name, arguments...);
+}
+
+}  // namespace
+
+Block allocate_buckets(const Group& group, std::size_t bytes, Device device) {
+  if (device == Device::cpu)
+    return allocate_shared(group, {bytes}, DType::uint8).storage()->block();
+  Block block;
+  check_together(group.channel(), "allocating buckets", "",
+                 [&] { block = Tensor::zeros({bytes}, DType::uint8, device).storage()->block(); });
+  return block;
+}
+
+Future<void> start_weighted_mean(const Group& group, const BucketShare& share) {
+  return start(group, &mean_task, share);
+}
+
+void gather_slices(const Group& group, const BucketPlan& plan, const Block& memory) {
+  run_now(group, reduction_name, gathering_task, plan, gpu::bytes_of(memory));
+}
+
+Future<void> start_flag_union(const Group& group, const Block& flags, bool counted,
+                              const std::exception_ptr& failure) {
+  return start(group, &union_task, flags, counted, failure);
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,177 @@
+// On GPUs, a round has one check, which opens it and sums the weights. Once that has passed, every
+// rank must launch every bucket, even if its pass fails, so the buckets need no messages between
+// hosts. Only rounds that overlap have a check for each bucket, since ranks may interleave them
+// differently.
+
+#include "comm/internal.hpp"
+#include "core/error/report.hpp"
+#include "data_parallel/reducer/bucket_launcher.hpp"
+
+namespace cohort::detail {
+namespace {
+
+/// The sum of the ranks' weights, once the round has opened.
+using Total = std::shared_ptr<std::optional<std::uint64_t>>;
+
+Task connection_task(Channel& channel, Name name, const View& /*on_gpu*/) {
+  Call call(channel, name);
+  call.place_on(Device::cuda);
+  co_await call.agree([] { return std::string(); });
+}
+
+Task opening_task(Channel& channel, Name name, const Weight& weight, GradientPlacement goal,
+                  const Total& total, const std::exception_ptr& refusal) {
+  Call call(channel, name, weight.counted, goal);
+  call.place_on(Device::cuda);
+  call.prepare([&] {
+    if (refusal) std::rethrow_exception(refusal);
+  });
+  call.ballot.tally = weight.packed();
+  co_await call.agree([&] {
+    return fmt::format("the start of a pass, {}{} a sample count",
+                       goal == GradientPlacement::sharded ? "sharded, " : "",
+                       weight.counted ? "with" : "without");
+  });
+  *total = call.ballot.tally;
+}
+
+Task bucket_task(Channel& channel, Name name, std::size_t index, const View& values,
+                 GradientPlacement goal, const Total& total) {
+  if (!*total) co_return;
+  if (channel.gpu_routes().has_competing_commitment()) {
+    Call call(channel, name, index);
+    call.place_on(Device::cuda);
+    co_await call.agree([&] { return fmt::format("bucket {}", index); });
+  }
+  trace::mark_bucket(index, values.nbytes());
+  Transport& transport = gpu_transport(channel);
+  const Reduction sum{values.dtype(), ReduceOp::sum};
+  const Bytes bytes = bytes_at(values.data(), values.nbytes());
+  if (goal == GradientPlacement::replicated) {
+    co_await transport.all_reduce(bytes, sum, 1);
+  } else {
+    const std::vector<Bytes> slices = slices_of(bytes, channel.size());
+    co_await transport.reduce_scatter(slices, slices[channel.rank()].data(), sum);
+  }
+}
+
+class GpuLauncher final : public BucketLauncher,
+                          public Postponed,
+                          public std::enable_shared_from_this<GpuLauncher> {
+ public:
+  GpuLauncher(const Group& group, CommunicationHook hook) : BucketLauncher(group, std::move(hook)) {
+    // Now, so that a bucket never has to, and so that a rank without a GPU fails with all.
+    run_now(hook_ ? hook_->group() : group_, "Reducer", connection_task, View().on(Device::cuda));
+    scaling_stream_.emplace(gpu::Priority::high);
+  }
+  ~GpuLauncher() override {
+    give_up_round();
+    close();
+  }
+
+  void advance(std::size_t ready, std::size_t allowed) override {
+    mark(ready);
+    poll_all(Effort::quick);
+    due_ = std::max(due_, std::min(ready, allowed));
+    if (started_ == due_) return;
+    opened_.ready() ? issue() : postpone(shared_from_this());
+  }
+
+  void issue() override {
+    withdraw(*this);
+    try {
+      opened_.wait();
+    } catch (const Error&) {
+      started_ = due_;  // No rank launches any, and `wait` has the error.
+    }
+    while (started_ < due_) start_next(weight_.share_of(**total_));
+  }
+
+  // If the round has opened, other ranks may have launched buckets, and their GPUs wait for this
+  // rank's. If it does not open soon, some rank is elsewhere, and none has launched any.
+  void abandon(const Block& /*flags*/, const std::exception_ptr& cause) override {
+    withdraw(*this);
+    abandoned_ = cause;
+    if (!commitment_) return;
+    const auto deadline = Clock::now() + std::chrono::seconds(1);
+    wait_until([&] { return opened_.ready() || Clock::now() > deadline; });
+    opened_.ready() ? start_remaining(cause) : give_up_round();
+  }
+
+  void wait() override {
+    const auto join = [this] { gpu::order(scaling_stream_->get(), cuda::current_stream()); };
+    if (futures_.empty()) return;
+    try {
+      BucketLauncher::wait();
+    } catch (...) {
+      join();
+      throw;
+    }
+    join();
+  }
+
+ private:
+  void open(const std::exception_ptr& refusal) override {
+    if (abandoned_) std::rethrow_exception(abandoned_);
+    gpu::record_use(*memory_, cuda::current_stream());
+    marked_ = due_ = 0;
+    full_.resize(plan_->buckets.size());
+    total_ = std::make_shared<Total::element_type>();
+    commitment_.emplace();
+    opened_ = futures_.emplace_back(
+        launch(group_, reduction_name, opening_task, weight_, goal_, total_, refusal));
+  }
+
+  /// A bucket that only some ranks have launched must not meet another group's on the communicator
+  /// that they share.
+  void give_up_round() noexcept {
+    if (!commitment_) return;
+    if (const auto& shared = group_.channel().topology().nccl) shared->forget();
+    commitment_.reset();
+  }
+
+  /// A bucket that starts late still waits only for the work that filled it.
+  void mark(std::size_t ready) {
+    while (marked_ < ready) full_[marked_++].record(cuda::current_stream());
+  }
+
+  void start_remaining(const std::exception_ptr& failure) override {
+    due_ = plan_->buckets.size();
+    mark(due_);
+    if (!failure) issue();
+    withdraw(*this);
+    while (started_ < due_ && !hook_) start_next(1);
+    commitment_.reset();
+  }
+
+  void start_next(double share) {
+    const std::size_t index = started_++;
+    const Block block = memory_of(index);
+    // A hook may run tensor operations of its own, so it gets the stream that those use.
+    const Stream stream = hook_ ? cuda::current_stream() : scaling_stream_->get();
+    const View values =
+        gpu_view({block.data.get(), block.size}, plan_->buckets[index].dtype, stream);
+    full_[index].hold_back(stream);
+    if (share != 1) convert_on_gpu(values, values, stream, share);
+    if (hook_) return hook_->run(index, values);
+    futures_.push_back(launch(group_, reduction_name, bucket_task, index, values, goal_, total_));
+  }
+
+  /// Weighs each bucket while the one before is on the wire.
+  std::optional<gpu::OwnedStream> scaling_stream_;
+  std::vector<gpu::Event> full_;
+  std::size_t marked_ = 0;
+  std::size_t due_ = 0;
+  Total total_;
+  Future<void> opened_;
+  std::optional<Commitment> commitment_;
+  std::exception_ptr abandoned_;
+};
+
+}  // namespace
+
+std::shared_ptr<BucketLauncher> make_gpu_launcher(const Group& group, CommunicationHook hook) {
+  return std::make_shared<GpuLauncher>(group, std::move(hook));
+}
+
+}  // namespace cohort::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cohort/tensor/tensor.hpp>
+
+#include "data_parallel/reducer/accumulation_window.hpp"
+
+namespace cohort::detail {
+
+/// One gradient's place in a bucket, and what has accumulated there.
+struct GradientSlot {
+  /// Mixes in this pass's gradient, which is null if the pass has none.
+  void accumulate(const ConstView* gradient, const AccumulationWindow& window);
+
+  /// Makes the memory fit to be reduced: zeros if it holds nothing.
+  void zero_if_empty() const;
+
+  void clear() {
+    held = false;
+    left_over = {};
+  }
+
+  Tensor values;
+  Tensor left_over;  ///< G of `AccumulationWindow`, if that is needed.
+  bool held = false;
+  bool submitted = false;  ///< In this pass.
+};
+
+}  // namespace cohort::detail
