@@ -30,10 +30,12 @@
 #include "comm/transport/gpu/arithmetic.hpp"
 #include "comm/transport/gpu/streams.hpp"
 
-// Objects in a message.
+// Messages of one's own, and objects in them.
 #include "comm/collectives/objects/serialised_object.hpp"
+#include "comm/p2p/endpoint.hpp"
 
 // Opening a channel, and ending a job.
 #include "comm/runtime/bootstrap.hpp"
 #include "comm/runtime/ending.hpp"
 #include "comm/runtime/own_program.hpp"
+#include "comm/runtime/tracing_hooks.hpp"

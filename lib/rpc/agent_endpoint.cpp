@@ -1,7 +1,6 @@
 #include "rpc/agent_endpoint.hpp"
 
-#include "comm/runtime/bootstrap.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail::calls {
 namespace {

@@ -3,8 +3,7 @@
 #include <mutex>
 #include <vector>
 
-#include "comm/engine/channel.hpp"
-#include "comm/p2p/endpoint.hpp"
+#include "comm/internal.hpp"
 #include "rpc/message.hpp"
 
 namespace cohort::detail::calls {

@@ -2,8 +2,7 @@
 
 #include <cohort/comm/save_trace.hpp>
 
-#include "comm/base/wording.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/async/stateful_context.hpp"
 #include "core/error/report.hpp"
 #include "core/os/hash.hpp"

@@ -1,7 +1,6 @@
 #include "rpc/codec.hpp"
 
-#include "comm/collectives/objects/serialised_object.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail::calls {
 

@@ -1,7 +1,6 @@
 // How an agent ends: together with the others in `shutdown`, or alone.
 
-#include "comm/base/wording.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/error/report.hpp"
 #include "core/trace/history.hpp"
 #include "rpc/engine.hpp"

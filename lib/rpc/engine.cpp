@@ -1,7 +1,6 @@
 #include "rpc/engine.hpp"
 
-#include "comm/engine/collective_check.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/async/progress_thread.hpp"
 #include "core/error/report.hpp"
 

@@ -1,7 +1,6 @@
 #include "rpc/rendezvous.hpp"
 
-#include "comm/collectives/objects/serialised_object.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/async/progress.hpp"
 
 // An entry is destroyed outside the lock, because that runs the destructors of the user's objects.

@@ -9,7 +9,7 @@
 #include <cohort/core/memory.hpp>
 #include <cohort/serial/codec.hpp>
 
-#include "comm/transport/mpi/transfer.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail::calls {
 

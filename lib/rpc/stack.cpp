@@ -11,7 +11,7 @@
 // Boost's `fiber` class tells the sanitizers nothing unless it is built on the slow `ucontext`.
 #include <boost/context/detail/fcontext.hpp>
 
-#include "comm/base/bytes.hpp"
+#include "comm/internal.hpp"
 #include "core/error/report.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)

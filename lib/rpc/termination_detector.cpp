@@ -3,7 +3,7 @@
 #include <climits>
 #include <utility>
 
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 
 namespace cohort::detail::calls {
 

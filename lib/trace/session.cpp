@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "comm/base/wording.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/error/report.hpp"
 #include "trace/file_name.hpp"
 

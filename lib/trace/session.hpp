@@ -9,8 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/p2p/endpoint.hpp"
-#include "comm/transport/mpi/communicator.hpp"
+#include "comm/internal.hpp"
 #include "trace/timeline.hpp"
 
 namespace cohort::detail::trace {

@@ -9,10 +9,7 @@
 #include <cohort/comm/broadcast.hpp>
 #include <cohort/comm/save_trace.hpp>
 
-#include "comm/base/machine.hpp"
-#include "comm/engine/collective_check.hpp"
-#include "comm/runtime/tracing_hooks.hpp"
-#include "comm/transport/mpi/process.hpp"
+#include "comm/internal.hpp"
 #include "core/error/report.hpp"
 #include "core/os/environment.hpp"
 #include "core/os/quiet_thread.hpp"

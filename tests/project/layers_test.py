@@ -26,6 +26,7 @@ ORDER = {
     "core": ["error", "os", "array", "memory", "async", "trace"],
     "comm": ["base", "transport", "p2p", "health", "engine", "collectives", "runtime"],
     "comm/transport": ["shm", "mpi", "nccl", "gpu"],
+    "data_parallel": ["reducer", "replica", "checks", "ddp", "sharding"],
 }
 ROW_OF = {
     folder: {name: number for number, row in enumerate(rows) for name in row.split()}
@@ -115,7 +116,7 @@ class Layers(unittest.TestCase):
         self.assertFalse(found, "\n" + "\n".join(found))
 
     def test_the_backward_coordinator_sees_no_graph(self):
-        for stem in ("coordinator", "participant", "pass_share"):
+        for stem in ("coordinator", "participant", "local_pass"):
             for suffix in (".hpp", ".cpp"):
                 text = (ROOT / "lib" / "model_parallel" / (stem + suffix)).read_text()
                 self.assertNotIn("autograd", map(layer_of, INCLUDE.findall(text)), stem + suffix)
