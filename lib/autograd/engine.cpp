@@ -16,13 +16,13 @@ namespace {
 using detail::fail;
 
 /// Makes a pass the thread's current one, with grad mode off.
-class Running {
+class CurrentPassGuard {
  public:
-  explicit Running(Pass& pass)
+  explicit CurrentPassGuard(Pass& pass)
       : outer_(std::exchange(thread_state(), {.grad_enabled = false, .pass = &pass})) {}
-  Running(const Running&) = delete;
-  Running& operator=(const Running&) = delete;
-  ~Running() { thread_state() = outer_; }
+  CurrentPassGuard(const CurrentPassGuard&) = delete;
+  CurrentPassGuard& operator=(const CurrentPassGuard&) = delete;
+  ~CurrentPassGuard() { thread_state() = outer_; }
 
  private:
   ThreadState outer_;
@@ -96,7 +96,7 @@ void Pass::run(const Edge& root, Gradient seed, Sink& sink, std::size_t root_ind
     is_nested_ = true;
     hook_error_ = outer->nested_hook_error_ ? outer->nested_hook_error_ : outer->hook_error_;
   }
-  const Running running(*this);
+  const CurrentPassGuard running(*this);
   sink_ = &sink;
   check_gradient("backward", seed, root.dtype, root.shape);
   check_device("backward", seed, root.device);
@@ -116,7 +116,7 @@ std::vector<NestedGradient> Pass::take_nested_gradients() {
 }
 
 void Pass::finish(std::exception_ptr error) {
-  const Running running(*this);
+  const CurrentPassGuard running(*this);
   restore_grads();
   const PassEnd end = error ? PassEnd::failed : PassEnd::completed;
   while (!callbacks_.empty()) {  // A callback may add more.

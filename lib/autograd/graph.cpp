@@ -4,8 +4,8 @@
 #include <atomic>
 #include <utility>
 
-#include "autograd/collective_write.hpp"
 #include "autograd/copy_on_write.hpp"
+#include "autograd/unrecorded_write.hpp"
 #include "core/array/dispatch.hpp"
 #include "core/async/fiber.hpp"
 #include "tensor/access.hpp"
@@ -51,7 +51,7 @@ Edge::Edge(const Tensor& input, Use use) {
   if (!input.requires_grad()) return;
   if (is_overwritten(input) &&
       !(use == Use::root && detail::TensorAccess::data(input).autograd &&
-        is_reduced_loss(detail::StorageAccess::collective_writes(*input.storage()).last,
+        is_reduced_loss(detail::StorageAccess::unrecorded_writes(*input.storage()).last,
                         input.numel()))) {
     node = refusing_node(input);
   } else if (find_leaf(input) != nullptr) {

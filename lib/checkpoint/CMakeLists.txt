@@ -2,6 +2,7 @@ target_sources(cohort PRIVATE
   array_names.cpp
   checkpointable.cpp
   checkpointer.cpp
+  collective_section.cpp
   directory.cpp
   divergence.cpp
   entries.cpp
@@ -13,6 +14,5 @@ target_sources(cohort PRIVATE
   remote_entries.cpp
   saving.cpp
   shard_file.cpp
-  stored_checkpoint.cpp
-  teamwork.cpp)
+  stored_checkpoint.cpp)
 target_include_directories(cohort SYSTEM PRIVATE ${COHORT_XXHASH_INCLUDE_DIR})

@@ -1,7 +1,7 @@
 #include "checkpoint/array_names.hpp"
 
-#include "checkpoint/job.hpp"
 #include "checkpoint/manifest.hpp"
+#include "checkpoint/save_load.hpp"
 
 namespace cohort::detail {
 

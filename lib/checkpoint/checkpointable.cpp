@@ -19,8 +19,9 @@ std::pair<const void*, std::string> elements_of(const Tensor& tensor) {
 }
 
 /// Why what was saved cannot stand for `expected`, if it cannot.
-std::optional<std::string> misfit(std::string_view key, const std::optional<Layout>& saved,
-                                  const Layout& expected) {
+std::optional<std::string> describe_mismatch(std::string_view key,
+                                             const std::optional<Layout>& saved,
+                                             const Layout& expected) {
   const std::string subject = detail::subject_of(key);
   if (!saved) return subject + " was not saved";
   const bool converts = saved->dtype() == expected.dtype() ||
@@ -38,7 +39,7 @@ void StateWriter::put(std::string_view key, const ConstView& values) {
 }
 
 void StateReader::require(std::string_view key, const Layout& expected) {
-  if (const auto problem = misfit(key, layout(key), expected)) fail("{}", *problem);
+  if (const auto problem = describe_mismatch(key, layout(key), expected)) fail("{}", *problem);
 }
 
 Tensor StateReader::get(std::string_view key, const Layout& expected) {
@@ -71,7 +72,8 @@ void StateReader::restore(const NamedTensors& targets) {
     if (detail::overlaps_itself(target.layout())) {
       fail("the elements of '{}' overlap one another, so it cannot be restored", name);
     }
-    if (auto problem = misfit(name, layout(name), target.layout())) problems.push_back(*problem);
+    if (auto problem = describe_mismatch(name, layout(name), target.layout()))
+      problems.push_back(*problem);
   }
   for (const std::string& name : unclaimed) {
     problems.push_back(fmt::format("'{}' was saved, but is not there now", name));

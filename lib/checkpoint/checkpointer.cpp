@@ -5,22 +5,22 @@
 
 #include "checkpoint/directory.hpp"
 #include "checkpoint/entries.hpp"
-#include "checkpoint/job.hpp"
+#include "checkpoint/save_load.hpp"
 #include "comm/internal.hpp"
 #include "data_parallel/replica/access.hpp"
 
 namespace cohort {
 
+using detail::CollectiveSection;
 using detail::Directory;
 using detail::fail;
 using detail::Name;
-using detail::Teamwork;
 
 struct Checkpointer::State {
   /// Collective. Checks on the caller's group, where a rank that has gone another way shows, that
   /// all make this call with these arguments.
-  Teamwork begin(Name operation, std::optional<std::string_view> tag,
-                 const std::string& terms = "") const {
+  CollectiveSection begin(Name operation, std::optional<std::string_view> tag,
+                          const std::string& terms = "") const {
     const std::string description = (tag ? fmt::format("'{}'", *tag) : "") + terms;
     check_together(group.channel(), operation, description, [&] {
       detail::in_context(operation.text, [&] {
@@ -32,7 +32,7 @@ struct Checkpointer::State {
 
   std::string replicated_entries(const std::vector<std::string>& skipped = {}) const {
     std::string list;
-    for (const detail::Entry& entry : job.entries) {
+    for (const detail::Entry& entry : setup.entries) {
       if (entry.scope == StateScope::replicated && std::ranges::count(skipped, entry.name) == 0) {
         list += fmt::format("\nthe replicated entry '{}'", entry.name);
       }
@@ -42,9 +42,9 @@ struct Checkpointer::State {
 
   void change(Name operation, std::string_view tag,
               const std::function<void(Directory&)>& action) const {
-    Teamwork team = begin(operation, tag);
-    team.run_on_root([&] {
-      Directory directory(job.directory, team.tick());
+    CollectiveSection section = begin(operation, tag);
+    section.run_on_root([&] {
+      Directory directory(setup.directory, section.heartbeat());
       action(directory);
     });
   }
@@ -52,7 +52,7 @@ struct Checkpointer::State {
   Group group;
   /// So that no message meets the caller's.
   Group private_group;
-  detail::Job job;
+  detail::CheckpointSetup setup;
 };
 
 Checkpointer::Checkpointer(const Group& group, const std::filesystem::path& directory,
@@ -78,7 +78,7 @@ Checkpointer::~Checkpointer() = default;
 
 void Checkpointer::add(std::string_view name, std::shared_ptr<Checkpointable> entry,
                        StateScope scope) {
-  std::vector<detail::Entry>& entries = state_->job.entries;
+  std::vector<detail::Entry>& entries = state_->setup.entries;
   detail::in_context("Checkpointer::add", [&] {
     detail::require_plain_name("an entry's name", name);
     if (name == "__metadata__") fail("safetensors reserves the name '{}'", name);
@@ -129,7 +129,7 @@ void Checkpointer::add(std::string_view name, DistributedSampler& sampler, State
 
 void Checkpointer::add(std::string_view name, Generator& generator, StateScope scope) {
   add(name, detail::generator_entry(generator), scope);
-  state_->job.entries.back().for_new_rank = detail::position_entry(generator);
+  state_->setup.entries.back().for_new_rank = detail::position_entry(generator);
 }
 
 void Checkpointer::add_tensor(std::string_view name, const Tensor& tensor, StateScope scope) {
@@ -141,23 +141,24 @@ void Checkpointer::add_tensor(std::string_view name, Tensor& variable, StateScop
 }
 
 CheckpointInfo Checkpointer::save(std::string_view tag, const SaveOptions& options) {
-  Teamwork team = state_->begin("Checkpointer::save", tag,
-                                fmt::format("{}{}{}", options.pin ? ", pinned" : "",
-                                            options.allow_divergence ? ", allow_divergence" : "",
-                                            state_->replicated_entries()));
-  return save_job(team, state_->job, tag, options);
+  CollectiveSection section =
+      state_->begin("Checkpointer::save", tag,
+                    fmt::format("{}{}{}", options.pin ? ", pinned" : "",
+                                options.allow_divergence ? ", allow_divergence" : "",
+                                state_->replicated_entries()));
+  return save_entries(section, state_->setup, tag, options);
 }
 
 CheckpointInfo Checkpointer::load(std::string_view tag, const LoadOptions& options) {
-  Teamwork team =
+  CollectiveSection section =
       state_->begin("Checkpointer::load", tag, state_->replicated_entries(options.skip));
-  return load_job(team, state_->job, tag, options).value();
+  return load_entries(section, state_->setup, tag, options).value();
 }
 
 std::optional<CheckpointInfo> Checkpointer::load_latest(const LoadOptions& options) {
-  Teamwork team =
+  CollectiveSection section =
       state_->begin("Checkpointer::load_latest", {}, state_->replicated_entries(options.skip));
-  return load_job(team, state_->job, {}, options);
+  return load_entries(section, state_->setup, {}, options);
 }
 
 std::vector<CheckpointInfo> Checkpointer::list() const {
@@ -167,17 +168,17 @@ std::vector<CheckpointInfo> Checkpointer::list() const {
   std::vector<std::tuple<std::string, std::int64_t, int, bool, std::map<std::string, std::string>,
                          std::string>>
       rows;
-  Teamwork team = state_->begin("Checkpointer::list", {});
-  team.run_on_root([&] {
-    for (CheckpointInfo& info : Directory(state_->job.directory, team.tick()).list()) {
+  CollectiveSection section = state_->begin("Checkpointer::list", {});
+  section.run_on_root([&] {
+    for (CheckpointInfo& info : Directory(state_->setup.directory, section.heartbeat()).list()) {
       rows.emplace_back(fields_of(info));
     }
   });
-  broadcast_object(team.group(), rows, 0);
+  broadcast_object(section.group(), rows, 0);
   std::vector<CheckpointInfo> all(rows.size());
   for (std::size_t i = 0; i < rows.size(); ++i) {
     fields_of(all[i]) = std::move(rows[i]);
-    all[i].path = state_->job.directory / all[i].tag;
+    all[i].path = state_->setup.directory / all[i].tag;
   }
   return all;
 }

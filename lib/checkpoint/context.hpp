@@ -11,7 +11,7 @@
 namespace cohort::detail {
 
 /// Called between the steps of long work, to show that it is moving.
-using Tick = std::function<void()>;
+using Heartbeat = std::function<void()>;
 
 /// How a message names the scope for state that differs between ranks.
 inline constexpr std::string_view per_rank_scope =

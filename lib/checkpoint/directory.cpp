@@ -10,7 +10,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* pin_name = "pinned";
 constexpr const char* lock_name = ".cohort-lock";
-constexpr const char* salvage_name = "lost+found";
+constexpr const char* lost_and_found_name = "lost+found";
 constexpr std::string_view marker_prefix = ".cohort-unsettled.";
 
 std::string draft_name(std::string_view id) { return fmt::format("manifest.{}.draft", id); }
@@ -121,8 +121,8 @@ CheckpointInfo info_of(const fs::path& folder, const Manifest& manifest, bool pi
           manifest.ranks(),           pinned, manifest.metadata};
 }
 
-Directory::Directory(const fs::path& path, Tick tick)
-    : path_(normalized(path)), tick_(std::move(tick)) {}
+Directory::Directory(const fs::path& path, Heartbeat heartbeat)
+    : path_(normalized(path)), heartbeat_(std::move(heartbeat)) {}
 
 fs::path Directory::marker(std::string_view tag, std::string_view id) const {
   return path_ / fmt::format("{}{}.{}", marker_prefix, id, tag);
@@ -138,7 +138,7 @@ std::optional<CheckpointInfo> Directory::examine(const std::string& tag) const {
 std::optional<CheckpointInfo> Directory::examine_once(const std::string& tag) const {
   const fs::path folder = path_ / tag;
   std::error_code ignored;
-  if (!is_plain_name(tag) || tag == salvage_name) return {};
+  if (!is_plain_name(tag) || tag == lost_and_found_name) return {};
   const fs::file_status status = fs::status(folder, ignored);
   if (fs::status_known(status) && !fs::is_directory(status)) return {};
 
@@ -170,7 +170,7 @@ std::vector<CheckpointInfo> Directory::list() const {
   std::vector<CheckpointInfo> all;
   for (const std::string& name : names_in(path_)) {
     if (auto info = examine(name)) all.push_back(std::move(*info));
-    tick_();
+    heartbeat_();
   }
   // One whose age is unknown may be the latest.
   std::ranges::sort(all, {}, [](const CheckpointInfo& info) {
@@ -183,12 +183,12 @@ std::vector<CheckpointInfo> Directory::list() const {
 std::int64_t Directory::last_sequence() const {
   std::int64_t last = 0;
   for (const std::string& name : names_in(path_)) {
-    if (const auto sequence = glimpse_sequence(path_ / name)) {
+    if (const auto sequence = peek_sequence(path_ / name)) {
       last = std::max(last, *sequence);
     } else if (const auto info = examine(name)) {
       last = std::max(last, info->sequence);
     }
-    tick_();
+    heartbeat_();
   }
   return last;
 }
@@ -213,7 +213,8 @@ void Directory::lock() {
 }
 
 std::string Directory::begin(std::string_view tag) {
-  if (tag == salvage_name) fail<IoError>("'{}' is the file system's; choose another tag", tag);
+  if (tag == lost_and_found_name)
+    fail<IoError>("'{}' is the file system's; choose another tag", tag);
   make_folder(path_);
   lock();
   sweep();  // A crash may have left the disk too full to save.
@@ -313,7 +314,7 @@ void Directory::discard(std::string_view tag) const {
     // A full disk has no room for a marker, and deleting is the way to make some.
     for (const std::string& name : names_in(folder)) {
       if (id_of_shard(name)) delete_file(folder / name);
-      tick_();
+      heartbeat_();
     }
   }
   delete_file(folder / manifest_name);
@@ -343,7 +344,7 @@ void Directory::sweep(const std::string& tag, const std::string& id) const {
     if (!has_manifest || parse_manifest(folder, read_manifest_text(folder)).id != id) {
       for (const std::string& name : names) {
         if (id_of_shard(name) == id) delete_file(folder / name);
-        tick_();
+        heartbeat_();
       }
       flush(folder);  // Shards that outlived their marker would pass for a damaged checkpoint.
     }

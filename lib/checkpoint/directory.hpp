@@ -23,7 +23,7 @@ CheckpointInfo info_of(const std::filesystem::path& folder, const Manifest& mani
 /// manifest names them. `sweep` deletes only such files, so it may follow a crash anywhere.
 class Directory {
  public:
-  Directory(const std::filesystem::path& path, Tick tick);
+  Directory(const std::filesystem::path& path, Heartbeat heartbeat);
 
   const std::filesystem::path& path() const noexcept { return path_; }
 
@@ -61,7 +61,7 @@ class Directory {
   void sweep(const std::string& tag, const std::string& id) const;
 
   std::filesystem::path path_;
-  Tick tick_;
+  Heartbeat heartbeat_;
   std::optional<FileLock> lock_;
 };
 

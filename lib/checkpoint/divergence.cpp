@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "checkpoint/job.hpp"
+#include "checkpoint/save_load.hpp"
 #include "data_parallel/replica/replica.hpp"
 #include "tensor/value_checks.hpp"
 
@@ -25,8 +25,8 @@ bool is_batch_statistic(std::string_view key) {
 }
 
 DivergenceCheck* DivergenceCheck::of(StateWriter& out) {
-  auto* const job = dynamic_cast<JobWriter*>(&out);
-  return job != nullptr ? job->divergence_check() : nullptr;
+  auto* const writer = dynamic_cast<EntryWriter*>(&out);
+  return writer != nullptr ? writer->divergence_check() : nullptr;
 }
 
 DivergenceCheck::Memory DivergenceCheck::memory_of(const Tensor& values) {

@@ -3,7 +3,7 @@
 #include "checkpoint/directory.hpp"
 #include "checkpoint/divergence.hpp"
 #include "checkpoint/function_entry.hpp"
-#include "checkpoint/job.hpp"
+#include "checkpoint/save_load.hpp"
 #include "checkpoint/stored_checkpoint.hpp"
 #include "comm/internal.hpp"
 #include "core/trace/trace.hpp"
@@ -12,13 +12,13 @@ namespace cohort::detail {
 namespace {
 
 /// What rank 0 finds for all, so that they cannot see different checkpoints.
-struct Finding {
+struct LocatedCheckpoint {
   std::string tag{};  ///< Empty if there is none.
   std::string manifest{};
   bool pinned = false;
 };
 
-Finding look_up(const Directory& directory, std::optional<std::string_view> tag) {
+LocatedCheckpoint look_up(const Directory& directory, std::optional<std::string_view> tag) {
   std::filesystem::path folder;
   if (tag) {
     folder = directory.find(*tag);
@@ -31,20 +31,20 @@ Finding look_up(const Directory& directory, std::optional<std::string_view> tag)
 }
 
 /// By name.
-using Wanted = std::map<std::string, const Entry*>;
+using WantedEntries = std::map<std::string, const Entry*>;
 
 /// The manifest's tensors that all ranks need whole.
-std::vector<std::string> needed_by_all(Teamwork& team, const Manifest& manifest,
-                                       const Wanted& wanted) {
+std::vector<std::string> needed_by_all(CollectiveSection& section, const Manifest& manifest,
+                                       const WantedEntries& wanted) {
   std::vector<std::uint8_t> needed;
-  team.run([&] {
+  section.run([&] {
     for (const auto& [name, tensor] : manifest.tensors) {
       const auto entry = wanted.find(name.substr(0, name.find('/')));
       needed.push_back(entry != wanted.end() &&
                        !entry->second->state->loads_slice_of(key_in(name, entry->first).value()));
     }
   });
-  all_reduce(team.group(), needed, ReduceOp::min);
+  all_reduce(section.group(), needed, ReduceOp::min);
   std::vector<std::string> names;
   auto flag = needed.begin();
   for (const auto& [name, tensor] : manifest.tensors) {
@@ -54,9 +54,9 @@ std::vector<std::string> needed_by_all(Teamwork& team, const Manifest& manifest,
 }
 
 /// Each rank reads a share of the tensors, laid end to end, and gets the rest over the network.
-void fetch_together(Teamwork& team, StoredCheckpoint& stored,
+void fetch_together(CollectiveSection& section, StoredCheckpoint& stored,
                     const std::vector<std::string>& names) {
-  const Group& group = team.group();
+  const Group& group = section.group();
   const auto layout_of = [&](const std::string& name) {
     return stored.manifest().tensors.at(name).layout();
   };
@@ -66,7 +66,7 @@ void fetch_together(Teamwork& team, StoredCheckpoint& stored,
   const std::uint64_t low = share * group.rank();
   Bytes all;
   Tensor block;
-  team.run([&] {
+  section.run([&] {
     block = Tensor::empty({total}, DType::uint8);
     all = bytes_at(block.mutable_view().data(), total);
     std::uint64_t start = 0;
@@ -91,33 +91,33 @@ void fetch_together(Teamwork& team, StoredCheckpoint& stored,
 }
 
 /// How many ranks now want an entry, and how many of those have a number that the saving job had.
-struct Takers {
+struct LoaderCounts {
   int all = 0;
   int old = 0;
 
   /// The one rank that drives something may have another number in this job.
-  bool follow(const StoredEntry& saved) const {
+  bool has_sole_owner(const StoredEntry& saved) const {
     return saved.per_rank && saved.holders == 1 && all == 1;
   }
 };
 
-std::map<std::string, Takers> count_takers(const Group& group, const Manifest& manifest,
-                                           const Wanted& wanted) {
+std::map<std::string, LoaderCounts> count_loaders(const Group& group, const Manifest& manifest,
+                                                  const WantedEntries& wanted) {
   std::vector<int> counts;
   for (const auto& [name, entry] : manifest.entries) {
     counts.push_back(wanted.contains(name) ? 1 : 0);
     counts.push_back(group.rank() < manifest.ranks() ? counts.back() : 0);
   }
   all_reduce(group, counts);
-  std::map<std::string, Takers> takers;
+  std::map<std::string, LoaderCounts> loaders;
   for (const auto& [name, entry] : manifest.entries) {
-    takers.emplace(name, Takers{counts[2 * takers.size()], counts[2 * takers.size() + 1]});
+    loaders.emplace(name, LoaderCounts{counts[2 * loaders.size()], counts[2 * loaders.size() + 1]});
   }
-  return takers;
+  return loaders;
 }
 
 /// A search for arrays of a replicated entry whose values differed between the ranks that saved.
-struct UnlikeSearch {
+struct DifferenceSearch {
   /// The name of such an array in one rank's shard.
   std::optional<std::string> find(StoredCheckpoint& stored, int rank) const {
     const std::string stem = own_name(entry, "");
@@ -141,7 +141,7 @@ struct UnlikeSearch {
 };
 
 /// The batch statistics of a model that loads as replicated, which may have differed.
-std::set<std::string> batch_statistics(const Wanted& wanted, const std::string& name) {
+std::set<std::string> batch_statistics(const WantedEntries& wanted, const std::string& name) {
   const auto entry = wanted.find(name);
   if (entry == wanted.end() || entry->second->scope != StateScope::replicated) return {};
   const auto* const model = dynamic_cast<const FunctionEntry*>(entry->second->state.get());
@@ -152,15 +152,16 @@ std::set<std::string> batch_statistics(const Wanted& wanted, const std::string& 
 }
 
 /// What differed in the replicated entries. On the number of ranks that saved, it does not matter.
-struct UnlikeArrays {
+struct DifferingArrays {
   /// Collective. The ranks share the shards' headers among them.
-  UnlikeArrays(Teamwork& team, StoredCheckpoint& stored, const Wanted& wanted) {
-    const Group& group = team.group();
+  DifferingArrays(CollectiveSection& section, StoredCheckpoint& stored,
+                  const WantedEntries& wanted) {
+    const Group& group = section.group();
     const int ranks = stored.manifest().ranks();
     if (ranks == group.size()) return;
-    std::vector<UnlikeSearch*> searches;
+    std::vector<DifferenceSearch*> searches;
     std::vector<int> lowest;
-    team.run([&] {
+    section.run([&] {
       for (const auto& [name, entry] : stored.manifest().entries) {
         if (!entry.per_rank)
           searches.push_back(&(found[name] = {name, batch_statistics(wanted, name)}));
@@ -178,34 +179,35 @@ struct UnlikeArrays {
   }
 
   /// The searches that found something, by entry.
-  std::map<std::string, UnlikeSearch> found;
+  std::map<std::string, DifferenceSearch> found;
 };
 
 /// Decides whose arrays each of this rank's entries gets, and has them read.
 class EntryStager {
  public:
-  EntryStager(Teamwork& team, const Job& job, StoredCheckpoint& stored, const Wanted& wanted)
-      : group_(team.group()),
+  EntryStager(CollectiveSection& section, const CheckpointSetup& setup, StoredCheckpoint& stored,
+              const WantedEntries& wanted)
+      : group_(section.group()),
         stored_(stored),
         wanted_(wanted),
         ranks_(stored.manifest().ranks()),
-        takers_(count_takers(group_, stored.manifest(), wanted)),
-        unlike_(team, stored, wanted),
-        names_(job.entries) {}
+        loaders_(count_loaders(group_, stored.manifest(), wanted)),
+        differing_(section, stored, wanted),
+        names_(setup.entries) {}
 
   void stage(const Entry& entry) {
     const StoredEntry& saved = stored_.entry(entry.name);
-    const Takers& takers = takers_.at(entry.name);
+    const LoaderCounts& loaders = loaders_.at(entry.name);
     const auto from = [&](std::optional<int> rank, Checkpointable& target) {
       EntryReader(stored_, entry.name, {rank, ranks_ == group_.size()}, &names_)
           .stage(target, staged);
     };
-    if (takers.follow(saved)) return from(saved.first_holder, *entry.state);
+    if (loaders.has_sole_owner(saved)) return from(saved.first_holder, *entry.state);
     if (ranks_ == group_.size()) return from(group_.rank(), *entry.state);
     if (!differs_by_rank(entry.name)) return from({}, *entry.state);
     if (entry.scope == StateScope::replicated) refuse_as_replicated(entry.name);
     if (group_.rank() < ranks_) return from(group_.rank(), *entry.state);
-    if (takers.old == 0) {
+    if (loaders.old == 0) {
       fail("'{}' has '{}' from ranks below {}, and none of those has added it now",
            stored_.folder().string(), entry.name, ranks_);
     }
@@ -233,16 +235,16 @@ class EntryStager {
       warn(fmt::format("Checkpointer: '{}' was saved by {} ranks, so '{}' is left as it was on {}",
                        stored_.folder().string(), ranks_, name, in_words(ranks)));
     }
-    for (const auto& [name, takers] : takers_) {
+    for (const auto& [name, loaders] : loaders_) {
       const int holders = stored_.entry(name).holders;
       const bool expendable = wanted_.contains(name) && wanted_.at(name)->for_new_rank;
-      if (!differs_by_rank(name) || expendable || takers.old == 0 || takers.old >= holders)
+      if (!differs_by_rank(name) || expendable || loaders.old == 0 || loaders.old >= holders)
         continue;
       warn(fmt::format(
           "Checkpointer: '{}' has '{}' from {} ranks, and only {} loaded it. The "
           "others' stay in that checkpoint until it is pruned or replaced. Pin it, or read them "
           "with C++'s CheckpointReader",
-          stored_.folder().string(), name, holders, takers.old));
+          stored_.folder().string(), name, holders, loaders.old));
     }
   }
 
@@ -250,17 +252,17 @@ class EntryStager {
 
  private:
   bool differs_by_rank(const std::string& entry) const {
-    return stored_.entry(entry).per_rank || unlike_.found.contains(entry);
+    return stored_.entry(entry).per_rank || differing_.found.contains(entry);
   }
 
   [[noreturn]] void refuse_as_replicated(const std::string& entry) const {
-    const auto found = unlike_.found.find(entry);
+    const auto found = differing_.found.find(entry);
     fail(
         "'{}' {}, so {} cannot load it as a replicated one. Load it on {} ranks. A checkpointer "
         "can also add '{}' with {}, which gives rank r what rank r saved; or in C++, name it in "
         "LoadOptions::skip and use a CheckpointReader",
         stored_.folder().string(),
-        found != unlike_.found.end()
+        found != differing_.found.end()
             ? found->second.describe(stored_)
             : fmt::format("has an entry '{}' for each of {} ranks", entry, ranks_),
         group_.size(), ranks_, entry, per_rank_scope);
@@ -268,10 +270,10 @@ class EntryStager {
 
   const Group& group_;
   StoredCheckpoint& stored_;
-  const Wanted& wanted_;
+  const WantedEntries& wanted_;
   int ranks_;  ///< Of the job that saved.
-  std::map<std::string, Takers> takers_;
-  UnlikeArrays unlike_;
+  std::map<std::string, LoaderCounts> loaders_;
+  DifferingArrays differing_;
   ArrayNames names_;
   std::vector<std::string> left_as_is_;
 };
@@ -292,21 +294,22 @@ void commit(const std::vector<std::function<void()>>& changes) {
 
 }  // namespace
 
-std::optional<CheckpointInfo> load_job(Teamwork& team, const Job& job,
-                                       std::optional<std::string_view> tag,
-                                       const LoadOptions& options) {
+std::optional<CheckpointInfo> load_entries(CollectiveSection& section, const CheckpointSetup& setup,
+                                           std::optional<std::string_view> tag,
+                                           const LoadOptions& options) {
   const trace::Span span(trace::Kind::checkpoint, "load checkpoint");
-  const Group& group = team.group();
-  Finding found;
-  team.run_on_root([&] { found = look_up(Directory(job.directory, team.tick()), tag); });
+  const Group& group = section.group();
+  LocatedCheckpoint found;
+  section.run_on_root(
+      [&] { found = look_up(Directory(setup.directory, section.heartbeat()), tag); });
   broadcast_object(group, found, 0);
   if (found.tag.empty()) return {};
 
   std::optional<StoredCheckpoint> stored;
-  Wanted wanted;
-  team.run([&] {
-    stored.emplace(job.directory / found.tag, found.manifest, team.tick());
-    for (const Entry& entry : job.entries) {
+  WantedEntries wanted;
+  section.run([&] {
+    stored.emplace(setup.directory / found.tag, found.manifest, section.heartbeat());
+    for (const Entry& entry : setup.entries) {
       if (std::ranges::count(options.skip, entry.name) != 0) continue;
       stored->entry(entry.name,
                     ". Load it with only those entries; in C++, a Checkpointer can also leave one "
@@ -315,17 +318,17 @@ std::optional<CheckpointInfo> load_job(Teamwork& team, const Job& job,
     }
   });
   const Manifest& manifest = stored->manifest();
-  EntryStager stager(team, job, *stored, wanted);
-  fetch_together(team, *stored, needed_by_all(team, manifest, wanted));
+  EntryStager stager(section, setup, *stored, wanted);
+  fetch_together(section, *stored, needed_by_all(section, manifest, wanted));
 
-  team.run([&] {
-    for (const Entry& entry : job.entries) {
+  section.run([&] {
+    for (const Entry& entry : setup.entries) {
       if (wanted.contains(entry.name)) stager.stage(entry);
     }
     about(stored->folder(), [&] { stager.staged.require_consistent(); });
   });
   // No ticks from here on: a change may be collective on the caller's group.
-  team.run([&] { commit(stager.staged.changes); });
+  section.run([&] { commit(stager.staged.changes); });
   stager.report();
   return info_of(stored->folder(), manifest, found.pinned);
 }

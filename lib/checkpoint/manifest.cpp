@@ -195,9 +195,9 @@ std::optional<std::string> StoredTensor::arrange(int ranks) {
   } catch (const ArgumentError& error) {
     return fmt::format("has no valid shape: {}", error.what());
   }
-  std::ranges::sort(runs, {}, &Run::first);
+  std::ranges::sort(runs, {}, &PieceRun::first);
   std::int64_t covered = 0;
-  for (const Run& run : runs) {
+  for (const PieceRun& run : runs) {
     if (run.first < covered) return fmt::format("has element {} in two pieces", run.first);
     if (run.first > covered) break;
     if (run.ranks > ranks - run.rank || run.each > (count - covered) / run.ranks) {
@@ -227,7 +227,7 @@ std::string format_manifest(const Manifest& manifest) {
   for (const auto& [name, tensor] : manifest.tensors) {
     std::vector<std::string> runs;
     runs.reserve(tensor.runs.size());
-    for (const Run& run : tensor.runs) {
+    for (const PieceRun& run : tensor.runs) {
       runs.push_back(fmt::format(R"({{"rank": {}, "ranks": {}, "first": {}, "each": {}}})",
                                  run.rank, run.ranks, run.first, run.each));
     }
@@ -264,7 +264,7 @@ std::string format_manifest(const Manifest& manifest) {
   return text;
 }
 
-std::optional<std::int64_t> glimpse_sequence(const std::filesystem::path& folder) {
+std::optional<std::int64_t> peek_sequence(const std::filesystem::path& folder) {
   constexpr std::string_view label = R"("id": ")";
   std::string head;
   try {

@@ -37,7 +37,7 @@ std::optional<std::string_view> key_in(std::string_view name, std::string_view s
 
 /// Consecutive ranks that hold consecutive pieces of one size. An even split over any number of
 /// ranks takes at most three, which keeps a manifest from growing as ranks times tensors.
-struct Run {
+struct PieceRun {
   int rank = 0;
   int ranks = 1;
   std::int64_t first = 0;
@@ -49,7 +49,7 @@ struct Run {
 struct StoredTensor {
   DType dtype = DType::float32;
   Shape shape{};
-  std::vector<Run> runs{};
+  std::vector<PieceRun> runs{};
 
   Layout layout() const { return {dtype, shape}; }
 
@@ -85,7 +85,7 @@ struct Manifest {
 std::string format_manifest(const Manifest& manifest);
 
 /// The number of the save in `folder`, if the first lines of an undamaged manifest give it.
-std::optional<std::int64_t> glimpse_sequence(const std::filesystem::path& folder);
+std::optional<std::int64_t> peek_sequence(const std::filesystem::path& folder);
 
 // These throw `IoError`, naming the manifest in `folder`.
 std::string read_manifest_text(const std::filesystem::path& folder);

@@ -5,7 +5,7 @@
 
 #include "checkpoint/entries.hpp"
 #include "checkpoint/function_entry.hpp"
-#include "checkpoint/job.hpp"
+#include "checkpoint/save_load.hpp"
 #include "checkpoint/stored_checkpoint.hpp"
 #include "optim/saved_state.hpp"
 
@@ -253,12 +253,12 @@ class ParameterMatcher {
 }  // namespace
 
 void put_parameter_names(StateWriter& out, const std::vector<OptimizedParameter>& parameters) {
-  auto* const job = dynamic_cast<JobWriter*>(&out);
-  if (job == nullptr) return;
+  auto* const writer = dynamic_cast<EntryWriter*>(&out);
+  if (writer == nullptr) return;
   std::vector<std::string> names;
   std::vector<std::int64_t> groups;
   for (const OptimizedParameter& parameter : parameters) {
-    const std::vector<ArrayNames::Array> arrays = job->array_names().find(parameter.values);
+    const std::vector<ArrayNames::Array> arrays = writer->array_names().find(parameter.values);
     names.push_back(arrays.empty() ? "" : arrays.front().name);
     groups.push_back(static_cast<std::int64_t>(parameter.group));
   }

@@ -12,7 +12,8 @@ using detail::in_context;
 
 constexpr const char* class_name = "CheckpointReader";
 
-detail::Source source_of(const detail::StoredCheckpoint& stored, std::string_view entry, int rank) {
+detail::EntrySource source_of(const detail::StoredCheckpoint& stored, std::string_view entry,
+                              int rank) {
   const bool per_rank = stored.entry(entry).per_rank;
   if (rank < 0 || rank >= stored.manifest().ranks()) {
     detail::fail("'{}' was saved by ranks 0 to {}, and not by {}", stored.folder().string(),

@@ -61,7 +61,8 @@ void stream(const Tensor& source, std::int64_t skipped, std::int64_t count, cons
 /// Writes a file and its table, hashing each block while it is in cache.
 class BlockWriter {
  public:
-  BlockWriter(const std::filesystem::path& path, const Tick& tick) : file_(path), tick_(&tick) {
+  BlockWriter(const std::filesystem::path& path, const Heartbeat& heartbeat)
+      : file_(path), heartbeat_(&heartbeat) {
     buffer_.reserve(4 * block_bytes);
   }
 
@@ -93,7 +94,7 @@ class BlockWriter {
     if (written_ % (8 << 20) == 0) file_.start_flush();
     // One flush of everything at the end could stand still for longer than the others wait.
     if (written_ % (256 << 20) == 0) file_.flush();
-    (*tick_)();
+    (*heartbeat_)();
   }
 
   void put(ByteSpan bytes) {
@@ -104,7 +105,7 @@ class BlockWriter {
 
   RunningChecksum whole_;
   OutputFile file_;
-  const Tick* tick_;
+  const Heartbeat* heartbeat_;
   std::vector<std::byte> buffer_;
   std::vector<std::uint64_t> table_;
   std::uint64_t written_ = 0;
@@ -165,7 +166,7 @@ std::string header_of(const std::vector<Piece>& pieces) {
 }  // namespace
 
 ShardRecord write_shard(const std::filesystem::path& path, std::vector<Piece> pieces,
-                        const Tick& tick) {
+                        const Heartbeat& heartbeat) {
   // The widest first, so that all are aligned, and then in the order in which they are read.
   std::ranges::sort(pieces, {}, [](const Piece& piece) {
     return std::pair(-static_cast<int>(size_of(piece.source.dtype())),
@@ -174,7 +175,7 @@ ShardRecord write_shard(const std::filesystem::path& path, std::vector<Piece> pi
   return about(path, [&] {
     const std::string header = header_of(pieces);
     const std::uint64_t length = header.size();
-    BlockWriter out(path, tick);
+    BlockWriter out(path, heartbeat);
     out.write(std::as_bytes(std::span(&length, 1)));
     out.write(std::as_bytes(std::span(header)));
     for (const Piece& piece : pieces) {
@@ -184,18 +185,18 @@ ShardRecord write_shard(const std::filesystem::path& path, std::vector<Piece> pi
   });
 }
 
-std::uint64_t hash_values(const Tensor& values, const Tick& tick) {
+std::uint64_t hash_values(const Tensor& values, const Heartbeat& heartbeat) {
   Hash hash;
   hash.add(to_string(values.layout()));
   stream(values, 0, values.numel(), [&](ByteSpan bytes) {
     hash.add(checksum(bytes));
-    tick();
+    heartbeat();
   });
   return hash.value();
 }
 
-ShardReader::ShardReader(std::filesystem::path path, const ShardRecord& record, Tick tick)
-    : path_(std::move(path)), record_(record), tick_(std::move(tick)) {
+ShardReader::ShardReader(std::filesystem::path path, const ShardRecord& record, Heartbeat heartbeat)
+    : path_(std::move(path)), record_(record), heartbeat_(std::move(heartbeat)) {
   about(path_, [&] {
     const std::uint64_t size = file_.emplace(path_).size();
     if (size != record.bytes) {
@@ -311,7 +312,7 @@ void ShardReader::read_block(std::uint64_t index, std::span<std::byte> to) const
     fail<IoError>("it is corrupt: bytes {} to {} do not have their checksum", start,
                   start + to.size() - 1);
   }
-  tick_();
+  heartbeat_();
 }
 
 }  // namespace cohort::detail

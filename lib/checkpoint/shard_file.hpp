@@ -29,15 +29,15 @@ struct Piece {
 
 /// Returns once the file is on disk.
 ShardRecord write_shard(const std::filesystem::path& path, std::vector<Piece> pieces,
-                        const Tick& tick);
+                        const Heartbeat& heartbeat);
 
 /// A hash of the dtype, the shape and every element.
-std::uint64_t hash_values(const Tensor& values, const Tick& tick);
+std::uint64_t hash_values(const Tensor& values, const Heartbeat& heartbeat);
 
 class ShardReader {
  public:
   /// Checks the size, the table and the header.
-  ShardReader(std::filesystem::path path, const ShardRecord& record, Tick tick);
+  ShardReader(std::filesystem::path path, const ShardRecord& record, Heartbeat heartbeat);
 
   /// Where a piece is.
   struct Place {
@@ -65,7 +65,7 @@ class ShardReader {
 
   std::filesystem::path path_;
   ShardRecord record_;
-  Tick tick_;
+  Heartbeat heartbeat_;
   std::optional<InputFile> file_;
   std::vector<std::uint64_t> table_;
   std::uint64_t covered_ = 0;  ///< The bytes before the table.

@@ -21,10 +21,10 @@ void add_keys(std::set<std::string>& keys, const std::map<std::string, Value>& b
 }  // namespace
 
 StoredCheckpoint::StoredCheckpoint(std::filesystem::path folder, std::string_view manifest_text,
-                                   Tick tick)
+                                   Heartbeat heartbeat)
     : folder_(std::move(folder)),
       manifest_(parse_manifest(folder_, manifest_text)),
-      tick_(std::move(tick)) {}
+      heartbeat_(std::move(heartbeat)) {}
 
 const StoredEntry& StoredCheckpoint::entry(std::string_view name, std::string_view remedy) const {
   const auto found = manifest_.entries.find(std::string(name));
@@ -39,7 +39,8 @@ ShardReader& StoredCheckpoint::shard(int rank) {
   // One reader may visit thousands of shards, and descriptors are few.
   if (open_shards_.size() == 32 && !open_shards_.contains(rank)) open_shards_.clear();
   return open_shards_
-      .try_emplace(rank, folder_ / shard_name(rank, manifest_.id), manifest_.shards.at(rank), tick_)
+      .try_emplace(rank, folder_ / shard_name(rank, manifest_.id), manifest_.shards.at(rank),
+                   heartbeat_)
       .first->second;
 }
 
@@ -50,7 +51,7 @@ void StoredCheckpoint::visit_pieces(const std::string& name, std::int64_t first,
   const StoredTensor& tensor = manifest_.tensors.at(name);
   const std::size_t width = size_of(tensor.dtype);
   for (const std::int64_t end = first + count; first < end;) {
-    const Run& run = *std::ranges::upper_bound(tensor.runs, first, {}, &Run::end);
+    const PieceRun& run = *std::ranges::upper_bound(tensor.runs, first, {}, &PieceRun::end);
     const std::int64_t skipped = (first - run.first) % run.each;
     const std::int64_t taken = std::min(run.each - skipped, end - first);
     ShardReader& holder = shard(run.rank + static_cast<int>((first - run.first) / run.each));

@@ -11,7 +11,8 @@ namespace cohort::detail {
 /// A manifest and its shards, which are opened as they are needed.
 class StoredCheckpoint {
  public:
-  StoredCheckpoint(std::filesystem::path folder, std::string_view manifest_text, Tick tick);
+  StoredCheckpoint(std::filesystem::path folder, std::string_view manifest_text,
+                   Heartbeat heartbeat);
 
   const std::filesystem::path& folder() const noexcept { return folder_; }
   const Manifest& manifest() const noexcept { return manifest_; }
@@ -38,12 +39,12 @@ class StoredCheckpoint {
 
   std::filesystem::path folder_;
   Manifest manifest_;
-  Tick tick_;
+  Heartbeat heartbeat_;
   std::map<int, ShardReader> open_shards_;
 };
 
 /// Whose arrays an entry gets.
-struct Source {
+struct EntrySource {
   /// The shard whose own arrays come before those in the manifest.
   std::optional<int> rank{};
   bool same_ranks = false;
@@ -63,7 +64,7 @@ struct StagedLoad {
 class EntryReader final : public StateReader {
  public:
   /// `names` are those of the job that loads, if one does.
-  EntryReader(StoredCheckpoint& stored, std::string_view entry, const Source& source,
+  EntryReader(StoredCheckpoint& stored, std::string_view entry, const EntrySource& source,
               ArrayNames* names = nullptr)
       : stored_(&stored), entry_(entry), source_(source), names_(names) {}
 
@@ -92,7 +93,7 @@ class EntryReader final : public StateReader {
 
   StoredCheckpoint* stored_;
   std::string entry_;
-  Source source_;
+  EntrySource source_;
   ArrayNames* names_;
   StagedLoad* load_ = nullptr;
 };

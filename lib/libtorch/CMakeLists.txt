@@ -1,5 +1,5 @@
 add_library(cohort_libtorch
-  collective_write.cpp
+  unrecorded_write.cpp
   collectives.cpp
   engine.cpp
   engine_wrapper.cpp

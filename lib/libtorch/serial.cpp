@@ -14,10 +14,10 @@
 #include <cohort/serial/serial.hpp>
 
 #include "core/error/report.hpp"
-#include "libtorch/collective_write.hpp"
 #include "libtorch/engine.hpp"
 #include "libtorch/fibers.hpp"
 #include "libtorch/gradients.hpp"
+#include "libtorch/unrecorded_write.hpp"
 #include "model_parallel/tracking.hpp"
 
 namespace cohort::detail {
@@ -160,7 +160,7 @@ void Codec<at::Tensor>::decode(ObjectReader& in, at::Tensor& tensor) {
   if (was_on_gpu && has_gpu()) tensor = on_gpu(tensor);
   if (origin) libtorch::cut_at(tensor, std::move(*origin));
   if (in.flags_histories() && in.take<bool>()) {
-    libtorch::note_collective_write(tensor, {.operation = in.operation(), .from_history = true});
+    libtorch::note_unrecorded_write(tensor, {.operation = in.operation(), .from_history = true});
   }
   if (auto untracked = untracked_origin_of(in); untracked && role_of(tensor) == TensorRole::value) {
     libtorch::mark_untracked(tensor, std::move(untracked));

@@ -13,9 +13,9 @@
 #include "core/error/report.hpp"
 #include "core/memory/relocation.hpp"
 #include "gpu/gpu.hpp"
-#include "libtorch/collective_write.hpp"
 #include "libtorch/fibers.hpp"
 #include "libtorch/named_tensor.hpp"
+#include "libtorch/unrecorded_write.hpp"
 #include "libtorch/versions.hpp"
 
 namespace cohort::libtorch {
@@ -57,7 +57,7 @@ template <class ViewType>
 Argument<ViewType> argument_of(const at::Tensor& tensor) {
   try {
     Argument<ViewType> argument{as_view(tensor), owner_of(tensor), nullptr};
-    argument.template attach<at::Tensor, is_recorded, note_collective_write>(tensor);
+    argument.template attach<at::Tensor, is_recorded, note_unrecorded_write>(tensor);
     return argument;
   } catch (...) {
     return {{}, nullptr, std::current_exception()};

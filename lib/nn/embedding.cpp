@@ -18,7 +18,7 @@ namespace {
 using autograd::Backward;
 using detail::fail;
 using kernels::gather;
-using kernels::Routes;
+using kernels::RowMapping;
 
 template <class Options>
 Tensor make_table(std::string_view layer, std::int64_t rows, std::int64_t width,
@@ -37,19 +37,20 @@ void check_table(std::string_view layer, const Tensor& table, const Tensor& indi
     fail("{}: the weight is {}, but must be a matrix", layer, to_string(table.shape()));
 }
 
-/// Gives the table, input 0, the sum of the rows of `values` that `routes` lead to each of its own.
+/// Gives the table, input 0, the sum of the rows of `values` that `mapping` lead to each of its
+/// own.
 template <class Options>
-void give_rows(Backward& pass, std::int64_t table_rows, const Tensor& values, const Routes& routes,
-               const Options& options) {
+void give_rows(Backward& pass, std::int64_t table_rows, const Tensor& values,
+               const RowMapping& mapping, const Options& options) {
   if (options.sparse) {
-    auto [rows, slots] = kernels::distinct_rows(routes.to, table_rows);
+    auto [rows, slots] = kernels::distinct_rows(mapping.to, table_rows);
     Tensor sums = Tensor::zeros({rows.numel(), values.size(1)}, values.dtype(), values.device());
-    kernels::scatter_add(sums, values, {.to = slots, .from = routes.from});
+    kernels::scatter_add(sums, values, {.to = slots, .from = mapping.from});
     pass.give(0, Gradient{std::move(sums), std::move(rows)});
   } else {
     Tensor sums = pass.destination(0);
     sums.fill(0);
-    kernels::scatter_add(sums, values, routes);
+    kernels::scatter_add(sums, values, mapping);
     pass.give(0, std::move(sums));
   }
 }

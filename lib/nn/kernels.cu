@@ -9,14 +9,14 @@ using namespace kernels;
 using Index = std::int64_t;
 
 template struct kernels::DeviceFunction<DropoutFactor, 1>;
-template struct kernels::DeviceFunction<Project, 4>;
+template struct kernels::DeviceFunction<NormalizationGradient, 4>;
 template struct gpu::Map<gpu::Typed<Affine, Index>>;
 template struct gpu::Map<gpu::Typed<OwnerOfEntry, Index>>;
 template struct gpu::Map<gpu::Typed<SizeOfBag, Index>>;
 template struct gpu::ForEach<ScatterElement<Index, KeepFirst>>;
 
 #define COHORT_REAL_KERNELS(T)                                                          \
-  template struct gpu::Map<gpu::Typed<Track, T, const T, const Index>>;                 \
+  template struct gpu::Map<gpu::Typed<RunningAverage, T, const T, const Index>>;        \
   template struct gpu::Map<gpu::Typed<StartMaximum, T, const Index>>;                   \
   template struct gpu::Map<gpu::Typed<Nominate, Index, const T, const T, const Index>>; \
   template struct gpu::Map<gpu::Typed<KeepIfWinner, T, const Index, const Index>>

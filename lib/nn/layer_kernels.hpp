@@ -18,7 +18,7 @@ struct DropoutFactor {
 };
 
 /// Removes from a gradient what would only shift the mean or stretch the variance.
-struct Project {
+struct NormalizationGradient {
   template <class T>
   COHORT_HOST_DEVICE T operator()(T gradient, T y, T mean_gradient, T mean_product) const {
     return gradient - mean_gradient - y * mean_product;
@@ -26,7 +26,7 @@ struct Project {
 };
 
 /// Blends a batch's statistic into a running one.
-struct Track {
+struct RunningAverage {
   bool cumulative;  ///< Whether all batches weigh the same, instead of the newest by `momentum`.
   double momentum;
 

@@ -34,8 +34,8 @@ Standardized standardize(std::string_view name, const Tensor& x, DimSet dims, do
   auto backward = [y = autograd::Saved(y), scale, dims](autograd::Backward& pass) {
     const Tensor mean_gradient = mean_over(pass.gradient(), dims);
     const Tensor mean_product = mean_over(pass.gradient() * y.get(), dims);
-    Tensor gradient =
-        autograd::map_gradient(pass, kernels::Project{}, y.get(), mean_gradient, mean_product);
+    Tensor gradient = autograd::map_gradient(pass, kernels::NormalizationGradient{}, y.get(),
+                                             mean_gradient, mean_product);
     kernels::map_into(gradient, kernels::Multiply{}, gradient, scale);
     pass.give(0, std::move(gradient));
   };
@@ -118,7 +118,7 @@ void track_statistics(const Module& layer, const BatchNormOptions& options, cons
   const Tensor batches = kernels::converted(tracked, DType::int64);
   detail::map_anywhere<std::int64_t>(kernels::Affine{1, 1}, batches.mutable_view());
   if (!batches.is(tracked)) tracked.copy_from(batches);
-  const kernels::Track track{!options.momentum, options.momentum.value_or(0)};
+  const kernels::RunningAverage track{!options.momentum, options.momentum.value_or(0)};
   const auto blend = [&](const Tensor& running, const Tensor& value) {
     const Tensor newest =
         cast(reshape(value, running.shape()), running.dtype()).to(running.device());

@@ -35,8 +35,8 @@ struct StorageAccess {
     storage.link_ = lender;
   }
 
-  static CollectiveWrites& collective_writes(Storage& storage) noexcept {
-    return storage.collective_writes_;
+  static UnrecordedWrites& unrecorded_writes(Storage& storage) noexcept {
+    return storage.unrecorded_writes_;
   }
 };
 
@@ -55,12 +55,12 @@ struct TensorAccess {
 /// Whether a collective has filled the tensor from an input that requires a gradient, since the
 /// tensor got its values.
 inline bool lacks_history(const TensorData& data) noexcept {
-  return data.earlier_writes < StorageAccess::collective_writes(*data.storage).last_from_history;
+  return data.earlier_writes < StorageAccess::unrecorded_writes(*data.storage).last_from_history;
 }
 
 /// Says that the tensor's history, or its lack of one, accounts for its present values.
 inline void mark_current(TensorData& data) noexcept {
-  const std::uint64_t count = StorageAccess::collective_writes(*data.storage).count;
+  const std::uint64_t count = StorageAccess::unrecorded_writes(*data.storage).count;
   if (data.earlier_writes != count) data.earlier_writes = count;  // Threads may share the handle.
 }
 

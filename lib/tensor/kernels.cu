@@ -25,7 +25,7 @@ template struct kernels::DeviceFunction<Divide, 2>;
 COHORT_REAL_KERNELS(float);
 COHORT_REAL_KERNELS(double);
 
-template struct kernels::DeviceReduction<FirstOffender, std::int64_t, std::int64_t>;
+template struct kernels::DeviceReduction<FirstInvalidIndex, std::int64_t, std::int64_t>;
 template struct gpu::Map<gpu::Typed<Confine, std::int64_t>>;
 template struct gpu::ForEach<ScatterElement<std::int64_t, Replace>>;
 template struct gpu::ForEach<Enumerate>;

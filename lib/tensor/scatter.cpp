@@ -62,9 +62,9 @@ SortedRows sort_on_gpu(const Tensor& rows) {
   return sorted;
 }
 
-void scatter_add(const Tensor& target, const Tensor& source, const Routes& routes) {
+void scatter_add(const Tensor& target, const Tensor& source, const RowMapping& mapping) {
   detail::dispatch_real(target.dtype(), "scatter_add",
-                        [&]<class T>(T) { scatter<T>(Add{}, target, source, routes); });
+                        [&]<class T>(T) { scatter<T>(Add{}, target, source, mapping); });
 }
 
 Tensor gather(const Tensor& source, const Tensor& rows) {
@@ -114,7 +114,7 @@ void check_on_gpu(std::string_view operation, const std::string& message, const 
   if (numbers.numel() == 0) return;
   const auto* values = static_cast<const std::int64_t*>(numbers.data());
   const Block position = gpu::allocate(sizeof(std::int64_t), numbers.stream());
-  DeviceReduction<FirstOffender, std::int64_t, std::int64_t>::run(
+  DeviceReduction<FirstInvalidIndex, std::int64_t, std::int64_t>::run(
       numbers.stream(), {values, bound, rule, gpu::fault_reporter(operation, message)},
       reinterpret_cast<std::int64_t*>(position.data.get()), values, {1, numbers.numel(), 1});
 }

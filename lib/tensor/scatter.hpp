@@ -17,7 +17,7 @@ namespace cohort::kernels {
 /// Which rows meet: entry i takes row `from[i]` to row `to[i]`. Both are contiguous int64 and in
 /// range. One may be undefined, and then stands for 0, 1, 2, ... On a GPU, an entry that goes to
 /// `no_row` is left out.
-struct Routes {
+struct RowMapping {
   Tensor to{};
   Tensor from{};
   bool grouped = false;  ///< Whether entries that share a target are neighbours. It saves a sort.
@@ -37,17 +37,17 @@ SortedRows sort_on_gpu(const Tensor& rows);
 
 template <class T, class Combine>
 void scatter_on_gpu(const Combine& combine, const Tensor& target, const Tensor& source,
-                    const Routes& routes) {
-  const bool needs_sort = routes.to.defined() && !routes.grouped;
-  const SortedRows sorted = needs_sort ? sort_on_gpu(routes.to) : SortedRows{routes.to, {}};
-  const std::int64_t count = (routes.to.defined() ? routes.to : routes.from).numel();
+                    const RowMapping& mapping) {
+  const bool needs_sort = mapping.to.defined() && !mapping.grouped;
+  const SortedRows sorted = needs_sort ? sort_on_gpu(mapping.to) : SortedRows{mapping.to, {}};
+  const std::int64_t count = (mapping.to.defined() ? mapping.to : mapping.from).numel();
   const std::int64_t width = target.numel() / target.size(0);
   const View out = target.mutable_view();
   detail::gpu::for_each(
       out.stream(), count * width,
       ScatterElement<T, Combine>{
           combine, static_cast<T*>(out.data()), static_cast<const T*>(source.view().data()),
-          numbers_of(sorted.rows), numbers_of(sorted.entries), numbers_of(routes.from), count,
+          numbers_of(sorted.rows), numbers_of(sorted.entries), numbers_of(mapping.from), count,
           width, target.size(0), source.size(0)});
 }
 
@@ -56,15 +56,15 @@ void scatter_on_gpu(const Combine& combine, const Tensor& target, const Tensor& 
 /// A row is an index of the first dimension, and `target` is contiguous.
 template <class T, class Combine>
 void scatter(const Combine& combine, const Tensor& target, const Tensor& source,
-             const Routes& routes) {
-  for (const Tensor* operand : {&source, &routes.to, &routes.from}) {
+             const RowMapping& mapping) {
+  for (const Tensor* operand : {&source, &mapping.to, &mapping.from}) {
     if (operand->defined()) require_same_device("a scatter", target, *operand);
   }
   if (target.numel() == 0) return;
   const Tensor packed = contiguous(source);
-  if (target.device() != Device::cpu) return scatter_on_gpu<T>(combine, target, packed, routes);
-  detail::vectorized([combine, to = numbers_of(routes.to), from = numbers_of(routes.from),
-                      count = (routes.to.defined() ? routes.to : routes.from).numel(),
+  if (target.device() != Device::cpu) return scatter_on_gpu<T>(combine, target, packed, mapping);
+  detail::vectorized([combine, to = numbers_of(mapping.to), from = numbers_of(mapping.from),
+                      count = (mapping.to.defined() ? mapping.to : mapping.from).numel(),
                       width = target.numel() / target.size(0),
                       out = static_cast<T*>(target.mutable_view().data()),
                       in = static_cast<const T*>(packed.view().data())] {
@@ -78,7 +78,7 @@ void scatter(const Combine& combine, const Tensor& target, const Tensor& source,
 }
 
 /// `scatter` with addition, for real tensors.
-void scatter_add(const Tensor& target, const Tensor& source, const Routes& routes);
+void scatter_add(const Tensor& target, const Tensor& source, const RowMapping& mapping);
 
 /// The listed rows of a real or int64 tensor.
 Tensor gather(const Tensor& source, const Tensor& rows);

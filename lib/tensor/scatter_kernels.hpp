@@ -153,7 +153,7 @@ enum class IndexRule : std::uint8_t {
 };
 
 /// A reducer that reports the first number to break a rule.
-struct FirstOffender {
+struct FirstInvalidIndex {
   static constexpr std::int64_t none = std::numeric_limits<std::int64_t>::max();
   const std::int64_t* values;
   std::int64_t bound;

@@ -70,7 +70,7 @@ void Codec<Tensor>::decode(ObjectReader& in, Tensor& tensor) {
   if (TensorHook* const hook = in.tensor_hook()) return hook->decode(in, tensor);
   decode_values(in, tensor);
   if (in.flags_histories() && in.take<bool>()) {
-    note_collective_write(tensor, {.operation = in.operation(), .from_history = true});
+    note_unrecorded_write(tensor, {.operation = in.operation(), .from_history = true});
   }
 }
 

@@ -26,7 +26,7 @@ Stream stream_for(const Block& block) {
 }
 
 void note_local_write(const Tensor& tensor, const char* operation) {
-  detail::note_collective_write(tensor, {operation, detail::CollectiveWrite::Kind::local});
+  detail::note_unrecorded_write(tensor, {operation, detail::UnrecordedWrite::Kind::local});
 }
 
 }  // namespace

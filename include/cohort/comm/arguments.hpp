@@ -38,7 +38,7 @@ struct Argument {
     try {
       if constexpr (std::is_same_v<std::remove_const_t<Array>, Tensor>) {
         Argument argument{as_view(array), array.storage()->block().data, nullptr};
-        argument.template attach<Tensor, is_recorded, note_collective_write>(array);
+        argument.template attach<Tensor, is_recorded, note_unrecorded_write>(array);
         return argument;
       } else {
         return {as_view(array), nullptr, nullptr};
@@ -49,29 +49,29 @@ struct Argument {
   }
 
   /// Connects the argument to a tensor's history, through the two functions of its library.
-  template <class T, bool (*IsRecorded)(const T&), void (*Note)(const T&, const CollectiveWrite&)>
+  template <class T, bool (*IsRecorded)(const T&), void (*Note)(const T&, const UnrecordedWrite&)>
   void attach(const T& array) {
     if constexpr (std::is_same_v<ViewType, ConstView>) {
       has_history = IsRecorded(array);
       if (has_history && !std::is_same_v<T, Tensor>) tensor = &array;
     } else {
       tensor = &array;
-      note = [](const void* handle, const CollectiveWrite& write) {
+      note = [](const void* handle, const UnrecordedWrite& write) {
         Note(*static_cast<const T*>(handle), write);
       };
     }
   }
 
   /// Tells an output's autograd. Only for the caller's thread, before the call returns.
-  void note_write(const CollectiveWrite& write) const {
+  void note_write(const UnrecordedWrite& write) const {
     if (tensor != nullptr) note(tensor, write);
   }
 
   ViewType view;
   std::shared_ptr<const void> owner;
   std::exception_ptr error;
-  const void* tensor = nullptr;  ///< An output's handle, or a `CollectiveWrite::foreign_input`.
-  void (*note)(const void* tensor, const CollectiveWrite& write) = nullptr;
+  const void* tensor = nullptr;  ///< An output's handle, or a `UnrecordedWrite::foreign_input`.
+  void (*note)(const void* tensor, const UnrecordedWrite& write) = nullptr;
   bool has_history = false;  ///< Of an input.
 };
 
@@ -114,7 +114,7 @@ class ArgumentList {
     if (argument.owner) owners_.push_back(argument.owner);
     if (!error_) error_ = argument.error;
     // Now, since a range may make each handle anew.
-    argument.note_write({"a coalesced collective", CollectiveWrite::Kind::reduction});
+    argument.note_write({"a coalesced collective", UnrecordedWrite::Kind::reduction});
   }
 
   template <class Range>

@@ -42,21 +42,21 @@ struct CerealForm;
 
 // `put_exactly` compiles unless a free function converts the object, as to a base. The rival then
 // matches the object better and the archive worse, so the call is ambiguous.
-#define COHORT_DETAIL_RIVAL(test, name)                          \
+#define COHORT_DETAIL_OVERLOAD_PROBE(test, name)                 \
   template <class T>                                             \
   void name(AnyArchive, T&, ...);                                \
   auto test(serial::Encoder& out, auto& object, auto... version) \
       ->decltype(void(name(out, object, version...)));
 
 // clang-format off
-namespace rivals {
+namespace overload_probes {
 struct AnyArchive {
   AnyArchive(const serial::Encoder&);
 };
-COHORT_DETAIL_RIVAL(try_serialize, CEREAL_SERIALIZE_FUNCTION_NAME)
-COHORT_DETAIL_RIVAL(try_save, CEREAL_SAVE_FUNCTION_NAME)
-COHORT_DETAIL_RIVAL(try_save_minimal, CEREAL_SAVE_MINIMAL_FUNCTION_NAME)
-}  // namespace rivals
+COHORT_DETAIL_OVERLOAD_PROBE(try_serialize, CEREAL_SERIALIZE_FUNCTION_NAME)
+COHORT_DETAIL_OVERLOAD_PROBE(try_save, CEREAL_SAVE_FUNCTION_NAME)
+COHORT_DETAIL_OVERLOAD_PROBE(try_save_minimal, CEREAL_SAVE_MINIMAL_FUNCTION_NAME)
+}  // namespace overload_probes
 
 template <>
 struct CerealForm<cereal::specialization::member_serialize> {
@@ -73,7 +73,7 @@ struct CerealForm<cereal::specialization::non_member_serialize> {
   static constexpr bool is_member = false;
   template <class T>
   static auto put_exactly(serial::Encoder& out, const T& object, auto... version)
-      -> decltype(rivals::try_serialize(out, const_cast<T&>(object), version...));
+      -> decltype(overload_probes::try_serialize(out, const_cast<T&>(object), version...));
   template <class T>
   static auto put(serial::Encoder& out, const T& object, auto... version) COHORT_DETAIL_RETURNS(
       CEREAL_SERIALIZE_FUNCTION_NAME(out, const_cast<T&>(object), version...))
@@ -95,7 +95,7 @@ struct CerealForm<cereal::specialization::non_member_load_save> {
   static constexpr bool is_member = false;
   template <class T>
   static auto put_exactly(serial::Encoder& out, const T& object, auto... version)
-      -> decltype(rivals::try_save(out, object, version...));
+      -> decltype(overload_probes::try_save(out, object, version...));
   static auto put(serial::Encoder& out, const auto& object, auto... version) COHORT_DETAIL_RETURNS(
       CEREAL_SAVE_FUNCTION_NAME(out, object, version...))
   static auto get(serial::Decoder& in, auto& object, auto... version) COHORT_DETAIL_RETURNS(
@@ -124,7 +124,7 @@ struct CerealForm<cereal::specialization::non_member_load_save_minimal> {
   static constexpr bool is_member = false;
   template <class T>
   static auto put_exactly(serial::Encoder& out, const T& object, auto... version)
-      -> decltype(rivals::try_save_minimal(out, object, version...));
+      -> decltype(overload_probes::try_save_minimal(out, object, version...));
   static auto put(serial::Encoder& out, const auto& object, auto... version) COHORT_DETAIL_RETURNS(
       void(out(CEREAL_SAVE_MINIMAL_FUNCTION_NAME(out, object, version...))))
   static auto get(serial::Decoder& in, auto& object, auto... version) COHORT_DETAIL_RETURNS(
@@ -135,7 +135,7 @@ struct CerealForm<cereal::specialization::non_member_load_save_minimal> {
 
 #undef COHORT_DETAIL_MEMBER
 #undef COHORT_DETAIL_RETURNS
-#undef COHORT_DETAIL_RIVAL
+#undef COHORT_DETAIL_OVERLOAD_PROBE
 
 template <class Form, class T, class... Version>
 concept LoadsAs = requires(serial::Decoder& in, T& object, Version... version) {

@@ -285,8 +285,8 @@ struct Codec<std::unordered_multimap<K, V, Ts...>>
 template <class Adaptor, ContainerKind Kind>
 struct AdaptorCodec {
   /// The standard gives the underlying container to derived classes.
-  struct Opener : Adaptor {
-    static constexpr auto container() { return &Opener::c; }
+  struct ContainerAccess : Adaptor {
+    static constexpr auto container() { return &ContainerAccess::c; }
   };
 
   static void describe(Description& type) {
@@ -298,9 +298,11 @@ struct AdaptorCodec {
     }
   }
   static void encode(ObjectWriter& out, const Adaptor& adaptor) {
-    out.put(adaptor.*Opener::container());
+    out.put(adaptor.*ContainerAccess::container());
   }
-  static void decode(ObjectReader& in, Adaptor& adaptor) { in.get(adaptor.*Opener::container()); }
+  static void decode(ObjectReader& in, Adaptor& adaptor) {
+    in.get(adaptor.*ContainerAccess::container());
+  }
 };
 
 template <class... Ts>

@@ -32,7 +32,7 @@ class AccessGuard {
 
 /// What a plain collective, a receive, `fill` or `copy_from` does to a tensor. No gradient can flow
 /// back through it.
-struct CollectiveWrite {
+struct UnrecordedWrite {
   enum class Kind : std::uint8_t { reduction, broadcast, replacement, local };
 
   const char* operation = "";
@@ -44,10 +44,10 @@ struct CollectiveWrite {
 };
 
 /// Those of a storage's collective writes that have cut a history short.
-struct CollectiveWrites {
+struct UnrecordedWrites {
   std::uint64_t count = 0;
   std::uint64_t last_from_history = 0;  ///< The count after the last with `from_history`.
-  CollectiveWrite last;
+  UnrecordedWrite last;
 };
 
 }  // namespace detail
@@ -91,7 +91,7 @@ class Storage {
 
   Block block_;
   detail::StorageLink link_;
-  detail::CollectiveWrites collective_writes_;
+  detail::UnrecordedWrites unrecorded_writes_;
   std::atomic<detail::AccessGuard*> access_guard_ = nullptr;
   std::atomic<std::uint64_t> version_ = 0;
   Ownership ownership_;

@@ -239,7 +239,7 @@ bool is_recorded(const Tensor& input);
 bool is_recorded_result(const Tensor& input);
 
 /// Has a backward pass throw if it would need the gradient of this write.
-void note_collective_write(const Tensor& output, const CollectiveWrite& write);
+void note_unrecorded_write(const Tensor& output, const UnrecordedWrite& write);
 
 }  // namespace detail
 

@@ -38,11 +38,11 @@ bool any_on_gpu(const Arguments&... arguments) {
 /// Tells the tensors that a collective is about to write, since autograd does not record it.
 template <class... Arguments>
 void note_writes(Name name, const Arguments&... arguments) {
-  using Effect = CollectiveWrite::Kind;
+  using Effect = UnrecordedWrite::Kind;
   constexpr bool has_input = (std::is_base_of_v<Argument<ConstView>, Arguments> || ...);
   constexpr bool reduces = (std::is_same_v<Arguments, ReduceOp> || ...);
   constexpr Effect in_place = reduces ? Effect::reduction : Effect::broadcast;
-  CollectiveWrite write{name.text, has_input ? Effect::replacement : in_place};
+  UnrecordedWrite write{name.text, has_input ? Effect::replacement : in_place};
   // An input always comes before its output.
   [[maybe_unused]] const auto note = [&write]<class T>(const T& argument) {
     if constexpr (std::is_base_of_v<Argument<ConstView>, T>) {

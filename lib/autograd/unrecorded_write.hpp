@@ -14,7 +14,7 @@ namespace cohort::autograd {
 /// Whether `tensor`, which requires a gradient, has values that its history does not account for.
 inline bool is_overwritten(const Tensor& tensor) {
   const detail::TensorData& data = detail::TensorAccess::data(tensor);
-  if (data.earlier_writes == detail::StorageAccess::collective_writes(*data.storage).count)
+  if (data.earlier_writes == detail::StorageAccess::unrecorded_writes(*data.storage).count)
     return false;
   const Leaf* const leaf = find_leaf(tensor);
   return leaf == nullptr || leaf->origin;
@@ -22,8 +22,8 @@ inline bool is_overwritten(const Tensor& tensor) {
 
 /// Whether a pass may start at a tensor that has a history of its own and has had this write. A
 /// loss that was reduced for logging may, and gives the gradient of this rank's loss.
-inline bool is_reduced_loss(const detail::CollectiveWrite& write, std::int64_t numel) {
-  return write.kind == detail::CollectiveWrite::Kind::reduction && numel == 1;
+inline bool is_reduced_loss(const detail::UnrecordedWrite& write, std::int64_t numel) {
+  return write.kind == detail::UnrecordedWrite::Kind::reduction && numel == 1;
 }
 
 /// Throws the `StateError` of a pass that has reached the result of `operation`.

@@ -9,6 +9,6 @@
 namespace cohort::libtorch {
 
 bool is_recorded(const at::Tensor& input);
-void note_collective_write(const at::Tensor& output, const cohort::detail::CollectiveWrite& write);
+void note_unrecorded_write(const at::Tensor& output, const cohort::detail::UnrecordedWrite& write);
 
 }  // namespace cohort::libtorch

@@ -1,4 +1,4 @@
-#include "autograd/collective_write.hpp"
+#include "autograd/unrecorded_write.hpp"
 
 #include <limits>
 
@@ -14,7 +14,7 @@ bool detail::is_recorded_result(const Tensor& input) {
   return is_recorded(input) && autograd::find_leaf(input) == nullptr;
 }
 
-void detail::note_collective_write(const Tensor& output, const CollectiveWrite& write) {
+void detail::note_unrecorded_write(const Tensor& output, const UnrecordedWrite& write) {
   TensorData& data = detail::TensorAccess::data(output);
   if (!data.autograd && !write.from_history) {
     if (!write.is_in_place()) mark_current(data);
@@ -29,7 +29,7 @@ void detail::note_collective_write(const Tensor& output, const CollectiveWrite& 
   }
   // A leaf's gradient does not depend on where its values came from, unless that is another rank.
   if ((leaf != nullptr && !leaf->origin) || !is_real(output.dtype()) || !is_grad_enabled()) return;
-  CollectiveWrites& writes = detail::StorageAccess::collective_writes(*data.storage);
+  UnrecordedWrites& writes = detail::StorageAccess::unrecorded_writes(*data.storage);
   ++writes.count;
   writes.last = write;
   if (write.from_history) writes.last_from_history = writes.count;
@@ -46,14 +46,14 @@ void refuse_collective_write(const char* operation) {
 }
 
 std::shared_ptr<Node> refusing_node(const Tensor& overwritten) {
-  const detail::CollectiveWrite write =
-      detail::StorageAccess::collective_writes(*overwritten.storage()).last;
+  const detail::UnrecordedWrite write =
+      detail::StorageAccess::unrecorded_writes(*overwritten.storage()).last;
   auto node = std::make_shared<Node>();
   node->name = write.operation;
   node->sequence = std::numeric_limits<std::uint64_t>::max();  // It runs as soon as it can.
   node->is_builtin = true;
   node->backward = [write](Backward& /*pass*/) {
-    if (write.kind != detail::CollectiveWrite::Kind::local)
+    if (write.kind != detail::UnrecordedWrite::Kind::local)
       refuse_collective_write(write.operation);
     detail::fail<StateError>(
         "backward: the pass has reached a result that {} has overwritten, so its history no longer "

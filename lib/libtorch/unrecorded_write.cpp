@@ -1,17 +1,17 @@
-#include "libtorch/collective_write.hpp"
+#include "libtorch/unrecorded_write.hpp"
 
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/variable.h>
 
-#include "autograd/collective_write.hpp"
+#include "autograd/unrecorded_write.hpp"
 #include "libtorch/engine.hpp"
 #include "libtorch/versions.hpp"
 
 namespace cohort::libtorch {
 namespace {
 
-using cohort::detail::CollectiveWrite;
+using cohort::detail::UnrecordedWrite;
 
 /// The history of a tensor that a plain collective has written. Its edges lead to the history that
 /// the tensor had and to the input's, so that `torch::autograd::grad` does not skip it.
@@ -27,7 +27,7 @@ class PlainCollective final : public torch::autograd::Node {
   }
 
   /// Replaces an earlier one, or a buffer that is filled at each step would keep all its graphs.
-  static void put_on(at::Tensor tensor, torch::autograd::Edge history, const CollectiveWrite& write,
+  static void put_on(at::Tensor tensor, torch::autograd::Edge history, const UnrecordedWrite& write,
                      bool may_be_root) {
     if (const PlainCollective* const earlier = behind(history)) {
       may_be_root = may_be_root && earlier->may_be_root_;
@@ -82,7 +82,7 @@ bool is_recorded(const at::Tensor& input) {
   return input.requires_grad() && c10::GradMode::is_enabled();
 }
 
-void note_collective_write(const at::Tensor& output, const CollectiveWrite& write) {
+void note_unrecorded_write(const at::Tensor& output, const UnrecordedWrite& write) {
   if (!output.requires_grad() && !write.from_history) return;
   // The history goes on the base, which all its views then follow.
   const at::Tensor base = output.is_view() ? at::Tensor(output._base()) : output;
@@ -92,7 +92,7 @@ void note_collective_write(const at::Tensor& output, const CollectiveWrite& writ
   const torch::autograd::Edge history = torch::autograd::impl::gradient_edge(base);
   const PlainCollective* const earlier = PlainCollective::behind(history);
   if (earlier != nullptr && !earlier->next_edge(0).is_valid() && !output.is_view() &&
-      write.kind == CollectiveWrite::Kind::replacement && !write.from_history) {
+      write.kind == UnrecordedWrite::Kind::replacement && !write.from_history) {
     base.detach_();  // A buffer that had no history of its own holds constants again.
     return;
   }

@@ -4,7 +4,7 @@
 
 #include <cohort/checkpoint/checkpointer.hpp>
 
-#include "checkpoint/teamwork.hpp"
+#include "checkpoint/collective_section.hpp"
 
 // The two collectives behind a `Checkpointer`. The ranks have agreed on their arguments already.
 
@@ -21,7 +21,7 @@ struct Entry {
   std::shared_ptr<Checkpointable> for_new_rank{};
 };
 
-struct Job {
+struct CheckpointSetup {
   std::filesystem::path directory;
   CheckpointerOptions options;
   std::vector<Entry> entries{};
@@ -29,25 +29,26 @@ struct Job {
 };
 
 /// What a save offers Cohort's own entries.
-class JobWriter : public StateWriter {
+class EntryWriter : public StateWriter {
  public:
   virtual ArrayNames& array_names() = 0;
   virtual DivergenceCheck* divergence_check() = 0;
 };
 
-CheckpointInfo save_job(Teamwork& team, Job& job, std::string_view tag, const SaveOptions& options);
+CheckpointInfo save_entries(CollectiveSection& section, CheckpointSetup& setup,
+                            std::string_view tag, const SaveOptions& options);
 
 /// Loads the latest if there is no tag, and then returns nothing if there is none.
-std::optional<CheckpointInfo> load_job(Teamwork& team, const Job& job,
-                                       std::optional<std::string_view> tag,
-                                       const LoadOptions& options);
+std::optional<CheckpointInfo> load_entries(CollectiveSection& section, const CheckpointSetup& setup,
+                                           std::optional<std::string_view> tag,
+                                           const LoadOptions& options);
 
 /// Below this, a share of the work is not worth a file's attention.
-inline constexpr std::uint64_t least_share = 1 << 20;
+inline constexpr std::uint64_t min_share_bytes = 1 << 20;
 
 /// How many of `bytes` each rank takes, so that no element of an aligned array is cut.
 constexpr std::uint64_t share_of(std::uint64_t bytes, int ranks) noexcept {
-  return std::max(least_share, (bytes / ranks + 64) / 64 * 64);
+  return std::max(min_share_bytes, (bytes / ranks + 64) / 64 * 64);
 }
 
 }  // namespace cohort::detail

@@ -1,4 +1,4 @@
-#include "checkpoint/teamwork.hpp"
+#include "checkpoint/collective_section.hpp"
 
 #include <array>
 
@@ -24,50 +24,50 @@ bool is_io_error(const std::exception_ptr& error) {
 
 }  // namespace
 
-Teamwork::Teamwork(const Group& group, const char* operation)
+CollectiveSection::CollectiveSection(const Group& group, const char* operation)
     : group_(group),
       operation_(operation),
       interval_(std::min(group.channel().settings()->timeout(),
                          group.channel().settings()->warn_after()) /
                 4),
-      tick_([this] {
-        if (Clock::now() - last_met_ >= interval_) meet({true, group_.size()});
+      heartbeat_([this] {
+        if (Clock::now() - last_round_ >= interval_) exchange_status({true, group_.size()});
       }) {}
 
-Teamwork::Standing Teamwork::meet(Standing own) {
-  std::array<int, 2> least{own.busy ? 0 : 1, own.culprit};
+CollectiveSection::RoundStatus CollectiveSection::exchange_status(RoundStatus own) {
+  std::array<int, 2> least{own.busy ? 0 : 1, own.failed_rank};
   try {
     all_reduce(group_, least, ReduceOp::min);
   } catch (const TimeoutError& error) {
     throw TimeoutError(fmt::format("{}: {}", operation_, error.what()), error.missing_ranks());
   }
-  last_met_ = Clock::now();
+  last_round_ = Clock::now();
   return {least[0] == 0, least[1]};
 }
 
-void Teamwork::run(const std::function<void()>& work) {
-  last_met_ = Clock::now();
+void CollectiveSection::run(const std::function<void()>& work) {
+  last_round_ = Clock::now();
   std::exception_ptr failure;
   try {
     in_context(operation_, work);
   } catch (...) {
     failure = std::current_exception();
   }
-  Standing all{true, 0};
-  while (all.busy) all = meet({false, failure ? group_.rank() : group_.size()});
-  if (all.culprit == group_.size()) return;
+  RoundStatus all{true, 0};
+  while (all.busy) all = exchange_status({false, failure ? group_.rank() : group_.size()});
+  if (all.failed_rank == group_.size()) return;
 
   std::pair cause(is_io_error(failure), failure ? message_of(failure) : "");
-  broadcast_object(group_, cause, all.culprit);
-  const auto& [by_file, message] = cause;
+  broadcast_object(group_, cause, all.failed_rank);
+  const auto& [is_io_failure, message] = cause;
   // One type everywhere, so that all ranks take the same `catch`.
-  if (by_file) fail<IoError>("{} (on rank {})", message, all.culprit);
+  if (is_io_failure) fail<IoError>("{} (on rank {})", message, all.failed_rank);
   if (failure) std::rethrow_exception(failure);
-  throw RemoteError(fmt::format("{}: rank {} failed: {}", operation_, all.culprit, message),
-                    all.culprit);
+  throw RemoteError(fmt::format("{}: rank {} failed: {}", operation_, all.failed_rank, message),
+                    all.failed_rank);
 }
 
-void Teamwork::run_on_root(const std::function<void()>& work) {
+void CollectiveSection::run_on_root(const std::function<void()>& work) {
   run([&] {
     if (group_.rank() == 0) work();
   });
