@@ -11,8 +11,9 @@ namespace cohort::autograd {
 template <class Node>
 using DeferredNodes = std::map<std::uint64_t, Node*, std::greater<>>;
 
-/// Moves those that need not wait for a later one to `ready`. No operation gets its gradient from
-/// an earlier one, even by way of other ranks, so one that waits holds up none of the later ones.
+/// Moves the nodes that need not wait for a later node to `ready`. No operation gets its gradient
+/// from an earlier one, even by way of other ranks, so one that waits holds up none of the later
+/// ones.
 template <class Node, class Queue>
 void release_latest_first(DeferredNodes<Node>& held, Queue& ready) {
   while (!held.empty() && held.begin()->second != nullptr) {

@@ -54,8 +54,8 @@ struct NestedGradient {
 /// One backward pass, for one thread at a time. Its marks and partial sums are kept here, so passes
 /// can share leaves, and nodes too if they retain the graph.
 ///
-/// Both calls can be repeated, as a graph that spans ranks needs: first mark from every root, then
-/// seed each root once, in any order. Last comes `finish`.
+/// `reachable` and `run` can be repeated, as a graph that spans ranks needs: first mark from every
+/// root, then seed each root once, in any order. Last comes `finish`.
 class Pass {
  public:
   explicit Pass(const BackwardOptions& options, PassScope scope = PassScope::local)
@@ -64,7 +64,7 @@ class Pass {
   /// Marks what `root` depends on, and returns the leaves that were not marked before.
   std::vector<Tensor> reachable(const Edge& root);
 
-  /// Runs every operation whose gradient is complete with this seed, latest first. It may be
+  /// Runs every operation whose gradient is complete with this seed, latest first. The seed may be
   /// absent. A distributed pass must be told which root this is, counted from 0.
   void run(const Edge& root, Gradient seed, Sink& sink, std::size_t root_index = 0);
 

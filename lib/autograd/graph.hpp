@@ -34,14 +34,15 @@ struct Leaf final : Vertex {
   /// Set if the tensor came from another rank, where its history goes on. This layer never looks
   /// inside.
   std::shared_ptr<const void> origin;
-  /// Set if it came without its history. Some distributed passes must then refuse it.
+  /// Set if the tensor came from another rank without its history. Some distributed passes must
+  /// then refuse it.
   std::shared_ptr<const void> untracked_origin;
 
   std::mutex mutex;  ///< Guards the rest, since passes on several threads may share a leaf.
   Gradient gradient;
   std::weak_ptr<LeafHook> hook;
-  OptimizerKind optimizer = OptimizerKind::none;  ///< The last that was given the leaf.
-  bool bypassed = false;  ///< Since `gradient` was last set, one has gone to a context alone.
+  OptimizerKind optimizer = OptimizerKind::none;  ///< Of the leaf's latest optimizer.
+  bool bypassed = false;  ///< A gradient newer than `gradient` went only to a context.
 };
 
 /// Where the gradient of an input goes: to a node, to a leaf or, with neither, nowhere.
@@ -124,7 +125,7 @@ Gradient moved(const Gradient& gradient, Device device);
 /// `total += term`, in place, for a contiguous dense total.
 void add_in_place(const Tensor& total, const Gradient& term);
 
-/// Whether whoever holds this handle may overwrite the elements unseen.
+/// Whether the elements may be overwritten because no other handle can see them.
 inline bool is_reusable(const Tensor& tensor) {
   return detail::TensorAccess::is_sole_owner(tensor) && tensor.is_contiguous() &&
          !detail::TensorAccess::data(tensor).autograd;

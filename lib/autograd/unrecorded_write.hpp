@@ -5,9 +5,10 @@
 #include "autograd/graph.hpp"
 #include "tensor/access.hpp"
 
-// A plain collective changes a tensor's values and not its history. Its storage counts such writes,
-// so every tensor that shares the memory can tell whether its history is out of date. Operations
-// that were recorded before the write keep the edges that they have.
+// A plain collective, a receive, `fill` or `copy_from` changes a tensor's values and not its
+// history. Its storage counts such writes, so every tensor that shares the memory can tell whether
+// its history is out of date. Operations that were recorded before the write keep the edges that
+// they have.
 
 namespace cohort::autograd {
 

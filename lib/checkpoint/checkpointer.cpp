@@ -17,8 +17,8 @@ using detail::fail;
 using detail::Name;
 
 struct Checkpointer::State {
-  /// Collective. Checks on the caller's group, where a rank that has gone another way shows, that
-  /// all make this call with these arguments.
+  /// Collective. Checks that all ranks make this call with these arguments. The check uses the
+  /// caller's group, so that it detects a rank that is in another collective there.
   CollectiveSection begin(Name operation, std::optional<std::string_view> tag,
                           const std::string& terms = "") const {
     const std::string description = (tag ? fmt::format("'{}'", *tag) : "") + terms;
@@ -50,7 +50,7 @@ struct Checkpointer::State {
   }
 
   Group group;
-  /// So that no message meets the caller's.
+  /// A duplicate of `group`, so that no message of a checkpoint matches one of the caller's.
   Group private_group;
   detail::CheckpointSetup setup;
 };

@@ -1,6 +1,7 @@
 #include "checkpoint/collective_section.hpp"
 
 #include <array>
+#include <cassert>
 
 #include <cohort/comm/all_reduce.hpp>
 #include <cohort/comm/broadcast.hpp>
@@ -57,10 +58,11 @@ void CollectiveSection::run(const std::function<void()>& work) {
   while (all.busy) all = exchange_status({false, failure ? group_.rank() : group_.size()});
   if (all.failed_rank == group_.size()) return;
 
+  assert(all.failed_rank != group_.rank() || failure != nullptr);
   std::pair cause(is_io_error(failure), failure ? message_of(failure) : "");
   broadcast_object(group_, cause, all.failed_rank);
   const auto& [is_io_failure, message] = cause;
-  // One type everywhere, so that all ranks take the same `catch`.
+  // Every rank throws `IoError`, so that all take the same `catch`.
   if (is_io_failure) fail<IoError>("{} (on rank {})", message, all.failed_rank);
   if (failure) std::rethrow_exception(failure);
   throw RemoteError(fmt::format("{}: rank {} failed: {}", operation_, all.failed_rank, message),

@@ -7,10 +7,10 @@
 
 namespace cohort::detail {
 
-/// Local work that all ranks finish together, however long it takes, and fail together.
+/// Runs local work on every rank, however long it takes, and makes all ranks fail if one does.
 ///
-/// Ranks that are done wait in a round, which those at work join now and then as they `heartbeat`.
-/// So the group's timeout bounds how long one may stand still, and not how long it may work.
+/// Ranks that have finished wait in an all-reduce, which working ranks join periodically from
+/// `heartbeat`. So the group's timeout limits the time between heartbeats, not the whole work.
 class CollectiveSection {
  public:
   CollectiveSection(const Group& group, const char* operation);
@@ -20,7 +20,7 @@ class CollectiveSection {
 
   const Group& group() const noexcept { return group_; }
 
-  /// For use within `run`.
+  /// The work that is given to `run` calls this between its steps.
   const Heartbeat& heartbeat() const noexcept { return heartbeat_; }
 
   /// Collective. An `IoError` is thrown on all ranks, and any other as a collective's would be.

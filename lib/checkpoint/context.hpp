@@ -10,7 +10,7 @@
 
 namespace cohort::detail {
 
-/// Called between the steps of long work, to show that it is moving.
+/// Called between the steps of long work, so that waiting ranks do not time out.
 using Heartbeat = std::function<void()>;
 
 /// How a message names the scope for state that differs between ranks.

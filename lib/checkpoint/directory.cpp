@@ -19,7 +19,7 @@ void check(const std::error_code& error, const fs::path& path, std::string_view 
   if (error) fail<IoError>("'{}': cannot {}: {}", path.string(), action, error.message());
 }
 
-/// Throws where it cannot tell, since a checkpoint that is overlooked is as good as lost.
+/// Throws if the file system gives an error, which must not pass for a missing checkpoint.
 bool is_there(const fs::path& path) {
   std::error_code error;
   if (fs::symlink_status(path, error).type() == fs::file_type::not_found) return false;
@@ -51,7 +51,7 @@ std::set<std::string> ids_in(const fs::path& folder) {
   return ids;
 }
 
-/// NFS remembers what a folder held, and what it lacked, until the folder is opened.
+/// Opens the folder, which makes NFS drop its cached lookups, including those that failed.
 void refresh(const fs::path& folder) {
   std::error_code ignored;
   const fs::directory_iterator opened(folder, ignored);
@@ -172,7 +172,7 @@ std::vector<CheckpointInfo> Directory::list() const {
     if (auto info = examine(name)) all.push_back(std::move(*info));
     heartbeat_();
   }
-  // One whose age is unknown may be the latest.
+  // A checkpoint whose sequence number is unknown sorts last, since it may be the latest.
   std::ranges::sort(all, {}, [](const CheckpointInfo& info) {
     return std::tuple(info.sequence == 0, info.sequence, std::string_view(info.tag));
   });
@@ -319,7 +319,7 @@ void Directory::discard(std::string_view tag) const {
   }
   delete_file(folder / manifest_name);
   std::error_code ignored;
-  fs::remove(folder, ignored);  // No marker leads here if it has no shards.
+  fs::remove(folder, ignored);  // Without shards it has no marker for `sweep` to find.
 }
 
 void Directory::sweep() const {
@@ -335,11 +335,11 @@ void Directory::sweep() const {
 void Directory::sweep(const std::string& tag, const std::string& id) const {
   const fs::path folder = path_ / tag;
   if (is_there(folder) && !is_link(folder)) {
-    // In this order, no lock is needed. The save may be another job's, but its draft is older than
-    // its shards, and once that is gone it has committed or never will.
+    // This order needs no lock, even if another job is making the save. A save creates its draft
+    // manifest before its shards, and once the draft is gone it has committed or never will.
     const std::vector<std::string> names = names_in(folder);
     delete_file(folder / draft_name(id));
-    flush(folder);  // What becomes of the manifest must not reach the disk after what follows.
+    flush(folder);  // The manifest's rename or removal must be on disk before shards go.
     const bool has_manifest = is_there(folder / manifest_name);
     if (!has_manifest || parse_manifest(folder, read_manifest_text(folder)).id != id) {
       for (const std::string& name : names) {

@@ -19,8 +19,9 @@ CheckpointInfo info_of(const std::filesystem::path& folder, const Manifest& mani
 /// The checkpoints in a directory, as one rank manages them.
 ///
 /// A checkpoint changes only by the renaming or removal of its manifest. Before any file of a save
-/// could be left without one, a marker says that the files with that id are rubbish unless the
-/// manifest names them. `sweep` deletes only such files, so it may follow a crash anywhere.
+/// could be left without a manifest, a marker file records that the files with that id are garbage
+/// unless the manifest names them. `sweep` deletes only such files, so it is safe after a crash at
+/// any point.
 class Directory {
  public:
   Directory(const std::filesystem::path& path, Heartbeat heartbeat);
@@ -32,7 +33,7 @@ class Directory {
   /// The folder of a checkpoint. Throws `IoError` if there is no such tag.
   std::filesystem::path find(std::string_view tag) const;
 
-  /// Takes the directory for this object's life, makes the tag's folder, and returns the new id.
+  /// Locks the directory for this object's life, makes the tag's folder, and returns the new id.
   std::string begin(std::string_view tag);
 
   /// For the other ranks. Throws unless they see what `begin` did.
@@ -41,9 +42,9 @@ class Directory {
   /// Makes the shards a checkpoint, which is on disk when this returns.
   void commit(std::string_view tag, const Manifest& manifest, bool pin);
 
-  /// After `begin`: deletes rubbish, and all but the last `keep` checkpoints unless that is 0. What
-  /// cannot be deleted gets a warning, and so do others' saves since the first of the caller's
-  /// `own`, which are not counted or deleted.
+  /// After `begin`: deletes orphaned files, and all but the last `keep` checkpoints unless that is
+  /// 0. Warns of what cannot be deleted. `own` has the sequence numbers of the caller's saves.
+  /// Other jobs' saves since the first of those get a warning, and are not counted or deleted.
   void tidy(int keep, const std::set<std::int64_t>& own);
 
   void set_pinned(std::string_view tag, bool pinned) const;

@@ -15,7 +15,7 @@ class Replica;
 /// Whether a key is that of a norm layer's running statistics, in our names, PyTorch's or Keras's.
 bool is_batch_statistic(std::string_view key);
 
-/// Hears from the entries of one save which of their arrays are weights.
+/// Checks the weights of one save. The entries tell it which of their arrays are weights.
 class DivergenceCheck {
  public:
   /// The check of the save that `out` belongs to. Null if that allows divergence.
@@ -26,10 +26,11 @@ class DivergenceCheck {
   /// Throws `StateError` for a NaN or an infinity. It reads an array only once.
   void require_finite(std::string_view what, const Tensor& values);
 
-  /// Hears that the ranks of `replicas` train these values together.
+  /// Records that the ranks of `replicas` train these values together.
   void note_replicated(const Group& replicas, const Tensor& values);
 
-  /// With no model, the weights that they train together are the optimizers' parameters.
+  /// Records a `Reducer` over `replicas`. It has no model, so the optimizers' parameters count as
+  /// the replicated weights.
   void note_reducer(const Group& replicas) noexcept;
   void note_optimized(const Tensor& values);
 

@@ -34,7 +34,8 @@ std::int64_t count(StateReader& in, std::string_view key) {
 }
 
 struct SavedPlan {
-  /// None on another number of ranks, where sums round differently whatever the buckets are.
+  /// Returns no plan on another number of ranks, where sums round differently whatever the buckets
+  /// are.
   static std::optional<SavedPlan> read(StateReader& in) {
     if (!in.on_same_ranks() || !in.layout(order_key)) return {};
     SavedPlan plan{saved_gradient_names(in), in.get(order_key).to_vector<std::size_t>()};
@@ -238,7 +239,8 @@ std::shared_ptr<Checkpointable> generator_entry(Generator& generator) {
       });
 }
 
-// Ranks that the program seeds alike thus stay alike, and others stay independent.
+// The seed is not loaded, so ranks that the program seeds alike stay alike, and others stay
+// independent.
 std::shared_ptr<Checkpointable> position_entry(Generator& generator) {
   return make_entry({}, [&generator](StateReader& in) {
     Generator::State state = generator.state();

@@ -6,7 +6,7 @@
 
 namespace cohort::detail {
 
-/// An entry made of its members' bodies.
+/// An entry whose `save` and `load` are function objects.
 class FunctionEntry final : public Checkpointable {
  public:
   using Save = std::function<void(StateWriter&)>;

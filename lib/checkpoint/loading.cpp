@@ -11,9 +11,10 @@
 namespace cohort::detail {
 namespace {
 
-/// What rank 0 finds for all, so that they cannot see different checkpoints.
+/// The checkpoint to load. Rank 0 looks it up and broadcasts it, so that all ranks load the same
+/// one.
 struct LocatedCheckpoint {
-  std::string tag{};  ///< Empty if there is none.
+  std::string tag{};  ///< Empty if there is no checkpoint.
   std::string manifest{};
   bool pinned = false;
 };
@@ -30,7 +31,7 @@ LocatedCheckpoint look_up(const Directory& directory, std::optional<std::string_
   return {folder.filename().string(), read_manifest_text(folder), is_pinned(folder)};
 }
 
-/// By name.
+/// The entries that this rank loads, by name.
 using WantedEntries = std::map<std::string, const Entry*>;
 
 /// The manifest's tensors that all ranks need whole.
@@ -95,7 +96,8 @@ struct LoaderCounts {
   int all = 0;
   int old = 0;
 
-  /// The one rank that drives something may have another number in this job.
+  /// Whether one rank saved the entry and one loads it. That rank, such as the driver of a
+  /// distributed optimizer, may have another number in this job.
   bool has_sole_owner(const StoredEntry& saved) const {
     return saved.per_rank && saved.holders == 1 && all == 1;
   }
@@ -137,7 +139,7 @@ struct DifferenceSearch {
 
   std::string entry;
   std::set<std::string> ignored;
-  int lowest_rank = 0;  ///< That has one.
+  int lowest_rank = 0;  ///< The lowest rank whose shard has such an array.
 };
 
 /// The batch statistics of a model that loads as replicated, which may have differed.
@@ -151,9 +153,10 @@ std::set<std::string> batch_statistics(const WantedEntries& wanted, const std::s
   return {names.begin(), names.end()};
 }
 
-/// What differed in the replicated entries. On the number of ranks that saved, it does not matter.
+/// The arrays of replicated entries that differed between the ranks that saved. Left empty if the
+/// number of ranks is unchanged, since each rank then gets its own values back.
 struct DifferingArrays {
-  /// Collective. The ranks share the shards' headers among them.
+  /// Collective. Each rank reads some of the shards' headers.
   DifferingArrays(CollectiveSection& section, StoredCheckpoint& stored,
                   const WantedEntries& wanted) {
     const Group& group = section.group();
@@ -288,7 +291,7 @@ void commit(const std::vector<std::function<void()>>& changes) {
       if (!failure) failure = std::current_exception();
     }
   }
-  // Not as it was thrown, because those errors say that nothing has changed.
+  // Not rethrown as it is, because the other errors of a load promise that nothing has changed.
   if (failure) fail<StateError>("the state is only partly loaded: {}", message_of(failure));
 }
 
@@ -327,7 +330,7 @@ std::optional<CheckpointInfo> load_entries(CollectiveSection& section, const Che
     }
     about(stored->folder(), [&] { stager.staged.require_consistent(); });
   });
-  // No ticks from here on: a change may be collective on the caller's group.
+  // No heartbeats from here on: a change may be a collective on the caller's group.
   section.run([&] { commit(stager.staged.changes); });
   stager.report();
   return info_of(stored->folder(), manifest, found.pinned);

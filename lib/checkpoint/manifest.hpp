@@ -84,7 +84,8 @@ struct Manifest {
 
 std::string format_manifest(const Manifest& manifest);
 
-/// The number of the save in `folder`, if the first lines of an undamaged manifest give it.
+/// The sequence number of the save in `folder`, if the first lines of an undamaged manifest give
+/// it.
 std::optional<std::int64_t> peek_sequence(const std::filesystem::path& folder);
 
 // These throw `IoError`, naming the manifest in `folder`.

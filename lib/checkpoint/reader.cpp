@@ -19,7 +19,7 @@ detail::EntrySource source_of(const detail::StoredCheckpoint& stored, std::strin
     detail::fail("'{}' was saved by ranks 0 to {}, and not by {}", stored.folder().string(),
                  stored.manifest().ranks() - 1, rank);
   }
-  // What the manifest has is rank 0's.
+  // For a replicated entry, the manifest holds rank 0's values.
   return {per_rank || rank > 0 ? std::optional(rank) : std::nullopt};
 }
 

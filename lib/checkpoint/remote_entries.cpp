@@ -85,7 +85,7 @@ void save_values(StateWriter& out, const Remotes& tensors, bool optimized) {
   out.put_object(parameter_names_key, remote_names(tensors));
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const Tensor values = tensors[i].to_here().to(Device::cpu);
-    // The read has brought the owner's flag.
+    // `to_here` has updated the reference with the owner's `requires_grad`.
     const bool trainable =
         detail::reference_of(tensors[i]).user_reference("save")->value().requires_grad();
     if (trainable || optimized || origin_of(tensors[i])) {
@@ -129,7 +129,8 @@ void load_distributed(StateReader& in, DistributedOptimizer optimizer) {
     state.push_back(
         {parameter < numbers.size() ? with_parameter(key, numbers[parameter]) : key, in.get(key)});
   }
-  // Only the owners know the algorithm's arrays, so they try the state, and then get theirs back.
+  // Only the owners know the algorithm's arrays, so the saved state is checked by loading it there
+  // and then restoring the present state.
   const NamedTensors before = optimizer.state_dict();
   optimizer.load_state_dict(state);
   optimizer.load_state_dict(before);

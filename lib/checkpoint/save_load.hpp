@@ -6,7 +6,8 @@
 
 #include "checkpoint/collective_section.hpp"
 
-// The two collectives behind a `Checkpointer`. The ranks have agreed on their arguments already.
+// The two collectives behind a `Checkpointer`. The caller has checked that the ranks' arguments
+// match.
 
 namespace cohort::detail {
 
@@ -21,14 +22,15 @@ struct Entry {
   std::shared_ptr<Checkpointable> for_new_rank{};
 };
 
+/// Where a `Checkpointer` saves, and what.
 struct CheckpointSetup {
   std::filesystem::path directory;
   CheckpointerOptions options;
   std::vector<Entry> entries{};
-  std::set<std::int64_t> own_saves{};  ///< Their sequence numbers.
+  std::set<std::int64_t> own_saves{};  ///< Sequence numbers of this checkpointer's saves.
 };
 
-/// What a save offers Cohort's own entries.
+/// The `StateWriter` of a save, with the extras that Cohort's built-in entries use.
 class EntryWriter : public StateWriter {
  public:
   virtual ArrayNames& array_names() = 0;
@@ -38,12 +40,13 @@ class EntryWriter : public StateWriter {
 CheckpointInfo save_entries(CollectiveSection& section, CheckpointSetup& setup,
                             std::string_view tag, const SaveOptions& options);
 
-/// Loads the latest if there is no tag, and then returns nothing if there is none.
+/// Without a tag, loads the latest checkpoint, or returns nothing if the directory has none.
 std::optional<CheckpointInfo> load_entries(CollectiveSection& section, const CheckpointSetup& setup,
                                            std::optional<std::string_view> tag,
                                            const LoadOptions& options);
 
-/// Below this, a share of the work is not worth a file's attention.
+/// The fewest bytes that a rank reads or writes, since smaller shares cost more in file operations
+/// than they save.
 inline constexpr std::uint64_t min_share_bytes = 1 << 20;
 
 /// How many of `bytes` each rank takes, so that no element of an aligned array is cut.

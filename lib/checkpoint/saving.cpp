@@ -17,7 +17,7 @@ Piece whole(std::string name, const Tensor& values) {
   return {std::move(name), values.shape(), 0, values.numel(), values};
 }
 
-/// Sorts what the entries put by how it is stored.
+/// Collects the entries' arrays, grouped by how they are stored.
 class ArrayCollector final : public EntryWriter {
  public:
   ArrayCollector(const CollectiveSection& section, const CheckpointSetup& setup,
@@ -76,8 +76,8 @@ class ArrayCollector final : public EntryWriter {
   std::set<std::string> keys_;
 };
 
-/// Takes the replicated arrays that are not the same everywhere out of that list. Rank 0 writes its
-/// own for all, and each rank that has another writes that too, so that it can resume exactly.
+/// Removes the arrays that differ between ranks from `state.replicated`. Rank 0's values go into
+/// the manifest, and each rank with other values also writes its own, so that it resumes exactly.
 void separate_differences(CollectiveSection& section, ArrayCollector& state) {
   const Group& group = section.group();
   std::string names = "the arrays of replicated entries; StateScope::per_rank lets them differ";
@@ -193,7 +193,8 @@ void merge(PartialManifest& partial, const PartialManifest& later) {
   }
 }
 
-/// Leaves the whole on rank 0. A gather would bring it every rank's pieces of every bucket.
+/// Leaves the complete manifest on rank 0. Merging on the way keeps messages small, where a gather
+/// would bring rank 0 every rank's pieces of every bucket.
 void merge_along_tree(const Group& group, PartialManifest& partial) {
   for (std::int64_t step = 1; step < group.size(); step *= 2) {
     if ((group.rank() & step) != 0) {

@@ -92,7 +92,7 @@ class BlockWriter {
     buffer_.clear();
     // So that the disk works while the next blocks are hashed.
     if (written_ % (8 << 20) == 0) file_.start_flush();
-    // One flush of everything at the end could stand still for longer than the others wait.
+    // A single flush at the end could block, with no heartbeat, for longer than the timeout.
     if (written_ % (256 << 20) == 0) file_.flush();
     (*heartbeat_)();
   }
@@ -116,7 +116,7 @@ std::string describe(const Layout& whole, std::int64_t first) {
   return fmt::format("{} from {}", to_string(whole), first);
 }
 
-/// The reverse. Throws `ArgumentError` for an impossible shape.
+/// Parses what `describe` wrote. Throws `ArgumentError` for an impossible shape.
 void locate(const std::string& description, ShardReader::Place& place) {
   std::string words = description;
   std::ranges::replace_if(
@@ -142,7 +142,7 @@ std::string header_of(const std::vector<Piece>& pieces) {
     const Layout whole(piece.source.dtype(), piece.shape);
     const std::uint64_t end = offset + piece.count * size_of(whole.dtype());
     SafetensorsHeader::Entry entry{piece.name, whole.dtype(), piece.shape, offset, end};
-    if (whole.dtype() == DType::complex128) {  // Which safetensors lacks.
+    if (whole.dtype() == DType::complex128) {  // Safetensors has no such dtype.
       entry = {piece.name, DType::float64, {piece.count, 2}, offset, end};
     } else if (piece.count != whole.numel()) {
       entry.shape = {piece.count};

@@ -1,6 +1,7 @@
 #include "checkpoint/stored_checkpoint.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <set>
 
 #include "tensor/shape.hpp"
@@ -36,7 +37,7 @@ const StoredEntry& StoredCheckpoint::entry(std::string_view name, std::string_vi
 }
 
 ShardReader& StoredCheckpoint::shard(int rank) {
-  // One reader may visit thousands of shards, and descriptors are few.
+  // One reader may visit thousands of shards, and file descriptors are limited.
   if (open_shards_.size() == 32 && !open_shards_.contains(rank)) open_shards_.clear();
   return open_shards_
       .try_emplace(rank, folder_ / shard_name(rank, manifest_.id), manifest_.shards.at(rank),
@@ -52,6 +53,7 @@ void StoredCheckpoint::visit_pieces(const std::string& name, std::int64_t first,
   const std::size_t width = size_of(tensor.dtype);
   for (const std::int64_t end = first + count; first < end;) {
     const PieceRun& run = *std::ranges::upper_bound(tensor.runs, first, {}, &PieceRun::end);
+    assert(run.first <= first && run.each > 0);  // The runs cover the tensor exactly once.
     const std::int64_t skipped = (first - run.first) % run.each;
     const std::int64_t taken = std::min(run.each - skipped, end - first);
     ShardReader& holder = shard(run.rank + static_cast<int>((first - run.first) / run.each));
@@ -142,15 +144,18 @@ Tensor EntryReader::get_slice(std::string_view key, std::int64_t first, std::int
 }
 
 void EntryReader::on_commit(std::function<void()> change) {
+  assert(load_ != nullptr);
   load_->changes.push_back(std::move(change));
 }
 
 void EntryReader::note_restored(std::string_view key, const ConstView& target,
                                 const Tensor& values) {
+  assert(load_ != nullptr);
   load_->copies.push_back({shared_name(entry_, key), target, values});
 }
 
 void EntryReader::add_warning(std::string_view text) {
+  assert(load_ != nullptr);
   load_->warnings.push_back(
       fmt::format("Checkpointer: entry '{}' of '{}' {}", entry_, stored_->folder().string(), text));
 }

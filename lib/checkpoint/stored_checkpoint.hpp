@@ -43,7 +43,7 @@ class StoredCheckpoint {
   std::map<int, ShardReader> open_shards_;
 };
 
-/// Whose arrays an entry gets.
+/// Which saved rank's arrays an entry loads.
 struct EntrySource {
   /// The shard whose own arrays come before those in the manifest.
   std::optional<int> rank{};
@@ -83,7 +83,7 @@ class EntryReader final : public StateReader {
   StoredCheckpoint& stored() const noexcept { return *stored_; }
   ArrayNames* array_names() const noexcept { return names_; }
 
-  /// Within `stage`. `text` goes on from the entry's name.
+  /// Only during `stage`. The warning is the entry's name followed by `text`.
   void add_warning(std::string_view text);
 
  private:

@@ -105,7 +105,7 @@ void flush_directory(const std::filesystem::path& path) {
 
 FileLock::FileLock(const std::filesystem::path& path)
     : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-  // In a team's directory, the file may be someone else's. Reading it is enough to lock it.
+  // In a shared directory, the file may be someone else's. Reading it is enough to lock it.
   if (const int cause = errno; descriptor_.get() < 0) {
     descriptor_.reset(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     errno = cause;

@@ -37,8 +37,8 @@ void check_table(std::string_view layer, const Tensor& table, const Tensor& indi
     fail("{}: the weight is {}, but must be a matrix", layer, to_string(table.shape()));
 }
 
-/// Gives the table, input 0, the sum of the rows of `values` that `mapping` lead to each of its
-/// own.
+/// Gives the table, input 0, the sum of the rows of `values` that `mapping` sends to each table
+/// row.
 template <class Options>
 void give_rows(Backward& pass, std::int64_t table_rows, const Tensor& values,
                const RowMapping& mapping, const Options& options) {

@@ -258,7 +258,7 @@ void Module::load_state_dict(const NamedTensors& state) const {
   if (const std::string problems = load_problems(targets, state); !problems.empty()) {
     fail("load_state_dict: the values do not fit the model, which is unchanged:{}", problems);
   }
-  // A value in the model's own memory could be overwritten before its turn.
+  // A value in the model's own memory could be overwritten before it is copied.
   std::unordered_set<const Storage*> own;
   for (const NamedTensor& target : targets) own.insert(target.tensor.storage().get());
   std::unordered_map<std::string_view, Tensor> values;

@@ -44,7 +44,7 @@ void check_rows(std::string_view operation, const ConstView& parameter, const Co
   }
 }
 
-/// Strided arrays may interleave without sharing an element, so they get the benefit of the doubt.
+/// Strided arrays may interleave without sharing an element, so they do not count as overlapping.
 bool surely_overlap(const ConstView& a, const ConstView& b) {
   if (a.numel() == 0 || b.numel() == 0) return false;
   return a.data() == b.data() || (a.is_contiguous() && b.is_contiguous() && spans_overlap(a, b));

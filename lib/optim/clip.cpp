@@ -157,8 +157,9 @@ std::vector<Gradient> gradients_of(const std::vector<Tensor>& parameters) {
   return gradients;
 }
 
-/// Guarded gradients are the same on all ranks, so over those alone the arguments stand for the
-/// factor, which a GPU need not be asked for. Any other gradient makes the norm a rank's own.
+/// Reports the scaling to the parameters' step guards. Guarded gradients are equal on all ranks, so
+/// if all are guarded the arguments determine the factor, and it need not be read from a GPU. With
+/// any other gradient, the norm may differ between ranks.
 void tell_guards(const std::vector<Tensor>& parameters, const Norm& norm, double max_norm,
                  double norm_type) {
   std::vector<detail::GuardedLeaf::Guard> guards;

@@ -18,13 +18,15 @@ struct PlannedUpdate {
 };
 
 /// Sees every optimizer step on some parameters before anything is written, and throws to stop it.
-/// Data parallelism compares the ranks' steps through this, so that optimizers need not know them.
+/// Data parallelism compares the ranks' steps through this, so that optimizers need not know of
+/// ranks.
 class StepGuard {
  public:
   virtual ~StepGuard() = default;
   virtual void check_step(std::span<const PlannedUpdate> updates) = 0;
 
-  /// Hears that a parameter's gradient has been scaled. `how` is a hash of what decides the factor.
+  /// Records that a parameter's gradient has been scaled. `how` is a hash of what decides the
+  /// factor.
   virtual void note_scaling(std::size_t parameter, std::uint64_t how) = 0;
 };
 

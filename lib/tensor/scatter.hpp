@@ -14,9 +14,9 @@
 
 namespace cohort::kernels {
 
-/// Which rows meet: entry i takes row `from[i]` to row `to[i]`. Both are contiguous int64 and in
-/// range. One may be undefined, and then stands for 0, 1, 2, ... On a GPU, an entry that goes to
-/// `no_row` is left out.
+/// Maps source rows to target rows: entry i takes row `from[i]` to row `to[i]`. Both are contiguous
+/// int64 and in range. One may be undefined, and then stands for 0, 1, 2, ... On a GPU, an entry
+/// that goes to `no_row` is left out.
 struct RowMapping {
   Tensor to{};
   Tensor from{};

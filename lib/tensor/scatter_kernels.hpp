@@ -25,7 +25,7 @@ struct ScatterElement {
   Combine combine;
   T* out;
   const T* in;
-  const std::int64_t* to;       ///< With equal ones together. Null for 0, 1, 2, ...
+  const std::int64_t* to;       ///< Equal rows are adjacent. Null for 0, 1, 2, ...
   const std::int64_t* entries;  ///< The entry at each place in `to`. Null likewise.
   const std::int64_t* from;     ///< By entry. Null likewise.
   std::int64_t count;

@@ -30,8 +30,8 @@ class Archive {
   void set_tensor_hook(TensorHook* hook) noexcept { tensor_hook_ = hook; }
   TensorHook* tensor_hook() const noexcept { return tensor_hook_; }
 
-  /// Has each tensor go with whether it had a history, so that a backward pass on the receiver can
-  /// refuse to stop there. Both sides must ask for it.
+  /// Sends with each tensor a flag that says whether it had a history, so that a backward pass on
+  /// the receiver can refuse to stop there. Both sides must ask for it.
   void flag_histories() noexcept { flags_histories_ = true; }
   bool flags_histories() const noexcept { return flags_histories_; }
 

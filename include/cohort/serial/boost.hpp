@@ -51,9 +51,9 @@ struct NamesSerialize {
 template <class T>
 struct NamesSerializeToo : T, NamesSerialize {};
 
-/// Boost's `access` cannot be asked what it can call, so this looks for a member that is out of
-/// reach: it makes the name ambiguous in a derived class. A final class has none, and is taken to
-/// have the member unless it can do without.
+/// Boost's `access` cannot be asked what it can call, so this detects a private member by making
+/// its name ambiguous in a derived class. A final class cannot be derived from, and is taken to
+/// have the member unless it can be serialised without.
 template <class T>
 constexpr bool hides_serialize() {
   if constexpr (
@@ -96,7 +96,8 @@ struct Version {
   std::uint32_t number;
 };
 
-/// Boost has such a function for all types. Beside this twin, only a better match can be chosen.
+/// Boost has such a function for all types. This one is ambiguous with it, so a call compiles only
+/// if the user has a better match.
 template <class Archive, class T>
 Version<> serialize(Archive&, T&, unsigned);
 

@@ -40,8 +40,8 @@ struct CerealForm;
   template <class T>                                                                  \
   static auto owner(T*, long)->decltype(owner_of(&T::name));
 
-// `put_exactly` compiles unless a free function converts the object, as to a base. The rival then
-// matches the object better and the archive worse, so the call is ambiguous.
+// `put_exactly` compiles unless a free function converts the object, as to a base. The probe
+// overload then matches the object better and the archive worse, so the call is ambiguous.
 #define COHORT_DETAIL_OVERLOAD_PROBE(test, name)                 \
   template <class T>                                             \
   void name(AnyArchive, T&, ...);                                \

@@ -172,13 +172,13 @@ class ObjectWriter final : public serial::Encoder, public Archive {
   /// which cannot hold remote references.
   void set_recipients(int count) noexcept { recipients_ = count; }
 
-  /// Lends a share of `referent` to each recipient.
+  /// Gives each recipient part of the reference weight of `referent`.
   void put_reference(Referent& referent);
 
   /// Ends a message with the table of the references in it: see references.hpp.
   void put_reference_table();
 
-  /// Says whether the recipients may see the tables. If not, the destructor takes the shares back.
+  /// Says whether the recipients may see the tables. If not, the destructor takes the weights back.
   void set_sent(bool sent) noexcept { sent_ = sent; }
 
   ScopedValue<int> nest() {

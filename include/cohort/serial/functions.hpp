@@ -113,7 +113,7 @@ using BoostCodec = FunctionCodec<
     T, std::conditional_t<SavesAs<BoostFreeForm, T, std::uint32_t>, BoostFreeForm, BoostMemberForm>,
     std::uint32_t>;
 
-/// cereal's come first, unless they are a base's and there are others to try.
+/// cereal's functions take precedence, unless they are inherited and the type has others.
 template <class T>
 concept UsesCerealFunctions = HasCerealFunctions<T> &&
     (CerealCodec<T>::origin != FunctionOrigin::inherited || !HasBoostFunctions<T>);

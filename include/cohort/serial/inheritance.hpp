@@ -59,7 +59,7 @@ struct CoveringBaseOf {
 template <class... Bases>
 struct BaseList {};
 
-/// Only GCC can list them.
+/// Only GCC can list a class's direct bases.
 template <class T>
 struct DirectBases {
 #if defined(__GNUC__) && !defined(__clang__)

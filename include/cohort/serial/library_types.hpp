@@ -53,7 +53,7 @@ struct PathCodec {
   static void decode(ObjectReader& in, Path& path) { path = in.take<typename Path::string_type>(); }
 };
 
-/// Not a class derived from one, which may have fields of its own.
+/// Excludes a class derived from an Eigen type, which may have fields of its own.
 template <class T>
 concept EigenObject = requires(T& matrix) {
   { matrix.derived() } -> std::same_as<T&>;

@@ -43,7 +43,7 @@ struct UnrecordedWrite {
   bool is_in_place() const noexcept { return kind == Kind::reduction || kind == Kind::broadcast; }
 };
 
-/// Those of a storage's collective writes that have cut a history short.
+/// Counts the unrecorded writes to a storage that have made a tensor's history out of date.
 struct UnrecordedWrites {
   std::uint64_t count = 0;
   std::uint64_t last_from_history = 0;  ///< The count after the last with `from_history`.
