@@ -109,13 +109,13 @@ Tensor max_bags(const Tensor& table, const Bags& bags, const EmbeddingBagOptions
   const Index count = bags.rows.numel();
   const Tensor entries =
       kernels::reshaped(Tensor::arange(count, DType::int64, table.device()), {count, 1});
-  const Tensor nominees = Tensor::empty({count, table.size(1)}, DType::int64, table.device());
+  const Tensor candidates = Tensor::empty({count, table.size(1)}, DType::int64, table.device());
   detail::map_anywhere<Index, const T, const T, const Index>(
-      kernels::Nominate{}, nominees.mutable_view(), gather(table, bags.rows).view(),
+      kernels::ArgMaxCandidate{}, candidates.mutable_view(), gather(table, bags.rows).view(),
       gather(maxima, bags.owners).view(), entries.view());
   const Tensor winners =
       Tensor::full(maxima.shape(), kernels::no_entry, DType::int64, table.device());
-  kernels::scatter<Index>(kernels::KeepFirst{}, winners, nominees,
+  kernels::scatter<Index>(kernels::KeepFirst{}, winners, candidates,
                           {.to = bags.owners, .grouped = true});
 
   return autograd::record_builtin("EmbeddingBag", std::move(maxima), {table},

@@ -40,17 +40,17 @@ struct StartMaximum {
   }
 };
 
-struct Nominate {
+struct ArgMaxCandidate {
   template <class T>
-  COHORT_HOST_DEVICE void operator()(std::int64_t& nominee, T value, T maximum,
+  COHORT_HOST_DEVICE void operator()(std::int64_t& candidate, T value, T maximum,
                                      std::int64_t entry) const {
-    nominee = value == maximum || std::isnan(value) ? entry : no_entry;
+    candidate = value == maximum || std::isnan(value) ? entry : no_entry;
   }
 };
 
 struct KeepFirst {
-  COHORT_HOST_DEVICE std::int64_t operator()(std::int64_t winner, std::int64_t nominee) const {
-    return winner == no_entry ? nominee : winner;
+  COHORT_HOST_DEVICE std::int64_t operator()(std::int64_t winner, std::int64_t candidate) const {
+    return winner == no_entry ? candidate : winner;
   }
 };
 

@@ -15,10 +15,10 @@ template struct gpu::Map<gpu::Typed<OwnerOfEntry, Index>>;
 template struct gpu::Map<gpu::Typed<SizeOfBag, Index>>;
 template struct gpu::ForEach<ScatterElement<Index, KeepFirst>>;
 
-#define COHORT_REAL_KERNELS(T)                                                          \
-  template struct gpu::Map<gpu::Typed<RunningAverage, T, const T, const Index>>;        \
-  template struct gpu::Map<gpu::Typed<StartMaximum, T, const Index>>;                   \
-  template struct gpu::Map<gpu::Typed<Nominate, Index, const T, const T, const Index>>; \
+#define COHORT_REAL_KERNELS(T)                                                                 \
+  template struct gpu::Map<gpu::Typed<RunningAverage, T, const T, const Index>>;               \
+  template struct gpu::Map<gpu::Typed<StartMaximum, T, const Index>>;                          \
+  template struct gpu::Map<gpu::Typed<ArgMaxCandidate, Index, const T, const T, const Index>>; \
   template struct gpu::Map<gpu::Typed<KeepIfWinner, T, const Index, const Index>>
 COHORT_REAL_KERNELS(float);
 COHORT_REAL_KERNELS(double);

@@ -160,8 +160,8 @@ std::vector<Gradient> gradients_of(const std::vector<Tensor>& parameters) {
 /// Reports the scaling to the parameters' step guards. Guarded gradients are equal on all ranks, so
 /// if all are guarded the arguments determine the factor, and it need not be read from a GPU. With
 /// any other gradient, the norm may differ between ranks.
-void tell_guards(const std::vector<Tensor>& parameters, const Norm& norm, double max_norm,
-                 double norm_type) {
+void report_scaling(const std::vector<Tensor>& parameters, const Norm& norm, double max_norm,
+                    double norm_type) {
   std::vector<detail::GuardedLeaf::Guard> guards;
   detail::Hash arguments;
   arguments.add(std::bit_cast<std::uint64_t>(max_norm), std::bit_cast<std::uint64_t>(norm_type));
@@ -201,7 +201,7 @@ Norm grad_norm(const std::vector<Gradient>& gradients, const NormOptions& option
 Norm clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm,
                     const ClipOptions& options) {
   Norm norm = clip_grad_norm(gradients_of(parameters), max_norm, options);
-  tell_guards(parameters, norm, max_norm, options.norm_type);
+  report_scaling(parameters, norm, max_norm, options.norm_type);
   return norm;
 }
 

@@ -26,7 +26,7 @@ COHORT_REAL_KERNELS(float);
 COHORT_REAL_KERNELS(double);
 
 template struct kernels::DeviceReduction<FirstInvalidIndex, std::int64_t, std::int64_t>;
-template struct gpu::Map<gpu::Typed<Confine, std::int64_t>>;
+template struct gpu::Map<gpu::Typed<ZeroIfOutOfRange, std::int64_t>>;
 template struct gpu::ForEach<ScatterElement<std::int64_t, Replace>>;
 template struct gpu::ForEach<Enumerate>;
 template struct gpu::ForEach<SortRuns>;

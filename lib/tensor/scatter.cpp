@@ -96,7 +96,7 @@ Tensor checked_indices(std::string_view operation, std::string_view noun, const 
             "{} {{0}} at position {{1}} is out of range: it must be at least 0 and less than {{2}}",
             noun),
         flat.view(), IndexRule::any, bound);
-    detail::map_anywhere<std::int64_t>(Confine{bound}, flat.mutable_view());
+    detail::map_anywhere<std::int64_t>(ZeroIfOutOfRange{bound}, flat.mutable_view());
     return flat;
   }
   const std::span numbers(numbers_of(flat), static_cast<std::size_t>(flat.numel()));

@@ -183,7 +183,7 @@ struct FirstInvalidIndex {
 };
 
 /// Replaces an index that is out of range, and has been reported, by one that does no harm.
-struct Confine {
+struct ZeroIfOutOfRange {
   std::int64_t bound;
 
   COHORT_HOST_DEVICE void operator()(std::int64_t& index) const {
