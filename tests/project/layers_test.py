@@ -129,7 +129,7 @@ class Layers(unittest.TestCase):
             ("lib/tensor/a.cpp", "#include <mpi.h>", "MPI in a local layer"),
             ("lib/nn/a.cpp", "#include <cohort/comm/group.hpp>", "MPI in a local layer"),
             ("lib/rpc/a.cpp", "#include <cohort/autograd/ops.hpp>", "must not know"),
-            ("lib/data_parallel/a.cpp", "#include <cohort/rpc/agent.hpp>", "must not know"),
+            ("lib/data_parallel/ddp/a.cpp", "#include <cohort/rpc/agent.hpp>", "must not know"),
             ("lib/model_parallel/a.cpp", '#include "data_parallel/a.hpp"', "not a lower row"),
             ("include/cohort/io/a.hpp", "#include <nlohmann/json.hpp>", "private dependency"),
             ("include/cohort/cohort.hpp", "#include <fmt/core.h>", "private dependency"),
