@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "core/os/hash.hpp"
-#include "tensor/access.hpp"
 
 namespace cohort::detail {
 namespace {
@@ -42,7 +41,7 @@ void intercept_dropout() {
     for (const std::string name :
          {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}) {
       for (const std::string& form : {name, name + '_'})
-        TensorAccess::data(library, form.c_str(),
+        library.impl(form.c_str(),
                            torch::CppFunction::makeFromBoxedFunction<run_dropout>());
     }
   }
