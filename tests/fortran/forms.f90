@@ -81,7 +81,7 @@ contains
     allocate (z(3), state%z(3), source=(-1d0, -1d0))
     row = cell()
     guests = ghost()
-    shells = shell()
+    shells = shell(core=cell())
     fixed = 0
     grid = 0
   end subroutine
