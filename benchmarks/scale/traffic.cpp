@@ -83,7 +83,8 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, M
 int MPI_Irecv(void* data, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
               MPI_Request* request) {
   const int code = PMPI_Irecv(data, count, type, from, tag, comm, request);
-  if (journal.open && from != MPI_PROC_NULL) {
+  // An endpoint posts receives for any source ahead of time, and cancels those that are left.
+  if (journal.open && from != MPI_PROC_NULL && from != MPI_ANY_SOURCE) {
     journal.receives.at(journal.receive_count++) = {*request, {0, from, tag}};
   }
   return code;

@@ -11,13 +11,13 @@ Agent::Agent(const Group& group, const AgentOptions& options)
   try {
     references_ = detail::References::open(group, engine_, options);
   } catch (...) {
-    engine_->desert();
+    engine_->abort();
     throw;
   }
 }
 
 Agent::~Agent() {
-  if (engine_->desert() && std::uncaught_exceptions() == 0) {
+  if (engine_->abort() && std::uncaught_exceptions() == 0) {
     detail::warn(fmt::format(
         "rank {} destroyed an RPC agent without calling shutdown, so calls may be lost", rank()));
   }

@@ -21,11 +21,10 @@ class MessageList final : public Endpoint::Receiver {
   explicit MessageList(std::vector<Message>& messages) noexcept : messages_(messages) {}
 
   void on_message(ReceivedBytes&& received) override {
-    Message& message = messages_.emplace_back();
-    copy_bytes(&message.header, received.bytes.data(), sizeof(Header));
-    message.source = received.source;
-    message.body = received.bytes.subspan(sizeof(Header));
-    message.memory = std::move(received.memory);
+    Header header;
+    copy_bytes(&header, received.bytes.data(), sizeof(header));
+    messages_.push_back({header, received.source, received.bytes.subspan(sizeof(header)),
+                         std::move(received.memory)});
   }
 
  private:
@@ -44,9 +43,8 @@ bool AgentEndpoint::send(int rank, const Header& header, std::span<const std::by
   {
     const std::lock_guard lock(mutex_);
     if (closed_ || (sealed_ && !is_control)) return false;
-    endpoint_.send(rank,
-                   {bytes_of(header), bytes_at(list.data(), list.size()),
-                    bytes_at(stream.data(), stream.size())},
+    endpoint_.send(rank, bytes_of(header), bytes_at(list.data(), list.size()),
+                   bytes_at(stream.data(), stream.size()),
                    is_urgent ? Endpoint::Batching::never : Endpoint::Batching::in_bursts);
     ++messages_sent_;
   }

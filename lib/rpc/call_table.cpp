@@ -59,7 +59,7 @@ std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string
   return slot.id;
 }
 
-void CallTable::remove_load(OpenCall& call) noexcept {
+inline void CallTable::remove_load(OpenCall& call) noexcept {
   if (call.charge == 0) return;
   add(loads_[window_of(call)].calls, minus_one);
   add(loads_[window_of(call)].bytes, -std::exchange(call.charge, 0));

@@ -272,15 +272,15 @@ void Engine::complete(const OpenCall& call, std::exception_ptr error, std::size_
       std::make_shared<ContinuationJob>(call, std::move(continuations), backlog_, reply_bytes));
 }
 
-void Engine::fail_calls_to(int deserter) {
-  has_deserter_ = true;
-  for (const OpenCall& call : calls_.close_all(deserter)) {
+void Engine::fail_calls_to(int aborted_rank) {
+  any_rank_aborted_ = true;
+  for (const OpenCall& call : calls_.close_all(aborted_rank)) {
     complete(call,
              std::make_exception_ptr(RemoteError(
                  fmt::format(
                      "{}: {} has destroyed its agent without calling shutdown, or timed out in it",
-                     title(*call.name), workers_.describe(deserter)),
-                 deserter)));
+                     title(*call.name), workers_.describe(aborted_rank)),
+                 aborted_rank)));
   }
 }
 

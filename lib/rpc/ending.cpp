@@ -37,7 +37,7 @@ void Engine::end_all() noexcept {
     }
   }
   for (const auto& engine : open) {
-    if (engine->desert()) warn("MPI is being finalised before an RPC agent's shutdown");
+    if (engine->abort()) warn("MPI is being finalised before an RPC agent's shutdown");
   }
   for (const auto& engine : open) {
     const auto start = Clock::now();
@@ -52,7 +52,7 @@ void Engine::shutdown(const rpc::ShutdownOptions& options) {
   if (current_fiber() != nullptr) {
     fail<StateError>("shutdown: a handler or continuation cannot call it, as it waits for them");
   }
-  if (phase_ >= Phase::deserted) return;
+  if (phase_ >= Phase::aborted) return;
   require_mpi("shutdown");
   if (phase_ == Phase::created) start();
   Phase phase = Phase::serving;
@@ -91,21 +91,21 @@ void Engine::await_quiet(Clock::time_point start, Clock::duration timeout) {
     outcome = ended.value_or(TerminationDetector::Outcome::undecided);
     if (outcome == TerminationDetector::Outcome::undecided && is_late()) {
       trace::print_history();
-      desert();
+      abort();
       throw TimeoutError(fmt::format(
           "shutdown: after {}, some rank has not called it or some call has not finished",
           in_words(timeout)));
     }
     // A round can end without a wait, and the messages that it missed need a poll.
     poll_all(Effort::thorough);
-    if (outcome != TerminationDetector::Outcome::deserted) continue;
+    if (outcome != TerminationDetector::Outcome::aborted) continue;
     abandon();
     codec_.endpoint().close();
     phase_ = Phase::ended;
     throw RemoteError(fmt::format("shutdown: {} has destroyed its agent without calling shutdown, "
                                   "or timed out in it, so calls may have been lost",
-                                  workers_.describe(termination_.deserter())),
-                      termination_.deserter());
+                                  workers_.describe(termination_.aborted_rank())),
+                      termination_.aborted_rank());
   }
 }
 
@@ -118,20 +118,20 @@ bool Engine::is_passive() {
 
 std::optional<TerminationDetector::Outcome> Engine::advance_termination() {
   if (!termination_.in_round()) {
-    const bool deserted = phase_ == Phase::deserted;
+    const bool aborted = phase_ == Phase::aborted;
     // A message that is counted as handled must have no work left, so look at that in between.
     const std::uint64_t handled = messages_handled_;
-    if (!deserted && !is_passive()) return {};
+    if (!aborted && !is_passive()) return {};
     const std::uint64_t sent = codec_.endpoint().messages_sent();
     const auto lock = lock_mpi();
-    termination_.join(sent, handled, deserted ? std::optional(link_.rank) : std::nullopt);
+    termination_.join(sent, handled, aborted ? std::optional(link_.rank) : std::nullopt);
   }
   const auto lock = lock_mpi();
   return termination_.test();
 }
 
 void Engine::stop_serving() noexcept {
-  if (phase_ != Phase::deserted) phase_ = Phase::sealed;
+  if (phase_ != Phase::aborted) phase_ = Phase::sealed;
   codec_.endpoint().seal();
   for (const OpenCall& call : calls_.close_all()) {
     if (call.state) call.state->ignore_error();
@@ -150,11 +150,11 @@ void Engine::abandon() noexcept {
   for (const auto& extension : extensions_) extension->abandon();
 }
 
-bool Engine::desert() noexcept {
+bool Engine::abort() noexcept {
   Phase phase = phase_;
   do {
-    if (phase >= Phase::deserted) return false;
-  } while (!phase_.compare_exchange_weak(phase, Phase::deserted));
+    if (phase >= Phase::aborted) return false;
+  } while (!phase_.compare_exchange_weak(phase, Phase::aborted));
   abandon();
   try {
     const auto contacts = [](const Endpoint& endpoint) { return endpoint.contacts(); };
@@ -170,11 +170,11 @@ bool Engine::desert() noexcept {
 
 bool Engine::drain() {
   const std::unique_lock lock(termination_mutex_, std::try_to_lock);
-  if (!lock || phase_ != Phase::deserted) return false;
+  if (!lock || phase_ != Phase::aborted) return false;
   // The others may have finished with a round that this rank joined before it timed out.
   const auto outcome = advance_termination();
   const bool finished = outcome == TerminationDetector::Outcome::quiet && in_last_detection_;
-  if (outcome != TerminationDetector::Outcome::deserted && !finished) return false;
+  if (outcome != TerminationDetector::Outcome::aborted && !finished) return false;
   codec_.endpoint().close();
   phase_ = Phase::ended;
   return true;

@@ -112,7 +112,7 @@ bool Engine::needs_polls() noexcept {
 bool Engine::poll(Effort effort) noexcept try {
   if (!is_served_here()) return false;
   const bool moved = advance(effort);
-  return (phase_ == Phase::deserted && effort == Effort::thorough && drain()) || moved;
+  return (phase_ == Phase::aborted && effort == Effort::thorough && drain()) || moved;
 } catch (...) {
   // Only MPI or the allocator can have failed, and a message may be lost.
   abort_job(fmt::format("rank {}: remote calls cannot go on: {}", link_.rank,

@@ -35,7 +35,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void shutdown(const rpc::ShutdownOptions& options);
 
   /// Ends it without the other ranks, unless it has ended. Returns whether it was serving.
-  bool desert() noexcept;
+  bool abort() noexcept;
 
   // Set these before `start`. The engine drops its extensions when it ends.
   void add_extension(std::shared_ptr<Extension> extension);
@@ -87,7 +87,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
     serving,
     stopping,  ///< In `shutdown`, and still serving.
     sealed,    ///< All was quiet. What is sent now is dropped, and stragglers are collected.
-    deserted,  ///< The agent is gone, and this lives on to tell the others.
+    aborted,   ///< The agent is gone, and this lives on to tell the others.
     ended,
   };
 
@@ -110,13 +110,13 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void take_reply(Message message);
   std::exception_ptr read_reply(IncomingMessage& reply, const OpenCall& call) noexcept;
   void complete(const OpenCall& call, std::exception_ptr error, std::size_t reply_bytes = 0);
-  void fail_calls_to(int deserter);
+  void fail_calls_to(int aborted_rank);
   bool check_deadlines();
 
   void take_call(Message message);
   bool has_room_for_reply(int caller) {
     // A rank whose agent has gone will never take its replies.
-    return !codec_.is_backlogged(caller, max_reply_bytes_) || has_deserter_;
+    return !codec_.is_backlogged(caller, max_reply_bytes_) || any_rank_aborted_;
   }
   const Definition* find_definition(std::uint64_t function);
   std::string defined_names();
@@ -159,7 +159,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   std::atomic<std::uint64_t> calls_held_back_ = 0;
   std::atomic<std::uint64_t> calls_timed_out_ = 0;
   std::atomic<bool> default_timed_out_ = false;
-  std::atomic<bool> has_deserter_ = false;
+  std::atomic<bool> any_rank_aborted_ = false;
   std::atomic<bool> in_last_detection_ = false;
   std::atomic<Clock::time_point> last_warning_{};
 };

@@ -140,17 +140,17 @@ Scheduler::Runner* Scheduler::next_runner() {
     woken_.pop_front();
     return runner;
   }
-  if (runners_.size() - spare_.size() < crowd) {
+  if (runners_.size() - spare_.size() < most_suspended) {
     if (!held_.empty()) return runner_for(held_);
   } else {
     for (; !queued_.empty() && queued_.front()->can_be_held; queued_.pop_front()) {
       held_.push_back(std::move(queued_.front()));
     }
-    if (!held_.empty() && !std::exchange(warned_of_crowd_, true)) {
+    if (!held_.empty() && !std::exchange(warned_of_suspended_, true)) {
       warn(
           fmt::format("{} handlers are suspended, so new calls wait until some finish. A handler "
                       "that returns a future, and does not wait for it, needs no stack",
-                      crowd));
+                      most_suspended));
     }
   }
   if (!queued_.empty()) return runner_for(queued_);

@@ -26,7 +26,7 @@ class Scheduler {
  public:
   /// Enough for each of ten thousand ranks to wait in a handler. Each takes two of the 65,530
   /// mappings that Linux gives a process by default, and as many are left for nested calls.
-  static constexpr std::size_t crowd = 16384;
+  static constexpr std::size_t most_suspended = 16384;
 
   explicit Scheduler(std::size_t stack_bytes);
   Scheduler(const Scheduler&) = delete;
@@ -104,7 +104,7 @@ class Scheduler {
   std::vector<Runner*> yielded_;
   std::vector<Runner*> revisited_;
   bool warned_ = false;
-  bool warned_of_crowd_ = false;
+  bool warned_of_suspended_ = false;
 };
 
 }  // namespace cohort::detail::calls

@@ -173,7 +173,7 @@ void Engine::take_call(Message message) {
   }
   IncomingMessage call(std::move(message));
   codec_.discard(call);
-  if (phase_ == Phase::deserted) codec_.endpoint().send(call.message.source, {.kind = Kind::gone});
+  if (phase_ == Phase::aborted) codec_.endpoint().send(call.message.source, {.kind = Kind::gone});
 }
 
 void Engine::add_handler(std::string_view name, const Signature& signature,

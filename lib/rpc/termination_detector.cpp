@@ -8,14 +8,15 @@
 namespace cohort::detail::calls {
 
 void TerminationDetector::join(std::uint64_t sent, std::uint64_t handled,
-                               std::optional<int> deserter) {
+                               std::optional<int> aborted_rank) {
   counts_ = {sent, handled};
-  deserter_ = deserter.value_or(INT_MAX);
+  aborted_rank_ = aborted_rank.value_or(INT_MAX);
   check_mpi(MPI_Iallreduce(MPI_IN_PLACE, counts_.data(), 2, MPI_UINT64_T, MPI_SUM, comm_,
                            &requests_.front()),
             "MPI_Iallreduce");
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, &deserter_, 1, MPI_INT, MPI_MIN, comm_, &requests_.back()),
-            "MPI_Iallreduce");
+  check_mpi(
+      MPI_Iallreduce(MPI_IN_PLACE, &aborted_rank_, 1, MPI_INT, MPI_MIN, comm_, &requests_.back()),
+      "MPI_Iallreduce");
   in_round_ = true;
 }
 
@@ -26,7 +27,7 @@ std::optional<TerminationDetector::Outcome> TerminationDetector::test() {
     if (done == 0) return {};
   }
   in_round_ = false;
-  if (deserter_ != INT_MAX) return Outcome::deserted;
+  if (aborted_rank_ != INT_MAX) return Outcome::aborted;
   const bool unchanged = std::exchange(previous_counts_, counts_) == counts_;
   return unchanged && counts_[0] == counts_[1] ? Outcome::quiet : Outcome::undecided;
 }

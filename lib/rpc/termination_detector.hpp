@@ -15,27 +15,27 @@ namespace cohort::detail::calls {
 /// flight between them, and no rank can wake again. Call it under `lock_mpi`.
 class TerminationDetector {
  public:
-  enum class Outcome : std::uint8_t { undecided, quiet, deserted };
+  enum class Outcome : std::uint8_t { undecided, quiet, aborted };
 
   explicit TerminationDetector(MPI_Comm comm) noexcept : comm_(comm) {}
 
   bool in_round() const noexcept { return in_round_; }
 
-  /// `deserter` is this rank, if its agent has been destroyed.
-  void join(std::uint64_t sent, std::uint64_t handled, std::optional<int> deserter);
+  /// `aborted_rank` is this rank, if its agent has been destroyed.
+  void join(std::uint64_t sent, std::uint64_t handled, std::optional<int> aborted_rank);
 
   /// Gives the round's outcome, the same on all ranks, once it has ended.
   std::optional<Outcome> test();
 
-  /// The lowest, after `deserted`.
-  int deserter() const noexcept { return deserter_; }
+  /// The lowest, after `aborted`.
+  int aborted_rank() const noexcept { return aborted_rank_; }
 
  private:
   MPI_Comm comm_;
   std::array<MPI_Request, 2> requests_{};
   std::array<std::uint64_t, 2> counts_{};
   std::optional<std::array<std::uint64_t, 2>> previous_counts_;
-  int deserter_ = 0;
+  int aborted_rank_ = 0;
   bool in_round_ = false;
 };
 

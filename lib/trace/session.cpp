@@ -66,7 +66,7 @@ bool Session::has_other_writer() const noexcept {
 void Session::send(int rank, const Header& header, std::span<const Event> events) {
   static_assert(alignof(Event) <= 8 && sizeof(Header) % 8 == 0,
                 "events are used where they arrive");
-  endpoint_.send(rank, {bytes_of(header), bytes_at(events.data(), events.size_bytes())});
+  endpoint_.send(rank, bytes_of(header), bytes_at(events.data(), events.size_bytes()));
 }
 
 void Session::send_to_file_ranks(Topic topic, std::int64_t value) {

@@ -51,7 +51,7 @@ TEST(Endpoints, DeliversMessagesOfAnySizeWholeAndInOrder) {
     for (int index = 0; index < count; ++index) {
       std::vector<std::byte> bytes = message_of_rank(me(), index);
       for (int rank = 0; rank < world().size(); ++rank) {
-        endpoint.send(rank, {clip(bytes, 0, 3), clip(bytes, 3, 10), clip(bytes, 13, bytes.size())},
+        endpoint.send(rank, clip(bytes, 0, 3), clip(bytes, 3, 10), clip(bytes, 13, bytes.size()),
                       index % 50 == 0 ? Endpoint::Batching::never : Endpoint::Batching::in_bursts);
       }
     }

@@ -34,8 +34,8 @@ class End {
     if (!answer.payload.empty()) {
       Seat theirs{};
       copy_bytes(&theirs, answer.payload.data(), sizeof(Seat));
-      const Seat mine = meet(destination, id | sender_mark, id);
-      co_await tell(bytes_of(mine));
+      const Seat mine = begin_handshake(destination, id | sender_mark, id);
+      co_await send_control(bytes_of(mine));
       co_await try_nccl(mine, theirs);
       if (moved_) co_return;
       co_await await_clear_to_send(channel_, name_, destination, id, answer);
@@ -50,10 +50,10 @@ class End {
   Task receive(const MatchedMessage& request) {
     if (request.header.from_gpu) {
       const std::uint64_t id = request.header.id;
-      const Seat mine = meet(request.source, id, id | sender_mark);
+      const Seat mine = begin_handshake(request.source, id, id | sender_mark);
       Seat theirs{};
-      co_await tell(bytes_of(mine));
-      co_await hear(bytes_of(theirs));
+      co_await send_control(bytes_of(mine));
+      co_await receive_control(bytes_of(theirs));
       co_await try_nccl(mine, theirs);
       if (moved_) co_return;
     }
@@ -84,22 +84,22 @@ class End {
   /// Keeps a sender's words apart from the answers to the receiver's own requests.
   static constexpr std::uint64_t sender_mark = std::uint64_t{1} << 63;
 
-  Seat meet(int peer, std::uint64_t outgoing_id, std::uint64_t incoming_id) {
+  Seat begin_handshake(int peer, std::uint64_t outgoing_id, std::uint64_t incoming_id) {
     peer_ = peer;
     outgoing_id_ = outgoing_id;
     incoming_id_ = incoming_id;
     return Seat::find(*channel_.settings());
   }
 
-  Task tell(Bytes words) {
+  Task send_control(Bytes bytes) {
     const MessageHeader header{.kind = MessageHeader::Kind::clear_to_send, .id = outgoing_id_};
-    co_await channel_.matching().send(peer_, header, words, "");
+    co_await channel_.matching().send(peer_, header, bytes, "");
   }
 
-  Task hear(Bytes words) {
+  Task receive_control(Bytes bytes) {
     MatchedMessage answer;
     co_await channel_.matching().receive_answer(peer_, incoming_id_, answer);
-    copy_bytes(words.data(), answer.payload.data(), words.size());
+    copy_bytes(bytes.data(), answer.payload.data(), bytes.size());
   }
 
   Task try_nccl(const Seat& mine, const Seat& theirs) {
@@ -112,14 +112,14 @@ class End {
     // Turns are taken in the order of the processes, so that no cycle can wait.
     leads_ = mine.process < theirs.process;
     if (!leads_) {
-      co_await hear(bytes_of(peer_readiness_));
+      co_await receive_control(bytes_of(peer_readiness_));
       if (peer_readiness_.has_turn == 0) co_return;
     }
     const std::optional<Turn> turn = Turn::for_message();
     if (turn) co_await until([&turn] { return turn->has_come(); });
     if (!turn || Commitment::count() > 0) {
       Readiness refusal;
-      co_await tell(bytes_of(refusal));
+      co_await send_control(bytes_of(refusal));
       co_return;
     }
     path_ = SharedCommunicator::path_to(theirs.process);
@@ -139,8 +139,8 @@ class End {
       own.communicator = path_.communicator->id();
       own.position = path_.communicator->position;
     }
-    co_await tell(bytes_of(own));
-    if (leads_) co_await hear(bytes_of(peer_readiness_));
+    co_await send_control(bytes_of(own));
+    if (leads_) co_await receive_control(bytes_of(peer_readiness_));
     if (peer_readiness_.has_turn == 0) co_return;
 
     if (own.communicator == 0 || own.communicator != peer_readiness_.communicator) {
@@ -154,7 +154,7 @@ class End {
         co_return;
       }
       NcclId id = leads_ ? make_nccl_id() : NcclId();
-      Task sharing = leads_ ? tell(bytes_of(id)) : hear(bytes_of(id));
+      Task sharing = leads_ ? send_control(bytes_of(id)) : receive_control(bytes_of(id));
       co_await sharing;
       const auto made = lane().connect(id, 2, own_place, channel_.settings());
       co_await until([&made] { return made->is_settled(); });
@@ -202,8 +202,8 @@ class End {
   bool moved_ = false;
 };
 
-std::exception_ptr objection(Name name, const ConstView& array, Access access,
-                             const Handover& handover) {
+std::exception_ptr argument_error(Name name, const ConstView& array, Access access,
+                                  const Handover& handover) {
   try {
     check_array(name, array, array.data(), access);
   } catch (const ArgumentError&) {
@@ -218,7 +218,7 @@ Task send_from_gpu(Channel& channel, Name name, const Argument<ConstView>& data,
                    int tag, Handover* handover) {
   End end(channel, name, data.view, Access::read, *handover);
   Outgoing message{.contents = contents_of(data.view),
-                   .failure = objection(name, data.view, Access::read, *handover)};
+                   .failure = argument_error(name, data.view, Access::read, *handover)};
   if (data.view.numel() > 0) {
     message.from_gpu = [&](std::uint64_t id) { return end.guard(end.send(destination, id)); };
   }
@@ -229,7 +229,7 @@ Task receive_on_gpu(Channel& channel, Name name, const Argument<View>& data, int
                     int* sender, Handover* handover) {
   End end(channel, name, data.view, Access::write, *handover);
   Incoming message{.contents = contents_of(data.view),
-                   .failure = objection(name, data.view, Access::write, *handover)};
+                   .failure = argument_error(name, data.view, Access::write, *handover)};
   message.accept = [&](Bytes head) {
     if (head.empty()) return Pieces();
     const Block pinned = gpu::allocate_pinned(head.size());

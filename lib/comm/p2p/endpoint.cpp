@@ -5,6 +5,7 @@
 #include "comm/p2p/endpoint.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cassert>
 #include <new>
 
@@ -88,10 +89,8 @@ Endpoint::~Endpoint() {
   }
 }
 
-Endpoint::Connection& Endpoint::connection_to(int rank) {
-  std::unique_ptr<Connection>& connection = connections_[rank];
-  if (connection) return *connection;
-  connection = std::make_unique<Connection>();
+Endpoint::Connection& Endpoint::connect(int rank) {
+  const auto& connection = connections_[rank] = std::make_unique<Connection>();
   connection->rank = rank;
   const std::vector<int>& ranks = neighbours_.ranks;
   if (const auto place = std::ranges::find(ranks, rank); place != ranks.end()) {
@@ -108,18 +107,16 @@ std::vector<int> Endpoint::contacts() const {
   return ranks;
 }
 
-std::uint64_t Endpoint::send(int rank, const std::array<Bytes, 3>& parts, Batching batching) {
-  const StreamWord length = parts[0].size() + parts[1].size() + parts[2].size();
-  const std::array frame{bytes_of(length), parts[0], parts[1], parts[2]};
+std::uint64_t Endpoint::send(int rank, Bytes first, Bytes second, Bytes third, Batching batching) {
+  const StreamWord length = first.size() + second.size() + third.size();
+  const std::array frame{bytes_of(length), first, second, third};
   const std::size_t bytes = sizeof(length) + length;
   Connection& connection = connection_to(rank);
   const bool batched = joins_batch(connection, batching);
   const bool alone = !batched && connection.queue.empty() && bytes <= packet_bytes(connection);
   if (alone && send_packet(connection, frame, bytes)) return connection.accepted += bytes;
   enqueue(connection, frame, round_up(bytes, sizeof(length)));
-  if (!batched || connection.queue.size() - connection.queue_start >= batch_bytes) {
-    drain_queue(connection);
-  }
+  if (!batched || connection.queue.size() >= batch_bytes) drain_queue(connection);
   return connection.accepted;
 }
 
@@ -134,18 +131,25 @@ bool Endpoint::joins_batch(Connection& connection, Batching batching) const noex
   return connection.burst == burst_length;
 }
 
-void Endpoint::enqueue(Connection& connection, Pieces parts, std::size_t bytes) {
-  std::vector<std::byte>& queue = connection.queue;
-  const std::size_t end = queue.size() + bytes;
-  // First, so that running out of memory cannot leave half a message.
-  if (end > queue.capacity()) queue.reserve(std::max(end, 2 * queue.size()));
+inline void Endpoint::enqueue(Connection& connection, Pieces parts, std::size_t bytes) {
+  Bytes& queue = connection.queue;
+  const auto room = static_cast<std::size_t>(connection.buffer.data() + connection.buffer.size() -
+                                             (queue.data() + queue.size()));
+  if (bytes > room) {
+    const std::size_t size = std::max({queue.size() + bytes, 2 * queue.size(), 2 * batch_bytes});
+    SharedBytes memory = allocate_bytes(size);
+    copy_bytes(memory.get(), queue.data(), queue.size());
+    connection.buffer = {memory.get(), size};
+    connection.buffer_memory = std::move(memory);
+    queue = connection.buffer.first(queue.size());
+  }
   count_unsent(connection, static_cast<std::ptrdiff_t>(bytes));
-  for (const Bytes part : parts) queue.insert(queue.end(), part.begin(), part.end());
-  queue.resize(end);
+  gather_bytes(queue.data() + queue.size(), parts);
+  queue = {queue.data(), queue.size() + bytes};
   connection.accepted += bytes;
 }
 
-void Endpoint::count_unsent(Connection& connection, std::ptrdiff_t bytes) {
+inline void Endpoint::count_unsent(Connection& connection, std::ptrdiff_t bytes) {
   if (!connection.is_active) active_.push_back(&connection);
   connection.is_active = true;
   connection.unsent += bytes;
@@ -169,13 +173,12 @@ bool Endpoint::send_by_mpi(Connection& connection, Pieces parts, std::size_t byt
   if (!permission || connection.in_flight.size() == most_packets_in_flight) return false;
   const std::size_t wire_bytes = sizeof(PacketHeader) + bytes;
   MpiSend& send = connection.in_flight.emplace_back(MpiSend{allocate_bytes(wire_bytes), bytes});
-  const Bytes wire(send.memory.get(), wire_bytes);
+  std::byte* const wire = send.memory.get();
   const PacketHeader header{id_, connection.next_sequence++};
-  Cursor cursor(Pieces(&wire, 1));
-  cursor.write(bytes_of(header));
-  for (const Bytes part : parts) cursor.write(part);
-  check_mpi(MPI_Isend(wire.data(), static_cast<int>(wire_bytes), MPI_BYTE, connection.rank,
-                      packet_tag, link_.comm, &send.request),
+  copy_bytes(wire, &header, sizeof(header));
+  gather_bytes(wire + sizeof(header), parts);
+  check_mpi(MPI_Isend(wire, static_cast<int>(wire_bytes), MPI_BYTE, connection.rank, packet_tag,
+                      link_.comm, &send.request),
             "MPI_Isend");
   // Packets count as sent only in their order, or `has_sent` would be wrong.
   if (connection.in_flight.size() == 1 && has_completed(send.request)) {
@@ -193,21 +196,20 @@ bool Endpoint::try_send_chunk(int rank, std::uint64_t id, Bytes bytes) {
 }
 
 bool Endpoint::drain_queue(Connection& connection) {
-  std::vector<std::byte>& queue = connection.queue;
-  const std::size_t start = connection.queue_start;
-  while (connection.queue_start < queue.size()) {
-    const Bytes packet = clip(queue, connection.queue_start, packet_bytes(connection));
-    if (!send_packet(connection, Pieces(&packet, 1), packet.size())) break;
-    connection.queue_start += packet.size();
+  Bytes& queue = connection.queue;
+  const std::size_t before = queue.size();
+  while (!queue.empty()) {
+    const Bytes packet = clip(queue, 0, packet_bytes(connection));
+    if (!send_packet(connection, Pieces(&packet, 1), packet.size())) return queue.size() < before;
+    queue = queue.subspan(packet.size());
     count_unsent(connection, -std::ssize(packet));
   }
-  const bool moved = connection.queue_start > start;
-  if (2 * connection.queue_start >= queue.size()) {
-    const auto sent = static_cast<std::ptrdiff_t>(std::exchange(connection.queue_start, 0));
-    queue.erase(queue.begin(), queue.begin() + sent);
-    if (queue.empty() && queue.capacity() > 2 * options_.packet_bytes) queue.shrink_to_fit();
+  if (connection.buffer.size() > 2 * options_.packet_bytes) {
+    connection.buffer = {};
+    connection.buffer_memory.reset();
   }
-  return moved;
+  queue = connection.buffer.first(0);
+  return before > 0;
 }
 
 bool Endpoint::finish_mpi_sends(Connection& connection) {

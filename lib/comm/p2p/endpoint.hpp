@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -58,7 +57,7 @@ class Endpoint {
   ~Endpoint();
 
   /// Sends the parts as one message, and returns a ticket for `has_sent`.
-  std::uint64_t send(int rank, const std::array<Bytes, 3>& parts,
+  std::uint64_t send(int rank, Bytes first, Bytes second = {}, Bytes third = {},
                      Batching batching = Batching::never);
 
   /// Whether the message will arrive with no more help from this rank.
@@ -116,8 +115,9 @@ class Endpoint {
 
     std::uint64_t accepted = 0;  ///< The length of the outgoing stream so far.
     std::size_t unsent = 0;      ///< The part of that in `queue` and `in_flight`.
-    std::vector<std::byte> queue;
-    std::size_t queue_start = 0;
+    Bytes queue;                 ///< Within `buffer`.
+    Bytes buffer;
+    SharedBytes buffer_memory;
     std::vector<MpiSend> in_flight;  ///< The oldest first.
     std::uint64_t next_sequence = 0;
     bool is_active = false;  ///< Whether it is in `active_`.
@@ -129,7 +129,10 @@ class Endpoint {
     std::size_t partial_missing = 0;
   };
 
-  Connection& connection_to(int rank);
+  Connection& connection_to(int rank) {
+    return connections_[rank] ? *connections_[rank] : connect(rank);
+  }
+  Connection& connect(int rank);
   bool joins_batch(Connection& connection, Batching batching) const noexcept;
   void enqueue(Connection& connection, Pieces parts, std::size_t bytes);
   void count_unsent(Connection& connection, std::ptrdiff_t bytes);

@@ -106,7 +106,7 @@ MatchingEngine::MatchingEngine(const Link& link, std::uint64_t group_id, Neighbo
 std::uint64_t MatchingEngine::transmit(int destination, MessageHeader header, Bytes payload,
                                        Bytes text) {
   header.credit = std::exchange(credits_[destination].owed, 0);
-  return endpoint_.send(destination, {bytes_of(header), payload, text});
+  return endpoint_.send(destination, bytes_of(header), payload, text);
 }
 
 Task MatchingEngine::send(int destination, MessageHeader header, Bytes payload,

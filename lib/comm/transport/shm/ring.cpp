@@ -30,10 +30,15 @@ bool MessageRing::try_put(std::int32_t label, Pieces parts) noexcept {
   if (end - known_read_ > capacity) known_read_ = read_.load(std::memory_order_acquire);
   const bool fits = end - known_read_ <= capacity;
   if (fits) {
-    const auto place = from(ring_, end_);
-    Cursor cursor(place);
-    cursor.write(bytes_of(header));
-    for (const Bytes part : parts) cursor.write(part);
+    auto place = from(ring_, end_);
+    copy_bytes(place[0].data(), &header, sizeof(header));
+    place[0] = place[0].subspan(sizeof(header));
+    if (header.bytes <= place[0].size()) [[likely]] {
+      gather_bytes(place[0].data(), parts);
+    } else {
+      Cursor cursor(place);
+      for (const Bytes part : parts) cursor.write(part);
+    }
     end_ = end;
     written_.store(end, std::memory_order_release);
   }

@@ -10,6 +10,14 @@
 
 namespace cohort::detail {
 
+/// Copies the parts to `to`, one after another.
+inline void gather_bytes(std::byte* to, Pieces parts) noexcept {
+  for (const Bytes part : parts) {
+    copy_bytes(to, part.data(), part.size());
+    to += part.size();
+  }
+}
+
 /// A ring buffer in shared memory, which any rank of a host writes records to and one rank reads.
 /// All zeros is an empty one.
 class MessageRing {
