@@ -254,6 +254,17 @@ TEST(SkippedSteps, FailTellsTheOthersAtOnceAndWhy) {
   if (!is_unlucky()) EXPECT_THAT(loop.told, HasSubstr("a bad batch"));
 }
 
+TEST(SkippedSteps, FailMayFollowAStepThatAnExceptionSkipped) {
+  Loop loop;
+  const auto step = [&](int batch) {
+    if (!is_unlucky() || batch != 3) return loop.backward(batch, is_unlucky() && batch == 2);
+    loop.ddp(sample_of(batch));
+    loop.ddp.fail();
+    throw BadBatch();
+  };
+  EXPECT_THAT(loop.run(step), ElementsAre(1, 4, 5));
+}
+
 TEST(SkippedSteps, APassWithoutSamplesMayStandInForTheOneThatThrew) {
   REQUIRE_RANKS(2);
   Loop loop;

@@ -82,6 +82,11 @@ void ForwardLog::note_empty_backward() {
   if (unused_.erase({passes_, true}) == 0) unused_.erase({passes_ - 1, true});
 }
 
+void ForwardLog::note_failed_step() {
+  const std::lock_guard lock(mutex_);
+  unused_.erase({passes_, true});
+}
+
 bool ForwardLog::take_skipped_step(const ForwardSummary& theirs) {
   const std::int64_t began = collectives_.count() - theirs.used_age;
   const std::lock_guard lock(mutex_);

@@ -66,6 +66,9 @@ class ForwardLog {
   /// Lets a backward pass without samples stand in for a forward pass that has just thrown.
   void note_empty_backward();
 
+  /// Forgets an exception in the latest pass, for a step that the program gives up itself.
+  void note_failed_step();
+
   /// Whether this rank has skipped the step in whose backward pass other ranks wait. If so, forgets
   /// that step's passes.
   bool take_skipped_step(const ForwardSummary& theirs);

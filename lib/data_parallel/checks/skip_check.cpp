@@ -47,6 +47,8 @@ void SkipCheck::fail_step(const std::exception_ptr& error) {
   replica().model().await_failed_pass();
   if (replica().pass())
     fail<StateError>("DistributedDataParallel::fail: a backward pass is under way");
+  log_->note_failed_step();
+  report_skipped_steps(/*begins_pass=*/false);  // Those before this one.
   log_->reset();
   PendingPass pass = pending_pass(log_->summary());
   pass.sampler_step = Extremes(-1);

@@ -16,13 +16,13 @@ void BucketLauncher::close() noexcept {
 }
 
 void BucketLauncher::begin(GradientPlacement goal, const Weight& weight, const BucketPlan& plan,
-                           const Block& memory, const std::exception_ptr& refusal) {
+                           const Block& memory) {
   goal_ = goal;
   weight_ = weight;
   plan_ = &plan;
   memory_ = &memory;
   started_ = 0;
-  open(refusal);
+  open();
 }
 
 void BucketLauncher::start_rest(const Block& flags, const std::exception_ptr& failure) {

@@ -27,10 +27,9 @@ class BucketLauncher {
   /// Its own, so that buckets need no order relative to the caller's collectives on the host.
   const Group& group() const noexcept { return group_; }
 
-  /// The plan and the memory stay as they are until the round has ended. With a `refusal`, which
-  /// `start_rest` must be given too, the round fails on all ranks and the memory is not touched.
+  /// The plan and the memory stay as they are until the round has ended.
   void begin(GradientPlacement goal, const Weight& weight, const BucketPlan& plan,
-             const Block& memory, const std::exception_ptr& refusal = nullptr);
+             const Block& memory);
 
   /// Notes that the buckets before `ready` are full, and starts those before `allowed` as far as
   /// that needs no wait.
@@ -60,7 +59,7 @@ class BucketLauncher {
   /// For destructors. Gives up on ranks that do not come, where waiting would take the timeout.
   void close() noexcept;
 
-  virtual void open(const std::exception_ptr& refusal) = 0;
+  virtual void open() = 0;
   virtual void start_remaining(const std::exception_ptr& failure) = 0;
 
   Block memory_of(std::size_t index) const;

@@ -20,12 +20,9 @@ Task connection_task(Channel& channel, Name name, const View& /*on_gpu*/) {
 }
 
 Task opening_task(Channel& channel, Name name, const Weight& weight, GradientPlacement goal,
-                  const Total& total, const std::exception_ptr& refusal) {
+                  const Total& total) {
   Call call(channel, name, weight.counted, goal);
   call.place_on(Device::cuda);
-  call.prepare([&] {
-    if (refusal) std::rethrow_exception(refusal);
-  });
   call.ballot.tally = weight.packed();
   co_await call.agree([&] {
     return fmt::format("the start of a pass, {}{} a sample count",
@@ -111,15 +108,15 @@ class GpuLauncher final : public BucketLauncher,
   }
 
  private:
-  void open(const std::exception_ptr& refusal) override {
+  void open() override {
     if (abandoned_) std::rethrow_exception(abandoned_);
     gpu::record_use(*memory_, cuda::current_stream());
     marked_ = due_ = 0;
     full_.resize(plan_->buckets.size());
     total_ = std::make_shared<Total::element_type>();
     commitment_.emplace();
-    opened_ = futures_.emplace_back(
-        launch(group_, reduction_name, opening_task, weight_, goal_, total_, refusal));
+    opened_ =
+        futures_.emplace_back(launch(group_, reduction_name, opening_task, weight_, goal_, total_));
   }
 
   /// A bucket that only some ranks have launched must not meet another group's on the communicator

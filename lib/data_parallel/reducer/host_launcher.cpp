@@ -24,7 +24,7 @@ class HostLauncher final : public BucketLauncher {
   }
 
  private:
-  void open(const std::exception_ptr& /*refusal*/) override {
+  void open() override {
     if (!hook_) return;
     total_weight_ = weight_.packed();
     total_known_ = futures_.emplace_back(all_reduce_async(group_, total_weight_));

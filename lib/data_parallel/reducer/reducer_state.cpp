@@ -165,17 +165,7 @@ void ReducerState::fail(const std::exception_ptr& error) {
   if (!error) detail::fail("Reducer::fail: the error is null");
   phase_ = Phase::idle;
   clear();
-  if (synchronizes_) fail_buckets(error);
-}
-
-void ReducerState::begin_refusal(bool counted, const std::exception_ptr& error) {
-  launcher_->discard();
-  synchronizes_ = true;
-  launcher_->begin(goal_, {.samples = 0, .counted = counted}, plan_, memory_, error);
-}
-
-void ReducerState::fail_buckets(const std::exception_ptr& error) {
-  launcher_->start_rest(held_flags_, error);
+  if (synchronizes_) launcher_->start_rest(held_flags_, error);
 }
 
 void ReducerState::abandon(const std::exception_ptr& cause) {

@@ -28,13 +28,8 @@ class ReducerState {
   /// Gives whoever else holds this gradient a copy of their own, so that its place can be reused.
   void copy_out_if_shared(std::size_t index);
 
-  /// Begins a pass to which this rank adds nothing, because it has joined.
+  /// Begins a pass to which this rank adds nothing, because it has joined or is going to `fail`.
   void begin_idle(bool counted);
-
-  /// Between passes: fails one that the other ranks are in, without touching the buckets.
-  /// It takes both calls, with the same error.
-  void begin_refusal(bool counted, const std::exception_ptr& error);
-  void fail_buckets(const std::exception_ptr& error);
 
   /// Like `fail`, for a pass that the other ranks are not going to take part in.
   void abandon(const std::exception_ptr& cause);

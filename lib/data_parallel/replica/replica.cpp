@@ -294,9 +294,9 @@ void Replica::refuse_pass(const PendingPass& theirs, const std::exception_ptr& e
   model_->await_failed_pass();
   drop_gradients();
   refresh();
-  reducer_->begin_refusal(theirs.has_sample_count != 0, error);
+  reducer_->begin_idle(theirs.has_sample_count != 0);
   request_pass({.has_sample_count = theirs.has_sample_count, .under_way = theirs});
-  reducer_->fail_buckets(error);
+  reducer_->fail(error);
   reducer_->await_failure();
 }
 
