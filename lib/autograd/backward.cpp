@@ -53,7 +53,7 @@ void Tensor::backward(const BackwardOptions& options) const {
 }
 
 void Tensor::backward(const Tensor& seed, const BackwardOptions& options) const {
-  const detail::trace::Span span(detail::trace::Kind::training, "backward");
+  const detail::trace::Span span(detail::trace::SpanKind::training, "backward");
   autograd::require_history(*this);
   const autograd::Edge root(*this);
   const Gradient gradient{seed.detach()};

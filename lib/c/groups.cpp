@@ -60,7 +60,7 @@ class RuntimeOwner {
     if (exit_comm_.get() == MPI_COMM_NULL) return;
     try {
       if (may_call_mpi()) {
-        end_together(exit_comm_.get(), &runtime_.world().channel(), nullptr);
+        end_together(exit_comm_.get(), &channel_of(runtime_.world()), nullptr);
         exit_comm_ = {};
         end_mpi();
       }
@@ -93,7 +93,7 @@ COHORT_HANDLE(cohort_runtime, RuntimeOwner);
 void fail_on_all_ranks(const Group& group) {
   const std::exception_ptr reason = std::current_exception();
   try {
-    check_together(group.channel(), "a call with a bad argument", "",
+    check_together(channel_of(group), "a call with a bad argument", "",
                    [&] { std::rethrow_exception(reason); });
   } catch (const MismatchError&) {
     // The other ranks are in the real collective. This rank's own error is the more useful.
@@ -130,7 +130,7 @@ cohort_status cohort_runtime_start(const cohort_runtime_options* options,
   return guarded_create(__func__, runtime, [&] {
     if (start_mpi(0, nullptr, {})) mpi_needs_owner = true;
     const Runtime started = make_runtime(MPI_COMM_WORLD, options, runtime);
-    Channel& channel = started.world().channel();
+    Channel& channel = channel_of(started.world());
     limit_blas_threads(channel.topology().core_share);
     Communicator exit_comm;
     if (mpi_needs_owner.exchange(false)) {

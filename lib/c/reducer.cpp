@@ -157,7 +157,7 @@ cohort_status cohort_reducer_create(const cohort_group* group, const cohort_arra
     });
     // It decides whether the first pass ends with a broadcast of the buckets' order.
     const bool in_buckets = options != nullptr && options->gradient_as_bucket_view;
-    check_together(ranks.channel(), "Reducer",
+    check_together(channel_of(ranks), "Reducer",
                    fmt::format("gradient_as_bucket_view = {}", in_buckets));
     make(reducer, Reducer(ranks, std::move(infos), converted), std::move(views), stream,
          in_buckets);

@@ -22,7 +22,7 @@ struct Checkpointer::State {
   CollectiveSection begin(Name operation, std::optional<std::string_view> tag,
                           const std::string& terms = "") const {
     const std::string description = (tag ? fmt::format("'{}'", *tag) : "") + terms;
-    check_together(group.channel(), operation, description, [&] {
+    check_together(channel_of(group), operation, description, [&] {
       detail::in_context(operation.text, [&] {
         if (tag) detail::require_plain_name("a tag", *tag);
       });
@@ -58,7 +58,7 @@ struct Checkpointer::State {
 Checkpointer::Checkpointer(const Group& group, const std::filesystem::path& directory,
                            const CheckpointerOptions& options) {
   std::filesystem::path path;
-  check_together(group.channel(), "Checkpointer",
+  check_together(channel_of(group), "Checkpointer",
                  fmt::format("keep_last {}, default_generator {}", options.keep_last,
                              options.default_generator),
                  [&] {

@@ -28,8 +28,8 @@ bool is_io_error(const std::exception_ptr& error) {
 CollectiveSection::CollectiveSection(const Group& group, const char* operation)
     : group_(group),
       operation_(operation),
-      interval_(std::min(group.channel().settings()->timeout(),
-                         group.channel().settings()->warn_after()) /
+      interval_(std::min(channel_of(group).settings()->timeout(),
+                         channel_of(group).settings()->warn_after()) /
                 4),
       heartbeat_([this] {
         if (Clock::now() - last_round_ >= interval_) exchange_status({true, group_.size()});

@@ -300,7 +300,7 @@ void commit(const std::vector<std::function<void()>>& changes) {
 std::optional<CheckpointInfo> load_entries(CollectiveSection& section, const CheckpointSetup& setup,
                                            std::optional<std::string_view> tag,
                                            const LoadOptions& options) {
-  const trace::Span span(trace::Kind::checkpoint, "load checkpoint");
+  const trace::Span span(trace::SpanKind::checkpoint, "load checkpoint");
   const Group& group = section.group();
   LocatedCheckpoint found;
   section.run_on_root(

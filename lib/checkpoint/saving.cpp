@@ -82,7 +82,7 @@ void separate_differences(CollectiveSection& section, ArrayCollector& state) {
   const Group& group = section.group();
   std::string names = "the arrays of replicated entries; StateScope::per_rank lets them differ";
   for (const auto& [name, values] : state.replicated) names += fmt::format("\n'{}'", name);
-  check_together(group.channel(), "Checkpointer::save", names);
+  check_together(channel_of(group), "Checkpointer::save", names);
 
   std::vector<std::uint64_t> hashes;
   section.run([&] {
@@ -219,7 +219,7 @@ void check_coverage(PartialManifest& partial) {
 
 CheckpointInfo save_entries(CollectiveSection& section, CheckpointSetup& setup,
                             std::string_view tag, const SaveOptions& options) {
-  const trace::Span span(trace::Kind::checkpoint, "save checkpoint");
+  const trace::Span span(trace::SpanKind::checkpoint, "save checkpoint");
   const Group& group = section.group();
   ArrayCollector state(section, setup, options);
   section.run([&] {

@@ -21,7 +21,7 @@ target_sources(cohort PRIVATE
   engine/blocks.cpp
   engine/channel.cpp
   engine/collective_check.cpp
-  engine/explain.cpp
+  engine/check_failure.cpp
   engine/gpu/launch_queue.cpp
   engine/gpu/routes.cpp
   engine/gpu/staged_transport.cpp

@@ -5,9 +5,9 @@
 
 // Byte spans, reductions, the wording of errors, and facts about the host.
 #include "comm/base/bytes.hpp"
+#include "comm/base/check_failure.hpp"
 #include "comm/base/machine.hpp"
 #include "comm/base/reduction.hpp"
-#include "comm/base/refusal.hpp"
 #include "comm/base/wording.hpp"
 
 // Calling MPI, and sharing memory within a host.

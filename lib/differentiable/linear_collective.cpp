@@ -42,13 +42,13 @@ struct CallFacts {
 Task share_facts(Channel& channel, Name name, std::uint64_t terms, CallFacts& facts,
                  const std::function<void()>& validate,
                  const std::function<std::string()>& describe) {
-  Call call(channel, name, terms);
+  CollectiveCheck call(channel, name, terms);
   call.prepare(validate);
   const Reduction maximum{DType::int64, ReduceOp::max};
   const Bytes bytes = bytes_of(facts);
-  const bool rides = call.offer_reduction(maximum, bytes, bytes.data());
-  co_await call.agree([&] { return describe(); });
-  if (!rides) co_await channel.backend().all_reduce(bytes, maximum, 1);
+  const bool is_inline = call.offer_reduction(maximum, bytes, bytes.data());
+  co_await call.compare([&] { return describe(); });
+  if (!is_inline) co_await channel.backend().all_reduce(bytes, maximum, 1);
 }
 
 std::int64_t rows_of(const Shape& shape) { return shape.empty() ? 1 : shape[0]; }
@@ -92,7 +92,7 @@ LinearCollective::Agreement LinearCollective::agree(const Input& input, const Lo
     if (!is_adjoint()) validate(view);
   };
   const std::function<std::string()> description = [&] { return describe(view); };
-  Channel& channel = group_.channel();
+  Channel& channel = channel_of(group_);
   channel.run(name(),
               share_facts(channel, name_of(called_as_), terms.value(), facts, check, description));
   serial_ = facts.serial;
@@ -129,7 +129,7 @@ std::string LinearCollective::describe(const ConstView& input) const {
 }
 
 void LinearCollective::validate(const Layout& input) const {
-  check_rank(group_.channel(), name_of(called_as_), "root", options_.root);
+  check_rank(channel_of(group_), name_of(called_as_), "root", options_.root);
   if (options_.op != ReduceOp::sum && options_.op != ReduceOp::average) {
     fail(
         "{}: the reduction is {}, but only sum and average are differentiable; all_gather the "

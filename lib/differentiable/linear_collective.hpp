@@ -51,7 +51,7 @@ class LinearCollective {
   /// Collective. Checks the ranks' arguments, and finds the shape of the result.
   Agreement agree(const Input& input, const LossWeight& weight);
 
-  // These are for after `agree`.
+  // These are for after `compare`.
   const Shape& result_shape() const noexcept { return result_shape_; }
   void run(const Input& input, const Output& result) const;
   LinearCollective adjoint() const;

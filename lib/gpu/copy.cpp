@@ -80,7 +80,7 @@ void copy_across(const View& to, const ConstView& from) {
   download(destination, source, to.nbytes(), from.stream());
 }
 
-Run run_of(const Transfer& transfer) {
+ContiguousOperands run_of(const ArrayCopy& transfer) {
   return {{static_cast<std::byte*>(transfer.to.data()),
            static_cast<std::byte*>(const_cast<void*>(transfer.from.data()))},
           transfer.to.numel()};
@@ -89,8 +89,8 @@ Run run_of(const Transfer& transfer) {
 /// Copies of plain bytes, by the widest word that suits each.
 class ByteCopies {
  public:
-  void add(const Transfer& transfer) {
-    Run run = run_of(transfer);
+  void add(const ArrayCopy& transfer) {
+    ContiguousOperands run = run_of(transfer);
     if (run.data[0] == run.data[1]) return;
     const std::size_t bytes = transfer.to.nbytes();
     const std::size_t bits = reinterpret_cast<std::uintptr_t>(run.data[0]) |
@@ -107,10 +107,10 @@ class ByteCopies {
   }
 
  private:
-  std::array<std::vector<Run>, 3> runs_;
+  std::array<std::vector<ContiguousOperands>, 3> runs_;
 };
 
-void check(const Transfer& transfer, bool scales) {
+void check(const ArrayCopy& transfer, bool scales) {
   const auto& [to, from] = transfer;
   if (to.device() != Device::cuda || from.device() != Device::cuda) {
     fail("copy_all: {} and {} must both be on cuda", to_string(to), to_string(from));
@@ -148,17 +148,17 @@ View bytes_of(const Block& block) {
   return bytes.on(block.device, cuda::current_stream());
 }
 
-void copy_all(Stream stream, std::span<const Transfer> transfers, const Scaling& scaling) {
+void copy_all(Stream stream, std::span<const ArrayCopy> transfers, const Scaling& scaling) {
   const bool scales = scaling.scale != 1 || scaling.kept != 0 || scaling.device_scale != nullptr;
-  for (const Transfer& transfer : transfers) check(transfer, scales);
+  for (const ArrayCopy& transfer : transfers) check(transfer, scales);
   const auto with_body = [&](DType to, DType from, const auto& launch) {
     if (!scales) return launch(Cast{pair_of(to, from)});
     launch(ScaledCast{pair_of(to, from), scaling.scale, scaling.kept, scaling.device_scale});
   };
 
   ByteCopies byte_copies;
-  std::map<std::pair<DType, DType>, std::vector<Run>> casts;
-  for (const Transfer& transfer : transfers) {
+  std::map<std::pair<DType, DType>, std::vector<ContiguousOperands>> casts;
+  for (const ArrayCopy& transfer : transfers) {
     const DType to = transfer.to.dtype();
     const DType from = transfer.from.dtype();
     if (!is_flat(transfer.to, transfer.from)) {

@@ -20,7 +20,7 @@ void fill(const View& to, double value);
 View bytes_of(const Block& block);
 
 /// Two arrays on the GPU with one shape, or both contiguous with as many elements.
-struct Transfer {
+struct ArrayCopy {
   View to;
   ConstView from;
 };
@@ -36,7 +36,7 @@ struct Scaling {
 /// Copies, converts and scales many arrays on `stream`, ignoring the views' own streams. About a
 /// hundred contiguous pairs with the same dtypes share a launch, and a strided pair takes its own.
 /// `to` may be `from` itself; otherwise no `to` may overlap any other array.
-void copy_all(Stream stream, std::span<const Transfer> transfers, const Scaling& scaling = {});
+void copy_all(Stream stream, std::span<const ArrayCopy> transfers, const Scaling& scaling = {});
 
 }  // namespace cohort::detail::gpu
 

@@ -15,10 +15,10 @@ constexpr int undecided = -1;
 std::atomic<int> preferred = undecided;
 std::atomic<int> chosen = undecided;
 
-const gpu::driver::Census& census() {
+const gpu::driver::DeviceInventory& inventory() {
   static const auto* const found = [] {
     gpu::look_for_profiler();
-    return new gpu::driver::Census(gpu::driver::take_census());
+    return new gpu::driver::DeviceInventory(gpu::driver::query_devices());
   }();
   return *found;
 }
@@ -31,10 +31,10 @@ int decide(std::atomic<int>& choice, int value) noexcept {
 
 }  // namespace
 
-const std::string& gpu::absence() { return census().absence; }
+const std::string& gpu::absence() { return inventory().absence; }
 
 void gpu::require(std::string_view operation) {
-  if (census().count == 0) fail<DeviceError>("{}: needs a GPU, but {}", operation, absence());
+  if (inventory().count == 0) fail<DeviceError>("{}: needs a GPU, but {}", operation, absence());
 }
 
 void gpu::prefer_device(int local_rank) noexcept { decide(preferred, local_rank); }
@@ -43,7 +43,7 @@ void gpu::bind() { driver::make_current(cuda::device()); }
 
 bool cuda::is_available() noexcept { return device_count() > 0; }
 
-int cuda::device_count() noexcept { return census().count; }
+int cuda::device_count() noexcept { return inventory().count; }
 
 void cuda::set_device(int ordinal) {
   gpu::require("cuda::set_device");

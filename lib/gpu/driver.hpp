@@ -13,11 +13,11 @@
 /// real one, and absent/ that of a build without CUDA.
 namespace cohort::detail::gpu::driver {
 
-struct Census {
+struct DeviceInventory {
   int count = 0;
   std::string absence;  ///< Why the count is zero.
 };
-Census take_census();
+DeviceInventory query_devices();
 
 /// The GPU that the program has made current on this thread, if any.
 std::optional<int> device_in_use();

@@ -77,7 +77,7 @@ struct RowChoice {
 struct Walk {
   std::int64_t count = 0;
   Pointers data{};
-  Nest nest{};
+  LoopNest nest{};
 };
 
 template <class Body>
@@ -93,7 +93,7 @@ struct RowMap {
 };
 
 /// Operands that are contiguous, with `count` elements each.
-struct Run {
+struct ContiguousOperands {
   Pointers data{};
   std::int64_t count = 0;
 };
@@ -101,7 +101,7 @@ struct Run {
 /// A map over many runs, with as many in a launch as its parameters can describe.
 template <class Body>
 struct MultiMap {
-  static void run(Stream stream, std::span<const Run> runs, const Body& body);
+  static void run(Stream stream, std::span<const ContiguousOperands> runs, const Body& body);
 };
 
 }  // namespace cohort::detail::gpu

@@ -115,9 +115,9 @@ struct RunTable {
   std::int64_t blocks = 0;
 
   /// Takes runs from the front of `runs`, as many as fit.
-  explicit RunTable(std::span<const Run>& runs) {
+  explicit RunTable(std::span<const ContiguousOperands>& runs) {
     for (; !runs.empty() && size < std::ssize(entries); runs = runs.subspan(1)) {
-      const Run& run = runs.front();
+      const ContiguousOperands& run = runs.front();
       if (run.count == 0) continue;
       Entry& entry = entries[size++];
       for (std::size_t i = 0; i < N; ++i) entry.data[i] = run.data[i];
@@ -159,7 +159,7 @@ struct MultiMapKernel : Independent {
 };
 
 template <class Body>
-void MultiMap<Body>::run(Stream stream, std::span<const Run> runs, const Body& body) {
+void MultiMap<Body>::run(Stream stream, std::span<const ContiguousOperands> runs, const Body& body) {
   using Kernel = MultiMapKernel<Body>;
   while (!runs.empty()) {
     const Kernel kernel{{}, typename Kernel::Table(runs), body};

@@ -23,7 +23,7 @@ Walk plan_walk(std::span<const ConstView> views) {
     return view.is_contiguous() && view.numel() == walk.count;
   });
   if (!flat) {
-    walk.nest = plan_nest(std::span(operands).first(views.size()));
+    walk.nest = plan_loop_nest(std::span(operands).first(views.size()));
     return walk;
   }
   walk.nest.depth = 1;

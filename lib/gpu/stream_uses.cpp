@@ -9,23 +9,23 @@
 namespace cohort::detail::gpu {
 namespace {
 
-struct Loan {
+struct StreamUse {
   Stream stream;
   std::uint64_t number;
   int holders;
 };
 
 struct Loans {
-  std::vector<Loan>::iterator find(Stream stream) {
-    return std::ranges::find(open, stream, &Loan::stream);
+  std::vector<StreamUse>::iterator find(Stream stream) {
+    return std::ranges::find(open, stream, &StreamUse::stream);
   }
 
   bool has_ended(std::uint64_t number) const {
-    return number != 0 && std::ranges::find(open, number, &Loan::number) == open.end();
+    return number != 0 && std::ranges::find(open, number, &StreamUse::number) == open.end();
   }
 
   std::mutex mutex;
-  std::vector<Loan> open;
+  std::vector<StreamUse> open;
   std::uint64_t issued = 0;
 };
 

@@ -55,7 +55,7 @@ struct ContextLeakCheck {
 };
 
 std::shared_ptr<ActiveContext> new_context(const rpc::Agent& agent) {
-  Contexts& contexts = Contexts::of("AutogradContext", *agent.engine());
+  Contexts& contexts = Contexts::of("AutogradContext", *engine_of(agent));
   contexts.engine("AutogradContext");
   detail::fiber_local<ContextLeakCheck>();
   auto active = std::make_shared<ActiveContext>(contexts.create());
@@ -130,11 +130,11 @@ std::function<std::shared_ptr<void>()> detail::capture_context() {
 }
 
 AutogradStatistics autograd_statistics(const rpc::Agent& agent) {
-  return Contexts::of("autograd_statistics", *agent.engine()).statistics();
+  return Contexts::of("autograd_statistics", *engine_of(agent)).statistics();
 }
 
 bool detail::enable_autograd(rpc::Agent& agent) {
-  calls::Engine& engine = *agent.engine();
+  calls::Engine& engine = *engine_of(agent);
   if (tracked_contexts(engine) != nullptr) return false;
   if (engine.has_started()) {
     fail<StateError>("enable_model_parallel: the agent has been started; call this before start");

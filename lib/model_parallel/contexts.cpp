@@ -17,7 +17,7 @@ constexpr rpc::Function<void(std::vector<std::uint64_t>)> release_notice{"cohort
 
 std::shared_ptr<Contexts> Contexts::open(const rpc::Agent& agent) {
   auto contexts = std::make_shared<Contexts>(agent);
-  calls::Engine& engine = *agent.engine();
+  calls::Engine& engine = *engine_of(agent);
   engine.add_extension(contexts);
   calls::define(engine, release_notice, [contexts](const std::vector<std::uint64_t>& ids) {
     for (const std::uint64_t id : ids) contexts->release(id);
@@ -30,7 +30,7 @@ Contexts::Contexts(const rpc::Agent& agent)
     : rank_(agent.rank()),
       size_(agent.size()),
       polled_(agent.mode() == rpc::Mode::polled),
-      engine_(agent.engine()) {}
+      engine_(engine_of(agent)) {}
 
 Contexts& Contexts::of(const char* operation, const calls::Engine& engine) {
   Contexts* const contexts = tracked_contexts(engine);
@@ -85,7 +85,7 @@ void Contexts::forget(std::uint64_t id, const std::pmr::set<int>& callees) {
 }
 
 // Sending is left to the next wait, where it overlaps with whatever that is waiting for.
-bool Contexts::poll(Effort /*effort*/) noexcept {
+bool Contexts::poll(PollMode /*effort*/) noexcept {
   if (!has_releases_.load(std::memory_order_relaxed) || (polled_ && on_progress_thread())) {
     return false;
   }

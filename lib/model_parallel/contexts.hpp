@@ -65,7 +65,7 @@ class Contexts final : public calls::Extension,
   std::atomic<std::uint64_t> edges_marked = 0;
   std::atomic<std::uint64_t> edges_crossed = 0;
 
-  bool poll(Effort effort) noexcept override;
+  bool poll(PollMode poll_mode) noexcept override;
 
   bool busy() override { return false; }  // Releases need not arrive: `close` frees everything.
   void close() override { abandon(); }

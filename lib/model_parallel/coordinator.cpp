@@ -20,7 +20,7 @@ struct Pending {
   int rank;
   Future<Report<T>> report;
 
-  bool done() const { return report.state().done(); }
+  bool done() const { return shared_state_of(report).done(); }
 };
 
 class Coordinator final : public LocalPass {
@@ -108,7 +108,7 @@ class Coordinator final : public LocalPass {
   Pending<T> ask(int rank, const rpc::Function<Report<T>(Parameters...)>& function,
                  calls::Plain<Parameters>... arguments) {
     const calls::CallSpec spec =
-        calls::spec_of(rank, function, {.timeout = calls_->timeout()}, calls::Lane::system);
+        calls::spec_of(rank, function, {.timeout = calls_->timeout()}, calls::CallClass::system);
     return {rank, calls::call_async<Report<T>>(*calls_, spec, arguments...)};
   }
 
@@ -127,7 +127,7 @@ class Coordinator final : public LocalPass {
   template <class T>
   static void settle(const std::vector<Pending<T>>& list) {
     for (const Pending<T>& pending : list) {
-      pending.report.state().ignore_error();
+      shared_state_of(pending.report).ignore_error();
       wait_until([&] { return pending.done(); });
     }
   }
@@ -143,7 +143,7 @@ class Coordinator final : public LocalPass {
 
 void coordinate_backward(const AutogradContext& in, std::vector<Root> roots,
                          const BackwardOptions& options) {
-  const trace::Span span(trace::Kind::training, "distributed backward");
+  const trace::Span span(trace::SpanKind::training, "distributed backward");
   if (roots.empty()) fail("backward: the list of roots is empty");
   const ContextScope scope(context_of(in));
   const OnHandlersStream stream;

@@ -70,7 +70,7 @@ class OwnerCalls {
 
 struct DistributedOptimizer::State {
   State(rpc::Agent& agent, const detail::TypeInfo& options)
-      : engine(agent.engine()), kind(options) {}
+      : engine(engine_of(agent)), kind(options) {}
 
   /// Has the listed owners make new optimizers, and adopts those only if all can.
   void remake(Owners changed, std::map<int, NamedTensors> states) {
@@ -120,7 +120,7 @@ struct DistributedOptimizer::State {
 
 std::shared_ptr<DistributedOptimizer::State> DistributedOptimizer::make_state(
     rpc::Agent& agent, const detail::TypeInfo& kind) {
-  detail::Contexts::of(class_name, *agent.engine());
+  detail::Contexts::of(class_name, *engine_of(agent));
   return std::make_shared<State>(agent, kind);
 }
 
@@ -158,7 +158,7 @@ std::size_t DistributedOptimizer::add_encoded(const Parameters& parameters,
 }
 
 void DistributedOptimizer::step(const AutogradContext& context) {
-  const detail::trace::Span span(detail::trace::Kind::training, "distributed step");
+  const detail::trace::Span span(detail::trace::SpanKind::training, "distributed step");
   const std::vector<double> rates = state_->rates();
   OwnerCalls requests(state_->engine, optimizer_calls::step, &context);
   for (const auto& [rank, owner] : state_->owners) {

@@ -107,7 +107,7 @@ void LocalPass::work() {
     if (outgoing_bytes_ >= flush_threshold) flush_outgoing();
     const auto root = awaited_.extract(next->edge);
     if (!root) fail<StateError>("backward: a gradient has come for a tensor that expects none");
-    const trace::Span span(trace::Kind::training, "backward");
+    const trace::Span span(trace::SpanKind::training, "backward");
     engine_->run(root.mapped(), std::move(next->gradient), sink);
     LocalPass::receive(take_outgoing(rank));
   }

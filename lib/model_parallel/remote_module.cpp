@@ -150,7 +150,7 @@ void detail::define_module_calls(rpc::Agent& agent) {
 RemoteModuleBase::RemoteModuleBase(rpc::Agent& agent, const nn::Module& module,
                                    std::shared_ptr<void> forward, std::string forward_name)
     : forward_name_(std::move(forward_name)) {
-  detail::Contexts::of(class_name, *agent.engine());
+  detail::Contexts::of(class_name, *engine_of(agent));
   HostedModule host{module, std::move(forward)};
   // Now, since this moves the parameters into the window, and later they may be in use.
   const NamedParameters parameters = list_parameters(agent, host);

@@ -157,8 +157,8 @@ class ContextTracker final : public calls::Tracker {
 
 void start_tracking(rpc::Agent& agent, const std::shared_ptr<Contexts>& contexts) {
   const auto tracker = std::make_shared<ContextTracker>(contexts);
-  agent.engine()->set_tracker(tracker);
-  track_reads(agent.references(), tracker);
+  engine_of(agent)->set_tracker(tracker);
+  track_reads(references_of(agent), tracker);
   enable_inheritance();
 }
 

@@ -82,8 +82,8 @@ Norm norm_of(std::string_view operation, const std::vector<Gradient>& gradients,
   if (std::isnan(p) || p <= 0) fail("{}: norm_type must be above 0, not {}", operation, p);
   const kernels::PowerSum sum{p, total_on_host(operation, gradients, p)};
   std::vector<Tensor> packed;
-  std::vector<detail::gpu::Run> floats;
-  std::vector<detail::gpu::Run> doubles;
+  std::vector<detail::gpu::ContiguousOperands> floats;
+  std::vector<detail::gpu::ContiguousOperands> doubles;
   for (const Gradient& gradient : gradients) {
     if (!is_on(Device::cuda, gradient)) continue;
     detail::require_real(gradient.values.dtype(), operation);
@@ -123,7 +123,7 @@ void clip_on_gpu(const std::vector<Gradient>& gradients, const Tensor& norm, dou
   const View scale = factor.mutable_view();
   detail::map_anywhere<double, const double>(kernels::ClipFactor{max_norm}, scale,
                                              kernels::moved(norm, Device::cuda).view());
-  std::vector<detail::gpu::Transfer> transfers;
+  std::vector<detail::gpu::ArrayCopy> transfers;
   for (const Gradient& gradient : gradients) {
     if (!is_on(Device::cuda, gradient)) continue;
     const View values = gradient.values.mutable_view();

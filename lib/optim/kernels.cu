@@ -41,7 +41,7 @@ struct ChunkNorms {
 };
 
 template <class T>
-std::vector<ChunkNorms<T>> plan_chunks(std::span<const detail::gpu::Run> runs, PowerSum sum,
+std::vector<ChunkNorms<T>> plan_chunks(std::span<const detail::gpu::ContiguousOperands> runs, PowerSum sum,
                                        std::int64_t& chunks) {
   std::vector<ChunkNorms<T>> launches;
   while (!runs.empty()) {
@@ -62,8 +62,8 @@ void launch_chunks(Stream stream, std::vector<ChunkNorms<T>>& launches, double*&
 
 }  // namespace
 
-void norm_on_gpu(Stream stream, const PowerSum& sum, std::span<const detail::gpu::Run> floats,
-                 std::span<const detail::gpu::Run> doubles, double* out) {
+void norm_on_gpu(Stream stream, const PowerSum& sum, std::span<const detail::gpu::ContiguousOperands> floats,
+                 std::span<const detail::gpu::ContiguousOperands> doubles, double* out) {
   std::int64_t chunks = 0;
   auto narrow = plan_chunks<float>(floats, sum, chunks);
   auto wide = plan_chunks<double>(doubles, sum, chunks);

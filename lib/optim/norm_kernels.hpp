@@ -31,8 +31,9 @@ struct PowerSum {
 };
 
 /// Queues the norm of all the arrays as one vector, into device memory.
-void norm_on_gpu(Stream stream, const PowerSum& sum, std::span<const detail::gpu::Run> floats,
-                 std::span<const detail::gpu::Run> doubles, double* out);
+void norm_on_gpu(Stream stream, const PowerSum& sum,
+                 std::span<const detail::gpu::ContiguousOperands> floats,
+                 std::span<const detail::gpu::ContiguousOperands> doubles, double* out);
 
 /// What scales gradients of some norm down to `max_norm`. NaN passes through.
 struct ClipFactor {

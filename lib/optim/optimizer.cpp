@@ -89,7 +89,7 @@ void Optimizer::consult_guards(const std::vector<Gradient>& gradients) const {
 }
 
 void Optimizer::step(const std::vector<Gradient>& gradients) {
-  const detail::trace::Span span(detail::trace::Kind::training, "optimizer step");
+  const detail::trace::Span span(detail::trace::SpanKind::training, "optimizer step");
   if (gradients.size() != parameters_.size()) {
     fail("{}::step: got {} gradients for {} parameters; pass an empty Gradient to skip one", name_,
          gradients.size(), parameters_.size());

@@ -12,7 +12,7 @@ namespace cohort::detail {
 class UpdateBatch {
  public:
   template <class Body>
-  void add(Stream stream, const Body& body, const gpu::Run& run) {
+  void add(Stream stream, const Body& body, const gpu::ContiguousOperands& run) {
     for (const auto& group : groups_) {
       auto* alike = dynamic_cast<GroupOf<Body>*>(group.get());
       if (alike != nullptr && alike->stream == stream && alike->body.body == body.body) {
@@ -35,14 +35,14 @@ class UpdateBatch {
 
   template <class Body>
   struct GroupOf final : Group {
-    GroupOf(Stream on, const Body& rule, const gpu::Run& first)
+    GroupOf(Stream on, const Body& rule, const gpu::ContiguousOperands& first)
         : stream(on), body(rule), runs{first} {}
 
     void launch() const override { gpu::MultiMap<Body>::run(stream, runs, body); }
 
     Stream stream;
     Body body;
-    std::vector<gpu::Run> runs;
+    std::vector<gpu::ContiguousOperands> runs;
   };
 
   std::vector<std::unique_ptr<Group>> groups_;

@@ -38,7 +38,7 @@ AgentEndpoint::AgentEndpoint(Channel& channel, const Link& link, std::uint64_t i
 
 bool AgentEndpoint::send(int rank, const Header& header, std::span<const std::byte> list,
                          std::span<const std::byte> stream) {
-  const bool is_control = header.kind >= Kind::clear_to_send;
+  const bool is_control = header.kind >= MessageKind::clear_to_send;
   const bool is_urgent = header.awaited || header.arrays > 0 || is_control;
   {
     const std::lock_guard lock(mutex_);
@@ -58,11 +58,11 @@ bool AgentEndpoint::flush() {
   return lock && !closed_ && endpoint_.flush();
 }
 
-bool AgentEndpoint::receive(std::vector<Message>& messages, Effort effort) {
+bool AgentEndpoint::receive(std::vector<Message>& messages, PollMode poll_mode) {
   if (!endpoint_.may_have_packets()) return false;
   const std::unique_lock lock(mutex_, std::try_to_lock);
   MessageList list(messages);
-  return lock && !closed_ && endpoint_.receive(list, effort);
+  return lock && !closed_ && endpoint_.receive(list, poll_mode);
 }
 
 void AgentEndpoint::seal() {

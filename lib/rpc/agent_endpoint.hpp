@@ -23,7 +23,7 @@ class AgentEndpoint {
   bool flush();
 
   /// Adds the messages that have arrived to `messages`. Returns whether anything moved.
-  bool receive(std::vector<Message>& messages, Effort effort);
+  bool receive(std::vector<Message>& messages, PollMode poll_mode);
 
   /// Drops all calls and replies from now on.
   void seal();

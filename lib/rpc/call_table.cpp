@@ -50,7 +50,7 @@ std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string
   }
   const auto check = std::min(call.deadline, call.warn_at);
   if (check < next_check_.load(std::memory_order_relaxed)) next_check_ = check;
-  slot.ticket = trace::call_history.begin(trace::Kind::call, call.name->c_str(), call.callee);
+  slot.ticket = trace::call_history.begin(trace::SpanKind::call, call.name->c_str(), call.callee);
   if (span) [[unlikely]] {
     span.describe([&](trace::Details& details) { details.flow = flow_of(flows_, slot.id); });
     slot.span = std::move(span);

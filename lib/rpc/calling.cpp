@@ -49,7 +49,7 @@ class ContinuationJob final : public Job {
 };
 
 CallOrigin origin_of(const CallSpec& spec) noexcept {
-  if (spec.lane == Lane::system) return CallOrigin::handler;
+  if (spec.call_class == CallClass::system) return CallOrigin::handler;
   const Fiber* const fiber = current_fiber();
   if (fiber == nullptr) return CallOrigin::program;
   if (fiber->caller >= 0) return CallOrigin::handler;
@@ -100,7 +100,7 @@ void Engine::require_serving(const CallSpec& spec) const {
   if (phase > Phase::stopping) {
     fail<StateError>("{}: the agent has been shut down", title(spec.name));
   }
-  if (spec.lane == Lane::system) return;
+  if (spec.call_class == CallClass::system) return;
   if (phase == Phase::created) {
     fail<StateError>("{}: the agent has not been started; call start first", title(spec.name));
   }
@@ -112,7 +112,7 @@ void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
   if (spec.options.timeout) {
     call.timeout = checked_timeout("call", *spec.options.timeout);
   } else {
-    call.timeout = spec.lane == Lane::user ? timeout_ : Clock::duration::max();
+    call.timeout = spec.call_class == CallClass::user ? timeout_ : Clock::duration::max();
   }
   if (call.timeout == Clock::duration::max()) return;
   const auto now = Clock::now();
@@ -133,7 +133,7 @@ void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awa
   const bool by_program = call.origin == CallOrigin::program;
   // Calls that each end at once would otherwise leave deadlines, and MPI, unattended.
   if (by_program && calls_.opened() % thorough_period == thorough_period - 1) {
-    poll_all(Effort::thorough);
+    poll_all(PollMode::thorough);
   }
   const auto has_room = [&] {
     return calls_.has_room(call) && (!by_program || awaited || !backlog_.is_full());
@@ -173,13 +173,13 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
     call.untracked_hook = tracker_->untracked_hook();
   }
   set_deadline(call, spec);
-  trace::Span span(trace::Kind::call, spec.name,
-                   awaited ? trace::Place::here : trace::Place::apart);
+  trace::Span span(trace::SpanKind::call, spec.name,
+                   awaited ? trace::SpanNesting::here : trace::SpanNesting::apart);
   const bool is_limited = call.origin != CallOrigin::handler;
   if (is_limited) wait_for_room(call, spec.name, awaited);
 
   OutgoingMessage message(callee, arguments);
-  message.header = {.kind = Kind::call,
+  message.header = {.kind = MessageKind::call,
                     .awaited = awaited,
                     .nested = call.origin != CallOrigin::program,
                     .has_context = context != nullptr,
@@ -208,7 +208,7 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
 
 void Engine::post(const CallSpec& spec, const Source& arguments) {
   OutgoingMessage message(workers_.rank_of("post", spec.callee), arguments);
-  message.header = {.kind = Kind::post,
+  message.header = {.kind = MessageKind::post,
                     .nested = true,
                     .function = hash_of(spec.name),
                     .signature = spec.signature.fingerprint};
@@ -222,14 +222,14 @@ void Engine::take_reply(Message message) {
   }
   IncomingMessage reply(std::move(message));
   const Header& header = reply.message.header;
-  if (const auto call = calls_.close(header.id, outcome_of(header.kind == Kind::result))) {
+  if (const auto call = calls_.close(header.id, outcome_of(header.kind == MessageKind::result))) {
     complete(*call, call->state ? read_reply(reply, *call) : nullptr, reply.message.body.size());
   }
 }
 
 std::exception_ptr Engine::read_reply(IncomingMessage& reply, const OpenCall& call) noexcept try {
   const Header& header = reply.message.header;
-  if (header.kind == Kind::result) {
+  if (header.kind == MessageKind::result) {
     codec_.read(reply, call.result.fills_in_place, [&](ObjectReader& in) {
       std::unique_ptr<TensorHook> hook;
       if (header.has_context) {
@@ -247,13 +247,13 @@ std::exception_ptr Engine::read_reply(IncomingMessage& reply, const OpenCall& ca
   std::string text;
   codec_.read(reply, true, [&](ObjectReader& in) { in.get_object(text); });
   const std::string callee = workers_.describe(call.callee);
-  if (header.kind == Kind::mismatched) {
+  if (header.kind == MessageKind::mismatched) {
     const std::string own = readable_name(*call.signature->type);
     fail<MismatchError>("{}: it is {} here, but {} on {}. {}", title(*call.name), own, text, callee,
                         own == text ? "The fields of a type in it differ between the programs"
                                     : "Declare it once, in a header that both sides include");
   }
-  throw RemoteError(header.kind == Kind::threw
+  throw RemoteError(header.kind == MessageKind::threw
                         ? fmt::format("{} failed on {}: {}", title(*call.name), callee, text)
                         : fmt::format("{}: {} has no such function; define it there before start. "
                                       "It has {}",

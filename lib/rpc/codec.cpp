@@ -50,7 +50,7 @@ bool MessageCodec::send(OutgoingMessage& outgoing) {
   ObjectWriter& out = outgoing.out;
   std::vector<std::uint64_t> list;
   if (!out.payloads().empty()) {
-    const bool is_reply = outgoing.header.kind == Kind::result;
+    const bool is_reply = outgoing.header.kind == MessageKind::result;
     outgoing.rendezvous_id =
         rendezvous_.add(out.payloads(), out.take_copies(), outgoing.value_.owner,
                         is_reply ? std::optional(outgoing.rank) : std::nullopt);
@@ -89,7 +89,7 @@ void MessageCodec::fetch(IncomingMessage& incoming) {
     const auto lock = lock_mpi();
     transfer.receive(pieces_of(incoming.arrays), sender);
   }
-  endpoint_.send(sender, {.kind = Kind::clear_to_send,
+  endpoint_.send(sender, {.kind = MessageKind::clear_to_send,
                           .id = std::exchange(incoming.rendezvous_id, 0),
                           .function = tag});
   wait_until([&] {
@@ -101,18 +101,18 @@ void MessageCodec::fetch(IncomingMessage& incoming) {
 void MessageCodec::discard(IncomingMessage& incoming) {
   if (incoming.rendezvous_id == 0) return;
   endpoint_.send(incoming.message.source,
-                 {.kind = Kind::decline, .id = std::exchange(incoming.rendezvous_id, 0)});
+                 {.kind = MessageKind::decline, .id = std::exchange(incoming.rendezvous_id, 0)});
 }
 
 void MessageCodec::take_rendezvous_answer(const Message& message) {
-  if (message.header.kind == Kind::decline) return rendezvous_.drop(message.header.id);
+  if (message.header.kind == MessageKind::decline) return rendezvous_.drop(message.header.id);
   rendezvous_.accept(message.header.id, message.source, static_cast<int>(message.header.function));
 }
 
-bool MessageCodec::poll(std::vector<Message>& messages, Effort effort) {
+bool MessageCodec::poll(std::vector<Message>& messages, PollMode poll_mode) {
   bool moved = endpoint_.flush();
   moved |= rendezvous_.poll();
-  moved |= endpoint_.receive(messages, effort);
+  moved |= endpoint_.receive(messages, poll_mode);
   if (scrambling_.load(std::memory_order_relaxed)) delay(messages);
   return moved || !messages.empty();
 }

@@ -78,7 +78,7 @@ class MessageCodec {
   void discard(IncomingMessage& incoming);
 
   /// Moves everything on, and adds what has arrived to `messages`. Returns whether anything moved.
-  bool poll(std::vector<Message>& messages, Effort effort);
+  bool poll(std::vector<Message>& messages, PollMode poll_mode);
 
   /// Acts on a `clear_to_send` or a `decline`.
   void take_rendezvous_answer(const Message& message);

@@ -97,7 +97,7 @@ void Engine::await_quiet(Clock::time_point start, Clock::duration timeout) {
           in_words(timeout)));
     }
     // A round can end without a wait, and the messages that it missed need a poll.
-    poll_all(Effort::thorough);
+    poll_all(PollMode::thorough);
     if (outcome != TerminationDetector::Outcome::aborted) continue;
     abandon();
     codec_.endpoint().close();
@@ -159,7 +159,7 @@ bool Engine::abort() noexcept {
   try {
     const auto contacts = [](const Endpoint& endpoint) { return endpoint.contacts(); };
     for (const int rank : codec_.endpoint().locked(contacts)) {
-      codec_.endpoint().send(rank, {.kind = Kind::gone});
+      codec_.endpoint().send(rank, {.kind = MessageKind::gone});
     }
     if (may_call_mpi()) drain();
   } catch (const MpiError& error) {

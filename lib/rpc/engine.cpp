@@ -37,7 +37,7 @@ Clock::duration checked_timeout(std::string_view operation, Duration timeout) {
 }
 
 std::shared_ptr<Engine> Engine::open(const Group& group, const rpc::AgentOptions& options) {
-  Channel& channel = group.channel();
+  Channel& channel = channel_of(group);
   check_together(channel, "Agent", "", [&] { validate(options); });
   Communicator comm = channel.duplicate_comm("Agent");
   const std::shared_ptr<Engine> engine(new Engine(group, options, std::move(comm)));
@@ -48,14 +48,15 @@ std::shared_ptr<Engine> Engine::open(const Group& group, const rpc::AgentOptions
 
 Engine::Engine(const Group& group, const rpc::AgentOptions& options, Communicator comm)
     : comm_(std::move(comm)),
-      link_{comm_.get(), group.rank(), group.size(), group.channel().link().max_message_bytes},
-      identity_(hash_of(group.channel().topology().group_id, group.channel().collectives_issued())),
+      link_{comm_.get(), group.rank(), group.size(), channel_of(group).link().max_message_bytes},
+      identity_(
+          hash_of(channel_of(group).topology().group_id, channel_of(group).collectives_issued())),
       workers_(group, options.name),
-      mode_(possible_mode(group.channel(), options.mode)),
+      mode_(possible_mode(channel_of(group), options.mode)),
       timeout_(checked_timeout("Agent", options.timeout.value_or(group.timeout()))),
-      warn_after_(group.channel().settings()->warn_after()),
+      warn_after_(channel_of(group).settings()->warn_after()),
       max_reply_bytes_(options.max_pending_bytes),
-      codec_(group.channel(), link_, identity_),
+      codec_(channel_of(group), link_, identity_),
       calls_(group.size(), options, hash_of(identity_, group.rank())),
       backlog_(options),
       handlers_(options.stack_bytes),
@@ -109,24 +110,24 @@ bool Engine::needs_polls() noexcept {
          (codec_.needs_polls() || handlers_.needs_polls() || receivers_.needs_polls());
 }
 
-bool Engine::poll(Effort effort) noexcept try {
+bool Engine::poll(PollMode poll_mode) noexcept try {
   if (!is_served_here()) return false;
-  const bool moved = advance(effort);
-  return (phase_ == Phase::aborted && effort == Effort::thorough && drain()) || moved;
+  const bool moved = advance(poll_mode);
+  return (phase_ == Phase::aborted && poll_mode == PollMode::thorough && drain()) || moved;
 } catch (...) {
   // Only MPI or the allocator can have failed, and a message may be lost.
   abort_job(fmt::format("rank {}: remote calls cannot go on: {}", link_.rank,
                         message_of(std::current_exception())));
 }
 
-bool Engine::advance(Effort effort) {
+bool Engine::advance(PollMode poll_mode) {
   std::vector<Message> messages;
-  bool moved = codec_.poll(messages, effort);
+  bool moved = codec_.poll(messages, poll_mode);
   moved |= handlers_.release_postponed([this](int caller) { return has_room_for_reply(caller); });
   moved |= receivers_.release_postponed([this](int /*callee*/) { return !backlog_.is_full(); });
   for (Message& message : messages) route(std::move(message));
   if (!messages.empty()) messages_handled_ += messages.size();
-  if (effort == Effort::thorough) moved |= check_deadlines();
+  if (poll_mode == PollMode::thorough) moved |= check_deadlines();
   moved |= receivers_.poll();
   moved |= handlers_.poll();
   if (moved) codec_.endpoint().flush();
@@ -135,15 +136,15 @@ bool Engine::advance(Effort effort) {
 
 void Engine::route(Message message) {
   switch (message.header.kind) {
-    case Kind::call:
-    case Kind::post: return take_call(std::move(message));
-    case Kind::result:
-    case Kind::threw:
-    case Kind::undefined:
-    case Kind::mismatched: return take_reply(std::move(message));
-    case Kind::clear_to_send:
-    case Kind::decline: return codec_.take_rendezvous_answer(message);
-    case Kind::gone: return fail_calls_to(message.source);
+    case MessageKind::call:
+    case MessageKind::post: return take_call(std::move(message));
+    case MessageKind::result:
+    case MessageKind::threw:
+    case MessageKind::undefined:
+    case MessageKind::mismatched: return take_reply(std::move(message));
+    case MessageKind::clear_to_send:
+    case MessageKind::decline: return codec_.take_rendezvous_answer(message);
+    case MessageKind::gone: return fail_calls_to(message.source);
   }
 }
 

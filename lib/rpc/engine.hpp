@@ -73,7 +73,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   Clock::duration timeout() const noexcept { return timeout_; }
   rpc::AgentStatistics statistics() const;
 
-  bool poll(Effort effort) noexcept override;
+  bool poll(PollMode poll_mode) noexcept override;
   bool wants_progress_thread() const noexcept override;
   Doorbell* doorbell() noexcept override;
   bool needs_polls() noexcept override;
@@ -100,7 +100,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   Engine(const Group& group, const rpc::AgentOptions& options, Communicator comm);
 
   bool is_served_here() const noexcept;
-  bool advance(Effort effort);
+  bool advance(PollMode poll_mode);
   void route(Message message);
 
   void require_serving(const CallSpec& spec) const;

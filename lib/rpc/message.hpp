@@ -13,7 +13,7 @@
 
 namespace cohort::detail::calls {
 
-enum class Kind : std::uint8_t {
+enum class MessageKind : std::uint8_t {
   call,
   post,    ///< A call with no reply.
   result,  ///< This and the next three are replies. The others hold a text.
@@ -27,7 +27,7 @@ enum class Kind : std::uint8_t {
 };
 
 struct Header {
-  Kind kind = Kind::call;
+  MessageKind kind = MessageKind::call;
   bool awaited : 1 = false;  ///< The caller is blocked, so neither call nor reply joins a batch.
   bool nested : 1 = false;   ///< Made by a handler, a continuation or Cohort itself.
   bool has_context : 1 = false;

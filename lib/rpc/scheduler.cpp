@@ -32,7 +32,7 @@ class Scheduler::Runner final : public Fiber, public Stack {
   void yield(bool moved) noexcept override {
     if (holds_thread()) {
       return as_thread([] {
-        if (!poll_all(Effort::thorough)) std::this_thread::yield();
+        if (!poll_all(PollMode::thorough)) std::this_thread::yield();
       });
     }
     pause = moved ? Pause::yielded : Pause::yielded_in_place;

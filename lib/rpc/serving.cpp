@@ -60,7 +60,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
 
   void answer(const Source& result) {
     note_untracked_results();
-    reply(Kind::result, result);
+    reply(MessageKind::result, result);
   }
 
   void answer_by_keeping(KeptValue result) {
@@ -96,7 +96,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     try {
       body();
     } catch (...) {
-      refuse(Kind::threw, message_of(std::current_exception()));
+      refuse(MessageKind::threw, message_of(std::current_exception()));
     }
   }
 
@@ -108,19 +108,19 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
       promised_ = call_.references.referent(0);
     }
     const Engine::Definition* const definition = engine_.find_definition(header().function);
-    if (definition == nullptr) return refuse(Kind::undefined, engine_.defined_names());
+    if (definition == nullptr) return refuse(MessageKind::undefined, engine_.defined_names());
     if (definition->signature->fingerprint != header().signature) {
-      return refuse(Kind::mismatched, readable_name(*definition->signature->type));
+      return refuse(MessageKind::mismatched, readable_name(*definition->signature->type));
     }
     engine_.calls_served_.fetch_add(1, std::memory_order_relaxed);
-    trace::Span span(trace::Kind::handler, definition->name);
+    trace::Span span(trace::SpanKind::handler, definition->name);
     span.describe([&](trace::Details& details) {
       details.peer = caller();
-      if (header().kind == Kind::post) return;
+      if (header().kind == MessageKind::post) return;
       details.flow = flow_of(hash_of(engine_.identity_, caller()), header().id);
     });
     const std::uint64_t ticket =
-        trace::call_history.begin(trace::Kind::handler, definition->name.c_str(), caller());
+        trace::call_history.begin(trace::SpanKind::handler, definition->name.c_str(), caller());
     try {
       definition->handler->serve(*this);
     } catch (...) {
@@ -130,25 +130,25 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     trace::call_history.finish(ticket, trace::Event::Outcome::done);
   }
 
-  void refuse(Kind kind, const std::string& text) {
+  void refuse(MessageKind kind, const std::string& text) {
     engine_.codec_.discard(call_);
     // A layer that is not enabled here has refused the call that its notice follows.
-    if (header().kind == Kind::post && kind != Kind::undefined) {
+    if (header().kind == MessageKind::post && kind != MessageKind::undefined) {
       warn(fmt::format("a notice from rank {} failed: {}", caller(), text));
     }
     reply(kind, {&text, encode_result<std::string>});
     if (!promised_) return;
-    const std::string cause = kind == Kind::threw       ? text
-                              : kind == Kind::undefined ? "it is not defined there"
-                                                        : "its signature differs there";
+    const std::string cause = kind == MessageKind::threw       ? text
+                              : kind == MessageKind::undefined ? "it is not defined there"
+                                                               : "its signature differs there";
     engine_.result_store_->give_up(*promised_,
                                    fmt::format("call \"{}\" from {} failed: {}", name_,
                                                engine_.workers_.describe(caller()), cause));
   }
 
-  void reply(Kind kind, const Source& value) {
-    if (header().kind == Kind::post) return;
-    const bool tracked = context_ && kind == Kind::result;
+  void reply(MessageKind kind, const Source& value) {
+    if (header().kind == MessageKind::post) return;
+    const bool tracked = context_ && kind == MessageKind::result;
     OutgoingMessage message(caller(), value);
     message.header = {
         .kind = kind, .awaited = header().awaited, .has_context = tracked, .id = header().id};
@@ -173,7 +173,8 @@ void Engine::take_call(Message message) {
   }
   IncomingMessage call(std::move(message));
   codec_.discard(call);
-  if (phase_ == Phase::aborted) codec_.endpoint().send(call.message.source, {.kind = Kind::gone});
+  if (phase_ == Phase::aborted)
+    codec_.endpoint().send(call.message.source, {.kind = MessageKind::gone});
 }
 
 void Engine::add_handler(std::string_view name, const Signature& signature,

@@ -19,7 +19,7 @@ void collective_section(const Group& group, Name name, const std::string& signat
   } catch (...) {
     failure = std::current_exception();
   }
-  check_together(group.channel(), name, signature, [&] {
+  check_together(channel_of(group), name, signature, [&] {
     if (failure) std::rethrow_exception(failure);
   });
 }

@@ -12,7 +12,7 @@ void publish(const Group& group, int root, const TrainerState* trainer,
              const std::function<void(const Snapshot&)>& accept) {
   Snapshot snapshot;
   collective_section(group, "publish", fmt::format("root {}", root), [&] {
-    check_rank(group.channel(), "publish", "root", root);
+    check_rank(channel_of(group), "publish", "root", root);
     if (group.rank() != root) return;
     if (trainer == nullptr) {
       fail("Predictor::receive: root {} is this rank, but must be one that calls Trainer::publish",

@@ -98,7 +98,7 @@ class TrainerState::SavedEntry final : public Checkpointable {
 };
 
 Checkpointer TrainerState::checkpointer(Name name, const std::filesystem::path& path) {
-  check_together(group_.channel(), name, signature());
+  check_together(channel_of(group_), name, signature());
   Checkpointer checkpoints(group_, path, {.default_generator = false});
   checkpoints.add(own_entry, std::shared_ptr<Checkpointable>(std::make_shared<SavedEntry>(*this)));
   checkpoints.add("model", *replicas_);

@@ -40,7 +40,7 @@ std::unique_ptr<TrainerState> create(const Group& group, Name name,
   });
   std::string signature = "a description";
   for (const std::string& line : config.lines) signature += "\n" + line;
-  detail::check_together(group.channel(), name, signature);
+  detail::check_together(channel_of(group), name, signature);
   if (!config.file.empty()) {
     std::size_t size = file.size();
     broadcast(group, size, 0);

@@ -312,7 +312,7 @@ void TrainerState::set_lr(double lr) {
       fail("{}: the rate must be finite and at least 0, not {}", name.text, lr);
     }
   });
-  check_together(group_.channel(), name, fmt::format("lr {}", lr));
+  check_together(channel_of(group_), name, fmt::format("lr {}", lr));
   lr_ = lr;
 }
 

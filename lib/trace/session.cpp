@@ -45,7 +45,7 @@ void Session::begin(const std::string& path, std::vector<ClockSample> samples) {
 
 bool Session::serve() {
   const bool sent = endpoint_.flush();
-  return endpoint_.receive(*this, Effort::thorough) || sent;
+  return endpoint_.receive(*this, PollMode::thorough) || sent;
 }
 
 Clock::duration Session::poll_interval() const noexcept {

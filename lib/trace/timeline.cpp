@@ -99,7 +99,7 @@ class Tracks {
   }
 
   std::map<std::pair<Track, std::uint64_t>, Stack> stacks_;
-  std::map<Kind, Lanes> lanes_;
+  std::map<SpanKind, Lanes> lanes_;
   int threads_ = 0;
   int fibers_ = 0;
 };
@@ -182,7 +182,7 @@ void Timeline::add_event(int process, int track, const Event& event) {
   if (event.details.flow == 0) return;
   // Viewers written in JavaScript keep 53 bits of a number.
   put(fmt::format(R"({{"ph":{},"name":"call","cat":"call",{},"id":{}}})",
-                  event.kind == Kind::call ? R"("s")" : R"("f","bp":"e")", where,
+                  event.kind == SpanKind::call ? R"("s")" : R"("f","bp":"e")", where,
                   event.details.flow >> 11));
 }
 

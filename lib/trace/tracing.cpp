@@ -57,8 +57,9 @@ class Sessions final : public Pollable {
     rest(std::min<Clock::duration>(poll_interval_, 1ms));
   }
 
-  bool poll(Effort effort) noexcept override {
-    if (effort == Effort::quick && poll_interval_.load() > Clock::duration::zero()) return false;
+  bool poll(PollMode poll_mode) noexcept override {
+    if (poll_mode == PollMode::quick && poll_interval_.load() > Clock::duration::zero())
+      return false;
     if (!may_call_mpi()) return false;
     std::unique_lock mpi_lock(serial_mpi_mutex(), std::defer_lock);
     if (!mpi_is_thread_safe() && !mpi_lock.try_lock()) return false;
@@ -73,7 +74,7 @@ class Sessions final : public Pollable {
     if (thread_.joinable()) return;
     thread_ = start_quiet_thread([this] {
       while (!ending_) {
-        poll(Effort::thorough);
+        poll(PollMode::thorough);
         rest(poll_interval_);
       }
     });
@@ -162,7 +163,7 @@ int job_rank() {
 std::uint64_t clock_identity() {
   struct stat status {};
   const bool has_namespace = stat("/proc/self/ns/time", &status) == 0;
-  return hash_of(find_whereabouts().host, has_namespace ? status.st_ino : 0);
+  return hash_of(find_process_location().host, has_namespace ? status.st_ino : 0);
 }
 
 std::uint64_t identity_of(const std::vector<Member>& members) {
@@ -172,10 +173,10 @@ std::uint64_t identity_of(const std::vector<Member>& members) {
 }
 
 Task count_task(Channel& channel, bool counts, std::uint64_t& total) {
-  Call call(channel, start_name, "COHORT_TRACE");
-  call.ballot.tally = counts ? 1 : 0;
-  co_await call.agree([] { return std::string(); });
-  total = call.ballot.tally;
+  CollectiveCheck check(channel, start_name, "COHORT_TRACE");
+  check.check_record.rank_sum = counts ? 1 : 0;
+  co_await check.compare([] { return std::string(); });
+  total = check.check_record.rank_sum;
 }
 
 std::uint64_t count_ranks(Channel& channel, bool counts) {
@@ -245,7 +246,7 @@ std::string create_file(const std::string& pattern, std::int64_t leader) {
 
 void open_session(const Group& world, const std::string& pattern, std::vector<Member> members,
                   int ranks_a_file) {
-  Channel& channel = world.channel();
+  Channel& channel = channel_of(world);
   const Settings& settings = *channel.settings();
   std::string path;
   check_together(channel, start_name, "", [&] {
@@ -282,7 +283,7 @@ void prepare() {
 }
 
 void start(const Group& world) {
-  Channel& channel = world.channel();
+  Channel& channel = channel_of(world);
   const Environment environment = read_environment();
   if (count_ranks(channel, environment.trace.has_value()) == 0) return;
 

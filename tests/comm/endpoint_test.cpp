@@ -11,7 +11,8 @@
 namespace cohort::test {
 namespace {
 
-using detail::Channel, detail::Communicator, detail::Effort, detail::Endpoint, detail::MessageRing;
+using detail::Channel, detail::Communicator, detail::PollMode, detail::Endpoint,
+    detail::MessageRing;
 using detail::clip;
 
 /// The `index`th message of a rank. The sizes lie around those of words and of packets.
@@ -36,7 +37,7 @@ struct Checker final : Endpoint::Receiver {
 
 TEST(Endpoints, DeliversMessagesOfAnySizeWholeAndInOrder) {
   constexpr int count = 300;
-  Channel& channel = world().channel();
+  Channel& channel = channel_of(world());
   for (const std::size_t packet_bytes : {21, 1000, 32 << 10}) {
     const Communicator comm = channel.duplicate_comm("test");
     const std::vector<int>& ranks = channel.topology().sharing;
@@ -60,7 +61,7 @@ TEST(Endpoints, DeliversMessagesOfAnySizeWholeAndInOrder) {
     };
     while (!is_done()) {
       const bool sent = endpoint.flush();
-      if (!endpoint.receive(checker, Effort::thorough) && !sent) std::this_thread::yield();
+      if (!endpoint.receive(checker, PollMode::thorough) && !sent) std::this_thread::yield();
     }
     barrier(world());
     const auto lock = detail::lock_mpi();

@@ -153,7 +153,7 @@ TEST(SharedMemory, IsUsedAndLeavesNoFile) {
   const std::filesystem::path directory = "/dev/shm/cohort-test-" + std::to_string(id);
   std::filesystem::create_directories(directory);
   const Group group = Runtime(world().mpi_comm(), {.shared_memory_directory = directory}).world();
-  EXPECT_EQ(std::ssize(group.channel().topology().sharing), group.local_size());
+  EXPECT_EQ(std::ssize(channel_of(group).topology().sharing), group.local_size());
   EXPECT_EQ(is_shared(allocate_shared(group, {10})), group.local_size() > 1);
   barrier(world());
   EXPECT_TRUE(std::filesystem::is_empty(directory));
@@ -166,7 +166,7 @@ TEST(SharedMemory, FallsBackToMpiWhereItFails) {
   const ScopedVariable on("COHORT_SHARED_MEMORY", "on");
   const Group group =
       Runtime(world().mpi_comm(), {.shared_memory_directory = "/nonexistent"}).world();
-  EXPECT_EQ(group.channel().topology().sharing.size(), 1U);
+  EXPECT_EQ(channel_of(group).topology().sharing.size(), 1U);
   EXPECT_EQ(sum_over(group, 1), world().size());
   const Tensor tensor = allocate_shared(group, {10});
   EXPECT_FALSE(is_shared(tensor));

@@ -183,7 +183,8 @@ TEST(Unwinding, DoesNotAbandonMemoryThatOtherRanksWorkOn) {
   REQUIRE_RANKS(2);
   const Group group = Runtime(world().mpi_comm(), {.progress_thread = false}).world();
   Tensor tensor = allocate_shared(group, {100000});
-  bool shared = std::ssize(group.channel().topology().sharing) == group.size() && is_shared(tensor);
+  bool shared =
+      std::ssize(channel_of(group).topology().sharing) == group.size() && is_shared(tensor);
   all_reduce(world(), shared, ReduceOp::logical_and);
   if (!shared) GTEST_SKIP() << "needs shared memory";
   if (group.rank() == 0) {

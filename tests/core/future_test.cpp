@@ -16,7 +16,7 @@ namespace {
 /// Finishes a state on its third poll.
 template <class T>
 struct Producer : Pollable {
-  bool poll(Effort /*effort*/) noexcept override {
+  bool poll(PollMode /*effort*/) noexcept override {
     if (++polls == 3) state->finish(error);
     return polls == 3;
   }
@@ -106,9 +106,9 @@ TEST(Future, WarnsOfAnErrorThatNobodySaw) {
 
 TEST(Progress, ABusySourceDoesNotPutOffDeadlines) {
   struct Busy : Pollable {
-    bool poll(Effort effort) noexcept override {
+    bool poll(PollMode poll_mode) noexcept override {
       ++polls;
-      thorough |= effort == Effort::thorough;
+      thorough |= poll_mode == PollMode::thorough;
       return true;
     }
     int polls = 0;

@@ -109,7 +109,7 @@ TEST(Copy, StorageMovesBetweenDevicesAndHandlesFollow) {
 TEST(CopyAll, PacksManyArraysOfAnyAlignmentInFewLaunches) {
   const Tensor bucket = Tensor::zeros({100'000}, DType::uint8, on_gpu);
   std::vector<Tensor> parts;
-  std::vector<gpu::Transfer> transfers;
+  std::vector<gpu::ArrayCopy> transfers;
   Values expected;
   for (int i = 0; i < 300; ++i) {
     const int size = i == 7 ? 5001 : i * 4 % 37 * (i % 3 == 0 ? 16 : 1);
@@ -129,7 +129,7 @@ TEST(CopyAll, ScalesBlendsAndCasts) {
   const Tensor source = Tensor::from({1.F, 2.F, 3.F, 4.F}, {2, 2}).to(on_gpu);
   const Tensor halves = Tensor::empty({4}, DType::float16, on_gpu);
   const Tensor wide = Tensor::empty({2, 2}, DType::float64, on_gpu);
-  const std::vector<gpu::Transfer> transfers{
+  const std::vector<gpu::ArrayCopy> transfers{
       {halves.mutable_view(), source.view()},
       {wide.mutable_view(), kernels::transposed(source, 0, 1).view()}};
   gpu::copy_all({}, transfers, {.scale = 0.5});
@@ -142,7 +142,7 @@ TEST(CopyAll, ScalesBlendsAndCasts) {
   EXPECT_EQ(values_of(wide), (Values{8, 24, 16, 32}));
 
   const Tensor integers = Tensor::arange(4, DType::int32, on_gpu);
-  const std::vector<gpu::Transfer> unfit{{integers.mutable_view(), source.view()}};
+  const std::vector<gpu::ArrayCopy> unfit{{integers.mutable_view(), source.view()}};
   EXPECT_REFUSED(ArgumentError, gpu::copy_all({}, unfit, {.scale = 2}), "cannot scale");
   gpu::copy_all({}, unfit);
   EXPECT_EQ(values_of(integers), (Values{1, 2, 3, 4}));

@@ -163,11 +163,11 @@ TEST(NcclFailures, TheResultOfAKernelThatEndsInAnErrorIsNeverRead) {
 
 /// Freeing or aborting any communicator waits for the kernels of all the others.
 TEST(NcclFailures, AnOperationThatIsMidwayDelaysFreeingAndSharesInAnAbort) {
-  detail::drain_lane();
-  detail::Lane& lane = detail::lane();
-  const auto& settings = world().channel().settings();
+  detail::drain_comm_streams();
+  detail::CommStreams& comm_streams = detail::comm_streams();
+  const auto& settings = channel_of(world()).settings();
   const auto connect = [&] {
-    auto made = lane.connect(Raw::shared_id(), ranks(), me(), settings);
+    auto made = comm_streams.connect(Raw::shared_id(), ranks(), me(), settings);
     detail::wait_until([&] { return made->is_settled(); });
     return made;
   };
@@ -176,7 +176,7 @@ TEST(NcclFailures, AnOperationThatIsMidwayDelaysFreeingAndSharesInAnAbort) {
   const auto midway = connect();
   barrier(world());
   const NcclCall call{NcclCall::Kind::all_reduce, {}, {}, 0};
-  lane.launch(midway, {&call, 1});
+  comm_streams.launch(midway, {&call, 1});
 
   const int live = nccl::live_communicators();
   const std::weak_ptr<NcclCommunicator> watched = std::exchange(dropped, nullptr);
@@ -188,10 +188,11 @@ TEST(NcclFailures, AnOperationThatIsMidwayDelaysFreeingAndSharesInAnAbort) {
   EXPECT_EQ(watched.use_count(), 1);
   EXPECT_EQ(nccl::calls_of("ncclCommDestroy"), destroyed);
 
-  lane.abandon({}, failing.get(), std::make_exception_ptr(DeviceError("its group is broken")));
+  comm_streams.abandon({}, failing.get(),
+                       std::make_exception_ptr(DeviceError("its group is broken")));
   EXPECT_TRUE(midway->failure());
-  lane.watch("all_reduce", nullptr, nullptr, settings);
-  detail::drain_lane();
+  comm_streams.watch("all_reduce", nullptr, nullptr, settings);
+  detail::drain_comm_streams();
   EXPECT_EQ(nccl::live_communicators(), live - 3);
   expect_world_works();
 }

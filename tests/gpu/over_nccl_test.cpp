@@ -12,7 +12,7 @@ namespace cohort::test {
 namespace {
 
 using namespace std::chrono_literals;
-using detail::lane;
+using detail::comm_streams;
 using testing::AllOf;
 using testing::Each;
 using testing::HasSubstr;
@@ -30,33 +30,33 @@ void shift(const Group& group, int distance) {
 
 TEST(Messages, BeforeAnyCollectiveTakeAtMostTwoCommunicators) {
   const Group group = world().duplicate();
-  const auto connections = lane().connections();
-  const auto launches = lane().launches();
+  const auto connections = comm_streams().connections();
+  const auto launches = comm_streams().launches();
   for (int round = 0; round < 2; ++round) shift(group, 1);
-  EXPECT_EQ(lane().launches() - launches, 4);
+  EXPECT_EQ(comm_streams().launches() - launches, 4);
   barrier(world());
 
   testing::internal::CaptureStderr();
   for (int distance = 2; distance < group.size(); ++distance) shift(group, distance);
   const std::string warnings = testing::internal::GetCapturedStderr();
-  EXPECT_EQ(lane().connections() - connections, std::min(2, group.size() - 1));
+  EXPECT_EQ(comm_streams().connections() - connections, std::min(2, group.size() - 1));
   if (group.size() > 3 && me() == 0) EXPECT_THAT(warnings, HasSubstr("Call any GPU collective"));
 }
 
 TEST(Messages, UseTheCommunicatorOfAnyGroupThatHoldsBothEnds) {
   expect_world_works();
   const Group group = reversed_world();
-  const auto connections = lane().connections();
-  const auto launches = lane().launches();
+  const auto connections = comm_streams().connections();
+  const auto launches = comm_streams().launches();
   for (int distance = 1; distance < group.size(); ++distance) shift(group, distance);
-  EXPECT_EQ(lane().connections(), connections);
-  EXPECT_EQ(lane().launches() - launches, 2 * (group.size() - 1));
+  EXPECT_EQ(comm_streams().connections(), connections);
+  EXPECT_EQ(comm_streams().launches() - launches, 2 * (group.size() - 1));
 }
 
 TEST(Sharing, DuplicatesAndWrappersUseTheCommunicatorOfTheirGroup) {
   expect_world_works();
-  const auto connections = lane().connections();
-  const auto launches = lane().launches();
+  const auto connections = comm_streams().connections();
+  const auto launches = comm_streams().launches();
   for (int round = 0; round < 3; ++round) {
     const nn::Linear model(2, 1, {.bias = false});
     model.to(Device::cuda);
@@ -64,8 +64,8 @@ TEST(Sharing, DuplicatesAndWrappersUseTheCommunicatorOfTheirGroup) {
     sum(ddp(reshape(filled(2, me()), {1, 2}))).backward();
     EXPECT_THAT(model.weight().grad().to_vector<float>(), Each(mean_rank()));
   }
-  EXPECT_EQ(lane().connections(), connections);
-  EXPECT_GE(lane().launches() - launches, 6);
+  EXPECT_EQ(comm_streams().connections(), connections);
+  EXPECT_GE(comm_streams().launches() - launches, 6);
 }
 
 Reducer reducer_of_one_bucket(const Group& group) {
@@ -114,13 +114,13 @@ TEST(Sharing, ABucketOfARoundThatWasGivenUpMeetsNoOther) {
   const Tensor values = filled(16, 1);
   {
     Reducer given_up = reducer_of_one_bucket(group);
-    const auto launches = lane().launches();
+    const auto launches = comm_streams().launches();
     given_up.begin();
     if (me() == 0) {
       given_up.submit(0, values.view());
       // Any later GPU collective has the bucket launched first.
       all_reduce(*world().subgroup({0}), values);
-      EXPECT_GT(lane().launches(), launches);
+      EXPECT_GT(comm_streams().launches(), launches);
     } else {
       EXPECT_FALSE(world().subgroup({0}));
     }
@@ -156,31 +156,31 @@ TEST(Streams, AContinuationRunsOnTheStreamThatWasCurrentAtThen) {
 TEST(Failures, AMismatchLaunchesNothingAndLeavesTheGroupUsable) {
   expect_world_works();
   const Tensor data = filled(2 + me() % 2, 1);
-  const auto connections = lane().connections();
-  const auto launches = lane().launches();
+  const auto connections = comm_streams().connections();
+  const auto launches = comm_streams().launches();
   thrown_by<MismatchError>([&] { all_reduce(world(), data); });
-  EXPECT_EQ(lane().launches(), launches);
+  EXPECT_EQ(comm_streams().launches(), launches);
   expect_world_works();
-  EXPECT_EQ(lane().connections(), connections);
+  EXPECT_EQ(comm_streams().connections(), connections);
 }
 
 TEST(Failures, AGroupThatBreaksOnTheHostLeavesTheSharedCommunicatorAlone) {
   const Group group = connected_group(1s);
-  const auto connections = lane().connections();
+  const auto connections = comm_streams().connections();
   if (me() != 1) thrown_by<TimeoutError>([&] { barrier(group); });
   barrier(world());
   expect_world_works();
-  EXPECT_EQ(lane().connections(), connections);
+  EXPECT_EQ(comm_streams().connections(), connections);
 }
 
 TEST(Failures, ARankThatNeverArrivesIsNamedAndNothingIsLaunched) {
   const Group group = connected_group(1s);
   const Tensor data = filled(2, 1);
-  const auto launches = lane().launches();
+  const auto launches = comm_streams().launches();
   if (me() != 1)
     EXPECT_THAT(thrown_by<TimeoutError>([&] { all_reduce(group, data); }), HasSubstr("for rank 1"));
   barrier(world());
-  EXPECT_EQ(lane().launches(), launches);
+  EXPECT_EQ(comm_streams().launches(), launches);
   EXPECT_THAT(data.to_vector<int>(), Each(1));
   expect_world_works();
 }
@@ -188,8 +188,9 @@ TEST(Failures, ARankThatNeverArrivesIsNamedAndNothingIsLaunched) {
 TEST(Failures, AGpuThatStallsEndsInATimeoutAndAnAbort) {
   const Group group = connected_group(1s);
   const Tensor data = filled(2, 1);
-  const auto connections = lane().connections();
-  detail::drain_lane();  // Ending an earlier test's communicator would wait for the stalled GPU.
+  const auto connections = comm_streams().connections();
+  detail::drain_comm_streams();  // Ending an earlier test's communicator would wait for the stalled
+                                 // GPU.
   barrier(world());
   if (me() == 1) stall_gpu(5s);
   const std::string message = thrown_by<Error>([&] {
@@ -204,19 +205,19 @@ TEST(Failures, AGpuThatStallsEndsInATimeoutAndAnAbort) {
   EXPECT_TRUE(group.is_broken());
   clear_aftermath("all_reduce");
   expect_world_works();
-  EXPECT_EQ(lane().connections(), connections + 1);
+  EXPECT_EQ(comm_streams().connections(), connections + 1);
 }
 
 TEST(Ending, AGroupMayBeDroppedJustAfterItHasSent64MiB) {
   const Tensor data = filled(16 << 20, me());
-  const auto connections = lane().connections();
+  const auto connections = comm_streams().connections();
   {
     const Group group = reversed_world();
     broadcast(group, filled(1, 0), 0);
     if (group.rank() != 0) stall_gpu(1s);
     broadcast(group, data, 0);
   }
-  EXPECT_EQ(lane().connections(), connections + 1);
+  EXPECT_EQ(comm_streams().connections(), connections + 1);
   EXPECT_EQ(std::ranges::count(data.to_vector<float>(), world().size() - 1), data.numel());
 }
 

@@ -33,7 +33,7 @@ SCENARIO(healthy) {
     const bool large = reduce_shared(world, 1 << 20);
     CHECK(reduce_shared(world, 1 << 20) == large);
     say(fmt::format("{} of {} share memory; small tensor: {}; large tensor: {}",
-                    world.channel().topology().sharing.size(), world.size(),
+                    channel_of(world).topology().sharing.size(), world.size(),
                     small ? "shared" : "private", large ? "shared" : "private"));
     say("done");
   });

@@ -60,7 +60,7 @@ TEST_F(TwoHosts, AreTwoToMpi) {
 TEST_F(TwoHosts, AreTwoToCohort) {
   EXPECT_EQ(world().local_size(), std::ssize(neighbours));
   EXPECT_EQ(neighbours.at(world().local_rank()), world().rank());
-  EXPECT_EQ(world().channel().topology().sharing, neighbours);
+  EXPECT_EQ(channel_of(world()).topology().sharing, neighbours);
 }
 
 TEST_F(TwoHosts, DoNotShareMemory) {

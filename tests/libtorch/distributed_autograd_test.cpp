@@ -112,7 +112,7 @@ TEST_P(TorchCalls, GiveTheGradientsOfOneProcessOnRandomGraphs) {
     return random_graph({values.begin(), values.end() - 1}, static_cast<unsigned>(plan[0]),
                         static_cast<int>(plan[1]), by_call, fetch);
   });
-  agent.engine()->scramble(rank + 1, 100us);
+  engine_of(agent)->scramble(rank + 1, 100us);
   agent.start();
 
   int reached = 0;

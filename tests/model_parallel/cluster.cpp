@@ -36,7 +36,7 @@ void Cluster::expect_no_contexts() {
   barrier(world());
 }
 
-void Cluster::scramble() { agent.engine()->scramble(rank + 1, 100us); }
+void Cluster::scramble() { engine_of(agent)->scramble(rank + 1, 100us); }
 
 Tensor leaf_of(const Values& values) { return Tensor::from(values).set_requires_grad(); }
 

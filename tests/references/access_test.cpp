@@ -55,7 +55,7 @@ void exercise(const RRef<Tensor>& shared) {
 TEST(Access, TakesThePathThatTheRunIsMeantFor) {
   const Session s;
   const rpc::ReferenceStatistics counts = s.statistics();
-  const auto sharing = std::ssize(world().channel().topology().sharing);
+  const auto sharing = std::ssize(channel_of(world()).topology().sharing);
   if (std::getenv("COHORT_ONE_SIDED") != nullptr) {
     EXPECT_EQ(counts.path, AccessPath::messages);
     EXPECT_THAT(counts.advice, HasSubstr("COHORT_ONE_SIDED"));
@@ -299,11 +299,12 @@ TEST(Access, RefusesWhatDoesNotFit) {
 
 TEST(Access, AHookSeesEachReadAndReplacesItsResult) {
   Session s({}, [](rpc::Agent& agent) {
-    agent.references().set_read_hook([](const detail::Reference& /*from*/, const rpc::Part& part) {
-      return [count = part.indices.size()](const Tensor& values) {
-        return Tensor::full({}, static_cast<double>(count * 100 + values.numel()));
-      };
-    });
+    references_of(agent).set_read_hook(
+        [](const detail::Reference& /*from*/, const rpc::Part& part) {
+          return [count = part.indices.size()](const Tensor& values) {
+            return Tensor::full({}, static_cast<double>(count * 100 + values.numel()));
+          };
+        });
   });
   const RRef<Tensor> shared = s.share(table(), 0);
   EXPECT_EQ(shared.to_here().item<int>(), 12);
@@ -319,7 +320,9 @@ TEST(Access, AsynchronousWritesThatOutrunTheOwnerAreHeldBack) {
     std::vector<int> borrowed(64);  // So that calls serve it in every run.
     const RRef<Tensor> shared = s.share(Tensor::wrap(as_view(borrowed)), 0);
     std::vector<Future<Tensor>> writes;
-    const auto is_pending = [](const Future<Tensor>& write) { return !write.state().done(); };
+    const auto is_pending = [](const Future<Tensor>& write) {
+      return !shared_state_of(write).done();
+    };
     std::ptrdiff_t most_pending = 0;
     for (int i = 0; i < count; ++i) {
       writes.push_back(shared.fetch_and_add_async(std::vector<int>(64, 1)));
@@ -336,10 +339,10 @@ TEST(Access, AsynchronousWritesThatOutrunTheOwnerAreHeldBack) {
 TEST(Access, OneThatWaitsForALockKeepsTheProgressThreadAwake) {
   Session s;
   const RRef<Tensor> mine = s.agent.own(table());
-  EXPECT_FALSE(s.agent.references().needs_polls());
+  EXPECT_FALSE(references_of(s.agent).needs_polls());
   rpc::WriteLock lock = rpc::write_all(mine);
   const Future<Tensor> copy = mine.to_here_async();
-  EXPECT_EQ(s.agent.references().needs_polls(), s.agent.mode() == rpc::Mode::threaded);
+  EXPECT_EQ(references_of(s.agent).needs_polls(), s.agent.mode() == rpc::Mode::threaded);
   lock = {};
   EXPECT_EQ(ints(copy.get()), ints(table()));
 }

@@ -137,9 +137,9 @@ class Gossip {
   void define(rpc::Agent& agent) {
     agent.define(hear,
                  [this, &agent](const Item& item, int hops) { return on(agent, item, hops); });
-    agent.engine()->scramble(pick(1000), 200us);
+    engine_of(agent)->scramble(pick(1000), 200us);
     // Releases travel in batches, so they are shuffled before that too.
-    agent.references().lifetimes().hold_back_if(
+    references_of(agent).lifetimes().hold_back_if(
         [random = std::mt19937(pick(1000))]() mutable { return random() % 8 != 0; });
   }
 

@@ -70,11 +70,11 @@ void Session::expect_nothing_live() {
 }
 
 bool Session::reads_one_sided(int owner) const {
-  return writes_one_sided(owner) || agent.references().window().spans_hosts();
+  return writes_one_sided(owner) || references_of(agent).window().spans_hosts();
 }
 
 bool Session::writes_one_sided(int owner) const {
-  return agent.references().window().node_peer(owner) != nullptr;
+  return references_of(agent).window().node_peer(owner) != nullptr;
 }
 
 bool eventually(const std::function<bool()>& condition) {

@@ -33,7 +33,7 @@ class AgentTest : public testing::TestWithParam<rpc::Mode> {
   /// `Function`s included, after those have gone.
   void TearDown() override {
     if (!HasFailure()) {
-      EXPECT_FALSE(agent.engine()->is_serving())
+      EXPECT_FALSE(engine_of(agent)->is_serving())
           << "a test must shut down the agent that it starts";
     }
     agent.shutdown();

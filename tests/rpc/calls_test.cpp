@@ -201,7 +201,7 @@ TEST_P(Calls, SurviveDelaysAndReordering) {
     values.push_back(hops);
     return hops == 0 ? values : agent.call(next, relay, values, hops - 1);
   });
-  agent.engine()->scramble(rank, 1ms);
+  engine_of(agent)->scramble(rank, 1ms);
   agent.start();
   std::vector<Future<std::vector<int>>> futures(40);
   for (int i = 0; i < 40; ++i) {

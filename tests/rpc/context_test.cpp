@@ -61,7 +61,7 @@ TEST_P(Contexts, FollowCallsAndContinuationsAndSeeTheirTensors) {
   constexpr Function<int()> label{"label"};
   constexpr Function<Tensor(std::vector<Tensor>, int)> first{"first"};
   const auto tracker = std::make_shared<LabelTracker>();
-  agent.engine()->set_tracker(tracker);
+  engine_of(agent)->set_tracker(tracker);
   agent.define(label, current_label);
   agent.define(first, [&](const std::vector<Tensor>& tensors, int expected) {
     EXPECT_EQ(agent.call(next, label), expected);

@@ -9,7 +9,7 @@ IN_BOTH_MODES(Load);
 TEST_P(Load, CallsAreBatchedWhenTheyPileUp) {
   REQUIRE_RANKS(2);
   constexpr int count = 4000;  // More than a ring holds.
-  agent.engine()->set_burst_gap(1h);
+  engine_of(agent)->set_burst_gap(1h);
   std::vector<Future<int>> sums;
   if (rank == 0) {
     agent.start();

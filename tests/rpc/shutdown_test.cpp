@@ -17,7 +17,7 @@ TEST_P(Shutdown, WaitsForCallsThatNobodyWaitsFor) {
       agent.call((rank + less) % size, spread, less);
     });
   });
-  agent.engine()->scramble(rank, 300us);
+  engine_of(agent)->scramble(rank, 300us);
   agent.start();
   if (rank == 0) (void)agent.call_async(last, spread, 6);
   agent.shutdown();
@@ -30,14 +30,14 @@ TEST_P(Shutdown, WaitsForOneWayNotices) {
   int passed = 0;
   agent.define(pass, [&](int hops) {
     ++passed;
-    if (hops > 1) detail::calls::post(*agent.engine(), next, pass, hops - 1);
+    if (hops > 1) detail::calls::post(*engine_of(agent), next, pass, hops - 1);
   });
-  agent.engine()->scramble(rank, 300us);
+  engine_of(agent)->scramble(rank, 300us);
   agent.start();
-  detail::calls::post(*agent.engine(), next, pass, 30);
+  detail::calls::post(*engine_of(agent), next, pass, 30);
   agent.shutdown();
   EXPECT_EQ(passed, 30);
-  detail::calls::post(*agent.engine(), next, pass, 1);
+  detail::calls::post(*engine_of(agent), next, pass, 1);
 }
 
 TEST_P(Shutdown, HasNoDeadlineByDefault) {

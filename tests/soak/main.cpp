@@ -48,7 +48,7 @@ void soak(const Group& world, Duration length, std::uint64_t seed,
   enable_model_parallel(agent);
   define_functions(agent);
   // Delays and reorders the messages. Odd seeds leave the fast path on.
-  if (seed % 2 == 0) agent.engine()->scramble(seed + world.rank(), 200us);
+  if (seed % 2 == 0) engine_of(agent)->scramble(seed + world.rank(), 200us);
   agent.start();
 
   std::vector<Activity> activities;

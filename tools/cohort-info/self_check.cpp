@@ -256,11 +256,11 @@ CheckResult measure(const Group& group, const char* name, Check check, std::size
 
 /// The same ranks with `mpi_all_reduce` on, if that would change anything and is allowed.
 std::optional<Group> with_mpi_all_reduce(const Group& world) {
-  RuntimeOptions options = world.channel().settings()->options;
-  const bool one_host = std::ssize(world.channel().topology().sharing) == world.size();
+  RuntimeOptions options = channel_of(world).settings()->options;
+  const bool one_host = std::ssize(channel_of(world).topology().sharing) == world.size();
   if (one_host || std::exchange(options.mpi_all_reduce, true)) return {};
   Group group = Runtime(world.mpi_comm(), options).world();
-  if (!group.channel().settings()->options.mpi_all_reduce) return {};
+  if (!channel_of(group).settings()->options.mpi_all_reduce) return {};
   return group;
 }
 

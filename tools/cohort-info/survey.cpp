@@ -66,7 +66,7 @@ Processor inspect_processor(const Group& world) {
                       .simd = simd_names.at(static_cast<int>(detail::simd_level())),
                       .cores = {},
                       .online_cores = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)),
-                      .core_share = world.channel().topology().core_share};
+                      .core_share = channel_of(world).topology().core_share};
   cpu_set_t allowed;
   const bool known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
   for (int core = 0; core < (known ? CPU_SETSIZE : processor.online_cores); ++core) {
@@ -76,8 +76,8 @@ Processor inspect_processor(const Group& world) {
 }
 
 SharedMemory inspect_shared_memory(const Group& world) {
-  const detail::Topology& topology = world.channel().topology();
-  const RuntimeOptions& options = world.channel().settings()->options;
+  const detail::Topology& topology = channel_of(world).topology();
+  const RuntimeOptions& options = channel_of(world).settings()->options;
   std::error_code error;
   const auto space = std::filesystem::space(options.shared_memory_directory, error);
   return {.ranks = static_cast<int>(topology.sharing.size()),
@@ -153,9 +153,9 @@ Blas inspect_blas() {
 
 /// Collective. Makes the window that an agent would.
 OneSided inspect_one_sided(const Group& world) {
-  detail::Window window(world.channel(), "cohort-info", {});
+  detail::Window window(channel_of(world), "cohort-info", {});
   OneSided found{to_string(window.path()), window.advice(), window.memory().size()};
-  detail::check_together(world.channel(), "cohort-info", "");
+  detail::check_together(channel_of(world), "cohort-info", "");
   window.close();
   return found;
 }
@@ -176,8 +176,9 @@ Nccl inspect_nccl(const Group& world) {
   if (!all_have_gpus(world))
     return {version, cuda::is_available() ? "some ranks have no GPU" : "there is no GPU"};
   if (world.size() == 1) return {version, "there is only one rank"};
-  const detail::Seat seat = detail::Seat::find(*world.channel().settings());
-  return {version, obstacle_to_nccl(detail::exchange_values(world.channel(), "cohort-info", seat))};
+  const detail::PeerInfo peer_info = detail::PeerInfo::find(*channel_of(world).settings());
+  return {version,
+          why_no_nccl(detail::exchange_values(channel_of(world), "cohort-info", peer_info))};
 }
 
 void inspect_mpi(Findings& findings) {
@@ -215,14 +216,14 @@ bool all_have_gpus(const Group& world) {
 }
 
 Findings survey(const Group& world) {
-  const RuntimeOptions& options = world.channel().settings()->options;
+  const RuntimeOptions& options = channel_of(world).settings()->options;
   Findings findings;
   findings.version = PROJECT_VERSION;
   findings.progress_thread = options.progress_thread;
   findings.shared_memory_rank_limit = options.shared_memory_ranks;
   inspect_mpi(findings);
   const Rank mine{.host = host_name(),
-                  .machine = detail::find_whereabouts().kernel,
+                  .machine = detail::find_process_location().kernel,
                   .ranks_on_host = world.local_size(),
                   .processor = inspect_processor(world),
                   .shared_memory = inspect_shared_memory(world),

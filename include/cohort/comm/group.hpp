@@ -11,7 +11,8 @@ namespace cohort {
 
 namespace detail {
 class Channel;
-}
+struct GroupAccess;
+}  // namespace detail
 
 /// A set of ranks that call collectives together. A cheap handle: copies are the same group.
 ///
@@ -19,9 +20,6 @@ class Channel;
 /// used from different threads. Every rank argument is a rank in the group passed.
 class Group {
  public:
-  /// For Cohort's own layers.
-  explicit Group(std::shared_ptr<detail::Channel> channel) noexcept;
-
   // No moves, so that a handle is never empty.
   Group(const Group&) = default;
   Group& operator=(const Group&) = default;
@@ -61,10 +59,12 @@ class Group {
   std::chrono::duration<double> timeout() const noexcept;
   void set_timeout(std::chrono::duration<double> timeout) const;
 
-  /// For Cohort's own layers.
-  detail::Channel& channel() const noexcept { return *channel_; }
-
  private:
+  friend struct detail::GroupAccess;
+  friend detail::Channel& channel_of(const Group& group) noexcept { return *group.channel_; }
+
+  explicit Group(std::shared_ptr<detail::Channel> channel) noexcept;
+
   std::shared_ptr<detail::Channel> channel_;
 };
 

@@ -115,7 +115,7 @@ std::size_t wait_for_any(std::span<FutureState* const> states);
 
 template <class AnyFuture>
 FutureState* state_or_null(const AnyFuture& future) {
-  return future.valid() ? &future.state() : nullptr;
+  return future.valid() ? &shared_state_of(future) : nullptr;
 }
 
 /// A reference to a state from the consumer's side. Producers hold plain shared pointers.
@@ -304,12 +304,13 @@ class [[nodiscard]] Future {
     return result;
   }
 
-  /// For Cohort's own layers.
+ private:
+  friend detail::ValueState<T>& shared_state_of(const Future& self) { return self.state(); }
+
   detail::ValueState<T>& state() const {
     return static_cast<detail::ValueState<T>&>(*handle_.state());
   }
 
- private:
   detail::FutureHandle handle_;
 };
 

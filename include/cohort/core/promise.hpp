@@ -65,12 +65,12 @@ class Promise {
     if constexpr (!std::is_void_v<T>) {
       try {
         if constexpr (sizeof...(Arguments) == 1) detail::require_no_slicing<T>(arguments...);
-        shared->future.state().value.emplace(std::forward<Arguments>(arguments)...);
+        shared_state_of(shared->future).value.emplace(std::forward<Arguments>(arguments)...);
       } catch (...) {
         error = std::current_exception();
       }
     }
-    shared->future.state().finish(error);
+    shared_state_of(shared->future).finish(error);
   }
 
   /// The same for an error.
@@ -82,7 +82,7 @@ class Promise {
  private:
   struct Shared {
     Future<T> future{std::make_shared<detail::ValueState<T>>()};
-    detail::PromiseState producer{future.state()};
+    detail::PromiseState producer{shared_state_of(future)};
   };
 
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();

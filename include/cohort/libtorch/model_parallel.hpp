@@ -60,8 +60,8 @@ class DistributedOptimizer : public cohort::DistributedOptimizer {
   /// parameter is accepted, and stays as it is.
   template <class Options>
   DistributedOptimizer(rpc::Agent& agent, const TorchParameters& parameters, const Options& options)
-      : cohort::DistributedOptimizer(agent, adapters_of(agent.engine(), parameters, 0), options),
-        engine_(agent.engine()) {}
+      : cohort::DistributedOptimizer(agent, adapters_of(engine_of(agent), parameters, 0), options),
+        engine_(engine_of(agent)) {}
 
   using cohort::DistributedOptimizer::add_group;
 

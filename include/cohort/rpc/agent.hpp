@@ -124,11 +124,14 @@ class Agent {
   AgentStatistics statistics() const;
   ReferenceStatistics reference_statistics() const;
 
-  /// For Cohort's own layers.
-  const std::shared_ptr<detail::calls::Engine>& engine() const noexcept { return engine_; }
-  detail::References& references() const noexcept { return *references_; }
-
  private:
+  friend const std::shared_ptr<detail::calls::Engine>& engine_of(const Agent& agent) noexcept {
+    return agent.engine_;
+  }
+  friend detail::References& references_of(const Agent& agent) noexcept {
+    return *agent.references_;
+  }
+
   detail::Reference own_erased(detail::KeptValue value);
   detail::Reference reference_on(const Worker& callee);
 

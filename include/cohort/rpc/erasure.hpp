@@ -125,14 +125,14 @@ Sink sink_into(std::optional<T>& slot) {
 
 /// Whether a call counts towards back-pressure and timeouts. Cohort's own do not: they never wait
 /// or poll in starting, and have no deadline unless their options give one.
-enum class Lane : std::uint8_t { user, system };
+enum class CallClass : std::uint8_t { user, system };
 
 struct CallSpec {
   rpc::Worker callee;
   std::string_view name;
   const Signature& signature;
   rpc::CallOptions options{};
-  Lane lane = Lane::user;
+  CallClass call_class = CallClass::user;
   /// A `Reference` under which the callee keeps the result. The reply is then a `ValueInfo`.
   Source keep_as{};
 };
@@ -222,7 +222,8 @@ class TypedHandler final : public Handler {
       static_assert(std::is_same_v<Returned, Future<Result>>,
                     "cohort: the handler's future must be of the function's result");
       const auto future = std::make_shared<Returned>(std::apply(body_, std::move(*arguments)));
-      answer_later(request, future->state(), [future](Request& later) { share(later, future); });
+      answer_later(request, shared_state_of(*future),
+                   [future](Request& later) { share(later, future); });
     } else if constexpr (std::is_void_v<Result>) {
       std::apply(body_, std::move(*arguments));
       answer(request, {});
@@ -268,8 +269,9 @@ void define(Engine& engine, const rpc::Function<Result(Parameters...)>& function
 
 template <class Result, class... Parameters>
 CallSpec spec_of(const rpc::Worker& callee, const rpc::Function<Result(Parameters...)>& function,
-                 const rpc::CallOptions& options = {}, Lane lane = Lane::user) {
-  return {callee, function.name(), signature_of<Result, Plain<Parameters>...>(), options, lane};
+                 const rpc::CallOptions& options = {}, CallClass call_class = CallClass::user) {
+  return {callee, function.name(), signature_of<Result, Plain<Parameters>...>(), options,
+          call_class};
 }
 
 // For Cohort's own functions.
@@ -279,7 +281,7 @@ void post(Engine& engine, int callee, const rpc::Function<void(Parameters...)>& 
           Plain<Parameters>... arguments) {
   using Tuple = std::tuple<Plain<Parameters>...>;
   Tuple tuple(std::move(arguments)...);
-  post_call(engine, spec_of(callee, function, {}, Lane::system),
+  post_call(engine, spec_of(callee, function, {}, CallClass::system),
             source_taking(tuple, encode_arguments<Tuple>));
 }
 

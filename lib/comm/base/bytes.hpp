@@ -13,7 +13,7 @@ namespace cohort::detail {
 using Bytes = std::span<std::byte>;
 
 /// A message in several places. Sender and receiver cut it into pieces of the same sizes.
-using Pieces = std::span<const Bytes>;
+using IoVec = std::span<const Bytes>;
 
 inline Bytes bytes_at(const void* data, std::size_t size) noexcept {
   return {static_cast<std::byte*>(const_cast<void*>(data)), size};
@@ -53,20 +53,20 @@ inline Bytes whole_of(std::span<const Bytes> blocks) noexcept {
 }
 
 /// Each block as a message of one piece, valid as long as `blocks`.
-inline std::vector<Pieces> as_messages(std::span<const Bytes> blocks) {
-  std::vector<Pieces> messages(blocks.size());
+inline std::vector<IoVec> as_messages(std::span<const Bytes> blocks) {
+  std::vector<IoVec> messages(blocks.size());
   std::ranges::transform(blocks, messages.begin(),
-                         [](const Bytes& block) { return Pieces(&block, 1); });
+                         [](const Bytes& block) { return IoVec(&block, 1); });
   return messages;
 }
 
 /// One or two runs of bytes that travel as one.
-struct Cargo {
-  Cargo() = default;
-  Cargo(Bytes head, Bytes tail = {}) noexcept : first(head), second(tail) {}
+struct TwoPartSpan {
+  TwoPartSpan() = default;
+  TwoPartSpan(Bytes head, Bytes tail = {}) noexcept : first(head), second(tail) {}
 
   /// All of `whole` but `part`, which lies within it.
-  static Cargo without(Bytes whole, Bytes part) noexcept {
+  static TwoPartSpan without(Bytes whole, Bytes part) noexcept {
     const auto before = static_cast<std::size_t>(part.data() - whole.data());
     return {whole.first(before), whole.subspan(before + part.size())};
   }
@@ -100,7 +100,7 @@ inline constexpr LocalCopy no_copy;
 class Cursor {
  public:
   Cursor() = default;
-  explicit Cursor(Pieces pieces) noexcept : pieces_(pieces) { advance(0); }
+  explicit Cursor(IoVec pieces) noexcept : pieces_(pieces) { advance(0); }
 
   bool at_end() const noexcept { return run_.empty(); }
 
@@ -134,7 +134,7 @@ class Cursor {
     }
   }
 
-  Pieces pieces_;
+  IoVec pieces_;
   Bytes run_;
 };
 

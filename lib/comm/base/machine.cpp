@@ -12,7 +12,7 @@
 
 namespace cohort::detail {
 
-Whereabouts find_whereabouts() {
+ProcessLocation find_process_location() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   std::string boot_id;

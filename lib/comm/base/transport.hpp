@@ -10,7 +10,7 @@
 namespace cohort::detail {
 
 /// Moves a group's bytes, on the host or on GPUs. Every call is collective, and one runs at a time.
-/// All take it for granted that a ballot has passed, so arguments are valid and match across ranks.
+/// All take it for granted that a check has passed, so arguments are valid and match across ranks.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -18,7 +18,7 @@ class Transport {
   /// This rank's elements count `weight` times; only a floating-point sum on the host may.
   virtual Task all_reduce(Bytes data, Reduction reduction, double weight) = 0;
 
-  virtual Task broadcast(Pieces data, int root, std::size_t bucket_bytes) = 0;
+  virtual Task broadcast(IoVec data, int root, std::size_t bucket_bytes) = 0;
 
   /// Only the root's `data` changes.
   virtual Task reduce(Bytes data, Reduction reduction, int root) = 0;
@@ -32,14 +32,13 @@ class Transport {
   // copied meanwhile.
 
   /// `blocks[r]` goes from rank r to all the others.
-  virtual Task all_gather(std::span<const Pieces> blocks, const LocalCopy& own = no_copy) = 0;
+  virtual Task all_gather(std::span<const IoVec> blocks, const LocalCopy& own = no_copy) = 0;
 
   /// `blocks[r]` goes from rank r to the root, or the other way. Other ranks fill only their entry.
-  virtual Task gather(std::span<const Pieces> blocks, int root, const LocalCopy& own = no_copy) = 0;
-  virtual Task scatter(std::span<const Pieces> blocks, int root,
-                       const LocalCopy& own = no_copy) = 0;
+  virtual Task gather(std::span<const IoVec> blocks, int root, const LocalCopy& own = no_copy) = 0;
+  virtual Task scatter(std::span<const IoVec> blocks, int root, const LocalCopy& own = no_copy) = 0;
 
-  virtual Task all_to_all(std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
+  virtual Task all_to_all(std::span<const IoVec> outgoing, std::span<const IoVec> incoming,
                           const LocalCopy& own = no_copy) = 0;
 };
 

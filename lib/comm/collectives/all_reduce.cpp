@@ -13,24 +13,25 @@ namespace {
 using namespace detail;
 
 Task all_reduce_task(Channel& channel, Name name, const Argument<View>& data, ReduceOp op) {
-  Call call(channel, name, data.view.dtype(), data.view.numel(), op);
-  call.place_on(data.view.device());
-  call.ballot.set_shape(shape_key(data.view));
+  CollectiveCheck check(channel, name, data.view.dtype(), data.view.numel(), op);
+  check.place_on(data.view.device());
+  check.check_record.set_shape(shape_key(data.view));
   Staging staging;
   Reduction reduction;
-  call.prepare([&] {
+  check.prepare([&] {
     staging.open(name, data, Access::read_write);
     reduction = make_reduction(name.text, data.view.dtype(), op, channel.size());
   });
   const Bytes bytes = staging.bytes();
-  const bool rides = call.offer_reduction(reduction, bytes, bytes.data());
-  co_await call.agree([&] { return fmt::format("{}, {}", to_string(data.view), to_string(op)); });
-  if (!rides) co_await call.transport().all_reduce(bytes, reduction, 1);
+  const bool is_inline = check.offer_reduction(reduction, bytes, bytes.data());
+  co_await check.compare(
+      [&] { return fmt::format("{}, {}", to_string(data.view), to_string(op)); });
+  if (!is_inline) co_await check.transport().all_reduce(bytes, reduction, 1);
   staging.write_back();
 }
 
 /// Reduces the pieces of one dtype: large ones in place, and small ones packed into buckets.
-Task reduce_in_buckets(Backend& backend, Pieces pieces, Reduction reduction,
+Task reduce_in_buckets(Backend& backend, IoVec pieces, Reduction reduction,
                        std::size_t bucket_bytes) {
   const std::size_t width = size_of(reduction.dtype);
   const std::size_t limit = std::max(width, bucket_bytes / width * width);
@@ -59,17 +60,17 @@ Task reduce_in_buckets(Backend& backend, Pieces pieces, Reduction reduction,
 Task coalesced_all_reduce_task(Channel& channel, Name name, const ArgumentList& arrays, ReduceOp op,
                                std::size_t bucket_bytes) {
   const ListSummary list(arrays);
-  Call call(channel, name, list.hash, op, bucket_bytes);
-  call.place_on(list.device);
-  call.ballot.tally = list.shapes;
+  CollectiveCheck check(channel, name, list.hash, op, bucket_bytes);
+  check.place_on(list.device);
+  check.check_record.rank_sum = list.shapes;
   Overlaps overlaps;
   ListStaging staging;
   std::map<std::pair<Device, DType>, std::vector<Bytes>> kinds;
-  call.prepare([&] {
+  check.prepare([&] {
     if (bucket_bytes == 0) fail("{}: bucket_bytes must be positive", name.text);
     overlaps = find_overlaps(arrays.views());
     require_one_dtype(name, arrays.views(), overlaps);
-    if (!overlaps.empty()) call.add_term(hash_overlaps(overlaps));
+    if (!overlaps.empty()) check.add_term(hash_overlaps(overlaps));
     staging.open(name, arrays, Access::read_write, overlaps);
     std::size_t on_host = 0;
     std::size_t on_gpu = 0;
@@ -80,11 +81,11 @@ Task coalesced_all_reduce_task(Channel& channel, Name name, const ArgumentList& 
     }
     for (const auto& kind : kinds) make_reduction(name.text, kind.first.second, op, channel.size());
   });
-  co_await call.agree([&] {
+  co_await check.compare([&] {
     return fmt::format("{} arrays, {}, bucket_bytes {}{}", arrays.views().size(), to_string(op),
                        bucket_bytes, describe_list(arrays, overlaps));
   });
-  if (!list.has_same_shapes(call.ballot, channel.size())) {
+  if (!list.has_same_shapes(check.check_record, channel.size())) {
     co_await compare_shapes(channel, name, arrays.views());
   }
   for (const auto& kind : kinds) {
@@ -92,7 +93,7 @@ Task coalesced_all_reduce_task(Channel& channel, Name name, const ArgumentList& 
     if (kind.first.first == Device::cpu) {
       co_await reduce_in_buckets(channel.backend(), kind.second, reduction, bucket_bytes);
     } else {
-      co_await reduce_gpu_buckets(call.transport(), kind.second, reduction, bucket_bytes);
+      co_await reduce_gpu_buckets(check.transport(), kind.second, reduction, bucket_bytes);
     }
   }
   staging.write_back();

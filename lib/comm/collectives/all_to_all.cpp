@@ -15,23 +15,23 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
   const int me = channel.rank();
   const int ranks = channel.size();
   const bool even = !send_counts;
-  Call call(channel, name, input.view.dtype(), even ? input.view.numel() : -1);
-  call.place_on(input.view.device());
+  CollectiveCheck check(channel, name, input.view.dtype(), even ? input.view.numel() : -1);
+  check.place_on(input.view.device());
   const BlockShapes shapes = block_shapes(channel, send_counts);
   const ShapeKey sent = shapes.within(input.view);
   const ShapeKey received = shapes.within(output.view);
   if (even) {
-    call.ballot.set_shape(shape_key(input.view));
+    check.check_record.set_shape(shape_key(input.view));
   } else {
     // Through a flat array, blocks may pass between ranks whose rows differ.
-    const bool has_flat = sent == Ballot::any_shape || received == Ballot::any_shape;
-    call.ballot.set_shape(has_flat ? Ballot::shapes_waived : sent);
+    const bool has_flat = sent == CheckRecord::any_shape || received == CheckRecord::any_shape;
+    check.check_record.set_shape(has_flat ? CheckRecord::shapes_waived : sent);
   }
-  Balance balance(call, channel);
+  Balance balance(check, channel);
   Operands arrays;
   Blocks outgoing;
   Blocks incoming;
-  call.prepare([&] {
+  check.prepare([&] {
     arrays.open(name, input, output);
     arrays.separate(std::nullopt);
     if (even && input.view.numel() % ranks != 0) {
@@ -48,21 +48,22 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
     }
   });
   const std::size_t block = input.view.nbytes() / ranks;
-  const bool rides = even && call.can_carry(block * (ranks - 1), &RiderLimits::from_each);
-  call.prepare([&] {
-    if (rides) call.rider.payload = Cargo::without(arrays.in.bytes(), outgoing[me]);
+  const bool is_inline = even && check.can_carry(block * (ranks - 1), &InlineLimits::from_each);
+  check.prepare([&] {
+    if (is_inline)
+      check.inline_payload.payload = TwoPartSpan::without(arrays.in.bytes(), outgoing[me]);
   });
-  co_await call.agree([&] { return to_string(input.view) + (even ? "" : ", with counts"); });
+  co_await check.compare([&] { return to_string(input.view) + (even ? "" : ", with counts"); });
   if (!balance.holds()) co_await balance.explain(channel, name, input.view.dtype());
 
-  if (rides) {
+  if (is_inline) {
     for (int peer = 0; peer < ranks; ++peer) {
       const Bytes source = peer == me ? outgoing[me] : block_from(channel, peer, block);
       copy_bytes(incoming[peer].data(), source.data(), block);
     }
   } else {
     const LocalCopy own{incoming[me].data(), outgoing[me]};
-    co_await call.transport().all_to_all(outgoing.messages(), incoming.messages(), own);
+    co_await check.transport().all_to_all(outgoing.messages(), incoming.messages(), own);
   }
   arrays.out.write_back();
 }

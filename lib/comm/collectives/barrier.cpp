@@ -8,8 +8,8 @@ namespace {
 using namespace detail;
 
 Task barrier_task(Channel& channel, Name name) {
-  Call call(channel, name);
-  co_await call.agree([] { return std::string(); });
+  CollectiveCheck check(channel, name);
+  co_await check.compare([] { return std::string(); });
 }
 
 }  // namespace

@@ -19,21 +19,21 @@ Access access_for(const Channel& channel, int root) {
 }
 
 Task broadcast_task(Channel& channel, Name name, const Argument<View>& data, int root) {
-  Call call(channel, name, data.view.dtype(), data.view.numel(), root);
-  call.place_on(data.view.device());
-  call.ballot.set_shape(shape_key(data.view));
+  CollectiveCheck check(channel, name, data.view.dtype(), data.view.numel(), root);
+  check.place_on(data.view.device());
+  check.check_record.set_shape(shape_key(data.view));
   Staging staging;
-  call.prepare([&] {
+  check.prepare([&] {
     check_rank(channel, name, "root", root);
     staging.open(name, data, access_for(channel, root));
   });
   const Bytes bytes = staging.bytes();
-  const bool rides = call.can_carry(bytes.size(), &RiderLimits::from_one);
-  if (rides && channel.rank() == root) call.rider.payload = bytes;
-  co_await call.agree([&] { return fmt::format("{}, root {}", to_string(data.view), root); });
+  const bool is_inline = check.can_carry(bytes.size(), &InlineLimits::from_one);
+  if (is_inline && channel.rank() == root) check.inline_payload.payload = bytes;
+  co_await check.compare([&] { return fmt::format("{}, root {}", to_string(data.view), root); });
 
-  if (!rides) {
-    co_await call.transport().broadcast(Pieces(&bytes, 1), root, pipeline_bytes);
+  if (!is_inline) {
+    co_await check.transport().broadcast(IoVec(&bytes, 1), root, pipeline_bytes);
   } else if (channel.rank() != root) {
     copy_bytes(bytes.data(), channel.backend().payload_of(root).data(), bytes.size());
   }
@@ -43,30 +43,30 @@ Task broadcast_task(Channel& channel, Name name, const Argument<View>& data, int
 Task coalesced_broadcast_task(Channel& channel, Name name, const ArgumentList& arrays, int root,
                               std::size_t bucket_bytes) {
   ListSummary list(arrays);
-  Call call(channel, name, list.hash, root, bucket_bytes);
-  call.place_on(list.device);
+  CollectiveCheck check(channel, name, list.hash, root, bucket_bytes);
+  check.place_on(list.device);
   Overlaps overlaps;
   ListStaging staging;
-  call.prepare([&] {
+  check.prepare([&] {
     check_rank(channel, name, "root", root);
     if (bucket_bytes == 0) fail("{}: bucket_bytes must be positive", name.text);
     staging.open(name, arrays, access_for(channel, root));
     overlaps = find_overlaps(arrays.views());
   });
-  // Overlaps, like shapes, may differ between ranks. The tally shows whether either does.
+  // Overlaps, like shapes, may differ between ranks. The sum over ranks shows whether either does.
   if (!overlaps.empty()) list.shapes += hash_shared_elements(arrays.views(), overlaps);
-  call.ballot.tally = list.shapes;
-  co_await call.agree([&] {
+  check.check_record.rank_sum = list.shapes;
+  co_await check.compare([&] {
     return fmt::format("{} arrays, root {}, bucket_bytes {}{}", arrays.views().size(), root,
                        bucket_bytes, describe_list(arrays));
   });
-  if (!list.has_same_shapes(call.ballot, channel.size())) {
+  if (!list.has_same_shapes(check.check_record, channel.size())) {
     co_await compare_shapes(channel, name, arrays.views());
     co_await check_overlapping_values(channel, name, arrays.views(), overlaps, root, bucket_bytes);
   }
   // The GPU's part first, so that it runs while the host's moves.
   if (!staging.gpu_pieces().empty()) {
-    co_await broadcast_gpu_buckets(call.transport(), staging.gpu_pieces(), root, channel.rank(),
+    co_await broadcast_gpu_buckets(check.transport(), staging.gpu_pieces(), root, channel.rank(),
                                    bucket_bytes);
   }
   co_await channel.backend().broadcast(staging.host_pieces(), root, bucket_bytes);

@@ -21,8 +21,8 @@ Task fetch_to_host(Name name, const View& array, Bytes values) {
     co_return;
   }
   const Block pinned = gpu::allocate_pinned(values.size());
-  download(pinned, staging.bytes(), lane().main());
-  co_await catch_up_with(lane().main());
+  download(pinned, staging.bytes(), comm_streams().main());
+  co_await catch_up_with(comm_streams().main());
   copy_bytes(values.data(), pinned.data.get(), values.size());
 }
 
@@ -72,8 +72,8 @@ Task check_overlapping_values(Channel& channel, Name name, std::span<const View>
   if (pieces.empty()) co_return;
   co_await channel.backend().broadcast(pieces, root, bucket_bytes);
 
-  Call call(channel, name);
-  call.prepare([&] {
+  CollectiveCheck check(channel, name);
+  check.prepare([&] {
     if (is_root) return;
     for (const auto& [index, overlap] : overlaps) {
       const std::size_t other = overlap.other;
@@ -87,7 +87,7 @@ Task check_overlapping_values(Channel& channel, Name name, std::span<const View>
           name.text, other, index, channel.rank(), root);
     }
   });
-  co_await call.agree([] { return std::string(); });
+  co_await check.compare([] { return std::string(); });
 }
 
 }  // namespace cohort::detail

@@ -12,7 +12,7 @@ namespace cohort::detail {
 /// Stands for which elements the arrays share. Ranks that agree on it need no further check.
 std::uint64_t hash_shared_elements(std::span<const View> arrays, const Overlaps& overlaps) noexcept;
 
-/// For use after a ballot. Throws on all ranks if any would get two values for one place.
+/// For use after a check. Throws on all ranks if any would get two values for one place.
 Task check_overlapping_values(Channel& channel, Name name, std::span<const View> arrays,
                               const Overlaps& overlaps, int root, std::size_t bucket_bytes);
 

@@ -18,28 +18,28 @@ void copy_payloads(Channel& channel, const Blocks& blocks, Bytes own) {
 
 Task all_gather_task(Channel& channel, Name name, const Argument<ConstView>& input,
                      const Argument<View>& output, const MaybeCounts& counts) {
-  Call call(channel, name, input.view.dtype(), counts ? -1 : input.view.numel(),
-            hash_counts(counts));
-  call.place_on(input.view.device());
+  CollectiveCheck check(channel, name, input.view.dtype(), counts ? -1 : input.view.numel(),
+                        hash_counts(counts));
+  check.place_on(input.view.device());
   const BlockShapes shapes = block_shapes(channel, counts);
-  call.ballot.set_shape(counts ? shapes.within(output.view)
-                               : shapes.of_both(input.view, output.view));
+  check.check_record.set_shape(counts ? shapes.within(output.view)
+                                      : shapes.of_both(input.view, output.view));
   Operands arrays;
   Blocks blocks;
-  call.prepare([&] { arrays.open_for_gather(name, input, output, counts, channel, blocks); });
-  const bool rides = call.can_carry(blocks.largest(), &RiderLimits::from_each);
-  if (rides) call.rider.payload = arrays.in.bytes();
-  co_await call.agree([&] {
+  check.prepare([&] { arrays.open_for_gather(name, input, output, counts, channel, blocks); });
+  const bool is_inline = check.can_carry(blocks.largest(), &InlineLimits::from_each);
+  if (is_inline) check.inline_payload.payload = arrays.in.bytes();
+  co_await check.compare([&] {
     return to_string(input.view) + describe_if_shaped("output", output.view) +
            describe_counts(counts);
   });
 
-  if (rides) {
+  if (is_inline) {
     copy_payloads(channel, blocks, arrays.in.bytes());
   } else {
     const LocalCopy own{std::exchange(blocks[channel.rank()], arrays.in.bytes()).data(),
                         arrays.in.bytes()};
-    co_await call.transport().all_gather(blocks.messages(), own);
+    co_await check.transport().all_gather(blocks.messages(), own);
   }
   arrays.out.write_back();
 }
@@ -47,39 +47,39 @@ Task all_gather_task(Channel& channel, Name name, const Argument<ConstView>& inp
 Task gather_task(Channel& channel, Name name, const Argument<ConstView>& input,
                  const Argument<View>& output, const MaybeCounts& counts, int root) {
   const int me = channel.rank();
-  Call call(channel, name, input.view.dtype(), counts ? -1 : input.view.numel(), root);
-  call.place_on(input.view.device());
+  CollectiveCheck check(channel, name, input.view.dtype(), counts ? -1 : input.view.numel(), root);
+  check.place_on(input.view.device());
   const BlockShapes shapes = block_shapes(channel, counts);
-  call.ballot.set_shape(me == root ? shapes.of_both(input.view, output.view)
-                                   : shapes.of_block(input.view));
-  Balance balance(call, channel);
+  check.check_record.set_shape(me == root ? shapes.of_both(input.view, output.view)
+                                          : shapes.of_block(input.view));
+  Balance balance(check, channel);
   Operands arrays;
   Blocks blocks;
-  const bool rides = !counts && call.can_carry(input.view.nbytes(), &RiderLimits::from_each);
-  call.prepare([&] {
+  const bool is_inline = !counts && check.can_carry(input.view.nbytes(), &InlineLimits::from_each);
+  check.prepare([&] {
     check_rank(channel, name, "root", root);
     if (me == root) {
       arrays.open_for_gather(name, input, output, counts, channel, blocks);
     } else {
       arrays.in.open(name, input, Access::read);
-      if (!rides) blocks.set_only(me, channel.size(), arrays.in.bytes());
+      if (!is_inline) blocks.set_only(me, channel.size(), arrays.in.bytes());
     }
     if (!counts) return;
     balance.sends(root, input.view.nbytes());
     for (int rank = 0; rank < channel.size() && me == root; ++rank)
       balance.expects(rank, blocks[rank].size());
   });
-  if (rides && me != root) call.rider.payload = arrays.in.bytes();
-  co_await call.agree([&] {
+  if (is_inline && me != root) check.inline_payload.payload = arrays.in.bytes();
+  co_await check.compare([&] {
     return fmt::format("{}{}{}, root {}", to_string(input.view),
                        me == root ? describe_if_shaped("output", output.view) : "",
                        counts ? ", with counts" : "", root);
   });
   if (!balance.holds()) co_await balance.explain(channel, name, input.view.dtype());
 
-  if (!rides) {
+  if (!is_inline) {
     const LocalCopy own{blocks[me].data(), arrays.in.bytes()};
-    co_await call.transport().gather(blocks.messages(), root, own);
+    co_await check.transport().gather(blocks.messages(), root, own);
   } else if (me == root) {
     copy_payloads(channel, blocks, arrays.in.bytes());
   }

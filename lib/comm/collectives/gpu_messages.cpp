@@ -1,7 +1,7 @@
 // NCCL has no tags, and a send holds its stream until the receive runs. So the ranks first match
 // the two on the host, and then launch them only while each holds its own process's turn, which
-// orders the transfer alike on both GPUs. Where a collective is in line, it might be waiting for
-// this very message, which then goes through host memory.
+// orders the transfer alike on both GPUs. Where a collective is in the launch queue, it might be
+// waiting for this very message, which then goes through host memory.
 
 #include "comm/collectives/gpu_messages.hpp"
 
@@ -25,33 +25,33 @@ struct Readiness {
 /// One end of a matched message.
 class End {
  public:
-  End(Channel& channel, Name name, const ConstView& array, Access access, Handover& handover)
-      : channel_(channel), name_(name), array_(array), access_(access), handover_(handover) {}
+  End(Channel& channel, Name name, const ConstView& array, Access access, StreamSync& stream_sync)
+      : channel_(channel), name_(name), array_(array), access_(access), stream_sync_(stream_sync) {}
 
   Task send(int destination, std::uint64_t id) {
     MatchedMessage answer;
     co_await await_clear_to_send(channel_, name_, destination, id, answer);
     if (!answer.payload.empty()) {
-      Seat theirs{};
-      copy_bytes(&theirs, answer.payload.data(), sizeof(Seat));
-      const Seat mine = begin_handshake(destination, id | sender_mark, id);
+      PeerInfo theirs{};
+      copy_bytes(&theirs, answer.payload.data(), sizeof(PeerInfo));
+      const PeerInfo mine = begin_handshake(destination, id | sender_mark, id);
       co_await send_control(bytes_of(mine));
       co_await try_nccl(mine, theirs);
       if (moved_) co_return;
       co_await await_clear_to_send(channel_, name_, destination, id, answer);
     }
     const Block pinned = gpu::allocate_pinned(array_.nbytes());
-    through_side_stream([&](Bytes packed) { download(pinned, packed, lane().side()); });
-    co_await catch_up_with(lane().side());
+    through_side_stream([&](Bytes packed) { download(pinned, packed, comm_streams().side()); });
+    co_await catch_up_with(comm_streams().side());
     const Bytes bytes(pinned.data.get(), array_.nbytes());
-    co_await channel_.matching().send_body(destination, id, Pieces(&bytes, 1));
+    co_await channel_.matching().send_body(destination, id, IoVec(&bytes, 1));
   }
 
   Task receive(const MatchedMessage& request) {
     if (request.header.from_gpu) {
       const std::uint64_t id = request.header.id;
-      const Seat mine = begin_handshake(request.source, id, id | sender_mark);
-      Seat theirs{};
+      const PeerInfo mine = begin_handshake(request.source, id, id | sender_mark);
+      PeerInfo theirs{};
       co_await send_control(bytes_of(mine));
       co_await receive_control(bytes_of(theirs));
       co_await try_nccl(mine, theirs);
@@ -59,12 +59,12 @@ class End {
     }
     const Block pinned = gpu::allocate_pinned(array_.nbytes());
     const Bytes bytes(pinned.data.get(), array_.nbytes());
-    co_await channel_.matching().receive_body(request, Pieces(&bytes, 1));
+    co_await channel_.matching().receive_body(request, IoVec(&bytes, 1));
     store(pinned);
   }
 
   void store(const Block& pinned) {
-    through_side_stream([&](Bytes packed) { upload(packed, pinned, lane().side()); });
+    through_side_stream([&](Bytes packed) { upload(packed, pinned, comm_streams().side()); });
   }
 
   /// A failure here leaves the other end waiting, so it must break the group.
@@ -84,11 +84,11 @@ class End {
   /// Keeps a sender's words apart from the answers to the receiver's own requests.
   static constexpr std::uint64_t sender_mark = std::uint64_t{1} << 63;
 
-  Seat begin_handshake(int peer, std::uint64_t outgoing_id, std::uint64_t incoming_id) {
+  PeerInfo begin_handshake(int peer, std::uint64_t outgoing_id, std::uint64_t incoming_id) {
     peer_ = peer;
     outgoing_id_ = outgoing_id;
     incoming_id_ = incoming_id;
-    return Seat::find(*channel_.settings());
+    return PeerInfo::find(*channel_.settings());
   }
 
   Task send_control(Bytes bytes) {
@@ -102,11 +102,12 @@ class End {
     copy_bytes(bytes.data(), answer.payload.data(), bytes.size());
   }
 
-  Task try_nccl(const Seat& mine, const Seat& theirs) {
-    const std::array seats{mine, theirs};
+  Task try_nccl(const PeerInfo& mine, const PeerInfo& theirs) {
+    const std::array peer_infos{mine, theirs};
     const std::array ranks{channel_.rank(), peer_};
-    if (const std::string obstacle = obstacle_to_nccl(seats, ranks); !obstacle.empty()) {
-      if (peer_ != channel_.rank()) note_staging(channel_, obstacle, std::ranges::min(ranks));
+    if (const std::string staging_reason = why_no_nccl(peer_infos, ranks);
+        !staging_reason.empty()) {
+      if (peer_ != channel_.rank()) note_staging(channel_, staging_reason, std::ranges::min(ranks));
       co_return;
     }
     // Turns are taken in the order of the processes, so that no cycle can wait.
@@ -115,9 +116,9 @@ class End {
       co_await receive_control(bytes_of(peer_readiness_));
       if (peer_readiness_.has_turn == 0) co_return;
     }
-    const std::optional<Turn> turn = Turn::for_message();
-    if (turn) co_await until([&turn] { return turn->has_come(); });
-    if (!turn || Commitment::count() > 0) {
+    const std::optional<LaunchTicket> ticket = LaunchTicket::for_message();
+    if (ticket) co_await until([&ticket] { return ticket->is_first(); });
+    if (!ticket || LaunchReservation::count() > 0) {
       Readiness refusal;
       co_await send_control(bytes_of(refusal));
       co_return;
@@ -156,7 +157,7 @@ class End {
       NcclId id = leads_ ? make_nccl_id() : NcclId();
       Task sharing = leads_ ? send_control(bytes_of(id)) : receive_control(bytes_of(id));
       co_await sharing;
-      const auto made = lane().connect(id, 2, own_place, channel_.settings());
+      const auto made = comm_streams().connect(id, 2, own_place, channel_.settings());
       co_await until([&made] { return made->is_settled(); });
       pair.set(made, processes, SharedCommunicator::Purpose::messages);
       path_ = {made, 1 - own_place};
@@ -167,13 +168,13 @@ class End {
   }
 
   Task move_with_nccl() {
-    const StreamScope scope(channel_, name_, handover_, lane().main());
+    const StreamScope scope(channel_, name_, stream_sync_, comm_streams().main());
     Staging staging;
     staging.open(name_, array_, array_.data(), Device::cuda, access_);
     const Bytes bytes = staging.bytes();
     const NcclCall call{access_ == Access::read ? NcclCall::Kind::send : NcclCall::Kind::receive,
                         bytes.data(), bytes.data(), bytes.size(), path_.peer};
-    lane().launch(path_.communicator, {&call, 1});
+    comm_streams().launch(path_.communicator, {&call, 1});
     co_await until([this] { return path_.communicator->is_settled(); });
     staging.write_back();
     moved_ = true;
@@ -181,8 +182,8 @@ class End {
 
   template <class Copy>
   void through_side_stream(const Copy& copy) {
-    const StreamScope scope(channel_, name_, handover_, lane().side());
-    Staging staging(lane().side());
+    const StreamScope scope(channel_, name_, stream_sync_, comm_streams().side());
+    Staging staging(comm_streams().side());
     staging.open(name_, array_, array_.data(), Device::cuda, access_);
     copy(staging.bytes());
     staging.write_back();
@@ -192,7 +193,7 @@ class End {
   Name name_;
   ConstView array_;
   Access access_;
-  Handover& handover_;
+  StreamSync& stream_sync_;
   int peer_ = 0;
   std::uint64_t outgoing_id_ = 0;
   std::uint64_t incoming_id_ = 0;
@@ -203,22 +204,22 @@ class End {
 };
 
 std::exception_ptr argument_error(Name name, const ConstView& array, Access access,
-                                  const Handover& handover) {
+                                  const StreamSync& stream_sync) {
   try {
     check_array(name, array, array.data(), access);
   } catch (const ArgumentError&) {
     return std::current_exception();
   }
-  return handover.error();
+  return stream_sync.error();
 }
 
 }  // namespace
 
 Task send_from_gpu(Channel& channel, Name name, const Argument<ConstView>& data, int destination,
-                   int tag, Handover* handover) {
-  End end(channel, name, data.view, Access::read, *handover);
+                   int tag, StreamSync* stream_sync) {
+  End end(channel, name, data.view, Access::read, *stream_sync);
   Outgoing message{.contents = contents_of(data.view),
-                   .failure = argument_error(name, data.view, Access::read, *handover)};
+                   .failure = argument_error(name, data.view, Access::read, *stream_sync)};
   if (data.view.numel() > 0) {
     message.from_gpu = [&](std::uint64_t id) { return end.guard(end.send(destination, id)); };
   }
@@ -226,16 +227,16 @@ Task send_from_gpu(Channel& channel, Name name, const Argument<ConstView>& data,
 }
 
 Task receive_on_gpu(Channel& channel, Name name, const Argument<View>& data, int source, int tag,
-                    int* sender, Handover* handover) {
-  End end(channel, name, data.view, Access::write, *handover);
+                    int* sender, StreamSync* stream_sync) {
+  End end(channel, name, data.view, Access::write, *stream_sync);
   Incoming message{.contents = contents_of(data.view),
-                   .failure = argument_error(name, data.view, Access::write, *handover)};
+                   .failure = argument_error(name, data.view, Access::write, *stream_sync)};
   message.accept = [&](Bytes head) {
-    if (head.empty()) return Pieces();
+    if (head.empty()) return IoVec();
     const Block pinned = gpu::allocate_pinned(head.size());
     copy_bytes(pinned.data.get(), head.data(), head.size());
     end.store(pinned);
-    return Pieces();
+    return IoVec();
   };
   message.to_gpu = [&](const MatchedMessage& request) { return end.guard(end.receive(request)); };
   co_await receive_message(channel, name, source, tag, message);

@@ -7,9 +7,9 @@
 namespace cohort::detail {
 
 Task send_from_gpu(Channel& channel, Name name, const Argument<ConstView>& data, int destination,
-                   int tag, Handover* handover);
+                   int tag, StreamSync* stream_sync);
 
 Task receive_on_gpu(Channel& channel, Name name, const Argument<View>& data, int source, int tag,
-                    int* sender, Handover* handover);
+                    int* sender, StreamSync* stream_sync);
 
 }  // namespace cohort::detail

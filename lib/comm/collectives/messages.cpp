@@ -42,8 +42,7 @@ bool has_contents(const MatchedMessage& matched, const Contents& expected) {
 }
 
 /// Waits for the receiver's answer, and sends `pieces` if it is clear to.
-Task send_when_asked(Channel& channel, Name name, int destination, std::uint64_t id,
-                     Pieces pieces) {
+Task send_when_asked(Channel& channel, Name name, int destination, std::uint64_t id, IoVec pieces) {
   MatchedMessage answer;
   co_await await_clear_to_send(channel, name, destination, id, answer);
   co_await channel.matching().send_body(destination, id, pieces);
@@ -92,7 +91,7 @@ Task send_message(Channel& channel, Name name, int destination, int tag, const O
   co_await matching.send(destination, header, message.head.first(eager ? message.head.size() : 0),
                          text_of(contents));
   if (!eager)
-    co_await send_when_asked(channel, name, destination, header.id, Pieces(&message.head, 1));
+    co_await send_when_asked(channel, name, destination, header.id, IoVec(&message.head, 1));
   if (!header.has_body) co_return;
   Task delivery = from_gpu ? message.from_gpu(header.id)
                            : send_when_asked(channel, name, destination, header.id, message.body);
@@ -129,7 +128,7 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
   }
 
   std::exception_ptr failure;
-  Pieces body;
+  IoVec body;
   try {
     if (message.failure) std::rethrow_exception(message.failure);
     Bytes head = matched.payload;
@@ -139,7 +138,7 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
       message.head_memory = block.data;
       head = Bytes(block.data.get(), header.head_bytes);
       head_to_come = false;
-      co_await channel.matching().receive_body(matched, Pieces(&head, 1));
+      co_await channel.matching().receive_body(matched, IoVec(&head, 1));
     }
     body = message.accept(head);
   } catch (...) {

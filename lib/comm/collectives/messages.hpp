@@ -35,7 +35,7 @@ inline Contents contents_of(const Layout& array) noexcept {
 struct Outgoing {
   Contents contents{};
   Bytes head{};  ///< Of any size. It is all that the receiver needs to place `body`.
-  Pieces body{};
+  IoVec body{};
   std::exception_ptr failure{};  ///< Thrown here, once the receiver has been sent a `RemoteError`.
   /// If set, the body is on a GPU, and this delivers it for the request with that id.
   std::function<Task(std::uint64_t id)> from_gpu{};
@@ -45,7 +45,7 @@ struct Incoming {
   Contents contents{};
   /// Takes the head, which stays valid as long as this object, and returns where the body goes, in
   /// pieces of the sender's sizes. If it throws, a sender with a body gets a `RemoteError`.
-  std::function<Pieces(Bytes head)> accept{};
+  std::function<IoVec(Bytes head)> accept{};
   std::exception_ptr failure{};  ///< Thrown in place of calling `accept`, whatever has come.
   int source = -1;               ///< Set to the sender's rank.
   std::shared_ptr<const void> head_memory{};

@@ -23,7 +23,7 @@ Task send_task(Channel& channel, Name name, const Argument<ConstView>& data, int
   if (bytes.size() <= channel.matching().eager_limit()) {
     message.head = bytes;
   } else {
-    message.body = Pieces(&bytes, 1);
+    message.body = IoVec(&bytes, 1);
   }
   co_await send_message(channel, name, destination, tag, message);
 }
@@ -41,7 +41,7 @@ Task receive_task(Channel& channel, Name name, const Argument<View>& data, int s
     target.staging.open(target.name, target.data, Access::write);
     target.bytes = target.staging.bytes();
     copy_bytes(target.bytes.data(), head.data(), head.size());
-    return Pieces(&target.bytes, 1);
+    return IoVec(&target.bytes, 1);
   };
   co_await receive_message(channel, name, source, tag, message);
   target.staging.write_back();
@@ -51,10 +51,10 @@ Task receive_task(Channel& channel, Name name, const Argument<View>& data, int s
 }  // namespace
 
 void send(const Group& group, const Input& data, int destination, int tag) {
-  Channel& channel = group.channel();
-  if (const auto handover = hand_over(data)) {
-    return run_and_join(channel, "send", *handover,
-                        send_from_gpu(channel, "send", data, destination, tag, handover.get()),
+  Channel& channel = channel_of(group);
+  if (const auto stream_sync = hand_over(data)) {
+    return run_and_join(channel, "send", *stream_sync,
+                        send_from_gpu(channel, "send", data, destination, tag, stream_sync.get()),
                         Peer{destination, tag});
   }
   channel.run("send", send_task(channel, "send", data, destination, tag), Peer{destination, tag});
@@ -62,20 +62,20 @@ void send(const Group& group, const Input& data, int destination, int tag) {
 
 Future<void> send_async(const Group& group, const AsyncInput& data, int destination, int tag) {
   const auto operation = AsyncOperation<void>::make(group, "send", Peer{destination, tag});
-  operation->handover = hand_over(data);
-  if (Handover* const handover = operation->handover.get()) {
-    return operation->start(send_from_gpu, data, destination, tag, handover);
+  operation->stream_sync = hand_over(data);
+  if (StreamSync* const stream_sync = operation->stream_sync.get()) {
+    return operation->start(send_from_gpu, data, destination, tag, stream_sync);
   }
   return operation->start(send_task, data, destination, tag);
 }
 
 int recv(const Group& group, const Output& data, int source, int tag) {
-  Channel& channel = group.channel();
+  Channel& channel = channel_of(group);
   int sender = source;
   data.note_write({"recv"});
-  if (const auto handover = hand_over(data)) {
-    run_and_join(channel, "recv", *handover,
-                 receive_on_gpu(channel, "recv", data, source, tag, &sender, handover.get()),
+  if (const auto stream_sync = hand_over(data)) {
+    run_and_join(channel, "recv", *stream_sync,
+                 receive_on_gpu(channel, "recv", data, source, tag, &sender, stream_sync.get()),
                  Peer{source, tag});
   } else {
     channel.run("recv", receive_task(channel, "recv", data, source, tag, &sender),
@@ -88,9 +88,9 @@ Future<int> recv_async(const Group& group, const AsyncOutput& data, int source, 
   data.note_write({"recv"});
   const auto operation = AsyncOperation<int>::make(group, "recv", Peer{source, tag});
   int* const sender = &operation->value.emplace(source);
-  operation->handover = hand_over(data);
-  if (Handover* const handover = operation->handover.get()) {
-    return operation->start(receive_on_gpu, data, source, tag, sender, handover);
+  operation->stream_sync = hand_over(data);
+  if (StreamSync* const stream_sync = operation->stream_sync.get()) {
+    return operation->start(receive_on_gpu, data, source, tag, sender, stream_sync);
   }
   return operation->start(receive_task, data, source, tag, sender);
 }

@@ -11,54 +11,56 @@ using namespace detail;
 
 Task reduce_task(Channel& channel, Name name, const Argument<View>& data, int root, ReduceOp op) {
   const bool is_root = channel.rank() == root;
-  Call call(channel, name, data.view.dtype(), data.view.numel(), root, op);
-  call.place_on(data.view.device());
-  call.ballot.set_shape(shape_key(data.view));
+  CollectiveCheck check(channel, name, data.view.dtype(), data.view.numel(), root, op);
+  check.place_on(data.view.device());
+  check.check_record.set_shape(shape_key(data.view));
   Staging staging;
   Reduction reduction;
-  call.prepare([&] {
+  check.prepare([&] {
     check_rank(channel, name, "root", root);
     staging.open(name, data, is_root ? Access::read_write : Access::read);
     reduction = make_reduction(name.text, data.view.dtype(), op, channel.size());
   });
   const Bytes bytes = staging.bytes();
-  const bool rides = call.offer_reduction(reduction, bytes, is_root ? bytes.data() : nullptr);
-  co_await call.agree(
+  const bool is_inline = check.offer_reduction(reduction, bytes, is_root ? bytes.data() : nullptr);
+  co_await check.compare(
       [&] { return fmt::format("{}, root {}, {}", to_string(data.view), root, to_string(op)); });
-  if (!rides) co_await call.transport().reduce(bytes, reduction, root);
+  if (!is_inline) co_await check.transport().reduce(bytes, reduction, root);
   staging.write_back();
 }
 
 Task reduce_scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
                          const Argument<View>& output, const MaybeCounts& counts, ReduceOp op) {
-  Call call(channel, name, input.view.dtype(), input.view.numel(), hash_counts(counts), op);
-  call.place_on(input.view.device());
-  call.ballot.set_shape(shape_key(input.view));
+  CollectiveCheck check(channel, name, input.view.dtype(), input.view.numel(), hash_counts(counts),
+                        op);
+  check.place_on(input.view.device());
+  check.check_record.set_shape(shape_key(input.view));
   Operands arrays;
   Blocks blocks;
   Reduction reduction;
   const int me = channel.rank();
   const std::size_t block = input.view.nbytes() / channel.size();
-  const bool rides =
-      !counts && call.can_carry(block * (channel.size() - 1), &RiderLimits::from_each);
-  call.prepare([&] {
+  const bool is_inline =
+      !counts && check.can_carry(block * (channel.size() - 1), &InlineLimits::from_each);
+  check.prepare([&] {
     arrays.open_for_scatter(name, input, output, counts, channel, blocks);
     reduction = make_reduction(name.text, input.view.dtype(), op, channel.size());
-    if (rides) call.rider.payload = Cargo::without(arrays.in.bytes(), blocks[me]);
+    if (is_inline)
+      check.inline_payload.payload = TwoPartSpan::without(arrays.in.bytes(), blocks[me]);
   });
-  co_await call.agree([&] {
+  co_await check.compare([&] {
     return fmt::format("{}, {}{}", to_string(input.view), to_string(op), describe_counts(counts));
   });
 
   std::byte* const result = arrays.out.bytes().data();
-  if (rides) {
+  if (is_inline) {
     std::vector<const std::byte*> sources(channel.size());
     for (int rank = 0; rank < channel.size(); ++rank) {
       sources[rank] = (rank == me ? blocks[me] : block_from(channel, rank, block)).data();
     }
     detail::reduce(reduction, sources, std::span(&result, 1), block);
   } else {
-    co_await call.transport().reduce_scatter(blocks.all(), result, reduction);
+    co_await check.transport().reduce_scatter(blocks.all(), result, reduction);
   }
   arrays.out.write_back();
 }

@@ -46,10 +46,10 @@ std::size_t Blocks::largest() const noexcept {
   return blocks_.empty() ? 0 : std::ranges::max(blocks_, {}, &Bytes::size).size();
 }
 
-std::span<const Pieces> Blocks::messages() {
+std::span<const IoVec> Blocks::messages() {
   messages_.resize(blocks_.size());
   std::ranges::transform(blocks_, messages_.begin(),
-                         [](const Bytes& block) { return Pieces(&block, 1); });
+                         [](const Bytes& block) { return IoVec(&block, 1); });
   return messages_;
 }
 

@@ -35,11 +35,11 @@ class Blocks {
   std::size_t largest() const noexcept;
 
   /// Each block as a message of one piece.
-  std::span<const Pieces> messages();
+  std::span<const IoVec> messages();
 
  private:
   std::vector<Bytes> blocks_;
-  std::vector<Pieces> messages_;
+  std::vector<IoVec> messages_;
 };
 
 /// An input and an output of one dtype, as bytes that do not overlap by accident.
@@ -67,19 +67,19 @@ std::uint64_t hash_counts(const MaybeCounts& counts) noexcept;
 std::string describe_counts(const MaybeCounts& counts);
 
 /// Checks that every sender and receiver agree on a size, at the price of one word: senders add a
-/// hash of (sender, receiver, size) to the ballot's tally, receivers subtract it, and it must end
-/// at zero. The size is hashed first: mixed only once, two errors could cancel.
+/// hash of (sender, receiver, size) to the check's sum over ranks, receivers subtract it, and it
+/// must end at zero. The size is hashed first: mixed only once, two errors could cancel.
 class Balance {
  public:
-  explicit Balance(Call& call, const Channel& channel) noexcept
-      : call_(call), rank_(channel.rank()) {}
+  explicit Balance(CollectiveCheck& check, const Channel& channel) noexcept
+      : call_(check), rank_(channel.rank()) {}
 
   void sends(int peer, std::size_t bytes) { note(sent_, peer, bytes, hash_of(bytes, rank_, peer)); }
   void expects(int peer, std::size_t bytes) {
     note(expected_, peer, bytes, -hash_of(bytes, peer, rank_));
   }
 
-  bool holds() const noexcept { return call_.ballot.tally == 0; }
+  bool holds() const noexcept { return call_.check_record.rank_sum == 0; }
 
   /// Throws `MismatchError` on all ranks, naming a pair that disagrees.
   Task explain(Channel& channel, Name name, DType dtype);
@@ -89,16 +89,16 @@ class Balance {
 
   void note(Sizes& sizes, int peer, std::size_t bytes, std::uint64_t term) {
     sizes.emplace_back(peer, bytes);
-    call_.ballot.tally += term;
+    call_.check_record.rank_sum += term;
   }
 
-  Call& call_;
+  CollectiveCheck& call_;
   int rank_;
   Sizes sent_;
   Sizes expected_;
 };
 
-/// What `sender` addressed to this rank, in a ballot's payload of equal blocks that leaves out the
+/// What `sender` addressed to this rank, in a check's payload of equal blocks that leaves out the
 /// sender's own.
 inline Bytes block_from(const Channel& channel, int sender, std::size_t bytes) {
   const int place = channel.rank() - (channel.rank() > sender ? 1 : 0);

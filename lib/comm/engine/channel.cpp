@@ -107,7 +107,7 @@ void Channel::run(const char* name, Task task, const std::optional<Peer>& peer) 
   while (idle_polls > 0 && !queue_.has_finished()) idle_polls -= advance() ? 0 : 1;
   queue_.complete_finished(std::move(lock));
   timed_wait_until([&] { return operation.done.load(std::memory_order_acquire); });
-  if (overdue) poll_all(Effort::thorough);
+  if (overdue) poll_all(PollMode::thorough);
   if (operation.error) std::rethrow_exception(operation.error);
 }
 
@@ -137,17 +137,18 @@ bool Channel::cancel(Operation& operation) {
   return true;
 }
 
-bool Channel::poll(Effort effort) noexcept {
+bool Channel::poll(PollMode poll_mode) noexcept {
   const bool idle = !queue_.has_pending();
-  if (effort == Effort::quick && (idle || !may_call_mpi())) return false;
+  if (poll_mode == PollMode::quick && (idle || !may_call_mpi())) return false;
   std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || closed_) return false;
-  if (effort == Effort::thorough && !may_call_mpi()) {
+  if (poll_mode == PollMode::thorough && !may_call_mpi()) {
     if (!idle) health_.warn_unless_polled_soon();
     return false;
   }
   if (queue_.collective() != nullptr) WaitTimer::note_pending_collective();
-  const bool moved = advance() || (effort == Effort::thorough && watch()) || queue_.has_finished();
+  const bool moved =
+      advance() || (poll_mode == PollMode::thorough && watch()) || queue_.has_finished();
   queue_.complete_finished(std::move(lock));
   return moved;
 }
@@ -193,7 +194,7 @@ void Channel::advance_collectives() {
 
 void Channel::advance_messages() {
   // Receives are posted before the endpoint is polled, and resumed after.
-  if (queue_.messages().all().front()->started) matching_->poll(Effort::quick);
+  if (queue_.messages().all().front()->started) matching_->poll(PollMode::quick);
   std::exception_ptr error;
   queue_.messages().advance(
       [&](Operation& operation) {
@@ -210,7 +211,7 @@ void Channel::advance_messages() {
 bool Channel::watch() try {
   // With no receive pending too, so that an eager send never waits for one.
   const std::uint64_t before = Task::progress();
-  if (matching_) matching_->poll(Effort::thorough);
+  if (matching_) matching_->poll(PollMode::thorough);
   const bool moved = Task::progress() != before;
   if (moved) health_.note_progress();
   if (matching_ && !matching_->endpoint().uses_mpi()) {
@@ -247,7 +248,7 @@ void Channel::watch_gpu() {
 std::optional<AbortReason> Channel::check_deadlines() {
   if (const Operation* const collective = queue_.collective()) {
     if (auto reason = health_.check_collective(*collective, size())) {
-      if (gpu_routes_ && Turn::is_contended()) {
+      if (gpu_routes_ && LaunchTicket::is_contended()) {
         reason->message +=
             ". All ranks must issue GPU collectives in one order, even across groups";
       }
@@ -305,7 +306,7 @@ Communicator Channel::duplicate_comm(std::string_view operation) try {
 }
 
 bool Channel::is_broken() {
-  poll(Effort::thorough);
+  poll(PollMode::thorough);
   const std::lock_guard lock(mutex_);
   return health_.abort_reason().has_value();
 }

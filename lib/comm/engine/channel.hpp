@@ -102,7 +102,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   /// Ends pending operations and frees all MPI resources. Later calls throw `StateError`.
   void close() noexcept;
 
-  bool poll(Effort effort) noexcept override;
+  bool poll(PollMode poll_mode) noexcept override;
   bool wants_progress_thread() const noexcept override { return queue_.has_background(); }
 
  private:

@@ -6,23 +6,23 @@ namespace cohort::detail {
 namespace {
 
 Task exchange_task(Channel& channel, Name name, Bytes mine, std::byte* all) {
-  Call call(channel, name, mine.size());
-  const bool rides = mine.size() <= channel.backend().rider_limits().from_each;
-  if (rides) call.rider.payload = mine;
-  co_await call.agree([] { return std::string(); });
+  CollectiveCheck check(channel, name, mine.size());
+  const bool is_inline = mine.size() <= channel.backend().inline_limits().from_each;
+  if (is_inline) check.inline_payload.payload = mine;
+  co_await check.compare([] { return std::string(); });
   for (int rank = 0; rank < channel.size(); ++rank) {
-    if (!rides && rank != channel.rank()) continue;
-    const Bytes block = rides ? channel.backend().payload_of(rank) : mine;
+    if (!is_inline && rank != channel.rank()) continue;
+    const Bytes block = is_inline ? channel.backend().payload_of(rank) : mine;
     copy_bytes(all + rank * mine.size(), block.data(), block.size());
   }
-  if (!rides) co_await gather_equal_blocks(channel, all, mine.size());
+  if (!is_inline) co_await gather_equal_blocks(channel, all, mine.size());
 }
 
 Task check_task(Channel& channel, Name name, const std::string& description,
                 const std::function<void()>& validate) {
-  Call call(channel, name, description);
-  if (validate) call.prepare(validate);
-  co_await call.agree([&] { return description; });
+  CollectiveCheck check(channel, name, description);
+  if (validate) check.prepare(validate);
+  co_await check.compare([&] { return description; });
 }
 
 }  // namespace
@@ -36,10 +36,10 @@ void check_rank(const Channel& channel, Name name, const char* role, int rank) {
 
 Task gather_equal_blocks(Channel& channel, void* all, std::size_t bytes) {
   std::vector<Bytes> blocks(channel.size());
-  std::vector<Pieces> messages(channel.size());
+  std::vector<IoVec> messages(channel.size());
   for (std::size_t rank = 0; rank < blocks.size(); ++rank) {
     blocks[rank] = Bytes(static_cast<std::byte*>(all) + rank * bytes, bytes);
-    messages[rank] = Pieces(&blocks[rank], 1);
+    messages[rank] = IoVec(&blocks[rank], 1);
   }
   co_await channel.backend().all_gather(messages);
 }

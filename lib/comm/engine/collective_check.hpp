@@ -20,31 +20,32 @@ struct Name {
   std::uint64_t hash;
 };
 
-/// Throws, on every rank, the error that a ballot which did not pass stands for. A description's
+/// Throws, on every rank, the error that a check which did not pass stands for. A description's
 /// first line is the call; any further lines are a list, of which the first difference is shown.
-Task explain(Channel& channel, Name name, const Ballot& outcome, std::uint64_t signature,
-             std::string description, std::exception_ptr failure);
+Task throw_check_failure(Channel& channel, Name name, const CheckRecord& outcome,
+                         std::uint64_t signature, std::string description,
+                         std::exception_ptr failure);
 
 /// What moves a group's data on GPUs: see `GpuRoutes`.
 Transport& gpu_transport(Channel& channel);
 
 /// The check at the start of every collective: all ranks have come, with matching arguments, and
 /// none has failed. Until it passes, nothing may be written to the caller's memory.
-class Call {
+class CollectiveCheck {
  public:
   /// `terms` are the values that all ranks must pass alike.
   template <class... Terms>
-  Call(Channel& channel, Name name, const Terms&... terms) noexcept
+  CollectiveCheck(Channel& channel, Name name, const Terms&... terms) noexcept
       : channel_(channel), name_(name) {
-    ballot.signature = hash_of(name.hash, terms...) & ~Ballot::shape_bits;
+    check_record.signature = hash_of(name.hash, terms...) & ~CheckRecord::shape_bits;
   }
 
   /// Adds a value that all ranks must have alike.
   template <class Term>
   void add_term(const Term& term) noexcept {
-    const ShapeKey shape = ballot.shape();
-    ballot.signature = hash_of(ballot.signature & ~Ballot::shape_bits, term);
-    ballot.set_shape(shape);
+    const ShapeKey shape = check_record.shape();
+    check_record.signature = hash_of(check_record.signature & ~CheckRecord::shape_bits, term);
+    check_record.set_shape(shape);
   }
 
   /// Says where the data is, which the ranks must also agree on. The host is the default.
@@ -54,15 +55,15 @@ class Call {
     add_term(device);
   }
 
-  /// Whether a payload of `bytes` can travel with the ballot. None can from a GPU.
-  bool can_carry(std::size_t bytes, std::size_t RiderLimits::*limit) const noexcept {
-    return !on_gpu_ && bytes <= channel_.backend().rider_limits().*limit;
+  /// Whether a payload of `bytes` can travel with the check. None can from a GPU.
+  bool can_carry(std::size_t bytes, std::size_t InlineLimits::*limit) const noexcept {
+    return !on_gpu_ && bytes <= channel_.backend().inline_limits().*limit;
   }
 
-  /// What moves the data, once the ballot has passed.
+  /// What moves the data, once the check has passed.
   Transport& transport() const { return on_gpu_ ? gpu_transport(channel_) : channel_.backend(); }
 
-  /// Runs this rank's validation and set-up, keeping any exception for `agree` to report.
+  /// Runs this rank's validation and set-up, keeping any exception for `compare` to report.
   template <class Body>
   void prepare(Body&& body) noexcept {
     try {
@@ -72,39 +73,42 @@ class Call {
     }
   }
 
-  /// Sends `input` along with the ballot if it is small, and returns whether it did. The reduction
-  /// over all ranks is then in `result`, unless that is null, as soon as the ballot has passed.
+  /// Sends `input` along with the check if it is small, and returns whether it did. The reduction
+  /// over all ranks is then in `result`, unless that is null, as soon as the check has passed.
   bool offer_reduction(const Reduction& reduction, Bytes input, std::byte* result) noexcept {
-    const bool rides = can_carry(input.size(), &RiderLimits::reduced) &&
-                       reduction.accumulator() == reduction.dtype;
-    if (rides) rider = {input, &reduction, result};
-    return rides;
+    const bool is_inline = can_carry(input.size(), &InlineLimits::reduced) &&
+                           reduction.accumulator() == reduction.dtype;
+    if (is_inline) inline_payload = {input, &reduction, result};
+    return is_inline;
   }
 
   /// Await the result at once. `describe()` gives the terms in words, and is called only if
   /// something is wrong.
   template <class Describe>
-  auto agree(Describe describe) {
-    const std::uint64_t signature = ballot.signature;
-    ballot.failed = failure_ != nullptr;
-    if (ballot.failed) rider = {};
-    return TaskChain(on_gpu_ ? agree_for_gpus() : channel_.backend().agree(ballot, rider),
+  auto compare(Describe describe) {
+    const std::uint64_t signature = check_record.signature;
+    check_record.failed = failure_ != nullptr;
+    if (check_record.failed) inline_payload = {};
+    return TaskChain(on_gpu_ ? compare_for_gpus()
+                             : channel_.backend().exchange_records(check_record, inline_payload),
                      [this, signature, describe] {
-                       return ballot.passed() ? Task() : refuse(signature, describe);
+                       return check_record.passed() ? Task()
+                                                    : fail_on_all_ranks(signature, describe);
                      });
   }
 
-  Ballot ballot;
-  Rider rider;
+  CheckRecord check_record;
+  InlinePayload inline_payload;
 
  private:
   /// Also compares the ranks' communicators, and connects them if need be: see `GpuRoutes`.
-  Task agree_for_gpus();
+  Task compare_for_gpus();
 
   template <class Describe>
-  Task refuse(std::uint64_t signature, Describe describe) {
+  Task fail_on_all_ranks(std::uint64_t signature, Describe describe) {
     const std::string terms = (on_gpu_ ? "on a GPU: " : "") + std::string(describe());
-    Task explanation = explain(channel_, name_, ballot, signature, terms, failure_);
+    Task explanation =
+        throw_check_failure(channel_, name_, check_record, signature, terms, failure_);
     co_await explanation;
   }
 
@@ -118,7 +122,7 @@ class Call {
 void check_rank(const Channel& channel, Name name, const char* role, int rank);
 
 /// Gathers `bytes` bytes from each rank into `all`, which already holds this rank's. For use after
-/// a ballot.
+/// a check.
 Task gather_equal_blocks(Channel& channel, void* all, std::size_t bytes);
 
 /// A blocking, checked all-gather of one plain value a rank, for setting things up.

@@ -33,7 +33,7 @@ class AsyncOperation final : public ValueState<T>,
   /// One with a `peer` is a send or a receive.
   static std::shared_ptr<AsyncOperation> make(const Group& group, Name name,
                                               const std::optional<Peer>& peer = {}) {
-    auto operation = std::make_shared<AsyncOperation>(name, group.channel().shared_from_this());
+    auto operation = std::make_shared<AsyncOperation>(name, channel_of(group).shared_from_this());
     operation->peer = peer;
     operation->background = true;
     return operation;
@@ -67,7 +67,7 @@ class AsyncOperation final : public ValueState<T>,
   }
 
   void observed() override {
-    if (handover) handover->join();
+    if (stream_sync) stream_sync->join();
   }
 
   void add_waiter(int count) noexcept override {
@@ -82,17 +82,17 @@ class AsyncOperation final : public ValueState<T>,
   }
 
   /// Set if an array is on a GPU. A send or a receive makes its own, before it starts.
-  std::shared_ptr<Handover> handover;
+  std::shared_ptr<StreamSync> stream_sync;
 
  private:
   template <class Body, class... Arguments>
   Task task_on_gpu(Body body, Arguments... arguments) {
     this->on_gpu = true;
-    if (!handover) handover = hand_over(arguments...);
-    handover->keep(owners_of(arguments...));
+    if (!stream_sync) stream_sync = hand_over(arguments...);
+    stream_sync->keep(owners_of(arguments...));
     Task work = with_copies(*channel_, title_, body, std::move(arguments)...);
     if (peer) return work;
-    return on_lane(*channel_, title_, handover, std::move(work));
+    return on_comm_stream(*channel_, title_, stream_sync, std::move(work));
   }
 
   void released() noexcept override {
@@ -106,7 +106,7 @@ class AsyncOperation final : public ValueState<T>,
     }
     add_waiter(1);
     wait_until([this] { return this->settled(); });
-    if (handover) handover->join();
+    if (stream_sync) stream_sync->join();
   }
 
   Name title_;
@@ -116,22 +116,22 @@ class AsyncOperation final : public ValueState<T>,
 };
 
 /// Who advances an operation while its caller computes.
-enum class Service : std::uint8_t { progress_thread, caller };
+enum class ProgressBy : std::uint8_t { progress_thread, caller };
 
 template <class Body, class... Arguments>
 void run_now(const Group& group, Name name, Body body, const Arguments&... arguments) {
   note_writes(name, arguments...);
-  Channel& channel = group.channel();
+  Channel& channel = channel_of(group);
   if (any_on_gpu(arguments...)) [[unlikely]]
     return run_on_gpu(channel, name, body, arguments...);
   channel.run(name.text, body(channel, name, arguments...));
 }
 
-template <Service Served = Service::progress_thread, class Body, class... Arguments>
+template <ProgressBy Served = ProgressBy::progress_thread, class Body, class... Arguments>
 Future<void> launch(const Group& group, Name name, Body body, Arguments... arguments) {
   note_writes(name, arguments...);
   const auto operation = AsyncOperation<void>::make(group, name);
-  operation->background = Served == Service::progress_thread;
+  operation->background = Served == ProgressBy::progress_thread;
   return operation->start(body, std::move(arguments)...);
 }
 

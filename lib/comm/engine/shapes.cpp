@@ -16,14 +16,14 @@ Shape squeezed(const Shape& shape) {
 }
 
 ShapeKey hash_extents(const Shape& extents) {
-  if (extents.empty()) return Ballot::any_shape;
+  if (extents.empty()) return CheckRecord::any_shape;
   Hash hash;
   for (const std::int64_t extent : extents) hash.add(extent);
-  return static_cast<ShapeKey>(1 + hash.value() % (Ballot::different_shapes - 1));
+  return static_cast<ShapeKey>(1 + hash.value() % (CheckRecord::different_shapes - 1));
 }
 
 ShapeKey row_key(const Shape& extents) {
-  return extents.empty() ? Ballot::any_shape : hash_extents(Shape(extents.back()));
+  return extents.empty() ? CheckRecord::any_shape : hash_extents(Shape(extents.back()));
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ ShapeKey BlockShapes::key_within(const Shape& whole) const {
   const Shape extents = squeezed(whole);
   if (sizes_ == Sizes::counted) {
     const bool has_flat_blocks = extents.size() == 2 && extents[0] == ranks_;
-    return has_flat_blocks ? Ballot::any_shape : row_key(extents);
+    return has_flat_blocks ? CheckRecord::any_shape : row_key(extents);
   }
   // Several leading dimensions may count the ranks, as for a grid of them.
   Shape block = extents;

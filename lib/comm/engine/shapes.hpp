@@ -17,7 +17,7 @@ bool shapes_match(const Shape& a, const Shape& b);
 ShapeKey shape_key(const Shape& shape);
 
 inline ShapeKey shape_key(const Layout& array) {
-  return array.ndim() < 2 ? Ballot::any_shape : shape_key(array.shape());
+  return array.ndim() < 2 ? CheckRecord::any_shape : shape_key(array.shape());
 }
 
 /// Compares the blocks of a collective with the array that holds one for each rank, stacked or
@@ -31,19 +31,19 @@ class BlockShapes {
 
   /// The key of one block, and that of each block within `whole`.
   ShapeKey of_block(const Layout& block) const {
-    return block.ndim() < 2 ? Ballot::any_shape : block_key(block.shape());
+    return block.ndim() < 2 ? CheckRecord::any_shape : block_key(block.shape());
   }
   ShapeKey within(const Layout& whole) const {
-    return whole.ndim() < 2 ? Ballot::any_shape : key_within(whole.shape());
+    return whole.ndim() < 2 ? CheckRecord::any_shape : key_within(whole.shape());
   }
 
-  /// What a rank that has both says in its ballot. With counts, a flat `whole` takes blocks of any
+  /// What a rank that has both says in its check. With counts, a flat `whole` takes blocks of any
   /// shapes, such as the ranks' parts of a grid, so it waives the comparison.
   ShapeKey of_both(const Layout& block, const Layout& whole) const {
     const bool counted = sizes_ == Sizes::counted;
     const ShapeKey key = counted ? within(whole) : of_block(block);
-    if (key != Ballot::any_shape) return key;
-    return counted ? Ballot::shapes_waived : within(whole);
+    if (key != CheckRecord::any_shape) return key;
+    return counted ? CheckRecord::shapes_waived : within(whole);
   }
 
  private:
@@ -59,7 +59,7 @@ class BlockShapes {
 /// Throws `ArgumentError` unless the keys of a rank's input and output, in either order, match.
 inline void check_block_shapes(Name name, const Layout& input, const Layout& output, ShapeKey a,
                                ShapeKey b) {
-  if (a != b && a != Ballot::any_shape && b != Ballot::any_shape) {
+  if (a != b && a != CheckRecord::any_shape && b != CheckRecord::any_shape) {
     refuse_block_shapes(name, input, output);
   }
 }

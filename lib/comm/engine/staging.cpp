@@ -44,7 +44,7 @@ void Staging::open_strided(const Layout& layout, const void* data, Access access
 }
 
 void Staging::make_copy(std::size_t bytes) {
-  if (device_ != Device::cpu && stream_ == Stream()) stream_ = lane().main();
+  if (device_ != Device::cpu && stream_ == Stream()) stream_ = comm_streams().main();
   copy_ = device_ == Device::cpu ? host_pool().allocate(bytes) : gpu::allocate(bytes, stream_);
   bytes_ = {copy_.data.get(), bytes};
 }
@@ -97,7 +97,7 @@ ListSummary::ListSummary(const ArgumentList& arrays) {
     sizes.add(static_cast<std::uint64_t>(view.numel()) * 2 * dtype_count + kind);
     if (view.device() != Device::cpu) device = view.device();
     const ShapeKey key = shape_key(view);
-    if (key != Ballot::any_shape) shapes = hash_of(shapes, &view - views.data(), key);
+    if (key != CheckRecord::any_shape) shapes = hash_of(shapes, &view - views.data(), key);
   }
   hash = sizes.value();
 }
@@ -121,7 +121,7 @@ Task compare_shapes(Channel& channel, Name name, std::span<const View> arrays) {
   for (const View& array : arrays) {
     const ShapeKey key = shape_key(array);
     bounds.push_back(key);
-    bounds.push_back(key == Ballot::any_shape ? key : ~key);
+    bounds.push_back(key == CheckRecord::any_shape ? key : ~key);
   }
   const Reduction maximum{dtype_of<ShapeKey>, ReduceOp::max};
   const Bytes bytes = bytes_at(bounds.data(), bounds.size() * sizeof(ShapeKey));
@@ -129,10 +129,10 @@ Task compare_shapes(Channel& channel, Name name, std::span<const View> arrays) {
 
   for (std::size_t index = 0; index < arrays.size(); ++index) {
     const ShapeKey largest = bounds[2 * index];
-    if (largest == Ballot::any_shape || largest == ~bounds[2 * index + 1]) continue;
-    Call call(channel, name);
-    call.ballot.set_shape(shape_key(arrays[index]));
-    co_await call.agree(
+    if (largest == CheckRecord::any_shape || largest == ~bounds[2 * index + 1]) continue;
+    CollectiveCheck check(channel, name);
+    check.check_record.set_shape(shape_key(arrays[index]));
+    co_await check.compare(
         [&] { return fmt::format("array {}: {}", index, to_string(arrays[index])); });
   }
 }

@@ -17,7 +17,7 @@ enum class Access : std::uint8_t { read, write, read_write };
 void check_array(Name name, const Layout& layout, const void* data, Access access);
 
 /// An array as contiguous bytes: its own memory if it is contiguous, and a pooled copy if not. On a
-/// GPU, the copies are queued on a stream of the lane: the main one, unless another is given.
+/// GPU, the copies are queued on a communication stream: the main one, unless another is given.
 class Staging {
  public:
   Staging() = default;
@@ -72,8 +72,8 @@ class ListStaging {
   /// Arrays in `overlaps` work on copies, so that each starts from the values of the call.
   void open(Name name, const ArgumentList& arrays, Access access, const Overlaps& overlaps = {});
 
-  Pieces host_pieces() const noexcept { return host_pieces_; }
-  Pieces gpu_pieces() const noexcept { return gpu_pieces_; }
+  IoVec host_pieces() const noexcept { return host_pieces_; }
+  IoVec gpu_pieces() const noexcept { return gpu_pieces_; }
 
   void write_back() const {
     for (const Staging& staging : copies_) staging.write_back();
@@ -88,13 +88,14 @@ class ListStaging {
 /// What the ranks compare of their lists.
 ///
 /// One key cannot stand for a list's shapes, since any array may be flat on some ranks. So the
-/// ballot's tally only shows whether all ranks have the same shapes. If not, they `compare_shapes`.
+/// check's sum over ranks only shows whether all ranks have the same shapes. If not, they
+/// `compare_shapes`.
 struct ListSummary {
   explicit ListSummary(const ArgumentList& arrays);
 
-  /// Whether all ranks gave this one's `shapes` as their tally.
-  bool has_same_shapes(const Ballot& outcome, int ranks) const noexcept {
-    return outcome.tally == shapes * static_cast<std::uint64_t>(ranks);
+  /// Whether all ranks gave this one's `shapes` as their sum over ranks.
+  bool has_same_shapes(const CheckRecord& outcome, int ranks) const noexcept {
+    return outcome.rank_sum == shapes * static_cast<std::uint64_t>(ranks);
   }
 
   std::uint64_t hash = 0;       ///< Of each array's dtype, element count and device.
@@ -105,7 +106,7 @@ struct ListSummary {
 /// The arrays in words, a line each.
 std::string describe_list(const ArgumentList& arrays, const Overlaps& overlaps = {});
 
-/// For use after a ballot. Throws `MismatchError` on all ranks if an array's shapes do not match.
+/// For use after a check. Throws `MismatchError` on all ranks if an array's shapes do not match.
 Task compare_shapes(Channel& channel, Name name, std::span<const View> arrays);
 
 }  // namespace cohort::detail

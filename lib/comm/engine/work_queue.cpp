@@ -13,7 +13,8 @@ void add_under_lock(std::atomic<int>& counter, int amount) noexcept {
 
 [[gnu::cold]] void describe_start(Operation& operation, int label) noexcept {
   if (!operation.blocking) {
-    operation.span = trace::Span(trace_kind_of(operation), operation.name, trace::Place::apart);
+    operation.span =
+        trace::Span(trace_kind_of(operation), operation.name, trace::SpanNesting::apart);
   }
   operation.span.describe([&](trace::Details& details) {
     details.group = label;
@@ -39,12 +40,13 @@ std::exception_ptr broken_group_error(const Operation& operation, const AbortRea
 void WorkQueue::push(Operation& operation) {
   if (operation.peer) {
     messages_.add(operation);
-    operation.ticket = trace::group_history.begin(
-        trace::Kind::message, operation.name, operation.peer->rank, operation.peer->tag, label_);
+    operation.ticket =
+        trace::group_history.begin(trace::SpanKind::message, operation.name, operation.peer->rank,
+                                   operation.peer->tag, label_);
   } else {
     collectives_.push(operation);
     operation.sequence = ++collectives_issued_;
-    operation.ticket = trace::group_history.begin(trace::Kind::collective, operation.name, -1,
+    operation.ticket = trace::group_history.begin(trace::SpanKind::collective, operation.name, -1,
                                                   operation.sequence, label_);
   }
   add_under_lock(pending_, 1);

@@ -56,8 +56,8 @@ class WorkQueue {
   std::atomic<int> background_ = 0;
 };
 
-inline trace::Kind trace_kind_of(const Operation& operation) noexcept {
-  return operation.peer ? trace::Kind::message : trace::Kind::collective;
+inline trace::SpanKind trace_kind_of(const Operation& operation) noexcept {
+  return operation.peer ? trace::SpanKind::message : trace::SpanKind::collective;
 }
 
 /// What an operation on a broken group throws.

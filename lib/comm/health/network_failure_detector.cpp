@@ -12,13 +12,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-enum class Kind : std::uint32_t { probe, present, absent, abort, departure, subscription };
+enum class ControlKind : std::uint32_t { probe, present, absent, abort, departure, subscription };
 
 /// The missing ranks and the message of an abort follow it.
 struct ControlHeader {
   std::uint64_t group_id;
   std::uint64_t operation;  ///< How many operations the asking or departing rank has started.
-  Kind kind;
+  ControlKind kind;
   std::uint32_t missing_count;
 };
 
@@ -76,7 +76,8 @@ class NetworkFailureDetector final : public FailureDetector {
   bool has_left(int rank) const override { return departures_.contains(rank); }
 
   void subscribe(int rank) override {
-    if (subscribed_to_.insert(rank).second) send_to(rank, encode(Kind::subscription, operation_));
+    if (subscribed_to_.insert(rank).second)
+      send_to(rank, encode(ControlKind::subscription, operation_));
   }
 
   Task probe(LivenessProbe& result) override {
@@ -89,20 +90,21 @@ class NetworkFailureDetector final : public FailureDetector {
       co_return;
     }
 
-    answers_.assign(link_.size, Kind::probe);
-    answers_[link_.rank] = Kind::present;
-    send_to_all(encode(Kind::probe, operation_));
+    answers_.assign(link_.size, ControlKind::probe);
+    answers_[link_.rank] = ControlKind::present;
+    send_to_all(encode(ControlKind::probe, operation_));
     const auto deadline = Clock::now() + answer_timeout;
-    co_await until(
-        [&] { return std::ranges::count(answers_, Kind::probe) == 0 || Clock::now() > deadline; });
+    co_await until([&] {
+      return std::ranges::count(answers_, ControlKind::probe) == 0 || Clock::now() > deadline;
+    });
     for (int rank = 0; rank < link_.size; ++rank) {
-      if (answers_[rank] != Kind::present) result.missing.push_back(rank);
+      if (answers_[rank] != ControlKind::present) result.missing.push_back(rank);
     }
     result.reports = true;
   }
 
   void announce(const AbortReason& reason) override {
-    send_to_all(encode(Kind::abort, operation_, reason));
+    send_to_all(encode(ControlKind::abort, operation_, reason));
     // The caller may not call MPI again for long, and a first message needs a connection.
     for (const auto start = Clock::now(); !sends_.empty() && Clock::now() - start < 50ms;) listen();
   }
@@ -113,7 +115,7 @@ class NetworkFailureDetector final : public FailureDetector {
     // If anyone stays, some departing rank has a neighbour that does; that one tells the rest.
     if (link_.rank > 0) subscribers_.insert(link_.rank - 1);
     if (link_.rank + 1 < link_.size) subscribers_.insert(link_.rank + 1);
-    departure_ = encode(Kind::departure, operation_);
+    departure_ = encode(ControlKind::departure, operation_);
     for (const int rank : subscribers_) send_to(rank, departure_);
   }
 
@@ -123,7 +125,7 @@ class NetworkFailureDetector final : public FailureDetector {
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
-  std::shared_ptr<const Wire> encode(Kind kind, std::uint64_t operation,
+  std::shared_ptr<const Wire> encode(ControlKind kind, std::uint64_t operation,
                                      const AbortReason& reason = {}) const {
     const ControlHeader header{group_id_, operation, kind,
                                static_cast<std::uint32_t>(reason.missing.size())};
@@ -174,15 +176,16 @@ class NetworkFailureDetector final : public FailureDetector {
     ControlHeader header{};
     std::memcpy(&header, wire.data(), sizeof(header));
     if (header.group_id != group_id_) return;
-    if (header.kind == Kind::probe) {
+    if (header.kind == ControlKind::probe) {
       last_probed_ = Clock::now();
-      send_to(source, encode(operation_ >= header.operation ? Kind::present : Kind::absent,
-                             header.operation));
-    } else if (header.kind == Kind::departure) {
+      send_to(source,
+              encode(operation_ >= header.operation ? ControlKind::present : ControlKind::absent,
+                     header.operation));
+    } else if (header.kind == ControlKind::departure) {
       departures_[source] = header.operation;
-    } else if (header.kind == Kind::subscription) {
+    } else if (header.kind == ControlKind::subscription) {
       if (subscribers_.insert(source).second && departure_) send_to(source, departure_);
-    } else if (header.kind != Kind::abort) {
+    } else if (header.kind != ControlKind::abort) {
       if (header.operation == operation_ && !answers_.empty()) answers_[source] = header.kind;
     } else if (!abort_reason_) {
       const std::size_t list_bytes = header.missing_count * sizeof(int);
@@ -199,7 +202,7 @@ class NetworkFailureDetector final : public FailureDetector {
   std::uint64_t operation_ = 0;
   Clock::duration last_look_ = coarse_time();
   std::optional<Clock::time_point> last_probed_;
-  std::vector<Kind> answers_;
+  std::vector<ControlKind> answers_;
   std::map<int, std::uint64_t> departures_;
   std::set<int> subscribed_to_;
   std::set<int> subscribers_;              ///< The ranks to tell when this one departs.

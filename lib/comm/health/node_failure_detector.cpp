@@ -17,11 +17,11 @@ struct RankStatus {
 };
 
 static_assert(sizeof(StatusPage) <= 2048 && sizeof(RankStatus) == 2,
-              "Host::notice_bytes is too small");
+              "NodeCommunicator::notice_bytes is too small");
 
 class NodeFailureDetector final : public FailureDetector {
  public:
-  explicit NodeFailureDetector(std::shared_ptr<Host> host)
+  explicit NodeFailureDetector(std::shared_ptr<NodeCommunicator> host)
       : host_(std::move(host)),
         page_(reinterpret_cast<StatusPage*>(host_->segment()->data())),
         statuses_(reinterpret_cast<RankStatus*>(page_ + 1)) {}
@@ -68,14 +68,15 @@ class NodeFailureDetector final : public FailureDetector {
     return ranks;
   }
 
-  std::shared_ptr<Host> host_;
+  std::shared_ptr<NodeCommunicator> host_;
   StatusPage* page_;
   RankStatus* statuses_;
 };
 
 }  // namespace
 
-std::unique_ptr<FailureDetector> make_node_failure_detector(std::shared_ptr<Host> host) {
+std::unique_ptr<FailureDetector> make_node_failure_detector(
+    std::shared_ptr<NodeCommunicator> host) {
   return std::make_unique<NodeFailureDetector>(std::move(host));
 }
 

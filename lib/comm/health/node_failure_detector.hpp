@@ -6,6 +6,6 @@
 namespace cohort::detail {
 
 /// For a group on one host, where the round numbers already show who is missing.
-std::unique_ptr<FailureDetector> make_node_failure_detector(std::shared_ptr<Host> host);
+std::unique_ptr<FailureDetector> make_node_failure_detector(std::shared_ptr<NodeCommunicator> host);
 
 }  // namespace cohort::detail

@@ -48,7 +48,7 @@ bool has_completed(MPI_Request& request) {
   return done != 0;
 }
 
-bool put_in_ring(MessageRing& ring, std::int32_t label, Pieces parts) noexcept {
+bool put_in_ring(MessageRing& ring, std::int32_t label, IoVec parts) noexcept {
   // Another rank may be writing, which takes only a moment.
   for (int tries = 0; tries < 8; ++tries) {
     if (ring.try_put(label, parts)) return true;
@@ -131,7 +131,7 @@ bool Endpoint::joins_batch(Connection& connection, Batching batching) const noex
   return connection.burst == burst_length;
 }
 
-inline void Endpoint::enqueue(Connection& connection, Pieces parts, std::size_t bytes) {
+inline void Endpoint::enqueue(Connection& connection, IoVec parts, std::size_t bytes) {
   Bytes& queue = connection.queue;
   const auto room = static_cast<std::size_t>(connection.buffer.data() + connection.buffer.size() -
                                              (queue.data() + queue.size()));
@@ -156,7 +156,7 @@ inline void Endpoint::count_unsent(Connection& connection, std::ptrdiff_t bytes)
   unsent_.store(unsent_bytes() + bytes, std::memory_order_release);
 }
 
-bool Endpoint::send_packet(Connection& connection, Pieces parts, std::size_t bytes) {
+bool Endpoint::send_packet(Connection& connection, IoVec parts, std::size_t bytes) {
   if (connection.ring == nullptr) {
     if (!send_by_mpi(connection, parts, bytes)) return false;
   } else {
@@ -168,7 +168,7 @@ bool Endpoint::send_packet(Connection& connection, Pieces parts, std::size_t byt
 }
 
 // MPI sees only a copy, so the message's own memory is never tied up.
-bool Endpoint::send_by_mpi(Connection& connection, Pieces parts, std::size_t bytes) {
+bool Endpoint::send_by_mpi(Connection& connection, IoVec parts, std::size_t bytes) {
   const MpiPermission permission(options_);
   if (!permission || connection.in_flight.size() == most_packets_in_flight) return false;
   const std::size_t wire_bytes = sizeof(PacketHeader) + bytes;
@@ -200,7 +200,7 @@ bool Endpoint::drain_queue(Connection& connection) {
   const std::size_t before = queue.size();
   while (!queue.empty()) {
     const Bytes packet = clip(queue, 0, packet_bytes(connection));
-    if (!send_packet(connection, Pieces(&packet, 1), packet.size())) return queue.size() < before;
+    if (!send_packet(connection, IoVec(&packet, 1), packet.size())) return queue.size() < before;
     queue = queue.subspan(packet.size());
     count_unsent(connection, -std::ssize(packet));
   }
@@ -237,11 +237,11 @@ bool Endpoint::flush_connections() {
   return moved;
 }
 
-bool Endpoint::receive(Receiver& receiver, Effort effort) {
+bool Endpoint::receive(Receiver& receiver, PollMode poll_mode) {
   bool moved = own_ring_ != nullptr && receive_from_ring(receiver);
   if (uses_mpi()) {
     packets_.clear();
-    if (const MpiPermission permission(options_); permission) receives_.poll(effort, packets_);
+    if (const MpiPermission permission(options_); permission) receives_.poll(poll_mode, packets_);
     for (ReceivedBytes& packet : packets_) unpack(std::move(packet), receiver);
     moved |= !packets_.empty();
     packets_.clear();
@@ -256,7 +256,7 @@ bool Endpoint::receive_from_ring(Receiver& receiver) {
   for (; records < ring_records_a_poll; ++records) {
     const auto record = own_ring_->peek();
     if (!record) break;
-    const Cargo& contents = record->contents;
+    const TwoPartSpan& contents = record->contents;
     if (record->label < 0) {
       std::uint64_t id = 0;
       copy_bytes(&id, contents.first.data(), sizeof(id));

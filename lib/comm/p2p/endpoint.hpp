@@ -39,7 +39,7 @@ class Endpoint {
     virtual void on_message(ReceivedBytes&& message) = 0;
 
     /// See `try_send_chunk`. The bytes are valid only during the call.
-    virtual void on_chunk(int /*source*/, std::uint64_t /*id*/, const Cargo& /*bytes*/) {}
+    virtual void on_chunk(int /*source*/, std::uint64_t /*id*/, const TwoPartSpan& /*bytes*/) {}
 
    protected:
     ~Receiver() = default;
@@ -78,7 +78,7 @@ class Endpoint {
 
   /// Delivers what has arrived, and returns whether anything had. A message that memory cannot
   /// hold is lost: this then throws `std::bad_alloc`, and later messages still arrive.
-  bool receive(Receiver& receiver, Effort effort);
+  bool receive(Receiver& receiver, PollMode poll_mode);
 
   /// Withdraws MPI's receives. The caller holds `lock_mpi`, and no other call may follow.
   void close() noexcept { receives_.cancel(); }
@@ -134,10 +134,10 @@ class Endpoint {
   }
   Connection& connect(int rank);
   bool joins_batch(Connection& connection, Batching batching) const noexcept;
-  void enqueue(Connection& connection, Pieces parts, std::size_t bytes);
+  void enqueue(Connection& connection, IoVec parts, std::size_t bytes);
   void count_unsent(Connection& connection, std::ptrdiff_t bytes);
-  bool send_packet(Connection& connection, Pieces parts, std::size_t bytes);
-  bool send_by_mpi(Connection& connection, Pieces parts, std::size_t bytes);
+  bool send_packet(Connection& connection, IoVec parts, std::size_t bytes);
+  bool send_by_mpi(Connection& connection, IoVec parts, std::size_t bytes);
   bool drain_queue(Connection& connection);
   bool finish_mpi_sends(Connection& connection);
   bool flush_connections();

@@ -255,7 +255,7 @@ void MatchingEngine::on_message(ReceivedBytes&& received) {
               std::move(received.memory)});
 }
 
-Task MatchingEngine::send_body(int destination, std::uint64_t id, Pieces pieces) {
+Task MatchingEngine::send_body(int destination, std::uint64_t id, IoVec pieces) {
   if (!endpoint_.is_neighbour(destination)) {
     Transfer transfer(link_, transfer_tag(id));
     transfer.send(pieces, destination);
@@ -273,7 +273,7 @@ Task MatchingEngine::send_body(int destination, std::uint64_t id, Pieces pieces)
   }
 }
 
-Task MatchingEngine::receive_body(const MatchedMessage& request, Pieces pieces) {
+Task MatchingEngine::receive_body(const MatchedMessage& request, IoVec pieces) {
   const MessageHeader clear{.kind = MessageKind::clear_to_send, .id = request.header.id};
   if (!endpoint_.is_neighbour(request.source)) {
     Transfer transfer(link_, transfer_tag(clear.id));
@@ -290,7 +290,7 @@ Task MatchingEngine::receive_body(const MatchedMessage& request, Pieces pieces) 
   co_await until([&body] { return body->cursor.at_end(); });
 }
 
-void MatchingEngine::on_chunk(int source, std::uint64_t id, const Cargo& bytes) {
+void MatchingEngine::on_chunk(int source, std::uint64_t id, const TwoPartSpan& bytes) {
   const auto entry = incoming_bodies_.find({source, id});
   if (entry == incoming_bodies_.end()) return;  // Its receive has timed out.
   IncomingBody& body = entry->second;
@@ -299,9 +299,9 @@ void MatchingEngine::on_chunk(int source, std::uint64_t id, const Cargo& bytes) 
   if (body.cursor.at_end() && body.sleeper != nullptr) operations_.wake(*body.sleeper);
 }
 
-void MatchingEngine::poll(Effort effort) {
+void MatchingEngine::poll(PollMode poll_mode) {
   const bool sent = endpoint_.flush();
-  if (endpoint_.receive(*this, effort) || sent) Task::note_progress();
+  if (endpoint_.receive(*this, poll_mode) || sent) Task::note_progress();
 }
 
 }  // namespace cohort::detail

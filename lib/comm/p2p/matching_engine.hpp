@@ -84,13 +84,13 @@ class MatchingEngine final : Endpoint::Receiver {
   Task receive_answer(int source, std::uint64_t id, MatchedMessage& message);
 
   /// Sends what the request to send with that id announced, once it is clear to.
-  Task send_body(int destination, std::uint64_t id, Pieces pieces);
+  Task send_body(int destination, std::uint64_t id, IoVec pieces);
 
   /// Answers `request` that it is clear to send, and waits until `pieces` are filled.
-  Task receive_body(const MatchedMessage& request, Pieces pieces);
+  Task receive_body(const MatchedMessage& request, IoVec pieces);
 
   /// Moves queued messages on, and takes in those that have arrived. Not within a step.
-  void poll(Effort effort);
+  void poll(PollMode poll_mode);
 
   /// Whether MPI holds memory of an operation.
   bool has_exposed_memory() const noexcept { return link_.open_transfers > 0; }
@@ -148,7 +148,7 @@ class MatchingEngine final : Endpoint::Receiver {
   bool take_unexpected(MatchKey key, MatchedMessage& message);
   void match(MatchKey key, MatchedMessage&& message);
   void on_message(ReceivedBytes&& received) override;
-  void on_chunk(int source, std::uint64_t id, const Cargo& bytes) override;
+  void on_chunk(int source, std::uint64_t id, const TwoPartSpan& bytes) override;
 
   Link link_;
   const std::size_t eager_limit_;

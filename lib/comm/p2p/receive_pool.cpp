@@ -42,12 +42,12 @@ ReceivePool::~ReceivePool() {
   }
 }
 
-void ReceivePool::poll(Effort effort, std::vector<ReceivedBytes>& packets) {
+void ReceivePool::poll(PollMode poll_mode, std::vector<ReceivedBytes>& packets) {
   // Posting now, and not when a packet is taken, keeps it out of that packet's latency.
   for (std::size_t slot = 0; slot < kept_posted_; ++slot) {
     if (requests_[slot] == MPI_REQUEST_NULL) post(slot, MPI_ANY_SOURCE);
   }
-  const bool thorough = effort == Effort::thorough;
+  const bool thorough = poll_mode == PollMode::thorough;
   // One probe may only pull the packet off the network, and a sleepy caller will not be back soon.
   for (int probes = (kept_posted_ == 0 ? 1 : 0) + (thorough ? 1 : 0); probes > 0; --probes) probe();
   if (requests_.empty()) return;

@@ -42,7 +42,7 @@ class ReceivePool {
   ~ReceivePool();
 
   /// Adds the packets that have arrived to `packets`, in each sender's order and without headers.
-  void poll(Effort effort, std::vector<ReceivedBytes>& packets);
+  void poll(PollMode poll_mode, std::vector<ReceivedBytes>& packets);
 
   /// Withdraws the receives. No poll may follow.
   void cancel() noexcept;

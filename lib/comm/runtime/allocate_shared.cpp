@@ -10,7 +10,7 @@ using namespace detail;
 
 Tensor allocate_shared(const Group& group, const Shape& shape, DType dtype) {
   constexpr Name name = "allocate_shared";
-  Channel& channel = group.channel();
+  Channel& channel = channel_of(group);
   Layout layout;
   check_together(channel, name, to_string(dtype) + to_string(shape),
                  [&] { layout = Layout(dtype, shape); });

@@ -24,7 +24,7 @@ namespace {
 
 /// What each rank tells the others at start-up.
 struct RankInfo {
-  Whereabouts where;
+  ProcessLocation where;
   std::uint64_t directory;  ///< A hash of its shared-memory directory, or 0 if it uses none.
   std::uint64_t random;
   std::uint64_t process;
@@ -47,7 +47,7 @@ void close_all_channels() {
   for (const auto& entry : channels) {
     if (const auto channel = entry.lock()) channel->close();
   }
-  drain_lane();
+  drain_comm_streams();
   stop_progress_thread();
 }
 
@@ -78,9 +78,9 @@ Neighbours install_transport(Channel& channel, const std::vector<int>& leader_of
       channel.link(),    nullptr, ranks_led_by(leader_of, leader_of[channel.rank()]), {}, {},
       leaders_comm.get()};
   const auto sharing = static_cast<int>(network.members.size());
-  if (!segment) segment = Segment::anonymous(Host::segment_bytes(1));
-  network.host = std::make_shared<Host>(std::move(segment),
-                                        position_of(network.members, channel.rank()), sharing);
+  if (!segment) segment = Segment::anonymous(NodeCommunicator::segment_bytes(1));
+  network.host = std::make_shared<NodeCommunicator>(
+      std::move(segment), position_of(network.members, channel.rank()), sharing);
   channel.topology().sharing = network.members;
   Neighbours neighbours{network.members, {network.host, network.host->rings().data()}};
   if (sharing == channel.size()) {
@@ -118,12 +118,12 @@ std::vector<RankInfo> exchange_rank_info(Channel& channel, Name name) {
       options.shared_memory ? hash_of(options.shared_memory_directory) : 0;
   return exchange_values(
       channel, name,
-      RankInfo{find_whereabouts(), directory, hash_of(entropy(), entropy()), process_id()});
+      RankInfo{find_process_location(), directory, hash_of(entropy(), entropy()), process_id()});
 }
 
 void note_neighbours(Channel& channel, const std::vector<RankInfo>& all) {
   Topology& topology = channel.topology();
-  const Whereabouts& here = all[channel.rank()].where;
+  const ProcessLocation& here = all[channel.rank()].where;
   topology.group_id = all.front().random;
   std::vector<std::uint64_t> processes(all.size());
   std::ranges::transform(all, processes.begin(), &RankInfo::process);
@@ -131,7 +131,7 @@ void note_neighbours(Channel& channel, const std::vector<RankInfo>& all) {
   topology.local_size = 0;
   std::int64_t on_my_cores = 0;
   for (int rank = 0; rank < channel.size(); ++rank) {
-    const Whereabouts& there = all[rank].where;
+    const ProcessLocation& there = all[rank].where;
     if (rank == channel.rank()) topology.local_rank = topology.local_size;
     if (there.host == here.host) ++topology.local_size;
     if (there.kernel == here.kernel && there.cores == here.cores) ++on_my_cores;
@@ -169,7 +169,8 @@ void split_failed_hosts(std::vector<int>& leader_of, const std::vector<std::uint
 
 Communicator split_off_leaders(Channel& channel, Name name, bool leads) {
   const auto lock = lock_mpi();
-  const Tripwire tripwire(name.text, "MPI_Comm_split", channel.settings()->timeout());
+  const BlockingCallWatchdog call_watchdog(name.text, "MPI_Comm_split",
+                                           channel.settings()->timeout());
   MPI_Comm leaders = MPI_COMM_NULL;
   check_mpi(MPI_Comm_split(channel.link().comm, leads ? 0 : MPI_UNDEFINED, 0, &leaders),
             "MPI_Comm_split");
@@ -258,8 +259,8 @@ std::shared_ptr<Channel> open_channel(Name name, Communicator comm,
   note_neighbours(*channel, all);
   leader_of = choose_leaders(all, options.shared_memory_ranks);
   const std::vector<int> sharing = ranks_led_by(leader_of, leader_of[channel->rank()]);
-  Mapping mapping =
-      map_together(*channel, name, sharing, Host::segment_bytes(static_cast<int>(sharing.size())));
+  Mapping mapping = map_together(*channel, name, sharing,
+                                 NodeCommunicator::segment_bytes(static_cast<int>(sharing.size())));
   split_failed_hosts(leader_of, mapping.failed);
   channel->topology().why_not_sharing =
       options.shared_memory ? mapping.failure : "it is switched off";

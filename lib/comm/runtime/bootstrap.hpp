@@ -1,6 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <utility>
+
+#include <cohort/comm/group.hpp>
 
 #include "comm/engine/collective_check.hpp"
 #include "comm/transport/shm/segment.hpp"
@@ -10,6 +13,11 @@ namespace cohort::detail {
 /// Collective over `comm`: finds the hosts, maps their segments and picks the backend.
 std::shared_ptr<Channel> open_channel(Name name, Communicator comm,
                                       const std::shared_ptr<Settings>& settings);
+
+/// What the library may do with groups, and its users may not.
+struct GroupAccess {
+  static Group make(std::shared_ptr<Channel> channel) noexcept { return Group(std::move(channel)); }
+};
 
 struct Mapping {
   std::shared_ptr<Segment> segment;  ///< Null if this rank is alone or its host has failed.

@@ -22,7 +22,7 @@ Group child_of(Channel& parent, Name name, Communicator comm) {
     check_mpi(MPI_Comm_rank(comm.get(), &rank), "MPI_Comm_rank");
   }
   try {
-    return Group(open_channel(name, std::move(comm), parent.settings()));
+    return GroupAccess::make(open_channel(name, std::move(comm), parent.settings()));
   } catch (const TimeoutError& error) {
     parent.break_after_timeout(
         TimeoutError(fmt::format("{} (ranks are those of the new group)", error.what())), rank);
@@ -35,7 +35,8 @@ std::optional<Group> split_checked(Channel& channel, Name name, int color, int k
   MPI_Comm part = MPI_COMM_NULL;
   {
     const auto lock = lock_mpi();
-    const Tripwire tripwire(name.text, "MPI_Comm_split", channel.settings()->timeout());
+    const BlockingCallWatchdog call_watchdog(name.text, "MPI_Comm_split",
+                                             channel.settings()->timeout());
     check_mpi(MPI_Comm_split(channel.link().comm, color, key, &part), "MPI_Comm_split");
   }
   if (part == MPI_COMM_NULL) return {};

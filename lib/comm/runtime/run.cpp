@@ -89,7 +89,7 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
   try {
     const Group group = Runtime(MPI_COMM_WORLD, options.runtime).world();
     world = group;
-    limit_blas_threads(group.channel().topology().core_share);
+    limit_blas_threads(channel_of(group).topology().core_share);
     std::optional<FlushDenormals> flushing;
     if (read_environment().flush_denormals.value_or(options.flush_denormals)) flushing.emplace();
     exit_code = body(group);
@@ -100,8 +100,8 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
   if (failure && !may_call_mpi()) report(message_of(failure));
   require_mpi("run");  // The body may have finalised it.
   const bool any_failed =
-      end_together(exit_comm.get(), world ? &world->channel() : nullptr, failure);
-  if (world) world->channel().close();
+      end_together(exit_comm.get(), world ? &channel_of(*world) : nullptr, failure);
+  if (world) channel_of(*world).close();
   return any_failed && exit_code == 0 ? EXIT_FAILURE : exit_code;
 }
 

@@ -29,7 +29,8 @@ Group adopt(Name name, MPI_Comm comm, const std::shared_ptr<Settings>& settings)
     fail("{}: this is an intercommunicator; merge it with MPI_Intercomm_merge first", name.text);
   }
   trace::prepare();
-  return Group(open_channel(name, Communicator::duplicate(comm, *settings, name.text), settings));
+  return GroupAccess::make(
+      open_channel(name, Communicator::duplicate(comm, *settings, name.text), settings));
 }
 
 int rank_in_job() {
@@ -66,7 +67,7 @@ Runtime::Runtime(MPI_Comm comm, const RuntimeOptions& options)
 }
 
 Group Runtime::group(MPI_Comm comm) const {
-  return adopt("Runtime::group", comm, world_.channel().settings());
+  return adopt("Runtime::group", comm, channel_of(world_).settings());
 }
 
 }  // namespace cohort

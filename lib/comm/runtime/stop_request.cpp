@@ -15,12 +15,12 @@ using namespace detail;
 constexpr std::int64_t no_cause = INT64_MAX;
 
 Task agree_task(Channel& channel, Name name, std::int64_t* cause) {
-  Call call(channel, name);
+  CollectiveCheck check(channel, name);
   const Reduction least = make_reduction(name.text, DType::int64, ReduceOp::min, channel.size());
   const Bytes bytes = bytes_of(*cause);
-  const bool rides = call.offer_reduction(least, bytes, bytes.data());
-  co_await call.agree([] { return std::string(); });
-  if (!rides) co_await call.transport().all_reduce(bytes, least, 1);
+  const bool is_inline = check.offer_reduction(least, bytes, bytes.data());
+  co_await check.compare([] { return std::string(); });
+  if (!is_inline) co_await check.transport().all_reduce(bytes, least, 1);
 }
 
 }  // namespace

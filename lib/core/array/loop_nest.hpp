@@ -26,12 +26,12 @@ struct Axis {
 };
 
 /// The loops from innermost to outermost, with neighbours merged wherever memory allows.
-struct Nest {
+struct LoopNest {
   std::array<Axis, Dims::capacity> axes;
   std::size_t depth = 0;
 };
 
 /// The loops over the first operand's shape, to which the others broadcast.
-Nest plan_nest(std::span<const Operand> operands);
+LoopNest plan_loop_nest(std::span<const Operand> operands);
 
 }  // namespace cohort::detail

@@ -55,9 +55,9 @@ void run_staged(std::span<const Operand> operands, const Axis& row, const Pointe
 
 }  // namespace
 
-Nest plan_nest(std::span<const Operand> operands) {
+LoopNest plan_loop_nest(std::span<const Operand> operands) {
   const Shape& shape = operands[0].layout->shape();
-  Nest nest;
+  LoopNest nest;
   for (int back = 1; back <= shape.size(); ++back) {
     Axis axis{shape[shape.size() - back], {}};
     if (axis.extent == 1) continue;
@@ -93,7 +93,7 @@ void walk(std::span<const Operand> operands, InnerLoop loop, const void* body) {
   }
   if (flat) return loop(body, data.data(), count);
 
-  const Nest nest = plan_nest(operands);
+  const LoopNest nest = plan_loop_nest(operands);
   const Axis& row = nest.axes[0];
   bool packed = true;
   for (std::size_t i = 0; i < operands.size(); ++i) packed &= row.steps[i] == width_of(operands[i]);

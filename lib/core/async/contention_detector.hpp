@@ -5,9 +5,9 @@
 
 namespace cohort::detail {
 
-/// Judges from a thread's yields whether it shares its core with one that computes. A yield to such
-/// a thread costs a whole time slice, whereas a sleeper gets the core back as it wakes.
-class Crowding {
+/// Detects from a thread's yields whether it shares its core with one that computes. A yield to
+/// such a thread costs a whole time slice, whereas a sleeper gets the core back as it wakes.
+class ContentionDetector {
  public:
   using Time = std::chrono::steady_clock::time_point;
 

@@ -37,10 +37,10 @@ std::atomic<bool> oversubscribed = false;
 std::atomic<std::uint64_t> polls = 0;
 
 void give_way(Clock::time_point now) noexcept {
-  thread_local Crowding crowding;
-  if (crowding.holds_at(now)) return std::this_thread::sleep_for(1us);
+  thread_local ContentionDetector contention;
+  if (contention.holds_at(now)) return std::this_thread::sleep_for(1us);
   std::this_thread::yield();
-  crowding.note_yield(now, Clock::now());
+  contention.note_yield(now, Clock::now());
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ void register_pollable(const std::shared_ptr<Pollable>& source) {
   registry().sources = std::move(sources);
 }
 
-bool poll_all(Effort effort) {
+bool poll_all(PollMode poll_mode) {
   if (Fiber* const fiber = current_fiber()) {
     fiber->yield(false);
     return false;
@@ -62,7 +62,7 @@ bool poll_all(Effort effort) {
   const auto sources = current_sources();
   bool moved = false;
   for (const auto& entry : *sources) {
-    if (const auto source = entry.lock()) moved |= source->poll(effort);
+    if (const auto source = entry.lock()) moved |= source->poll(poll_mode);
   }
   return moved;
 }
@@ -93,7 +93,7 @@ void sleep_deeply() noexcept {
              });
   if (suffices) bell->sleep(20ms);
   --deep_sleepers;
-  if (!suffices) std::this_thread::sleep_for(longest_nap);
+  if (!suffices) std::this_thread::sleep_for(longest_sleep);
 }
 
 void end_deep_sleep() noexcept {
@@ -111,25 +111,25 @@ void set_oversubscribed() noexcept { oversubscribed = true; }
 
 bool is_oversubscribed() noexcept { return oversubscribed.load(std::memory_order_relaxed); }
 
-Effort Backoff::pause() noexcept {
+PollMode Backoff::pause() noexcept {
   const std::int64_t spins = is_oversubscribed() ? 0 : 512;
   const std::int64_t yields = idle_polls_++ - spins;
-  if (yields < 0) return Effort::quick;
+  if (yields < 0) return PollMode::quick;
   const auto now = Clock::now();
   if (yields == 0) yielding_since_ = now;
   const auto waited = now - yielding_since_;
   if (waited < 5ms) {
     give_way(now);
-    return yields % 8 == 7 ? Effort::thorough : Effort::quick;
+    return yields % 8 == 7 ? PollMode::thorough : PollMode::quick;
   }
   if (!std::exchange(dozing_, true)) relieve_progress_thread(true);
   // Sleeping for a fraction of the time waited bounds the delay that sleep adds.
-  if (sleep_ == Sleep::deep && waited / 64 > longest_nap) {
+  if (sleep_ == Sleep::deep && waited / 64 > longest_sleep) {
     sleep_deeply();
   } else {
-    std::this_thread::sleep_for(std::min<Clock::duration>(waited / 64, longest_nap));
+    std::this_thread::sleep_for(std::min<Clock::duration>(waited / 64, longest_sleep));
   }
-  return Effort::thorough;
+  return PollMode::thorough;
 }
 
 void Backoff::stop_dozing() noexcept {
@@ -139,4 +139,4 @@ void Backoff::stop_dozing() noexcept {
 
 }  // namespace cohort::detail
 
-bool cohort::poll() { return detail::poll_all(detail::Effort::thorough); }
+bool cohort::poll() { return detail::poll_all(detail::PollMode::thorough); }

@@ -14,8 +14,8 @@ class Doorbell;
 
 using Clock = std::chrono::steady_clock;
 
-/// How hard a poll looks.
-enum class Effort : std::uint8_t {
+/// How much work a poll does.
+enum class PollMode : std::uint8_t {
   quick,     ///< Only pending operations: the caller is spinning and latency counts.
   thorough,  ///< Also deadlines, notices from other ranks, and MPI itself.
 };
@@ -26,7 +26,7 @@ class Pollable {
   virtual ~Pollable() = default;
 
   /// Returns whether anything moved. Called from any thread, by several at once, and never blocks.
-  virtual bool poll(Effort effort) noexcept = 0;
+  virtual bool poll(PollMode poll_mode) noexcept = 0;
 
   /// Whether there is work that the progress thread should serve.
   virtual bool wants_progress_thread() const noexcept { return false; }
@@ -42,11 +42,11 @@ class Pollable {
 void register_pollable(const std::shared_ptr<Pollable>& source);
 
 /// On a fiber, this lets the thread under it poll instead, and returns false.
-bool poll_all(Effort effort);
+bool poll_all(PollMode poll_mode);
 
 bool any_wants_progress_thread();
 
-/// Sleeps for `longest_nap`, or for longer if one doorbell would announce all work.
+/// Sleeps for `longest_sleep`, or for longer if one doorbell would announce all work.
 void sleep_deeply() noexcept;
 
 /// Ends that, for a thread that has just made a source need polls.
@@ -71,7 +71,7 @@ class Backoff {
   ~Backoff() { reset(); }
 
   /// Pauses after a poll that moved nothing, and says how hard the next one should look.
-  Effort pause() noexcept;
+  PollMode pause() noexcept;
 
   void reset() noexcept {
     idle_polls_ = 0;
@@ -101,12 +101,12 @@ void wait_until(const Condition& condition, Sleep sleep = Sleep::light) {
   }
   Backoff backoff(sleep);
   unsigned busy_polls = 0;
-  for (Effort effort = Effort::quick; !condition();) {
-    if (poll_all(effort)) {
+  for (PollMode poll_mode = PollMode::quick; !condition();) {
+    if (poll_all(poll_mode)) {
       backoff.reset();
-      effort = ++busy_polls % thorough_period == 0 ? Effort::thorough : Effort::quick;
+      poll_mode = ++busy_polls % thorough_period == 0 ? PollMode::thorough : PollMode::quick;
     } else {
-      effort = backoff.pause();
+      poll_mode = backoff.pause();
     }
   }
 }

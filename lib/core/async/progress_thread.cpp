@@ -104,13 +104,13 @@ class ProgressThread {
   /// Returns whether anything moved.
   bool poll_while_moving() const {
     // Long enough for the next step of an exchange to cross a network and come back.
-    constexpr auto patience = 100us;
+    constexpr auto idle_timeout = 100us;
     // MPI may find a message in one call and deliver it only in the next.
-    if (!poll_all(Effort::thorough) && !poll_all(Effort::quick)) return false;
+    if (!poll_all(PollMode::thorough) && !poll_all(PollMode::quick)) return false;
     unsigned polls = 0;
-    for (auto moved = Clock::now(); Clock::now() - moved < patience && !stopping_;) {
+    for (auto moved = Clock::now(); Clock::now() - moved < idle_timeout && !stopping_;) {
       const bool thorough = ++polls % thorough_period == 0;
-      if (poll_all(thorough ? Effort::thorough : Effort::quick)) moved = Clock::now();
+      if (poll_all(thorough ? PollMode::thorough : PollMode::quick)) moved = Clock::now();
     }
     return true;
   }

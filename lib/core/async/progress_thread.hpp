@@ -6,7 +6,7 @@ namespace cohort::detail {
 
 /// How long a thread with nothing to do sleeps between polls. On a virtual machine each waking
 /// costs 30 to 50 µs, so this is as long as an answer within 2 ms allows.
-constexpr std::chrono::microseconds longest_nap{1750};
+constexpr std::chrono::microseconds longest_sleep{1750};
 
 /// Makes sure that a background thread polls while any source wants it to. The thread stands back
 /// while other threads poll, and ends by itself shortly after the work does.

@@ -11,10 +11,10 @@ namespace {
 
 std::atomic<int> job_rank = 0;
 
-std::string in_words(Kind kind, const char* name, int peer, std::int64_t number, int group) {
-  if (kind == Kind::call) return fmt::format("call \"{}\" to rank {}", name, peer);
-  if (kind == Kind::handler) return fmt::format("handler \"{}\" for rank {}", name, peer);
-  if (kind == Kind::collective) {
+std::string in_words(SpanKind kind, const char* name, int peer, std::int64_t number, int group) {
+  if (kind == SpanKind::call) return fmt::format("call \"{}\" to rank {}", name, peer);
+  if (kind == SpanKind::handler) return fmt::format("handler \"{}\" for rank {}", name, peer);
+  if (kind == SpanKind::collective) {
     return fmt::format("{}, collective {} of group {:04x}", name, number, group);
   }
   return fmt::format("{} with {} of group {:04x}, tag {}", name,

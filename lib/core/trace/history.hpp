@@ -16,7 +16,7 @@ class History {
  public:
   /// Returns a ticket for `finish`. `name` must last for ever; `number` is a collective's place in
   /// its group, or a message's tag.
-  std::uint64_t begin(Kind kind, const char* name, int peer, std::int64_t number = 0,
+  std::uint64_t begin(SpanKind kind, const char* name, int peer, std::int64_t number = 0,
                       int group = 0) noexcept {
     const std::uint64_t ticket = count_.load(relaxed);
     count_.store(ticket + 1, relaxed);
@@ -46,7 +46,7 @@ class History {
     std::atomic<std::int64_t> number;
     std::atomic<int> peer;
     std::atomic<int> group;
-    std::atomic<Kind> kind;
+    std::atomic<SpanKind> kind;
     std::atomic<Event::Outcome> outcome;
   };
 

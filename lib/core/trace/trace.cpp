@@ -84,13 +84,13 @@ Snapshot take_snapshot() {
   return snapshot;
 }
 
-OpenEvent* Span::open(Kind kind, std::string_view name, Place place) noexcept {
+OpenEvent* Span::open(SpanKind kind, std::string_view name, SpanNesting place) noexcept {
   auto* const entry = new (std::nothrow) OpenEvent;
   if (entry == nullptr) return nullptr;
   Event& event = entry->event;
   event.kind = kind;
   name.copy(event.name.data(), event.name.size() - 1);
-  if (place == Place::here) place_here(event);
+  if (place == SpanNesting::here) place_here(event);
   if (const Profiler* const profiler = attached_profiler) {
     entry->profiler_range = profiler->start_range(event.name.data());
   }
@@ -135,7 +135,7 @@ namespace cohort {
 using namespace detail::trace;
 
 TraceRange::TraceRange(std::string_view name) noexcept
-    : event_(Span(Kind::range, name).release()) {}
+    : event_(Span(SpanKind::range, name).release()) {}
 
 TraceRange::~TraceRange() {
   if (event_ != nullptr) Span::close(event_, Event::Outcome::done);

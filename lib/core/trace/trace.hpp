@@ -13,10 +13,18 @@
 /// listens, a span costs a load and two branches.
 namespace cohort::detail::trace {
 
-enum class Kind : std::uint8_t { range, collective, message, call, handler, training, checkpoint };
+enum class SpanKind : std::uint8_t {
+  range,
+  collective,
+  message,
+  call,
+  handler,
+  training,
+  checkpoint
+};
 
 /// Whether a span is part of what its thread or fiber does, or goes on beside that.
-enum class Place : std::uint8_t { here, apart };
+enum class SpanNesting : std::uint8_t { here, apart };
 
 /// What is known of an event. A negative number is not known.
 struct Details {
@@ -39,7 +47,7 @@ struct Event {
   Details details;
   std::uint64_t track_id = 0;  ///< Tells threads, or fibers, apart.
   Track track = Track::apart;
-  Kind kind = Kind::range;
+  SpanKind kind = SpanKind::range;
   Outcome outcome = Outcome::unfinished;
   std::array<char, 61> name{};
 };
@@ -77,7 +85,7 @@ struct OpenEvent;
 class Span {
  public:
   Span() = default;
-  Span(Kind kind, std::string_view name, Place place = Place::here) noexcept
+  Span(SpanKind kind, std::string_view name, SpanNesting place = SpanNesting::here) noexcept
       : event_(is_on() ? open(kind, name, place) : nullptr) {}
   Span(Span&& other) noexcept : event_(other.release()) {}
   Span& operator=(Span other) noexcept {
@@ -106,7 +114,7 @@ class Span {
   static void close(OpenEvent* event, Event::Outcome outcome) noexcept;
 
  private:
-  static OpenEvent* open(Kind kind, std::string_view name, Place place) noexcept;
+  static OpenEvent* open(SpanKind kind, std::string_view name, SpanNesting place) noexcept;
   static std::pair<std::unique_lock<std::mutex>, Details*> edit(OpenEvent& event) noexcept;
 
   OpenEvent* event_ = nullptr;

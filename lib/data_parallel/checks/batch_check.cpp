@@ -33,7 +33,7 @@ void BatchCheck::note_sampled(const SampledBatch& batch) {
 void BatchCheck::look_at_sampler() {
   if (latest_batch_number <= batches_seen_) return;
   batches_seen_ = latest_batch_number;
-  if (latest_batch.group_id == replica().group().channel().topology().group_id)
+  if (latest_batch.group_id == channel_of(replica().group()).topology().group_id)
     step_batch_ = next_batch_ = latest_batch;
 }
 

@@ -9,7 +9,7 @@ GpuSample::GpuSample(std::span<const Tensor> tensors, std::uint64_t position)
     : count_(tensors.size()), on_host_(gpu::allocate_pinned(count_ * sizeof(double))) {
   const Stream stream = cuda::current_stream();
   const Block gathered = gpu::allocate(count_ * sizeof(double), stream);
-  std::vector<gpu::Transfer> transfers;
+  std::vector<gpu::ArrayCopy> transfers;
   for (const Tensor& tensor : tensors) {
     const ConstView view = tensor.view();
     const std::size_t index = view.is_contiguous() ? position % view.numel() : 0;

@@ -19,7 +19,7 @@ DistributedSampler::DistributedSampler(const Group& group, std::int64_t sample_c
       fmt::format("{} samples, batch_size {}, {}{}", sample_count, options.batch_size,
                   options.shuffle ? fmt::format("seed {}", options.seed) : "no shuffle",
                   options.drop_last ? ", drop_last" : "");
-  check_together(group.channel(), "DistributedSampler", description, [&] {
+  check_together(channel_of(group), "DistributedSampler", description, [&] {
     if (sample_count < 0)
       fail("DistributedSampler: the sample count, {}, is negative", sample_count);
     if (options.batch_size < 1) {
@@ -30,8 +30,8 @@ DistributedSampler::DistributedSampler(const Group& group, std::int64_t sample_c
 }
 
 void DistributedSampler::set_epoch(std::int64_t epoch) {
-  check_together(group_.channel(), "DistributedSampler::set_epoch", fmt::format("epoch {}", epoch),
-                 [&] {
+  check_together(channel_of(group_), "DistributedSampler::set_epoch",
+                 fmt::format("epoch {}", epoch), [&] {
                    if (epoch < 0)
                      fail("DistributedSampler::set_epoch: epoch {} is negative", epoch);
                  });
@@ -39,7 +39,7 @@ void DistributedSampler::set_epoch(std::int64_t epoch) {
 }
 
 void DistributedSampler::set_position(std::int64_t step) {
-  check_together(group_.channel(), "DistributedSampler::set_position",
+  check_together(channel_of(group_), "DistributedSampler::set_position",
                  fmt::format("step {} of epoch {}", step, epoch_), [&] {
                    if (step < 0 || (step > 0 && step >= batch_count())) {
                      fail("DistributedSampler::set_position: there is no step {} in an epoch of {}",
@@ -83,7 +83,7 @@ std::span<const std::int64_t> DistributedSampler::batch(std::int64_t step) const
   };
   const std::span share(start_of(group_.rank()), start_of(group_.rank() + 1));
   detail::BatchCheck::note_sampled(
-      {group_.channel().topology().group_id, epoch_, step, std::ssize(share)});
+      {channel_of(group_).topology().group_id, epoch_, step, std::ssize(share)});
   return share;
 }
 

@@ -74,7 +74,7 @@ void compare_models(const Group& group, const ModelAdapter& model,
                     parameter->name(), to_string(parameter->values().layout()),
                     parameter->values().device() == Device::cpu ? "" : " on a GPU");
   }
-  check_together(group.channel(), "DistributedDataParallel", description, [&] {
+  check_together(channel_of(group), "DistributedDataParallel", description, [&] {
     if (batch_norms >> ReplicaOperation::layer_bits == 0) return;
     fail(
         "DistributedDataParallel: the model has {} SyncBatchNorm layers, but must have fewer than "

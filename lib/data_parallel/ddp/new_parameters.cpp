@@ -57,7 +57,7 @@ void NewParameters::add(const Decision& decision, bool joined) {
   const bool is_sharded =
       std::ranges::any_of(replica().participants(), &ReplicaParticipant::needs_fixed_buckets);
   check_together(
-      group.channel(), "DistributedDataParallel", "new trainable parameters" + names, [&] {
+      channel_of(group), "DistributedDataParallel", "new trainable parameters" + names, [&] {
         if (listing(parameters) != names) {
           fail<StateError>(
               "DistributedDataParallel: a parameter was added after this rank had joined. Register "

@@ -53,11 +53,11 @@ Task gather_task(Channel& channel, Name title, const std::vector<Gradient>& part
     };
     blocks[rank] = {bytes_in(parts[rank].rows), bytes_in(parts[rank].values)};
   }
-  const std::vector<Pieces> messages(blocks.begin(), blocks.end());
-  Call call(channel, title);
-  call.place_on(place.device());
-  co_await call.agree([] { return std::string(); });
-  co_await call.transport().all_gather(messages);
+  const std::vector<IoVec> messages(blocks.begin(), blocks.end());
+  CollectiveCheck check(channel, title);
+  check.place_on(place.device());
+  co_await check.compare([] { return std::string(); });
+  co_await check.transport().all_gather(messages);
 }
 
 /// Collective. The sum of the ranks' gradients of `parameter`. It may overwrite `own`.
@@ -71,7 +71,7 @@ Gradient sum_over_ranks(const Group& group, const Tensor& parameter, Gradient ow
     if (!own.values.is_contiguous()) own.values = own.values.clone();
     if (own.is_sparse()) own.rows = own.rows.clone();
   }
-  const std::vector<Contribution> all = exchange_values(group.channel(), name, contribution);
+  const std::vector<Contribution> all = exchange_values(channel_of(group), name, contribution);
 
   // One dense gradient makes the sum dense, and then an all-reduce moves the least.
   if (std::ranges::find(all, dense, &Contribution::form) != all.end()) {

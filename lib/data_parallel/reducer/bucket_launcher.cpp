@@ -10,8 +10,8 @@ BucketLauncher::BucketLauncher(const Group& group, CommunicationHook hook)
 }
 
 void BucketLauncher::close() noexcept {
-  group_.channel().close();
-  if (hook_) hook_->group().channel().close();
+  channel_of(group_).close();
+  if (hook_) channel_of(hook_->group()).close();
   discard();
 }
 
@@ -39,7 +39,7 @@ Block BucketLauncher::memory_of(std::size_t index) const {
 
 void BucketLauncher::wait() {
   if (futures_.empty() && !hook_) return;
-  const trace::Span span(trace::Kind::training, "wait for buckets");
+  const trace::Span span(trace::SpanKind::training, "wait for buckets");
   std::vector<Future<void>> futures = std::exchange(futures_, {});
   // The hook's come last: the union names the rank that failed, where they show only the effect.
   if (hook_) std::ranges::move(hook_->release(), std::back_inserter(futures));

@@ -16,19 +16,19 @@ const char* counting(bool counted) {
 }
 
 Task mean_task(Channel& channel, Name name, const BucketShare& share) {
-  Call call(channel, name, share.index, share.dtype, share.memory.size, share.weight.counted,
-            share.scatter);
-  call.prepare([&] {
+  CollectiveCheck check(channel, name, share.index, share.dtype, share.memory.size,
+                        share.weight.counted, share.scatter);
+  check.prepare([&] {
     if (share.failure) std::rethrow_exception(share.failure);
   });
   trace::mark_bucket(share.index, share.memory.size);
-  call.ballot.tally = share.weight.packed();
-  co_await call.agree([&] {
+  check.check_record.rank_sum = share.weight.packed();
+  co_await check.compare([&] {
     return fmt::format("bucket {}, {} bytes of {}, {}{}", share.index, share.memory.size,
                        to_string(share.dtype), share.scatter ? "sharded, " : "",
                        counting(share.weight.counted));
   });
-  const double weight = share.weight.share_of(call.ballot.tally);
+  const double weight = share.weight.share_of(check.check_record.rank_sum);
   const Reduction sum{share.dtype, ReduceOp::sum};
   const Bytes bytes = bytes_in(share.memory);
   if (!share.scatter) {
@@ -41,34 +41,34 @@ Task mean_task(Channel& channel, Name name, const BucketShare& share) {
 }
 
 Task gathering_task(Channel& channel, Name name, const BucketPlan& plan, const View& memory) {
-  Call call(channel, name, plan.bytes, plan.buckets.size(), 0);
-  call.place_on(memory.device());
-  co_await call.agree([&] { return fmt::format("gathering {} bytes", plan.bytes); });
+  CollectiveCheck check(channel, name, plan.bytes, plan.buckets.size(), 0);
+  check.place_on(memory.device());
+  co_await check.compare([&] { return fmt::format("gathering {} bytes", plan.bytes); });
   for (const BucketPlan::Bucket& bucket : plan.buckets) {
     const Bytes bytes = bytes_at(memory.data(), plan.bytes).subspan(bucket.offset, bucket.bytes);
     const std::vector<Bytes> slices = slices_of(bytes, channel.size());
-    const std::vector<Pieces> messages = as_messages(slices);
-    co_await call.transport().all_gather(messages);
+    const std::vector<IoVec> messages = as_messages(slices);
+    co_await check.transport().all_gather(messages);
   }
 }
 
 Task union_task(Channel& channel, Name name, const Block& flags, bool counted,
                 const std::exception_ptr& failure) {
-  Call call(channel, name, flags.size, counted);
-  call.prepare([&] {
+  CollectiveCheck check(channel, name, flags.size, counted);
+  check.prepare([&] {
     if (failure) std::rethrow_exception(failure);
   });
   const Reduction any{DType::uint8, ReduceOp::bit_or};
-  const bool rides = call.offer_reduction(any, bytes_in(flags), flags.data.get());
-  co_await call.agree([&] { return fmt::format("the end of a pass, {}", counting(counted)); });
-  if (!rides) co_await channel.backend().all_reduce(bytes_in(flags), any, 1);
+  const bool is_inline = check.offer_reduction(any, bytes_in(flags), flags.data.get());
+  co_await check.compare([&] { return fmt::format("the end of a pass, {}", counting(counted)); });
+  if (!is_inline) co_await channel.backend().all_reduce(bytes_in(flags), any, 1);
 }
 
 /// Within a host, reducing is work for the very cores that compute, so a thread would gain nothing.
 template <class... Arguments>
 Future<void> start(const Group& group, const Arguments&... arguments) {
-  if (std::ssize(group.channel().topology().sharing) == group.size()) {
-    return launch<Service::caller>(group, reduction_name, arguments...);
+  if (std::ssize(channel_of(group).topology().sharing) == group.size()) {
+    return launch<ProgressBy::caller>(group, reduction_name, arguments...);
   }
   return launch(group, reduction_name, arguments...);
 }
@@ -79,7 +79,7 @@ Block allocate_buckets(const Group& group, std::size_t bytes, Device device) {
   if (device == Device::cpu)
     return allocate_shared(group, {bytes}, DType::uint8).storage()->block();
   Block block;
-  check_together(group.channel(), "allocating buckets", "",
+  check_together(channel_of(group), "allocating buckets", "",
                  [&] { block = Tensor::zeros({bytes}, DType::uint8, device).storage()->block(); });
   return block;
 }

@@ -14,12 +14,12 @@ using namespace detail;
 /// Scratch and arithmetic on the bucket's device.
 struct Workspace {
   Block allocate(std::size_t bytes) const {
-    return on_gpu ? lane().scratch(bytes) : host_pool().allocate(bytes);
+    return on_gpu ? comm_streams().scratch(bytes) : host_pool().allocate(bytes);
   }
 
   View view(const void* data, DType dtype, std::int64_t count) const {
     const View plain(const_cast<void*>(data), Layout(dtype, {count}));
-    return on_gpu ? plain.on(Device::cuda, lane().main()) : plain;
+    return on_gpu ? plain.on(Device::cuda, comm_streams().main()) : plain;
   }
 
   /// Sums the ranks' blocks in float32, and rounds once.
@@ -36,7 +36,7 @@ struct Workspace {
     std::byte* const first = wide.data.get();
     copy(view(first, DType::float32, each * ranks), view(blocks[0].data(), narrow, each * ranks));
     combine_on_gpu({DType::float32, ReduceOp::sum}, {first, each * sizeof(float)}, first, ranks,
-                   lane().main());
+                   comm_streams().main());
     copy(view(sum.data(), narrow, each), view(first, DType::float32, each));
   }
 
@@ -51,13 +51,13 @@ Task compressed_sum(Channel& channel, Name name, const View& values, DType narro
   const std::int64_t each = (count + ranks - 1) / ranks;
   const Layout padded(narrow, Shape(each * ranks));
   const Workspace workspace{values.device() != Device::cpu};
-  Call call(channel, name, count, narrow);
-  call.place_on(values.device());
+  CollectiveCheck check(channel, name, count, narrow);
+  check.place_on(values.device());
   Block mine;
   Block others;
   Blocks outgoing;
   Blocks incoming;
-  call.prepare([&] {
+  check.prepare([&] {
     require_real(values.dtype(), name.text);
     if (!values.is_contiguous()) fail("{}: the bucket is not contiguous", name.text);
     mine = workspace.allocate(padded.nbytes());
@@ -69,13 +69,13 @@ Task compressed_sum(Channel& channel, Name name, const View& values, DType narro
     fill(workspace.view(mine.data.get() + count * size_of(narrow), narrow, each * ranks - count),
          0);
   });
-  co_await call.agree(
+  co_await check.compare(
       [&] { return fmt::format("{} as {}", to_string(values), to_string(narrow)); });
 
   const LocalCopy own{incoming[channel.rank()].data(), outgoing[channel.rank()]};
-  co_await call.transport().all_to_all(outgoing.messages(), incoming.messages(), own);
+  co_await check.transport().all_to_all(outgoing.messages(), incoming.messages(), own);
   workspace.add(incoming, narrow, own.from);
-  co_await call.transport().all_gather(outgoing.messages());
+  co_await check.transport().all_gather(outgoing.messages());
   copy(workspace.view(values.data(), values.dtype(), count),
        workspace.view(mine.data.get(), narrow, count));
 }

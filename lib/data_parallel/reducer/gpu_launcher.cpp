@@ -14,31 +14,31 @@ namespace {
 using Total = std::shared_ptr<std::optional<std::uint64_t>>;
 
 Task connection_task(Channel& channel, Name name, const View& /*on_gpu*/) {
-  Call call(channel, name);
-  call.place_on(Device::cuda);
-  co_await call.agree([] { return std::string(); });
+  CollectiveCheck check(channel, name);
+  check.place_on(Device::cuda);
+  co_await check.compare([] { return std::string(); });
 }
 
 Task opening_task(Channel& channel, Name name, const Weight& weight, GradientPlacement goal,
                   const Total& total) {
-  Call call(channel, name, weight.counted, goal);
+  CollectiveCheck call(channel, name, weight.counted, goal);
   call.place_on(Device::cuda);
-  call.ballot.tally = weight.packed();
-  co_await call.agree([&] {
+  call.check_record.rank_sum = weight.packed();
+  co_await call.compare([&] {
     return fmt::format("the start of a pass, {}{} a sample count",
                        goal == GradientPlacement::sharded ? "sharded, " : "",
                        weight.counted ? "with" : "without");
   });
-  *total = call.ballot.tally;
+  *total = check.check_record.rank_sum;
 }
 
 Task bucket_task(Channel& channel, Name name, std::size_t index, const View& values,
                  GradientPlacement goal, const Total& total) {
   if (!*total) co_return;
-  if (channel.gpu_routes().has_competing_commitment()) {
-    Call call(channel, name, index);
-    call.place_on(Device::cuda);
-    co_await call.agree([&] { return fmt::format("bucket {}", index); });
+  if (channel.gpu_routes().has_competing_reservation()) {
+    CollectiveCheck check(channel, name, index);
+    check.place_on(Device::cuda);
+    co_await check.compare([&] { return fmt::format("bucket {}", index); });
   }
   trace::mark_bucket(index, values.nbytes());
   Transport& transport = gpu_transport(channel);
@@ -53,7 +53,7 @@ Task bucket_task(Channel& channel, Name name, std::size_t index, const View& val
 }
 
 class GpuLauncher final : public BucketLauncher,
-                          public Postponed,
+                          public DeferredCollectives,
                           public std::enable_shared_from_this<GpuLauncher> {
  public:
   GpuLauncher(const Group& group, CommunicationHook hook) : BucketLauncher(group, std::move(hook)) {
@@ -68,7 +68,7 @@ class GpuLauncher final : public BucketLauncher,
 
   void advance(std::size_t ready, std::size_t allowed) override {
     mark(ready);
-    poll_all(Effort::quick);
+    poll_all(PollMode::quick);
     due_ = std::max(due_, std::min(ready, allowed));
     if (started_ == due_) return;
     opened_.ready() ? issue() : postpone(shared_from_this());
@@ -89,7 +89,7 @@ class GpuLauncher final : public BucketLauncher,
   void abandon(const Block& /*flags*/, const std::exception_ptr& cause) override {
     withdraw(*this);
     abandoned_ = cause;
-    if (!commitment_) return;
+    if (!reservation_) return;
     const auto deadline = Clock::now() + std::chrono::seconds(1);
     wait_until([&] { return opened_.ready() || Clock::now() > deadline; });
     opened_.ready() ? start_remaining(cause) : give_up_round();
@@ -114,7 +114,7 @@ class GpuLauncher final : public BucketLauncher,
     marked_ = due_ = 0;
     full_.resize(plan_->buckets.size());
     total_ = std::make_shared<Total::element_type>();
-    commitment_.emplace();
+    reservation_.emplace();
     opened_ =
         futures_.emplace_back(launch(group_, reduction_name, opening_task, weight_, goal_, total_));
   }
@@ -122,9 +122,9 @@ class GpuLauncher final : public BucketLauncher,
   /// A bucket that only some ranks have launched must not meet another group's on the communicator
   /// that they share.
   void give_up_round() noexcept {
-    if (!commitment_) return;
-    if (const auto& shared = group_.channel().topology().nccl) shared->forget();
-    commitment_.reset();
+    if (!reservation_) return;
+    if (const auto& shared = channel_of(group_).topology().nccl) shared->forget();
+    reservation_.reset();
   }
 
   /// A bucket that starts late still waits only for the work that filled it.
@@ -138,7 +138,7 @@ class GpuLauncher final : public BucketLauncher,
     if (!failure) issue();
     withdraw(*this);
     while (started_ < due_ && !hook_) start_next(1);
-    commitment_.reset();
+    reservation_.reset();
   }
 
   void start_next(double share) {
@@ -161,7 +161,7 @@ class GpuLauncher final : public BucketLauncher,
   std::size_t due_ = 0;
   Total total_;
   Future<void> opened_;
-  std::optional<Commitment> commitment_;
+  std::optional<LaunchReservation> reservation_;
   std::exception_ptr abandoned_;
 };
 

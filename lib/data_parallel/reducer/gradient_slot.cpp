@@ -24,7 +24,7 @@ struct Blend {
 
 void blend(const Tensor& total, double kept, const ConstView& term, double added) {
   if (total.device() != Device::cpu) {
-    const gpu::Transfer transfer{total.mutable_view(), term};
+    const gpu::ArrayCopy transfer{total.mutable_view(), term};
     const gpu::Joined joined(std::array<ConstView, 2>{transfer.to, term});
     return gpu::copy_all(joined.stream(), {&transfer, 1}, {.scale = added, .kept = kept});
   }

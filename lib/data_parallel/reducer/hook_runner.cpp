@@ -13,10 +13,10 @@ using Flag = std::shared_ptr<bool>;
 /// If it meets fences alone, it sets `cut_short` on all ranks to whether it was set on any.
 Task fence_task(Channel& channel, Name name, const std::string& description,
                 const Flag& cut_short) {
-  Call call(channel, name);
-  call.ballot.tally = *cut_short ? 1 : 0;
-  co_await call.agree([&] { return description; });
-  *cut_short = call.ballot.tally != 0;
+  CollectiveCheck check(channel, name);
+  check.check_record.rank_sum = *cut_short ? 1 : 0;
+  co_await check.compare([&] { return description; });
+  *cut_short = check.check_record.rank_sum != 0;
 }
 
 std::exception_ptr error_of(const Future<void>& future) {
@@ -41,7 +41,7 @@ void fence(const Group& group, const std::string& description, const Outcome& ou
   }
   operation->on_done([=] {
     const std::exception_ptr error = error_of(attempt);
-    if (!error || !is_refusal(error)) return outcome->finish(error ? error : first_error);
+    if (!error || !is_check_failure(error)) return outcome->finish(error ? error : first_error);
     *cut_short = true;
     fence(group, description, outcome, cut_short, first_error ? first_error : error);
   });
@@ -54,7 +54,7 @@ HookRunner::HookRunner(const Group& group, CommunicationHook hook)
 
 void HookRunner::run(std::size_t index, const View& values) {
   if (ended_) return;
-  const trace::Span span(trace::Kind::training, "communication hook");
+  const trace::Span span(trace::SpanKind::training, "communication hook");
   span.describe([&](trace::Details& details) { details.bucket = static_cast<int>(index); });
   try {
     futures_.push_back(hook_({group_, index, values}));
@@ -80,7 +80,7 @@ std::exception_ptr HookRunner::await_own_error() const {
   for (const Future<void>& future : futures_) {
     const std::exception_ptr error = error_of(future);
     if (!first) first = error;
-    if (error && !first_unshared && !is_refusal(error)) first_unshared = error;
+    if (error && !first_unshared && !is_check_failure(error)) first_unshared = error;
   }
   // An error's type alone does not show that all have it: a receive throws the same ones.
   return *cut_short_ ? first_unshared : first;

@@ -16,7 +16,7 @@ class HostLauncher final : public BucketLauncher {
 
   void advance(std::size_t ready, std::size_t allowed) override {
     if (allowed == 0) return;
-    if (!futures_.empty()) poll_all(Effort::quick);
+    if (!futures_.empty()) poll_all(PollMode::quick);
     if (started_ == ready || goal_ == GradientPlacement::unreduced ||
         (hook_ && !total_known_.ready()))
       return;

@@ -23,7 +23,7 @@ const Group& checked(const Group& group, const std::vector<GradientInfo>& gradie
     description += fmt::format("\n'{}' {}{}", gradient.name, to_string(gradient.dtype),
                                to_string(gradient.shape));
   }
-  check_together(group.channel(), "Reducer", description, [&] {
+  check_together(channel_of(group), "Reducer", description, [&] {
     if (options.bucket_bytes == 0 || options.first_bucket_bytes == 0) {
       fail("Reducer: bucket_bytes and first_bucket_bytes must be positive");
     }

@@ -10,7 +10,7 @@ CollectiveCounter::Internal::Internal(const CollectiveCounter& counter)
 CollectiveCounter::Internal::~Internal() { *counter_.internal_ += counter_.count() - of_program_; }
 
 std::int64_t CollectiveCounter::count() const {
-  return group_.channel().collectives_issued() - *internal_;
+  return channel_of(group_).collectives_issued() - *internal_;
 }
 
 }  // namespace cohort::detail

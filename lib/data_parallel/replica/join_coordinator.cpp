@@ -41,11 +41,11 @@ const char* in_words(Kind kind) {
 }
 
 Task announcement_task(Channel& channel, Bytes bytes, Kind requested) {
-  Call call(channel, name, bytes.size());
+  CollectiveCheck check(channel, name, bytes.size());
   const Reduction maximum{DType::int64, ReduceOp::max};
-  const bool rides = call.offer_reduction(maximum, bytes, bytes.data());
-  co_await call.agree([requested] { return fmt::format("the rank {}", in_words(requested)); });
-  if (!rides) co_await channel.backend().all_reduce(bytes, maximum, 1);
+  const bool is_inline = check.offer_reduction(maximum, bytes, bytes.data());
+  co_await check.compare([requested] { return fmt::format("the rank {}", in_words(requested)); });
+  if (!is_inline) co_await channel.backend().all_reduce(bytes, maximum, 1);
 }
 
 ReplicaOperation operation_of(const ReplicaOperation::Key& key) {
@@ -136,8 +136,8 @@ Announcement JoinCoordinator::exchange(const ReplicaOperation& operation, Announ
   }
   own.probe_has_failed = probe_has_failed_;
   try {
-    group_.channel().run(name.text,
-                         announcement_task(group_.channel(), bytes_of(own), operation.kind));
+    channel_of(group_).run(name.text,
+                           announcement_task(channel_of(group_), bytes_of(own), operation.kind));
   } catch (const MismatchError& error) {
     if (operation.kind == Kind::probe) {
       // The others got the error from their collective, so their coordinators do not know of it.
@@ -158,7 +158,7 @@ Announcement JoinCoordinator::exchange(const ReplicaOperation& operation, Announ
 /// A rank that has not joined can serve only a batch norm, so any other difference is a conflict.
 ReplicaOperation JoinCoordinator::choose_among_requests(const ReplicaOperation& own) {
   const auto all =
-      exchange_values(group_.channel(), name, std::array{own.key().first, own.model, own.ranks});
+      exchange_values(channel_of(group_), name, std::array{own.key().first, own.model, own.ranks});
   struct Requesters {
     std::int64_t missing;  ///< For a batch norm's backward: the ranks that have yet to request it.
     int first_rank;

@@ -38,9 +38,9 @@ void broadcast_model(const Group& group, ModelAdapter& model, int root,
     for (const auto& [name, buffer] : model.named_buffers()) add("buffer", name, buffer);
   }
   check_together(
-      group.channel(), "sync_params",
+      channel_of(group), "sync_params",
       fmt::format("{} tensors, root {}{}", tensors.size(), root, list), [&] {
-        check_rank(group.channel(), "sync_params", "root", root);
+        check_rank(channel_of(group), "sync_params", "root", root);
         if (expanded.empty()) return;
         fail("sync_params: the elements of {} overlap, as after expand(); register a clone() of it",
              expanded);

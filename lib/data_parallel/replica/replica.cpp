@@ -32,8 +32,8 @@ Registry& registry() {
 
 std::vector<std::shared_ptr<Replica>> replicas_on(const Group& group) {
   std::vector<std::shared_ptr<Replica>> found = Replica::all();
-  std::erase_if(found,
-                [&](const auto& other) { return &other->group().channel() != &group.channel(); });
+  std::erase_if(
+      found, [&](const auto& other) { return &channel_of(other->group()) != &channel_of(group); });
   return found;
 }
 
@@ -64,7 +64,7 @@ Replica::Replica(const Group& group, std::unique_ptr<ModelAdapter> model,
 Replica::~Replica() {
   --replicas_alive;
   const std::lock_guard lock(registry().mutex);
-  registry().replicas.erase({&group().channel(), serial_});
+  registry().replicas.erase({&channel_of(group()), serial_});
 }
 
 std::shared_ptr<Replica> Replica::make(const Group& group, std::unique_ptr<ModelAdapter> model,
@@ -74,7 +74,7 @@ std::shared_ptr<Replica> Replica::make(const Group& group, std::unique_ptr<Model
   std::shared_ptr<Replica> replica(new Replica(group, std::move(model), options, serial));
   const std::lock_guard lock(registry().mutex);
   next_serial = std::max(next_serial.load(), serial + 1);
-  registry().replicas[{&group.channel(), serial}] = replica;
+  registry().replicas[{&channel_of(group), serial}] = replica;
   return replica;
 }
 

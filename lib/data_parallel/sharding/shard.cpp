@@ -42,7 +42,7 @@ void require_movable(const ParameterAdapter& parameter) {
 std::vector<std::byte*> locate_all(const Group& group, const Block& block) {
   const std::uint64_t own = find_shared({block.data.get(), block.size}).offset;
   std::vector<std::byte*> bases;
-  for (const std::uint64_t offset : exchange_values(group.channel(), "ShardedOptimizer", own))
+  for (const std::uint64_t offset : exchange_values(channel_of(group), "ShardedOptimizer", own))
     bases.push_back(block.data.get() - own + offset);
   return bases;
 }
@@ -54,7 +54,7 @@ Shard::Shard(std::shared_ptr<Replica> replica)
   owner_->model().update();
   owner_->refresh();
   owner_->find<NewParameters>()->add_all();
-  check_together(owner_->group().channel(), "ShardedOptimizer", "", [&] {
+  check_together(channel_of(owner_->group()), "ShardedOptimizer", "", [&] {
     if (owner_->find<Shard>() != nullptr)
       fail<StateError>("ShardedOptimizer: the model has one already; use add_group");
     for (const ParameterAdapter* parameter : owner_->bucketed()) {
@@ -110,7 +110,7 @@ void Shard::move_parameters() {
   const auto is_shared = [](const Block& block) {
     return find_shared({block.data.get(), block.size}).segment != 0;
   };
-  if (std::ssize(group.channel().topology().sharing) == group.size() &&
+  if (std::ssize(channel_of(group).topology().sharing) == group.size() &&
       is_shared(parameter_block_) && is_shared(reducer().memory())) {
     all_gradients_ = locate_all(group, reducer().memory());
     all_parameters_ = locate_all(group, parameter_block_);
@@ -199,7 +199,7 @@ void Shard::gather_gradients() {
 
 void Shard::run_gather(const Decision& decision) {
   if (decision.any_joined()) {
-    check_together(replica().group().channel(), "DistributedDataParallel",
+    check_together(channel_of(replica().group()), "DistributedDataParallel",
                    reducer().placement() == GradientPlacement::replicated
                        ? "has cleared its shard of the gradient"
                        : "gathers the sharded gradient");
@@ -269,7 +269,7 @@ void Shard::step() {
 }
 
 void Shard::run_step(const Decision& decision) {
-  const trace::Span span(trace::Kind::training, "sharded step");
+  const trace::Span span(trace::SpanKind::training, "sharded step");
   update_joined_ranks(decision);
   if (decision.any_joined()) broadcast_edited_parameters(decision.first_active());
   for (const ParameterAdapter* parameter : adapters_) {
@@ -291,7 +291,7 @@ void Shard::step_in_shared_memory() {
   constexpr std::size_t part_bytes = 32 << 10;
   const Group& group = replica().group();
   const auto all =
-      exchange_values(group.channel(), "ShardedOptimizer::step", reducer().window().weight());
+      exchange_values(channel_of(group), "ShardedOptimizer::step", reducer().window().weight());
   std::uint64_t total = 0;
   for (const Weight& weight : all) total += weight.packed();
   std::vector<double> weights(all.size());
@@ -331,7 +331,7 @@ void Shard::step_in_shared_memory() {
     error = std::current_exception();
   }
   // This also keeps every rank from its blocks until all are done with them.
-  check_together(group.channel(), "ShardedOptimizer::step", "", [&] {
+  check_together(channel_of(group), "ShardedOptimizer::step", "", [&] {
     if (error) std::rethrow_exception(error);
   });
 }

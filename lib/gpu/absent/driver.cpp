@@ -17,7 +17,7 @@ void copy_bytes(void*, const void*, std::size_t, Stream) { refuse(); }
 
 namespace driver {
 
-Census take_census() {
+DeviceInventory query_devices() {
   return {0, "Cohort was built without CUDA; configure it with -DCOHORT_CUDA=ON"};
 }
 std::optional<int> device_in_use() { refuse(); }

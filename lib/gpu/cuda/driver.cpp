@@ -126,7 +126,7 @@ void load_kernels() {
 
 namespace driver {
 
-Census take_census() {
+DeviceInventory query_devices() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return {count, {}};

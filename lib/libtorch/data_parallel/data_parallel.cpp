@@ -37,7 +37,7 @@ std::unique_ptr<TorchModel> adapt(const Group& group, cohort::detail::Name opera
         fmt::format("\nparameter '{}' {}", names[i], cohort::detail::describe_form(parameters[i]));
   }
   std::unique_ptr<TorchModel> model;
-  check_together(group.channel(), operation, list,
+  check_together(channel_of(group), operation, list,
                  [&] { model = std::make_unique<TorchModel>(module); });
   return model;
 }
@@ -52,7 +52,7 @@ void broadcast_optimizer(const Group& group, torch::optim::Optimizer& optimizer,
     } catch (...) {
       error = std::current_exception();
     }
-    check_together(group.channel(), "join", "", [&] {
+    check_together(channel_of(group), "join", "", [&] {
       if (error) std::rethrow_exception(error);
     });
   };
@@ -65,7 +65,7 @@ void broadcast_optimizer(const Group& group, torch::optim::Optimizer& optimizer,
     if (group.rank() == root) return;
     cohort::detail::set_state(optimizer, state, [&](const at::Tensor& parameter) {
       const auto replica = cohort::detail::BackwardHooks::replica_of(parameter);
-      return !replica || &replica->group().channel() != &group.channel();
+      return !replica || &channel_of(replica->group()) != &channel_of(group);
     });
   });
 }
@@ -76,7 +76,7 @@ DistributedDataParallel::DistributedDataParallel(const Group& group, const Modul
                                                  const DataParallelOptions& options)
     : Base(DataParallelAccess::wrap(cohort::detail::make_replica(
           group, adapt(group, "DistributedDataParallel", model), options))) {
-  check_together(group.channel(), "DistributedDataParallel", "",
+  check_together(channel_of(group), "DistributedDataParallel", "",
                  [&] { model_of(*this).attach(DataParallelAccess::replica(*this)); });
 }
 

@@ -339,7 +339,7 @@ Future<Tensor> Reference::write_async(const char* operation, rpc::Part part,
   References& references = enter(operation, *this);
   const std::size_t bytes = values.nbytes() + part.indices.size() * sizeof(std::int64_t);
   Future<Tensor> write = start_write(operation, *this, std::move(part), host_copy(values), update);
-  references.write_backlog().add(write.state(), bytes);
+  references.write_backlog().add(shared_state_of(write), bytes);
   return write;
 }
 

@@ -72,7 +72,7 @@ void call_owner(const rpc::Function<Result(Reference, Parameters...)>& function,
   const rpc::CallOptions options{.timeout = references.timeout()};
   const auto tuple = std::make_shared<const Tuple>(reference, arguments...);
   Send(*references.engine(),
-       calls::spec_of(reference.owner(), function, options, calls::Lane::system),
+       calls::spec_of(reference.owner(), function, options, calls::CallClass::system),
        {tuple.get(), calls::encode_arguments<Tuple>, Arrays::borrowed, tuple}, std::move(state),
        result);
 }
@@ -128,7 +128,7 @@ void note_failure(const Reference& reference, const std::string& cause) {
 template <class OnError>
 void resolve_from(const Reference& reference, const Future<ValueInfo>& answer, OnError on_error) {
   const ContextScope no_context(nullptr);
-  answer.state().on_done([reference, answer, on_error] {
+  shared_state_of(answer).on_done([reference, answer, on_error] {
     try {
       reference.user_reference("remote")->value().resolve(answer.get());
     } catch (...) {

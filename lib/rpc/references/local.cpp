@@ -69,7 +69,7 @@ class Locking final : public PendingAccess {
 // Not on a fiber: a handler gives way to others only where it waits.
 void poll_periodically() {
   thread_local unsigned calls = 0;
-  if (++calls % 128 == 0 && current_fiber() == nullptr) poll_all(Effort::thorough);
+  if (++calls % 128 == 0 && current_fiber() == nullptr) poll_all(PollMode::thorough);
 }
 
 References& enter(const char* operation, const Reference& reference) {

@@ -19,9 +19,9 @@ std::vector<PendingAccesses::Entry> PendingAccesses::take_all() {
   return std::exchange(entries_, {});
 }
 
-bool PendingAccesses::poll(Effort effort) {
+bool PendingAccesses::poll(PollMode poll_mode) {
   if (empty()) return false;
-  const auto now = effort == Effort::thorough ? Clock::now() : Clock::time_point::min();
+  const auto now = poll_mode == PollMode::thorough ? Clock::now() : Clock::time_point::min();
   std::vector<Entry> entries = take_all();
   std::vector<std::pair<std::shared_ptr<PendingAccess>, std::exception_ptr>> outcomes;
   const std::size_t ended = std::erase_if(entries, [&](Entry& entry) {

@@ -36,7 +36,7 @@ class PendingAccesses {
   bool empty() const noexcept { return count_ == 0; }
 
   /// Returns whether any has ended.
-  bool poll(Effort effort);
+  bool poll(PollMode poll_mode);
 
   /// Finishes all with `error`. No other thread may be polling.
   void abandon(const std::exception_ptr& error);

@@ -46,7 +46,7 @@ std::shared_ptr<References> References::open(const Group& group,
                                              const rpc::AgentOptions& options) {
   set_reference_claimer(
       [](const ReferenceRecord& record) -> std::shared_ptr<Referent> { return claim(record); });
-  auto references = std::make_shared<References>(group.channel(), engine, options);
+  auto references = std::make_shared<References>(channel_of(group), engine, options);
   {
     const std::lock_guard lock(registry().mutex);
     registry().by_id[references->id_] = references;
@@ -56,7 +56,7 @@ std::shared_ptr<References> References::open(const Group& group,
   define_reference_calls(*engine, references);
   register_pollable(references);
   // No rank may send a reference before all can take one.
-  check_together(group.channel(), agent_name, "");
+  check_together(channel_of(group), agent_name, "");
   return references;
 }
 
@@ -177,12 +177,12 @@ std::shared_ptr<calls::Engine> References::engine() const {
   return engine;
 }
 
-bool References::poll(Effort effort) noexcept {
+bool References::poll(PollMode poll_mode) noexcept {
   if (pending_.empty() && !lifetimes_.has_outgoing()) return false;
   if (!may_call_mpi() || (polled_ && on_progress_thread()) || !try_enter()) return false;
   bool moved = false;
   try {
-    moved = pending_.poll(effort);
+    moved = pending_.poll(poll_mode);
     for (auto& [owner, releases] : lifetimes_.take_outgoing()) {
       post_releases(*engine(), owner, std::move(releases));
       moved = true;

@@ -102,7 +102,7 @@ class References final : public Pollable,
         one_sided_writes, message_reads, message_writes, read_retries, served_requests;
   } counters;
 
-  bool poll(Effort effort) noexcept override;
+  bool poll(PollMode poll_mode) noexcept override;
   bool needs_polls() noexcept override { return !polled_ && !pending_.empty(); }
 
   bool busy() override { return !pending_.empty(); }

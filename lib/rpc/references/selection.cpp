@@ -38,7 +38,7 @@ Tensor copy_out_on_device(const Tensor& tensor, const Selection& selection) {
   const ConstView from = packed.view();
   const View to = result.mutable_view();
   const std::size_t bytes = selection.run_bytes();
-  std::vector<gpu::Transfer> runs;
+  std::vector<gpu::ArrayCopy> runs;
   for (std::size_t run = 0; run < selection.run_count(); ++run) {
     runs.push_back({run_of(to, run * bytes, bytes), run_of(from, selection.offset(run), bytes)});
     if (runs.size() == 1024) gpu::copy_all(to.stream(), std::exchange(runs, {}));

@@ -74,7 +74,7 @@ bool begin_epoch(MPI_Win window) {
 void free_window(MPI_Win& window, Clock::duration timeout) {
   if (window == MPI_WIN_NULL) return;
   const auto lock = lock_mpi();
-  const Tripwire tripwire("Agent", "MPI_Win_free", timeout);
+  const BlockingCallWatchdog call_watchdog("Agent", "MPI_Win_free", timeout);
   check_mpi(MPI_Win_unlock_all(window), "MPI_Win_unlock_all");
   check_mpi(MPI_Win_free(&window), "MPI_Win_free");
 }
@@ -174,7 +174,7 @@ bool Window::allocate_on_host(Channel& channel, std::size_t bytes) {
   const std::vector<int>& sharing = channel.topology().sharing;
   Communicator host;  // Declared first, to be freed after the lock is.
   const auto lock = lock_mpi();
-  const Tripwire tripwire("Agent", "MPI_Win_allocate_shared", timeout_);
+  const BlockingCallWatchdog call_watchdog("Agent", "MPI_Win_allocate_shared", timeout_);
   MPI_Comm comm = MPI_COMM_NULL;
   check_mpi(MPI_Comm_split(channel.link().comm, bytes > 0 ? sharing.front() : MPI_UNDEFINED,
                            channel.rank(), &comm),
@@ -224,7 +224,7 @@ void Window::open_on_group(Channel& channel, Name name, const std::vector<RankIn
   bool unified = false;
   {
     const auto lock = lock_mpi();
-    const Tripwire tripwire(name.text, "MPI_Win_create", timeout_);
+    const BlockingCallWatchdog call_watchdog(name.text, "MPI_Win_create", timeout_);
     made = MPI_Win_create(memory_.data(), static_cast<MPI_Aint>(memory_.size()), 1, MPI_INFO_NULL,
                           channel.link().comm, &group_window_) == MPI_SUCCESS;
     unified = made && begin_epoch(group_window_);

@@ -23,7 +23,7 @@ TEST(Engine, BucketsStartWhileBackwardIsStillRunning) {
     const auto look = [&] {
       started = detail::DataParallelAccess::replica(ddp)->reducer().launcher().started();
     };
-    const torch::Tensor hidden = tripwire(layer(model, 0, samples(my_rank(), 0)), look);
+    const torch::Tensor hidden = call_watchdog(layer(model, 0, samples(my_rank(), 0)), look);
     loss_of(ddp.track(layer(model, 4, layer(model, 2, hidden)))).backward();
     EXPECT_EQ(started > 0, overlap);
   }
@@ -35,7 +35,7 @@ TEST(Engine, ABackwardThatThrowsOnOneRankReachesAllAndTheNextWorks) {
   const Ddp ddp(world(), model, small_buckets);
   const bool fails = my_rank() == rank_count() - 1;
   for (int step = 0; step < 2; ++step) {
-    const torch::Tensor hidden = tripwire(layer(model, 0, samples(my_rank(), 0)), [=] {
+    const torch::Tensor hidden = call_watchdog(layer(model, 0, samples(my_rank(), 0)), [=] {
       if (fails) throw std::runtime_error("no more");
     });
     const torch::Tensor loss = loss_of(ddp.track(layer(model, 4, layer(model, 2, hidden))));

@@ -102,7 +102,8 @@ testing::AssertionResult same_gradients(const A& actual, const B& expected,
 struct Parts : torch::nn::Module {};
 
 /// The identity, which calls `during_backward` on the way back.
-inline torch::Tensor tripwire(const torch::Tensor& input, std::function<void()> during_backward) {
+inline torch::Tensor call_watchdog(const torch::Tensor& input,
+                                   std::function<void()> during_backward) {
   torch::Tensor output = input + 0;
   output.register_hook([call = std::move(during_backward)](const torch::Tensor&) { call(); });
   return output;

@@ -1,15 +1,16 @@
 #include <array>
 #include <memory_resource>
 
-#include "comm/base/refusal.hpp"
+#include "comm/base/check_failure.hpp"
 #include "comm/collectives/objects/serialised_object.hpp"
 #include "comm/engine/launch.hpp"
 #include "core/error/report.hpp"
 
 // Every object collective is the same exchange along different routes. It has up to three stages:
-// the heads' sizes, the heads, and the bodies. As much as fits rides on the opening ballot, and a
-// stage runs only if the ballot's tally says that some rank needs it, so small objects take one
-// round. Before a stage that needs much memory, another ballot checks that all ranks have it.
+// the heads' sizes, the heads, and the bodies. As much as fits travels inline with the opening
+// check, and a stage runs only if the check's sum over ranks says that some rank needs it, so small
+// objects take one round. Before a stage that needs much memory, another check confirms that all
+// ranks have it.
 
 namespace cohort::detail {
 
@@ -18,7 +19,7 @@ inline namespace objects {
 
 enum class Route : std::uint8_t { all_gather, gather, broadcast, scatter, all_to_all };
 
-struct Kind {
+struct ObjectCollectiveInfo {
   Name name;
   Route route;
 
@@ -35,7 +36,7 @@ struct Kind {
 };
 
 /// In the order of `ObjectCollective`.
-constexpr std::array<Kind, 7> kinds{{
+constexpr std::array<ObjectCollectiveInfo, 7> kinds{{
     {"all_gather_object", Route::all_gather},
     {"all_reduce_object", Route::all_gather},
     {"gather_object", Route::gather},
@@ -45,18 +46,18 @@ constexpr std::array<Kind, 7> kinds{{
     {"all_to_all_object_list", Route::all_to_all},
 }};
 
-/// The tally holds three counts of ranks, which is room for two million.
+/// The sum over ranks holds three counts of ranks, which is room for two million.
 enum class Need : std::uint8_t { sizes = 0, heads = 21, memory = 42 };
 
-constexpr std::uint64_t vote_for(Need need, bool needed) {
+constexpr std::uint64_t count_need(Need need, bool needed) {
   return std::uint64_t{needed} << static_cast<int>(need);
 }
 
-constexpr bool anyone_has(Need need, std::uint64_t tally) {
-  return (tally >> static_cast<int>(need)) % (1U << 21) != 0;
+constexpr bool anyone_has(Need need, std::uint64_t rank_sum) {
+  return (rank_sum >> static_cast<int>(need)) % (1U << 21) != 0;
 }
 
-/// Heads up to this size, summed over the ranks, are too small to be worth a ballot.
+/// Heads up to this size, summed over the ranks, are too small to be worth a check.
 constexpr std::size_t modest_bytes = std::size_t{1} << 20;
 
 // Long enough to hide a message's latency, short enough to pipeline down a tree of hosts.
@@ -64,14 +65,14 @@ constexpr std::size_t pipeline_bytes = std::size_t{2} << 20;
 
 /// One stage's messages.
 struct Stage {
-  std::vector<std::vector<Bytes>> outgoing;  ///< By index in the outbox.
-  std::vector<Pieces> incoming;              ///< By sender.
+  std::vector<std::vector<Bytes>> outgoing;  ///< By index in `OutgoingObjects`.
+  std::vector<IoVec> incoming;               ///< By sender.
 };
 
 class Exchange {
  public:
   /// Encodes at once. A failure is kept for `run` to tell the other ranks.
-  Exchange(const Channel& channel, const ObjectCall& call, const ObjectSink& sink) noexcept;
+  Exchange(const Channel& channel, const ObjectCall& check, const ObjectSink& sink) noexcept;
 
   Name name() const noexcept { return kind_.name; }
 
@@ -83,12 +84,12 @@ class Exchange {
 
  private:
   void prepare(const Channel& channel);
-  std::uint64_t offer(const Channel& channel, Rider& rider) const;
-  void take_riders(Backend& backend);
-  void allocate_head(Parcel& parcel);
+  std::uint64_t offer(const Channel& channel, InlinePayload& inline_payload) const;
+  void take_inline_payloads(Backend& backend);
+  void allocate_head(IncomingObject& incoming_object);
   Task confirm(Channel& channel, const std::function<void()>& preparation);
   Task move_sizes(Channel& channel);
-  Task move_heads(Channel& channel, bool heads_rode, bool needs_memory);
+  Task move_heads(Channel& channel, bool heads_were_inline, bool needs_memory);
   Task move_bodies(Channel& channel);
   Task move(Backend& backend, Stage& stage) const;
   std::string describe() const;
@@ -96,35 +97,35 @@ class Exchange {
   /// How many ranks will open each object of this rank's.
   int recipients() const noexcept {
     if (kind_.is_personal() || kind_.route == Route::gather) return 1;
-    return delivery_.sink.decode != nullptr ? size_ : size_ - 1;
+    return receive_context_.sink.decode != nullptr ? size_ : size_ - 1;
   }
 
   /// Which of a sender's objects is for this rank.
   std::size_t own_index() const noexcept { return kind_.is_personal() ? rank_ : 0; }
 
-  const Kind& kind_;
+  const ObjectCollectiveInfo& kind_;
   const int rank_;
   const int size_;
   const int root_;
-  const Delivery delivery_;
+  const ReceiveContext receive_context_;
   const std::size_t offered_count_;
-  Outbox outbox_;
+  OutgoingObjects outgoing_objects_;
   std::exception_ptr failure_;
   std::array<std::byte, 4096> scratch_;  ///< Spares small exchanges all allocation.
   std::pmr::monotonic_buffer_resource arena_{scratch_.data(), scratch_.size(),
                                              std::pmr::new_delete_resource()};
-  std::pmr::vector<Parcel> parcels_{&arena_};
+  std::pmr::vector<IncomingObject> incoming_objects_{&arena_};
 };
 
-Exchange::Exchange(const Channel& channel, const ObjectCall& call, const ObjectSink& sink) noexcept
-    : kind_(kinds[static_cast<std::size_t>(call.collective)]),
+Exchange::Exchange(const Channel& channel, const ObjectCall& check, const ObjectSink& sink) noexcept
+    : kind_(kinds[static_cast<std::size_t>(check.collective)]),
       rank_(channel.rank()),
       size_(channel.size()),
-      root_(call.root),
-      delivery_{kind_.name.text, call.type, sink,
-                static_cast<std::size_t>(kind_.only_root_sends() ? 1 : size_)},
-      offered_count_(call.source.count),
-      outbox_(call.source) {
+      root_(check.root),
+      receive_context_{kind_.name.text, check.type, sink,
+                       static_cast<std::size_t>(kind_.only_root_sends() ? 1 : size_)},
+      offered_count_(check.source.count),
+      outgoing_objects_(check.source) {
   try {
     prepare(channel);
   } catch (...) {
@@ -139,120 +140,129 @@ void Exchange::prepare(const Channel& channel) {
       fail("{}: rank {} passes {} objects, but must pass one for each of the {} ranks", name().text,
            rank_, offered_count_, size_);
     }
-    outbox_.encode(recipients());
+    outgoing_objects_.encode(recipients());
   }
-  if (delivery_.sink.decode == nullptr || (kind_.route == Route::gather && rank_ != root_)) return;
-  parcels_.reserve(delivery_.count);
-  for (std::size_t index = 0; index < delivery_.count; ++index) {
-    Parcel& parcel =
-        parcels_.emplace_back(kind_.only_root_sends() ? root_ : static_cast<int>(index), index);
-    if (parcel.sender() != rank_) continue;
-    outbox_.for_each([&](std::size_t position, const Outbox::Item& item) {
-      if (position == own_index()) parcel.take_own(item);
+  if (receive_context_.sink.decode == nullptr || (kind_.route == Route::gather && rank_ != root_))
+    return;
+  incoming_objects_.reserve(receive_context_.count);
+  for (std::size_t index = 0; index < receive_context_.count; ++index) {
+    IncomingObject& incoming_object = incoming_objects_.emplace_back(
+        kind_.only_root_sends() ? root_ : static_cast<int>(index), index);
+    if (incoming_object.sender() != rank_) continue;
+    outgoing_objects_.for_each([&](std::size_t position, const OutgoingObjects::Item& item) {
+      if (position == own_index()) incoming_object.take_own(item);
     });
   }
 }
 
 // The fingerprint tells apart two types of one name.
 std::string Exchange::describe() const {
-  return fmt::format("{} #{:08x}{}", delivery_.type.name, delivery_.type.fingerprint >> 32,
+  return fmt::format("{} #{:08x}{}", receive_context_.type.name,
+                     receive_context_.type.fingerprint >> 32,
                      kind_.has_root() ? fmt::format(", root {}", root_) : "");
 }
 
-/// Puts what fits in `rider`, and returns this rank's part of the tally.
-std::uint64_t Exchange::offer(const Channel& channel, Rider& rider) const {
-  const RiderLimits limits = channel.backend().rider_limits();
+/// Puts what fits in `inline_payload`, and returns this rank's part of the sum over ranks.
+std::uint64_t Exchange::offer(const Channel& channel, InlinePayload& inline_payload) const {
+  const InlineLimits limits = channel.backend().inline_limits();
   const std::size_t limit = std::min(kind_.only_root_sends() ? limits.from_one : limits.from_each,
                                      channel.link().max_message_bytes);
-  const Bytes all = outbox_.sizes_and_heads();
-  const bool heads_ride = all.size() <= limit;
-  const bool sizes_ride = outbox_.sizes().size() <= limit;
-  if (sizes_ride) rider.payload = heads_ride ? all : outbox_.sizes();
-  const bool heavy = !heads_ride && all.size() > modest_bytes / delivery_.count;
-  return vote_for(Need::sizes, !sizes_ride) | vote_for(Need::heads, !heads_ride) |
-         vote_for(Need::memory, heavy || outbox_.has_payloads());
+  const Bytes all = outgoing_objects_.sizes_and_heads();
+  const bool heads_fit_inline = all.size() <= limit;
+  const bool sizes_fit_inline = outgoing_objects_.sizes().size() <= limit;
+  if (sizes_fit_inline) inline_payload.payload = heads_fit_inline ? all : outgoing_objects_.sizes();
+  const bool heavy = !heads_fit_inline && all.size() > modest_bytes / receive_context_.count;
+  return count_need(Need::sizes, !sizes_fit_inline) | count_need(Need::heads, !heads_fit_inline) |
+         count_need(Need::memory, heavy || outgoing_objects_.has_payloads());
 }
 
-void Exchange::take_riders(Backend& backend) {
+void Exchange::take_inline_payloads(Backend& backend) {
   const std::size_t sizes_bytes = (kind_.is_personal() ? size_ : 1) * sizeof(std::uint64_t);
-  for (Parcel& parcel : parcels_) {
-    if (parcel.head_arrived) continue;
-    const Bytes rider = backend.payload_of(parcel.sender());
-    if (rider.empty()) continue;
-    parcel.head_bytes = size_at(rider, own_index());
-    if (rider.size() == sizes_bytes) continue;
+  for (IncomingObject& incoming_object : incoming_objects_) {
+    if (incoming_object.head_arrived) continue;
+    const Bytes inline_payload = backend.payload_of(incoming_object.sender());
+    if (inline_payload.empty()) continue;
+    incoming_object.head_bytes = size_at(inline_payload, own_index());
+    if (inline_payload.size() == sizes_bytes) continue;
     std::size_t offset = sizes_bytes;
-    for (std::size_t index = 0; index < own_index(); ++index) offset += size_at(rider, index);
-    allocate_head(parcel);
-    copy_bytes(parcel.head.data(), rider.data() + offset, parcel.head.size());
-    parcel.head_arrived = true;
+    for (std::size_t index = 0; index < own_index(); ++index)
+      offset += size_at(inline_payload, index);
+    allocate_head(incoming_object);
+    copy_bytes(incoming_object.head.data(), inline_payload.data() + offset,
+               incoming_object.head.size());
+    incoming_object.head_arrived = true;
   }
 }
 
-void Exchange::allocate_head(Parcel& parcel) {
-  if (parcel.head_bytes <= scratch_.size()) {
-    parcel.head = bytes_at(arena_.allocate(parcel.head_bytes, 1), parcel.head_bytes);
+void Exchange::allocate_head(IncomingObject& incoming_object) {
+  if (incoming_object.head_bytes <= scratch_.size()) {
+    incoming_object.head =
+        bytes_at(arena_.allocate(incoming_object.head_bytes, 1), incoming_object.head_bytes);
   } else {
-    parcel.head_memory = host_pool().allocate(parcel.head_bytes);
-    parcel.head = Bytes(parcel.head_memory.data.get(), parcel.head_bytes);
+    incoming_object.head_memory = host_pool().allocate(incoming_object.head_bytes);
+    incoming_object.head =
+        Bytes(incoming_object.head_memory.data.get(), incoming_object.head_bytes);
   }
 }
 
 Task Exchange::run(Channel& channel) {
-  Call call(channel, name(), delivery_.type.fingerprint, root_);
+  CollectiveCheck check(channel, name(), receive_context_.type.fingerprint, root_);
   if (failure_) {
-    call.prepare([this] { std::rethrow_exception(failure_); });
+    check.prepare([this] { std::rethrow_exception(failure_); });
   } else {
-    call.ballot.tally = offer(channel, call.rider);
+    check.check_record.rank_sum = offer(channel, check.inline_payload);
   }
-  const bool heads_rode = !anyone_has(Need::heads, call.ballot.tally);
+  const bool heads_were_inline = !anyone_has(Need::heads, check.check_record.rank_sum);
   // If the group breaks, nobody knows who has the references, and keeping a value is the safe side.
-  outbox_.set_sent(true);
-  auto agreement = call.agree([this] { return describe(); });
+  outgoing_objects_.set_sent(true);
+  auto agreement = check.compare([this] { return describe(); });
   co_await until([&] { return agreement.poll(); });
-  if (failure_ || is_refusal(agreement.error())) outbox_.set_sent(false);
+  if (failure_ || is_check_failure(agreement.error())) outgoing_objects_.set_sent(false);
   agreement.await_resume();
-  take_riders(channel.backend());
+  take_inline_payloads(channel.backend());
 
-  const std::uint64_t tally = call.ballot.tally;
-  const bool needs_memory = anyone_has(Need::memory, tally);
-  if (anyone_has(Need::sizes, tally)) co_await move_sizes(channel);
-  if (anyone_has(Need::heads, tally)) co_await move_heads(channel, heads_rode, needs_memory);
-  for (Parcel& parcel : parcels_) parcel.claim_references(delivery_);
+  const std::uint64_t rank_sum = check.check_record.rank_sum;
+  const bool needs_memory = anyone_has(Need::memory, rank_sum);
+  if (anyone_has(Need::sizes, rank_sum)) co_await move_sizes(channel);
+  if (anyone_has(Need::heads, rank_sum))
+    co_await move_heads(channel, heads_were_inline, needs_memory);
+  for (IncomingObject& incoming_object : incoming_objects_)
+    incoming_object.claim_references(receive_context_);
   if (needs_memory) co_await move_bodies(channel);
 }
 
 /// Runs `preparation`, and throws on all ranks if it throws on any.
 Task Exchange::confirm(Channel& channel, const std::function<void()>& preparation) {
-  Call call(channel, name());
-  call.prepare(preparation);
-  co_await call.agree([this] { return describe(); });
+  CollectiveCheck check(channel, name());
+  check.prepare(preparation);
+  co_await check.compare([this] { return describe(); });
 }
 
 Task Exchange::move_sizes(Channel& channel) {
-  Stage stage{{}, std::vector<Pieces>(size_)};
-  for (std::size_t index = 0; index < outbox_.count(); ++index) {
+  Stage stage{{}, std::vector<IoVec>(size_)};
+  for (std::size_t index = 0; index < outgoing_objects_.count(); ++index) {
     constexpr std::size_t word = sizeof(std::uint64_t);
-    stage.outgoing.emplace_back(1, outbox_.sizes().subspan(index * word, word));
+    stage.outgoing.emplace_back(1, outgoing_objects_.sizes().subspan(index * word, word));
   }
   std::vector<Bytes> places(size_);
-  for (const Parcel& parcel : parcels_) {
-    places[parcel.sender()] = bytes_of(parcel.head_bytes);
-    stage.incoming[parcel.sender()] = Pieces(&places[parcel.sender()], 1);
+  for (const IncomingObject& incoming_object : incoming_objects_) {
+    places[incoming_object.sender()] = bytes_of(incoming_object.head_bytes);
+    stage.incoming[incoming_object.sender()] = IoVec(&places[incoming_object.sender()], 1);
   }
   co_await move(channel.backend(), stage);
 }
 
-Task Exchange::move_heads(Channel& channel, bool heads_rode, bool needs_memory) {
-  Stage stage{std::vector<std::vector<Bytes>>(outbox_.count()), std::vector<Pieces>(size_)};
+Task Exchange::move_heads(Channel& channel, bool heads_were_inline, bool needs_memory) {
+  Stage stage{std::vector<std::vector<Bytes>>(outgoing_objects_.count()),
+              std::vector<IoVec>(size_)};
   const std::function<void()> preparation = [&] {
-    outbox_.for_each([&](std::size_t index, const Outbox::Item& item) {
-      if (!heads_rode) stage.outgoing[index] = {item.head};
+    outgoing_objects_.for_each([&](std::size_t index, const OutgoingObjects::Item& item) {
+      if (!heads_were_inline) stage.outgoing[index] = {item.head};
     });
-    for (Parcel& parcel : parcels_) {
-      if (parcel.head_arrived) continue;
-      allocate_head(parcel);
-      stage.incoming[parcel.sender()] = Pieces(&parcel.head, 1);
+    for (IncomingObject& incoming_object : incoming_objects_) {
+      if (incoming_object.head_arrived) continue;
+      allocate_head(incoming_object);
+      stage.incoming[incoming_object.sender()] = IoVec(&incoming_object.head, 1);
     }
   };
   if (needs_memory) {
@@ -264,13 +274,14 @@ Task Exchange::move_heads(Channel& channel, bool heads_rode, bool needs_memory) 
 }
 
 Task Exchange::move_bodies(Channel& channel) {
-  Stage stage{{}, std::vector<Pieces>(size_)};
+  Stage stage{{}, std::vector<IoVec>(size_)};
   const std::function<void()> preparation = [&] {
-    outbox_.for_each([&](std::size_t, const Outbox::Item& item) {
+    outgoing_objects_.for_each([&](std::size_t, const OutgoingObjects::Item& item) {
       stage.outgoing.push_back(pieces_of(item.payloads));
     });
-    for (Parcel& parcel : parcels_) {
-      if (parcel.sender() != rank_) stage.incoming[parcel.sender()] = parcel.place_body(delivery_);
+    for (IncomingObject& incoming_object : incoming_objects_) {
+      if (incoming_object.sender() != rank_)
+        stage.incoming[incoming_object.sender()] = incoming_object.place_body(receive_context_);
     }
   };
   co_await confirm(channel, preparation);
@@ -278,8 +289,8 @@ Task Exchange::move_bodies(Channel& channel) {
 }
 
 Task Exchange::move(Backend& backend, Stage& stage) const {
-  std::vector<Pieces> outgoing(stage.outgoing.begin(), stage.outgoing.end());
-  std::vector<Pieces>& blocks = stage.incoming;
+  std::vector<IoVec> outgoing(stage.outgoing.begin(), stage.outgoing.end());
+  std::vector<IoVec>& blocks = stage.incoming;
   if (!kind_.is_personal() && !outgoing.empty()) blocks[rank_] = outgoing.front();
   Task task;
   switch (kind_.route) {
@@ -297,15 +308,15 @@ Task Exchange::move(Backend& backend, Stage& stage) const {
 }
 
 void Exchange::finish() {
-  for (Parcel& parcel : parcels_) parcel.open(delivery_);
+  for (IncomingObject& incoming_object : incoming_objects_) incoming_object.open(receive_context_);
 }
 
 /// What an asynchronous exchange refers to, and the exchange.
 struct OwnedExchange {
   OwnedExchange(const Channel& channel, ObjectCall its_call, ObjectSink its_sink)
-      : call(std::move(its_call)), sink(std::move(its_sink)), exchange(channel, call, sink) {}
+      : check(std::move(its_call)), sink(std::move(its_sink)), exchange(channel, check, sink) {}
 
-  ObjectCall call;
+  ObjectCall check;
   ObjectSink sink;
   Exchange exchange;
 };
@@ -314,15 +325,16 @@ Task exchange_task(Channel& channel, Name, Exchange* exchange) { return exchange
 
 }  // namespace objects
 
-void exchange_objects(const Group& group, const ObjectCall& call, const ObjectSink& sink) {
-  Channel& channel = group.channel();
-  Exchange exchange(channel, call, sink);
+void exchange_objects(const Group& group, const ObjectCall& check, const ObjectSink& sink) {
+  Channel& channel = channel_of(group);
+  Exchange exchange(channel, check, sink);
   channel.run(exchange.name().text, exchange.run(channel));
   exchange.finish();
 }
 
-Future<void> exchange_objects_async(const Group& group, ObjectCall call, ObjectSink sink) {
-  auto owned = std::make_shared<OwnedExchange>(group.channel(), std::move(call), std::move(sink));
+Future<void> exchange_objects_async(const Group& group, ObjectCall check, ObjectSink sink) {
+  auto owned =
+      std::make_shared<OwnedExchange>(channel_of(group), std::move(check), std::move(sink));
   const Future<void> moved = launch(group, owned->exchange.name(), exchange_task, &owned->exchange);
   // The continuation owns the objects, so that their destructors run outside the channel's lock.
   return moved.then([owned]() mutable { std::exchange(owned, nullptr)->exchange.finish(); });

@@ -20,8 +20,8 @@ class Sending {
   Sending(const TypeInfo& type, ObjectSource object) noexcept
       : object_(std::move(object)), message_{.contents = contents_of(type)} {
     try {
-      outbox_.encode(1);
-      outbox_.for_each([this](std::size_t, const Outbox::Item& item) {
+      outgoing_objects_.encode(1);
+      outgoing_objects_.for_each([this](std::size_t, const OutgoingObjects::Item& item) {
         pieces_ = pieces_of(item.payloads);
         message_.head = item.head;
         message_.body = pieces_;
@@ -33,18 +33,18 @@ class Sending {
 
   static Task run(Channel& channel, Name name, Sending* self, int destination, int tag) {
     check_rank(channel, name, "destination", destination);
-    self->outbox_.set_sent(!self->message_.failure);
+    self->outgoing_objects_.set_sent(!self->message_.failure);
     try {
       co_await send_message(channel, name, destination, tag, self->message_);
     } catch (const MismatchError&) {
-      self->outbox_.set_sent(false);
+      self->outgoing_objects_.set_sent(false);
       throw;
     }
   }
 
  private:
   ObjectSource object_;
-  Outbox outbox_{object_};
+  OutgoingObjects outgoing_objects_{object_};
   std::vector<Bytes> pieces_;
   Outgoing message_;
 };
@@ -53,12 +53,12 @@ class Receiving {
  public:
   Receiving(const TypeInfo& type, ObjectSink sink)
       : sink_(std::move(sink)),
-        delivery_{receive_name.text, type, sink_, 1},
+        receive_context_{receive_name.text, type, sink_, 1},
         message_{.contents = contents_of(type)} {
     message_.accept = [this](Bytes head) {
-      parcel_.emplace(message_.source, 0).head = head;
-      parcel_->claim_references(delivery_);
-      return parcel_->place_body(delivery_);
+      incoming_object_.emplace(message_.source, 0).head = head;
+      incoming_object_->claim_references(receive_context_);
+      return incoming_object_->place_body(receive_context_);
     };
   }
   Receiving(const Receiving&) = delete;
@@ -70,22 +70,22 @@ class Receiving {
 
   /// Decodes, outside the channel's lock, and returns the sender's rank.
   int finish() {
-    parcel_->open(delivery_);
-    return parcel_->sender();
+    incoming_object_->open(receive_context_);
+    return incoming_object_->sender();
   }
 
  private:
   ObjectSink sink_;
-  Delivery delivery_;
+  ReceiveContext receive_context_;
   Incoming message_;
-  std::optional<Parcel> parcel_;
+  std::optional<IncomingObject> incoming_object_;
 };
 
 }  // namespace objects
 
 void send_erased(const Group& group, const TypeInfo& type, const ObjectSource& object,
                  int destination, int tag) {
-  Channel& channel = group.channel();
+  Channel& channel = channel_of(group);
   Sending sending(type, object);
   channel.run(send_name.text, Sending::run(channel, send_name, &sending, destination, tag),
               Peer{destination, tag});
@@ -101,7 +101,7 @@ Future<void> send_erased_async(const Group& group, const TypeInfo& type, ObjectS
 
 int receive_erased(const Group& group, const TypeInfo& type, const ObjectSink& sink, int source,
                    int tag) {
-  Channel& channel = group.channel();
+  Channel& channel = channel_of(group);
   Receiving receiving(type, sink);
   channel.run(receive_name.text, Receiving::run(channel, receive_name, &receiving, source, tag),
               Peer{source, tag});

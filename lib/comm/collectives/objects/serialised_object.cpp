@@ -44,10 +44,10 @@ void return_references(Bytes head) {
 }
 
 // An asynchronous caller runs on, and may write through a handle that it has kept.
-Outbox::Outbox(const ObjectSource& source) noexcept
+OutgoingObjects::OutgoingObjects(const ObjectSource& source) noexcept
     : source_(source), encoder_(source.owner ? Arrays::borrowed_unshared : Arrays::borrowed) {}
 
-void Outbox::encode(int recipients) {
+void OutgoingObjects::encode(int recipients) {
   encoder_.set_recipients(recipients);
   encoder_.flag_histories();
   for (std::size_t index = 0; index < source_.count; ++index) encoder_.put(std::uint64_t{0});
@@ -71,36 +71,37 @@ void Outbox::encode(int recipients) {
   count_ = source_.count;
 }
 
-Bytes Outbox::sizes_and_heads() const noexcept {
+Bytes OutgoingObjects::sizes_and_heads() const noexcept {
   return bytes_at(encoder_.stream().data(), encoder_.stream().size());
 }
 
-Outbox::Item Outbox::item_after(const Item& previous, std::size_t index) const noexcept {
+OutgoingObjects::Item OutgoingObjects::item_after(const Item& previous,
+                                                  std::size_t index) const noexcept {
   const Bytes head(previous.head.data() + previous.head.size(), size_at(sizes(), index));
   return {head, {previous.payloads.data() + previous.payloads.size(), payload_count(head)}};
 }
 
-void Parcel::take_own(const Outbox::Item& item) {
+void IncomingObject::take_own(const OutgoingObjects::Item& item) {
   head = item.head;
   head_arrived = true;
   payloads_.assign(item.payloads.begin(), item.payloads.end());
 }
 
-void Parcel::require_well_formed(const Delivery& delivery) const {
+void IncomingObject::require_well_formed(const ReceiveContext& receive_context) const {
   if (!is_well_formed(head)) {
     fail<DecodeError>(
         "{}: the message from rank {} is damaged: its {} bytes do not end in a list "
         "of payloads",
-        delivery.operation, sender_, head.size());
+        receive_context.operation, sender_, head.size());
   }
 }
 
-void Parcel::claim_references(const Delivery& delivery) {
-  require_well_formed(delivery);
+void IncomingObject::claim_references(const ReceiveContext& receive_context) {
+  require_well_formed(receive_context);
   stream_ = references_.claim(head.first(head.size() - list_bytes(payload_count(head))));
 }
 
-void Parcel::read_payload_list() {
+void IncomingObject::read_payload_list() {
   payloads_.resize(payload_count(head));
   const Bytes list = head.last(list_bytes(payloads_.size()));
   for (std::size_t i = 0; i < payloads_.size(); ++i) {
@@ -108,11 +109,11 @@ void Parcel::read_payload_list() {
   }
 }
 
-Pieces Parcel::place_body(const Delivery& delivery) {
+IoVec IncomingObject::place_body(const ReceiveContext& receive_context) {
   read_payload_list();
   if (payloads_.empty()) return {};
-  if (delivery.type.fills_in_place) {
-    decode(delivery);
+  if (receive_context.type.fills_in_place) {
+    decode(receive_context);
   } else {
     std::size_t total = 0;
     for (const Payload& payload : payloads_) total += round_up(payload.size, payload_alignment);
@@ -126,19 +127,19 @@ Pieces Parcel::place_body(const Delivery& delivery) {
   return pieces_;
 }
 
-void Parcel::open(const Delivery& delivery) {
-  if (!decoded_) decode(delivery);
+void IncomingObject::open(const ReceiveContext& receive_context) {
+  if (!decoded_) decode(receive_context);
   // Back to the pool at once: a finished future may be kept for long.
   head_memory = {};
   body_memory_ = {};
   references_ = {};
 }
 
-void Parcel::decode(const Delivery& delivery) {
-  ObjectReader in(delivery.operation, stream_, payloads_, sender_);
+void IncomingObject::decode(const ReceiveContext& receive_context) {
+  ObjectReader in(receive_context.operation, stream_, payloads_, sender_);
   in.set_references(references_);
   in.flag_histories();
-  delivery.sink.decode(in, delivery.sink.objects, index_, delivery.count);
+  receive_context.sink.decode(in, receive_context.sink.objects, index_, receive_context.count);
   decoded_ = true;
 }
 

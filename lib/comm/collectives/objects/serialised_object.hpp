@@ -18,7 +18,7 @@
 namespace cohort::detail {
 
 /// The encoded objects that a rank sends in one operation.
-class Outbox {
+class OutgoingObjects {
  public:
   struct Item {
     Bytes head;
@@ -26,7 +26,7 @@ class Outbox {
   };
 
   /// Borrows from the objects, which must outlive it.
-  explicit Outbox(const ObjectSource& source) noexcept;
+  explicit OutgoingObjects(const ObjectSource& source) noexcept;
 
   /// Each object will be opened `recipients` times.
   void encode(int recipients);
@@ -68,8 +68,8 @@ std::vector<Bytes> pieces_of(std::span<const Payload> payloads);
 /// Returns the remote references in the head of an object that nobody will open.
 void return_references(Bytes head);
 
-/// What an operation's parcels have in common.
-struct Delivery {
+/// What an operation's incoming objects have in common.
+struct ReceiveContext {
   const char* operation;
   const TypeInfo& type;
   const ObjectSink& sink;
@@ -77,24 +77,24 @@ struct Delivery {
 };
 
 /// One object on its way in.
-class Parcel {
+class IncomingObject {
  public:
-  Parcel(int sender, std::size_t index) noexcept : sender_(sender), index_(index) {}
+  IncomingObject(int sender, std::size_t index) noexcept : sender_(sender), index_(index) {}
 
   int sender() const noexcept { return sender_; }
 
   /// For an object from this very rank, which is decoded straight from the original's memory.
-  void take_own(const Outbox::Item& item);
+  void take_own(const OutgoingObjects::Item& item);
 
   /// Takes over the head's remote references, so that they are returned even if it is not opened.
-  void claim_references(const Delivery& delivery);
+  void claim_references(const ReceiveContext& receive_context);
 
   /// After that: reads the head, and returns where the body must go: into the object itself where
   /// the type allows that, and otherwise into one buffer. Runs none of the user's `load` functions.
-  Pieces place_body(const Delivery& delivery);
+  IoVec place_body(const ReceiveContext& receive_context);
 
   /// Finishes the object, once everything has arrived.
-  void open(const Delivery& delivery);
+  void open(const ReceiveContext& receive_context);
 
   std::uint64_t head_bytes = 0;
   Bytes head;
@@ -102,9 +102,9 @@ class Parcel {
   bool head_arrived = false;
 
  private:
-  void require_well_formed(const Delivery& delivery) const;
+  void require_well_formed(const ReceiveContext& receive_context) const;
   void read_payload_list();
-  void decode(const Delivery& delivery);
+  void decode(const ReceiveContext& receive_context);
 
   int sender_;
   std::size_t index_;

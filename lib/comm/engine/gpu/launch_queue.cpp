@@ -7,91 +7,95 @@
 namespace cohort::detail {
 namespace {
 
-struct Place {
+struct QueueEntry {
   std::uint64_t number;
   bool collective;
 };
 
-struct Line {
+struct LaunchQueue {
   std::uint64_t join(bool collective) {
-    places.push_back({++issued, collective});
+    entries.push_back({++issued, collective});
     return issued;
   }
 
   std::mutex mutex;
-  std::deque<Place> places;
+  std::deque<QueueEntry> entries;
   std::uint64_t issued = 0;
-  std::uint64_t commitments = 0;
-  std::weak_ptr<Postponed> postponed;
+  std::uint64_t reservations = 0;
+  std::weak_ptr<DeferredCollectives> postponed;
 };
 
-Line& line() {
-  static auto* const instance = new Line;  // Never destroyed: static futures may hold a turn.
+LaunchQueue& launch_queue() {
+  static auto* const instance =
+      new LaunchQueue;  // Never destroyed: static futures may hold a launch ticket.
   return *instance;
 }
 
-void issue_postponed(const Postponed* except) {
-  std::unique_lock lock(line().mutex);
-  const auto earlier = std::exchange(line().postponed, {}).lock();
+void issue_postponed(const DeferredCollectives* except) {
+  std::unique_lock lock(launch_queue().mutex);
+  const auto earlier = std::exchange(launch_queue().postponed, {}).lock();
   lock.unlock();
   if (earlier && earlier.get() != except) earlier->issue();
 }
 
 }  // namespace
 
-Turn Turn::for_collective() {
+LaunchTicket LaunchTicket::for_collective() {
   issue_postponed(nullptr);
-  const std::lock_guard lock(line().mutex);
-  return Turn(line().join(true));
+  const std::lock_guard lock(launch_queue().mutex);
+  return LaunchTicket(launch_queue().join(true));
 }
 
-std::optional<Turn> Turn::for_message() {
-  const std::lock_guard lock(line().mutex);
-  if (line().commitments > 0 || std::ranges::any_of(line().places, &Place::collective)) return {};
-  return Turn(line().join(false));
+std::optional<LaunchTicket> LaunchTicket::for_message() {
+  const std::lock_guard lock(launch_queue().mutex);
+  if (launch_queue().reservations > 0 ||
+      std::ranges::any_of(launch_queue().entries, &QueueEntry::collective))
+    return {};
+  return LaunchTicket(launch_queue().join(false));
 }
 
-Turn::~Turn() {
+LaunchTicket::~LaunchTicket() {
   if (number_ == 0) return;
-  const std::lock_guard lock(line().mutex);
-  line().places.erase(std::ranges::find(line().places, number_, &Place::number));
+  const std::lock_guard lock(launch_queue().mutex);
+  launch_queue().entries.erase(
+      std::ranges::find(launch_queue().entries, number_, &QueueEntry::number));
 }
 
-bool Turn::has_come() const {
-  const std::lock_guard lock(line().mutex);
-  return line().places.front().number == number_;
+bool LaunchTicket::is_first() const {
+  const std::lock_guard lock(launch_queue().mutex);
+  return launch_queue().entries.front().number == number_;
 }
 
-bool Turn::is_contended() {
-  const std::lock_guard lock(line().mutex);
-  return std::ranges::count_if(line().places, &Place::collective) > 1;
+bool LaunchTicket::is_contended() {
+  const std::lock_guard lock(launch_queue().mutex);
+  return std::ranges::count_if(launch_queue().entries, &QueueEntry::collective) > 1;
 }
 
-Commitment::Commitment() {
-  const std::lock_guard lock(line().mutex);
-  ++line().commitments;
+LaunchReservation::LaunchReservation() {
+  const std::lock_guard lock(launch_queue().mutex);
+  ++launch_queue().reservations;
 }
 
-Commitment::~Commitment() {
-  const std::lock_guard lock(line().mutex);
-  --line().commitments;
+LaunchReservation::~LaunchReservation() {
+  const std::lock_guard lock(launch_queue().mutex);
+  --launch_queue().reservations;
 }
 
-std::uint64_t Commitment::count() {
-  const std::lock_guard lock(line().mutex);
-  return line().commitments;
+std::uint64_t LaunchReservation::count() {
+  const std::lock_guard lock(launch_queue().mutex);
+  return launch_queue().reservations;
 }
 
-void postpone(const std::shared_ptr<Postponed>& collectives) {
+void postpone(const std::shared_ptr<DeferredCollectives>& collectives) {
   issue_postponed(collectives.get());
-  const std::lock_guard lock(line().mutex);
-  line().postponed = collectives;
+  const std::lock_guard lock(launch_queue().mutex);
+  launch_queue().postponed = collectives;
 }
 
-void withdraw(const Postponed& collectives) {
-  std::unique_lock lock(line().mutex);
-  const auto held = line().postponed.lock();
-  if (held.get() == &collectives) line().postponed.reset();
+void withdraw(const DeferredCollectives& collectives) {
+  std::unique_lock lock(launch_queue().mutex);
+  const auto held = launch_queue().postponed.lock();
+  if (held.get() == &collectives) launch_queue().postponed.reset();
   lock.unlock();
 }
 

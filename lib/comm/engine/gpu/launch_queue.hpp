@@ -10,58 +10,60 @@
 
 namespace cohort::detail {
 
-/// A place in this process's line for the right to launch. Thread-safe.
-class Turn {
+/// An entry in this process's launch queue. Only the first ticket's holder may launch NCCL kernels.
+/// Thread-safe.
+class LaunchTicket {
  public:
-  /// Joins the line, behind any collectives that were postponed.
-  static Turn for_collective();
+  /// Joins the queue, behind any collectives that were postponed.
+  static LaunchTicket for_collective();
 
-  /// Joins it only if it holds no collective, which might be waiting for this message's peer.
-  static std::optional<Turn> for_message();
+  /// Joins the queue only if that holds no collective, which might be waiting for this message's
+  /// peer.
+  static std::optional<LaunchTicket> for_message();
 
-  Turn(Turn&& other) noexcept : number_(std::exchange(other.number_, 0)) {}
-  Turn& operator=(Turn other) noexcept {
+  LaunchTicket(LaunchTicket&& other) noexcept : number_(std::exchange(other.number_, 0)) {}
+  LaunchTicket& operator=(LaunchTicket other) noexcept {
     std::swap(number_, other.number_);
     return *this;
   }
-  ~Turn();
+  ~LaunchTicket();
 
-  bool has_come() const;
+  bool is_first() const;
 
-  /// Whether several collectives are in line, as when ranks have issued them in other orders.
+  /// Whether several collectives are queued, as when ranks have issued them in other orders.
   static bool is_contended();
 
  private:
-  explicit Turn(std::uint64_t number) noexcept : number_(number) {}
+  explicit LaunchTicket(std::uint64_t number) noexcept : number_(number) {}
 
   std::uint64_t number_;
 };
 
 /// While one lives, other ranks may launch collectives that this one has yet to issue.
-class Commitment {
+class LaunchReservation {
  public:
-  Commitment();
-  Commitment(const Commitment&) = delete;
-  Commitment& operator=(const Commitment&) = delete;
-  ~Commitment();
+  LaunchReservation();
+  LaunchReservation(const LaunchReservation&) = delete;
+  LaunchReservation& operator=(const LaunchReservation&) = delete;
+  ~LaunchReservation();
 
   static std::uint64_t count();
 };
 
 /// Collectives that were due, but are held back until the other ranks are known to have arrived.
-class Postponed {
+class DeferredCollectives {
  public:
   /// Issues them after all, waiting if need be.
   virtual void issue() = 0;
 
  protected:
-  ~Postponed() = default;
+  ~DeferredCollectives() = default;
 };
 
-/// Has the next collective issue these first, so that timing has no say in the order.
-void postpone(const std::shared_ptr<Postponed>& collectives);
+/// Makes the next collective issue these first, so that the launch order does not depend on timing.
+void postpone(const std::shared_ptr<DeferredCollectives>& collectives);
 
-/// Undoes that.
-void withdraw(const Postponed& collectives);
+/// Undoes `postpone`.
+void withdraw(const DeferredCollectives& collectives);
 
 }  // namespace cohort::detail

@@ -11,27 +11,27 @@
 namespace cohort::detail {
 namespace {
 
-/// The id rides with a ballot, so that a root that cannot make one strands nobody.
+/// The id travels inline with a check, so that a root that cannot make one leaves no rank waiting.
 Task share_id(Channel& channel, NcclId& id) {
-  Call call(channel, "starting NCCL");
+  CollectiveCheck check(channel, "starting NCCL");
   if (channel.rank() == 0) {
-    call.prepare([&] { id = make_nccl_id(); });
-    call.rider.payload = bytes_of(id);
+    check.prepare([&] { id = make_nccl_id(); });
+    check.inline_payload.payload = bytes_of(id);
   }
-  co_await call.agree([] { return std::string(); });
+  co_await check.compare([] { return std::string(); });
   if (channel.rank() != 0) copy_bytes(id.data(), channel.backend().payload_of(0).data(), id.size());
 }
 
 std::uint64_t identify_gpu() {
   // NCCL takes processes with different values of this for different hosts.
   const char* const alias = std::getenv("NCCL_HOSTID");
-  const std::uint64_t host = alias != nullptr ? hash_of(alias) : find_whereabouts().host;
+  const std::uint64_t host = alias != nullptr ? hash_of(alias) : find_process_location().host;
   return hash_of(host, gpu::describe(cuda::device()).pci_bus_id);
 }
 
 }  // namespace
 
-Seat Seat::find(const Settings& settings) {
+PeerInfo PeerInfo::find(const Settings& settings) {
   static const std::uint64_t gpu = identify_gpu();
   return {gpu, settings.options.nccl ? detail::nccl_version() : switched_off, process_id()};
 }
@@ -41,50 +41,52 @@ std::string nccl_version_text(std::int64_t code) {
   return fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100);
 }
 
-std::string obstacle_to_nccl(std::span<const Seat> seats, std::span<const int> ranks) {
+std::string why_no_nccl(std::span<const PeerInfo> peer_infos, std::span<const int> ranks) {
   const auto rank_at = [&](std::size_t i) {
     return ranks.empty() ? static_cast<int>(i) : ranks[i];
   };
   std::map<std::uint64_t, int> user_of;
-  for (std::size_t i = 0; i < seats.size(); ++i) {
-    const Seat& seat = seats[i];
+  for (std::size_t i = 0; i < peer_infos.size(); ++i) {
+    const PeerInfo& peer_info = peer_infos[i];
     const int rank = rank_at(i);
-    if (seat.nccl_version == Seat::switched_off)
+    if (peer_info.nccl_version == PeerInfo::switched_off)
       return fmt::format("NCCL is switched off on rank {}", rank);
-    if (seat.nccl_version == 0) return fmt::format("rank {} has no NCCL", rank);
-    if (!is_supported_nccl(seat.nccl_version)) {
+    if (peer_info.nccl_version == 0) return fmt::format("rank {} has no NCCL", rank);
+    if (!is_supported_nccl(peer_info.nccl_version)) {
       return fmt::format("rank {} has NCCL {}, but Cohort needs {}", rank,
-                         nccl_version_text(seat.nccl_version), supported_nccl);
+                         nccl_version_text(peer_info.nccl_version), supported_nccl);
     }
-    if (seat.nccl_version != seats[0].nccl_version) {
+    if (peer_info.nccl_version != peer_infos[0].nccl_version) {
       return fmt::format("ranks {} and {} have different versions of NCCL", rank_at(0), rank);
     }
-    if (const auto [user, is_new] = user_of.emplace(seat.gpu, rank); !is_new) {
+    if (const auto [user, is_new] = user_of.emplace(peer_info.gpu, rank); !is_new) {
       return fmt::format("ranks {} and {} share a GPU", user->second, rank);
     }
   }
   return "";
 }
 
-void note_staging(const Channel& channel, const std::string& obstacle, int speaker) {
+void note_staging(const Channel& channel, const std::string& staging_reason, int reporting_rank) {
   static std::atomic<bool> noted = false;
   if (!channel.settings()->options.nccl || noted.exchange(true)) return;
-  if (channel.rank() != speaker) return;
-  warn(fmt::format("GPU data goes through host memory, which is slower than NCCL: {}", obstacle));
+  if (channel.rank() != reporting_rank) return;
+  warn(fmt::format("GPU data goes through host memory, which is slower than NCCL: {}",
+                   staging_reason));
 }
 
-Rider GpuRoutes::rider(const Settings& settings) {
+InlinePayload GpuRoutes::inline_payload(const Settings& settings) {
   static constexpr Reduction largest{DType::uint64, ReduceOp::max};
   communicator_ = settings.options.nccl && !does_without_nccl_ ? shared_->get() : nullptr;
   const std::uint64_t id = communicator_ ? communicator_->id() : 0;
-  // Outside a turn, earlier collectives may still be launching.
-  const std::uint64_t position = communicator_ && holds_turn() ? communicator_->position.load() : 0;
-  state_ = {id, ~id, position, ~position, Commitment::count()};
+  // Without the launch ticket, earlier collectives may still be launching.
+  const std::uint64_t position =
+      communicator_ && holds_ticket() ? communicator_->position.load() : 0;
+  state_ = {id, ~id, position, ~position, LaunchReservation::count()};
   return {bytes_of(state_), &largest, bytes_of(state_).data()};
 }
 
 Task GpuRoutes::connect(Channel& channel, Name name) {
-  if (!holds_turn()) competing_ = state_.commitments > 1;
+  if (!holds_ticket()) competing_ = state_.reservations > 1;
   if (does_without_nccl_) return {};
   if (!transport_) {
     transport_ = std::make_unique<NcclTransport>(communicator_, channel.size(), channel.rank());
@@ -103,13 +105,13 @@ Task GpuRoutes::connect(Channel& channel, Name name) {
 
 Task GpuRoutes::make_transport(Channel& channel) {
   communicator_.reset();
-  std::vector<Seat> seats(channel.size());
+  std::vector<PeerInfo> peer_infos(channel.size());
   if (channel.size() > 1) {
-    seats[channel.rank()] = Seat::find(*channel.settings());
-    co_await gather_equal_blocks(channel, seats.data(), sizeof(Seat));
-    const std::string obstacle = obstacle_to_nccl(seats);
-    if (!obstacle.empty()) note_staging(channel, obstacle, 0);
-    does_without_nccl_ = !obstacle.empty();
+    peer_infos[channel.rank()] = PeerInfo::find(*channel.settings());
+    co_await gather_equal_blocks(channel, peer_infos.data(), sizeof(PeerInfo));
+    const std::string staging_reason = why_no_nccl(peer_infos);
+    if (!staging_reason.empty()) note_staging(channel, staging_reason, 0);
+    does_without_nccl_ = !staging_reason.empty();
   }
   if (channel.size() == 1 || does_without_nccl_) {
     does_without_nccl_ = true;
@@ -118,10 +120,10 @@ Task GpuRoutes::make_transport(Channel& channel) {
   }
   NcclId id{};
   co_await share_id(channel, id);
-  const auto made = lane().connect(id, channel.size(), channel.rank(), channel.settings());
+  const auto made = comm_streams().connect(id, channel.size(), channel.rank(), channel.settings());
   co_await until([&made] { return made->is_settled(); });
-  std::vector<std::uint64_t> processes(seats.size());
-  std::ranges::transform(seats, processes.begin(), &Seat::process);
+  std::vector<std::uint64_t> processes(peer_infos.size());
+  std::ranges::transform(peer_infos, processes.begin(), &PeerInfo::process);
   shared_->set(made, std::move(processes), SharedCommunicator::Purpose::collectives);
   communicator_ = made;
 }
@@ -135,14 +137,14 @@ SharedCommunicator& GpuRoutes::pair(int rank, std::span<const std::uint64_t> pro
 Task GpuRoutes::launching(const Channel& channel,
                           const std::shared_ptr<NcclCommunicator>& communicator, Task body) {
   launching_on_ = &communicator;
-  has_used_lane_ = true;
+  has_used_streams_ = true;
   // Also when the task is cancelled.
   const std::unique_ptr<GpuRoutes, void (*)(GpuRoutes*)> end(
       this, [](GpuRoutes* routes) { routes->launching_on_ = nullptr; });
   try {
     co_await body;
   } catch (...) {
-    // Before the turn passes on.
+    // Before the launch ticket passes on.
     if (!channel.is_failing_in_step()) abandon(std::current_exception());
     throw;
   }
@@ -153,16 +155,16 @@ void GpuRoutes::abandon(const AbortReason& reason) noexcept {
 }
 
 void GpuRoutes::abandon(const std::exception_ptr& why) noexcept {
-  if (!has_used_lane_) return;
-  lane().abandon(*status_, launching_on_ != nullptr ? launching_on_->get() : nullptr, why);
+  if (!has_used_streams_) return;
+  comm_streams().abandon(*status_, launching_on_ != nullptr ? launching_on_->get() : nullptr, why);
 }
 
-Task Call::agree_for_gpus() {
+Task CollectiveCheck::compare_for_gpus() {
   GpuRoutes& routes = channel_.gpu_routes();
-  const Rider comparison = routes.rider(*channel_.settings());
-  if (!ballot.failed) rider = comparison;
-  co_await channel_.backend().agree(ballot, rider);
-  if (ballot.passed()) co_await routes.connect(channel_, name_);
+  const InlinePayload comparison = routes.inline_payload(*channel_.settings());
+  if (!check_record.failed) inline_payload = comparison;
+  co_await channel_.backend().exchange_records(check_record, inline_payload);
+  if (check_record.passed()) co_await routes.connect(channel_, name_);
 }
 
 Transport& gpu_transport(Channel& channel) { return channel.gpu_routes().transport(); }

@@ -12,10 +12,10 @@
 namespace cohort::detail {
 
 /// What one rank knows that decides whether NCCL can connect it.
-struct Seat {
+struct PeerInfo {
   static constexpr std::int64_t switched_off = -1;
 
-  static Seat find(const Settings& settings);
+  static PeerInfo find(const Settings& settings);
 
   std::uint64_t gpu = 0;  ///< Equal for ranks that NCCL refuses as duplicates.
   std::int64_t nccl_version = 0;
@@ -26,11 +26,11 @@ struct Seat {
 std::string nccl_version_text(std::int64_t code);
 
 /// Why these ranks' data must go through host memory, or nothing if NCCL can move it. `ranks` says
-/// whose seats they are, if not the whole group's.
-std::string obstacle_to_nccl(std::span<const Seat> seats, std::span<const int> ranks = {});
+/// which ranks `peer_infos` describes, if not the whole group's.
+std::string why_no_nccl(std::span<const PeerInfo> peer_infos, std::span<const int> ranks = {});
 
-/// All who meet the obstacle call this, and `speaker` warns unless it has met one before.
-void note_staging(const Channel& channel, const std::string& obstacle, int speaker);
+/// Every rank that falls back to staging calls this. Only `reporting_rank` warns, and only once.
+void note_staging(const Channel& channel, const std::string& staging_reason, int reporting_rank);
 
 /// How a group's GPUs reach each other. Nothing is set up until it is first needed.
 ///
@@ -43,7 +43,7 @@ class GpuRoutes {
       : shared_(std::move(shared)) {}
 
   /// What this rank adds to that check.
-  Rider rider(const Settings& settings);
+  InlinePayload inline_payload(const Settings& settings);
 
   /// Collective, once the check has passed. Makes a communicator unless all ranks have the same.
   Task connect(Channel& channel, Name name);
@@ -53,15 +53,16 @@ class GpuRoutes {
   /// Null unless collectives use NCCL.
   const std::shared_ptr<NcclCommunicator>& communicator() const noexcept { return communicator_; }
 
-  /// Whether, at the last check outside a turn, some rank had another `Commitment` besides this
-  /// group's. The two groups' launches then have no known order, and each needs a check.
-  bool has_competing_commitment() const noexcept { return competing_; }
+  /// Whether, at the last check made without the launch ticket, some rank had another
+  /// `LaunchReservation` besides this group's. The two groups' launches then have no known order,
+  /// and each needs a check.
+  bool has_competing_reservation() const noexcept { return competing_; }
 
   /// Where these two processes keep a communicator for their messages, if they need their own.
   SharedCommunicator& pair(int rank, std::span<const std::uint64_t> processes);
 
-  /// Runs `body`, which holds the turn and may launch on what `communicator` is by then. If this
-  /// rank alone gives it up, that communicator is out of step for good, and is aborted.
+  /// Runs `body`, which holds the launch ticket and may launch on what `communicator` is by then.
+  /// If this rank alone gives it up, that communicator is out of step for good, and is aborted.
   Task launching(const Channel& channel, const std::shared_ptr<NcclCommunicator>& communicator,
                  Task body);
 
@@ -74,12 +75,12 @@ class GpuRoutes {
  private:
   /// Reduced to the largest of all ranks'. A complement gives the smallest.
   struct State {
-    std::uint64_t id, not_id, position, not_position, commitments;
+    std::uint64_t id, not_id, position, not_position, reservations;
   };
 
   Task make_transport(Channel& channel);
   void abandon(const std::exception_ptr& why) noexcept;
-  bool holds_turn() const noexcept { return launching_on_ == &communicator_; }
+  bool holds_ticket() const noexcept { return launching_on_ == &communicator_; }
 
   std::shared_ptr<SharedCommunicator> shared_;
   std::shared_ptr<NcclCommunicator> communicator_;
@@ -89,7 +90,7 @@ class GpuRoutes {
   const std::shared_ptr<NcclCommunicator>* launching_on_ = nullptr;
   State state_{};
   bool does_without_nccl_ = false;
-  bool has_used_lane_ = false;
+  bool has_used_streams_ = false;
   bool competing_ = false;
 };
 

@@ -20,36 +20,36 @@ class Mirror {
   Bytes of(Bytes data, Flow flow) {
     if (data.empty()) return {};
     const Block& pinned = copies_.emplace_back(gpu::allocate_pinned(data.size()));
-    if ((flow & out) != 0) download(pinned, data, lane().main());
+    if ((flow & out) != 0) download(pinned, data, comm_streams().main());
     if ((flow & in) != 0) results_.emplace_back(data, pinned);
     return {pinned.data.get(), data.size()};
   }
 
-  Pieces of(Pieces pieces, Flow flow) {
+  IoVec of(IoVec pieces, Flow flow) {
     std::vector<Bytes>& list = lists_.emplace_back();
     for (const Bytes piece : pieces) list.push_back(of(piece, flow));
     return list;
   }
 
   /// A message for each rank, of which this rank's has a flow of its own, or is left out.
-  std::vector<Pieces> of(std::span<const Pieces> messages, Flow others, std::optional<Flow> own) {
-    std::vector<Pieces> all;
-    for (const Pieces message : messages) {
+  std::vector<IoVec> of(std::span<const IoVec> messages, Flow others, std::optional<Flow> own) {
+    std::vector<IoVec> all;
+    for (const IoVec message : messages) {
       const auto flow = std::ssize(all) == channel_.rank() ? own : others;
-      all.push_back(flow ? of(message, *flow) : Pieces());
+      all.push_back(flow ? of(message, *flow) : IoVec());
     }
     return all;
   }
 
   /// A GPU may be far behind its host, so the ranks meet again before any memory is exposed.
   Task fill() {
-    co_await catch_up_with(lane().main());
-    Call call(channel_, "staging through host memory");
-    co_await call.agree([] { return std::string(); });
+    co_await catch_up_with(comm_streams().main());
+    CollectiveCheck check(channel_, "staging through host memory");
+    co_await check.compare([] { return std::string(); });
   }
 
   void write_back() const {
-    for (const auto& [data, pinned] : results_) upload(data, pinned, lane().main());
+    for (const auto& [data, pinned] : results_) upload(data, pinned, comm_streams().main());
   }
 
  private:
@@ -69,9 +69,9 @@ class StagedTransport final : public Transport {
     co_await through(mirror, backend().all_reduce(host, reduction, weight));
   }
 
-  Task broadcast(Pieces data, int root, std::size_t bucket_bytes) override {
+  Task broadcast(IoVec data, int root, std::size_t bucket_bytes) override {
     Mirror mirror(channel_);
-    const Pieces host = mirror.of(data, is(root) ? Mirror::out : Mirror::in);
+    const IoVec host = mirror.of(data, is(root) ? Mirror::out : Mirror::in);
     co_await through(mirror, backend().broadcast(host, root, bucket_bytes));
   }
 
@@ -94,28 +94,28 @@ class StagedTransport final : public Transport {
     co_await through(mirror, backend().reduce_scatter(host, result.data(), reduction));
   }
 
-  Task all_gather(std::span<const Pieces> blocks, const LocalCopy& own) override {
+  Task all_gather(std::span<const IoVec> blocks, const LocalCopy& own) override {
     copy_on_gpu(own);
     Mirror mirror(channel_);
-    const std::vector<Pieces> host = mirror.of(blocks, Mirror::in, Mirror::out);
+    const std::vector<IoVec> host = mirror.of(blocks, Mirror::in, Mirror::out);
     co_await through(mirror, backend().all_gather(host));
   }
 
-  Task gather(std::span<const Pieces> blocks, int root, const LocalCopy& own) override {
+  Task gather(std::span<const IoVec> blocks, int root, const LocalCopy& own) override {
     copy_on_gpu(own);
     Mirror mirror(channel_);
     const auto host = mirror.of(blocks, Mirror::in, unless(root, Mirror::out));
     co_await through(mirror, backend().gather(host, root));
   }
 
-  Task scatter(std::span<const Pieces> blocks, int root, const LocalCopy& own) override {
+  Task scatter(std::span<const IoVec> blocks, int root, const LocalCopy& own) override {
     copy_on_gpu(own);
     Mirror mirror(channel_);
     const auto host = mirror.of(blocks, Mirror::out, unless(root, Mirror::in));
     co_await through(mirror, backend().scatter(host, root));
   }
 
-  Task all_to_all(std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
+  Task all_to_all(std::span<const IoVec> outgoing, std::span<const IoVec> incoming,
                   const LocalCopy& own) override {
     copy_on_gpu(own);
     Mirror mirror(channel_);
@@ -151,22 +151,21 @@ class SoloTransport final : public Transport {
   Task reduce_scatter(std::span<const Bytes> blocks, std::byte* output,
                       Reduction reduction) override {
     if (reduction.op < ReduceOp::logical_and) return done({output, blocks[0]});
-    combine_on_gpu(reduction, {output, blocks[0].size()}, blocks[0].data(), 1, lane().main());
+    combine_on_gpu(reduction, {output, blocks[0].size()}, blocks[0].data(), 1,
+                   comm_streams().main());
     return {};
   }
-  Task broadcast(Pieces /*data*/, int /*root*/, std::size_t /*bucket_bytes*/) override {
-    return {};
-  }
-  Task all_gather(std::span<const Pieces> /*blocks*/, const LocalCopy& own) override {
+  Task broadcast(IoVec /*data*/, int /*root*/, std::size_t /*bucket_bytes*/) override { return {}; }
+  Task all_gather(std::span<const IoVec> /*blocks*/, const LocalCopy& own) override {
     return done(own);
   }
-  Task gather(std::span<const Pieces> /*blocks*/, int /*root*/, const LocalCopy& own) override {
+  Task gather(std::span<const IoVec> /*blocks*/, int /*root*/, const LocalCopy& own) override {
     return done(own);
   }
-  Task scatter(std::span<const Pieces> /*blocks*/, int /*root*/, const LocalCopy& own) override {
+  Task scatter(std::span<const IoVec> /*blocks*/, int /*root*/, const LocalCopy& own) override {
     return done(own);
   }
-  Task all_to_all(std::span<const Pieces> /*outgoing*/, std::span<const Pieces> /*incoming*/,
+  Task all_to_all(std::span<const IoVec> /*outgoing*/, std::span<const IoVec> /*incoming*/,
                   const LocalCopy& own) override {
     return done(own);
   }

@@ -9,29 +9,29 @@
 namespace cohort::detail {
 namespace {
 
-/// The ballot waits for the turn too. Ranks that issue collectives in different orders then time
-/// out on the host, where they can be named, and not in NCCL.
-Task in_turn(Channel& channel, Name name, Turn turn, std::shared_ptr<Handover> handover,
-             Task body) {
-  co_await until([&turn] { return turn.has_come(); });
+/// The check waits for the launch ticket too. Ranks that issue collectives in different orders then
+/// time out on the host, where they can be named, and not in NCCL.
+Task with_ticket(Channel& channel, Name name, LaunchTicket ticket,
+                 std::shared_ptr<StreamSync> stream_sync, Task body) {
+  co_await until([&ticket] { return ticket.is_first(); });
   GpuRoutes& routes = channel.gpu_routes();
   if (const auto failure = routes.status()->failure()) std::rethrow_exception(failure);
-  const StreamScope scope(channel, name, *handover, lane().main());
+  const StreamScope scope(channel, name, *stream_sync, comm_streams().main());
   Task launches = routes.launching(channel, routes.communicator(), std::move(body));
   co_await launches;
 }
 
 Task refuse(Channel& channel, Name name, std::exception_ptr error) {
-  Call call(channel, name);
-  call.prepare([&] { std::rethrow_exception(error); });
-  co_await call.agree([] { return std::string("with no usable GPU"); });
+  CollectiveCheck check(channel, name);
+  check.prepare([&] { std::rethrow_exception(error); });
+  co_await check.compare([] { return std::string("with no usable GPU"); });
 }
 
 }  // namespace
 
-void Handover::add(Stream stream) noexcept try {
+void StreamSync::add(Stream stream) noexcept try {
   if (error_ || std::ranges::count(sources_, stream, &Source::stream) > 0) return;
-  lane();
+  comm_streams();
   gpu::Event ready;
   ready.record(stream);
   sources_.push_back({stream, std::move(ready)});
@@ -39,18 +39,18 @@ void Handover::add(Stream stream) noexcept try {
   error_ = std::current_exception();
 }
 
-void Handover::enter(Stream lane_stream) const {
-  for (const Source& source : sources_) source.ready.hold_back(lane_stream);
+void StreamSync::enter(Stream comm_stream) const {
+  for (const Source& source : sources_) source.ready.hold_back(comm_stream);
 }
 
-std::shared_ptr<const gpu::Event> Handover::leave(Stream lane_stream) {
+std::shared_ptr<const gpu::Event> StreamSync::leave(Stream comm_stream) {
   const auto done = std::make_shared<gpu::Event>();
-  done->record(lane_stream);
+  done->record(comm_stream);
   const std::lock_guard lock(mutex_);
   return done_ = done;
 }
 
-void Handover::join() noexcept try {
+void StreamSync::join() noexcept try {
   const std::lock_guard lock(mutex_);
   if (const auto done = std::exchange(done_, nullptr)) {
     for (const Source& source : sources_) done->hold_back(source.stream);
@@ -60,36 +60,39 @@ void Handover::join() noexcept try {
   gpu::report_failure(std::current_exception());
 }
 
-Task on_lane(Channel& channel, Name name, std::shared_ptr<Handover> handover, Task body) {
-  if (handover->error()) return refuse(channel, name, handover->error());
-  return in_turn(channel, name, Turn::for_collective(), std::move(handover), std::move(body));
+Task on_comm_stream(Channel& channel, Name name, std::shared_ptr<StreamSync> stream_sync,
+                    Task body) {
+  if (stream_sync->error()) return refuse(channel, name, stream_sync->error());
+  return with_ticket(channel, name, LaunchTicket::for_collective(), std::move(stream_sync),
+                     std::move(body));
 }
 
-void run_and_join(Channel& channel, Name name, Handover& handover, Task task,
+void run_and_join(Channel& channel, Name name, StreamSync& stream_sync, Task task,
                   const std::optional<Peer>& peer) {
   try {
     channel.run(name.text, std::move(task), peer);
   } catch (...) {
-    handover.join();
+    stream_sync.join();
     throw;
   }
-  handover.join();
+  stream_sync.join();
 }
 
-StreamScope::StreamScope(Channel& channel, Name name, Handover& handover, Stream stream)
-    : channel_(channel), name_(name), handover_(handover), stream_(stream) {
-  handover.enter(stream);
+StreamScope::StreamScope(Channel& channel, Name name, StreamSync& stream_sync, Stream stream)
+    : channel_(channel), name_(name), stream_sync_(stream_sync), stream_(stream) {
+  stream_sync.enter(stream);
 }
 
 StreamScope::~StreamScope() {
   std::shared_ptr<const gpu::Event> done;
   try {
-    done = handover_.leave(stream_);
+    done = stream_sync_.leave(stream_);
   } catch (const Error&) {
     gpu::report_failure(std::current_exception());
   }
-  if (stream_ != lane().main()) return;
-  lane().watch(name_.text, std::move(done), channel_.gpu_routes().status(), channel_.settings());
+  if (stream_ != comm_streams().main()) return;
+  comm_streams().watch(name_.text, std::move(done), channel_.gpu_routes().status(),
+                       channel_.settings());
 }
 
 }  // namespace cohort::detail

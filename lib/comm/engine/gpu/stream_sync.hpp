@@ -12,12 +12,12 @@ namespace cohort::detail {
 
 using Owners = std::vector<std::shared_ptr<const void>>;
 
-/// Ties an operation's work on the lane to the streams of its arrays.
+/// Ties an operation's work on the communication streams to the streams of its arrays.
 ///
 ///     caller's stream   ── ready ─────────────────────────── join ──▶
 ///                            │                                ▲
-///     lane                 enter ── pack, NCCL, unpack ── leave
-class Handover {
+///     comm                 enter ── pack, NCCL, unpack ── leave
+class StreamSync {
  public:
   /// Marks the point on `stream` that the work must follow. Keeps any error for `enter`.
   void add(Stream stream) noexcept;
@@ -27,8 +27,8 @@ class Handover {
 
   const std::exception_ptr& error() const noexcept { return error_; }
 
-  void enter(Stream lane_stream) const;
-  std::shared_ptr<const gpu::Event> leave(Stream lane_stream);
+  void enter(Stream comm_stream) const;
+  std::shared_ptr<const gpu::Event> leave(Stream comm_stream);
 
   /// Has the caller's streams wait for the work, once. The host does not wait.
   void join() noexcept;
@@ -48,15 +48,15 @@ class Handover {
 
 /// Null if no argument is on a GPU.
 template <class... Arguments>
-std::shared_ptr<Handover> hand_over(const Arguments&... arguments) {
-  std::shared_ptr<Handover> handover;
-  [[maybe_unused]] const auto add_stream = [&handover](const auto& view) {
+std::shared_ptr<StreamSync> hand_over(const Arguments&... arguments) {
+  std::shared_ptr<StreamSync> stream_sync;
+  [[maybe_unused]] const auto add_stream = [&stream_sync](const auto& view) {
     if (view.device() == Device::cpu) return;
-    if (!handover) handover = std::make_shared<Handover>();
-    handover->add(view.stream());
+    if (!stream_sync) stream_sync = std::make_shared<StreamSync>();
+    stream_sync->add(view.stream());
   };
   (for_each_view(arguments, add_stream), ...);
-  return handover;
+  return stream_sync;
 }
 
 template <class... Arguments>
@@ -73,27 +73,29 @@ Owners owners_of(const Arguments&... arguments) {
   return owners;
 }
 
-/// Takes a turn now, and gives a task that runs the collective `body` on the lane when that comes.
-Task on_lane(Channel& channel, Name name, std::shared_ptr<Handover> handover, Task body);
+/// Takes a launch ticket now, and gives a task that runs the collective `body` on the communication
+/// streams once the ticket is first.
+Task on_comm_stream(Channel& channel, Name name, std::shared_ptr<StreamSync> stream_sync,
+                    Task body);
 
-/// Runs a task that has a handover, and joins it whatever the outcome.
-void run_and_join(Channel& channel, Name name, Handover& handover, Task task,
+/// Runs a task that has a `StreamSync`, and joins the streams whatever the outcome.
+void run_and_join(Channel& channel, Name name, StreamSync& stream_sync, Task task,
                   const std::optional<Peer>& peer = {});
 
 /// The blocking form of a collective that has an array on a GPU.
 template <class Body, class... Arguments>
 [[gnu::noinline]] void run_on_gpu(Channel& channel, Name name, Body body,
                                   const Arguments&... arguments) {
-  const std::shared_ptr<Handover> handover = hand_over(arguments...);
-  run_and_join(channel, name, *handover,
-               on_lane(channel, name, handover, body(channel, name, arguments...)));
+  const std::shared_ptr<StreamSync> stream_sync = hand_over(arguments...);
+  run_and_join(channel, name, *stream_sync,
+               on_comm_stream(channel, name, stream_sync, body(channel, name, arguments...)));
 }
 
 /// The time between `enter` and `leave`, which also ends when a task fails or is cancelled.
 class StreamScope {
  public:
   /// On the main stream, what has been launched by the end is watched.
-  StreamScope(Channel& channel, Name name, Handover& handover, Stream stream);
+  StreamScope(Channel& channel, Name name, StreamSync& stream_sync, Stream stream);
   StreamScope(const StreamScope&) = delete;
   StreamScope& operator=(const StreamScope&) = delete;
   ~StreamScope();
@@ -101,7 +103,7 @@ class StreamScope {
  private:
   Channel& channel_;
   Name name_;
-  Handover& handover_;
+  StreamSync& stream_sync_;
   Stream stream_;
 };
 

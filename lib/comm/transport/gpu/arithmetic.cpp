@@ -51,7 +51,7 @@ void divide_on_gpu(DType dtype, Bytes data, std::int64_t divisor, Stream stream)
 }
 
 void convert_on_gpu(const View& to, const ConstView& from, Stream stream, double factor) {
-  const gpu::Transfer transfer{to, from};
+  const gpu::ArrayCopy transfer{to, from};
   gpu::copy_all(stream, {&transfer, 1}, {.scale = factor});
 }
 

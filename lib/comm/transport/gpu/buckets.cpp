@@ -17,7 +17,7 @@ constexpr std::size_t buckets_in_flight = 3;
 
 struct Bucket {
   Bytes memory;
-  std::vector<gpu::Transfer> packing;
+  std::vector<gpu::ArrayCopy> packing;
   gpu::Event packed;
   gpu::Event moved;
 };
@@ -26,7 +26,7 @@ struct Bucket {
 /// a bucket only after it has unpacked what that memory held before.
 class Pipeline {
  public:
-  Pipeline(Pieces pieces, std::size_t limit, bool packs, bool unpacks)
+  Pipeline(IoVec pieces, std::size_t limit, bool packs, bool unpacks)
       : limit_(limit), packs_(packs), unpacks_(unpacks) {
     for (const Bytes piece : pieces) {
       (piece.size() >= limit ? large : small_).push_back(piece);
@@ -40,7 +40,7 @@ class Pipeline {
   /// Also when cancelled: the scratch goes back to the main stream.
   ~Pipeline() {
     try {
-      if (scratch_.data) gpu::order(lane().side(), lane().main());
+      if (scratch_.data) gpu::order(comm_streams().side(), comm_streams().main());
     } catch (const Error&) {
       gpu::report_failure(std::current_exception());
     }
@@ -50,8 +50,8 @@ class Pipeline {
     if (left_ == 0) co_return;
     const std::size_t count = (left_ + limit_ - 1) / limit_;
     const std::size_t room = round_up(std::min(left_, limit_), 256);
-    scratch_ = lane().scratch(room * std::min(count, buckets_in_flight));
-    gpu::order(lane().main(), lane().side());
+    scratch_ = comm_streams().scratch(room * std::min(count, buckets_in_flight));
+    gpu::order(comm_streams().main(), comm_streams().side());
     const auto pack_bucket = [&](std::size_t index) {
       const std::size_t slot = index % buckets_in_flight;
       if (index < count) pack(buckets_[slot], scratch_.data.get() + slot * room);
@@ -60,9 +60,9 @@ class Pipeline {
     for (std::size_t index = 0; index < count; ++index) {
       Bucket& bucket = buckets_[index % buckets_in_flight];
       pack_bucket(index + 1);
-      bucket.packed.hold_back(lane().main());
+      bucket.packed.hold_back(comm_streams().main());
       co_await move(bucket.memory);
-      bucket.moved.record(lane().main());
+      bucket.moved.record(comm_streams().main());
       unpack(bucket);
     }
   }
@@ -81,17 +81,17 @@ class Pipeline {
       cursor_.advance(run.size());
       rest = rest.subspan(run.size());
     }
-    if (packs_) gpu::copy_all(lane().side(), bucket.packing);
-    bucket.packed.record(lane().side());
+    if (packs_) gpu::copy_all(comm_streams().side(), bucket.packing);
+    bucket.packed.record(comm_streams().side());
   }
 
   void unpack(Bucket& bucket) const {
-    bucket.moved.hold_back(lane().side());
+    bucket.moved.hold_back(comm_streams().side());
     if (!unpacks_) return;
-    for (gpu::Transfer& copy : bucket.packing) {
+    for (gpu::ArrayCopy& copy : bucket.packing) {
       copy = {gpu_view(bytes_at(copy.from.data(), copy.from.nbytes()), DType::uint8), copy.to};
     }
-    gpu::copy_all(lane().side(), bucket.packing);
+    gpu::copy_all(comm_streams().side(), bucket.packing);
   }
 
   std::size_t limit_;
@@ -106,19 +106,19 @@ class Pipeline {
 
 }  // namespace
 
-Task broadcast_gpu_buckets(Transport& transport, Pieces pieces, int root, int rank,
+Task broadcast_gpu_buckets(Transport& transport, IoVec pieces, int root, int rank,
                            std::size_t bucket_bytes) {
   Pipeline pipeline(pieces, bucket_bytes, rank == root, rank != root);
   Bytes moving;
   const std::function<Task(Bytes)> move = [&](Bytes bucket) {
     moving = bucket;
-    return transport.broadcast(Pieces(&moving, 1), root, bucket_bytes);
+    return transport.broadcast(IoVec(&moving, 1), root, bucket_bytes);
   };
   co_await pipeline.run(move);
   if (!pipeline.large.empty()) co_await transport.broadcast(pipeline.large, root, bucket_bytes);
 }
 
-Task reduce_gpu_buckets(Transport& transport, Pieces pieces, Reduction reduction,
+Task reduce_gpu_buckets(Transport& transport, IoVec pieces, Reduction reduction,
                         std::size_t bucket_bytes) {
   const std::size_t width = size_of(reduction.dtype);
   Pipeline pipeline(pieces, std::max(width, bucket_bytes / width * width), true, true);

@@ -7,11 +7,11 @@
 
 namespace cohort::detail {
 
-Task broadcast_gpu_buckets(Transport& transport, Pieces pieces, int root, int rank,
+Task broadcast_gpu_buckets(Transport& transport, IoVec pieces, int root, int rank,
                            std::size_t bucket_bytes);
 
 /// The pieces have the reduction's dtype.
-Task reduce_gpu_buckets(Transport& transport, Pieces pieces, Reduction reduction,
+Task reduce_gpu_buckets(Transport& transport, IoVec pieces, Reduction reduction,
                         std::size_t bucket_bytes);
 
 }  // namespace cohort::detail

@@ -11,25 +11,25 @@ void NcclTransport::add(const NcclCall& call) {
   if (call.count > 0) calls_.push_back(call);
 }
 
-void NcclTransport::add_each(Kind kind, Pieces pieces, int rank) {
+void NcclTransport::add_each(Kind kind, IoVec pieces, int rank) {
   for (const Bytes piece : pieces) add({kind, piece.data(), piece.data(), piece.size(), rank});
 }
 
 Task NcclTransport::launch() {
   ++communicator_->position;
   if (calls_.empty()) co_return;
-  lane().launch(communicator_, calls_);
+  comm_streams().launch(communicator_, calls_);
   calls_.clear();
   co_await until([this] { return communicator_->is_settled(); });
 }
 
-Task NcclTransport::broadcast(Pieces data, int root, std::size_t /*bucket_bytes*/) {
+Task NcclTransport::broadcast(IoVec data, int root, std::size_t /*bucket_bytes*/) {
   add_each(Kind::broadcast, data, root);
   co_await launch();
 }
 
-Task NcclTransport::all_gather(std::span<const Pieces> blocks, const LocalCopy& own) {
-  const bool even = std::ranges::all_of(blocks, [&](Pieces block) {
+Task NcclTransport::all_gather(std::span<const IoVec> blocks, const LocalCopy& own) {
+  const bool even = std::ranges::all_of(blocks, [&](IoVec block) {
     return block.size() == 1 && block[0].size() == blocks[0][0].size();
   });
   if (even) {
@@ -44,7 +44,7 @@ Task NcclTransport::all_gather(std::span<const Pieces> blocks, const LocalCopy& 
   co_await launch();
 }
 
-Task NcclTransport::gather(std::span<const Pieces> blocks, int root, const LocalCopy& own) {
+Task NcclTransport::gather(std::span<const IoVec> blocks, int root, const LocalCopy& own) {
   copy_on_gpu(own);
   if (rank_ != root) add_each(Kind::send, blocks[rank_], root);
   for (int rank = 0; rank < ranks_ && rank_ == root; ++rank) {
@@ -53,7 +53,7 @@ Task NcclTransport::gather(std::span<const Pieces> blocks, int root, const Local
   co_await launch();
 }
 
-Task NcclTransport::scatter(std::span<const Pieces> blocks, int root, const LocalCopy& own) {
+Task NcclTransport::scatter(std::span<const IoVec> blocks, int root, const LocalCopy& own) {
   copy_on_gpu(own);
   if (rank_ != root) add_each(Kind::receive, blocks[rank_], root);
   for (int rank = 0; rank < ranks_ && rank_ == root; ++rank) {
@@ -62,7 +62,7 @@ Task NcclTransport::scatter(std::span<const Pieces> blocks, int root, const Loca
   co_await launch();
 }
 
-Task NcclTransport::all_to_all(std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
+Task NcclTransport::all_to_all(std::span<const IoVec> outgoing, std::span<const IoVec> incoming,
                                const LocalCopy& own) {
   copy_on_gpu(own);
   for (int rank = 0; rank < ranks_; ++rank) {

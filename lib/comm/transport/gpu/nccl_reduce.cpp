@@ -46,9 +46,10 @@ class Widened {
         narrow_(narrow.dtype),
         data_(data.data()) {
     if (growth() == 1) return;
-    copy_ = lane().scratch(data.size() * growth());
+    copy_ = comm_streams().scratch(data.size() * growth());
     bytes = {copy_.data.get(), copy_.size};
-    convert_on_gpu(gpu_view(bytes, reduction.dtype), gpu_view(data, narrow_), lane().main());
+    convert_on_gpu(gpu_view(bytes, reduction.dtype), gpu_view(data, narrow_),
+                   comm_streams().main());
   }
 
   /// The accumulators of a part of the array.
@@ -63,10 +64,10 @@ class Widened {
 
   /// Divides finished accumulators, and stores them unless they are in place.
   void finish(Bytes wide, std::byte* output) const {
-    divide_on_gpu(reduction.dtype, wide, reduction.divisor, lane().main());
+    divide_on_gpu(reduction.dtype, wide, reduction.divisor, comm_streams().main());
     if (growth() == 1) return;
     convert_on_gpu(gpu_view({output, wide.size() / growth()}, narrow_),
-                   gpu_view(wide, reduction.dtype), lane().main());
+                   gpu_view(wide, reduction.dtype), comm_streams().main());
   }
 
   Reduction reduction;
@@ -110,11 +111,11 @@ Task NcclTransport::reduce_window(int root, Bytes data, Reduction reduction) {
   }
   const std::vector<Bytes> slices = slices_of(data, ranks_);
   const bool keeps = root == all_ranks || root == rank_;
-  const Block scratch = lane().scratch(keeps ? 0 : slices[rank_].size());
+  const Block scratch = comm_streams().scratch(keeps ? 0 : slices[rank_].size());
   std::vector<Bytes> results = slices;
   if (!keeps) results[rank_] = {scratch.data.get(), scratch.size};
   co_await exchange_and_combine(slices, results[rank_].data(), reduction);
-  const std::vector<Pieces> messages = as_messages(results);
+  const std::vector<IoVec> messages = as_messages(results);
   Task collection =
       root == all_ranks ? all_gather(messages, no_copy) : gather(messages, root, no_copy);
   co_await collection;
@@ -148,14 +149,14 @@ Task NcclTransport::reduce_blocks(std::span<const Bytes> blocks, std::byte* outp
 Task NcclTransport::exchange_and_combine(std::span<const Bytes> blocks, std::byte* output,
                                          Reduction reduction) {
   const std::size_t size = blocks[rank_].size();
-  const Block scratch = lane().scratch(size * ranks_);
+  const Block scratch = comm_streams().scratch(size * ranks_);
   std::vector<Bytes> shares(ranks_);
   for (int rank = 0; rank < ranks_; ++rank) shares[rank] = {scratch.data.get() + rank * size, size};
-  const std::vector<Pieces> outgoing = as_messages(blocks);
-  const std::vector<Pieces> incoming = as_messages(shares);
+  const std::vector<IoVec> outgoing = as_messages(blocks);
+  const std::vector<IoVec> incoming = as_messages(shares);
   const LocalCopy own{shares[rank_].data(), blocks[rank_]};
   co_await all_to_all(outgoing, incoming, own);
-  combine_on_gpu(reduction, {output, size}, scratch.data.get(), ranks_, lane().main());
+  combine_on_gpu(reduction, {output, size}, scratch.data.get(), ranks_, comm_streams().main());
 }
 
 }  // namespace cohort::detail

@@ -8,7 +8,8 @@
 
 namespace cohort::detail {
 
-/// Moves GPU memory with NCCL. A call ends once its work is queued on the lane's main stream.
+/// Moves GPU memory with NCCL. A call ends once its work is queued on the main communication
+/// stream.
 class NcclTransport final : public Transport {
  public:
   /// Follows `communicator`, which its group replaces after a failure.
@@ -20,11 +21,11 @@ class NcclTransport final : public Transport {
   Task reduce_scatter(std::span<const Bytes> blocks, std::byte* output,
                       Reduction reduction) override;
 
-  Task broadcast(Pieces data, int root, std::size_t bucket_bytes) override;
-  Task all_gather(std::span<const Pieces> blocks, const LocalCopy& own) override;
-  Task gather(std::span<const Pieces> blocks, int root, const LocalCopy& own) override;
-  Task scatter(std::span<const Pieces> blocks, int root, const LocalCopy& own) override;
-  Task all_to_all(std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
+  Task broadcast(IoVec data, int root, std::size_t bucket_bytes) override;
+  Task all_gather(std::span<const IoVec> blocks, const LocalCopy& own) override;
+  Task gather(std::span<const IoVec> blocks, int root, const LocalCopy& own) override;
+  Task scatter(std::span<const IoVec> blocks, int root, const LocalCopy& own) override;
+  Task all_to_all(std::span<const IoVec> outgoing, std::span<const IoVec> incoming,
                   const LocalCopy& own) override;
 
  private:
@@ -32,7 +33,7 @@ class NcclTransport final : public Transport {
 
   /// These only note calls, and leave out empty ones; `launch` starts them together.
   void add(const NcclCall& call);
-  void add_each(NcclCall::Kind kind, Pieces pieces, int rank);
+  void add_each(NcclCall::Kind kind, IoVec pieces, int rank);
   Task launch();
 
   Task reduce_to(int root, Bytes data, Reduction reduction);

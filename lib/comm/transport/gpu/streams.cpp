@@ -23,8 +23,8 @@ std::exception_ptr GpuStatus::failure() const noexcept {
   return failure_;
 }
 
-std::shared_ptr<NcclCommunicator> Lane::connect(const NcclId& id, int ranks, int rank,
-                                                const std::shared_ptr<Settings>& settings) {
+std::shared_ptr<NcclCommunicator> CommStreams::connect(const NcclId& id, int ranks, int rank,
+                                                       const std::shared_ptr<Settings>& settings) {
   auto communicator = std::make_shared<NcclCommunicator>(id, ranks, rank);
   ++connections_;
   const std::lock_guard lock(mutex_);
@@ -33,8 +33,8 @@ std::shared_ptr<NcclCommunicator> Lane::connect(const NcclId& id, int ranks, int
   return communicator;
 }
 
-void Lane::launch(const std::shared_ptr<NcclCommunicator>& communicator,
-                  std::span<const NcclCall> calls) {
+void CommStreams::launch(const std::shared_ptr<NcclCommunicator>& communicator,
+                         std::span<const NcclCall> calls) {
   {
     const std::lock_guard lock(mutex_);
     launcher_ = communicator;
@@ -43,8 +43,9 @@ void Lane::launch(const std::shared_ptr<NcclCommunicator>& communicator,
   communicator->launch(calls, main());
 }
 
-void Lane::watch(const char* operation, std::shared_ptr<const gpu::Event> done,
-                 std::shared_ptr<GpuStatus> group, std::shared_ptr<Settings> settings) noexcept {
+void CommStreams::watch(const char* operation, std::shared_ptr<const gpu::Event> done,
+                        std::shared_ptr<GpuStatus> group,
+                        std::shared_ptr<Settings> settings) noexcept {
   const bool threaded = settings->options.progress_thread && mpi_is_thread_safe();
   {
     const std::lock_guard lock(mutex_);
@@ -52,40 +53,40 @@ void Lane::watch(const char* operation, std::shared_ptr<const gpu::Event> done,
     // One that is unsettled has failed in this very operation, which says so and has it aborted.
     if (!communicator || !done || communicator->is_unsettled()) return;
     teardown_.note_user(settings);
-    if (flights_.empty()) oldest_since_ = Clock::now();
-    flights_.push_back({operation, std::move(done), std::move(communicator), std::move(group),
-                        std::move(settings)});
+    if (pending_launches_.empty()) oldest_since_ = Clock::now();
+    pending_launches_.push_back({operation, std::move(done), std::move(communicator),
+                                 std::move(group), std::move(settings)});
     if (threaded) needs_thread_ = true;
   }
   // The program may next wait for its stream in CUDA itself, where nothing of ours is polled.
   if (threaded) request_progress_thread();
 }
 
-bool Lane::poll(Effort effort) noexcept {
-  if (effort == Effort::quick) return false;
+bool CommStreams::poll(PollMode poll_mode) noexcept {
+  if (poll_mode == PollMode::quick) return false;
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return false;
   try {
-    land();
-    if (!flights_.empty()) judge(flights_.front());
+    retire_finished();
+    if (!pending_launches_.empty()) check_deadline(pending_launches_.front());
   } catch (const Error&) {
     abort_all(nullptr, std::current_exception());
   }
   // Freeing a communicator waits for the whole GPU, so it is best begun while none is at work.
-  if (flights_.empty() && !launcher_) teardown_.advance();
+  if (pending_launches_.empty() && !launcher_) teardown_.advance();
   return false;
 }
 
-void Lane::inspect() noexcept {
+void CommStreams::inspect() noexcept {
   const std::lock_guard lock(mutex_);
   try {
-    land();
+    retire_finished();
   } catch (const Error&) {
     abort_all(nullptr, std::current_exception());
   }
 }
 
-void Lane::Flight::check() const {
+void CommStreams::PendingLaunch::check() const {
   try {
     communicator->is_settled();
   } catch (const DeviceError& error) {
@@ -93,17 +94,17 @@ void Lane::Flight::check() const {
   }
 }
 
-void Lane::land() {
-  while (!flights_.empty() && flights_.front().done->ready()) {
-    flights_.front().check();  // A kernel may end although it has failed.
-    flights_.pop_front();
+void CommStreams::retire_finished() {
+  while (!pending_launches_.empty() && pending_launches_.front().done->ready()) {
+    pending_launches_.front().check();  // A kernel may end although it has failed.
+    pending_launches_.pop_front();
     oldest_since_ = Clock::now();
     warned_ = false;
   }
-  if (flights_.empty()) needs_thread_ = false;
+  if (pending_launches_.empty()) needs_thread_ = false;
 }
 
-void Lane::judge(const Flight& oldest) {
+void CommStreams::check_deadline(const PendingLaunch& oldest) {
   oldest.check();
   const Clock::duration stalled = Clock::now() - oldest_since_;
   if (stalled >= oldest.settings->timeout()) {
@@ -117,43 +118,46 @@ void Lane::judge(const Flight& oldest) {
   }
 }
 
-void Lane::abandon(const GpuStatus& group, NcclCommunicator* interrupted,
-                   const std::exception_ptr& why) noexcept {
-  poll(Effort::thorough);
+void CommStreams::abandon(const GpuStatus& group, NcclCommunicator* interrupted,
+                          const std::exception_ptr& why) noexcept {
+  poll(PollMode::thorough);
   const std::lock_guard lock(mutex_);
-  const auto its_own = [&](const Flight& flight) { return flight.group.get() == &group; };
-  if ((interrupted != nullptr && !interrupted->failure()) || std::ranges::any_of(flights_, its_own))
+  const auto its_own = [&](const PendingLaunch& pending_launch) {
+    return pending_launch.group.get() == &group;
+  };
+  if ((interrupted != nullptr && !interrupted->failure()) ||
+      std::ranges::any_of(pending_launches_, its_own))
     abort_all(interrupted, why);
 }
 
 // What is queued behind a failed kernel may have read its garbage, so none of it is spared.
-void Lane::abort_all(NcclCommunicator* culprit, const std::exception_ptr& why) noexcept {
+void CommStreams::abort_all(NcclCommunicator* culprit, const std::exception_ptr& why) noexcept {
   std::vector<NcclCommunicator*> all;
-  for (const Flight& flight : flights_) {
-    flight.group->fail(why);
-    all.push_back(flight.communicator.get());
+  for (const PendingLaunch& pending_launch : pending_launches_) {
+    pending_launch.group->fail(why);
+    all.push_back(pending_launch.communicator.get());
   }
   // An abort waits for the whole GPU, and so for any kernel that it leaves running.
   if (launcher_) all.push_back(launcher_.get());
   if (culprit != nullptr) all.push_back(culprit);
   // First, since a thread that waits for the GPU goes on as soon as the kernels end.
-  if (!flights_.empty()) {
+  if (!pending_launches_.empty()) {
     gpu::report_failure(why);
     // A program that waits for its stream in CUDA itself would otherwise hear nothing.
     warn("aborting the GPU's collectives, whose results are now invalid: " + message_of(why));
   }
   NcclCommunicator::abort(std::move(all), why);
-  flights_.clear();
+  pending_launches_.clear();
   needs_thread_ = false;
 }
 
-bool Lane::is_idle() {
-  poll(Effort::thorough);
+bool CommStreams::is_idle() {
+  poll(PollMode::thorough);
   const std::lock_guard lock(mutex_);
-  return flights_.empty();
+  return pending_launches_.empty();
 }
 
-void Lane::drain() {
+void CommStreams::drain() {
   wait_until([this] { return is_idle(); });
   wait_until([this, start = Clock::now()] {
     const std::lock_guard lock(mutex_);
@@ -161,25 +165,25 @@ void Lane::drain() {
   });
 }
 
-Lane& lane() {
+CommStreams& comm_streams() {
   // Never destroyed: CUDA may be gone by then.
   static auto* const instance = [] {
-    auto* const made = new std::shared_ptr<Lane>(std::make_shared<Lane>());
+    auto* const made = new std::shared_ptr<CommStreams>(std::make_shared<CommStreams>());
     register_pollable(*made);
-    gpu::set_inspector([]() noexcept { lane().inspect(); });
+    gpu::set_inspector([]() noexcept { comm_streams().inspect(); });
     started = true;
     return made;
   }();
   return **instance;
 }
 
-void drain_lane() noexcept {
-  if (started) lane().drain();
+void drain_comm_streams() noexcept {
+  if (started) comm_streams().drain();
 }
 
 void copy_on_gpu(const LocalCopy& copy) {
   if (copy.from.empty() || copy.to == copy.from.data()) return;
-  gpu::copy_bytes(copy.to, copy.from.data(), copy.from.size(), lane().main());
+  gpu::copy_bytes(copy.to, copy.from.data(), copy.from.size(), comm_streams().main());
 }
 
 void upload(Bytes to, const Block& pinned, Stream stream) {

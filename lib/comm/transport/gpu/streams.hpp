@@ -29,9 +29,9 @@ class GpuStatus {
 
 /// The streams that all of this process's communication runs on, and the watch over what has been
 /// queued there. Any wait polls it, so a kernel that hangs is aborted. Thread-safe.
-class Lane final : public Pollable {
+class CommStreams final : public Pollable {
  public:
-  /// For NCCL, and only for the holder of the `Turn`.
+  /// For NCCL, and only for the holder of the `LaunchTicket`.
   Stream main() const noexcept { return main_.get(); }
 
   /// For packing and copying beside it.
@@ -44,12 +44,13 @@ class Lane final : public Pollable {
   std::shared_ptr<NcclCommunicator> connect(const NcclId& id, int ranks, int rank,
                                             const std::shared_ptr<Settings>& settings);
 
-  /// Starts to put the calls on the main stream, for the holder of the `Turn`. Until `watch`, the
-  /// communicator counts as at work although it is not watched yet.
+  /// Starts to put the calls on the main stream, for the holder of the `LaunchTicket`. Until
+  /// `watch`, the communicator counts as at work although it is not watched yet.
   void launch(const std::shared_ptr<NcclCommunicator>& communicator,
               std::span<const NcclCall> calls);
 
-  /// Ends the launches of the `Turn`'s holder, and watches any that it has made until `done`.
+  /// Ends the launches of the `LaunchTicket`'s holder, and watches any that it has made until
+  /// `done`.
   void watch(const char* operation, std::shared_ptr<const gpu::Event> done,
              std::shared_ptr<GpuStatus> group, std::shared_ptr<Settings> settings) noexcept;
 
@@ -71,11 +72,11 @@ class Lane final : public Pollable {
   /// Waits for that, and for the end of the communicators that nobody holds.
   void drain();
 
-  bool poll(Effort effort) noexcept override;
+  bool poll(PollMode poll_mode) noexcept override;
   bool wants_progress_thread() const noexcept override { return needs_thread_; }
 
  private:
-  struct Flight {
+  struct PendingLaunch {
     /// Throws any asynchronous error.
     void check() const;
 
@@ -86,14 +87,14 @@ class Lane final : public Pollable {
     std::shared_ptr<Settings> settings;
   };
 
-  void land();
-  void judge(const Flight& oldest);
+  void retire_finished();
+  void check_deadline(const PendingLaunch& oldest);
   void abort_all(NcclCommunicator* culprit, const std::exception_ptr& why) noexcept;
 
   gpu::OwnedStream main_{gpu::Priority::high};
   gpu::OwnedStream side_{gpu::Priority::high};
   std::mutex mutex_;
-  std::deque<Flight> flights_;
+  std::deque<PendingLaunch> pending_launches_;
   std::shared_ptr<NcclCommunicator> launcher_;
   Clock::time_point oldest_since_;  ///< When the first of them became the first.
   bool warned_ = false;
@@ -104,11 +105,11 @@ class Lane final : public Pollable {
 };
 
 /// Starts to use the GPU, the first time.
-Lane& lane();
+CommStreams& comm_streams();
 
-/// Waits for the lane's work and communicators, once all groups are closed. Costs nothing in a
-/// process that has not used it.
-void drain_lane() noexcept;
+/// Waits for the communication streams' work and the communicators' end, once all groups are
+/// closed. Costs nothing in a process that has not used it.
+void drain_comm_streams() noexcept;
 
 /// Queues the copy on the main stream.
 void copy_on_gpu(const LocalCopy& copy);

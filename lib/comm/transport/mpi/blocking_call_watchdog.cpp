@@ -23,15 +23,18 @@ Clock::duration limit_for(Clock::duration timeout) {
 
 }  // namespace
 
-Tripwire::Tripwire(std::string_view operation, std::string_view call, Clock::duration timeout)
-    : Tripwire(limit_for(timeout),
-               fmt::format("{}: timed out after {} inside {}, which cannot be abandoned, so the "
-                           "job ends. A rank or the network has stopped since all ranks arrived; "
-                           "if they are only slow, raise the timeout (COHORT_TIMEOUT)",
-                           operation, in_words(limit_for(timeout)), call),
-               EXIT_FAILURE) {}
+BlockingCallWatchdog::BlockingCallWatchdog(std::string_view operation, std::string_view call,
+                                           Clock::duration timeout)
+    : BlockingCallWatchdog(
+          limit_for(timeout),
+          fmt::format("{}: timed out after {} inside {}, which cannot be abandoned, so the "
+                      "job ends. A rank or the network has stopped since all ranks arrived; "
+                      "if they are only slow, raise the timeout (COHORT_TIMEOUT)",
+                      operation, in_words(limit_for(timeout)), call),
+          EXIT_FAILURE) {}
 
-Tripwire::Tripwire(Clock::duration limit, std::string message, int exit_code) {
+BlockingCallWatchdog::BlockingCallWatchdog(Clock::duration limit, std::string message,
+                                           int exit_code) {
   int level = MPI_THREAD_SINGLE;
   if (MPI_Query_thread(&level) != MPI_SUCCESS || level == MPI_THREAD_SINGLE) return;
   thread_ = start_quiet_thread(
@@ -50,7 +53,7 @@ Tripwire::Tripwire(Clock::duration limit, std::string message, int exit_code) {
       });
 }
 
-Tripwire::~Tripwire() {
+BlockingCallWatchdog::~BlockingCallWatchdog() {
   cleared_.set_value();
   if (thread_.joinable()) thread_.join();
 }

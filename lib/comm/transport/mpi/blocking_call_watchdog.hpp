@@ -12,17 +12,17 @@ namespace cohort::detail {
 /// A deadline for an MPI call that blocks, and so can be neither watched nor abandoned. If this
 /// outlives its time, it ends the process, and the launcher the job. Its thread calls no MPI.
 /// `MPI_THREAD_SINGLE` allows no thread, so there it does nothing.
-class Tripwire {
+class BlockingCallWatchdog {
  public:
   /// For a collective `call` that all ranks are known to have reached, with the group's timeout.
-  Tripwire(std::string_view operation, std::string_view call, Clock::duration timeout);
+  BlockingCallWatchdog(std::string_view operation, std::string_view call, Clock::duration timeout);
 
   /// An empty message is not printed.
-  Tripwire(Clock::duration limit, std::string message, int exit_code);
+  BlockingCallWatchdog(Clock::duration limit, std::string message, int exit_code);
 
-  Tripwire(const Tripwire&) = delete;
-  Tripwire& operator=(const Tripwire&) = delete;
-  ~Tripwire();
+  BlockingCallWatchdog(const BlockingCallWatchdog&) = delete;
+  BlockingCallWatchdog& operator=(const BlockingCallWatchdog&) = delete;
+  ~BlockingCallWatchdog();
 
  private:
   std::promise<void> cleared_;

@@ -68,9 +68,9 @@ Task sum_with_mpi(Network& network, Bytes data, DType dtype) {
 }
 
 Task all_reduce_accumulators(Network& network, Bytes data, Reduction reduction, double weight) {
-  Host& host = *network.host;
+  NodeCommunicator& host = *network.host;
   {
-    const Host::Loan loan(host, data);
+    const NodeCommunicator::ExposedBuffer exposed(host, data);
     co_await host_reduce(host, data, network.leads() ? data.data() : nullptr, reduction.partial(),
                          weight);
   }
@@ -83,7 +83,7 @@ Task all_reduce_accumulators(Network& network, Bytes data, Reduction reduction, 
     }
     if (reduction.divisor != 1) reduce_alone(reduction, data);
   }
-  co_await host_broadcast(host, Pieces(&data, 1), 0, host.box_bytes());
+  co_await host_broadcast(host, IoVec(&data, 1), 0, host.buffer_bytes());
 }
 
 }  // namespace

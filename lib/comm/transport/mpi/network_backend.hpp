@@ -9,17 +9,20 @@ namespace cohort::detail {
 /// The backend of a group that spans hosts: polled algorithms over MPI point-to-point messages.
 class NetworkBackend final : public Backend {
  public:
-  explicit NetworkBackend(Network network) : network_(std::move(network)), vote_(network_) {}
+  explicit NetworkBackend(Network network)
+      : network_(std::move(network)), network_check_(network_) {}
 
-  RiderLimits rider_limits() const noexcept override { return vote_.rider_limits(); }
-  Task agree(Ballot& ballot, const Rider& rider) override { return vote_.agree(ballot, rider); }
-  Bytes payload_of(int rank) override { return vote_.payload_of(rank); }
+  InlineLimits inline_limits() const noexcept override { return network_check_.inline_limits(); }
+  Task exchange_records(CheckRecord& check_record, const InlinePayload& inline_payload) override {
+    return network_check_.exchange_records(check_record, inline_payload);
+  }
+  Bytes payload_of(int rank) override { return network_check_.payload_of(rank); }
 
   Task all_reduce(Bytes data, Reduction reduction, double weight) override {
     return network_all_reduce(network_, data, reduction, weight);
   }
 
-  Task broadcast(Pieces data, int root, std::size_t bucket_bytes) override {
+  Task broadcast(IoVec data, int root, std::size_t bucket_bytes) override {
     return network_broadcast(network_, data, root, bucket_bytes);
   }
 
@@ -32,19 +35,19 @@ class NetworkBackend final : public Backend {
     return network_reduce_scatter(network_, blocks, output, reduction);
   }
 
-  Task all_gather(std::span<const Pieces> blocks, const LocalCopy& own) override {
+  Task all_gather(std::span<const IoVec> blocks, const LocalCopy& own) override {
     return network_all_gather(network_.link, blocks, own);
   }
 
-  Task gather(std::span<const Pieces> blocks, int root, const LocalCopy& own) override {
+  Task gather(std::span<const IoVec> blocks, int root, const LocalCopy& own) override {
     return network_gather(network_.link, blocks, root, own);
   }
 
-  Task scatter(std::span<const Pieces> blocks, int root, const LocalCopy& own) override {
+  Task scatter(std::span<const IoVec> blocks, int root, const LocalCopy& own) override {
     return network_scatter(network_.link, blocks, root, own);
   }
 
-  Task all_to_all(std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
+  Task all_to_all(std::span<const IoVec> outgoing, std::span<const IoVec> incoming,
                   const LocalCopy& own) override {
     return network_all_to_all(network_.link, outgoing, incoming, own);
   }
@@ -55,7 +58,7 @@ class NetworkBackend final : public Backend {
 
  private:
   Network network_;
-  NetworkVote vote_;
+  NetworkCheck network_check_;
 };
 
 }  // namespace cohort::detail

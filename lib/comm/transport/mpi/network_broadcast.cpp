@@ -69,7 +69,7 @@ struct Tree {
   std::vector<int> children;
 };
 
-Task relay(Link& link, const Tree& tree, Pieces data, std::size_t bucket_bytes) {
+Task relay(Link& link, const Tree& tree, IoVec data, std::size_t bucket_bytes) {
   Cursor cursor(data);
   Bucket first(link);
   Bucket second(link);
@@ -95,7 +95,7 @@ Task relay(Link& link, const Tree& tree, Pieces data, std::size_t bucket_bytes) 
 
 }  // namespace
 
-Task network_broadcast(Network& network, Pieces data, int root, std::size_t bucket_bytes) {
+Task network_broadcast(Network& network, IoVec data, int root, std::size_t bucket_bytes) {
   const Tree tree(network, root);
   if (network.link.rank == tree.representative) {
     co_await relay(network.link, tree, data, bucket_bytes);

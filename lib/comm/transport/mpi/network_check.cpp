@@ -15,7 +15,7 @@ constexpr std::size_t least_payload = 64;
 constexpr int nobody = MPI_PROC_NULL;
 
 struct alignas(16) Header {
-  Ballot ballot;
+  CheckRecord check_record;
   std::uint64_t payload_bytes;
 };
 
@@ -42,23 +42,25 @@ Header& header_of(const Block& block) { return *reinterpret_cast<Header*>(block.
 
 }  // namespace
 
-NetworkVote::Message::Message(std::size_t capacity) : block_(host_pool().allocate(capacity)) {
+NetworkCheck::Message::Message(std::size_t capacity) : block_(host_pool().allocate(capacity)) {
   std::memset(block_.data.get(), 0, sizeof(Header));
 }
 
-Ballot& NetworkVote::Message::ballot() const noexcept { return header_of(block_).ballot; }
+CheckRecord& NetworkCheck::Message::check_record() const noexcept {
+  return header_of(block_).check_record;
+}
 
-Bytes NetworkVote::Message::payload() const noexcept { return wire().subspan(sizeof(Header)); }
+Bytes NetworkCheck::Message::payload() const noexcept { return wire().subspan(sizeof(Header)); }
 
-Bytes NetworkVote::Message::wire() const noexcept {
+Bytes NetworkCheck::Message::wire() const noexcept {
   return {block_.data.get(), sizeof(Header) + header_of(block_).payload_bytes};
 }
 
-void NetworkVote::Message::resize(std::size_t payload_bytes) const noexcept {
+void NetworkCheck::Message::resize(std::size_t payload_bytes) const noexcept {
   header_of(block_).payload_bytes = payload_bytes;
 }
 
-void NetworkVote::Message::add_record(int rank, const Cargo& payload) const noexcept {
+void NetworkCheck::Message::add_record(int rank, const TwoPartSpan& payload) const noexcept {
   if (payload.size() == 0) return;
   std::byte* const end = wire().data() + wire().size();
   *reinterpret_cast<Record*>(end) = {rank, static_cast<std::uint32_t>(payload.size())};
@@ -66,12 +68,12 @@ void NetworkVote::Message::add_record(int rank, const Cargo& payload) const noex
   resize(this->payload().size() + record_bytes(payload.size()));
 }
 
-void NetworkVote::Message::merge(const Message& other, const Reduction* reduction,
-                                 bool other_is_first) const {
-  ballot().merge(other.ballot());
+void NetworkCheck::Message::merge(const Message& other, const Reduction* reduction,
+                                  bool other_is_first) const {
+  check_record().merge(other.check_record());
   const Bytes mine = payload();
   const Bytes theirs = other.payload();
-  if (!ballot().may_pass()) {
+  if (!check_record().may_pass()) {
     resize(0);
   } else if (reduction != nullptr) {
     // Both partners put the operands in one order, so even a NaN or a zero's sign comes out alike.
@@ -83,12 +85,12 @@ void NetworkVote::Message::merge(const Message& other, const Reduction* reductio
   }
 }
 
-NetworkVote::NetworkVote(Network& network)
+NetworkCheck::NetworkCheck(Network& network)
     : network_(network),
       own_(capacity_for(network.link.size)),
       incoming_(network.leads() ? capacity_for(network.link.size) : sizeof(Header)) {}
 
-NetworkVote::~NetworkVote() {
+NetworkCheck::~NetworkCheck() {
   if (requests_[0] == MPI_REQUEST_NULL && requests_[1] == MPI_REQUEST_NULL) return;
   keep_forever(own_.block().data);
   keep_forever(incoming_.block().data);
@@ -100,60 +102,63 @@ NetworkVote::~NetworkVote() {
   }
 }
 
-RiderLimits NetworkVote::rider_limits() const noexcept {
+InlineLimits NetworkCheck::inline_limits() const noexcept {
   const int ranks = network_.link.size;
   const std::size_t budget = payload_budget(ranks);
-  return {small_budget, std::min(budget, Host::least_box_bytes),
-          std::clamp(budget / ranks, least_payload, Host::least_box_bytes)};
+  return {small_budget, std::min(budget, NodeCommunicator::least_buffer_bytes),
+          std::clamp(budget / ranks, least_payload, NodeCommunicator::least_buffer_bytes)};
 }
 
-Task NetworkVote::agree(Ballot& ballot, const Rider& rider) {
-  Host& host = *network_.host;
+Task NetworkCheck::exchange_records(CheckRecord& check_record,
+                                    const InlinePayload& inline_payload) {
+  NodeCommunicator& host = *network_.host;
   payloads_.clear();
   if (host.size() > 1) {
-    host.put_ballot(ballot, rider.payload);
+    host.put_record(check_record, inline_payload.payload);
     co_await host.round();
   }
   if (network_.leads()) {
-    collect_host(ballot, rider);
-    co_await merge_leaders(rider.reduction);
+    collect_host(check_record, inline_payload);
+    co_await merge_leaders(inline_payload.reduction);
   }
   if (host.size() > 1) co_await spread_in_host();
 
-  ballot = own_.ballot();
-  if (ballot.passed() && rider.result != nullptr) {
-    copy_bytes(rider.result, own_.payload().data(), own_.payload().size());
-    reduce_alone(*rider.reduction, Bytes(rider.result, own_.payload().size()));
+  check_record = own_.check_record();
+  if (check_record.passed() && inline_payload.result != nullptr) {
+    copy_bytes(inline_payload.result, own_.payload().data(), own_.payload().size());
+    reduce_alone(*inline_payload.reduction, Bytes(inline_payload.result, own_.payload().size()));
   }
 }
 
-void NetworkVote::collect_host(const Ballot& ballot, const Rider& rider) {
-  Host& host = *network_.host;
+void NetworkCheck::collect_host(const CheckRecord& check_record,
+                                const InlinePayload& inline_payload) {
+  NodeCommunicator& host = *network_.host;
   const bool alone = host.size() == 1;
-  own_.ballot() = alone ? ballot : host.merged_ballots();
+  own_.check_record() = alone ? check_record : host.merged_records();
   own_.resize(0);
-  if (!own_.ballot().may_pass()) return;
-  if (rider.reduction == nullptr) {
+  if (!own_.check_record().may_pass()) return;
+  if (inline_payload.reduction == nullptr) {
     for (int peer = 0; peer < host.size(); ++peer) {
-      own_.add_record(network_.members[peer], alone ? rider.payload : Cargo(host.payload_of(peer)));
+      own_.add_record(network_.members[peer],
+                      alone ? inline_payload.payload : TwoPartSpan(host.payload_of(peer)));
     }
     return;
   }
-  own_.resize(rider.payload.size());
+  own_.resize(inline_payload.payload.size());
   if (alone) {
-    rider.payload.copy_to(own_.payload().data());
+    inline_payload.payload.copy_to(own_.payload().data());
   } else {
-    host.reduce_payloads(rider.reduction->partial(), own_.payload().data());
+    host.reduce_payloads(inline_payload.reduction->partial(), own_.payload().data());
   }
 }
 
-Task NetworkVote::merge_leaders(const Reduction* reduction) {
+Task NetworkCheck::merge_leaders(const Reduction* reduction) {
   const std::vector<int>& leaders = network_.leaders;
   const int me = network_.host_index();
   const auto core = static_cast<int>(std::bit_floor(leaders.size()));
   const auto exchanged = [this] { return finished(); };
 
-  // Hosts beyond a power of two hand their ballot to a partner, and get the outcome from it.
+  // Hosts beyond a power of two hand their check record to a partner, and get the outcome from it.
   if (me >= core) {
     start(leaders[me - core], leaders[me - core]);
     co_await until(exchanged);
@@ -177,34 +182,34 @@ Task NetworkVote::merge_leaders(const Reduction* reduction) {
   }
 }
 
-Task NetworkVote::spread_in_host() {
-  Host& host = *network_.host;
+Task NetworkCheck::spread_in_host() {
+  NodeCommunicator& host = *network_.host;
   if (network_.leads()) {
-    const Bytes first = clip(own_.wire(), 0, host.box_bytes());
-    copy_bytes(host.outbox().data(), first.data(), first.size());
+    const Bytes first = clip(own_.wire(), 0, host.buffer_bytes());
+    copy_bytes(host.send_buffer().data(), first.data(), first.size());
   }
   co_await host.round();
   if (!network_.leads()) {
-    copy_bytes(own_.wire().data(), host.inbox(0).data(), sizeof(Header));
-    copy_bytes(own_.wire().data(), host.inbox(0).data(),
-               clip(own_.wire(), 0, host.box_bytes()).size());
+    copy_bytes(own_.wire().data(), host.peer_buffer(0).data(), sizeof(Header));
+    copy_bytes(own_.wire().data(), host.peer_buffer(0).data(),
+               clip(own_.wire(), 0, host.buffer_bytes()).size());
   }
-  // Only thousands of ranks' records outgrow a box.
-  const Bytes rest = clip(own_.wire(), host.box_bytes(), own_.wire().size());
-  if (!rest.empty()) co_await host_broadcast(host, Pieces(&rest, 1), 0, host.box_bytes());
+  // Only thousands of ranks' records outgrow a buffer.
+  const Bytes rest = clip(own_.wire(), host.buffer_bytes(), own_.wire().size());
+  if (!rest.empty()) co_await host_broadcast(host, IoVec(&rest, 1), 0, host.buffer_bytes());
 }
 
-void NetworkVote::start(int send_to, int receive_from) {
+void NetworkCheck::start(int send_to, int receive_from) {
   MPI_Comm comm = network_.link.comm;
   check_mpi(MPI_Isend(own_.wire().data(), static_cast<int>(own_.wire().size()), MPI_BYTE, send_to,
-                      ballot_tag, comm, &requests_.front()),
+                      check_tag, comm, &requests_.front()),
             "MPI_Isend");
   check_mpi(MPI_Irecv(incoming_.block().data.get(), static_cast<int>(incoming_.block().size),
-                      MPI_BYTE, receive_from, ballot_tag, comm, &requests_.back()),
+                      MPI_BYTE, receive_from, check_tag, comm, &requests_.back()),
             "MPI_Irecv");
 }
 
-bool NetworkVote::finished() {
+bool NetworkCheck::finished() {
   for (MPI_Request& request : requests_) {
     int done = 0;
     check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
@@ -213,7 +218,7 @@ bool NetworkVote::finished() {
   return true;
 }
 
-Bytes NetworkVote::payload_of(int rank) {
+Bytes NetworkCheck::payload_of(int rank) {
   if (payloads_.empty()) {
     payloads_.resize(network_.link.size);
     for (Bytes rest = own_.payload(); !rest.empty();) {

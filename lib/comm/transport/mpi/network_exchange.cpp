@@ -21,7 +21,7 @@ Task finish_copying(Transfer& transfer, LocalCopy& own) {
 
 // Bruck's pattern: log P rounds, in each of which a rank doubles the run of blocks that it holds.
 // Blocks land where they belong, so nothing is staged or rotated.
-Task network_all_gather(Link& link, std::span<const Pieces> blocks, LocalCopy own) {
+Task network_all_gather(Link& link, std::span<const IoVec> blocks, LocalCopy own) {
   Transfer transfer(link);
   const int size = link.size;
   std::vector<Bytes> run;
@@ -29,10 +29,10 @@ Task network_all_gather(Link& link, std::span<const Pieces> blocks, LocalCopy ow
     if (count == 1) return blocks[first];
     run.clear();
     for (int i = 0; i < count; ++i) {
-      const Pieces block = blocks[(first + i) % size];
+      const IoVec block = blocks[(first + i) % size];
       run.insert(run.end(), block.begin(), block.end());
     }
-    return Pieces(run);
+    return IoVec(run);
   };
   for (int held = 1; held < size; held *= 2) {
     const int source = (link.rank + held) % size;
@@ -43,7 +43,7 @@ Task network_all_gather(Link& link, std::span<const Pieces> blocks, LocalCopy ow
   }
 }
 
-Task network_gather(Link& link, std::span<const Pieces> blocks, int root, LocalCopy own) {
+Task network_gather(Link& link, std::span<const IoVec> blocks, int root, LocalCopy own) {
   Transfer transfer(link);
   if (link.rank != root) transfer.send(blocks[link.rank], root);
   for (int peer = 0; peer < link.size && link.rank == root; ++peer) {
@@ -52,7 +52,7 @@ Task network_gather(Link& link, std::span<const Pieces> blocks, int root, LocalC
   co_await finish_copying(transfer, own);
 }
 
-Task network_scatter(Link& link, std::span<const Pieces> blocks, int root, LocalCopy own) {
+Task network_scatter(Link& link, std::span<const IoVec> blocks, int root, LocalCopy own) {
   Transfer transfer(link);
   if (link.rank != root) transfer.receive(blocks[link.rank], root);
   for (int peer = 0; peer < link.size && link.rank == root; ++peer) {
@@ -61,8 +61,8 @@ Task network_scatter(Link& link, std::span<const Pieces> blocks, int root, Local
   co_await finish_copying(transfer, own);
 }
 
-Task network_all_to_all(Link& link, std::span<const Pieces> outgoing,
-                        std::span<const Pieces> incoming, LocalCopy own) {
+Task network_all_to_all(Link& link, std::span<const IoVec> outgoing,
+                        std::span<const IoVec> incoming, LocalCopy own) {
   Transfer transfer(link);
   for (int distance = 1; distance < link.size; ++distance) {
     const int source = (link.rank - distance + link.size) % link.size;

@@ -113,7 +113,7 @@ void abort_job(std::string_view message, int exit_code) noexcept {
   if (!message.empty()) report(message);
   std::fflush(nullptr);
   // MPI_Abort can wait for a launcher that it cannot reach.
-  const Tripwire tripwire(std::chrono::seconds(5), "", exit_code);
+  const BlockingCallWatchdog call_watchdog(std::chrono::seconds(5), "", exit_code);
   MPI_Abort(MPI_COMM_WORLD, exit_code);
   std::_Exit(exit_code);
 }

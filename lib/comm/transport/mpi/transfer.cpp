@@ -11,9 +11,9 @@ constexpr std::size_t small_piece = 16 << 10;
 constexpr std::size_t bundle_bytes = 256 << 10;
 
 /// Owns the datatype of some pieces, at their absolute addresses. MPI keeps it while it is in use.
-class Bundle {
+class IndexedDatatype {
  public:
-  explicit Bundle(Pieces pieces) {
+  explicit IndexedDatatype(IoVec pieces) {
     std::vector<int> sizes;
     std::vector<MPI_Aint> addresses;
     const std::byte* end = nullptr;
@@ -30,9 +30,9 @@ class Bundle {
               "MPI_Type_create_hindexed");
     check_mpi(MPI_Type_commit(&type_), "MPI_Type_commit");
   }
-  Bundle(const Bundle&) = delete;
-  Bundle& operator=(const Bundle&) = delete;
-  ~Bundle() {
+  IndexedDatatype(const IndexedDatatype&) = delete;
+  IndexedDatatype& operator=(const IndexedDatatype&) = delete;
+  ~IndexedDatatype() {
     if (MPI_Type_free(&type_) != MPI_SUCCESS) warn("MPI_Type_free failed");
   }
 
@@ -42,10 +42,10 @@ class Bundle {
   MPI_Datatype type_ = MPI_DATATYPE_NULL;
 };
 
-/// Passes on each piece that goes alone, and each bundle. It looks only at the sizes of the pieces
-/// that are not empty, so both ends make the same messages.
+/// Passes on each piece that goes alone, and each run of pieces that shares a datatype. It looks
+/// only at the sizes of the pieces that are not empty, so both ends make the same messages.
 template <class Alone, class Bundled>
-void for_each_message(Pieces pieces, std::size_t max_message_bytes, Alone alone, Bundled bundled) {
+void for_each_message(IoVec pieces, std::size_t max_message_bytes, Alone alone, Bundled bundled) {
   const std::size_t limit = std::min(bundle_bytes, max_message_bytes);
   while (!pieces.empty()) {
     const std::size_t first = pieces.front().size();
@@ -55,7 +55,7 @@ void for_each_message(Pieces pieces, std::size_t max_message_bytes, Alone alone,
            pieces[count].size() <= small_piece && bytes + pieces[count].size() <= limit) {
       bytes += pieces[count++].size();
     }
-    bytes == first ? alone(pieces.front()) : bundled(Bundle(pieces.first(count)));
+    bytes == first ? alone(pieces.front()) : bundled(IndexedDatatype(pieces.first(count)));
     pieces = pieces.subspan(count);
   }
 }
@@ -91,19 +91,19 @@ void Transfer::receive(Bytes bytes, int peer) {
   }
 }
 
-void Transfer::send(Pieces pieces, int peer) {
+void Transfer::send(IoVec pieces, int peer) {
   for_each_message(
       pieces, link_.max_message_bytes, [&](Bytes piece) { send(piece, peer); },
-      [&](const Bundle& bundle) {
+      [&](const IndexedDatatype& bundle) {
         check_mpi(MPI_Isend(MPI_BOTTOM, 1, bundle.type(), peer, tag_, link_.comm, add_request()),
                   "MPI_Isend");
       });
 }
 
-void Transfer::receive(Pieces pieces, int peer) {
+void Transfer::receive(IoVec pieces, int peer) {
   for_each_message(
       pieces, link_.max_message_bytes, [&](Bytes piece) { receive(piece, peer); },
-      [&](const Bundle& bundle) {
+      [&](const IndexedDatatype& bundle) {
         check_mpi(MPI_Irecv(MPI_BOTTOM, 1, bundle.type(), peer, tag_, link_.comm, add_request()),
                   "MPI_Irecv");
       });

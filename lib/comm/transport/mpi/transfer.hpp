@@ -11,7 +11,7 @@
 namespace cohort::detail {
 
 /// The tags on a group's private communicator.
-enum Tag : int { ballot_tag, data_tag, notice_tag, packet_tag, first_message_tag };
+enum Tag : int { check_tag, data_tag, notice_tag, packet_tag, first_message_tag };
 
 /// A group's private communicator, as the algorithms see it.
 struct Link {
@@ -36,8 +36,8 @@ class Transfer {
   void receive(Bytes bytes, int peer);
 
   /// Runs of small pieces travel as one message, so these two match only each other.
-  void send(Pieces pieces, int peer);
-  void receive(Pieces pieces, int peer);
+  void send(IoVec pieces, int peer);
+  void receive(IoVec pieces, int peer);
 
   /// A place for the request of another non-blocking MPI call.
   MPI_Request* add_request();

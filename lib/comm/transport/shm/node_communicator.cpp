@@ -7,31 +7,32 @@ namespace {
 
 constexpr std::size_t page = 4096;
 
-/// Boxes should stay in the L2 cache, yet leave each rank a lane that is worth a round.
-std::size_t box_bytes_for(int size) {
+/// Buffers should stay in the L2 cache, yet leave each rank a chunk that is worth a round.
+std::size_t buffer_bytes_for(int size) {
   const auto ranks = static_cast<std::size_t>(size);
-  return std::max(std::clamp<std::size_t>(ranks * (16 << 10), Host::least_box_bytes, 512 << 10),
-                  ranks * 64);
+  return std::max(
+      std::clamp<std::size_t>(ranks * (16 << 10), NodeCommunicator::least_buffer_bytes, 512 << 10),
+      ranks * 64);
 }
 
 std::size_t slot_bytes_for(int size) {
-  return round_up(sizeof(Host::Header) + box_bytes_for(size), page);
+  return round_up(sizeof(NodeCommunicator::Header) + buffer_bytes_for(size), page);
 }
 
 }  // namespace
 
-std::size_t Host::notice_bytes(int size) noexcept {
+std::size_t NodeCommunicator::notice_bytes(int size) noexcept {
   return round_up(page / 2 + 2 * static_cast<std::size_t>(size), page);
 }
 
-std::size_t Host::segment_bytes(int size) noexcept {
+std::size_t NodeCommunicator::segment_bytes(int size) noexcept {
   return notice_bytes(size) + (2 * slot_bytes_for(size) + sizeof(MessageRing)) * size;
 }
 
-Host::Host(std::shared_ptr<Segment> segment, int rank, int size)
+NodeCommunicator::NodeCommunicator(std::shared_ptr<Segment> segment, int rank, int size)
     : segment_(std::move(segment)),
       slots_(segment_->data() + notice_bytes(size)),
-      box_bytes_(box_bytes_for(size)),
+      buffer_bytes_(buffer_bytes_for(size)),
       slot_bytes_(slot_bytes_for(size)),
       rank_(rank),
       size_(size) {
@@ -41,43 +42,44 @@ Host::Host(std::shared_ptr<Segment> segment, int rank, int size)
   scratch.receivers.reserve(size);
 }
 
-bool Host::has_exposed_memory() const noexcept {
+bool NodeCommunicator::has_exposed_memory() const noexcept {
   return !lent_.empty() && find_shared(lent_).segment != 0;
 }
 
-bool Host::anyone_has_more() const noexcept {
+bool NodeCommunicator::anyone_has_more() const noexcept {
   for (int peer = 0; peer < size_; ++peer) {
     if (in_header(peer).more) return true;
   }
   return false;
 }
 
-void Host::put_ballot(const Ballot& ballot, const Cargo& payload) noexcept {
+void NodeCommunicator::put_record(const CheckRecord& check_record,
+                                  const TwoPartSpan& payload) noexcept {
   const bool tiny = payload.size() <= own_.tiny_payload.size();
-  payload.copy_to(tiny ? own_.tiny_payload.data() : outbox().data());
+  payload.copy_to(tiny ? own_.tiny_payload.data() : send_buffer().data());
   // The posted header comes last: peers are polling it, and each read takes it away from us.
   for (Header* const header : {&own_, &out_header()}) {
-    header->signature = ballot.signature;
-    header->tally = ballot.tally;
+    header->signature = check_record.signature;
+    header->rank_sum = check_record.rank_sum;
     header->payload_bytes = static_cast<std::uint32_t>(payload.size());
-    header->failed = ballot.failed;
-    header->disputed = ballot.disputed;
+    header->failed = check_record.failed;
+    header->mismatched = check_record.mismatched;
   }
   out_header().tiny_payload = own_.tiny_payload;
 }
 
-Ballot Host::ballot_of(int peer) const noexcept {
+CheckRecord NodeCommunicator::record_of(int peer) const noexcept {
   const Header& header = peer == rank_ ? own_ : in_header(peer);
-  return {header.signature, header.tally, header.failed, header.disputed};
+  return {header.signature, header.rank_sum, header.failed, header.mismatched};
 }
 
-Ballot Host::merged_ballots() const noexcept {
-  Ballot merged = ballot_of(0);
-  for (int peer = 1; peer < size_; ++peer) merged.merge(ballot_of(peer));
+CheckRecord NodeCommunicator::merged_records() const noexcept {
+  CheckRecord merged = record_of(0);
+  for (int peer = 1; peer < size_; ++peer) merged.merge(record_of(peer));
   return merged;
 }
 
-void Host::reduce_payloads(const Reduction& reduction, std::byte* result) {
+void NodeCommunicator::reduce_payloads(const Reduction& reduction, std::byte* result) {
   for (int peer = 0; peer < size_; ++peer) scratch.sources[peer] = payload_of(peer).data();
   reduce(reduction, scratch.sources, {&result, 1}, payload_of(rank_).size());
 }

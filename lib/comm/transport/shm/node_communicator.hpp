@@ -15,32 +15,34 @@ namespace cohort::detail {
 
 /// The ranks of a group that share a segment, moving in lockstep rounds.
 ///
-/// In a round, each rank fills its outbox, posts it, and waits until all have posted; then it may
-/// read every inbox. Rounds alternate between two slots, so one wait a round is enough: a slot is
-/// rewritten only after all ranks have posted the next round, which they do after reading.
-class Host {
+/// In a round, each rank fills its send buffer, posts it, and waits until all have posted; then it
+/// may read every peer's buffer. Rounds alternate between two slots, so one wait a round is enough:
+/// a slot is rewritten only after all ranks have posted the next round, which they do after
+/// reading.
+class NodeCommunicator {
  public:
-  /// The start of a slot. A ballot and a tiny payload share one cache line with the round number.
+  /// The start of a slot. A check record and a tiny payload share one cache line with the round
+  /// number.
   struct alignas(64) Header {
     std::atomic<std::uint64_t> round;
     std::uint64_t signature;
-    std::uint64_t tally;
+    std::uint64_t rank_sum;
     std::uint32_t payload_bytes;
     bool failed;
-    bool disputed;
+    bool mismatched;
     bool more;  ///< This rank has data for another round.
     alignas(16) std::array<std::byte, 32> tiny_payload;
   };
   static_assert(sizeof(Header) == 64 && std::atomic<std::uint64_t>::is_always_lock_free);
 
-  static constexpr std::size_t least_box_bytes = 128 << 10;
+  static constexpr std::size_t least_buffer_bytes = 128 << 10;
 
   /// Bytes at the start of the segment that are left to the failure detector.
   static std::size_t notice_bytes(int size) noexcept;
 
   static std::size_t segment_bytes(int size) noexcept;
 
-  Host(std::shared_ptr<Segment> segment, int rank, int size);
+  NodeCommunicator(std::shared_ptr<Segment> segment, int rank, int size);
 
   int rank() const noexcept { return rank_; }
   int size() const noexcept { return size_; }
@@ -52,19 +54,19 @@ class Host {
     return {reinterpret_cast<MessageRing*>(slots_ + 2 * count * slot_bytes_), count};
   }
 
-  /// The size of a box, and of its share for one rank: multiples of a cache line.
-  std::size_t box_bytes() const noexcept { return box_bytes_; }
-  std::size_t lane_bytes() const noexcept { return box_bytes_ / size_ / 64 * 64; }
+  /// The size of a buffer, and of its share for one rank: multiples of a cache line.
+  std::size_t buffer_bytes() const noexcept { return buffer_bytes_; }
+  std::size_t chunk_bytes_per_rank() const noexcept { return buffer_bytes_ / size_ / 64 * 64; }
 
   Header& out_header() const noexcept { return header(rank_, round_ + 1); }
   const Header& in_header(int peer) const noexcept { return header(peer, round_); }
-  Bytes outbox() const noexcept { return box(out_header()); }
-  Bytes inbox(int peer) const noexcept { return box(in_header(peer)); }
-  Bytes lane(Bytes box, int peer) const noexcept {
-    return box.subspan(peer * lane_bytes(), lane_bytes());
+  Bytes send_buffer() const noexcept { return slot_buffer(out_header()); }
+  Bytes peer_buffer(int peer) const noexcept { return slot_buffer(in_header(peer)); }
+  Bytes rank_chunk(Bytes slot_buffer, int peer) const noexcept {
+    return slot_buffer.subspan(peer * chunk_bytes_per_rank(), chunk_bytes_per_rank());
   }
 
-  /// Posts the outbox. Awaiting the result waits for all ranks.
+  /// Posts the send buffer. Awaiting the result waits for all ranks.
   auto round() noexcept {
     ++round_;
     arrived_ = 0;
@@ -86,10 +88,10 @@ class Host {
   /// Whether any rank set `more` in this round.
   bool anyone_has_more() const noexcept;
 
-  // Ballots, with payloads of at most `box_bytes`.
-  void put_ballot(const Ballot& ballot, const Cargo& payload) noexcept;
-  Ballot ballot_of(int peer) const noexcept;
-  Ballot merged_ballots() const noexcept;
+  // Check records, with payloads of at most `buffer_bytes`.
+  void put_record(const CheckRecord& check_record, const TwoPartSpan& payload) noexcept;
+  CheckRecord record_of(int peer) const noexcept;
+  CheckRecord merged_records() const noexcept;
   Bytes payload_of(int peer) const noexcept {
     const bool private_copy = peer == rank_ && own_.payload_bytes <= own_.tiny_payload.size();
     return payload(private_copy ? own_ : in_header(peer));
@@ -98,15 +100,17 @@ class Host {
 
   /// Marks, while it lives, the array that this rank reduces. If that is in shared memory, other
   /// ranks may read and write it until the reduction ends, so it cannot be abandoned.
-  class Loan {
+  class ExposedBuffer {
    public:
-    Loan(Host& host, Bytes array) noexcept : host_(host) { host.lent_ = array; }
-    Loan(const Loan&) = delete;
-    Loan& operator=(const Loan&) = delete;
-    ~Loan() { host_.lent_ = {}; }
+    ExposedBuffer(NodeCommunicator& host, Bytes array) noexcept : host_(host) {
+      host.lent_ = array;
+    }
+    ExposedBuffer(const ExposedBuffer&) = delete;
+    ExposedBuffer& operator=(const ExposedBuffer&) = delete;
+    ~ExposedBuffer() { host_.lent_ = {}; }
 
    private:
-    Host& host_;
+    NodeCommunicator& host_;
   };
 
   bool has_exposed_memory() const noexcept;
@@ -123,20 +127,22 @@ class Host {
   Header& header(int peer, std::uint64_t round) const noexcept {
     return *reinterpret_cast<Header*>(slots_ + (2 * peer + round % 2) * slot_bytes_);
   }
-  Bytes box(const Header& header) const noexcept { return bytes_at(&header + 1, box_bytes_); }
+  Bytes slot_buffer(const Header& header) const noexcept {
+    return bytes_at(&header + 1, buffer_bytes_);
+  }
   static Bytes payload(const Header& header) noexcept {
     const bool tiny = header.payload_bytes <= header.tiny_payload.size();
     return bytes_at(tiny ? static_cast<const void*>(&header.tiny_payload) : &header + 1,
                     header.payload_bytes);
   }
 
-  /// A copy of this rank's last ballot. Reading the posted one would fetch it back from a peer's
-  /// core, which takes as long as the exchange itself.
+  /// A copy of this rank's last check record. Reading the posted one would fetch it back from a
+  /// peer's core, which takes as long as the exchange itself.
   Header own_{};
   std::shared_ptr<Segment> segment_;
   Bytes lent_;
   std::byte* slots_;
-  std::size_t box_bytes_;
+  std::size_t buffer_bytes_;
   std::size_t slot_bytes_;
   std::uint64_t round_ = 0;
   int rank_;

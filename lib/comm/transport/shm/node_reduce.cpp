@@ -12,9 +12,9 @@ struct Opening {
   double weight;
   bool wants_result;
 };
-static_assert(sizeof(Opening) <= sizeof(Host::Header::tiny_payload));
+static_assert(sizeof(Opening) <= sizeof(NodeCommunicator::Header::tiny_payload));
 
-Opening opening_of(const Host& host, int peer) {
+Opening opening_of(const NodeCommunicator& host, int peer) {
   Opening opening{};
   std::memcpy(&opening, host.in_header(peer).tiny_payload.data(), sizeof(opening));
   return opening;
@@ -27,7 +27,7 @@ Bytes share_of(Bytes data, int rank, int size) {
 }
 
 /// Every input is visible to all, so each rank reduces its share straight into every output.
-void reduce_share_in_place(Host& host, Bytes input, const Reduction& reduction,
+void reduce_share_in_place(NodeCommunicator& host, Bytes input, const Reduction& reduction,
                            std::span<const double> weights) {
   const Bytes share = share_of(input, host.rank(), host.size());
   const std::uint64_t own_offset = opening_of(host, host.rank()).address.offset;
@@ -41,40 +41,41 @@ void reduce_share_in_place(Host& host, Bytes input, const Reduction& reduction,
   reduce(reduction, host.scratch.sources, host.scratch.destinations, share.size(), weights);
 }
 
-/// Makes the sources `own` and what the other ranks have put in this rank's lanes.
-void point_at_lanes(Host& host, Bytes own) {
+/// Makes the sources `own` and what the other ranks have put in this rank's chunks.
+void point_at_chunks(NodeCommunicator& host, Bytes own) {
   for (int peer = 0; peer < host.size(); ++peer) {
-    const Bytes source = peer == host.rank() ? own : host.lane(host.inbox(peer), host.rank());
+    const Bytes source =
+        peer == host.rank() ? own : host.rank_chunk(host.peer_buffer(peer), host.rank());
     host.scratch.sources[peer] = source.data();
   }
 }
 
-/// Moves ordinary memory through the boxes, a chunk a round. Lane r of a box carries its owner's
-/// input to rank r, which writes the result over it. A cache line thus makes one trip each way, and
-/// is never fetched only to be overwritten.
+/// Moves ordinary memory through the buffers, a chunk a round. Part r of a buffer carries its
+/// owner's input to rank r, which writes the result over it. A cache line thus makes one trip each
+/// way, and is never fetched only to be overwritten.
 class Staged {
  public:
-  Staged(Host& host, Bytes input, std::byte* output) noexcept
+  Staged(NodeCommunicator& host, Bytes input, std::byte* output) noexcept
       : host_(host),
         input_(input),
         output_(output),
-        chunk_bytes_(host.lane_bytes() * host.size()) {}
+        chunk_bytes_(host.chunk_bytes_per_rank() * host.size()) {}
 
   std::size_t chunk_count() const noexcept {
     return (input_.size() + chunk_bytes_ - 1) / chunk_bytes_;
   }
 
-  /// Fills the outbox with a chunk, after taking from it the results of the last but one.
+  /// Fills the send buffer with a chunk, after taking from it the results of the last but one.
   void exchange(std::size_t index) const {
     for (int peer = 0; peer < host_.size(); ++peer) {
       if (peer == host_.rank()) continue;
-      std::byte* const lane = host_.lane(host_.outbox(), peer).data();
+      std::byte* const rank_chunk = host_.rank_chunk(host_.send_buffer(), peer).data();
       if (index >= 2 && output_ != nullptr) {
         const Bytes done = share(index - 2, peer);
-        copy_claiming(output_for(done), lane, done.size());
+        copy_claiming(output_for(done), rank_chunk, done.size());
       }
       const Bytes next = share(index, peer);
-      copy_bytes(lane, next.data(), next.size());
+      copy_bytes(rank_chunk, next.data(), next.size());
     }
   }
 
@@ -82,13 +83,13 @@ class Staged {
   void reduce_share(std::size_t index, const Reduction& reduction,
                     std::span<const double> weights) const {
     const Bytes own = share(index, host_.rank());
-    point_at_lanes(host_, own);
+    point_at_chunks(host_, own);
     const std::byte* foreign = nullptr;
     host_.scratch.destinations.clear();
     for (const int peer : host_.scratch.receivers) {
       host_.scratch.destinations.push_back(
           peer == host_.rank() ? output_for(own)
-                               : host_.lane(host_.inbox(peer), host_.rank()).data());
+                               : host_.rank_chunk(host_.peer_buffer(peer), host_.rank()).data());
       if (peer != host_.rank()) foreign = host_.scratch.destinations.back();
     }
     reduce(reduction, host_.scratch.sources, host_.scratch.destinations, own.size(), weights,
@@ -103,7 +104,7 @@ class Staged {
     return output_ + (part.data() - input_.data());
   }
 
-  Host& host_;
+  NodeCommunicator& host_;
   Bytes input_;
   std::byte* output_;
   std::size_t chunk_bytes_;
@@ -111,7 +112,8 @@ class Staged {
 
 }  // namespace
 
-Task host_reduce(Host& host, Bytes input, std::byte* output, Reduction reduction, double weight) {
+Task host_reduce(NodeCommunicator& host, Bytes input, std::byte* output, Reduction reduction,
+                 double weight) {
   if (host.size() == 1) {
     if (output == nullptr) co_return;
     if (output != input.data()) copy_bytes(output, input.data(), input.size());
@@ -154,20 +156,21 @@ Task host_reduce(Host& host, Bytes input, std::byte* output, Reduction reduction
   staged.exchange(staged.chunk_count() + 1);
 }
 
-Task host_reduce_scatter(Host& host, std::span<const Bytes> blocks, std::byte* output,
+Task host_reduce_scatter(NodeCommunicator& host, std::span<const Bytes> blocks, std::byte* output,
                          Reduction reduction) {
   const int me = host.rank();
-  const std::size_t lane = host.lane_bytes();
+  const std::size_t rank_chunk = host.chunk_bytes_per_rank();
   const std::size_t longest = std::ranges::max(blocks, {}, &Bytes::size).size();
-  for (std::size_t at = 0; at < longest; at += lane) {
+  for (std::size_t at = 0; at < longest; at += rank_chunk) {
     for (int peer = 0; peer < host.size(); ++peer) {
-      const Bytes part = clip(blocks[peer], at, lane);
-      if (peer != me) copy_bytes(host.lane(host.outbox(), peer).data(), part.data(), part.size());
+      const Bytes part = clip(blocks[peer], at, rank_chunk);
+      if (peer != me)
+        copy_bytes(host.rank_chunk(host.send_buffer(), peer).data(), part.data(), part.size());
     }
     co_await host.round();
-    const Bytes own = clip(blocks[me], at, lane);
+    const Bytes own = clip(blocks[me], at, rank_chunk);
     if (own.empty()) continue;
-    point_at_lanes(host, own);
+    point_at_chunks(host, own);
     std::byte* const result = output + at;
     reduce(reduction, host.scratch.sources, std::span(&result, 1), own.size());
   }

@@ -22,7 +22,7 @@ RecordHeader header_at(Bytes ring, std::uint64_t position) {
 
 }  // namespace
 
-bool MessageRing::try_put(std::int32_t label, Pieces parts) noexcept {
+bool MessageRing::try_put(std::int32_t label, IoVec parts) noexcept {
   RecordHeader header{label, 0};
   for (const Bytes part : parts) header.bytes += static_cast<std::uint32_t>(part.size());
   if (writing_.exchange(true, std::memory_order_acquire)) return false;

@@ -11,7 +11,7 @@
 namespace cohort::detail {
 
 /// Copies the parts to `to`, one after another.
-inline void gather_bytes(std::byte* to, Pieces parts) noexcept {
+inline void gather_bytes(std::byte* to, IoVec parts) noexcept {
   for (const Bytes part : parts) {
     copy_bytes(to, part.data(), part.size());
     to += part.size();
@@ -26,11 +26,11 @@ class MessageRing {
 
   /// Adds the parts as one record, which `peek` gives back with `label`. Returns false if there is
   /// no room, or another rank is writing.
-  bool try_put(std::int32_t label, Pieces parts) noexcept;
+  bool try_put(std::int32_t label, IoVec parts) noexcept;
 
   struct Record {
     std::int32_t label;
-    Cargo contents;  ///< In the ring. The first run is a multiple of 8 bytes, or the whole.
+    TwoPartSpan contents;  ///< In the ring. The first run is a multiple of 8 bytes, or the whole.
   };
 
   /// A hint that any thread may ask for.

@@ -8,37 +8,37 @@ namespace cohort::detail {
 /// The backend of a group whose ranks all share one segment. It never calls MPI.
 class ShmBackend final : public Backend {
  public:
-  explicit ShmBackend(std::shared_ptr<Host> host) : host_(std::move(host)) {}
+  explicit ShmBackend(std::shared_ptr<NodeCommunicator> host) : host_(std::move(host)) {}
 
-  RiderLimits rider_limits() const noexcept override {
+  InlineLimits inline_limits() const noexcept override {
     // Past these sizes, sharing out the work and overlapping the copies repay further rounds.
     constexpr std::size_t reduced_total = 32 << 10;
     constexpr std::size_t copied = 16 << 10;
     return {reduced_total / host_->size(), copied, copied};
   }
 
-  Task agree(Ballot& ballot, const Rider& rider) override {
-    host_->put_ballot(ballot, rider.payload);
+  Task exchange_records(CheckRecord& check_record, const InlinePayload& inline_payload) override {
+    host_->put_record(check_record, inline_payload.payload);
     co_await host_->round();
-    ballot = host_->merged_ballots();
-    if (ballot.passed() && rider.result != nullptr) {
-      host_->reduce_payloads(*rider.reduction, rider.result);
+    check_record = host_->merged_records();
+    if (check_record.passed() && inline_payload.result != nullptr) {
+      host_->reduce_payloads(*inline_payload.reduction, inline_payload.result);
     }
   }
 
   Bytes payload_of(int rank) override { return host_->payload_of(rank); }
 
   Task all_reduce(Bytes data, Reduction reduction, double weight) override {
-    const Host::Loan loan(*host_, data);
+    const NodeCommunicator::ExposedBuffer exposed(*host_, data);
     co_await host_reduce(*host_, data, data.data(), reduction, weight);
   }
 
-  Task broadcast(Pieces data, int root, std::size_t bucket_bytes) override {
+  Task broadcast(IoVec data, int root, std::size_t bucket_bytes) override {
     return host_broadcast(*host_, data, root, bucket_bytes);
   }
 
   Task reduce(Bytes data, Reduction reduction, int root) override {
-    const Host::Loan loan(*host_, data);
+    const NodeCommunicator::ExposedBuffer exposed(*host_, data);
     std::byte* const output = host_->rank() == root ? data.data() : nullptr;
     co_await host_reduce(*host_, data, output, reduction, 1);
   }
@@ -48,19 +48,19 @@ class ShmBackend final : public Backend {
     return host_reduce_scatter(*host_, blocks, output, reduction);
   }
 
-  Task all_gather(std::span<const Pieces> blocks, const LocalCopy& own) override {
+  Task all_gather(std::span<const IoVec> blocks, const LocalCopy& own) override {
     return host_collect(*host_, blocks, true, own);
   }
 
-  Task gather(std::span<const Pieces> blocks, int root, const LocalCopy& own) override {
+  Task gather(std::span<const IoVec> blocks, int root, const LocalCopy& own) override {
     return host_collect(*host_, blocks, host_->rank() == root, own, root);
   }
 
-  Task scatter(std::span<const Pieces> blocks, int root, const LocalCopy& own) override {
+  Task scatter(std::span<const IoVec> blocks, int root, const LocalCopy& own) override {
     return host_scatter(*host_, blocks, root, own);
   }
 
-  Task all_to_all(std::span<const Pieces> outgoing, std::span<const Pieces> incoming,
+  Task all_to_all(std::span<const IoVec> outgoing, std::span<const IoVec> incoming,
                   const LocalCopy& own) override {
     return host_all_to_all(*host_, outgoing, incoming, own);
   }
@@ -68,7 +68,7 @@ class ShmBackend final : public Backend {
   bool has_exposed_memory() const noexcept override { return host_->has_exposed_memory(); }
 
  private:
-  std::shared_ptr<Host> host_;
+  std::shared_ptr<NodeCommunicator> host_;
 };
 
 }  // namespace cohort::detail

@@ -6,9 +6,9 @@
 
 namespace cohort::detail {
 
-/// Whether `error` is of the kinds that a ballot gives when it does not pass. All ranks of the
+/// Whether `error` is of the kinds that a failed `CollectiveCheck` throws. All ranks of the
 /// collective then stop together, and can go on.
-inline bool is_refusal(const std::exception_ptr& error) {
+inline bool is_check_failure(const std::exception_ptr& error) {
   try {
     if (error) std::rethrow_exception(error);
   } catch (const MismatchError&) {

@@ -35,10 +35,10 @@ std::vector<Party> parties_of(const std::vector<Standing>& standings) {
   return parties;
 }
 
-Task share_text(Channel& channel, std::string& text, int speaker, std::size_t size) {
+Task share_text(Channel& channel, std::string& text, int reporting_rank, std::size_t size) {
   text.resize(size);
   const Bytes bytes = bytes_at(text.data(), size);
-  co_await channel.backend().broadcast(Pieces(&bytes, 1), speaker, std::size_t{1} << 20);
+  co_await channel.backend().broadcast(IoVec(&bytes, 1), reporting_rank, std::size_t{1} << 20);
 }
 
 std::string_view take_line(std::string_view& text) {
@@ -81,8 +81,9 @@ std::string mismatch_text(Name name, const std::vector<Party>& parties) {
 
 }  // namespace
 
-Task explain(Channel& channel, Name name, const Ballot& outcome, std::uint64_t signature,
-             std::string description, std::exception_ptr failure) {
+Task throw_check_failure(Channel& channel, Name name, const CheckRecord& outcome,
+                         std::uint64_t signature, std::string description,
+                         std::exception_ptr failure) {
   const std::size_t headline = std::min(description.find('\n'), description.size());
   description = fmt::format("{}({})", name.text, description.substr(0, headline)) +
                 description.substr(headline);
@@ -100,8 +101,9 @@ Task explain(Channel& channel, Name name, const Ballot& outcome, std::uint64_t s
   if (outcome.failed) {
     co_await share_text(channel, failure_text, culprit, standings[culprit].failure_bytes);
   }
-  const bool only_shapes_differ = !outcome.disputed && outcome.shape() == Ballot::different_shapes;
-  if (!outcome.disputed && !only_shapes_differ) {
+  const bool only_shapes_differ =
+      !outcome.mismatched && outcome.shape() == CheckRecord::different_shapes;
+  if (!outcome.mismatched && !only_shapes_differ) {
     channel.fail_in_step();
     if (failure) std::rethrow_exception(failure);
     throw RemoteError(fmt::format("{}: {}", name.text, failure_text), culprit);
@@ -109,10 +111,10 @@ Task explain(Channel& channel, Name name, const Ballot& outcome, std::uint64_t s
 
   std::vector<Party> parties = parties_of(standings);
   for (std::size_t i = 0; i < std::min(parties.size(), most_parties); ++i) {
-    const int speaker = parties[i].ranks.front();
+    const int reporting_rank = parties[i].ranks.front();
     parties[i].description = description;
-    co_await share_text(channel, parties[i].description, speaker,
-                        standings[speaker].description_bytes);
+    co_await share_text(channel, parties[i].description, reporting_rank,
+                        standings[reporting_rank].description_bytes);
   }
   channel.fail_in_step();
   std::string text = mismatch_text(name, parties);
