@@ -159,7 +159,8 @@ struct MultiMapKernel : Independent {
 };
 
 template <class Body>
-void MultiMap<Body>::run(Stream stream, std::span<const ContiguousOperands> runs, const Body& body) {
+void MultiMap<Body>::run(Stream stream, std::span<const ContiguousOperands> runs,
+                         const Body& body) {
   using Kernel = MultiMapKernel<Body>;
   while (!runs.empty()) {
     const Kernel kernel{{}, typename Kernel::Table(runs), body};

@@ -41,8 +41,8 @@ struct ChunkNorms {
 };
 
 template <class T>
-std::vector<ChunkNorms<T>> plan_chunks(std::span<const detail::gpu::ContiguousOperands> runs, PowerSum sum,
-                                       std::int64_t& chunks) {
+std::vector<ChunkNorms<T>> plan_chunks(std::span<const detail::gpu::ContiguousOperands> runs,
+                                       PowerSum sum, std::int64_t& chunks) {
   std::vector<ChunkNorms<T>> launches;
   while (!runs.empty()) {
     launches.push_back({typename ChunkNorms<T>::Table(runs), sum, nullptr});
@@ -62,7 +62,8 @@ void launch_chunks(Stream stream, std::vector<ChunkNorms<T>>& launches, double*&
 
 }  // namespace
 
-void norm_on_gpu(Stream stream, const PowerSum& sum, std::span<const detail::gpu::ContiguousOperands> floats,
+void norm_on_gpu(Stream stream, const PowerSum& sum,
+                 std::span<const detail::gpu::ContiguousOperands> floats,
                  std::span<const detail::gpu::ContiguousOperands> doubles, double* out) {
   std::int64_t chunks = 0;
   auto narrow = plan_chunks<float>(floats, sum, chunks);

@@ -37,8 +37,8 @@ class BlockShapes {
     return whole.ndim() < 2 ? CheckRecord::any_shape : key_within(whole.shape());
   }
 
-  /// What a rank that has both says in its check. With counts, a flat `whole` takes blocks of any
-  /// shapes, such as the ranks' parts of a grid, so it waives the comparison.
+  /// The key for the check record of a rank that has both. With counts, a flat `whole` takes blocks
+  /// of any shapes, such as the ranks' parts of a grid, so it waives the comparison.
   ShapeKey of_both(const Layout& block, const Layout& whole) const {
     const bool counted = sizes_ == Sizes::counted;
     const ShapeKey key = counted ? within(whole) : of_block(block);

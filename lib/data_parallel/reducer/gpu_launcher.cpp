@@ -21,10 +21,10 @@ Task connection_task(Channel& channel, Name name, const View& /*on_gpu*/) {
 
 Task opening_task(Channel& channel, Name name, const Weight& weight, GradientPlacement goal,
                   const Total& total) {
-  CollectiveCheck call(channel, name, weight.counted, goal);
-  call.place_on(Device::cuda);
-  call.check_record.rank_sum = weight.packed();
-  co_await call.compare([&] {
+  CollectiveCheck check(channel, name, weight.counted, goal);
+  check.place_on(Device::cuda);
+  check.check_record.rank_sum = weight.packed();
+  co_await check.compare([&] {
     return fmt::format("the start of a pass, {}{} a sample count",
                        goal == GradientPlacement::sharded ? "sharded, " : "",
                        weight.counted ? "with" : "without");

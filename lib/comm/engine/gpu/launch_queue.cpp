@@ -1,6 +1,7 @@
 #include "comm/engine/gpu/launch_queue.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <deque>
 #include <mutex>
 
@@ -26,8 +27,8 @@ struct LaunchQueue {
 };
 
 LaunchQueue& launch_queue() {
-  static auto* const instance =
-      new LaunchQueue;  // Never destroyed: static futures may hold a launch ticket.
+  // Never destroyed: static futures may hold a launch ticket.
+  static auto* const instance = new LaunchQueue;
   return *instance;
 }
 
@@ -63,6 +64,7 @@ LaunchTicket::~LaunchTicket() {
 
 bool LaunchTicket::is_first() const {
   const std::lock_guard lock(launch_queue().mutex);
+  assert(number_ != 0 && !launch_queue().entries.empty());
   return launch_queue().entries.front().number == number_;
 }
 
@@ -78,6 +80,7 @@ LaunchReservation::LaunchReservation() {
 
 LaunchReservation::~LaunchReservation() {
   const std::lock_guard lock(launch_queue().mutex);
+  assert(launch_queue().reservations > 0);
   --launch_queue().reservations;
 }
 
