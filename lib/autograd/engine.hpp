@@ -7,10 +7,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "autograd/arena.hpp"
 #include "autograd/deferred_nodes.hpp"
 #include "autograd/graph.hpp"
 #include "autograd/pairwise_sum.hpp"
+#include "core/memory/arena.hpp"
 
 namespace cohort::autograd {
 
@@ -114,7 +114,7 @@ class Pass {
   BackwardOptions options_;
   PassScope scope_;
   bool is_distributed_;
-  Arena<2048> arena_;
+  detail::Arena<2048> arena_;
   std::pmr::vector<Edge> roots_{arena_.get()};  ///< Keeps the graph alive.
   std::pmr::unordered_map<const Vertex*, Mark> marks_{arena_.get()};
   std::pmr::vector<const Node*> unexplored_{arena_.get()};

@@ -8,8 +8,8 @@
 
 #include <cohort/model_parallel/autograd_context.hpp>
 
-#include "autograd/arena.hpp"
 #include "core/async/stateful_context.hpp"
+#include "core/memory/arena.hpp"
 #include "model_parallel/foreign_autograd.hpp"
 #include "model_parallel/local_engine.hpp"
 #include "model_parallel/open_contexts.hpp"
@@ -74,7 +74,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   const std::uint64_t id_;
 
   mutable std::mutex mutex_;
-  autograd::Arena<512> arena_;
+  Arena<512> arena_;
   std::pmr::set<int> callees_{arena_.get()};
   std::pmr::map<std::uint64_t, History> sent_{arena_.get()};
   std::pmr::map<const TensorData*, Total> totals_{arena_.get()};

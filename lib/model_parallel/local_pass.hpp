@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "autograd/arena.hpp"
+#include "core/memory/arena.hpp"
 #include "model_parallel/protocol.hpp"
 
 namespace cohort::detail {
@@ -66,7 +66,7 @@ class LocalPass {
   const ExecutionSite site_;
   std::unique_ptr<LocalEngine> engine_;  ///< Of the first root's kind.
   std::size_t root_count_ = 0;
-  autograd::Arena<512> arena_;
+  Arena<512> arena_;
   std::pmr::map<std::uint64_t, std::size_t> awaited_{arena_.get()};  ///< Root indices, by edge.
   std::map<int, EdgeGradients> outgoing_;
   std::size_t outgoing_bytes_ = 0;
