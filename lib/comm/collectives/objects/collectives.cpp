@@ -72,7 +72,7 @@ struct Stage {
 class Exchange {
  public:
   /// Encodes at once. A failure is kept for `run` to tell the other ranks.
-  Exchange(const Channel& channel, const ObjectCall& check, const ObjectSink& sink) noexcept;
+  Exchange(const Channel& channel, const ObjectCall& call, const ObjectSink& sink) noexcept;
 
   Name name() const noexcept { return kind_.name; }
 
@@ -117,15 +117,15 @@ class Exchange {
   std::pmr::vector<IncomingObject> incoming_objects_{&arena_};
 };
 
-Exchange::Exchange(const Channel& channel, const ObjectCall& check, const ObjectSink& sink) noexcept
-    : kind_(kinds[static_cast<std::size_t>(check.collective)]),
+Exchange::Exchange(const Channel& channel, const ObjectCall& call, const ObjectSink& sink) noexcept
+    : kind_(kinds[static_cast<std::size_t>(call.collective)]),
       rank_(channel.rank()),
       size_(channel.size()),
-      root_(check.root),
-      receive_context_{kind_.name.text, check.type, sink,
+      root_(call.root),
+      receive_context_{kind_.name.text, call.type, sink,
                        static_cast<std::size_t>(kind_.only_root_sends() ? 1 : size_)},
-      offered_count_(check.source.count),
-      outgoing_objects_(check.source) {
+      offered_count_(call.source.count),
+      outgoing_objects_(call.source) {
   try {
     prepare(channel);
   } catch (...) {
@@ -314,9 +314,9 @@ void Exchange::finish() {
 /// What an asynchronous exchange refers to, and the exchange.
 struct OwnedExchange {
   OwnedExchange(const Channel& channel, ObjectCall its_call, ObjectSink its_sink)
-      : check(std::move(its_call)), sink(std::move(its_sink)), exchange(channel, check, sink) {}
+      : call(std::move(its_call)), sink(std::move(its_sink)), exchange(channel, call, sink) {}
 
-  ObjectCall check;
+  ObjectCall call;
   ObjectSink sink;
   Exchange exchange;
 };
@@ -325,16 +325,15 @@ Task exchange_task(Channel& channel, Name, Exchange* exchange) { return exchange
 
 }  // namespace objects
 
-void exchange_objects(const Group& group, const ObjectCall& check, const ObjectSink& sink) {
+void exchange_objects(const Group& group, const ObjectCall& call, const ObjectSink& sink) {
   Channel& channel = channel_of(group);
-  Exchange exchange(channel, check, sink);
+  Exchange exchange(channel, call, sink);
   channel.run(exchange.name().text, exchange.run(channel));
   exchange.finish();
 }
 
-Future<void> exchange_objects_async(const Group& group, ObjectCall check, ObjectSink sink) {
-  auto owned =
-      std::make_shared<OwnedExchange>(channel_of(group), std::move(check), std::move(sink));
+Future<void> exchange_objects_async(const Group& group, ObjectCall call, ObjectSink sink) {
+  auto owned = std::make_shared<OwnedExchange>(channel_of(group), std::move(call), std::move(sink));
   const Future<void> moved = launch(group, owned->exchange.name(), exchange_task, &owned->exchange);
   // The continuation owns the objects, so that their destructors run outside the channel's lock.
   return moved.then([owned]() mutable { std::exchange(owned, nullptr)->exchange.finish(); });
