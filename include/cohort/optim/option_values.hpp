@@ -19,10 +19,10 @@ void append_fields(std::vector<double>& values, [[maybe_unused]] const T& option
   [[maybe_unused]] const auto append = [&](const auto&... all) {
     (append_option(values, all), ...);
   };
-#define COHORT_DETAIL_OPTIONS(count)                                          \
-  if constexpr (fields == (count)) {                                          \
+#define COHORT_DETAIL_OPTIONS(count)                                           \
+  if constexpr (fields == (count)) {                                           \
     const auto& [f1 COHORT_DETAIL_REST_##count(COHORT_DETAIL_NAME)] = options; \
-    append(f1 COHORT_DETAIL_REST_##count(COHORT_DETAIL_NAME));                \
+    append(f1 COHORT_DETAIL_REST_##count(COHORT_DETAIL_NAME));                 \
   }
   // clang-format off
   COHORT_DETAIL_EACH(COHORT_DETAIL_OPTIONS, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16,
@@ -49,7 +49,8 @@ void append_option(std::vector<double>& values, [[maybe_unused]] const T& option
     [&]<std::size_t... Index>(std::index_sequence<Index...>) {
       using std::get;
       (append_option(values, get<Index>(option)), ...);
-    }(std::make_index_sequence<std::tuple_size_v<T>>());
+    }
+    (std::make_index_sequence<std::tuple_size_v<T>>());
   } else if constexpr (Reflectable<T>) {
     append_fields(values, option);
   }

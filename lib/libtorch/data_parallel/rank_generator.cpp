@@ -41,8 +41,7 @@ void intercept_dropout() {
     for (const std::string name :
          {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}) {
       for (const std::string& form : {name, name + '_'})
-        library.impl(form.c_str(),
-                           torch::CppFunction::makeFromBoxedFunction<run_dropout>());
+        library.impl(form.c_str(), torch::CppFunction::makeFromBoxedFunction<run_dropout>());
     }
   }
 }
