@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Usage: scripts/test.sh [--all] [--werror] [--strict] [CTEST_OPTION]...
+# Usage: scripts/test.sh [--all] [--quick] [--werror] [--strict] [CTEST_OPTION]...
 #
 # Installs what is missing, builds everything and runs the tests.
 #   --all     also set up the heavy and privileged suites, which otherwise report as skipped
+#   --quick   run only the unit tests of each layer, on a few backends
 #   --werror  treat compiler warnings as errors
 #   --strict  fail if a missing dependency, the CUDA Toolkit included, would leave out any test
 # Other options go to ctest: `-L serial` runs one label, `-R optim` the tests with that name.
@@ -10,12 +11,16 @@
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
+# The programs that need no MPI, and the others within a host and between hosts.
+quick_tests='^[a-z_]+_test$|_test(\.simulated)?\.(shm\.[23]|mpi\.2)$|^project\.layers$'
+
 all=false strict=OFF
 cmake_options=(-DCOHORT_BUILD_TESTS=ON -DCOHORT_BUILD_EXAMPLES=ON)
 ctest_options=()
 for argument in "$@"; do
   case $argument in
     --all) all=true ;;
+    --quick) ctest_options+=(--tests-regex "$quick_tests") ;;
     --werror) cmake_options+=(-DCOHORT_WERROR=ON) ;;
     --strict) strict=ON ;;
     -h | --help)

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <iterator>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -334,6 +335,7 @@ void wait_all(const Futures& futures) {
 template <class Futures>
 std::size_t wait_any(const Futures& futures) {
   std::vector<detail::FutureState*> states;
+  states.reserve(std::size(futures));
   for (const auto& future : futures) states.push_back(detail::state_or_null(future));
   return detail::wait_for_any(states);
 }
