@@ -38,6 +38,10 @@ double DriftDetector::distance(const Moments& batch) const {
   return std::sqrt(batch.variance + gap * gap) / reference_.spread();
 }
 
+double DriftDetector::share_of_block(const Moments& batch) {
+  return std::min(1.0, batch.count / least_block_size);
+}
+
 double DriftDetector::loss_weight(const Moments& batch) const {
   const double excess = distance(batch) / std::max(ordinary_distance, accepted_peak_);
   return excess > 1 ? 1 / (excess * excess) : 1;

@@ -19,6 +19,9 @@ class DriftDetector {
   /// The root mean square of a batch, once standardised by `reference()`.
   double distance(const Moments& batch) const;
 
+  /// How much of a block this batch fills, at most 1. Changes are judged block by block.
+  static double share_of_block(const Moments& batch);
+
   /// A factor of at most 1 for a batch's loss. It keeps the gradient of a batch that lies further
   /// out than any before at an ordinary size, since a huge one would stall Adam or derail SGD.
   double loss_weight(const Moments& batch) const;

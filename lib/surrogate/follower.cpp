@@ -25,6 +25,10 @@ constexpr double untrainable_mismatch = 32;
 /// In deviations, and also in the caller's units, since a flow may well start at 1e-15.
 constexpr double fill_value_distance = 1e13;
 
+/// A jump in the data takes 8 blocks to move the statistics, so this allows for several in a row.
+constexpr double most_skipped_blocks = 64;
+
+constexpr std::string_view skipped_blocks_key = "drift.skipped_blocks";
 constexpr std::string_view next_step_key = "drift.next_step";
 constexpr std::string_view last_loss_key = "drift.last_loss";
 
@@ -70,6 +74,7 @@ std::optional<double> StatisticsFollower::add(std::string_view operation, const 
                                               std::int64_t step, double loss) {
   assert(batch.size() <= fields_.size());
   double weight = 1;
+  std::size_t farthest = 0;
   next_step_ = step + std::clamp<std::int64_t>(step / 4, 1, longest_measuring_interval);
   last_loss_ = std::abs(loss);
   for (std::size_t i = 0; i < batch.size(); ++i) {
@@ -78,10 +83,24 @@ std::optional<double> StatisticsFollower::add(std::string_view operation, const 
       DriftDetector& detector = fields_[i].detectors[pool];
       const Moments values = batch[i].of(pool);
       require_no_fill_value(operation, scalers[i], detector.reference(), detector.distance(values));
-      weight = std::min(weight, detector.loss_weight(values));
+      if (const double own = detector.loss_weight(values); own < weight) {
+        weight = own;
+        farthest = i;
+      }
       if (detector.add(values, step)) next_step_ = step + 1;
       if (!std::isfinite(detector.reference().variance)) return std::nullopt;
     }
+  }
+  skipped_blocks_ = weight < least_loss_weight
+                        ? skipped_blocks_ + DriftDetector::share_of_block(batch[farthest].of(0))
+                        : 0;
+  if (skipped_blocks_ > most_skipped_blocks) {
+    fail<StateError>(
+        "{}: training has stalled, so this step was not taken. For {} or more batches in a row, "
+        "some element (now one of '{}') has lain too far from its statistics to be trained on, as "
+        "when a front crosses a field at rest. Call fit_standardization with typical samples "
+        "before the first step, or give the field \"standardize\": \"field\"",
+        operation, most_skipped_blocks, scalers[farthest].field().name);
   }
   return weight;
 }
@@ -171,6 +190,7 @@ Rescaling StatisticsFollower::adjust(Scalers& scalers, double lr) {
 void StatisticsFollower::save(const Scalers& scalers, NamedTensors& entries) const {
   entries.push_back({std::string(next_step_key), Tensor::from(next_step_)});
   entries.push_back({std::string(last_loss_key), Tensor::from(last_loss_)});
+  entries.push_back({std::string(skipped_blocks_key), Tensor::from(skipped_blocks_)});
   for (std::size_t i = 0; i < scalers.size(); ++i) {
     if (!scalers[i].scales()) continue;
     FieldState field = fields_[i];
@@ -191,6 +211,7 @@ std::optional<StatisticsFollower> StatisticsFollower::load(const Scalers& scaler
   StatisticsFollower follower(scalers);
   follower.next_step_ = find_tensor(entries, next_step_key, {}).item<std::int64_t>();
   follower.last_loss_ = find_tensor(entries, last_loss_key, {}).item<double>();
+  follower.skipped_blocks_ = find_tensor(entries, skipped_blocks_key, {}).item<double>();
   for (std::size_t i = 0; i < scalers.size(); ++i) {
     if (!scalers[i].scales()) continue;
     FieldState& field = follower.fields_[i];

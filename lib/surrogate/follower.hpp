@@ -11,6 +11,9 @@
 
 namespace cohort::detail {
 
+/// A batch whose loss weighs less than this is not trained on. Its loss may well have overflowed.
+inline constexpr double least_loss_weight = 1e-10;
+
 /// Lets the statistics of all fields follow the training data, and says how a dense model's weights
 /// must change with them. A `DriftDetector` for each pool decides when its statistics move.
 ///
@@ -27,7 +30,8 @@ class StatisticsFollower {
   bool wants_batch(std::int64_t step, double loss) const;
 
   /// Takes in the statistics of a batch for the first fields, and returns a factor for its loss, or
-  /// nothing if they are not finite. Throws `StateError` at what can only be a fill value.
+  /// nothing if they are not finite. Throws `StateError` at what can only be a fill value, and if
+  /// too many batches in a row have weighed too little to be trained on.
   std::optional<double> add(std::string_view operation, const Scalers& scalers,
                             std::span<const FieldStatistics> batch, std::int64_t step, double loss);
 
@@ -62,6 +66,7 @@ class StatisticsFollower {
   std::vector<FieldState> fields_;  ///< One for each scaler.
   std::int64_t next_step_ = 0;      ///< The batch of this step is measured whatever its loss.
   double last_loss_ = 0;            ///< The magnitude of the loss of the last measured batch.
+  double skipped_blocks_ = 0;       ///< How much data in a row has not been trained on.
 };
 
 }  // namespace cohort::detail

@@ -62,9 +62,6 @@ class StateBackup {
   std::vector<std::pair<Tensor, Tensor>> saved_;
 };
 
-/// A batch whose loss weighs less than this is not trained on. Its loss may well have overflowed.
-constexpr double least_loss_weight = 1e-10;
-
 }  // namespace
 
 TrainerState::TrainerState(const Group& group, Name name, SurrogateConfig config, std::string file)

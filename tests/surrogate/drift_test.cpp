@@ -265,6 +265,39 @@ TEST(Drift, AStepThatFailsWhenAMoveIsDueChangesNothing) {
   EXPECT_TRUE(is_near(answers_of(trainer), answers_of(untroubled), 0));
 }
 
+TEST(Drift, AFrontThatStallsTrainingThrowsEvenAcrossALoad) {
+  const SharedDirectory directory;
+  const auto made = [](const char* standardize) {
+    return Trainer::from_json(world(), fmt::format(R"({{
+        "inputs": [{{"name": "u", "shape": [40], "standardize": "{}"}}],
+        "outputs": [{{"name": "y"}}], "model": {{"hidden": [4]}}}})",
+                                                   standardize));
+  };
+  // The front reaches a new cell every other step.
+  const auto train_until = [](Trainer& trainer, std::int64_t end) {
+    for (std::int64_t step = trainer.step_count(); step < end; ++step) {
+      Values u;
+      for (int i = 0; i < 16 * 40; ++i) {
+        u.push_back((i % 40 < step / 2 ? 1 : 1e-15) * std::sin(1.7 * i));
+      }
+      const Tensor cells = reshape(Tensor::from(u), {16, 40});
+      const Tensor y = Tensor::from(Values(16, 1.0));
+      trainer.train({cells, 0}, {y, 0});
+    }
+  };
+  Trainer first = made("element");
+  train_until(first, 40);
+  first.save(directory / "a");
+  Trainer resumed = made("element");
+  resumed.load(directory / "a");
+  EXPECT_REFUSED(StateError, train_until(resumed, 80), "training has stalled");
+  EXPECT_EQ(resumed.step_count(), 66);
+
+  Trainer pooled = made("field");
+  train_until(pooled, 80);
+  EXPECT_EQ(pooled.step_count(), 80);
+}
+
 class Proportional final : public surrogate::Model {
  public:
   Proportional() { module_.register_parameter("weight", Tensor::ones({})); }
