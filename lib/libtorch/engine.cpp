@@ -400,10 +400,11 @@ class TorchEngine final : public LocalEngine {
     if (!gradients[0].defined() || !leaf.variable.requires_grad()) return;
     Gradients& totals = Gradients::of(context_);
     if (may_have_torch_optimizer(leaf)) {
-      totals.expect_read(leaf.variable);
+      require_no_unread_gradient(leaf.variable);
       // Another rank's pass could come at any point of this rank's own steps.
-      share_with_torch_optim(leaf.variable, gradients[0],
-                             /*may_store=*/site_ == ExecutionSite::caller);
+      const bool is_in_grad = share_with_torch_optim(leaf.variable, gradients[0],
+                                                     /*may_store=*/site_ == ExecutionSite::caller);
+      totals.expect_read(leaf.variable, is_in_grad);
     }
     totals.add(leaf.variable, std::move(gradients[0]));
   }

@@ -1,5 +1,7 @@
 #include "libtorch/gradients.hpp"
 
+#include <unordered_set>
+
 #include "libtorch/torch_optim.hpp"
 
 namespace cohort::libtorch {
@@ -55,7 +57,8 @@ Gradients::Gradients() {
 
 Gradients::~Gradients() {
   for (const LeafGradient& total : totals_) {
-    if (unread_.contains(total.leaf.unsafeGetTensorImpl())) note_unread_gradient(total.leaf);
+    const auto unread = unread_.find(total.leaf.unsafeGetTensorImpl());
+    if (unread != unread_.end()) note_unread_gradient(total.leaf, /*missed=*/unread->second);
   }
   const std::lock_guard lock(live_gradients().mutex);
   totals_.clear();
@@ -72,10 +75,15 @@ std::size_t Gradients::handles_outside_contexts(const at::Tensor& leaf) {
   return leaf.use_count() - inside;
 }
 
-void Gradients::expect_read(const at::Tensor& leaf) {
-  require_no_unread_gradient(leaf);
+void Gradients::expect_read(const at::Tensor& leaf, bool is_in_grad) {
   const std::lock_guard lock(mutex_);
-  unread_.insert(leaf.unsafeGetTensorImpl());
+  bool& missed = unread_[leaf.unsafeGetTensorImpl()];
+  missed = missed || !is_in_grad;
+}
+
+void Gradients::note_read(const LeafGradient& total) const {
+  auto unread = unread_.extract(total.leaf.unsafeGetTensorImpl());
+  if (unread && !unread.mapped()) note_read_gradient(total.leaf, total.gradient);
 }
 
 void Gradients::discount_unread() {
@@ -93,9 +101,10 @@ void Gradients::add(const at::Tensor& leaf, at::Tensor gradient) {
 
 at::Tensor Gradients::find(const at::Tensor& leaf) const {
   const std::lock_guard lock(mutex_);
-  unread_.erase(leaf.unsafeGetTensorImpl());
   const auto place = places_.find(leaf.unsafeGetTensorImpl());
-  return place != places_.end() ? totals_[place->second].gradient : at::Tensor();
+  if (place == places_.end()) return {};
+  note_read(totals_[place->second]);
+  return totals_[place->second].gradient;
 }
 
 at::Tensor Gradients::find_for_step(const at::Tensor& leaf) {
@@ -110,7 +119,7 @@ at::Tensor Gradients::find_for_step(const at::Tensor& leaf) {
 
 std::vector<LeafGradient> Gradients::all() const {
   const std::lock_guard lock(mutex_);
-  unread_.clear();
+  for (const LeafGradient& total : totals_) note_read(total);
   return totals_;
 }
 

@@ -2,7 +2,6 @@
 
 #include <mutex>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include <cohort/libtorch/model_parallel.hpp>
@@ -37,9 +36,9 @@ class Gradients {
 
   void add(const at::Tensor& leaf, at::Tensor gradient);
 
-  /// For a leaf that is about to get a gradient, which must be read before the context ends. Throws
-  /// `StateError` if that of an earlier context was not.
-  void expect_read(const at::Tensor& leaf);
+  /// For a leaf that is about to get a gradient, which must be read before the context ends, unless
+  /// it `is_in_grad`.
+  void expect_read(const at::Tensor& leaf, bool is_in_grad);
 
   /// For a pass that has failed, whose gradients nobody need read.
   void discount_unread();
@@ -55,10 +54,13 @@ class Gradients {
   std::vector<LeafGradient> all() const;
 
  private:
+  void note_read(const LeafGradient& total) const;
+
   mutable std::mutex mutex_;
   std::vector<LeafGradient> totals_;
   std::unordered_map<const c10::TensorImpl*, std::size_t> places_;
-  mutable std::unordered_set<const c10::TensorImpl*> unread_;
+  /// For each unread gradient, whether `grad()` has missed any part of it.
+  mutable std::unordered_map<const c10::TensorImpl*, bool> unread_;
 };
 
 }  // namespace cohort::libtorch

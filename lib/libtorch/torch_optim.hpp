@@ -10,7 +10,8 @@
 namespace cohort::libtorch {
 
 /// Adds a context's gradient to the leaf's `grad()`, if `may_store` and that holds no other's.
-void share_with_torch_optim(const at::Tensor& leaf, const at::Tensor& gradient, bool may_store);
+/// Returns whether it did. Throws `StateError` if `grad()` has grown since `note_read_gradient`.
+bool share_with_torch_optim(const at::Tensor& leaf, const at::Tensor& gradient, bool may_store);
 
 /// Whether that has been called in this process.
 bool has_shared_gradients() noexcept;
@@ -19,8 +20,12 @@ bool has_shared_gradients() noexcept;
 /// shared gradients, unless the program has written to it since.
 void withdraw_shared_gradient(const at::Tensor& leaf);
 
-/// Notes that a context ends with a gradient of `leaf` that nothing has read.
-void note_unread_gradient(const at::Tensor& leaf);
+/// Notes that the program has read a gradient that `grad()` has too, and so might add it again.
+void note_read_gradient(const at::Tensor& leaf, const at::Tensor& gradient);
+
+/// Notes that a context ends with a gradient of `leaf` that nothing has read, and whether `grad()`
+/// has `missed` any part of it.
+void note_unread_gradient(const at::Tensor& leaf, bool missed);
 
 /// Throws `StateError` if that has happened since the last check, and `grad()` missed it too.
 void require_no_unread_gradient(const at::Tensor& leaf);

@@ -169,6 +169,44 @@ TEST_P(TorchCalls, NoticeThatAnOwnersTorchOptimMissesItsGradients) {
   barrier(world());
 }
 
+TEST_P(TorchCalls, NoticeAMissedGradientThatTheOwnersOwnPassFollows) {
+  const at::Tensor own = torch_leaf({10});
+  const torch::optim::SGD local(Tensors{own}, 1.0);
+  define(first, [&](const Tensors& x, auto&) { return Tensors{x[0] * own}; });
+  agent.start();
+  {
+    const AutogradContext context(agent);
+    context.backward(call(next, first, {torch_vector({2})})[0]);
+    barrier(world());
+    context.backward(own * 3);
+    barrier(world());
+  }
+  expect_no_contexts();
+  const AutogradContext context(agent);
+  EXPECT_THAT(thrown_by<StateError>([&] { context.backward(own * 3); }),
+              HasSubstr("torch::optim steps from"));
+}
+
+TEST_P(TorchCalls, NoticeAGradientThatIsAddedToGradByHand) {
+  agent.start();
+  const at::Tensor weight = torch_leaf({10});
+  torch::optim::SGD local(Tensors{weight}, 1.0);
+  const auto pass = [&] {
+    const AutogradContext context(agent);
+    context.backward(weight * 2);
+    return context.gradient(weight);
+  };
+  for (int step = 0; step < 2; ++step) {
+    weight.mutable_grad() = pass() / 2;
+    local.step();
+  }
+  EXPECT_THAT(numbers_of(weight), ElementsAre(8));
+  local.zero_grad();
+  const at::Tensor gradient = pass();
+  weight.mutable_grad() = weight.grad() + gradient;
+  EXPECT_THAT(thrown_by<StateError>([&] { pass(); }), HasSubstr("counts it twice"));
+}
+
 TEST_P(TorchCalls, LetAReducedValueBeOnlyARoot) {
   agent.start();
   const Ref two = share(torch_vector({2}))[next];
