@@ -193,6 +193,8 @@ def array_argument(parameter: Parameter, name: str, suffix: str | None, optional
         argument.after.append("if (present(future)) call c_free_unused_copy(future)")
     if name == "output":
         argument.before.append("call c_refuse_two_strings(input_c, output_c)")
+        if parameter.function.name.removeprefix("cohort_") in ("gather", "all_gather"):
+            argument.before.append("call c_refuse_lost_length(input_c, output_c)")
     if parameter.count:
         items = f"{name}_list"
         argument.declarations.append(f"type(c_list), target :: {items}")

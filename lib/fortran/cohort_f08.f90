@@ -1384,6 +1384,12 @@ module cohort_f08
       type(*), target, optional :: output
     end subroutine
 
+    subroutine c_refuse_lost_length(input, output) bind(C, name='cohort_f08_refuse_lost_length')
+      import
+      type(*), target, optional :: input
+      type(*), target, optional :: output
+    end subroutine
+
     subroutine c_set_errmsg(errmsg, length, input, output) bind(C, name='cohort_f08_set_errmsg')
       import
       type(*), target, optional :: errmsg
@@ -3290,6 +3296,7 @@ contains
     call describe_any(output, output_c)
     if (present(future)) call c_refuse_temporary(output_c)
     call c_refuse_two_strings(input_c, output_c)
+    call c_refuse_lost_length(input_c, output_c)
     status = c_all_gather(group%handle, input_c%samples%array, output_c%samples%array, future)
     if (present(future)) call c_free_unused_copy(future)
     call finish(status, stat)
@@ -3317,6 +3324,7 @@ contains
     if (present(output)) call describe_any(output, output_c)
     if (present(future)) call c_refuse_temporary(output_c)
     call c_refuse_two_strings(input_c, output_c)
+    call c_refuse_lost_length(input_c, output_c)
     status = c_gather(group%handle, input_c%samples%array, output_c%samples%array, root, future)
     if (present(future)) call c_free_unused_copy(future)
     call finish(status, stat)

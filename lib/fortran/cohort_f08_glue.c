@@ -555,6 +555,16 @@ void cohort_f08_refuse_two_strings(Operand* input, const Operand* output) {
       "both be one; pass the input as [text], or the output as a cohort_array";
 }
 
+/* For a gather of equal blocks, in which an empty input cannot fill an output. */
+void cohort_f08_refuse_lost_length(Operand* input, const Operand* output) {
+  cohort_array* const text = &input->samples.array;
+  if (input->mark != MARK_UNSURE_LENGTH || text->problem || element_count(text) > 0) return;
+  if (!has_elements(&output->samples.array)) return;
+  text->problem =
+      "it is an empty string, or a string expression whose length gfortran has lost; pass an "
+      "expression as [text]";
+}
+
 static bool may_be_text(const Operand* x) {
   return x->samples.array.dtype == COHORT_INT8 || x->samples.array.problem;
 }

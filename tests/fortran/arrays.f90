@@ -255,6 +255,12 @@ contains
     own = repeat(achar(48 + me), 3)
     call cohort_all_gather(world, own, gathered)
     call check(gathered(2) == '111', 'a single string')
+    call cohort_all_gather(world, trim(own(2:))//'x', gathered, stat=stat, errmsg=errmsg)
+    if (stat == cohort_ok) then
+      call check(gathered(2) == '11x', 'a bare string expression')
+    else
+      call failed(cohort_error_argument, '[text]')
+    end if
     call cohort_broadcast(world, own(2:2), 1)
     call check(own == achar(48 + me)//'1'//achar(48 + me), 'a substring of one')
     call cohort_send(world, 'abc', modulo(me + 1, ranks), future=future)
