@@ -84,7 +84,11 @@ void StateReader::restore(const NamedTensors& targets) {
       list += "\n  " + problems[i];
     if (problems.size() > most_shown)
       list += fmt::format("\n  and {} more", problems.size() - most_shown);
-    fail("what was saved does not fit; build the state as the job that saved it did:{}", list);
+    fail(
+        "what was saved does not fit; build the state as the job that saved it did:{}\n"
+        "To load only a part in C++, as for a model with a new head, name the entry in "
+        "LoadOptions::skip, and take the arrays that fit from CheckpointReader::tensors",
+        list);
   }
   for (const NamedTensor& entry : targets) {
     if (!layout(entry.name)) continue;

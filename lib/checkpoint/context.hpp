@@ -17,6 +17,11 @@ using Heartbeat = std::function<void()>;
 inline constexpr std::string_view per_rank_scope =
     "StateScope::per_rank (COHORT_PER_RANK in C and Fortran)";
 
+/// What a message advises when an optimizer's parameters are not those that were saved.
+inline constexpr std::string_view other_parameters_remedy =
+    "give it the parameters that it had, or to start it afresh in C++, name it in "
+    "LoadOptions::skip";
+
 /// How a message names one of an entry's arrays.
 inline std::string subject_of(std::string_view key) {
   return key.empty() ? "the array" : fmt::format("'{}'", key);

@@ -46,7 +46,8 @@ std::vector<std::pair<std::string, std::string>> renumbered_keys(StateReader& in
   // Parameters that have never been updated have no state to show a difference.
   const auto sizes = in.get(sizes_key).to_vector<std::int64_t>();
   if (sizes.size() != present.size()) {
-    fail("the optimizer had {} parameters, and has {} now", sizes.size(), present.size());
+    fail("the optimizer had {} parameters, and has {} now; {}", sizes.size(), present.size(),
+         other_parameters_remedy);
   }
   std::vector<SavedParameter> saved;
   for (const std::int64_t size : sizes) {
@@ -62,7 +63,10 @@ std::vector<std::pair<std::string, std::string>> renumbered_keys(StateReader& in
   const Renumbering numbers = match_parameters(in, saved, present, group_count);
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     const std::int64_t size = present[numbers.parameters[i]].values.numel();
-    if (size != sizes[i]) fail("parameter {} had {} elements, and has {} now", i, sizes[i], size);
+    if (size != sizes[i]) {
+      fail("parameter {} had {} elements, and has {} now; {}", i, sizes[i], size,
+           other_parameters_remedy);
+    }
   }
 
   std::map<std::string, std::string> rates;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "checkpoint/context.hpp"
 #include "checkpoint/entries.hpp"
 #include "checkpoint/function_entry.hpp"
 #include "checkpoint/save_load.hpp"
@@ -93,8 +94,7 @@ class ParameterMatcher {
         found[i] = match->second;
         certain_[match->second] = true;
       } else if (names_.contains(names[i])) {
-        fail("the optimizer updated '{}', and does not now; give it the parameters that it had",
-             names[i]);
+        fail("the optimizer updated '{}', and does not now; {}", names[i], other_parameters_remedy);
       }
     }
     numbers.parameters = completed(found);

@@ -424,6 +424,16 @@ TEST_F(Entries, ABucketPlanThatCannotBeResumedGetsAWarning) {
   EXPECT_EQ(job(false, false), me() == 0);
 }
 
+TEST_F(Entries, ANewHeadIsRefusedWithTheRemedy) {
+  const auto only = [&](const auto& model) {
+    Checkpointer checkpoints(world(), directory);
+    checkpoints.add("model", model);
+    return checkpoints;
+  };
+  only(nn::Linear(4, 3)).save("a");
+  EXPECT_REFUSED(ArgumentError, only(nn::Linear(4, 2)).load("a"), "CheckpointReader::tensors");
+}
+
 TEST_F(Entries, AnotherOptimizerIsRefused) {
   const nn::Linear model(40, 3);
   const DistributedDataParallel ddp(world(), model);
@@ -439,6 +449,7 @@ TEST_F(Entries, AnotherOptimizerIsRefused) {
 
   optim::Sgd fewer({model.weight()}, {.momentum = 0.9});
   EXPECT_REFUSED(ArgumentError, only(fewer).load("a"), "had 2 parameters, and has 1 now");
+  EXPECT_REFUSED(ArgumentError, only(fewer).load("a"), "LoadOptions::skip");
   optim::Adam adam(model.parameters());
   EXPECT_REFUSED(ArgumentError, only(adam).load("a"), "'state.0.exp_avg' is missing");
   ShardedOptimizer sharded(ddp, optim::AdamOptions{});
