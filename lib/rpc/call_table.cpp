@@ -70,6 +70,11 @@ void CallTable::note_answer(std::uint64_t id) {
   if (Slot& slot = slots_[index_of(id)]; slot.id == id) remove_load(slot.call);
 }
 
+void CallTable::note_resumed_reply(int callee) {
+  const std::lock_guard lock(mutex_);
+  resumed_at_[callee] = Clock::now();
+}
+
 OpenCall CallTable::vacate(Slot& slot, trace::Event::Outcome outcome) {
   slot.end_span(outcome);
   free_.push_back(index_of(std::exchange(slot.id, 0)));
@@ -113,6 +118,11 @@ CallTable::Overdue CallTable::find_overdue() {
   for (Slot& slot : slots_) {
     OpenCall& call = slot.call;
     if (slot.id == 0 || !call.state) continue;
+    if (call.deadline <= now && !call.has_own_timeout) {
+      if (const auto resumed = resumed_at_.find(call.callee); resumed != resumed_at_.end()) {
+        call.deadline = resumed->second + call.timeout;
+      }
+    }
     if (call.deadline <= now) {
       slot.end_span(trace::Event::Outcome::failed);
       overdue.expired.push_back(call);

@@ -74,6 +74,10 @@ class CallTable {
   /// For a call that has been answered but stays open: it no longer counts towards back-pressure.
   void note_answer(std::uint64_t id);
 
+  /// A reply that this rank had postponed is being read. The other calls to `callee` may have been
+  /// queued behind it, so those with the agent's timeout get that time anew.
+  void note_resumed_reply(int callee);
+
   /// Closes the calls to `callee`, or all.
   std::vector<OpenCall> close_all(std::optional<int> callee = {});
 
@@ -115,6 +119,7 @@ class CallTable {
   // The atomics change only under the lock.
   std::mutex mutex_;
   std::vector<Load> loads_;
+  std::unordered_map<int, Clock::time_point> resumed_at_;  ///< By callee.
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> free_;
   std::unordered_map<std::uint64_t, const std::string*> names_;

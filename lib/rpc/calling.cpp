@@ -80,8 +80,10 @@ class Engine::LargeReply final : public Job {
         before->origin != CallOrigin::handler) {
       if (engine_.backlog_.is_full()) {
         engine_.calls_.note_answer(id);
+        was_postponed_ = true;
         return engine_.receivers_.postpone_current_job(before->callee);
       }
+      if (was_postponed_) engine_.calls_.note_resumed_reply(before->callee);
       entry.emplace(engine_.backlog_, reply_.size());
     }
     const auto error = before && before->state ? engine_.read_reply(reply_, *before) : nullptr;
@@ -93,6 +95,7 @@ class Engine::LargeReply final : public Job {
  private:
   Engine& engine_;
   IncomingMessage reply_;
+  bool was_postponed_ = false;
 };
 
 void Engine::require_serving(const CallSpec& spec) const {
@@ -149,7 +152,8 @@ void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awa
   if (room) return;
   count_timeout(call);
   throw TimeoutError(
-      fmt::format("{}: not sent, because for {} {}. If those wait for later calls, raise "
+      fmt::format("{}: not sent, because for {} {}. If those wait for other calls, which may be "
+                  "held back too, raise "
                   "max_pending_calls or max_pending_bytes",
                   title(name), in_words(call.timeout),
                   calls_.has_room(call)

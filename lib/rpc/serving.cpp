@@ -27,8 +27,10 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   }
 
   void run() noexcept override {
-    // A blocked caller adds only one reply for each of its threads.
-    if (!header().nested && !header().awaited && !engine_.has_room_for_reply(caller())) {
+    // A blocked caller adds only one reply for each of its threads. A kept result has a tiny
+    // reply, and the handlers of later calls may wait for it.
+    const bool may_postpone = !header().nested && !header().awaited && !keeps_result();
+    if (may_postpone && !engine_.has_room_for_reply(caller())) {
       return engine_.handlers_.postpone_current_job(caller());
     }
     current_fiber()->caller = caller();
@@ -72,6 +74,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   }
 
   void answer_later(FutureState& state, std::function<void(Request&)> deliver) {
+    state.add_waiter(1);  // The caller waits for it, so a send or a receive needs its deadline.
     state.on_done([self = shared_from_this(), engine = engine_.shared_from_this(), &state,
                    deliver = std::move(deliver)] {
       self->guarded([&] {

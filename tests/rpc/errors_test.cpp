@@ -78,6 +78,17 @@ TEST_P(Errors, NoFormOfCallSlicesAnArgumentOrAResult) {
   agent.shutdown();
 }
 
+TEST_P(Errors, AReceiveThatAHandlerReturnsHasItsDeadline) {
+  constexpr Function<int()> listen{"listen"};
+  const Group group = Runtime(world().mpi_comm(), {.timeout = 2s}).world();
+  int value = 0;
+  agent.define(listen, [&] { return recv_async(group, value, next); });
+  agent.start();
+  EXPECT_THAT(thrown_by<RemoteError>([&] { agent.call(rank, {.timeout = 20s}, listen); }),
+              HasSubstr("recv: timed out after 2 s"));
+  agent.shutdown();
+}
+
 TEST_P(Errors, AnUnknownNameListsTheKnownOnes) {
   agent.start();
   constexpr Function<void(std::vector<char>)> missing{"missing"};

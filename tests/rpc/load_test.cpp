@@ -127,6 +127,53 @@ TEST(Backlog, CallsFromContinuationsWaitForRoomAndHoldUpTheReplies) {
   narrow.shutdown();
 }
 
+TEST(Backlog, DoesNotHoldBackAResultThatLaterHandlersWaitFor) {
+  constexpr Function<std::vector<char>()> fetch{"fetch"};
+  constexpr Function<int()> make{"make"};
+  constexpr Function<int(rpc::RRef<int>, std::vector<char>)> store{"store"};
+  constexpr std::size_t bytes = 100'000;
+  Agent narrow(world(), {.mode = rpc::Mode::polled, .max_pending_bytes = 2 * bytes});
+  narrow.define(fetch, [&] { return std::vector<char>(bytes); });
+  narrow.define(make, [] { return 7; });
+  narrow.define(
+      store, [](const rpc::RRef<int>& table, const std::vector<char>&) { return table.to_here(); });
+  narrow.start();
+  {
+    std::vector<Future<std::vector<char>>> fetched(16);
+    for (auto& values : fetched) values = narrow.call_async(me(), fetch);
+    const rpc::RRef<int> table = narrow.remote(me(), make);
+    std::vector<Future<int>> stored;
+    stored.reserve(fetched.size());
+    for (auto& call : fetched) {
+      stored.push_back(call.then([&](const std::vector<char>& values) {
+        return narrow.call(me(), {.timeout = 20s}, store, table, values);
+      }));
+    }
+    for (const auto& call : stored) EXPECT_EQ(call.get(), 7);
+  }
+  narrow.shutdown();
+}
+
+TEST(Backlog, RestartsTheAgentsTimeoutForTheCalleeThatItHeldUp) {
+  detail::calls::CallTable table(2, {}, 0);
+  const auto open_overdue = [&](int callee, bool has_own_timeout) {
+    detail::calls::OpenCall call{};
+    call.state = std::make_shared<detail::ValueState<int>>();
+    call.callee = callee;
+    call.has_own_timeout = has_own_timeout;
+    call.timeout = 1h;
+    call.deadline = detail::Clock::now();
+    return table.open(std::move(call), 0, "fetch", {});
+  };
+  const std::uint64_t held_up = open_overdue(0, false);
+  open_overdue(0, true);
+  open_overdue(1, false);
+  table.note_resumed_reply(0);
+  EXPECT_EQ(table.find_overdue().expired.size(), 2U);
+  EXPECT_NE(table.find(held_up)->state, nullptr);
+  table.close_all();
+}
+
 TEST_P(Load, MessagesOutrunTheRingAndStraddlePackets) {
   constexpr Function<std::size_t(std::string)> measure{"measure"};
   agent.define(measure, [](const std::string& text) { return text.find_first_not_of('x'); });
