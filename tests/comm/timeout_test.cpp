@@ -126,6 +126,22 @@ TEST(Timeout, ReachesARankThatIsBusyWithMessages) {
   barrier(world());
 }
 
+TEST(Departure, EndsAPolledReceiveAndLeavesTheGroupUsable) {
+  REQUIRE_RANKS(2);
+  const Group group = Runtime(world().mpi_comm(), {.timeout = 1h}).world();
+  if (group.rank() == 1) channel_of(group).depart(true);
+  if (group.rank() == 0) {
+    int value = 0;
+    Future<int> polled = recv_async(group, value, 1);
+    const bool ended = polled.wait_for(20s);
+    EXPECT_TRUE(ended);
+    if (ended) expect_timeout([&] { polled.wait(); }, {1}, "it has finished with the group");
+    EXPECT_TRUE(polled.cancel());
+    EXPECT_FALSE(group.is_broken());
+  }
+  barrier(world());
+}
+
 TEST(Timeout, AtStartUp) {
   REQUIRE_RANKS(2);
   MPI_Comm comm = MPI_COMM_NULL;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include <fmt/core.h>
@@ -56,6 +57,12 @@ int host_at(int level) {
     check_mpi_is_untouched();
     work(Runtime(MPI_COMM_WORLD).world());
     check_mpi_is_untouched();
+  }
+  if (level == MPI_THREAD_FUNNELED) {
+    // The thread that drops this group may not withdraw its receives, so MPI_Finalize must.
+    std::optional<Group> group = Runtime(MPI_COMM_WORLD).world();
+    check_all_reduce(*group);
+    std::thread([&] { group.reset(); }).join();
   }
   return finish();
 }

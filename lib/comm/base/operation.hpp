@@ -29,6 +29,8 @@ struct MessageState {
 
   // These belong to `HealthMonitor`.
   bool warned = false;
+  bool has_no_sender = false;  ///< Whether it is a receive that ends unmatched as its peer left.
+  std::optional<Clock::time_point> pending_since;
   std::optional<Clock::time_point> awaited_since;
   std::optional<Clock::time_point> peer_left_at;
 

@@ -37,7 +37,29 @@ void rethrow_mpi_error(const std::exception_ptr& error) {
   }
 }
 
+/// Those of channels that were closed on a thread that may not call MPI.
+struct UnclosedEndpoints {
+  std::mutex mutex;
+  std::vector<std::unique_ptr<MatchingEngine>> engines;
+};
+
+UnclosedEndpoints& unclosed_endpoints() {
+  static auto* const instance = new UnclosedEndpoints;  // Never destroyed: MPI may end in `atexit`.
+  return *instance;
+}
+
 }  // namespace
+
+void close_pending_endpoints() noexcept {
+  if (!may_call_mpi()) return;
+  std::unique_lock lock(unclosed_endpoints().mutex);
+  const auto engines = std::exchange(unclosed_endpoints().engines, {});
+  lock.unlock();
+  for (const auto& engine : engines) {
+    const auto mpi_lock = lock_mpi();
+    engine->endpoint().close();
+  }
+}
 
 Channel::Channel(Communicator user_comm, Communicator private_comm,
                  std::shared_ptr<Settings> settings)
@@ -130,7 +152,7 @@ void Channel::start(Operation& operation) {
 bool Channel::cancel(Operation& operation) {
   require_usable("cancel");
   std::unique_lock lock(mutex_);
-  if (!queue_.messages().cancel(operation)) return false;
+  if (!queue_.messages().cancel(operation)) return operation.message.has_no_sender;
   queue_.finish(operation, std::make_exception_ptr(
                                StateError(fmt::format("{}: it was cancelled", operation.name))));
   queue_.complete_finished(std::move(lock));
@@ -255,7 +277,13 @@ std::optional<AbortReason> Channel::check_deadlines() {
       return reason;
     }
   }
-  if (auto reason = health_.check_messages(queue_.messages().all())) return reason;
+  HealthMonitor::FailedReceives failed;
+  auto reason = health_.check_messages(queue_.messages().all(), failed);
+  for (const auto& [receive, why] : failed) {
+    queue_.messages().cancel(*receive);
+    queue_.finish(*receive, std::make_exception_ptr(TimeoutError(why.message, why.missing)));
+  }
+  if (reason || queue_.any_unfinished() == nullptr) return reason;
   if (!health_.aborts_on_stall() || has_exposed_memory() || health_.stalled_for() < 1s) return {};
   return AbortReason{
       fmt::format("{}: rank {} abandoned it, because of an exception or MPI_Finalize",
@@ -331,7 +359,12 @@ void Channel::close() noexcept {
   } catch (const MpiError& error) {
     warn(error.what());
   }
-  if (matching_ && may_call_mpi()) matching_->endpoint().close();
+  if (matching_ && may_call_mpi()) {
+    matching_->endpoint().close();
+  } else if (matching_) {
+    const std::lock_guard list_lock(unclosed_endpoints().mutex);
+    unclosed_endpoints().engines.push_back(std::move(matching_));
+  }
   const std::optional<AbortReason>& broken = health_.abort_reason();
   if (gpu_routes_ && broken) gpu_routes_->abandon(*broken);
   gpu_routes_.reset();
@@ -340,6 +373,7 @@ void Channel::close() noexcept {
   backend_.reset();
   matching_.reset();
   lock.unlock();
+  close_pending_endpoints();
   if (broken) {
     private_comm_.release();
     backend_comm_.release();

@@ -136,4 +136,8 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   std::atomic<bool> closed_ = false;
 };
 
+/// Withdraws the MPI receives of channels that were closed on a thread that may not call MPI. Does
+/// nothing on such a thread.
+void close_pending_endpoints() noexcept;
+
 }  // namespace cohort::detail

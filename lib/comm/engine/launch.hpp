@@ -76,9 +76,10 @@ class AsyncOperation final : public ValueState<T>,
 
   bool cancel() override {
     const auto channel = weak_channel_.lock();
-    if (!peer || !channel || this->done() || !channel->cancel(*this)) return false;
-    this->ignore_error();
-    return true;
+    const bool unmatched =
+        this->done() ? message.has_no_sender : peer && channel && channel->cancel(*this);
+    if (unmatched) this->ignore_error();
+    return unmatched;
   }
 
   /// Set if an array is on a GPU. A send or a receive makes its own, before it starts.

@@ -25,14 +25,18 @@ Clock::duration HealthMonitor::stalled_for() {
 }
 
 // The more there are, the less often, so that this stays a small share of a wait.
-std::optional<AbortReason> HealthMonitor::check_messages(std::span<Operation* const> messages) {
+std::optional<AbortReason> HealthMonitor::check_messages(std::span<Operation* const> messages,
+                                                         FailedReceives& failed) {
   if (messages.empty()) return {};
   const auto now = Clock::now();
   if (now < check_messages_at_) return {};
   check_messages_at_ = now + std::chrono::microseconds(messages.size());
   if (!still_since_) still_since_ = now;
   for (Operation* const message : messages) {
-    if (auto reason = check_message(*message, *still_since_, *detector_, settings_)) return reason;
+    auto reason = check_message(*message, *still_since_, *detector_, settings_);
+    if (!reason) continue;
+    if (!message->message.has_no_sender) return reason;
+    failed.emplace_back(message, std::move(*reason));
   }
   return {};
 }

@@ -4,6 +4,8 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "comm/health/watchdog.hpp"
 
@@ -52,7 +54,11 @@ class HealthMonitor {
   std::optional<AbortReason> check_collective(const Operation& collective, int ranks) {
     return watchdog_.check(collective.name, ranks, *detector_, settings_);
   }
-  std::optional<AbortReason> check_messages(std::span<Operation* const> messages);
+
+  /// The first reason to abort. Receives that fail alone are added to `failed`, with their errors.
+  using FailedReceives = std::vector<std::pair<Operation*, AbortReason>>;
+  std::optional<AbortReason> check_messages(std::span<Operation* const> messages,
+                                            FailedReceives& failed);
 
   /// While set, a second's stall breaks the group: an exception is unwinding, or MPI is ending.
   /// Calls nest, and need no lock.

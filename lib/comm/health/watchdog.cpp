@@ -47,18 +47,22 @@ std::optional<AbortReason> Watchdog::check(std::string_view operation, int group
 std::optional<AbortReason> check_message(Operation& operation, Clock::time_point still_since,
                                          FailureDetector& detector, const Settings& settings) {
   MessageState& state = operation.message;
-  if (!operation.blocking && state.waiters.load(std::memory_order_acquire) == 0) return {};
+  const bool awaited = operation.blocking || state.waiters.load(std::memory_order_acquire) != 0;
+  if (!awaited && !state.asleep) return {};
   const auto now = Clock::now();
-  if (state.has_new_waiter.exchange(false) || !state.awaited_since) state.awaited_since = now;
-  const Clock::duration stalled = now - std::max(*state.awaited_since, still_since);
+  if (!state.pending_since) state.pending_since = now;
 
   const Peer& peer = *operation.peer;
   const bool known = peer.rank >= 0;
-  if (known && now - *state.awaited_since > std::chrono::seconds(1)) detector.subscribe(peer.rank);
+  if (known && now - *state.pending_since > std::chrono::seconds(1)) detector.subscribe(peer.rank);
   // Its last message may still be on the way.
   const bool left = known && detector.has_left(peer.rank);
   if (left && !state.peer_left_at) state.peer_left_at = now;
   const bool gone = left && now - *state.peer_left_at > std::chrono::seconds(2);
+  if (!awaited && !gone) return {};
+
+  if (state.has_new_waiter.exchange(false) || !state.awaited_since) state.awaited_since = now;
+  const Clock::duration stalled = now - std::max(*state.awaited_since, still_since);
   const bool overdue = stalled >= settings.timeout();
   if (!gone && !overdue && (state.warned || stalled < settings.warn_after())) return {};
 
@@ -66,6 +70,7 @@ std::optional<AbortReason> check_message(Operation& operation, Clock::time_point
   const std::string who =
       fmt::format("{} with tag {}", known ? in_words(missing) : "any rank", peer.tag);
   if (gone) {
+    state.has_no_sender = !awaited && state.cancellable;
     return AbortReason{
         fmt::format("{}: waiting for {}, but it has finished with the group", operation.name, who),
         missing};

@@ -32,6 +32,8 @@ class Watchdog {
 
 /// The same for a send or a receive, which knows whom it waits for. Its time counts only while
 /// somebody waits for it, and from `still_since`, when anything in its group last moved.
+/// If the peer of an unmatched receive that nobody waits for has left, this sets `has_no_sender`,
+/// and the reason concerns that receive alone.
 std::optional<AbortReason> check_message(Operation& operation, Clock::time_point still_since,
                                          FailureDetector& detector, const Settings& settings);
 

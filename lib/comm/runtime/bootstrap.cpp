@@ -47,6 +47,7 @@ void close_all_channels() {
   for (const auto& entry : channels) {
     if (const auto channel = entry.lock()) channel->close();
   }
+  close_pending_endpoints();
   drain_comm_streams();
   stop_progress_thread();
 }
