@@ -99,7 +99,9 @@ MemoryOrders memory_orders(const Replica& replica) {
   MemoryOrders orders;
   for (const ParameterAdapter* parameter : replica.model().parameters()) {
     const auto& order = static_cast<const TorchParameter*>(parameter)->order();
-    if (!std::ranges::is_sorted(order)) orders[parameter->name()] = order;
+    // A master copy is row-major, also one that has yet to be made.
+    if (!parameter->needs_master_copy() && !std::ranges::is_sorted(order))
+      orders[parameter->name()] = order;
   }
   return orders;
 }

@@ -159,6 +159,9 @@ bool TorchParameter::needs_master_copy() const {
 void TorchParameter::make_master_copy() {
   assert(!has_master_copy());
   const c10::NoGradGuard no_grad;
+  // Row-major whatever the parameter's format, since checkpoints hold its slices in that order.
+  std::iota(order_.begin(), order_.end(), 0);
+  std::ranges::copy(c10::contiguous_strides(sizes_), packed_strides_.begin());
   exact_ = at::empty_strided(sizes_, packed_strides_, options_.dtype(wide_type_of(parameter_)));
   exact_.copy_(parameter_);
   join_streams(parameter_);

@@ -66,6 +66,19 @@ TEST(Parameters, ChannelsLastKeepsItsStridesInTheBucketsAndUnderSharding) {
   EXPECT_FALSE(weight.is_contiguous());
 }
 
+// Checkpoints hold the slices of a master copy in this order.
+TEST(Parameters, TheMasterCopyOfAChannelsLastOneIsRowMajor) {
+  auto model = cnn();
+  model->to(torch::kBFloat16);
+  make_channels_last(model);
+  const torch::Tensor weight = model->parameters()[0];
+  const Ddp ddp(world(), model);
+  const libtorch::ShardedOptimizer optimizer(ddp, optim::SgdOptions{});
+  const Tensor master = detail::DataParallelAccess::replica(ddp)->parameters()[0]->values();
+  EXPECT_TRUE(libtorch::to_torch(master).equal(weight.to(torch::kFloat)));
+  EXPECT_FALSE(weight.is_contiguous());
+}
+
 TEST(Parameters, TiedFrozenComplexGappedEmptyAndIntegerOnes) {
   const auto make = [](int seed) {
     const auto model = std::make_shared<Parts>();
