@@ -57,6 +57,15 @@ TEST(Reducer, WeighsAndAccumulatesSixteenBits) {
   }
 }
 
+TEST(Reducer, ARanksShareDoesNotUnderflowAFloat16Gradient) {
+  constexpr double least = 0x1p-24;
+  Reducer reducer(world(), {{"a", DType::float16, {4}}}, {.device = tested_device});
+  reducer.begin({.sample_count = 1});
+  reducer.submit(0, placed(Tensor::full({4}, least, DType::float16)).view());
+  reducer.finish();
+  expect_gradient(reducer, 0, least);
+}
+
 TEST(BucketPlan, KeepsDtypesApartAndOrdersBucketsByWhenTheyFill) {
   const std::vector<GradientInfo> gradients{{"", DType::float32, {4}},  {"", DType::float64, {1}},
                                             {"", DType::float32, {30}}, {"", DType::float32, {0}},

@@ -33,7 +33,7 @@ Task opening_task(Channel& channel, Name name, const Weight& weight, GradientPla
 }
 
 Task bucket_task(Channel& channel, Name name, std::size_t index, const View& values,
-                 GradientPlacement goal, const Total& total) {
+                 GradientPlacement goal, const Total& total, double weight) {
   if (!*total) co_return;
   if (channel.gpu_routes().has_competing_reservation()) {
     CollectiveCheck check(channel, name, index);
@@ -45,7 +45,7 @@ Task bucket_task(Channel& channel, Name name, std::size_t index, const View& val
   const Reduction sum{values.dtype(), ReduceOp::sum};
   const Bytes bytes = bytes_at(values.data(), values.nbytes());
   if (goal == GradientPlacement::replicated) {
-    co_await transport.all_reduce(bytes, sum, 1);
+    co_await transport.all_reduce(bytes, sum, weight);
   } else {
     const std::vector<Bytes> slices = slices_of(bytes, channel.size());
     co_await transport.reduce_scatter(slices, slices[channel.rank()].data(), sum);
@@ -93,6 +93,8 @@ class GpuLauncher final : public BucketLauncher,
     const auto deadline = Clock::now() + std::chrono::seconds(1);
     wait_until([&] { return opened_.ready() || Clock::now() > deadline; });
     opened_.ready() ? start_remaining(cause) : give_up_round();
+    // Other ranks' hooks may have begun collectives that this one's never will.
+    if (hook_) hook_->end_round(cause);
   }
 
   void wait() override {
@@ -149,9 +151,14 @@ class GpuLauncher final : public BucketLauncher,
     const View values =
         gpu_view({block.data.get(), block.size}, plan_->buckets[index].dtype, stream);
     full_[index].hold_back(stream);
-    if (share != 1) convert_on_gpu(values, values, stream, share);
+    // A small gradient times its share would underflow in 16 bits, so the transport weighs it once
+    // it is widened. A share of 0 must also clear NaNs, which only the conversion here does.
+    const bool weighs_widened = size_of(values.dtype()) == 2 && share != 0 && !hook_ &&
+                                goal_ == GradientPlacement::replicated && group_.size() > 1;
+    if (share != 1 && !weighs_widened) convert_on_gpu(values, values, stream, share);
     if (hook_) return hook_->run(index, values);
-    futures_.push_back(launch(group_, reduction_name, bucket_task, index, values, goal_, total_));
+    futures_.push_back(launch(group_, reduction_name, bucket_task, index, values, goal_, total_,
+                              weighs_widened ? share : 1.0));
   }
 
   /// Weighs each bucket while the one before is on the wire.

@@ -1,6 +1,7 @@
 // Reductions with the host's results. Each is one of NCCL's own where that can be, if need be on a
 // wider copy. Otherwise each rank collects one block from all, and combines them in rank order.
 
+#include <cassert>
 #include <optional>
 
 #include "comm/base/reduction_bodies.hpp"
@@ -37,10 +38,10 @@ NcclCall reducing(Kind kind, Bytes from, std::byte* to, const Reduction& native,
           root, native.dtype, native.op};
 }
 
-/// An array as accumulators: itself, or a wider copy.
+/// An array as accumulators: itself, or a wider copy. Only a wider copy takes a weight.
 class Widened {
  public:
-  Widened(Bytes data, const Reduction& narrow)
+  Widened(Bytes data, const Reduction& narrow, double weight = 1)
       : reduction{narrow.accumulator(), narrow.op, narrow.divisor},
         bytes(data),
         narrow_(narrow.dtype),
@@ -48,8 +49,8 @@ class Widened {
     if (growth() == 1) return;
     copy_ = comm_streams().scratch(data.size() * growth());
     bytes = {copy_.data.get(), copy_.size};
-    convert_on_gpu(gpu_view(bytes, reduction.dtype), gpu_view(data, narrow_),
-                   comm_streams().main());
+    convert_on_gpu(gpu_view(bytes, reduction.dtype), gpu_view(data, narrow_), comm_streams().main(),
+                   weight);
   }
 
   /// The accumulators of a part of the array.
@@ -83,20 +84,21 @@ class Widened {
 
 }  // namespace
 
-Task NcclTransport::all_reduce(Bytes data, Reduction reduction, double /*weight*/) {
-  return reduce_to(all_ranks, data, reduction);
+Task NcclTransport::all_reduce(Bytes data, Reduction reduction, double weight) {
+  assert(weight == 1 || reduction.accumulator() != reduction.dtype);
+  return reduce_to(all_ranks, data, reduction, weight);
 }
 
 Task NcclTransport::reduce(Bytes data, Reduction reduction, int root) {
-  return reduce_to(root, data, reduction);
+  return reduce_to(root, data, reduction, 1);
 }
 
-Task NcclTransport::reduce_to(int root, Bytes data, Reduction reduction) {
+Task NcclTransport::reduce_to(int root, Bytes data, Reduction reduction, double weight) {
   const std::size_t growth = size_of(reduction.accumulator()) / size_of(reduction.dtype);
   const std::size_t step = growth == 1 && as_nccl(reduction) ? data.size() : window_bytes / growth;
   for (std::size_t at = 0; at < data.size(); at += step) {
     const Bytes window = clip(data, at, step);
-    const Widened wide(window, reduction);
+    const Widened wide(window, reduction, weight);
     co_await reduce_window(root, wide.bytes, wide.reduction);
     if (root == all_ranks || root == rank_) wide.finish(wide.bytes, window.data());
   }

@@ -36,7 +36,7 @@ class NcclTransport final : public Transport {
   void add_each(NcclCall::Kind kind, IoVec pieces, int rank);
   Task launch();
 
-  Task reduce_to(int root, Bytes data, Reduction reduction);
+  Task reduce_to(int root, Bytes data, Reduction reduction, double weight);
   Task reduce_window(int root, Bytes data, Reduction reduction);
   Task reduce_blocks(std::span<const Bytes> blocks, std::byte* output, Reduction reduction);
   Task exchange_and_combine(std::span<const Bytes> blocks, std::byte* output, Reduction reduction);
