@@ -41,7 +41,8 @@ void refuse_collective_write(const char* operation) {
   detail::fail<StateError>(
       "backward: the pass has reached the result of {}, through which no gradient can flow. Use "
       "the differentiable autograd::all_reduce, all_gather, reduce_scatter, all_to_all or "
-      "broadcast. If the result is meant as a constant, detach() it",
+      "broadcast. If the result is meant as a constant, detach() it. To log a loss, reduce "
+      "loss.detach().clone() and run backward on the loss itself",
       operation);
 }
 

@@ -82,6 +82,17 @@ TEST(Batches, ASamplersSharesAreKnownWithoutTheWrappersCall) {
   EXPECT_THAT(thrown_by<MismatchError>([&] { backward(1); }), HasSubstr("drop_last"));
 }
 
+TEST(Batches, ASamplersBatchSizeIsNoWeightingForItsShortBatch) {
+  REQUIRE_RANKS(2);
+  const OneWeight training;
+  const int ranks = world().size();
+  const DistributedSampler sampler(world(), 4 * ranks + 1, {.batch_size = 3 * ranks});
+  training.ddp.set_sample_count(3 * ranks);
+  training.backward(sampler.batch(0).size());
+  EXPECT_THAT(thrown_by<MismatchError>([&] { training.backward(sampler.batch(1).size()); }),
+              AllOf(HasSubstr("before every backward"), HasSubstr("do not divide")));
+}
+
 TEST(Batches, MustComeFromOneStepOfASampler) {
   REQUIRE_RANKS(2);
   const auto pass_after = [](const Group& group, int advances) {

@@ -54,13 +54,13 @@ TEST(Sampler, ShufflesBySeedAndEpoch) {
 }
 
 TEST(Sampler, DropLastLeavesOutOnlyAShortBatch) {
-  for (const auto& [count, kept] : {std::pair(23, 20), {20, 20}, {3, 0}}) {
+  for (const auto& [count, kept] : {std::pair(23, 20), {20, 20}, {5, 5}}) {
     Samples expected = global_order(world(), DistributedSampler(world(), count, {.batch_size = 5}));
     expected.resize(kept);
     DistributedSampler sampler(world(), count, {.batch_size = 5, .drop_last = true});
     EXPECT_EQ(global_order(world(), sampler), expected);
     for (int step = 0; step < kept / 5; ++step) sampler.advance();
-    EXPECT_EQ(sampler.epoch(), kept > 0 ? 1 : 0);
+    EXPECT_EQ(sampler.epoch(), 1);
     EXPECT_EQ(sampler.position(), 0);
   }
 }
@@ -80,6 +80,8 @@ TEST(Sampler, RanksMustGoToTheSameEpochAndStep) {
 }
 
 TEST(Sampler, RefusesBadArguments) {
+  thrown_by<ArgumentError>(
+      [] { const DistributedSampler sampler(world(), 5, {.batch_size = 8, .drop_last = true}); });
   thrown_by<ArgumentError>([] { const DistributedSampler sampler(world(), 5, {.batch_size = 0}); });
   thrown_by<ArgumentError>([] { DistributedSampler(world(), 5).batch(5); });
   REQUIRE_RANKS(2);

@@ -369,6 +369,37 @@ TEST(SkippedSteps, AnEmptyPassMayStandInForAMicroBatch) {
   EXPECT_THAT(loop.run(step), ElementsAre(1, 2, 3, 4, 5));
 }
 
+TEST(SkippedSteps, AnEmptyPassMayStandInForAnOutputThatIsLeftUnused) {
+  Loop loop;
+  const auto step = [&](int batch) {
+    {
+      const auto local = loop.ddp.no_sync();
+      const Tensor output = loop.ddp(sample_of(batch));
+      loop.ddp.set_sample_count(is_unlucky() ? 0 : 1);
+      (is_unlucky() ? loop.ddp.track(placed(Tensor::zeros({}))) : sum(output)).backward();
+    }
+    loop.ddp.set_sample_count(1);
+    loop.backward(batch, false);
+  };
+  EXPECT_THAT(loop.run(step), ElementsAre(1, 2, 3, 4, 5));
+}
+
+TEST(SkippedSteps, FailGivesUpTheForwardPassesOfOtherModelsToo) {
+  Loop generator;
+  const Loop critic;
+  const auto step = [&](int batch) {
+    const Tensor fake = generator.ddp(sample_of(batch));
+    if (is_unlucky() && batch == 2) {
+      critic.ddp.fail();
+      return false;
+    }
+    critic.backward(batch, false);
+    sum(fake).backward();
+    return true;
+  };
+  EXPECT_THAT(generator.run([&](int batch) { throw_if(!step(batch)); }), ElementsAre(1, 3, 4, 5));
+}
+
 TEST(SkippedSteps, WhatCannotBeToldFromASkipIsAnError) {
   REQUIRE_RANKS(2);
   const Loop loop;

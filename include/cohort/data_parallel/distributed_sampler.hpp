@@ -17,7 +17,7 @@ struct SamplerOptions {
   std::int64_t batch_size = 1;
   bool shuffle = true;
   std::uint64_t seed = 0;
-  /// Whether an epoch leaves out its last batch if that is short.
+  /// Whether an epoch leaves out its last batch if that is short. There must be a full one.
   bool drop_last = false;
 };
 

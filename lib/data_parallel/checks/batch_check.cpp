@@ -58,7 +58,11 @@ void BatchCheck::end_backward(const ReplicaPass& /*pass*/, autograd::PassEnd /*e
   }
   const std::optional<std::int64_t> count = replica().sample_count();
   const bool count_is_size = count && std::ranges::binary_search(sizes_in_pass_, *count);
-  if (std::exchange(count_is_new_, false)) count_was_size_ = count_is_size;
+  if (std::exchange(count_is_new_, false)) {
+    count_was_size_ = count_is_size;
+  } else if (batch_ && count == batch_->full_size) {
+    count_was_size_ = true;
+  }
   count_is_stale_ |= count_was_size_ && !count_is_size && !sizes_in_pass_.empty();
 }
 
@@ -87,7 +91,8 @@ void BatchCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
             : "",
         "the ranks' samplers are out of step",
         "All ranks must take every batch, and one that cannot use its share calls ddp.fail(). For "
-        "ranks that go at their own pace, make the sampler on a duplicate() of the group");
+        "ranks that go at their own pace, or that look at other batches than the step's, make the "
+        "sampler on a duplicate() of the group");
   }
   if (decision.all.needs_equal_sizes == 0 || !decision.all.batch_sizes.differ()) return;
   std::string own;
@@ -97,10 +102,14 @@ void BatchCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
     own += fmt::format(" and a sample count of {}", *count);
   refuse_difference(
       group, pass.joined ? "" : own, "the batches differ in size, and would get the wrong weights",
-      "For the mean over all samples, call ddp.set_sample_count(n) before every backward pass. For "
-      "the plain mean over ranks, set no count and wrap the model with {.equal_rank_weights = "
+      "For the mean over all samples, call ddp.set_sample_count(n) before every backward pass, and "
+      "do not divide the loss by the number of passes under no_sync. For the plain mean over "
+      "ranks, "
+      "set no count and wrap the model with {.equal_rank_weights = "
       "true}. A sampler gives equal shares with drop_last, if the number of ranks divides its "
-      "batch_size");
+      "batch_size. A batch's size is taken to be the output's first dimension, or else the "
+      "sampler's latest share. If the batches are equal and that is something else, such as a "
+      "sequence's length or a batch loaded ahead, use equal_rank_weights");
 }
 
 }  // namespace cohort::detail

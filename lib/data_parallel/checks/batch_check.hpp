@@ -13,7 +13,8 @@ struct SampledBatch {
   std::uint64_t group_id = 0;
   std::int64_t epoch = 0;
   std::int64_t step = 0;
-  std::int64_t size = 0;  ///< Of this rank's share.
+  std::int64_t size = 0;       ///< Of this rank's share.
+  std::int64_t full_size = 0;  ///< The sampler's `batch_size`, which is over all ranks.
 };
 
 /// Checks that the batches behind a reduction make one global batch: they come from the same step
@@ -55,7 +56,7 @@ class BatchCheck final : public ReplicaParticipant {
   /// their samples no other weight.
   std::vector<std::int64_t> sizes_;
   bool count_is_new_ = false;
-  bool count_was_size_ = false;  ///< Whether the sample count was the size of its first batch.
+  bool count_was_size_ = false;  ///< Whether the count was its first batch's size, or a sampler's.
   bool count_is_stale_ = false;  ///< Whether it has since been used for one of another size.
 };
 

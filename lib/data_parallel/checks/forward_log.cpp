@@ -34,6 +34,11 @@ void ForwardLog::Forward::note_used() {
   log_->trains_in_evaluation_mode_ = !training_;
 }
 
+void ForwardLog::Forward::replace_previous() {
+  const std::lock_guard lock(log_->mutex_);
+  log_->unused_.erase({number_ - 1, false});
+}
+
 bool ForwardLog::counts(const Entry& entry) const {
   return entry.fate != Fate::tracked && (entry.training || trains_in_evaluation_mode_);
 }

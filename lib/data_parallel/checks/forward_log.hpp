@@ -41,7 +41,11 @@ class ForwardLog {
     /// Notes that a backward pass for the model's gradients has reached it.
     void note_used();
 
+    /// Forgets the pass before this one, whose place this one takes.
+    void replace_previous();
+
     std::optional<std::int64_t> batch_size;
+    bool is_constant = false;  ///< Whether the output requires no gradient.
 
    private:
     std::shared_ptr<ForwardLog> log_;

@@ -23,6 +23,8 @@ std::shared_ptr<ForwardLog::Forward> SkipCheck::begin_forward(ForwardLog::Source
 
 void SkipCheck::enter_pass_from(ForwardLog::Forward& forward) {
   forward.note_used();
+  // An empty batch that the model has run on is a pass of its own, and stands in for none.
+  if (forward.is_constant && replica().sample_count() == 0) forward.replace_previous();
   replica().enter_pass();
   if (forward.batch_size) batches().add_size(*forward.batch_size);
 }
@@ -54,6 +56,7 @@ void SkipCheck::fail_step(const std::exception_ptr& error) {
   pass.sampler_step = Extremes(-1);
   // This rank may have failed before it came to set its first sample count.
   if (const auto theirs = probe(pass)) pass.has_sample_count = theirs->has_sample_count;
+  pass.given_up = 1;
   replica().refuse_pass(pass,
                         error ? error : std::make_exception_ptr(Error("it gave up this step")));
 }
@@ -113,8 +116,9 @@ void SkipCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
         replica().group(), pass.joined ? "" : own,
         "the ranks have not left the same forward passes unused, so one may be a step ahead",
         "A rank that gives up a step must call ddp.fail() in place of backward, and one that gives "
-        "up a micro-batch must run a backward pass with a sample count of 0. A forward pass that "
-        "is not for training must run under NoGrad or in evaluation mode");
+        "up a micro-batch must run ddp.track(zero).backward() with a sample count of 0. A forward "
+        "pass that is not for training, or whose output is detached, must run under NoGrad or in "
+        "evaluation mode");
   } catch (const MismatchError& error) {
     // A loop that caught the error and went on to its next batch might pair the wrong ones.
     replica().coordinator().throw_conflict(error.what());
@@ -133,7 +137,11 @@ void SkipCheck::before_request(const ReplicaOperation& operation, Announcement& 
 
 void SkipCheck::note_decision(const Decision& decision) {
   using enum ReplicaOperation::Kind;
-  if (decision.operation.kind == step || decision.operation.kind == local_step)
+  const ReplicaOperation::Kind kind = decision.operation.kind;
+  // A step that is given up ends on all ranks, for the group's other models too.
+  const bool ends_others =
+      kind == pass && decision.all.under_way.given_up != 0 && replica().peers().size() > 1;
+  if (kind == step || kind == local_step || ends_others)
     replica().coordinator().collectives().note_step();
 }
 

@@ -25,6 +25,7 @@ Tensor tracked(const std::shared_ptr<Replica>& replica,
                const Tensor& output) {
   const Tensor& batch = output.ndim() > 0 ? output : input;
   if (batch.defined() && batch.ndim() > 0) forward->batch_size = batch.size(0);
+  forward->is_constant = !output.requires_grad();
   return autograd::on_backward(output,
                                [weak = std::weak_ptr(replica), forward = std::move(forward)] {
                                  if (const auto owner = weak.lock())

@@ -25,6 +25,12 @@ DistributedSampler::DistributedSampler(const Group& group, std::int64_t sample_c
     if (options.batch_size < 1) {
       fail("DistributedSampler: batch_size is {}, but must be positive", options.batch_size);
     }
+    if (options.drop_last && sample_count < options.batch_size) {
+      fail(
+          "DistributedSampler: drop_last leaves no batch, since {} samples are fewer than the "
+          "batch_size of {}. Lower batch_size, which is over all ranks, or turn drop_last off",
+          sample_count, options.batch_size);
+    }
   });
   begin_epoch(0);
 }
@@ -82,8 +88,8 @@ std::span<const std::int64_t> DistributedSampler::batch(std::int64_t step) const
     return order_.data() + first + rank * (size / ranks) + std::min(rank, size % ranks);
   };
   const std::span share(start_of(group_.rank()), start_of(group_.rank() + 1));
-  detail::BatchCheck::note_sampled(
-      {channel_of(group_).topology().group_id, epoch_, step, std::ssize(share)});
+  detail::BatchCheck::note_sampled({channel_of(group_).topology().group_id, epoch_, step,
+                                    std::ssize(share), options_.batch_size});
   return share;
 }
 

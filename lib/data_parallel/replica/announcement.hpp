@@ -56,6 +56,7 @@ struct PendingPass {
   Extremes sampler_step{};
   std::int64_t has_sample_count = 0;
   std::int64_t accumulates = 0;
+  std::int64_t given_up = 0;  ///< Whether a rank has called `fail` for it.
 };
 
 /// What the ranks tell one another before each operation. One all-reduce by maximum combines it, so

@@ -212,6 +212,7 @@ at::Tensor BackwardHooks::track(const std::shared_ptr<ForwardLog::Forward>& forw
   if (!output.is_cpu()) await_failed_pass();
   const at::Tensor& batch = output.dim() > 0 ? output : input;
   if (batch.defined() && batch.dim() > 0) forward->batch_size = batch.size(0);
+  forward->is_constant = !output.requires_grad();
   // No view, so that the program may write to it in place; it shares the version all the same.
   at::Tensor result = output.tensor_data();
   torch::autograd::create_gradient_edge(
