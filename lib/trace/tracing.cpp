@@ -174,9 +174,9 @@ std::uint64_t identity_of(const std::vector<Member>& members) {
 
 Task count_task(Channel& channel, bool counts, std::uint64_t& total) {
   CollectiveCheck check(channel, start_name, "COHORT_TRACE");
-  check.check_record.rank_sum = counts ? 1 : 0;
+  check.record.rank_sum = counts ? 1 : 0;
   co_await check.compare([] { return std::string(); });
-  total = check.check_record.rank_sum;
+  total = check.record.rank_sum;
 }
 
 std::uint64_t count_ranks(Channel& channel, bool counts) {

@@ -73,9 +73,9 @@ class Backend : public Transport {
  public:
   virtual InlineLimits inline_limits() const noexcept = 0;
 
-  /// Replaces `check_record` with the merger of all ranks' records. It works whatever the other
+  /// Replaces `record` with the merger of all ranks' records. It works whatever the other
   /// ranks pass, and touches the caller's memory only from inside `poll`.
-  virtual Task exchange_records(CheckRecord& check_record, const InlinePayload& inline_payload) = 0;
+  virtual Task exchange_records(CheckRecord& record, const InlinePayload& inline_payload) = 0;
 
   /// A payload of the last check, valid until the next call.
   virtual Bytes payload_of(int rank) = 0;

@@ -15,7 +15,7 @@ using namespace detail;
 Task all_reduce_task(Channel& channel, Name name, const Argument<View>& data, ReduceOp op) {
   CollectiveCheck check(channel, name, data.view.dtype(), data.view.numel(), op);
   check.place_on(data.view.device());
-  check.check_record.set_shape(shape_key(data.view));
+  check.record.set_shape(shape_key(data.view));
   Staging staging;
   Reduction reduction;
   check.prepare([&] {
@@ -62,7 +62,7 @@ Task coalesced_all_reduce_task(Channel& channel, Name name, const ArgumentList& 
   const ListSummary list(arrays);
   CollectiveCheck check(channel, name, list.hash, op, bucket_bytes);
   check.place_on(list.device);
-  check.check_record.rank_sum = list.shapes;
+  check.record.rank_sum = list.shapes;
   Overlaps overlaps;
   ListStaging staging;
   std::map<std::pair<Device, DType>, std::vector<Bytes>> kinds;
@@ -85,7 +85,7 @@ Task coalesced_all_reduce_task(Channel& channel, Name name, const ArgumentList& 
     return fmt::format("{} arrays, {}, bucket_bytes {}{}", arrays.views().size(), to_string(op),
                        bucket_bytes, describe_list(arrays, overlaps));
   });
-  if (!list.has_same_shapes(check.check_record, channel.size())) {
+  if (!list.has_same_shapes(check.record, channel.size())) {
     co_await compare_shapes(channel, name, arrays.views());
   }
   for (const auto& kind : kinds) {

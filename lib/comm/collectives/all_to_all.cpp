@@ -21,11 +21,11 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
   const ShapeKey sent = shapes.within(input.view);
   const ShapeKey received = shapes.within(output.view);
   if (even) {
-    check.check_record.set_shape(shape_key(input.view));
+    check.record.set_shape(shape_key(input.view));
   } else {
     // Through a flat array, blocks may pass between ranks whose rows differ.
     const bool has_flat = sent == CheckRecord::any_shape || received == CheckRecord::any_shape;
-    check.check_record.set_shape(has_flat ? CheckRecord::shapes_waived : sent);
+    check.record.set_shape(has_flat ? CheckRecord::shapes_waived : sent);
   }
   Balance balance(check, channel);
   Operands arrays;

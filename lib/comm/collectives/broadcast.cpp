@@ -21,7 +21,7 @@ Access access_for(const Channel& channel, int root) {
 Task broadcast_task(Channel& channel, Name name, const Argument<View>& data, int root) {
   CollectiveCheck check(channel, name, data.view.dtype(), data.view.numel(), root);
   check.place_on(data.view.device());
-  check.check_record.set_shape(shape_key(data.view));
+  check.record.set_shape(shape_key(data.view));
   Staging staging;
   check.prepare([&] {
     check_rank(channel, name, "root", root);
@@ -55,12 +55,12 @@ Task coalesced_broadcast_task(Channel& channel, Name name, const ArgumentList& a
   });
   // Overlaps, like shapes, may differ between ranks. The sum over ranks shows whether either does.
   if (!overlaps.empty()) list.shapes += hash_shared_elements(arrays.views(), overlaps);
-  check.check_record.rank_sum = list.shapes;
+  check.record.rank_sum = list.shapes;
   co_await check.compare([&] {
     return fmt::format("{} arrays, root {}, bucket_bytes {}{}", arrays.views().size(), root,
                        bucket_bytes, describe_list(arrays));
   });
-  if (!list.has_same_shapes(check.check_record, channel.size())) {
+  if (!list.has_same_shapes(check.record, channel.size())) {
     co_await compare_shapes(channel, name, arrays.views());
     co_await check_overlapping_values(channel, name, arrays.views(), overlaps, root, bucket_bytes);
   }

@@ -22,8 +22,8 @@ Task all_gather_task(Channel& channel, Name name, const Argument<ConstView>& inp
                         hash_counts(counts));
   check.place_on(input.view.device());
   const BlockShapes shapes = block_shapes(channel, counts);
-  check.check_record.set_shape(counts ? shapes.within(output.view)
-                                      : shapes.of_both(input.view, output.view));
+  check.record.set_shape(counts ? shapes.within(output.view)
+                                : shapes.of_both(input.view, output.view));
   Operands arrays;
   Blocks blocks;
   check.prepare([&] { arrays.open_for_gather(name, input, output, counts, channel, blocks); });
@@ -50,8 +50,8 @@ Task gather_task(Channel& channel, Name name, const Argument<ConstView>& input,
   CollectiveCheck check(channel, name, input.view.dtype(), counts ? -1 : input.view.numel(), root);
   check.place_on(input.view.device());
   const BlockShapes shapes = block_shapes(channel, counts);
-  check.check_record.set_shape(me == root ? shapes.of_both(input.view, output.view)
-                                          : shapes.of_block(input.view));
+  check.record.set_shape(me == root ? shapes.of_both(input.view, output.view)
+                                    : shapes.of_block(input.view));
   Balance balance(check, channel);
   Operands arrays;
   Blocks blocks;

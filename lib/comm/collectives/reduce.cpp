@@ -13,7 +13,7 @@ Task reduce_task(Channel& channel, Name name, const Argument<View>& data, int ro
   const bool is_root = channel.rank() == root;
   CollectiveCheck check(channel, name, data.view.dtype(), data.view.numel(), root, op);
   check.place_on(data.view.device());
-  check.check_record.set_shape(shape_key(data.view));
+  check.record.set_shape(shape_key(data.view));
   Staging staging;
   Reduction reduction;
   check.prepare([&] {
@@ -34,7 +34,7 @@ Task reduce_scatter_task(Channel& channel, Name name, const Argument<ConstView>&
   CollectiveCheck check(channel, name, input.view.dtype(), input.view.numel(), hash_counts(counts),
                         op);
   check.place_on(input.view.device());
-  check.check_record.set_shape(shape_key(input.view));
+  check.record.set_shape(shape_key(input.view));
   Operands arrays;
   Blocks blocks;
   Reduction reduction;

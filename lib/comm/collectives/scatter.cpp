@@ -17,8 +17,8 @@ Task scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
                         root);
   check.place_on(output.view.device());
   const BlockShapes shapes = block_shapes(channel, counts);
-  check.check_record.set_shape(me == root ? shapes.of_both(output.view, input.view)
-                                          : shapes.of_block(output.view));
+  check.record.set_shape(me == root ? shapes.of_both(output.view, input.view)
+                                    : shapes.of_block(output.view));
   Balance balance(check, channel);
   Operands arrays;
   Blocks blocks;

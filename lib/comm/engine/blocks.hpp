@@ -79,7 +79,7 @@ class Balance {
     note(expected_, peer, bytes, -hash_of(bytes, peer, rank_));
   }
 
-  bool holds() const noexcept { return call_.check_record.rank_sum == 0; }
+  bool holds() const noexcept { return call_.record.rank_sum == 0; }
 
   /// Throws `MismatchError` on all ranks, naming a pair that disagrees.
   Task explain(Channel& channel, Name name, DType dtype);
@@ -89,7 +89,7 @@ class Balance {
 
   void note(Sizes& sizes, int peer, std::size_t bytes, std::uint64_t term) {
     sizes.emplace_back(peer, bytes);
-    call_.check_record.rank_sum += term;
+    call_.record.rank_sum += term;
   }
 
   CollectiveCheck& call_;

@@ -37,15 +37,15 @@ class CollectiveCheck {
   template <class... Terms>
   CollectiveCheck(Channel& channel, Name name, const Terms&... terms) noexcept
       : channel_(channel), name_(name) {
-    check_record.signature = hash_of(name.hash, terms...) & ~CheckRecord::shape_bits;
+    record.signature = hash_of(name.hash, terms...) & ~CheckRecord::shape_bits;
   }
 
   /// Adds a value that all ranks must have alike.
   template <class Term>
   void add_term(const Term& term) noexcept {
-    const ShapeKey shape = check_record.shape();
-    check_record.signature = hash_of(check_record.signature & ~CheckRecord::shape_bits, term);
-    check_record.set_shape(shape);
+    const ShapeKey shape = record.shape();
+    record.signature = hash_of(record.signature & ~CheckRecord::shape_bits, term);
+    record.set_shape(shape);
   }
 
   /// Says where the data is, which the ranks must also agree on. The host is the default.
@@ -86,18 +86,17 @@ class CollectiveCheck {
   /// something is wrong.
   template <class Describe>
   auto compare(Describe describe) {
-    const std::uint64_t signature = check_record.signature;
-    check_record.failed = failure_ != nullptr;
-    if (check_record.failed) inline_payload = {};
-    return TaskChain(on_gpu_ ? compare_for_gpus()
-                             : channel_.backend().exchange_records(check_record, inline_payload),
-                     [this, signature, describe] {
-                       return check_record.passed() ? Task()
-                                                    : fail_on_all_ranks(signature, describe);
-                     });
+    const std::uint64_t signature = record.signature;
+    record.failed = failure_ != nullptr;
+    if (record.failed) inline_payload = {};
+    return TaskChain(
+        on_gpu_ ? compare_for_gpus() : channel_.backend().exchange_records(record, inline_payload),
+        [this, signature, describe] {
+          return record.passed() ? Task() : fail_on_all_ranks(signature, describe);
+        });
   }
 
-  CheckRecord check_record;
+  CheckRecord record;
   InlinePayload inline_payload;
 
  private:
@@ -107,8 +106,7 @@ class CollectiveCheck {
   template <class Describe>
   Task fail_on_all_ranks(std::uint64_t signature, Describe describe) {
     const std::string terms = (on_gpu_ ? "on a GPU: " : "") + std::string(describe());
-    Task explanation =
-        throw_check_failure(channel_, name_, check_record, signature, terms, failure_);
+    Task explanation = throw_check_failure(channel_, name_, record, signature, terms, failure_);
     co_await explanation;
   }
 

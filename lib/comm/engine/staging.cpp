@@ -131,7 +131,7 @@ Task compare_shapes(Channel& channel, Name name, std::span<const View> arrays) {
     const ShapeKey largest = bounds[2 * index];
     if (largest == CheckRecord::any_shape || largest == ~bounds[2 * index + 1]) continue;
     CollectiveCheck check(channel, name);
-    check.check_record.set_shape(shape_key(arrays[index]));
+    check.record.set_shape(shape_key(arrays[index]));
     co_await check.compare(
         [&] { return fmt::format("array {}: {}", index, to_string(arrays[index])); });
   }

@@ -22,13 +22,13 @@ Task mean_task(Channel& channel, Name name, const BucketShare& share) {
     if (share.failure) std::rethrow_exception(share.failure);
   });
   trace::mark_bucket(share.index, share.memory.size);
-  check.check_record.rank_sum = share.weight.packed();
+  check.record.rank_sum = share.weight.packed();
   co_await check.compare([&] {
     return fmt::format("bucket {}, {} bytes of {}, {}{}", share.index, share.memory.size,
                        to_string(share.dtype), share.scatter ? "sharded, " : "",
                        counting(share.weight.counted));
   });
-  const double weight = share.weight.share_of(check.check_record.rank_sum);
+  const double weight = share.weight.share_of(check.record.rank_sum);
   const Reduction sum{share.dtype, ReduceOp::sum};
   const Bytes bytes = bytes_in(share.memory);
   if (!share.scatter) {

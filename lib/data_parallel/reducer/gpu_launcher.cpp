@@ -23,13 +23,13 @@ Task opening_task(Channel& channel, Name name, const Weight& weight, GradientPla
                   const Total& total) {
   CollectiveCheck check(channel, name, weight.counted, goal);
   check.place_on(Device::cuda);
-  check.check_record.rank_sum = weight.packed();
+  check.record.rank_sum = weight.packed();
   co_await check.compare([&] {
     return fmt::format("the start of a pass, {}{} a sample count",
                        goal == GradientPlacement::sharded ? "sharded, " : "",
                        weight.counted ? "with" : "without");
   });
-  *total = check.check_record.rank_sum;
+  *total = check.record.rank_sum;
 }
 
 Task bucket_task(Channel& channel, Name name, std::size_t index, const View& values,

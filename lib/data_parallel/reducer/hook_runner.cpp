@@ -14,9 +14,9 @@ using Flag = std::shared_ptr<bool>;
 Task fence_task(Channel& channel, Name name, const std::string& description,
                 const Flag& cut_short) {
   CollectiveCheck check(channel, name);
-  check.check_record.rank_sum = *cut_short ? 1 : 0;
+  check.record.rank_sum = *cut_short ? 1 : 0;
   co_await check.compare([&] { return description; });
-  *cut_short = check.check_record.rank_sum != 0;
+  *cut_short = check.record.rank_sum != 0;
 }
 
 std::exception_ptr error_of(const Future<void>& future) {

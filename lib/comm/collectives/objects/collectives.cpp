@@ -210,9 +210,9 @@ Task Exchange::run(Channel& channel) {
   if (failure_) {
     check.prepare([this] { std::rethrow_exception(failure_); });
   } else {
-    check.check_record.rank_sum = offer(channel, check.inline_payload);
+    check.record.rank_sum = offer(channel, check.inline_payload);
   }
-  const bool heads_were_inline = !anyone_has(Need::heads, check.check_record.rank_sum);
+  const bool heads_were_inline = !anyone_has(Need::heads, check.record.rank_sum);
   // If the group breaks, nobody knows who has the references, and keeping a value is the safe side.
   outgoing_objects_.set_sent(true);
   auto agreement = check.compare([this] { return describe(); });
@@ -221,7 +221,7 @@ Task Exchange::run(Channel& channel) {
   agreement.await_resume();
   take_inline_payloads(channel.backend());
 
-  const std::uint64_t rank_sum = check.check_record.rank_sum;
+  const std::uint64_t rank_sum = check.record.rank_sum;
   const bool needs_memory = anyone_has(Need::memory, rank_sum);
   if (anyone_has(Need::sizes, rank_sum)) co_await move_sizes(channel);
   if (anyone_has(Need::heads, rank_sum))

@@ -162,9 +162,9 @@ void GpuRoutes::abandon(const std::exception_ptr& why) noexcept {
 Task CollectiveCheck::compare_for_gpus() {
   GpuRoutes& routes = channel_.gpu_routes();
   const InlinePayload comparison = routes.inline_payload(*channel_.settings());
-  if (!check_record.failed) inline_payload = comparison;
-  co_await channel_.backend().exchange_records(check_record, inline_payload);
-  if (check_record.passed()) co_await routes.connect(channel_, name_);
+  if (!record.failed) inline_payload = comparison;
+  co_await channel_.backend().exchange_records(record, inline_payload);
+  if (record.passed()) co_await routes.connect(channel_, name_);
 }
 
 Transport& gpu_transport(Channel& channel) { return channel.gpu_routes().transport(); }

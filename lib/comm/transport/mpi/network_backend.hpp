@@ -13,8 +13,8 @@ class NetworkBackend final : public Backend {
       : network_(std::move(network)), network_check_(network_) {}
 
   InlineLimits inline_limits() const noexcept override { return network_check_.inline_limits(); }
-  Task exchange_records(CheckRecord& check_record, const InlinePayload& inline_payload) override {
-    return network_check_.exchange_records(check_record, inline_payload);
+  Task exchange_records(CheckRecord& record, const InlinePayload& inline_payload) override {
+    return network_check_.exchange_records(record, inline_payload);
   }
   Bytes payload_of(int rank) override { return network_check_.payload_of(rank); }
 

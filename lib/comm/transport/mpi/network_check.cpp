@@ -15,7 +15,7 @@ constexpr std::size_t least_payload = 64;
 constexpr int nobody = MPI_PROC_NULL;
 
 struct alignas(16) Header {
-  CheckRecord check_record;
+  CheckRecord record;
   std::uint64_t payload_bytes;
 };
 
@@ -46,9 +46,7 @@ NetworkCheck::Message::Message(std::size_t capacity) : block_(host_pool().alloca
   std::memset(block_.data.get(), 0, sizeof(Header));
 }
 
-CheckRecord& NetworkCheck::Message::check_record() const noexcept {
-  return header_of(block_).check_record;
-}
+CheckRecord& NetworkCheck::Message::record() const noexcept { return header_of(block_).record; }
 
 Bytes NetworkCheck::Message::payload() const noexcept { return wire().subspan(sizeof(Header)); }
 
@@ -70,10 +68,10 @@ void NetworkCheck::Message::add_record(int rank, const TwoPartSpan& payload) con
 
 void NetworkCheck::Message::merge(const Message& other, const Reduction* reduction,
                                   bool other_is_first) const {
-  check_record().merge(other.check_record());
+  record().merge(other.record());
   const Bytes mine = payload();
   const Bytes theirs = other.payload();
-  if (!check_record().may_pass()) {
+  if (!record().may_pass()) {
     resize(0);
   } else if (reduction != nullptr) {
     // Both partners put the operands in one order, so even a NaN or a zero's sign comes out alike.
@@ -109,34 +107,32 @@ InlineLimits NetworkCheck::inline_limits() const noexcept {
           std::clamp(budget / ranks, least_payload, NodeCommunicator::least_buffer_bytes)};
 }
 
-Task NetworkCheck::exchange_records(CheckRecord& check_record,
-                                    const InlinePayload& inline_payload) {
+Task NetworkCheck::exchange_records(CheckRecord& record, const InlinePayload& inline_payload) {
   NodeCommunicator& host = *network_.host;
   payloads_.clear();
   if (host.size() > 1) {
-    host.put_record(check_record, inline_payload.payload);
+    host.put_record(record, inline_payload.payload);
     co_await host.round();
   }
   if (network_.leads()) {
-    collect_host(check_record, inline_payload);
+    collect_host(record, inline_payload);
     co_await merge_leaders(inline_payload.reduction);
   }
   if (host.size() > 1) co_await spread_in_host();
 
-  check_record = own_.check_record();
-  if (check_record.passed() && inline_payload.result != nullptr) {
+  record = own_.record();
+  if (record.passed() && inline_payload.result != nullptr) {
     copy_bytes(inline_payload.result, own_.payload().data(), own_.payload().size());
     reduce_alone(*inline_payload.reduction, Bytes(inline_payload.result, own_.payload().size()));
   }
 }
 
-void NetworkCheck::collect_host(const CheckRecord& check_record,
-                                const InlinePayload& inline_payload) {
+void NetworkCheck::collect_host(const CheckRecord& record, const InlinePayload& inline_payload) {
   NodeCommunicator& host = *network_.host;
   const bool alone = host.size() == 1;
-  own_.check_record() = alone ? check_record : host.merged_records();
+  own_.record() = alone ? record : host.merged_records();
   own_.resize(0);
-  if (!own_.check_record().may_pass()) return;
+  if (!own_.record().may_pass()) return;
   if (inline_payload.reduction == nullptr) {
     for (int peer = 0; peer < host.size(); ++peer) {
       own_.add_record(network_.members[peer],

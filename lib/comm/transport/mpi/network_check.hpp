@@ -21,7 +21,7 @@ class NetworkCheck {
   ~NetworkCheck();
 
   InlineLimits inline_limits() const noexcept;
-  Task exchange_records(CheckRecord& check_record, const InlinePayload& inline_payload);
+  Task exchange_records(CheckRecord& record, const InlinePayload& inline_payload);
   Bytes payload_of(int rank);
 
  private:
@@ -31,7 +31,7 @@ class NetworkCheck {
    public:
     explicit Message(std::size_t capacity);
 
-    CheckRecord& check_record() const noexcept;
+    CheckRecord& record() const noexcept;
     Bytes payload() const noexcept;
     Bytes wire() const noexcept;
     const Block& block() const noexcept { return block_; }
@@ -44,7 +44,7 @@ class NetworkCheck {
     Block block_;
   };
 
-  void collect_host(const CheckRecord& check_record, const InlinePayload& inline_payload);
+  void collect_host(const CheckRecord& record, const InlinePayload& inline_payload);
   Task merge_leaders(const Reduction* reduction);
   Task spread_in_host();
   void start(int send_to, int receive_from);

@@ -53,17 +53,16 @@ bool NodeCommunicator::anyone_has_more() const noexcept {
   return false;
 }
 
-void NodeCommunicator::put_record(const CheckRecord& check_record,
-                                  const TwoPartSpan& payload) noexcept {
+void NodeCommunicator::put_record(const CheckRecord& record, const TwoPartSpan& payload) noexcept {
   const bool tiny = payload.size() <= own_.tiny_payload.size();
   payload.copy_to(tiny ? own_.tiny_payload.data() : send_buffer().data());
   // The posted header comes last: peers are polling it, and each read takes it away from us.
   for (Header* const header : {&own_, &out_header()}) {
-    header->signature = check_record.signature;
-    header->rank_sum = check_record.rank_sum;
+    header->signature = record.signature;
+    header->rank_sum = record.rank_sum;
     header->payload_bytes = static_cast<std::uint32_t>(payload.size());
-    header->failed = check_record.failed;
-    header->mismatched = check_record.mismatched;
+    header->failed = record.failed;
+    header->mismatched = record.mismatched;
   }
   out_header().tiny_payload = own_.tiny_payload;
 }

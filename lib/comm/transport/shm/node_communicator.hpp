@@ -89,7 +89,7 @@ class NodeCommunicator {
   bool anyone_has_more() const noexcept;
 
   // Check records, with payloads of at most `buffer_bytes`.
-  void put_record(const CheckRecord& check_record, const TwoPartSpan& payload) noexcept;
+  void put_record(const CheckRecord& record, const TwoPartSpan& payload) noexcept;
   CheckRecord record_of(int peer) const noexcept;
   CheckRecord merged_records() const noexcept;
   Bytes payload_of(int peer) const noexcept {

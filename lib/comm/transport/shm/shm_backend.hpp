@@ -17,11 +17,11 @@ class ShmBackend final : public Backend {
     return {reduced_total / host_->size(), copied, copied};
   }
 
-  Task exchange_records(CheckRecord& check_record, const InlinePayload& inline_payload) override {
-    host_->put_record(check_record, inline_payload.payload);
+  Task exchange_records(CheckRecord& record, const InlinePayload& inline_payload) override {
+    host_->put_record(record, inline_payload.payload);
     co_await host_->round();
-    check_record = host_->merged_records();
-    if (check_record.passed() && inline_payload.result != nullptr) {
+    record = host_->merged_records();
+    if (record.passed() && inline_payload.result != nullptr) {
       host_->reduce_payloads(*inline_payload.reduction, inline_payload.result);
     }
   }
