@@ -19,13 +19,13 @@ struct alignas(16) Header {
   std::uint64_t payload_bytes;
 };
 
-struct alignas(16) Record {
+struct alignas(16) PayloadHeader {
   std::int32_t rank;
   std::uint32_t bytes;
 };
 
-std::size_t record_bytes(std::size_t payload) {
-  return sizeof(Record) + round_up(payload, alignof(Record));
+std::size_t framed_bytes(std::size_t payload) {
+  return sizeof(PayloadHeader) + round_up(payload, alignof(PayloadHeader));
 }
 
 /// All ranks' payloads together. Everyone receives everything, which wastes less among few ranks.
@@ -35,7 +35,7 @@ std::size_t payload_budget(int ranks) {
 
 std::size_t capacity_for(int ranks) {
   return sizeof(Header) + payload_budget(ranks) +
-         ranks * (record_bytes(least_payload) + alignof(Record));
+         ranks * (framed_bytes(least_payload) + alignof(PayloadHeader));
 }
 
 Header& header_of(const Block& block) { return *reinterpret_cast<Header*>(block.data.get()); }
@@ -58,12 +58,12 @@ void NetworkCheck::Message::resize(std::size_t payload_bytes) const noexcept {
   header_of(block_).payload_bytes = payload_bytes;
 }
 
-void NetworkCheck::Message::add_record(int rank, const TwoPartSpan& payload) const noexcept {
+void NetworkCheck::Message::add_payload(int rank, const TwoPartSpan& payload) const noexcept {
   if (payload.size() == 0) return;
   std::byte* const end = wire().data() + wire().size();
-  *reinterpret_cast<Record*>(end) = {rank, static_cast<std::uint32_t>(payload.size())};
-  payload.copy_to(end + sizeof(Record));
-  resize(this->payload().size() + record_bytes(payload.size()));
+  *reinterpret_cast<PayloadHeader*>(end) = {rank, static_cast<std::uint32_t>(payload.size())};
+  payload.copy_to(end + sizeof(PayloadHeader));
+  resize(this->payload().size() + framed_bytes(payload.size()));
 }
 
 void NetworkCheck::Message::merge(const Message& other, const Reduction* reduction,
@@ -135,8 +135,8 @@ void NetworkCheck::collect_host(const CheckRecord& record, const InlinePayload& 
   if (!own_.record().may_pass()) return;
   if (inline_payload.reduction == nullptr) {
     for (int peer = 0; peer < host.size(); ++peer) {
-      own_.add_record(network_.members[peer],
-                      alone ? inline_payload.payload : TwoPartSpan(host.payload_of(peer)));
+      own_.add_payload(network_.members[peer],
+                       alone ? inline_payload.payload : TwoPartSpan(host.payload_of(peer)));
     }
     return;
   }
@@ -218,9 +218,9 @@ Bytes NetworkCheck::payload_of(int rank) {
   if (payloads_.empty()) {
     payloads_.resize(network_.link.size);
     for (Bytes rest = own_.payload(); !rest.empty();) {
-      const Record& record = *reinterpret_cast<const Record*>(rest.data());
-      payloads_[record.rank] = rest.subspan(sizeof(Record), record.bytes);
-      rest = rest.subspan(record_bytes(record.bytes));
+      const PayloadHeader& header = *reinterpret_cast<const PayloadHeader*>(rest.data());
+      payloads_[header.rank] = rest.subspan(sizeof(PayloadHeader), header.bytes);
+      rest = rest.subspan(framed_bytes(header.bytes));
     }
   }
   return payloads_[rank];

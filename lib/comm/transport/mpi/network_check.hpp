@@ -37,7 +37,7 @@ class NetworkCheck {
     const Block& block() const noexcept { return block_; }
 
     void resize(std::size_t payload_bytes) const noexcept;
-    void add_record(int rank, const TwoPartSpan& payload) const noexcept;
+    void add_payload(int rank, const TwoPartSpan& payload) const noexcept;
     void merge(const Message& other, const Reduction* reduction, bool other_is_first) const;
 
    private:
