@@ -51,7 +51,7 @@ TEST_F(Divergence, WeightsInAnEntryOfOnesOwnAreChecked) {
   checkpoints.save("a");
   weights.set_requires_grad();
   EXPECT_REFUSED(StateError, checkpoints.save("a"), "'w' holds NaN");
-  EXPECT_REFUSED(StateError, checkpoints.save("a"), "In C++, a Checkpointer saves it anyway");
+  EXPECT_REFUSED(StateError, checkpoints.save("a"), "the save option allow_divergence");
 }
 
 TEST_F(Divergence, RemoteWeightsAreChecked) {

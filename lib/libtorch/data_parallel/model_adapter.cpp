@@ -38,7 +38,8 @@ TorchModel& TorchModel::of(const Replica& replica) {
 void TorchModel::attach(const std::shared_ptr<Replica>& replica) {
   hooks_ = std::make_shared<BackwardHooks>(replica);
   update();
-  if (replica->group().size() > 1) dropout_.emplace(replica->group().rank());
+  if (replica->group().size() > 1)
+    dropout_.emplace(replica->group().rank(), replica->group().size());
 }
 
 TorchParameter* TorchModel::find(const at::Tensor& parameter) const {

@@ -17,6 +17,7 @@ namespace {
 std::recursive_mutex generators_mutex;
 std::atomic<int> dropout_users = 0;
 std::atomic<int> dropout_rank = 0;
+std::atomic<int> dropout_ranks = 0;
 
 at::CPUGeneratorImpl& cpu_generator() {
   return *at::detail::getDefaultCPUGenerator().get<at::CPUGeneratorImpl>();
@@ -84,10 +85,13 @@ RankGeneratorScope::~RankGeneratorScope() {
   generator.set_next_double_normal_sample(double_normal_);
 }
 
-RankDropout::RankDropout(int rank) {
+RankDropout::RankDropout(int rank, int ranks) {
   static std::once_flag intercepted;
   std::call_once(intercepted, intercept_dropout);
-  if (dropout_users++ == 0) dropout_rank = rank;
+  // The largest group counts, since ranks of it may have equal numbers in smaller ones.
+  if (dropout_users++ > 0 && ranks <= dropout_ranks) return;
+  dropout_rank = rank;
+  dropout_ranks = ranks;
 }
 
 RankDropout::~RankDropout() { --dropout_users; }

@@ -36,7 +36,7 @@ class RankGeneratorScope {
 /// The rank is that of the oldest.
 class RankDropout {
  public:
-  explicit RankDropout(int rank);
+  RankDropout(int rank, int ranks);
   RankDropout(const RankDropout&) = delete;
   RankDropout& operator=(const RankDropout&) = delete;
   ~RankDropout();

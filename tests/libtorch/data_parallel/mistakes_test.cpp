@@ -93,6 +93,15 @@ TEST(Batches, OfDifferentSizesNeedAWeighting) {
   backward({.equal_rank_weights = true});
 }
 
+TEST(Dropout, MasksDifferAcrossTheLargestGroupThatHasAModel) {
+  const Ddp on_pairs(world().split(my_rank() / 2), in_double(torch::nn::Linear(1, 1)));
+  const Ddp on_all(world(), in_double(torch::nn::Linear(1, 1)));
+  torch::manual_seed(0);
+  const torch::Tensor masked = torch::dropout(wave({256}, 0), 0.5, true).cpu();
+  const auto all = all_gather_object(world(), libtorch::to_cohort(masked).to_vector<float>());
+  EXPECT_EQ(std::ssize(std::set(all.begin(), all.end())), rank_count());
+}
+
 TEST(Dropout, RanksThatAreSeededAlikeDrawTheirOwnMasksAndThenTheSameNumbers) {
   const auto count_distinct = [](const torch::Tensor& values) {
     const auto all =
