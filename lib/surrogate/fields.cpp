@@ -78,27 +78,6 @@ Tensor find_tensor(const NamedTensors& tensors, std::string_view name, const Sha
   return found->tensor;
 }
 
-std::optional<Placement> place(const Shape& shape, const Layout& array, int sample_dim) noexcept {
-  Placement placement;
-  if (sample_dim != one_sample) {
-    if (sample_dim < -array.ndim() || sample_dim >= array.ndim()) return {};
-    if (sample_dim < 0) sample_dim += array.ndim();
-    placement.samples = array.shape()[sample_dim];
-    placement.sample_stride = array.strides()[sample_dim];
-  }
-  int dim = 0;
-  const auto has_more = [&] {
-    while (dim < array.ndim() && (dim == sample_dim || array.shape()[dim] == 1)) ++dim;
-    return dim < array.ndim();
-  };
-  for (const std::int64_t extent : shape) {
-    if (extent != 1 && !(has_more() && array.shape()[dim] == extent)) return {};
-    placement.strides.push_back(extent == 1 ? 1 : array.strides()[dim++]);
-  }
-  if (has_more()) return {};
-  return placement;
-}
-
 template <class ViewType>
 ArrayCheck& ArrayCheck::add(std::string_view role, const std::vector<Field>& fields,
                             const surrogate::BasicFields<ViewType>& arrays) {
@@ -128,7 +107,8 @@ ArrayCheck& ArrayCheck::add(std::string_view role, const std::vector<Field>& fie
         refuse("has strides that make its elements overlap");
       }
       if constexpr (std::is_same_v<ViewType, View>) {
-        if (shares_elements(view, arrays.all().first(i)) || shares_elements(view, written_)) {
+        if ((i > 0 && shares_elements(view, arrays.all().first(i))) ||
+            (!written_.empty() && shares_elements(view, written_))) {
           refuse("overlaps another array that the call writes. Give each memory of its own");
         }
       }

@@ -28,7 +28,29 @@ struct Placement {
 };
 
 /// Locates a field in an array. Returns nothing if the array does not have the field's shape.
-std::optional<Placement> place(const Shape& shape, const Layout& array, int sample_dim) noexcept;
+/// It is inlined because a prediction of one sample calls it twice for each array.
+[[gnu::always_inline]] inline std::optional<Placement> place(const Shape& shape,
+                                                             const Layout& array,
+                                                             int sample_dim) noexcept {
+  Placement placement;
+  if (sample_dim != surrogate::one_sample) {
+    if (sample_dim < -array.ndim() || sample_dim >= array.ndim()) return {};
+    if (sample_dim < 0) sample_dim += array.ndim();
+    placement.samples = array.shape()[sample_dim];
+    placement.sample_stride = array.strides()[sample_dim];
+  }
+  int dim = 0;
+  const auto has_more = [&] {
+    while (dim < array.ndim() && (dim == sample_dim || array.shape()[dim] == 1)) ++dim;
+    return dim < array.ndim();
+  };
+  for (const std::int64_t extent : shape) {
+    if (extent != 1 && !(has_more() && array.shape()[dim] == extent)) return {};
+    placement.strides.push_back(extent == 1 ? 1 : array.strides()[dim++]);
+  }
+  if (has_more()) return {};
+  return placement;
+}
 
 /// Checks a call's arrays against the description, allocating nothing unless it throws.
 class ArrayCheck {
