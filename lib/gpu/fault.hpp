@@ -36,7 +36,8 @@ FaultReporter fault_reporter(std::string_view operation, const std::string& mess
 /// failure stands.
 void report_failure(std::exception_ptr failure) noexcept;
 
-/// Throws a reported failure, or `ArgumentError` for a note, once each. Only the latter waits.
+/// Throws a reported failure, or `ArgumentError` for a note, once each. It waits for the GPU only
+/// if there is a note.
 void throw_any_fault();
 
 /// Names a function that reports the failures of work which has just ended.

@@ -7,14 +7,15 @@
 
 namespace cohort::detail::gpu {
 
-// Memory is freed in stream order, but may outlive the streams that used it. So a stream is lent
-// for a time, and when the last loan ends, a stream that lives for ever waits for its work and
-// stands in for it from then on.
+// Memory is freed in stream order, but may outlive the streams that used it. So an `OwnedStream` or
+// a `StreamGuard` opens a loan: a period in which its stream is known to exist. When a stream's
+// last loan ends, `reclaiming_stream` waits for that stream's work, and takes its place from then
+// on.
 
 void begin_loan(Stream stream);
 void end_loan(Stream stream) noexcept;
 
-/// The stream that stands in. It runs nothing but waits and frees.
+/// A stream that is never destroyed. It runs nothing but waits and frees.
 Stream reclaiming_stream();
 
 /// The streams that have touched a block. Thread-safe.
@@ -33,7 +34,7 @@ class StreamUses {
  private:
   struct Use {
     Stream stream;
-    std::uint64_t loan;  ///< Handles are reused, and these are not. Zero if it was never lent.
+    std::uint64_t loan;  ///< Unlike a handle, never reused. Zero if the stream had no loan.
 
     friend bool operator==(const Use&, const Use&) = default;
   };

@@ -135,7 +135,8 @@ std::optional<Session::Answer> Session::ask(int rank, Topic topic, Clock::durati
   return std::exchange(answer_, std::nullopt);
 }
 
-// The other clock was read somewhere within a round trip, so the shortest says the most.
+// The other clock was read somewhere within a round trip, so the shortest trip gives the smallest
+// error.
 std::optional<ClockSample> Session::measure_clock(int rank, Clock::duration timeout) {
   std::optional<ClockSample> best;
   for (int trip = 0; trip < round_trips; ++trip) {
@@ -245,7 +246,7 @@ void Session::save() {
   if (path_.empty()) return;
   sent_events_to_.clear();
   saved_ = false;
-  // Low ranks go first, or all that meet one failure would each ask all.
+  // Low ranks go first. Otherwise every rank that sees one failure would ask every other.
   const auto start = Clock::now();
   const auto delay = 5ms * (rank_ - first_rank_);
   wait(Clock::duration::max(), [&] {

@@ -19,16 +19,17 @@ struct Member {
   std::int64_t job_rank;
 };
 
-/// What a clock read at some time by another.
+/// A clock's `reading`, and the `time` on another clock at that moment.
 struct ClockSample {
   std::int64_t reading = 0;
   std::int64_t time = 0;
   std::int64_t error = 0;  ///< Half of the round trip that found it.
 };
 
-/// The ranks that share a time axis. Each run of `ranks_a_file` of them has a file, which any of
-/// them can write with no help from those that are stuck: it asks each in turn for its clock and
-/// its events, so it holds one rank's at a time. Two may write at once, and each file is whole.
+/// The ranks that share a time axis. Each run of `ranks_a_file` ranks has a file, which any of
+/// those ranks can write, even if others are stuck. The writer asks each rank in turn for its clock
+/// and its events, so it holds one rank's events at a time. If two ranks write at once, each makes
+/// a complete file, and the later one stays.
 ///
 /// Not thread-safe. Use it under `lock_mpi`, and destroy it without.
 class Session final : Endpoint::Receiver {
@@ -56,7 +57,8 @@ class Session final : Endpoint::Receiver {
   /// Writes this rank's file, unless another rank meanwhile writes it with this one's events.
   void save();
 
-  /// Collective. Saves the files once all ranks have come, and before if that takes the timeout.
+  /// Collective. Saves the files once all ranks have come, and also earlier if they take longer
+  /// than the timeout.
   void end();
 
   /// No other call may follow.

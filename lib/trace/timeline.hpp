@@ -55,7 +55,7 @@ class Timeline {
   std::string draft_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
   bool empty_ = true;
-  int next_track_ = 1 << 24;  ///< Perfetto wants them distinct across processes, and from those.
+  int next_track_ = 1 << 24;  ///< Perfetto needs ids that no other track or process has.
 };
 
 }  // namespace cohort::detail::trace

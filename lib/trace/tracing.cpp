@@ -32,7 +32,7 @@ void rest(Clock::duration time) {
 }
 
 /// Has the sessions answer other ranks: in every wait and, if MPI allows it, on a thread that does
-/// nothing else. That one answers for a rank that is stuck in its own code.
+/// nothing else. That thread answers for a rank that is stuck in its own code.
 class Sessions final : public Pollable {
  public:
   /// Runs `body(session)` for each. The caller holds `lock_mpi`.

@@ -48,7 +48,8 @@ struct Argument {
     }
   }
 
-  /// Connects the argument to a tensor's history, through the two functions of its library.
+  /// Connects the argument to a tensor's autograd history. The tensor's library, Cohort or
+  /// LibTorch, supplies `IsRecorded` and `Note`.
   template <class T, bool (*IsRecorded)(const T&), void (*Note)(const T&, const UnrecordedWrite&)>
   void attach(const T& array) {
     if constexpr (std::is_same_v<ViewType, ConstView>) {
@@ -62,7 +63,8 @@ struct Argument {
     }
   }
 
-  /// Tells an output's autograd. Only for the caller's thread, before the call returns.
+  /// Tells autograd that an output is about to be overwritten. Call it on the caller's thread,
+  /// before the operation's call returns.
   void note_write(const UnrecordedWrite& write) const {
     if (tensor != nullptr) note(tensor, write);
   }
@@ -70,7 +72,7 @@ struct Argument {
   ViewType view;
   std::shared_ptr<const void> owner;
   std::exception_ptr error;
-  const void* tensor = nullptr;  ///< An output's handle, or a `UnrecordedWrite::foreign_input`.
+  const void* tensor = nullptr;  ///< An output's handle, or an `UnrecordedWrite::foreign_input`.
   void (*note)(const void* tensor, const UnrecordedWrite& write) = nullptr;
   bool has_history = false;  ///< Of an input.
 };
@@ -113,7 +115,7 @@ class ArgumentList {
     views_.push_back(argument.view);
     if (argument.owner) owners_.push_back(argument.owner);
     if (!error_) error_ = argument.error;
-    // Now, since a range may make each handle anew.
+    // Noted at once, since a range may yield temporary handles.
     argument.note_write({"a coalesced collective", UnrecordedWrite::Kind::reduction});
   }
 

@@ -17,7 +17,8 @@ void all_gather(const Group& group, const Input& input, const Output& output, co
 Future<void> all_gather_async(const Group& group, const AsyncInput& input,
                               const AsyncOutput& output, const Counts& counts);
 
-/// Collective. Fills the root's `output` likewise. The other ranks' is ignored: pass `View()`.
+/// Collective. Fills the root's `output` likewise. The other ranks' `output` is ignored: pass
+/// `View()`.
 void gather(const Group& group, const Input& input, const Output& output, int root);
 Future<void> gather_async(const Group& group, const AsyncInput& input, const AsyncOutput& output,
                           int root);

@@ -4,7 +4,8 @@
 //
 // Objects may differ in size between ranks, but not in type. A blocking call reads its argument
 // until it returns. An asynchronous call keeps a copy of its argument, so nothing need outlive it:
-// move a large one in. It binds a reference first, to see whether the copy would be sliced.
+// move a large one in. The call takes a reference, so that it can see whether the copy would be
+// sliced.
 
 #include <concepts>
 #include <vector>

@@ -160,7 +160,7 @@ Future<T> collect_one_async(const Group& group, ObjectCall call) {
   });
 }
 
-/// Decodes beside `object`, so that a failure leaves it as it was.
+/// Decodes into a temporary, so that a failure leaves `object` as it was.
 template <class T>
 void replace_with_roots(const Group& group, ObjectCollective collective, T& object, int root) {
   const ObjectCall call{collective, object_type<T>(), one_object(object), root};

@@ -13,8 +13,8 @@ inline constexpr int any_source = -1;
 /// source, destination and tag arrive in order, and never wait for collectives.
 ///
 /// As in MPI, a send may wait for its receive, so two ranks that send to each other first should
-/// use `send_async`. A small one ends sooner, unless the receiver has fallen far behind, and only
-/// the receiver learns of its mismatch.
+/// use `send_async`. A small send does not wait, unless the receiver has fallen far behind. If a
+/// small send does not match its receive, only the receiver throws.
 void send(const Group& group, const Input& data, int destination, int tag = 0);
 Future<void> send_async(const Group& group, const AsyncInput& data, int destination, int tag = 0);
 

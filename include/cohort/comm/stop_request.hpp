@@ -43,8 +43,8 @@ class StopRequest {
   StopRequest(const StopRequest&) = delete;
   StopRequest& operator=(const StopRequest&) = delete;
 
-  /// Local. A signal's last request restores what it found, unless the program has since
-  /// installed another handler.
+  /// Local. The last `StopRequest` for a signal restores the earlier handler, unless the program
+  /// has since installed another.
   ~StopRequest();
 
   /// Raises the request on this rank. Safe on any thread, and in a signal handler.
@@ -54,7 +54,7 @@ class StopRequest {
   /// decide whether to leave a loop of collectives.
   bool is_raised() const noexcept;
 
-  /// Lowers it on this rank, for a program that saves on request and goes on.
+  /// Clears the request on this rank, for a program that saves on request and goes on.
   void reset() noexcept;
 
   /// Collective and blocking, at the cost of a barrier; it does not wait for a GPU. Returns the

@@ -71,12 +71,12 @@ class FutureState {
 
   void ignore_error() noexcept { error_seen_ = true; }
 
-  /// Called whenever a consumer learns that it is done. Work on a GPU is done once it is queued,
-  /// and only now must the consumer's stream wait for it.
+  /// Called whenever a consumer learns that the future is done. Work on a GPU is done once it is
+  /// queued, and only now must the consumer's stream wait for it.
   virtual void observed() {}
 
-  /// Whether the value has lost a history, by travelling outside any `AutogradContext`. `wait` then
-  /// throws inside one, where the value would pass for a constant.
+  /// Whether the value has lost its autograd history, by travelling outside any `AutogradContext`.
+  /// `wait` then throws inside a context, where the value would be mistaken for a constant.
   bool is_untracked() const noexcept { return untracked_.load(std::memory_order_relaxed); }
   void set_untracked(bool untracked) noexcept {
     untracked_.store(untracked, std::memory_order_relaxed);

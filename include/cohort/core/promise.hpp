@@ -8,7 +8,8 @@
 namespace cohort {
 namespace detail {
 
-/// What the copies of a promise share. It fails the future if it goes unused.
+/// What the copies of a promise share. Its destructor fails the future if no value or error was
+/// set.
 class PromiseState {
  public:
   explicit PromiseState(FutureState& state);

@@ -20,7 +20,8 @@ struct CheckRecord {
   // The low bits of a signature hold a `ShapeKey`, so that a record still fits one cache line.
   static constexpr std::uint64_t shape_bits = (1U << 24) - 1;
 
-  // Where keys differ, the largest wins. Those between the first two of these are hashes.
+  // Special keys. Those between `any_shape` and `different_shapes` are hashes of shapes. A merge
+  // keeps the larger key, except that two different hashes give `different_shapes`.
   static constexpr ShapeKey any_shape = 0;
   static constexpr ShapeKey different_shapes = shape_bits - 1;
   /// Waives the comparison for all ranks.

@@ -49,15 +49,17 @@ class FailureDetector {
   /// Whether a rank is known to have finished with the group.
   virtual bool has_left(int rank) const = 0;
 
-  /// Has `has_left` cover that rank, where it does not cover all. May send it one message.
+  /// Asks to be told when `rank` departs, for a detector whose `has_left` does not know of every
+  /// rank. May send that rank one message.
   virtual void subscribe(int /*rank*/) {}
 
   virtual Task probe(LivenessProbe& result) = 0;
 
   virtual void announce(const AbortReason& reason) = 0;
 
-  /// Lets ranks that wait for this one know that it is gone for good. If `lingering`, this rank
-  /// stays a while and the others are evidently behind, so messages may be sent.
+  /// Lets ranks that wait for this one know that it is gone for good. `lingering` means that the
+  /// others are behind and that this rank will keep polling MPI. Only then may the detector send
+  /// messages.
   virtual void depart(bool lingering) = 0;
 };
 

@@ -29,7 +29,7 @@ struct MessageState {
 
   // These belong to `HealthMonitor`.
   bool warned = false;
-  bool has_no_sender = false;  ///< Whether it is a receive that ends unmatched as its peer left.
+  bool has_no_sender = false;  ///< Whether it is an unmatched receive whose peer has departed.
   std::optional<Clock::time_point> pending_since;
   std::optional<Clock::time_point> awaited_since;
   std::optional<Clock::time_point> peer_left_at;

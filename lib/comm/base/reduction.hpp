@@ -25,9 +25,10 @@ struct Reduction {
 /// Throws `ArgumentError` if `op` has no meaning for `dtype`.
 Reduction make_reduction(std::string_view operation, DType dtype, ReduceOp op, int ranks);
 
-/// Combines the sources in order, element by element, and writes the result to every destination.
-/// A destination may be one of the sources. `weights`, for a floating-point sum, is empty or has a
-/// factor for each source. `foreign` may name a destination that another core has just written.
+/// Combines the sources in order, element by element, and writes the result to every destination. A
+/// destination may be one of the sources. `weights`, for a floating-point sum, is empty or has a
+/// factor for each source. `foreign` may name a destination that another core has just written,
+/// whose cache lines are then prefetched for writing.
 void reduce(const Reduction& reduction, std::span<const std::byte* const> sources,
             std::span<std::byte* const> destinations, std::size_t bytes,
             std::span<const double> weights = {}, const std::byte* foreign = nullptr);

@@ -15,8 +15,8 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  /// This rank's elements count `weight` times; only a floating-point sum may, and on a GPU
-  /// only one of 16 bits with several ranks.
+  /// Multiplies this rank's elements by `weight`. Only a floating-point sum may have a weight other
+  /// than 1, and on a GPU only a sum of 16-bit floats over several ranks.
   virtual Task all_reduce(Bytes data, Reduction reduction, double weight) = 0;
 
   virtual Task broadcast(IoVec data, int root, std::size_t bucket_bytes) = 0;

@@ -9,7 +9,7 @@
 
 namespace cohort::detail {
 
-/// Stands for which elements the arrays share. Ranks that agree on it need no further check.
+/// A hash of which elements the arrays share. Ranks that agree on it need no further check.
 std::uint64_t hash_shared_elements(std::span<const View> arrays, const Overlaps& overlaps) noexcept;
 
 /// For use after a check. Throws on all ranks if any would get two values for one place.

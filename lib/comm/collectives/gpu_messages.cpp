@@ -1,7 +1,7 @@
 // NCCL has no tags, and a send holds its stream until the receive runs. So the ranks first match
-// the two on the host, and then launch them only while each holds its own process's turn, which
-// orders the transfer alike on both GPUs. Where a collective is in the launch queue, it might be
-// waiting for this very message, which then goes through host memory.
+// the send and the receive on the host. They launch only while each rank's `LaunchTicket` is first
+// in its queue, which orders the transfer alike on both GPUs. A collective in the launch queue
+// might be waiting for this very message, so the message then goes through host memory.
 
 #include "comm/collectives/gpu_messages.hpp"
 
@@ -16,8 +16,8 @@ namespace {
 
 /// What each end tells the other once it knows whether it can launch.
 struct Readiness {
-  std::uint64_t communicator = 0;  ///< The id of the one that it would use, or 0.
-  std::uint64_t position = 0;      ///< How far it has come on that one.
+  std::uint64_t communicator = 0;  ///< The id of the communicator that it would use, or 0.
+  std::uint64_t position = 0;      ///< That communicator's count of collective launches.
   std::uint32_t has_turn = 0;
   std::uint32_t has_room_for_pair = 0;
 };
@@ -81,7 +81,8 @@ class End {
   }
 
  private:
-  /// Keeps a sender's words apart from the answers to the receiver's own requests.
+  /// Set in the ids of a sender's handshake messages, so that the receiver does not take them for
+  /// answers to its own requests to send.
   static constexpr std::uint64_t sender_mark = std::uint64_t{1} << 63;
 
   PeerInfo begin_handshake(int peer, std::uint64_t outgoing_id, std::uint64_t incoming_id) {
@@ -110,7 +111,7 @@ class End {
       if (peer_ != channel_.rank()) note_staging(channel_, staging_reason, std::ranges::min(ranks));
       co_return;
     }
-    // Turns are taken in the order of the processes, so that no cycle can wait.
+    // The process with the lower id takes its launch ticket first, so that waits form no cycle.
     leads_ = mine.process < theirs.process;
     if (!leads_) {
       co_await receive_control(bytes_of(peer_readiness_));
@@ -130,7 +131,8 @@ class End {
   }
 
   Task agree_and_move(std::uint64_t peer_process) {
-    // In the group's order, so that the collectives of a group of two can use it as well.
+    // The pair is in the group's order, so that a group of two can also use the pair's communicator
+    // for collectives.
     const int own_place = channel_.rank() < peer_ ? 0 : 1;
     std::vector<std::uint64_t> processes(2, peer_process);
     processes[own_place] = process_id();

@@ -41,7 +41,7 @@ bool has_contents(const MatchedMessage& matched, const Contents& expected) {
          (expected.shape == nullptr || shapes_match(sent_shape(matched), *expected.shape));
 }
 
-/// Waits for the receiver's answer, and sends `pieces` if it is clear to.
+/// Waits for the receiver's answer, and sends `pieces` if that is a clear to send.
 Task send_when_asked(Channel& channel, Name name, int destination, std::uint64_t id, IoVec pieces) {
   MatchedMessage answer;
   co_await await_clear_to_send(channel, name, destination, id, answer);

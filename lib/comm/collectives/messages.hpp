@@ -9,7 +9,8 @@
 
 // The protocol behind sends and receives. A small message is eager: it goes whole. A large one goes
 // by rendezvous: the receiver checks the request to send and answers it, and only then does MPI see
-// either's memory.
+// either rank's array. A message has a head, which the receiver gets first, and may have a body,
+// which always goes by rendezvous. A small array is all head, and a large one all body.
 //
 // Run these in tasks that have a `Peer`: see `Channel::run` and `AsyncOperation`. There, any
 // exception but an `MpiError` concerns the one operation alone.
@@ -55,7 +56,7 @@ struct Incoming {
 
 Task send_message(Channel& channel, Name name, int destination, int tag, const Outgoing& message);
 
-/// Waits for the answer to a request to send, and throws unless it is clear to.
+/// Waits for the answer to a request to send, and throws unless it is a clear to send.
 Task await_clear_to_send(Channel& channel, Name name, int destination, std::uint64_t id,
                          MatchedMessage& answer);
 

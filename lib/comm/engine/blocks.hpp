@@ -63,7 +63,7 @@ struct Operands {
 
 std::uint64_t hash_counts(const MaybeCounts& counts) noexcept;
 
-/// The counts as the list of a description, or nothing.
+/// The counts, a line each, for a check's description. Empty if there are none.
 std::string describe_counts(const MaybeCounts& counts);
 
 /// Checks that every sender and receiver agree on a size, at the price of one word: senders add a

@@ -37,7 +37,7 @@ void rethrow_mpi_error(const std::exception_ptr& error) {
   }
 }
 
-/// Those of channels that were closed on a thread that may not call MPI.
+/// The endpoints of channels that were closed on a thread that may not call MPI.
 struct UnclosedEndpoints {
   std::mutex mutex;
   std::vector<std::unique_ptr<MatchingEngine>> engines;
@@ -229,9 +229,10 @@ void Channel::advance_messages() {
       [&](Operation& operation) { queue_.finish(operation, error); });
 }
 
-/// The part of a poll that can wait. Returns whether any message moved.
+/// The part of a poll that is not urgent, and runs only in thorough polls. Returns whether any
+/// message moved.
 bool Channel::watch() try {
-  // With no receive pending too, so that an eager send never waits for one.
+  // Polled even with no receive pending, so that a peer's eager send never waits for one.
   const std::uint64_t before = Task::progress();
   if (matching_) matching_->poll(PollMode::thorough);
   const bool moved = Task::progress() != before;
@@ -323,7 +324,7 @@ void Channel::break_after_timeout(const TimeoutError& error, int position) noexc
   if (closed_) return;
   health_.abort_unless_told({error.what(), {}}, position);
   health_.report_failure(queue_.has_pending());
-  if (!queue_.has_pending()) call_failure_callback();  // The caller's wait was no operation here.
+  if (!queue_.has_pending()) call_failure_callback();  // The wait was not a queued operation.
 }
 
 Communicator Channel::duplicate_comm(std::string_view operation) try {

@@ -84,8 +84,8 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   /// breaks the group.
   Communicator duplicate_comm(std::string_view operation);
 
-  /// Breaks the group after a wait that its watchdog did not see. `position` is this rank's among
-  /// those that waited.
+  /// Breaks the group after a wait that its watchdog did not see. `position` is this rank's index
+  /// among those that waited, and staggers their announcements.
   void break_after_timeout(const TimeoutError& error, int position) noexcept;
 
   /// See `HealthMonitor::set_abort_on_stall`.

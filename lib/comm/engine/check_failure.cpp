@@ -5,7 +5,8 @@
 #include "comm/engine/shapes.hpp"
 #include "core/error/report.hpp"
 
-// Ranks first compare hashes, and only a few then speak, so an error stays cheap at any scale.
+// Ranks first compare signatures, and only a few then broadcast their descriptions, so an error
+// stays cheap at any scale.
 
 namespace cohort::detail {
 namespace {

@@ -20,8 +20,8 @@ struct Name {
   std::uint64_t hash;
 };
 
-/// Throws, on every rank, the error that a check which did not pass stands for. A description's
-/// first line is the call; any further lines are a list, of which the first difference is shown.
+/// Throws, on every rank, the error that explains why a check did not pass. A description's first
+/// line is the call; any further lines are a list, of which the first difference is shown.
 Task throw_check_failure(Channel& channel, Name name, const CheckRecord& outcome,
                          std::uint64_t signature, std::string description,
                          std::exception_ptr failure);

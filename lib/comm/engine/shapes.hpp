@@ -4,8 +4,8 @@
 
 #include "comm/engine/collective_check.hpp"
 
-// Arrays that meet in an operation must have one shape, not counting extents of 1. An array with at
-// most one other extent is flat, and meets any shape.
+// Corresponding arrays of an operation must have one shape, not counting extents of 1. An array
+// with at most one other extent is flat, and matches any shape.
 
 namespace cohort::detail {
 
@@ -37,8 +37,9 @@ class BlockShapes {
     return whole.ndim() < 2 ? CheckRecord::any_shape : key_within(whole.shape());
   }
 
-  /// The key for the check record of a rank that has both. With counts, a flat `whole` takes blocks
-  /// of any shapes, such as the ranks' parts of a grid, so it waives the comparison.
+  /// The key for the check record of a rank that has both a block and the whole. With counts, a
+  /// flat `whole` takes blocks of any shapes, such as the ranks' parts of a grid, so it waives the
+  /// comparison.
   ShapeKey of_both(const Layout& block, const Layout& whole) const {
     const bool counted = sizes_ == Sizes::counted;
     const ShapeKey key = counted ? within(whole) : of_block(block);

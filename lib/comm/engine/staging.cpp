@@ -116,7 +116,8 @@ std::string describe_list(const ArgumentList& arrays, const Overlaps& overlaps) 
 }
 
 Task compare_shapes(Channel& channel, Name name, std::span<const View> arrays) {
-  // Each array's largest key, and its smallest as a complement. Flat arrays leave both to others.
+  // Each array's largest key, and its smallest as a complement. A flat array gives 0 for both,
+  // which the maximum ignores.
   std::vector<ShapeKey> bounds;
   for (const View& array : arrays) {
     const ShapeKey key = shape_key(array);

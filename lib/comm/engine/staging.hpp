@@ -93,13 +93,13 @@ class ListStaging {
 struct ListSummary {
   explicit ListSummary(const ArgumentList& arrays);
 
-  /// Whether all ranks gave this one's `shapes` as their sum over ranks.
+  /// Whether every rank added the same `shapes` to the check's `rank_sum`.
   bool has_same_shapes(const CheckRecord& outcome, int ranks) const noexcept {
     return outcome.rank_sum == shapes * static_cast<std::uint64_t>(ranks);
   }
 
   std::uint64_t hash = 0;       ///< Of each array's dtype, element count and device.
-  std::uint64_t shapes = 0;     ///< A hash of those that are not flat.
+  std::uint64_t shapes = 0;     ///< A hash of the shapes that are not flat.
   Device device = Device::cpu;  ///< The GPU, if any of the arrays is there.
 };
 

@@ -21,7 +21,7 @@ class WorkQueue {
   /// Before the first poll of its task.
   void mark_started(Operation& operation) const noexcept;
 
-  /// The one that runs, or null.
+  /// The collective that is running, or null.
   Operation* collective() const noexcept { return collectives_.front(); }
   PendingMessages& messages() noexcept { return messages_; }
 

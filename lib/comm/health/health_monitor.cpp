@@ -24,7 +24,8 @@ Clock::duration HealthMonitor::stalled_for() {
   return now - *still_since_;
 }
 
-// The more there are, the less often, so that this stays a small share of a wait.
+// With more messages pending, they are checked less often, so that checking stays a small share of
+// a wait.
 std::optional<AbortReason> HealthMonitor::check_messages(std::span<Operation* const> messages,
                                                          FailedReceives& failed) {
   if (messages.empty()) return {};

@@ -68,7 +68,8 @@ class HealthMonitor {
   /// Marks the group as broken and tells the other ranks, unless it is broken already.
   void abort(const AbortReason& reason) noexcept;
 
-  /// The same for a failure that many ranks may find at once. `position` is this rank's among them.
+  /// The same for a failure that many ranks may find at once. `position` is this rank's index among
+  /// them: see `announcement_delay`.
   void abort_unless_told(const AbortReason& reason, int position) noexcept;
 
   /// The first call prints the last operations, and calls the failure callback if `has_operations`.

@@ -112,7 +112,8 @@ class NetworkFailureDetector final : public FailureDetector {
   void depart(bool lingering) override {
     listen();
     if (!lingering) return;
-    // If anyone stays, some departing rank has a neighbour that does; that one tells the rest.
+    // Telling the adjacent ranks is enough. If any rank stays, one that stays is adjacent to one
+    // that departs, and it announces the abort to the rest.
     if (link_.rank > 0) subscribers_.insert(link_.rank - 1);
     if (link_.rank + 1 < link_.size) subscribers_.insert(link_.rank + 1);
     departure_ = encode(ControlKind::departure, operation_);
@@ -206,7 +207,7 @@ class NetworkFailureDetector final : public FailureDetector {
   std::map<int, std::uint64_t> departures_;
   std::set<int> subscribed_to_;
   std::set<int> subscribers_;              ///< The ranks to tell when this one departs.
-  std::shared_ptr<const Wire> departure_;  ///< Set once it has.
+  std::shared_ptr<const Wire> departure_;  ///< Set once this rank has departed.
   std::optional<AbortReason> abort_reason_;
   std::list<InFlight> sends_;
   std::optional<InFlight> receiving_;

@@ -30,10 +30,10 @@ class Watchdog {
   bool warned_ = false;
 };
 
-/// The same for a send or a receive, which knows whom it waits for. Its time counts only while
-/// somebody waits for it, and from `still_since`, when anything in its group last moved.
-/// If the peer of an unmatched receive that nobody waits for has left, this sets `has_no_sender`,
-/// and the reason concerns that receive alone.
+/// The watchdog's check for a send or a receive, whose peer is known without a probe. Its time
+/// counts only while somebody waits for it, and from `still_since`, when anything in its group last
+/// moved. If the peer of an unmatched receive that nobody waits for has left, this sets
+/// `has_no_sender`, and the reason concerns that receive alone.
 std::optional<AbortReason> check_message(Operation& operation, Clock::time_point still_since,
                                          FailureDetector& detector, const Settings& settings);
 

@@ -11,17 +11,18 @@
 
 namespace cohort::detail {
 
-/// The ranks that an endpoint reaches through shared memory. If there are any, its own is one.
+/// The ranks that an endpoint reaches through shared memory. If there are any, they include the
+/// endpoint's own rank.
 struct Neighbours {
   std::vector<int> ranks;              ///< In ascending order.
-  std::shared_ptr<MessageRing> rings;  ///< The first of an array, with one for each.
+  std::shared_ptr<MessageRing> rings;  ///< Points to an array, with a ring for each rank.
 };
 
 /// Alike on all ranks.
 struct EndpointOptions {
   std::size_t packet_bytes = 32 << 10;
   bool rings_doorbells = false;
-  /// Whether the endpoint takes `lock_mpi` itself, when that is free. If not, its caller holds it.
+  /// If set, the endpoint tries to take `lock_mpi` itself. Otherwise its caller holds that lock.
   bool locks_mpi = false;
 };
 

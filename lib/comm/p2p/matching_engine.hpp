@@ -62,12 +62,12 @@ struct MatchedMessage {
 /// the header, which keeps the message's place in the order. The payload follows once credit
 /// returns or a receive asks for it, so receives can still take messages in any order.
 ///
-/// Large messages go by rendezvous. Until it is clear to send, MPI sees only the endpoint's own
+/// Large messages go by rendezvous. Until the clear to send, MPI sees only the endpoint's own
 /// memory, so a wait can be abandoned.
 class MatchingEngine final : Endpoint::Receiver {
  public:
-  /// Only the steps of `operations` may poll the tasks, and they must wait for nothing else
-  /// meanwhile.
+  /// The tasks below put their operation to sleep. So poll them only from within
+  /// `operations.advance`, in an operation that waits for nothing else meanwhile.
   MatchingEngine(const Link& link, std::uint64_t group_id, Neighbours neighbours,
                  PendingMessages& operations);
 
@@ -83,13 +83,14 @@ class MatchingEngine final : Endpoint::Receiver {
   Task receive(int source, int tag, MatchedMessage& message);
   Task receive_answer(int source, std::uint64_t id, MatchedMessage& message);
 
-  /// Sends what the request to send with that id announced, once it is clear to.
+  /// Sends the data that request `id` announced. Call it after the clear to send has arrived.
   Task send_body(int destination, std::uint64_t id, IoVec pieces);
 
   /// Answers `request` that it is clear to send, and waits until `pieces` are filled.
   Task receive_body(const MatchedMessage& request, IoVec pieces);
 
-  /// Moves queued messages on, and takes in those that have arrived. Not within a step.
+  /// Moves queued messages on, and takes in those that have arrived. Do not call it from within
+  /// `PendingMessages::advance`.
   void poll(PollMode poll_mode);
 
   /// Whether MPI holds memory of an operation.
@@ -116,7 +117,7 @@ class MatchingEngine final : Endpoint::Receiver {
   };
 
   struct Credits {
-    std::int64_t used = 0;   ///< By this rank's messages, as far as it has heard.
+    std::int64_t used = 0;   ///< By this rank's messages, and not yet returned.
     std::uint32_t owed = 0;  ///< For the other rank's messages that have been received.
   };
 

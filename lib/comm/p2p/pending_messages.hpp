@@ -40,8 +40,8 @@ class PendingMessages {
     awake_ = still_awake;
   }
 
-  /// Within a step: its operation will get no more until it is passed to `wake`, so its task must
-  /// now suspend.
+  /// Call it within a step. The running operation gets no more steps until it is passed to `wake`,
+  /// so its task must now suspend.
   Operation& put_to_sleep() noexcept {
     running_->message.asleep = true;
     return *running_;

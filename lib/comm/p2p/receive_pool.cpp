@@ -48,7 +48,8 @@ void ReceivePool::poll(PollMode poll_mode, std::vector<ReceivedBytes>& packets) 
     if (requests_[slot] == MPI_REQUEST_NULL) post(slot, MPI_ANY_SOURCE);
   }
   const bool thorough = poll_mode == PollMode::thorough;
-  // One probe may only pull the packet off the network, and a sleepy caller will not be back soon.
+  // One probe may only pull the packet off the network, and the caller of a thorough poll may sleep
+  // before it polls again.
   for (int probes = (kept_posted_ == 0 ? 1 : 0) + (thorough ? 1 : 0); probes > 0; --probes) probe();
   if (requests_.empty()) return;
   int count = 0;
@@ -103,7 +104,8 @@ void ReceivePool::take(std::size_t slot, const MPI_Status& status,
   copy_bytes(&header, wire.data(), std::min(sizeof(header), wire.size()));
   if (header.endpoint_id != endpoint_id_) return;
 
-  // A large packet takes the buffer with it. A small one is copied, or it would pin too much.
+  // A large packet takes the buffer with it. A small one is copied, or it would keep a whole buffer
+  // alive.
   ReceivedBytes packet{status.MPI_SOURCE, wire.subspan(sizeof(header)), nullptr};
   if (4 * wire.size() >= buffer_bytes_) {
     packet.memory = std::move(buffers_[slot]);

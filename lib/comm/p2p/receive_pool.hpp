@@ -25,7 +25,7 @@ struct ReceivedBytes {
 
 /// The start of each packet that MPI carries.
 struct PacketHeader {
-  /// Tells a stray packet of a freed communicator whose context MPI has reused.
+  /// Identifies a stray packet of a freed communicator whose context MPI has reused.
   std::uint64_t endpoint_id;
   /// Counts the packets from one rank to another, since their receives may end in any order.
   std::uint64_t sequence;

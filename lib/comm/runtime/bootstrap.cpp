@@ -209,7 +209,8 @@ Mapping map_together(Channel& channel, Name name, const std::vector<int>& sharin
   attempt(position != 0, [&] { return Segment::attach(address, bytes, position, ranks); });
   auto first_failed = compare_outcomes();
 
-  // Hosts on which that failed try a name, which stays behind if they are killed meanwhile.
+  // Hosts on which the nameless file failed try a named one, which is left behind if they are
+  // killed meanwhile.
   if (std::ranges::count(mapping.failed, 0) < channel.size()) {
     wanted = first_failed != sharing.end();
     if (wanted) mapping.segment.reset();

@@ -2,7 +2,8 @@
 
 #include <cohort/comm/run.hpp>
 
-// What only a program of Cohort's own does to its process, and a guest never.
+// Changes to the whole process. Cohort makes them only when it starts MPI or runs the program, as
+// `run` does, and never as a library inside another program.
 
 namespace cohort::detail {
 
@@ -12,7 +13,7 @@ bool start_mpi(int argc, char** argv, const RunOptions& options);
 /// Undoes a `start_mpi` that returned true.
 void end_mpi();
 
-/// The part of that which is left when the program has finalised MPI itself.
+/// The part of `end_mpi` that is left to do when the program has finalised MPI itself.
 void restore_sigpipe() noexcept;
 
 /// Left alone, OpenBLAS starts a thread for every core in every rank.

@@ -13,8 +13,8 @@ class ContentionDetector {
 
   bool holds_at(Time now) const noexcept { return now < until_; }
 
-  /// The verdict lasts as long again as yields have been slow. So one hiccup costs little, and on a
-  /// busy core few yields are risked.
+  /// Contention is assumed for as long again as yields have been slow, up to 100 ms. So one slow
+  /// yield costs little, and on a busy core few yields are risked.
   void note_yield(Time start, Time end) noexcept {
     using namespace std::chrono_literals;
     if (end - start < 1ms) return;

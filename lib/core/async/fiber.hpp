@@ -9,16 +9,17 @@
 
 namespace cohort::detail {
 
-/// What a higher layer attaches to a flow of control. It follows that into `Future::then`, and
-/// into remote calls: see `calls::Tracker`.
+/// What a higher layer attaches to a flow of control. The context is carried into `Future::then`,
+/// and into remote calls: see `calls::Tracker`.
 class Context {
  public:
   virtual ~Context() = default;
 
-  /// Throws if it cannot take the value of a future that `is_untracked`.
+  /// Throws if this context cannot take the value of a future that `is_untracked`.
   virtual void check_untracked_result() const {}
 
-  /// Called when a handler makes a `Promise`, which keeps the result until it is used.
+  /// Called when a handler makes a `Promise`. The promise holds what this returns until it is given
+  /// a value or an error.
   virtual std::shared_ptr<void> note_promise() const { return nullptr; }
 };
 

@@ -31,7 +31,7 @@ class Pollable {
   /// Whether there is work that the progress thread should serve.
   virtual bool wants_progress_thread() const noexcept { return false; }
 
-  /// One that rings whenever another process gives it work, if it has any.
+  /// A doorbell that rings whenever another process gives this source work, or null.
   virtual Doorbell* doorbell() noexcept { return nullptr; }
 
   /// Whether it may have work that no doorbell would announce.
@@ -49,7 +49,7 @@ bool any_wants_progress_thread();
 /// Sleeps for `longest_sleep`, or for longer if one doorbell would announce all work.
 void sleep_deeply() noexcept;
 
-/// Ends that, for a thread that has just made a source need polls.
+/// Wakes threads from `sleep_deeply`. Call it after making a source need polls.
 void end_deep_sleep() noexcept;
 
 /// How a long wait sleeps. After a deep sleep, its condition may have held for 20 ms.
@@ -70,7 +70,7 @@ class Backoff {
   Backoff& operator=(const Backoff&) = delete;
   ~Backoff() { reset(); }
 
-  /// Pauses after a poll that moved nothing, and says how hard the next one should look.
+  /// Pauses after a poll that moved nothing, and returns the mode of the next poll.
   PollMode pause() noexcept;
 
   void reset() noexcept {

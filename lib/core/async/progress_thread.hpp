@@ -17,8 +17,9 @@ void stop_progress_thread() noexcept;
 
 bool on_progress_thread() noexcept;
 
-/// Says that the caller starts or stops polling at the thread's own pace, in a long wait. The
-/// thread sleeps meanwhile, so that an idle process wakes one thread and not two.
+/// Says that the caller, in a long wait, starts or stops polling as often as the progress thread
+/// would. The progress thread sleeps meanwhile, so that an idle process wakes one thread and not
+/// two.
 void relieve_progress_thread(bool relieved) noexcept;
 
 }  // namespace cohort::detail

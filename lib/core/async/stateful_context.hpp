@@ -7,7 +7,7 @@
 namespace cohort::detail {
 
 /// A context whose continuations need more of their maker's state than the context itself. They
-/// would otherwise get that of whoever happens to finish the future.
+/// would otherwise run with the state of whichever thread or fiber finishes the future.
 class StatefulContext : public Context {
  public:
   /// `body`, made to run with the state that this thread or fiber has now.

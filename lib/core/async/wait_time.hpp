@@ -4,9 +4,9 @@
 
 namespace cohort::detail {
 
-/// Adds to its thread's total the time from the thread's first poll of a collective to its own end.
-/// So a wait for a message or a remote call is left out, and reads no clock: a rank that is late
-/// for that reason is the slow one.
+/// Times a wait, from its first poll of a collective until the timer is destroyed, and adds that to
+/// the thread's total. A wait for a message or a remote call alone is left out and reads no clock,
+/// since a rank that is late for that reason is itself the slow rank.
 class WaitTimer {
  public:
   WaitTimer() noexcept;

@@ -20,7 +20,8 @@ struct RelocationTable {
 
   std::mutex mutex;
   std::unordered_map<std::uint64_t, Entry> entries;
-  /// The count of relocations just after each. These outlive the storage, as its views may.
+  /// By storage, `relocation_count` just after its replacement. An entry outlives its storage, as
+  /// the views may.
   std::unordered_map<std::uint64_t, std::uint64_t> replacements;
   std::map<std::pair<std::uint64_t, std::uintptr_t>, std::weak_ptr<RelocationFollower>> followers;
 };

@@ -14,8 +14,9 @@ inline void prefetch_to_write(const void* address) noexcept {
 #endif
 }
 
-/// Whether to claim memory that another core wrote last, and that this one reads and then writes.
-/// Intel's cores share such a line at the read, and must ask for it again at the write.
+/// To claim a cache line is to prefetch it for writing. This says whether that pays for memory
+/// which another core wrote last, and which this core reads and then writes. Intel's cores share
+/// such a line at the read, and must ask for it again at the write.
 bool claims_pay() noexcept;
 
 inline constexpr std::size_t claimed_line_bytes = 64;

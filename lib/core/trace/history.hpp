@@ -54,7 +54,7 @@ class History {
   std::atomic<std::uint64_t> count_ = 0;
 };
 
-// Apart, so that a flood of calls does not push out the collectives.
+// Two histories, so that a flood of remote calls does not push out the collectives.
 inline constinit History group_history;
 inline constinit History call_history;
 

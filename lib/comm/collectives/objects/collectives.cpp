@@ -29,7 +29,7 @@ struct ObjectCollectiveInfo {
   bool only_root_sends() const noexcept {
     return route == Route::broadcast || route == Route::scatter;
   }
-  /// Whether a sender has another object for each rank.
+  /// Whether a sender has a different object for each rank.
   bool is_personal() const noexcept {
     return route == Route::scatter || route == Route::all_to_all;
   }
@@ -46,7 +46,8 @@ constexpr std::array<ObjectCollectiveInfo, 7> kinds{{
     {"all_to_all_object_list", Route::all_to_all},
 }};
 
-/// The sum over ranks holds three counts of ranks, which is room for two million.
+/// The bit offsets of three counters in the check's `rank_sum`. Each counts the ranks that have
+/// that need, up to two million.
 enum class Need : std::uint8_t { sizes = 0, heads = 21, memory = 42 };
 
 constexpr std::uint64_t count_need(Need need, bool needed) {
@@ -213,7 +214,8 @@ Task Exchange::run(Channel& channel) {
     check.record.rank_sum = offer(channel, check.inline_payload);
   }
   const bool heads_were_inline = !anyone_has(Need::heads, check.record.rank_sum);
-  // If the group breaks, nobody knows who has the references, and keeping a value is the safe side.
+  // If the group breaks, nobody knows which ranks got the objects' remote references. Counting them
+  // as sent may leak a value, but never frees one too early.
   outgoing_objects_.set_sent(true);
   auto agreement = check.compare([this] { return describe(); });
   co_await until([&] { return agreement.poll(); });

@@ -17,8 +17,8 @@ class LaunchTicket {
   /// Joins the queue, behind any collectives that were postponed.
   static LaunchTicket for_collective();
 
-  /// Joins the queue only if that holds no collective, which might be waiting for this message's
-  /// peer.
+  /// Joins the queue, unless it holds a collective or a `LaunchReservation` exists: such a
+  /// collective might be waiting for this message's peer.
   static std::optional<LaunchTicket> for_message();
 
   LaunchTicket(LaunchTicket&& other) noexcept : number_(std::exchange(other.number_, 0)) {}
@@ -39,7 +39,8 @@ class LaunchTicket {
   std::uint64_t number_;
 };
 
-/// While one lives, other ranks may launch collectives that this one has yet to issue.
+/// While a reservation exists, other ranks may launch collectives that this rank has yet to issue,
+/// as in a backward pass. Messages then avoid NCCL.
 class LaunchReservation {
  public:
   LaunchReservation();

@@ -36,7 +36,7 @@ void note_staging(const Channel& channel, const std::string& staging_reason, int
 ///
 /// NCCL pairs the ranks' launches on a communicator by their order alone, and groups share
 /// communicators. So every check of a GPU collective also compares which communicator each rank
-/// has, and how far it has come on it.
+/// has, and how many collective launches the rank has made on it.
 class GpuRoutes {
  public:
   explicit GpuRoutes(std::shared_ptr<SharedCommunicator> shared) noexcept
@@ -62,7 +62,7 @@ class GpuRoutes {
   SharedCommunicator& pair(int rank, std::span<const std::uint64_t> processes);
 
   /// Runs `body`, which holds the launch ticket and may launch on what `communicator` is by then.
-  /// If this rank alone gives it up, that communicator is out of step for good, and is aborted.
+  /// If `body` fails on this rank alone, that communicator is out of step for good, and is aborted.
   Task launching(const Channel& channel, const std::shared_ptr<NcclCommunicator>& communicator,
                  Task body);
 
@@ -73,7 +73,8 @@ class GpuRoutes {
   void abandon(const AbortReason& reason) noexcept;
 
  private:
-  /// Reduced to the largest of all ranks'. A complement gives the smallest.
+  /// The check reduces each member to its maximum over the ranks. The `not_` members are
+  /// complements, and so give the minimum.
   struct State {
     std::uint64_t id, not_id, position, not_position, reservations;
   };

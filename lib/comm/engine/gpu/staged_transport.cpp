@@ -10,7 +10,7 @@
 namespace cohort::detail {
 namespace {
 
-/// Pinned stand-ins for the GPU memory of one call.
+/// Copies, in pinned host memory, of the GPU memory of one call.
 class Mirror {
  public:
   enum Flow : std::uint8_t { out = 1, in = 2, both = 3 };
@@ -31,7 +31,8 @@ class Mirror {
     return list;
   }
 
-  /// A message for each rank, of which this rank's has a flow of its own, or is left out.
+  /// Stages a message for each rank. This rank's goes in the direction `own`, or is left out if
+  /// that is empty.
   std::vector<IoVec> of(std::span<const IoVec> messages, Flow others, std::optional<Flow> own) {
     std::vector<IoVec> all;
     for (const IoVec message : messages) {
@@ -41,7 +42,8 @@ class Mirror {
     return all;
   }
 
-  /// A GPU may be far behind its host, so the ranks meet again before any memory is exposed.
+  /// A GPU may be far behind its host, so the ranks run another check before the backend exposes
+  /// any memory to MPI.
   Task fill() {
     co_await catch_up_with(comm_streams().main());
     CollectiveCheck check(channel_, "staging through host memory");

@@ -13,8 +13,8 @@ inline View gpu_view(Bytes bytes, DType dtype, Stream stream = {}) {
   return {bytes.data(), Layout(dtype, {bytes.size() / size_of(dtype)}), Device::cuda, stream};
 }
 
-/// Combines `count` arrays as large as `result`, which lie one after another, in order. It serves
-/// the reductions of accumulators that NCCL lacks, and leaves out the divisor.
+/// Combines `count` arrays as large as `result`, which lie one after another, in order. It is for
+/// the reductions that NCCL lacks, takes an accumulator dtype, and ignores the divisor.
 void combine_on_gpu(const Reduction& reduction, Bytes result, const std::byte* arrays, int count,
                     Stream stream);
 

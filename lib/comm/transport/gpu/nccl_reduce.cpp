@@ -1,5 +1,6 @@
-// Reductions with the host's results. Each is one of NCCL's own where that can be, if need be on a
-// wider copy. Otherwise each rank collects one block from all, and combines them in rank order.
+// Reductions that give the results that the host's give, up to rounding. They use NCCL's own
+// reduction where one fits, on a wider copy if need be. Otherwise each rank collects one block from
+// every rank, and combines those in rank order.
 
 #include <cassert>
 #include <optional>

@@ -61,8 +61,8 @@ void SharedCommunicator::forget() noexcept {
 }
 
 SharedCommunicator::Path SharedCommunicator::path_to(std::uint64_t process) {
-  // A pair's own comes first, since it is made when the ends do not agree on another. Then the
-  // largest, which is the least likely to be dropped.
+  // A pair's own communicator comes first, since it is made when the ends do not agree on another.
+  // Then the largest, which is the least likely to be dropped.
   const auto merit = [](const SharedCommunicator& shared) {
     return std::tuple(shared.purpose_, shared.processes_.size(), shared.communicator_->id());
   };

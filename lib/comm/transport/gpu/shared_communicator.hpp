@@ -32,10 +32,12 @@ class SharedCommunicator {
   void set(std::shared_ptr<NcclCommunicator> communicator, std::vector<std::uint64_t> processes,
            Purpose purpose);
 
-  /// Leaves it to those who hold it. The next check of any of the groups makes a new one.
+  /// Stops sharing the communicator, which lives on while others hold it. The next check of any of
+  /// the groups makes a new one.
   void forget() noexcept;
 
-  /// Of any group that holds `process`. Both ends choose alike while they have the same ones.
+  /// A path over the communicator of any group that holds `process`. Both ends choose the same one,
+  /// as long as they have the same communicators.
   static Path path_to(std::uint64_t process);
 
   /// Whether this pair may have a communicator for its messages alone. A process has at most two,

@@ -50,7 +50,8 @@ void CommStreams::watch(const char* operation, std::shared_ptr<const gpu::Event>
   {
     const std::lock_guard lock(mutex_);
     auto communicator = std::exchange(launcher_, nullptr);
-    // One that is unsettled has failed in this very operation, which says so and has it aborted.
+    // A communicator that is still unsettled has failed in this operation, which reports the error
+    // and aborts it.
     if (!communicator || !done || communicator->is_unsettled()) return;
     teardown_.note_user(settings);
     if (pending_launches_.empty()) oldest_since_ = Clock::now();

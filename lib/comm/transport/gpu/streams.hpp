@@ -27,8 +27,8 @@ class GpuStatus {
   std::exception_ptr failure_;
 };
 
-/// The streams that all of this process's communication runs on, and the watch over what has been
-/// queued there. Any wait polls it, so a kernel that hangs is aborted. Thread-safe.
+/// The streams that all of this process's GPU communication runs on, and the deadlines of the work
+/// that has been queued there. Any wait polls it, so a kernel that hangs is aborted. Thread-safe.
 class CommStreams final : public Pollable {
  public:
   /// For NCCL, and only for the holder of the `LaunchTicket`.
@@ -49,8 +49,8 @@ class CommStreams final : public Pollable {
   void launch(const std::shared_ptr<NcclCommunicator>& communicator,
               std::span<const NcclCall> calls);
 
-  /// Ends the launches of the `LaunchTicket`'s holder, and watches any that it has made until
-  /// `done`.
+  /// The holder of the `LaunchTicket` calls this after its last launch. Its launches are then
+  /// checked for errors and timeouts until the event `done` has passed.
   void watch(const char* operation, std::shared_ptr<const gpu::Event> done,
              std::shared_ptr<GpuStatus> group, std::shared_ptr<Settings> settings) noexcept;
 
@@ -63,7 +63,8 @@ class CommStreams final : public Pollable {
   std::int64_t connections() const noexcept { return connections_; }
   std::int64_t launches() const noexcept { return launches_; }
 
-  /// Reports the failure of any work that has ended. Unlike a poll, it never leaves that to others.
+  /// Reports the failure of any work that has ended. Unlike `poll`, it waits for the lock if
+  /// another thread holds it.
   void inspect() noexcept;
 
   /// Whether all that was launched has ended.
@@ -96,7 +97,7 @@ class CommStreams final : public Pollable {
   std::mutex mutex_;
   std::deque<PendingLaunch> pending_launches_;
   std::shared_ptr<NcclCommunicator> launcher_;
-  Clock::time_point oldest_since_;  ///< When the first of them became the first.
+  Clock::time_point oldest_since_;  ///< When the oldest pending launch became the oldest.
   bool warned_ = false;
   Teardown teardown_;
   std::atomic<std::int64_t> connections_ = 0;

@@ -15,14 +15,14 @@ class Teardown {
  public:
   void add(const std::shared_ptr<NcclCommunicator>& communicator);
 
-  /// The timeout at the rank's end is the longest of those who have used any communicator.
+  /// Notes a group that uses a communicator. `may_exit` goes by the longest of their timeouts.
   void note_user(const std::shared_ptr<Settings>& settings) noexcept;
 
-  /// Starts on those that have been dropped, and forgets those that are done.
+  /// Starts to destroy the communicators that have been dropped, and forgets those that are gone.
   void advance();
 
-  /// For a rank that has waited so long at its end: whether it may go. It may once none is under
-  /// way, or after the timeout.
+  /// Whether a rank that has `waited` at its end may exit: once no communicator is being destroyed,
+  /// or after the timeout.
   bool may_exit(Clock::duration waited);
 
  private:

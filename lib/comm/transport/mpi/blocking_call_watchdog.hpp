@@ -10,8 +10,8 @@
 namespace cohort::detail {
 
 /// A deadline for an MPI call that blocks, and so can be neither watched nor abandoned. If this
-/// outlives its time, it ends the process, and the launcher the job. Its thread calls no MPI.
-/// `MPI_THREAD_SINGLE` allows no thread, so there it does nothing.
+/// object still exists at the deadline, it ends the process, and the launcher then ends the job.
+/// Its thread calls no MPI. `MPI_THREAD_SINGLE` allows no thread, so there it does nothing.
 class BlockingCallWatchdog {
  public:
   /// For a collective `call` that all ranks are known to have reached, with the group's timeout.

@@ -42,7 +42,7 @@ Communicator Communicator::duplicate(MPI_Comm comm, Settings& settings,
   const Clock::duration timeout = settings.timeout();
   const Clock::duration quiet = std::min(settings.warn_after(), timeout);
   if (wait_for(request, quiet)) return Communicator(*copy);
-  // The ranks cannot yet agree on a speaker, so log P of them speak.
+  // The ranks cannot yet choose one of them to warn, so log P of them do.
   if (quiet < timeout && (rank & (rank - 1)) == 0) {
     warn(fmt::format("{} has been waiting {} on rank {} for the rest of the communicator",
                      operation, in_words(quiet), rank));

@@ -9,7 +9,8 @@
 namespace cohort::detail {
 
 /// A group that spans hosts. A "host" is a set of ranks that share a segment, so without shared
-/// memory each rank is its own. Its lowest rank, the leader, speaks for it.
+/// memory each rank is its own. A host's lowest rank is its leader, which exchanges the host's data
+/// with other hosts.
 struct Network {
   Link link;
   std::shared_ptr<NodeCommunicator> host;  ///< This rank's.

@@ -190,7 +190,7 @@ Task NetworkCheck::spread_in_host() {
     copy_bytes(own_.wire().data(), host.peer_buffer(0).data(),
                clip(own_.wire(), 0, host.buffer_bytes()).size());
   }
-  // Only thousands of ranks' records outgrow a buffer.
+  // Only the payloads of thousands of ranks outgrow a buffer.
   const Bytes rest = clip(own_.wire(), host.buffer_bytes(), own_.wire().size());
   if (!rest.empty()) co_await host_broadcast(host, IoVec(&rest, 1), 0, host.buffer_bytes());
 }

@@ -25,8 +25,8 @@ class NetworkCheck {
   Bytes payload_of(int rank);
 
  private:
-  /// A check record and its payload: one reduced array, or a record for each rank that sent
-  /// something.
+  /// A check record and its payload: one reduced array, or a header and bytes for each rank that
+  /// sent something.
   class Message {
    public:
     explicit Message(std::size_t capacity);

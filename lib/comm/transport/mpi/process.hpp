@@ -19,7 +19,8 @@ inline void check_mpi(int code, const char* call) {
 /// Throws `StateError` unless MPI is running and this thread may call it.
 void require_mpi(std::string_view operation);
 
-/// The same as a question. Valid once `require_mpi` has passed on some thread.
+/// Whether MPI is running and this thread may call it. Valid once `require_mpi` has passed on some
+/// thread.
 bool may_call_mpi() noexcept;
 
 bool mpi_is_thread_safe() noexcept;

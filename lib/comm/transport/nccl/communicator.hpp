@@ -32,7 +32,7 @@ constexpr bool is_supported_nccl(std::int64_t version) noexcept {
 }
 constexpr const char* supported_nccl = "2.27.3 to 2.30";
 
-/// What the ranks of a new communicator meet at.
+/// An `ncclUniqueId`, by which the ranks of a new communicator find each other.
 using NcclId = std::array<char, 128>;
 
 NcclId make_nccl_id();

@@ -56,7 +56,8 @@ bool NodeCommunicator::anyone_has_more() const noexcept {
 void NodeCommunicator::put_record(const CheckRecord& record, const TwoPartSpan& payload) noexcept {
   const bool tiny = payload.size() <= own_.tiny_payload.size();
   payload.copy_to(tiny ? own_.tiny_payload.data() : send_buffer().data());
-  // The posted header comes last: peers are polling it, and each read takes it away from us.
+  // The posted header comes last: peers are polling it, and each of their reads takes its cache
+  // line from this core.
   for (Header* const header : {&own_, &out_header()}) {
     header->signature = record.signature;
     header->rank_sum = record.rank_sum;

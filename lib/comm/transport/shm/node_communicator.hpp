@@ -13,7 +13,8 @@
 
 namespace cohort::detail {
 
-/// The ranks of a group that share a segment, moving in lockstep rounds.
+/// The ranks of a group that share a segment, moving in lockstep rounds. It is not an MPI
+/// communicator, and calls no MPI.
 ///
 /// In a round, each rank fills its send buffer, posts it, and waits until all have posted; then it
 /// may read every peer's buffer. Rounds alternate between two slots, so one wait a round is enough:

@@ -75,8 +75,8 @@ Task host_all_to_all(NodeCommunicator& host, std::span<const IoVec> outgoing,
   std::vector<Cursor> receiving(incoming.begin(), incoming.end());
   std::size_t copied = 0;
   // Each pair swaps chunks every round, so a rank writes to the lines that it has just read, and
-  // none crosses between cores only to be overwritten. All these chunks are in buffers of one
-  // parity.
+  // none crosses between cores only to be overwritten. Those chunks all lie in the same one of
+  // their owner's two slots.
   bool swapped = false;
   for (bool more = host.size() > 1; more; more = host.anyone_has_more(), swapped = !swapped) {
     const auto chunk_for = [&](int peer, bool in_my_buffer) {

@@ -50,9 +50,9 @@ void point_at_chunks(NodeCommunicator& host, Bytes own) {
   }
 }
 
-/// Moves ordinary memory through the buffers, a chunk a round. Part r of a buffer carries its
-/// owner's input to rank r, which writes the result over it. A cache line thus makes one trip each
-/// way, and is never fetched only to be overwritten.
+/// Moves ordinary memory through the buffers, one buffer's worth of input a round. Chunk r of a
+/// buffer carries a share of its owner's input to rank r, which writes the result over it. A cache
+/// line thus makes one trip each way, and is never fetched only to be overwritten.
 class Staged {
  public:
   Staged(NodeCommunicator& host, Bytes input, std::byte* output) noexcept
@@ -65,7 +65,8 @@ class Staged {
     return (input_.size() + chunk_bytes_ - 1) / chunk_bytes_;
   }
 
-  /// Fills the send buffer with a chunk, after taking from it the results of the last but one.
+  /// Takes the results of part `index` - 2 of the input from the send buffer, and then fills that
+  /// buffer with part `index`.
   void exchange(std::size_t index) const {
     for (int peer = 0; peer < host_.size(); ++peer) {
       if (peer == host_.rank()) continue;
@@ -79,7 +80,7 @@ class Staged {
     }
   }
 
-  /// Reduces this rank's share of the chunk that has just been posted.
+  /// Reduces this rank's share of part `index`, which has just been posted.
   void reduce_share(std::size_t index, const Reduction& reduction,
                     std::span<const double> weights) const {
     const Bytes own = share(index, host_.rank());
@@ -144,7 +145,7 @@ Task host_reduce(NodeCommunicator& host, Bytes input, std::byte* output, Reducti
     co_return;
   }
 
-  if (!alike) {  // Ranks with shared memory have not posted their first chunk.
+  if (!alike) {  // Ranks whose arrays are shared have not posted their first part.
     staged.exchange(0);
     co_await host.round();
   }

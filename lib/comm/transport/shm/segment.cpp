@@ -99,7 +99,7 @@ std::shared_ptr<Segment> Segment::create_nameless(const std::string& directory, 
 
 std::shared_ptr<Segment> Segment::attach(const Address& address, std::size_t bytes, int rank,
                                          int ranks) {
-  // In another PID namespace, this path is some stranger's.
+  // In another PID namespace, this path belongs to an unrelated process.
   const std::string path = fmt::format("/proc/{}/fd/{}", address.process, address.descriptor);
   struct stat status {};
   if (stat(path.c_str(), &status) != 0 || status.st_dev != address.device ||
