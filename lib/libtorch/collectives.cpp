@@ -31,8 +31,9 @@ struct TorchGradients : TorchTensors {
                            const at::Tensor& input);
 };
 
-/// No model reduces the results of `torch::autograd::grad`, unless that runs within another pass,
-/// to which it then hands them.
+/// Looks for a data-parallel model that the gradients of `start` will reach. No model reduces the
+/// results of `torch::autograd::grad`, unless that call is nested in another pass and hands its
+/// results to that pass.
 detail::ModelSearch search_below(torch::autograd::Node& start, bool is_nested) {
   const auto* const plan = torch::autograd::get_current_graph_task_exec_info();
   const bool runs_all = plan == nullptr || plan->empty();

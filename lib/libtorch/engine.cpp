@@ -1,6 +1,6 @@
-// LibTorch's own engine needs all of a pass's seeds at its start, but here they come one by one,
-// and some depend on what this rank has sent. So this file counts the dependencies itself, and
-// calls the nodes and their hooks as that engine would.
+// LibTorch's own engine needs all of a pass's seeds (the gradients of its roots) at its start. Here
+// they come one by one, and some depend on what this rank has sent. So this file counts the
+// dependencies itself, and calls the nodes and their hooks as that engine would.
 
 #include "libtorch/engine.hpp"
 
@@ -63,7 +63,7 @@ void give_history(at::Tensor& tensor, Argument argument) {
 
 /// The history of a tensor from another rank.
 struct Received final : Node {
-  // The highest sequence number, which leaves have too, has a node run as soon as it can.
+  // The highest sequence number, as leaves have, makes the node run as soon as it can.
   explicit Received(Origin from)
       : Node(std::numeric_limits<std::uint64_t>::max()), origin(std::move(from)) {
     ++alive;
@@ -84,7 +84,7 @@ struct Received final : Node {
   Origin origin;
 };
 
-/// Does nothing but carry the mark, so that the tensor stays an ordinary leaf.
+/// Marks a tensor that has lost its history. A hook that does nothing leaves it an ordinary leaf.
 struct UntrackedMark final : torch::autograd::FunctionPreHook {
   explicit UntrackedMark(std::shared_ptr<const UntrackedOrigin> from) : origin(std::move(from)) {}
 
@@ -124,7 +124,8 @@ bool has_hooks(Node& accumulator) {
          accumulator.tensor_post_acc_grad_hooks() != nullptr;
 }
 
-/// Whether the node runs any code but LibTorch's. Leaves have no place in the forward pass's order.
+/// Whether the node runs any code but LibTorch's. False for leaves, which have no place in the
+/// forward pass's order.
 bool may_start_collective(Node& node) {
   if (node.sequence_nr() == std::numeric_limits<std::uint64_t>::max()) return false;
   return has_hooks(node) || !node.tensor_pre_hooks().empty() || is_custom_function(node) ||
@@ -139,8 +140,8 @@ c10::IntArrayRef shape_of(const InputMetadata& input) {
   return C10_AS_INTARRAYREF_SLOW(input.shape_as_dim_vector());
 }
 
-/// In host memory and with flat values, since the receiver knows the shape and the device. The rows
-/// of a sparse one are LibTorch's indices, with a row for each sparse dimension.
+/// The gradient in host memory and with flat values, since the receiver knows the shape and the
+/// device. For a sparse one, `rows` holds LibTorch's indices, with a row for each sparse dimension.
 Gradient for_sending(at::Tensor gradient) {
   if (!gradient.defined()) return {};
   const auto on_host = [](const at::Tensor& part) {
@@ -409,7 +410,8 @@ class TorchEngine final : public LocalEngine {
     totals.add(leaf.variable, std::move(gradients[0]));
   }
 
-  /// Each node adds one term, mostly empty, so the sum is complete when the last has run.
+  /// Sums the leaves' gradients from nested passes, in a fixed order. Each node adds one term,
+  /// mostly empty, so the sum is complete when the last node has run.
   void add_nested(const Node& node, LeafTerms found) {
     const auto combine = [](LeafTerms left, LeafTerms right) {
       for (LeafTerms::Term& term : right.terms) left.add(std::move(term));

@@ -16,7 +16,7 @@
 
 namespace cohort::libtorch {
 
-/// It does not keep the tensor's elements alive, unless that is a leaf.
+/// The tensor's history. It does not keep the elements alive, unless the tensor is a leaf.
 cohort::detail::History history_of(const at::Tensor& tensor);
 
 /// The same for a tensor at which a pass starts.
@@ -37,7 +37,7 @@ struct RunningNode {
   bool is_unordered = false;  ///< Whether other ranks may reach it at another point of the pass.
 };
 
-/// That of this thread or handler.
+/// The node that this thread or handler is running, if any.
 RunningNode running_node();
 
 /// Gives a tensor that has just arrived a history, which leads back to its sender.
@@ -56,7 +56,7 @@ const torch::autograd::Edge* find_edge(const cohort::detail::History& history);
 /// Null unless the node is the history that `cut_at` gave a tensor.
 const cohort::detail::Origin* origin_of(const torch::autograd::Node& node);
 
-/// Whether the process has any such node.
+/// Whether any history from `cut_at` is alive in the process.
 bool has_received_tensors() noexcept;
 
 /// Whether hooks wait for a leaf's `grad()`, as those of `DistributedDataParallel` do.

@@ -12,20 +12,21 @@
 namespace cohort::libtorch {
 namespace {
 
-/// What a thread usually has, and so what LibTorch's kernels and its interpreter may count on.
+/// A thread's usual stack size, which LibTorch's kernels and its interpreter may count on.
 constexpr std::size_t stack_bytes = std::size_t{8} << 20;
 
 const at::ThreadLocalState* defaults = nullptr;
 
-/// Negative until a tensor shows which it is: asking CUDA would make a context on some GPU.
+/// The rank's GPU. Negative until a tensor shows it, since asking CUDA would make a context on some
+/// GPU.
 std::atomic<int> gpu_index = -1;
 
-/// The current GPU, and the current stream of the rank's.
+/// The current GPU, and the current stream on the rank's GPU.
 struct GpuState {
   c10::Device device;
   c10::Stream stream;
 
-  /// Makes this the thread's, and returns what that had.
+  /// Makes this state current on the thread, and returns the previous one.
   GpuState exchange() const {
     const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
     const GpuState before{cuda.getDevice(), cuda.exchangeStream(stream)};
@@ -60,7 +61,8 @@ class TorchState final : public cohort::detail::ForeignState {
     threads_modes_.reset();
   }
 
-  // LibTorch's engine keeps its queue and its depth where nothing else can reach them.
+  // A fiber that is inside a LibTorch pass cannot leave its thread, because the engine keeps its
+  // queue and its depth in thread-local variables that nothing else can reach.
   bool holds_thread() const noexcept override {
     return torch::autograd::get_current_graph_task_id() != threads_pass_;
   }

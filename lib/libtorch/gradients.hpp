@@ -43,9 +43,9 @@ class Gradients {
   /// For a pass that has failed, whose gradients nobody need read.
   void discount_unread();
 
-  // The rest count as reads: see torch_optim.hpp.
+  // These count as reading the gradient from the context: see torch_optim.hpp.
 
-  /// As `owned_gradient` gave it, or undefined.
+  /// The leaf's gradient, in the form that `owned_gradient` gives, or an undefined tensor.
   at::Tensor find(const at::Tensor& leaf) const;
 
   /// The same, but first made dense if it is sparse in anything but whole rows.

@@ -141,7 +141,8 @@ void AutogradContext::backward(const std::vector<at::Tensor>& roots,
     seeded.push_back({root_history_of(root), {Tensor::ones({1})}});
   }
   const auto run = [&] { cohort::detail::coordinate_backward(*this, std::move(seeded), options); };
-  // In a pass of LibTorch's, a handler could not give way to those that bring its gradients.
+  // Running inside a LibTorch pass lets hooks queue callbacks. A handler does not do so, since it
+  // could then not give way to the handlers that bring its gradients.
   cohort::detail::current_fiber() != nullptr ? run() : within_torch_pass(run);
 }
 

@@ -138,7 +138,8 @@ void NestedPasses::add(const edge_list& ends, torch::autograd::variable_list gra
     at::Tensor* const leaf = leaf_at(ends[i]);
     if (leaf == nullptr || !gradients[i].defined()) continue;
     const at::Tensor& sum = sums_.add({ends[i], std::move(gradients[i])});
-    // Other trainers' passes may be at such a parameter on other threads.
+    // Leave `grad()` of a `DistributedOptimizer`'s parameter alone: other trainers' passes may be
+    // using it on other threads.
     if (const auto adapter = StorageAdapter::find(*leaf); adapter && adapter->has_optimizer())
       continue;
     leaf->mutable_grad() =

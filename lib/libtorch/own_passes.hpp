@@ -40,7 +40,7 @@ class NestedPasses {
   NestedPasses& operator=(const NestedPasses&) = delete;
   ~NestedPasses();
 
-  /// That of this thread or handler, or null.
+  /// The innermost one of this thread or handler, or null.
   static NestedPasses* current() noexcept;
 
   /// Where a nested pass would accumulate. Throws `StateError` if it would leave this rank.

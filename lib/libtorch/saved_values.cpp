@@ -19,7 +19,8 @@ at::Tensor parameter_of(const at::Tensor& value) {
   return fits ? base : at::Tensor();
 }
 
-/// LibTorch leaves the check of the version to whoever keeps a value for it.
+/// Keeps a value that LibTorch saves in a context. LibTorch does not check the version of a value
+/// that hooks keep, so this does.
 class SavedInContext final : public torch::autograd::SavedVariableHooks {
  public:
   void call_pack_hook(const at::Tensor& value) override {

@@ -129,7 +129,7 @@ at::Tensor on_gpu(const at::Tensor& tensor) {
 
 void Codec<at::Tensor>::describe(Description& type) {
   type.word("torch tensor");
-  if (has_gpu()) type.needs_contents();  // To copy them there.
+  if (has_gpu()) type.needs_contents();  // To copy the elements to the GPU as they are decoded.
 }
 
 void Codec<at::Tensor>::encode(ObjectWriter& out, const at::Tensor& tensor) {

@@ -4,10 +4,10 @@
 
 namespace cohort::libtorch {
 
-/// To distributed autograd and the distributed optimizer.
+/// Adds LibTorch's tensors to distributed autograd and the distributed optimizer.
 void add_autograd();
 
-/// To the kinds of model that a surrogate can have.
+/// Adds TorchScript to the kinds of model that a surrogate can have.
 void add_torchscript();
 
 }  // namespace cohort::libtorch

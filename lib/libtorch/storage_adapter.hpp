@@ -18,7 +18,7 @@ class StorageAdapter : public std::enable_shared_from_this<StorageAdapter> {
 
   static std::shared_ptr<StorageAdapter> of(const at::Tensor& parameter);
 
-  /// Null if it has none.
+  /// Null if the parameter has no adapter.
   static std::shared_ptr<StorageAdapter> find(const at::Tensor& parameter);
 
   /// Null unless `tensor` came from `handle`.
@@ -41,10 +41,10 @@ class StorageAdapter : public std::enable_shared_from_this<StorageAdapter> {
   /// False once the parameter has been given other memory, as by `to` or `set_data`.
   bool is_current() const;
 
-  /// Raises LibTorch's version.
+  /// Notes an optimizer's step, and raises LibTorch's version of the parameter.
   void note_step();
 
-  /// How often something other than a step has raised it.
+  /// How often something other than a step has raised that version.
   std::int64_t other_writes() const;
 
  private:

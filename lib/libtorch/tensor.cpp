@@ -94,7 +94,8 @@ class StorageFollower final : public cohort::detail::RelocationFollower {
   std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> storage_;
   std::uintptr_t offset_;
   Device device_;
-  /// Every place that it has had, since `to_cohort` may have passed on a pointer to any of them.
+  /// Every block that the storage has moved to, since `to_cohort` may have passed on a pointer into
+  /// any of them.
   std::vector<std::shared_ptr<std::byte>> blocks_;
 };
 
@@ -178,7 +179,7 @@ ConstView view_of_named(const at::Tensor& tensor, std::string_view kind, std::st
 View mutable_view_of(const at::Tensor& tensor) {
   const ConstView view = view_of(tensor);
   if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
-  // Only this pointer ends the sharing of a lazy clone.
+  // Unlike `const_data_ptr`, this gives a copy-on-write tensor memory of its own.
   return {tensor.mutable_data_ptr(), view, view.device(), view.stream()};
 }
 

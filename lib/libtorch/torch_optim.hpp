@@ -9,11 +9,12 @@
 
 namespace cohort::libtorch {
 
-/// Adds a context's gradient to the leaf's `grad()`, if `may_store` and that holds no other's.
-/// Returns whether it did. Throws `StateError` if `grad()` has grown since `note_read_gradient`.
+/// Adds a context's gradient to the leaf's `grad()`, if `may_store` and `grad()` holds only what
+/// contexts have put there. Returns whether it did. Throws `StateError` if `grad()` has grown since
+/// `note_read_gradient`.
 bool share_with_torch_optim(const at::Tensor& leaf, const at::Tensor& gradient, bool may_store);
 
-/// Whether that has been called in this process.
+/// Whether `share_with_torch_optim` has ever stored a gradient in this process.
 bool has_shared_gradients() noexcept;
 
 /// For a leaf that LibTorch's own pass is about to accumulate into. Clears a `grad()` that holds
@@ -27,7 +28,8 @@ void note_read_gradient(const at::Tensor& leaf, const at::Tensor& gradient);
 /// has `missed` any part of it.
 void note_unread_gradient(const at::Tensor& leaf, bool missed);
 
-/// Throws `StateError` if that has happened since the last check, and `grad()` missed it too.
+/// Throws `StateError` if the leaf has had an unread gradient since the last check, and that
+/// gradient did not reach `grad()` either.
 void require_no_unread_gradient(const at::Tensor& leaf);
 
 }  // namespace cohort::libtorch

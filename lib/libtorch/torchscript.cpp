@@ -226,7 +226,8 @@ class ScriptModel final : public surrogate::Model {
     if (options.training != training_) script_.train(training_ = options.training);
     std::optional<Seeded> seeded;
     if (training_) seeded.emplace(device_, options.seed);
-    // It would change the arithmetic after the first calls, and so a resumed run's bits.
+    // TorchScript's optimizer would change the arithmetic after the first calls, and so a resumed
+    // run's bits.
     const torch::jit::GraphOptimizerEnabledGuard optimizer(false);
     if (!assigns_) return tensors_in(script_.forward(std::move(arguments)));
 
@@ -249,7 +250,7 @@ class ScriptModel final : public surrogate::Model {
   std::mutex assigning_;
   nn::Module module_;
   std::map<const c10::TensorImpl*, Tensor> aliases_;
-  std::vector<Tensor> parameters_;  ///< These two go together.
+  std::vector<Tensor> parameters_;  ///< Aliases of `torch_parameters_`, in the same order.
   Tensors torch_parameters_;
   std::vector<Buffer> buffers_;
 };

@@ -26,7 +26,8 @@ class PlainCollective final : public torch::autograd::Node {
     return dynamic_cast<const PlainCollective*>(edge.function.get());
   }
 
-  /// Replaces an earlier one, or a buffer that is filled at each step would keep all its graphs.
+  /// Replaces an earlier `PlainCollective` on the tensor. Otherwise a buffer that is filled at each
+  /// step would keep all its graphs alive.
   static void put_on(at::Tensor tensor, torch::autograd::Edge history, const UnrecordedWrite& write,
                      bool may_be_root) {
     if (const PlainCollective* const earlier = behind(history)) {

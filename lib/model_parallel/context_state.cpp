@@ -98,7 +98,7 @@ std::shared_ptr<LocalPass> ContextState::find_pass(std::uint64_t pass) const {
 }
 
 void ContextState::remove_pass(std::uint64_t pass) {
-  decltype(passes_)::node_type removed;  // Its graph is freed once the lock is.
+  decltype(passes_)::node_type removed;  // Freed after the lock is released.
   const std::lock_guard lock(mutex_);
   removed = passes_.extract(pass);
 }

@@ -43,7 +43,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   /// The origin of a tensor that arrives now.
   Origin note_arrival(CutEdge edge);
 
-  /// All that a tensor can have been computed from on this rank, before it came back.
+  /// The histories that this rank had sent when the tensor arrived. The tensor can depend on
+  /// nothing else on this rank.
   std::vector<History> sent_before(const Origin& arrived) const;
 
   void add_gradient(const Tensor& leaf, Gradient gradient);
@@ -82,8 +83,9 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::map<std::uint64_t, std::shared_ptr<LocalPass>> passes_;
 };
 
-/// A context as a thread, a handler or a continuation sees it. Each call holds the one that it was
-/// made in until it is answered, so a rank releases no callee that a call has yet to reach.
+/// A context as a thread, a handler or a continuation sees it. Each call holds the `ActiveContext`
+/// that it was made in until it is answered, so that the context's release cannot overtake the
+/// call.
 struct ActiveContext final : StatefulContext {
   explicit ActiveContext(std::shared_ptr<ContextState> context_state, GradModes with_history = {})
       : state(std::move(context_state)), replies_with_history(with_history) {}
@@ -101,13 +103,14 @@ struct ActiveContext final : StatefulContext {
   void check_untracked_result() const override;
   std::shared_ptr<void> note_promise() const override { return note_handlers_promise(*state); }
 
-  /// The state is the grad modes.
+  /// Wraps `body` so that it runs in the present grad modes.
   std::function<void()> with_present_state(std::function<void()> body) const override;
   bool records_history() const noexcept override;
 
   const std::shared_ptr<ContextState> state;
   const GradModes replies_with_history;  ///< In a handler, its caller's grad modes.
-  const void* maker = nullptr;           ///< Tells the thread or handler of an `AutogradContext`.
+  /// Identifies the thread or handler that made the `AutogradContext`.
+  const void* maker = nullptr;
   mutable std::optional<OpenContext> open;  ///< For an `AutogradContext`, or a call being served.
 };
 

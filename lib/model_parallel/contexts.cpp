@@ -48,8 +48,8 @@ std::shared_ptr<ContextState> Contexts::create_as(std::uint64_t id) {
   return state;
 }
 
-// A call may come after the release, from a rank that has not had its own yet. That rank will send
-// another.
+// A call may come after the release, from a rank that has not had its own release yet. The state is
+// then made again, and that rank will send another release.
 std::shared_ptr<ContextState> Contexts::join(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entries_[id];
@@ -66,7 +66,7 @@ std::shared_ptr<ContextState> Contexts::find(std::uint64_t id) const {
 }
 
 void Contexts::release(std::uint64_t id) {
-  std::shared_ptr<ContextState> hold;  // Dropped once the lock is.
+  std::shared_ptr<ContextState> hold;  // Destroyed after the lock is released.
   const std::lock_guard lock(mutex_);
   if (const auto found = entries_.find(id); found != entries_.end()) {
     hold = std::move(found->second.hold);
@@ -84,8 +84,8 @@ void Contexts::forget(std::uint64_t id, const std::pmr::set<int>& callees) {
   }
 }
 
-// Sending is left to the next wait, where it overlaps with whatever that is waiting for.
-bool Contexts::poll(PollMode /*effort*/) noexcept {
+// Releases are sent by the next wait, so that sending overlaps with whatever it is waiting for.
+bool Contexts::poll(PollMode /*poll_mode*/) noexcept {
   if (!has_releases_.load(std::memory_order_relaxed) || (polled_ && on_progress_thread())) {
     return false;
   }

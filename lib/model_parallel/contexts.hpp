@@ -53,7 +53,7 @@ class Contexts final : public calls::Extension,
   /// For a state that is being destroyed, on any thread.
   void forget(std::uint64_t id, const std::pmr::set<int>& callees);
 
-  /// For a context, an edge or a pass. Unique in the agent, never 0, and rising on this rank.
+  /// An id for a context, an edge or a pass. Unique in the agent, never 0, and rising on this rank.
   std::uint64_t new_id() noexcept { return ids_.fetch_add(1) * size_ + rank_ + 1; }
 
   int rank() const noexcept { return rank_; }

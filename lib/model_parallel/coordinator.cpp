@@ -84,7 +84,8 @@ class Coordinator final : public LocalPass {
     }
   }
 
-  // The calls have deadlines of their own. Gradients that a reply has overtaken need one too.
+  // The calls have deadlines of their own. The one here is for gradients that are still on their
+  // way when the last reply has come.
   void await_progress() {
     const Clock::time_point start = Clock::now();
     wait_until([&] {

@@ -18,7 +18,7 @@ class ForeignAutograd {
  public:
   virtual ~ForeignAutograd() = default;
 
-  /// Its part of `enable_model_parallel`.
+  /// Does the other library's part of `enable_model_parallel`.
   virtual void enable(rpc::Agent& agent) const = 0;
 
   /// The grad mode of this thread or fiber.
@@ -32,7 +32,7 @@ class ForeignAutograd {
   virtual void note_step(const Tensor& parameter) const = 0;
 };
 
-/// Set before `main`, or null.
+/// The autograd that a linked library, such as `cohort::libtorch`, has set before `main`, or null.
 const ForeignAutograd*& foreign_autograd() noexcept;
 
 /// Whether Cohort's autograd records, and whether the foreign one does.

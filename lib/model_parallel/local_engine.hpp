@@ -30,7 +30,7 @@ struct CutEdge {
 struct Origin {
   std::weak_ptr<ContextState> context;
   CutEdge edge;
-  std::uint64_t arrival = 0;  ///< Above the ids of the edges that this rank had made by then.
+  std::uint64_t arrival = 0;  ///< Greater than the id of any edge that this rank had made by then.
 
   bool is_in(const ContextState& state) const { return context.lock().get() == &state; }
 
@@ -72,10 +72,10 @@ class LocalEngine {
   /// on.
   virtual std::vector<CutEdge> reachable(std::span<const History> roots) = 0;
 
-  /// Gives one root, counted from 0, its seed, which may be absent or in host memory, and
-  /// runs whatever that completes. All roots are added first. Over the pass, `sink` gets each
-  /// cut edge once. The bits of each sum depend on the order of the roots, never on that of
-  /// seeds.
+  /// Gives one root, counted from 0, its gradient `seed`, which may be absent or in host memory.
+  /// Then runs every node that has all its gradients. All roots are added first. Over the pass,
+  /// `sink` gets each cut edge once. The bits of each sum depend on the order of the roots, never
+  /// on the order of these calls.
   virtual void run(std::size_t root_index, Gradient seed, const Sink& sink) = 0;
 
   /// Ends the pass, and throws `error` if there is one.

@@ -13,7 +13,7 @@
 namespace cohort::detail {
 namespace {
 
-/// With so many bytes to send, a rank does not first run the other gradients that it has. The
+/// Once a rank has this many bytes of gradients to send, it sends them before it runs any more. The
 /// stages of a pipeline then work on different micro-batches at once.
 constexpr std::size_t flush_threshold = 4096;
 

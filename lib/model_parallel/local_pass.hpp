@@ -42,7 +42,7 @@ class LocalPass {
   /// The gradients for a rank that have not been sent.
   EdgeGradients take_outgoing(int rank);
 
-  /// Sends all of them.
+  /// Sends all outgoing gradients, to every rank.
   void send_outgoing();
 
   /// Ends this rank's part, and throws `error` if there is one.
@@ -53,7 +53,7 @@ class LocalPass {
   const BackwardOptions options_;
 
  private:
-  /// The next of the roots that `reachable` is given gets the gradient of this edge.
+  /// Notes that this edge's gradient is the seed of the next root that `reachable` is given.
   void await(std::uint64_t edge) { awaited_.emplace(edge, root_count_++); }
 
   std::vector<CutEdge> reachable(std::span<const History> roots);

@@ -7,7 +7,7 @@
 
 namespace cohort::detail {
 
-/// It does not keep the tensor's elements alive, unless that is a leaf.
+/// The tensor's history. It does not keep the elements alive, unless the tensor is a leaf.
 History history_of(const Tensor& tensor);
 
 /// The same for a tensor at which a pass starts.

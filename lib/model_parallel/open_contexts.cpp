@@ -25,14 +25,14 @@ OpenList& open_list() {
 }
 
 struct ThreadRole {
-  bool makes_contexts = false;  ///< What it does between them belongs to none.
+  bool makes_contexts = false;  ///< If so, its calls between its own contexts belong to none.
   bool runs_program = false;
 };
 
 thread_local ThreadRole thread_role;
 
-/// The context that this thread joins, or null. Contexts of threads go before those of handlers,
-/// which come and go as other ranks please.
+/// The context that this thread joins, or null. Contexts of threads take priority over those of
+/// handlers, which other ranks may open and close at any time.
 std::shared_ptr<ContextState> find_joined(const OpenList& open, bool& is_ambiguous) {
   if (thread_role.makes_contexts) return nullptr;
   bool from_threads = thread_role.runs_program;

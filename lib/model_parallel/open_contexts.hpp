@@ -40,7 +40,7 @@ std::shared_ptr<void> note_handlers_promise(ContextState& state);
 /// arrive there without their history are marked with this. A pass in one of those contexts refuses
 /// them, and to any other pass they are ordinary leaves.
 struct UntrackedOrigin final : Context {
-  /// Null unless that is what this thread or continuation has.
+  /// The `UntrackedOrigin` that this thread or continuation has inherited, or null.
   static std::shared_ptr<const UntrackedOrigin> current();
 
   bool concerns(const ContextState& state) const;

@@ -85,7 +85,7 @@ NamedTensors state_of(const OwnedOptimizer& owned) {
   return entries;
 }
 
-/// The reverse, into an optimizer that has not stepped.
+/// Loads entries from `state_of` into an optimizer that has not stepped.
 void load_state(const OwnedOptimizer& owned, const NamedTensors& entries) {
   NamedTensors state = owned.local->state_dict();
   for (const auto& [name, tensor] : entries) {
@@ -117,7 +117,7 @@ std::vector<Gradient> gradients_of(const OwnedOptimizer& owned) {
 void step(const Owned& reference, const std::vector<double>& rates) {
   const OwnedOptimizer& owned = reference.local_value();
   const std::vector<Gradient> gradients = gradients_of(owned);
-  // Only those with a gradient, since a lock counts as a write.
+  // Lock only the parameters that have a gradient, since a lock counts as a write.
   std::vector<Tensor> written;
   written.reserve(gradients.size());
   std::vector<Reference> locked;

@@ -29,11 +29,13 @@ struct OptimizerConfig {
   std::vector<OwnedGroup> groups{};
 };
 
-/// Its groups never change. A caller that wants others, or another state, has all owners make new
-/// ones and keeps those only if all succeed, so that there is never anything to undo.
+/// The local optimizer on one owner. Its groups never change. To add a group or load a state, the
+/// caller has the owners make new optimizers, and keeps those only if all succeed, so that there is
+/// never anything to undo.
 struct OwnedOptimizer {
   std::unique_ptr<optim::Optimizer> local;
-  /// These two go with `local->parameters()`.
+  /// Each parameter's reference and its place in the whole optimizer, in the order of
+  /// `local->parameters()`.
   std::vector<rpc::RRef<Tensor>> references{};
   std::vector<std::size_t> numbers{};
 };

@@ -12,8 +12,8 @@ namespace {
 
 using Reply = ValueState<Report<EdgeGradients>>;
 
-/// The part of a rank other than the coordinator's. It runs in handlers, which take turns, and
-/// occupies none while it awaits gradients.
+/// The part of a pass on any rank but the coordinator's. It runs in handlers, one at a time, and no
+/// handler stays suspended while it awaits gradients.
 class Participant final : public LocalPass {
  public:
   Participant(ContextState& context, const PassId& id, const BackwardOptions& options)
@@ -37,7 +37,9 @@ class Participant final : public LocalPass {
 
  private:
   void advance() {
-    if (std::exchange(working_, true)) return;  // A backward function waits, in another handler.
+    // Another handler is in `work`, suspended in a backward function, and will take the new
+    // gradients.
+    if (std::exchange(working_, true)) return;
     if (!report_) work_and_report();
     working_ = false;
     if (!report_ || (!reply_ && !aborted_)) return;
@@ -71,7 +73,7 @@ class Participant final : public LocalPass {
   bool working_ = false;
   bool aborted_ = false;
   std::exception_ptr error_;
-  /// Set once this rank has finished, well or badly.
+  /// Set once this rank has finished or failed.
   std::optional<Report<EdgeGradients>> report_;
   std::shared_ptr<Reply> reply_;  ///< Gradients may get here before the call does.
 };

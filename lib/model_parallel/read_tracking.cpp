@@ -72,7 +72,8 @@ References::ReadFinisher finisher_without_context(const Reference& source) {
   };
 }
 
-/// A read that began outside any context. It is tracked in the first one that collects it.
+/// An asynchronous read that began outside any context. It is tracked in the first context in which
+/// its future is waited for.
 class EarlyRead final : public ValueState<Tensor> {
  public:
   EarlyRead(std::shared_ptr<calls::Tracker> tracker, Reference source, rpc::Part part)

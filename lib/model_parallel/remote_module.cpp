@@ -152,7 +152,7 @@ RemoteModuleBase::RemoteModuleBase(rpc::Agent& agent, const nn::Module& module,
     : forward_name_(std::move(forward_name)) {
   detail::Contexts::of(class_name, *engine_of(agent));
   HostedModule host{module, std::move(forward)};
-  // Now, since this moves the parameters into the window, and later they may be in use.
+  // List the parameters now, since that moves them into the window, and later they may be in use.
   const NamedParameters parameters = list_parameters(agent, host);
   if (!parameters.empty()) host.first_parameter = parameters.front().parameter.local_value();
   reference_ = detail::reference_of(agent.own(std::move(host)));

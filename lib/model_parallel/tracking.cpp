@@ -84,14 +84,16 @@ struct RoleScan final : TensorHook {
   TensorRole highest = TensorRole::discrete;
 };
 
-/// A call starts with its context's id and the grad modes.
+/// Puts the context's id and the grad modes at the start of each call, and an edge before each
+/// tensor.
 class ContextTracker final : public calls::Tracker {
  public:
   explicit ContextTracker(std::shared_ptr<Contexts> contexts) : contexts_(std::move(contexts)) {}
 
   Contexts& contexts() const noexcept { return *contexts_; }
 
-  // No pass crosses from one agent to another, so it must notice the results of such a call.
+  // A call from another agent's context gets an unowned context. No pass crosses from one agent to
+  // another, so a pass that reaches the call's results then throws.
   std::shared_ptr<Context> context_of_call() override {
     std::shared_ptr<Context> context = effective_context();
     const ActiveContext* const active = ActiveContext::of(context.get());
@@ -107,7 +109,8 @@ class ContextTracker final : public calls::Tracker {
     return origin ? std::make_shared<UntrackedHook>(std::move(origin)) : nullptr;
   }
 
-  // A handler that has made parameters has used its inputs only as their first values.
+  // A value that holds a parameter needs no history: the handler's inputs were only that
+  // parameter's first values.
   bool needs_history(const KeptValue& value) const override {
     if (value.encode == nullptr) return false;
     RoleScan scan;

@@ -29,7 +29,8 @@ enum class TensorRole : std::uint8_t { discrete, value, parameter };
 
 // For the codec of a foreign tensor.
 
-/// Writes its edge, if the message carries histories. `history` is empty if it has none.
+/// Writes the id of the tensor's edge, or 0 if it has none or the message carries no histories.
+/// `history` is empty if the tensor has no history.
 void encode_edge(ObjectWriter& out, TensorRole role, const std::function<History()>& history);
 std::optional<Origin> decode_edge(ObjectReader& in);
 

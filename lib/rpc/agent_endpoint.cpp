@@ -5,7 +5,7 @@
 namespace cohort::detail::calls {
 namespace {
 
-/// The group's own rings would not do: their reader is the group, which the agent may outlive.
+/// The agent needs rings of its own: the group reads the group's, and the agent may outlive it.
 Neighbours map_rings(Channel& channel) {
   std::vector<int> ranks = channel.topology().sharing;
   auto segment = map_together(channel, "Agent", ranks, ranks.size() * sizeof(MessageRing)).segment;

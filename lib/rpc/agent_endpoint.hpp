@@ -14,8 +14,8 @@ class AgentEndpoint {
   /// Collective over `channel`. `link` is a duplicate of its communicator.
   AgentEndpoint(Channel& channel, const Link& link, std::uint64_t id);
 
-  /// Queues a message, unless it is sealed and the message is no mere header. It leaves at once,
-  /// except in the midst of a burst to that rank, where it waits for more or for `flush`.
+  /// Sends a message at once, except during a burst to that rank, where it waits for more or for
+  /// `flush`. After `seal`, this drops all but control messages, and then returns false.
   bool send(int rank, const Header& header, std::span<const std::byte> list = {},
             std::span<const std::byte> stream = {});
 
@@ -33,7 +33,7 @@ class AgentEndpoint {
 
   std::uint64_t messages_sent() const;
 
-  /// For the members that need no lock.
+  /// For those members of `Endpoint` that need no lock.
   const Endpoint& unlocked() const noexcept { return endpoint_; }
 
   /// Returns `use(endpoint)`.

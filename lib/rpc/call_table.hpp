@@ -18,11 +18,12 @@ namespace cohort::detail::calls {
 /// Who makes a call, which decides how back-pressure treats it.
 enum class CallOrigin : std::uint8_t {
   program,
-  /// The continuation of a call of this origin or the one above. Such calls have a window of their
-  /// own, since the program's may be full of calls that wait for continuations to catch up.
+  /// A continuation of the program's call, or of another such continuation's. These calls have a
+  /// back-pressure limit of their own, since the program's may be used up by calls that wait for
+  /// continuations to catch up.
   continuation,
-  /// A handler, its continuations, or Cohort itself. These never wait: a handler that had to wait
-  /// for room could be the very one whose end would make it.
+  /// A handler, its continuations, or Cohort itself. These never wait for room, since the room
+  /// might come only when that same handler ends.
   handler,
 };
 
@@ -36,7 +37,9 @@ struct OpenCall {
   int callee = -1;
   CallOrigin origin = CallOrigin::program;
   bool has_own_timeout = false;
-  bool records = false;    ///< Whether the caller's grad mode was on, outside any context.
+  /// Whether the caller was outside any context with grad mode on, so that a history which the call
+  /// drops must be reported.
+  bool records = false;
   std::size_t charge = 0;  ///< Its bytes, if they count towards back-pressure.
   Clock::duration timeout{};
   Clock::time_point deadline = Clock::time_point::max();
@@ -44,7 +47,8 @@ struct OpenCall {
   std::shared_ptr<TensorHook> untracked_hook{};  ///< See `Tracker::untracked_hook`.
 };
 
-/// What ties a call to its handler in a timeline. The seed stands for the agent and the caller.
+/// The id that links a call to its handler in a timeline. `seed` identifies the agent and the
+/// caller.
 inline std::uint64_t flow_of(std::uint64_t seed, std::uint64_t id) noexcept {
   return hash_of(seed, id);
 }
@@ -92,7 +96,9 @@ class CallTable {
 
  private:
   struct Slot {
-    std::uint64_t id = 0;  ///< A serial number above its index, or 0 if it is free.
+    /// A serial number in the high bits, and the slot's index in the low ones. 0 if the slot is
+    /// free.
+    std::uint64_t id = 0;
     OpenCall call;
     trace::Span span;
     std::optional<std::uint64_t> ticket;  ///< For `trace::call_history`, until the span ends.

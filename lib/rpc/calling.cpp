@@ -32,8 +32,9 @@ class ContinuationJob final : public Job {
 
   CallOrigin origin() const noexcept { return origin_; }
 
-  /// Its reply is in the backlog until it starts, and while it waits for room to make a call. Any
-  /// other wait might be for something that the backlog holds up.
+  /// The reply counts in the backlog until the continuation starts, and while it waits for room to
+  /// make a call. It does not count during other waits, which may be for something that a full
+  /// backlog holds up.
   void set_backlogged(bool backlogged) noexcept {
     entry_.reset();
     if (backlogged) entry_.emplace(backlog_, reply_bytes_);
@@ -123,8 +124,9 @@ void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
   if (!spec.options.timeout) call.warn_at = now + warn_after_;
 }
 
-// A program may poll with timeouts of its own, which must neither flood its output, nor stall it
-// with writing the trace, nor use up the report of a real one.
+// A program may use short timeouts of its own to poll. So the last operations are printed only at
+// the first timeout, and at the first of a call with the agent's timeout. Only the latter saves the
+// trace, which is slow.
 void Engine::count_timeout(const OpenCall& call) {
   const bool first = calls_timed_out_++ == 0;
   const bool first_by_default = !call.has_own_timeout && !default_timed_out_.exchange(true);
@@ -134,7 +136,7 @@ void Engine::count_timeout(const OpenCall& call) {
 
 void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awaited) {
   const bool by_program = call.origin == CallOrigin::program;
-  // Calls that each end at once would otherwise leave deadlines, and MPI, unattended.
+  // Without this, a loop of calls that never wait would check no deadlines and never poll MPI.
   if (by_program && calls_.opened() % thorough_period == thorough_period - 1) {
     poll_all(PollMode::thorough);
   }

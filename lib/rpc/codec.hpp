@@ -20,8 +20,9 @@ class OutgoingMessage {
     out.set_recipients(1);
   }
 
-  /// Ends the stream with the value. `hook`, unless it is null, sees its tensors. Those of a reply
-  /// may have been computed from the arguments of `call`, which is null for any other message.
+  /// Appends the value, which ends the stream. `hook`, unless it is null, sees the value's tensors.
+  /// For a reply, `call` is the call's header: if the arguments lost a history, so have the
+  /// results.
   void write_value(TensorHook* hook, const Header* call = nullptr);
 
   int rank;
@@ -35,12 +36,13 @@ class OutgoingMessage {
   const Source& value_;
 };
 
-/// A call or reply that has come in. Its references go back when it is destroyed. Its large arrays
-/// are still with the sender, who must hear from `MessageCodec::read` or `MessageCodec::discard`.
+/// A call or reply that has come in. Destroying it releases the remote references that it carries.
+/// Its large arrays are still with the sender, which holds them until `MessageCodec::read` or
+/// `MessageCodec::discard` is called.
 struct IncomingMessage {
   explicit IncomingMessage(Message arrived);
 
-  /// Of its stream and its arrays.
+  /// The bytes of its stream and of its large arrays.
   std::size_t size() const noexcept;
 
   Message message;
@@ -50,8 +52,8 @@ struct IncomingMessage {
   DeviceHook tensors;
 };
 
-/// Takes encoded values from rank to rank: the stream as a message, the large arrays apart.
-/// Thread-safe.
+/// Carries encoded values from rank to rank: the stream in a message, and the large arrays by
+/// rendezvous. Thread-safe.
 class MessageCodec {
  public:
   /// Collective.
@@ -60,8 +62,9 @@ class MessageCodec {
   /// Returns false if the message was dropped, because the endpoint is sealed.
   bool send(OutgoingMessage& outgoing);
 
-  /// Runs `decode`, and fetches the large arrays: afterwards, straight into their places, if the
-  /// value allows that. For those and for GPU tensors this waits, so call it on a fiber.
+  /// Runs `decode`, and fetches the large arrays. With `fills_in_place` they are fetched
+  /// afterwards, straight into the decoded value; otherwise first, into buffers. This waits for
+  /// large arrays and for GPU tensors, so call it on a fiber if there are any.
   template <class Decode>
   void read(IncomingMessage& incoming, bool fills_in_place, Decode decode) {
     const auto run = [&] {
@@ -85,7 +88,7 @@ class MessageCodec {
 
   bool idle() const noexcept { return endpoint_.unlocked().idle() && rendezvous_.idle(); }
 
-  /// Whether the replies and other messages that wait to leave for `rank` have `limit` bytes.
+  /// Whether at least `limit` bytes of replies and other messages wait to leave for `rank`.
   bool is_backlogged(int rank, std::size_t limit) {
     // The totals need no locks.
     if (endpoint_.unlocked().unsent_bytes() + rendezvous_.reply_bytes() < limit) return false;
@@ -93,7 +96,7 @@ class MessageCodec {
     return endpoint_.locked(queued) + rendezvous_.reply_bytes(rank) >= limit;
   }
 
-  /// Whether a poll may move something, though no doorbell rings.
+  /// Whether a poll may make progress even though no sender rings the `Doorbell`.
   bool needs_polls() const noexcept {
     return !idle() || endpoint_.unlocked().may_have_packets() || scrambling_;
   }

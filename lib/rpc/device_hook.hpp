@@ -10,7 +10,8 @@ namespace cohort::detail::calls {
 /// Has each tensor of a message that leaves a GPU arrive on the receiver's GPU, if it has one.
 class DeviceHook final : public TensorHook {
  public:
-  /// Lets `inner`, unless it is null, handle the values. It must outlive that use.
+  /// Lets `inner`, unless it is null, encode and decode the tensors. It must live until that is
+  /// done.
   void wrap(TensorHook* inner) noexcept { inner_ = inner; }
   TensorHook* inner() const noexcept { return inner_; }
 

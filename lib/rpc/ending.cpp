@@ -27,7 +27,8 @@ void Engine::register_for_finalize() {
   engines().list.push_back(weak_from_this());
 }
 
-// Ranks that are in `shutdown` wait for this one's message, and MPI_Finalize would wait for them.
+// Runs at MPI_Finalize. Ranks that are in `shutdown` must hear that this rank's agents have gone,
+// or they would wait for this rank while MPI_Finalize waits for them.
 void Engine::end_all() noexcept {
   std::vector<std::shared_ptr<Engine>> open;
   {
@@ -61,7 +62,8 @@ void Engine::shutdown(const rpc::ShutdownOptions& options) {
   }
   const auto began = Clock::now();
   await_quiet(began, timeout);
-  // Another thread may still send, as by dropping a reference. MPI must be left with no message.
+  // Another thread may have sent more, as by dropping a reference. MPI must be left with no message
+  // in flight, so stop sending and detect termination a second time.
   stop_serving();
   in_last_detection_ = true;
   await_quiet(began, timeout);
@@ -109,7 +111,7 @@ void Engine::await_quiet(Clock::time_point start, Clock::duration timeout) {
   }
 }
 
-// In the order in which one kind of work leads to the next.
+// Work passes from each of these to the next, so testing them in this order misses none.
 bool Engine::is_passive() {
   const auto busy = [](const auto& extension) { return extension->busy(); };
   return receivers_.idle() && handlers_.idle() && calls_.size() == 0 && codec_.idle() &&
@@ -119,7 +121,7 @@ bool Engine::is_passive() {
 std::optional<TerminationDetector::Outcome> Engine::advance_termination() {
   if (!termination_.in_round()) {
     const bool aborted = phase_ == Phase::aborted;
-    // A message that is counted as handled must have no work left, so look at that in between.
+    // Read this count before testing for work, so that no message that it counts has work left.
     const std::uint64_t handled = messages_handled_;
     if (!aborted && !is_passive()) return {};
     const std::uint64_t sent = codec_.endpoint().messages_sent();
@@ -140,8 +142,8 @@ void Engine::stop_serving() noexcept {
   }
 }
 
-// Suspended handlers may use what the program is about to destroy, so they are never resumed, and
-// MPI may still be using their memory and ours.
+// Suspended handlers may use what the program is about to destroy, so they are never resumed. The
+// engine is leaked, since MPI may still be using its memory and theirs.
 void Engine::abandon() noexcept {
   keep_forever(shared_from_this());
   handlers_.stop();

@@ -19,8 +19,8 @@
 
 namespace cohort::detail::calls {
 
-/// What stands behind an `Agent`. Every wait in the process polls it. Thread-safe, and no lock is
-/// held while the user's code runs.
+/// The implementation of an `Agent`. Every wait in the process polls it. Thread-safe, and no lock
+/// is held while the user's code runs.
 ///
 /// engine.cpp sets it up and routes what arrives, calling.cpp and serving.cpp are the two ends of a
 /// call, and ending.cpp shuts it down.
@@ -34,7 +34,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   /// Collective.
   void shutdown(const rpc::ShutdownOptions& options);
 
-  /// Ends it without the other ranks, unless it has ended. Returns whether it was serving.
+  /// Ends the agent without the other ranks, unless it has ended. Returns whether it was serving.
   bool abort() noexcept;
 
   // Set these before `start`. The engine drops its extensions when it ends.
@@ -48,8 +48,8 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void add_handler(std::string_view name, const Signature& signature,
                    std::unique_ptr<Handler> handler);
 
-  /// Returns the rendezvous id of its large arrays, or 0. `awaited` means that the caller will now
-  /// wait.
+  /// Starts a call. Returns the rendezvous id of its large arrays, or 0 if it has none. `awaited`
+  /// means that the caller will now block for the reply.
   std::uint64_t call(const CallSpec& spec, const Source& arguments,
                      std::shared_ptr<FutureState> state, const Sink& result, bool awaited);
 
@@ -86,8 +86,8 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
     created,
     serving,
     stopping,  ///< In `shutdown`, and still serving.
-    sealed,    ///< All was quiet. What is sent now is dropped, and stragglers are collected.
-    aborted,   ///< The agent is gone, and this lives on to tell the others.
+    sealed,    ///< All calls have ended. New messages are dropped, and those in flight are drained.
+    aborted,   ///< The agent is gone, and the engine lives on to tell the other ranks.
     ended,
   };
 
@@ -132,7 +132,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   Communicator comm_;
   const Link link_;
-  const std::uint64_t identity_;  ///< Tells it from other agents, alike on all its ranks.
+  const std::uint64_t identity_;  ///< Identifies the agent. The same on all its ranks.
   const WorkerNames workers_;
   const rpc::Mode mode_;
   const Clock::duration timeout_;
@@ -164,7 +164,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   std::atomic<Clock::time_point> last_warning_{};
 };
 
-/// In the clock's units, with `no_timeout` as their maximum. Throws unless it is positive.
+/// `timeout` in the clock's units, where `no_timeout` is the maximum. Throws unless it is positive.
 Clock::duration checked_timeout(std::string_view operation, Duration timeout);
 
 }  // namespace cohort::detail::calls

@@ -27,7 +27,7 @@ class Extension {
   virtual void abandon() noexcept = 0;
 };
 
-/// Takes the results of calls that leave them on the callee. It runs on the handler's behalf.
+/// Stores the results of `Agent::remote` calls on the callee. It runs as part of the handler.
 class ResultStore {
  public:
   virtual ~ResultStore() = default;
@@ -37,11 +37,12 @@ class ResultStore {
 
   virtual ValueInfo keep(const Reference& reference, KeptValue result) = 0;
 
-  /// Says that there will be no result. The caller may be too busy to say so itself.
+  /// Fails the reference, whose value will never exist. The caller reports that too, but only when
+  /// it next polls.
   virtual void give_up(Referent& reference, const std::string& cause) = 0;
 };
 
-/// One message of a call.
+/// Which message a `Tracker` sees: a call or its reply, and the rank at the other end.
 struct Hop {
   int peer;
   bool is_reply;
@@ -57,11 +58,12 @@ class Tracker {
   /// The context of a call that starts here and now, or null.
   virtual std::shared_ptr<Context> context_of_call() { return current_context(); }
 
-  /// Whether such a call would have kept its tensors' histories, given a context.
+  /// Whether grad mode is on, so that a call made now would keep its tensors' histories in a
+  /// context.
   virtual bool records() const { return false; }
 
-  /// For such a call that has no context: the hook, if any, that decodes a reply whose tensors have
-  /// lost a history.
+  /// For a call with grad mode on and no context: the hook, if any, that decodes a reply whose
+  /// tensors have lost a history.
   virtual std::shared_ptr<TensorHook> untracked_hook() { return nullptr; }
 
   /// Whether a gradient would flow through the value to whatever it was computed from.
@@ -70,8 +72,8 @@ class Tracker {
   /// Writes whatever the peer needs to find its part of the context.
   virtual std::unique_ptr<TensorHook> attach(Context& context, Hop hop, ObjectWriter& out) = 0;
 
-  /// Reads that. For a call it sets `context`, which is then current in the handler and goes with
-  /// its reply. For a reply, `context` is the one that the call was made in.
+  /// Reads what `attach` wrote. For a call it sets `context`, which is then current in the handler
+  /// and goes with its reply. For a reply, `context` is the one that the call was made in.
   virtual std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, Hop hop,
                                             ObjectReader& in) = 0;
 };

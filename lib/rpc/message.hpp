@@ -16,12 +16,13 @@ namespace cohort::detail::calls {
 enum class MessageKind : std::uint8_t {
   call,
   post,    ///< A call with no reply.
-  result,  ///< This and the next three are replies. The others hold a text.
+  result,  ///< A reply with the result. The next three are replies with an error's text.
   threw,
   undefined,
   mismatched,
-  clear_to_send,  ///< Asks for a message's large arrays, with a tag. This and the rest are headers
-                  ///< alone.
+  /// Asks for a message's large arrays, and gives the MPI tag. This kind and those after it are
+  /// control messages, which have only a header.
+  clear_to_send,
   decline,
   gone,  ///< The sender's agent has been destroyed, and will answer nothing.
 };
@@ -34,7 +35,8 @@ struct Header {
   bool keeps_result : 1 = false;
   bool records : 1 = false;  ///< As `OpenCall::records`.
   bool has_gpu_tensors : 1 = false;
-  bool drops_history : 1 = false;  ///< Some tensor in it would have had a history in a context.
+  /// Some tensor has lost its autograd history, because the call is in no context.
+  bool drops_history : 1 = false;
   std::uint8_t unused_bits : 1 = 0;
   std::uint16_t unused = 0;
   std::uint32_t arrays = 0;

@@ -26,9 +26,10 @@ class RendezvousTable {
   std::uint64_t add(std::span<const Payload> arrays, std::vector<Block> copies,
                     std::shared_ptr<const void> owner, std::optional<int> caller);
 
+  /// Starts the transfer, once the receiver has said that it is clear to send.
   void accept(std::uint64_t id, int receiver, int tag);
 
-  /// For one that will never be accepted.
+  /// Frees the arrays of a message that was declined or never sent.
   void drop(std::uint64_t id);
 
   /// Returns once the caller's memory is free: after the transfer if that has begun, and otherwise

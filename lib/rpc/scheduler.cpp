@@ -13,7 +13,7 @@
 namespace cohort::detail::calls {
 namespace {
 
-/// Bounds a turn, so that the thread gets back to what it is waiting for.
+/// The most jobs that one poll starts or wakes, so that the thread gets back to its own wait.
 constexpr int jobs_a_turn = 64;
 
 constexpr std::size_t most_spare = 64;
@@ -56,7 +56,8 @@ class Scheduler::Runner final : public Fiber, public Stack {
  private:
   bool holds_thread() const noexcept { return foreign && foreign->holds_thread(); }
 
-  /// The scheduler's other jobs wait meanwhile, since its turn is taken.
+  /// Waits as a thread would, for a fiber that another library's state ties to its thread. The
+  /// scheduler's other jobs cannot run meanwhile.
   template <class Wait>
   void as_thread(const Wait& wait) noexcept {
     set_current_fiber(nullptr);

@@ -16,16 +16,16 @@ class Job {
 
   virtual void run() noexcept = 0;
 
-  /// Whether it must stay queued while very many jobs are suspended. Those that a suspended job
-  /// may be waiting for must not.
+  /// Whether the job stays queued while `Scheduler::most_suspended` jobs are suspended. False for
+  /// any job that a suspended one may be waiting for.
   bool can_be_held = false;
 };
 
 /// Runs jobs on pooled fibers, one at a time, on whichever thread polls. Thread-safe.
 class Scheduler {
  public:
-  /// Enough for each of ten thousand ranks to wait in a handler. Each takes two of the 65,530
-  /// mappings that Linux gives a process by default, and as many are left for nested calls.
+  /// Enough for each of ten thousand ranks to wait in a handler. Each stack takes two of the 65,530
+  /// mappings that Linux gives a process by default, so half of those are left for nested calls.
   static constexpr std::size_t most_suspended = 16384;
 
   explicit Scheduler(std::size_t stack_bytes);
@@ -38,7 +38,8 @@ class Scheduler {
   /// The job of this fiber, on any scheduler.
   static Job& current_job() noexcept;
 
-  /// Within a job, which must then return: keeps it, with no stack, to run again from its start.
+  /// Sets the running job aside under `rank`, to run again from its start after
+  /// `release_postponed`. The job must then return, so it holds no stack meanwhile.
   void postpone_current_job(int rank);
 
   /// For each rank for which `may_run(rank)`, queues its oldest postponed job. Returns whether
@@ -97,7 +98,7 @@ class Scheduler {
   std::mutex postponed_mutex_;
   std::map<int, std::deque<std::shared_ptr<Job>>> postponed_;  ///< None is empty.
 
-  // These belong to the thread whose turn it is.
+  // Only the thread that has set `turn_taken_` uses these.
   std::deque<std::shared_ptr<Job>> held_;
   std::vector<std::unique_ptr<Runner>> runners_;
   std::vector<Runner*> spare_;

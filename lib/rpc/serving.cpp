@@ -27,8 +27,9 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   }
 
   void run() noexcept override {
-    // A blocked caller adds only one reply for each of its threads. A kept result has a tiny
-    // reply, and the handlers of later calls may wait for it.
+    // Nested calls are never postponed, and nor are two other kinds. A blocking call adds only one
+    // reply for each of the caller's threads. A `remote` call has a tiny reply, and later handlers
+    // may wait for its value.
     const bool may_postpone = !header().nested && !header().awaited && !keeps_result();
     if (may_postpone && !engine_.has_room_for_reply(caller())) {
       return engine_.handlers_.postpone_current_job(caller());
@@ -55,7 +56,8 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
       call_.tensors.wrap(hook.get());
       arguments.decode(in, arguments.slot);
     });
-    // A call that waits for long must not pin its packet, or what its references refer to.
+    // A handler that waits for long must not keep alive its packet, or the values that the
+    // message's references refer to.
     call_.message.memory.reset();
     call_.references = {};
   }
@@ -88,7 +90,8 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   const Header& header() const noexcept { return call_.message.header; }
   int caller() const noexcept { return call_.message.source; }
 
-  /// A history that the handler's own calls and reads have dropped counts as an argument's does.
+  /// If the handler's own calls or reads have dropped a history, treat its result as if an argument
+  /// had lost one.
   void note_untracked_results() noexcept {
     const Fiber* const fiber = current_fiber();
     if (fiber != nullptr && fiber->has_untracked_result) call_.message.header.drops_history = true;
@@ -104,7 +107,8 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   }
 
   void serve() {
-    // A call to oneself gets its error from the reply, with its proper type.
+    // Find the reference first, so that `refuse` can fail it. A call to this rank itself needs none
+    // of that: the reply fails the reference, with the error's proper type.
     if (keeps_result() && caller() != engine_.link_.rank) {
       ObjectReader in("call", call_.message.body);
       name_ = read_name(in);
@@ -135,7 +139,8 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
 
   void refuse(MessageKind kind, const std::string& text) {
     engine_.codec_.discard(call_);
-    // A layer that is not enabled here has refused the call that its notice follows.
+    // An undefined notice needs no warning. Its layer is not enabled on this rank, so the call
+    // before it has already failed.
     if (header().kind == MessageKind::post && kind != MessageKind::undefined) {
       warn(fmt::format("a notice from rank {} failed: {}", caller(), text));
     }
@@ -164,7 +169,8 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   Engine& engine_;
   IncomingMessage call_;
   Reference kept_as_;
-  std::shared_ptr<Referent> promised_;  ///< The same, even if the call is never decoded.
+  /// What `kept_as_` refers to, known even if the arguments are never decoded.
+  std::shared_ptr<Referent> promised_;
   std::string name_;
   std::shared_ptr<Context> context_;
   std::optional<ContextScope> scope_;

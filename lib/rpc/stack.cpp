@@ -8,7 +8,8 @@
 #include <system_error>
 #include <utility>
 
-// Boost's `fiber` class tells the sanitizers nothing unless it is built on the slow `ucontext`.
+// This uses Boost's low-level `fcontext`, because its `fiber` class tells the sanitizers nothing
+// unless it is built on the slow `ucontext`.
 #include <boost/context/detail/fcontext.hpp>
 
 #include "comm/internal.hpp"
@@ -72,7 +73,8 @@ Stack::~Stack() {
   munmap(memory_, bytes_);
 }
 
-// This side never changes thread, so it may keep the address of the thread's record.
+// The code that calls `enter` stays on its thread, so it may keep the address of that thread's
+// exception state across the switch.
 void Stack::enter() noexcept {
   auto& thread_exceptions = *reinterpret_cast<Exceptions*>(abi::__cxa_get_globals());
   std::swap(thread_exceptions, exceptions_);

@@ -27,7 +27,7 @@ class TerminationDetector {
   /// Gives the round's outcome, the same on all ranks, once it has ended.
   std::optional<Outcome> test();
 
-  /// The lowest, after `aborted`.
+  /// After `Outcome::aborted`: the lowest rank whose agent has been destroyed.
   int aborted_rank() const noexcept { return aborted_rank_; }
 
  private:

@@ -31,13 +31,14 @@ struct DataParallelOptions {
   std::size_t first_bucket_bytes = ReducerOptions{}.first_bucket_bytes;
   bool overlap = true;
   CommunicationHook hook{};
-  /// Whether each synchronised backward pass ends by giving all ranks rank 0's buffers.
+  /// Whether each synchronised backward pass ends by giving all ranks rank 0's buffers, or those of
+  /// the lowest rank that has not joined.
   bool sync_buffers = true;
   /// Whether an optimizer's `step` is collective, and throws rather than let the ranks' parameters
   /// come to differ. Turn it off for methods such as local SGD.
   bool check_drift = true;
   /// Whether batches without a sample count may differ in size, each rank's gradient weighing the
-  /// same. Otherwise `backward` throws for those.
+  /// same. Otherwise `backward` throws `MismatchError` if they differ.
   bool equal_rank_weights = false;
 };
 

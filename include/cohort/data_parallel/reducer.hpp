@@ -86,8 +86,8 @@ class Reducer {
   /// Starts a backward pass.
   void begin(const PassOptions& options = {});
 
-  /// Whether this pass's gradient may be computed straight into `gradient(index)`, and that be
-  /// submitted. It may not if there is an earlier one to add to.
+  /// Whether this pass's gradient may be computed straight into `gradient(index)`, and submitted
+  /// from there. False if there is an earlier gradient to add to.
   bool accepts_in_place(std::size_t index) const;
 
   /// Adds this pass's gradient, at most once a pass, and starts any bucket that is now full.

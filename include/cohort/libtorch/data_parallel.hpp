@@ -31,8 +31,8 @@ class DistributedDataParallel : private cohort::DistributedDataParallel {
   DistributedDataParallel(const Group& group, const ModuleHandle& model,
                           const DataParallelOptions& options = {});
 
-  /// The model's output, for a model that maps one tensor to another. In training mode, what the
-  /// model draws differs between ranks, even if they were seeded alike.
+  /// The model's output, for a model that maps one tensor to another. In training mode, the model's
+  /// random numbers differ between ranks, even if the ranks were seeded alike.
   at::Tensor operator()(const at::Tensor& input) const;
 
   /// For other models, call the model yourself and pass its outputs through this. It makes backward
@@ -46,7 +46,7 @@ class DistributedDataParallel : private cohort::DistributedDataParallel {
   using Base::set_sample_count;
   using Base::statistics;
 
-  /// Likewise, and it also takes `torch::optim` optimizers and `torch::optim::LRScheduler`s.
+  /// As Cohort's `join`, and it also takes `torch::optim` optimizers and `LRScheduler`s.
   template <class Optimizer, class... More>
   void join(Optimizer& optimizer, More&... more) const {
     join_all({&optimizer, &more...});

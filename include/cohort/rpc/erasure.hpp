@@ -77,10 +77,10 @@ struct Source {
   const void* object = nullptr;
   void (*encode)(ObjectWriter& out, const void* object) = nullptr;  ///< Null for `void`.
   Arrays arrays = Arrays::copied;
-  std::shared_ptr<const void> owner{};  ///< Of arrays that are borrowed past the call's start.
+  std::shared_ptr<const void> owner{};  ///< Keeps borrowed arrays alive until they are sent.
 };
 
-/// Where they are made on their way in.
+/// Where incoming arguments or an incoming result are decoded to.
 struct Sink {
   void* slot = nullptr;
   void (*decode)(ObjectReader& in, void* slot) = nullptr;  ///< Null for `void`.
@@ -93,7 +93,7 @@ void encode_result(ObjectWriter& out, const void* object) {
   out.put(*static_cast<const T*>(object));
 }
 
-/// Writes a tuple of values or of references as `Codec` writes one of values.
+/// Encodes a tuple of values, or of C++ references to them, as `Codec` encodes a tuple of values.
 template <class Tuple>
 void encode_arguments(ObjectWriter& out, const void* object) {
   if (std::tuple_size_v<Tuple> == 0) out.write_number(0);
@@ -101,7 +101,8 @@ void encode_arguments(ObjectWriter& out, const void* object) {
              *static_cast<const Tuple*>(object));
 }
 
-/// Moves `object` to where its large arrays can be sent from, unless it can have none.
+/// Moves `object` to the heap, so that its large arrays can be sent in place after the caller has
+/// returned. A small, trivial object has no such arrays, and stays where it is.
 template <class T>
 Source source_taking(T& object, void (*encode)(ObjectWriter&, const void*)) {
   if constexpr (std::is_trivially_destructible_v<T> && sizeof(T) < payload_threshold) {

@@ -24,7 +24,7 @@ struct AgentOptions {
   /// This rank's name, unique in the group. The default is "worker" and the rank, as in "worker3".
   std::string name{};
   Mode mode = Mode::threaded;
-  /// How long a call may take unless it says otherwise. The default is the runtime's timeout.
+  /// How long a call may take unless it says otherwise. The default is the group's timeout.
   std::optional<Duration> timeout{};
   /// A new call waits while this rank has so many unanswered calls to that callee, or so many
   /// bytes of arguments in them. Calls made by handlers never wait. The same limits bound the

@@ -23,8 +23,8 @@ class BatchCheck final : public ReplicaParticipant {
  public:
   explicit BatchCheck(Replica& replica);
 
-  /// Records a batch as the calling thread's latest. Only the training thread's are compared, since
-  /// those of a thread that loads ahead say nothing of the present step.
+  /// Notes a batch as the calling thread's latest. Only the training thread's batches are compared,
+  /// since those of a thread that loads ahead say nothing of the present step.
   static void note_sampled(const SampledBatch& batch);
 
   /// Takes in the calling thread's latest batch, if it is new and of a sampler on the group.
@@ -52,12 +52,15 @@ class BatchCheck final : public ReplicaParticipant {
   bool last_step_had_batch_ = false;
 
   std::vector<std::int64_t> sizes_in_pass_;  ///< Ascending and distinct.
-  /// Those of the reduction's passes, without repeats in a row: more batches of one size give
-  /// their samples no other weight.
+  /// The batch sizes of all passes since the last reduction. A size that repeats in a row is listed
+  /// once, since more batches of one size do not change their samples' weight.
   std::vector<std::int64_t> sizes_;
   bool count_is_new_ = false;
-  bool count_was_size_ = false;  ///< Whether the count was its first batch's size, or a sampler's.
-  bool count_is_stale_ = false;  ///< Whether it has since been used for one of another size.
+  /// Whether the sample count was the size of the first batch that used it, or a sampler's
+  /// `batch_size`.
+  bool count_was_size_ = false;
+  /// Whether such a count has since been used for a batch of another size.
+  bool count_is_stale_ = false;
 };
 
 }  // namespace cohort::detail

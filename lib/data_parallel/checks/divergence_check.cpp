@@ -67,7 +67,7 @@ void add_rows(Hash& hash, const Tensor& tensor, const Tensor& rows) {
   }
 }
 
-/// Each round hashes another part, and 64 rounds cover a parameter of up to 4 MiB.
+/// Hashes another part of the tensor for each `round`. 64 rounds cover a parameter of up to 4 MiB.
 std::uint64_t hash_part(const Tensor& tensor, std::uint64_t round) {
   const ConstView view = tensor.view();
   const std::size_t size = view.is_contiguous() ? view.nbytes() : size_of(view.dtype());
@@ -182,8 +182,8 @@ std::int64_t ReplicaDivergenceCheck::reduction_fingerprint() const {
     const std::uint64_t part = hash_part(record.values(), reductions_);
     hash.add(part);
     if (!record.had_gradient || !record.has_unchecked_writes()) continue;
-    // A part that has changed tells this rank from one that took no step. If it has not changed,
-    // only the whole parameter can.
+    // If the sampled part has changed, its hash already differs from that of a rank that took no
+    // step. If it has not, only a hash of the whole parameter can show the step.
     if (record.gradient_rows.defined()) {
       add_rows(hash, record.values(), record.gradient_rows);
     } else if (part == record.next_part.value_or(part)) {

@@ -48,13 +48,15 @@ class ReplicaDivergenceCheck final : public ReplicaParticipant, public StepGuard
     bool has_unchecked_writes() const noexcept { return version() != checked_version; }
 
     const ParameterAdapter* parameter;
-    std::uint64_t version_after_step;  ///< Its version, unless the program has written to it.
-    std::uint64_t checked_version;     ///< Its version, unless it has had unchecked writes.
-    std::uint64_t scalings = 0;        ///< A hash of how its gradient has been clipped.
+    /// The version that it has if the program has not written to it since the last checked step.
+    std::uint64_t version_after_step;
+    /// The version that it has if it has had no unchecked writes.
+    std::uint64_t checked_version;
+    std::uint64_t scalings = 0;  ///< A hash of how its gradient has been clipped.
 
     // As of the last reduction.
     bool had_gradient = true;
-    Tensor gradient_rows{};                    ///< If that was sparse.
+    Tensor gradient_rows{};                    ///< The gradient's rows, if it was sparse.
     std::optional<std::uint64_t> next_part{};  ///< The hash of the part that is sampled next.
   };
 
@@ -72,9 +74,11 @@ class ReplicaDivergenceCheck final : public ReplicaParticipant, public StepGuard
 
   std::vector<Record> records_;  ///< By the parameters' `index`.
   std::uint64_t reductions_ = 0;
-  /// One element of each parameter on a GPU. It is compared whenever it has reached all hosts.
+  /// One element of each parameter on a GPU. The ranks compare it in the first pass in which all of
+  /// them have it in host memory.
   std::optional<GpuSample> gpu_sample_;
-  /// The norm of those with unchecked writes. It is compared at the end of the same pass.
+  /// The norm of the GPU parameters that have had unchecked writes. It is queued at the start of a
+  /// pass, and compared at its end.
   std::optional<GpuSample> gpu_checksum_;
 };
 

@@ -26,8 +26,9 @@ struct ForwardSummary {
 /// reached. A rank with more of them than the others may be a step ahead. Thread-safe.
 class ForwardLog {
  public:
-  /// How a pass comes to be known. `track` gives one for each of a model's outputs, and a loss need
-  /// not use them all, so such a pass counts as unused only once its output is gone.
+  /// Whether a pass came through `ddp()` or `track`. `track` gives one for each of a model's
+  /// outputs, and a loss need not use them all, so such a pass counts as unused only once its
+  /// output is gone.
   enum class Source : std::uint8_t { call, track };
 
   /// One forward pass. The graph of its output keeps it alive.
@@ -64,7 +65,8 @@ class ForwardLog {
 
   void note_accumulation();
 
-  /// Counts a failed backward pass under `no_sync` like an exception before it.
+  /// Counts a failed backward pass under `no_sync` as if an exception had destroyed its forward
+  /// pass.
   void note_failed_backward();
 
   /// Lets a backward pass without samples stand in for a forward pass that has just thrown.
@@ -83,13 +85,13 @@ class ForwardLog {
   enum class Fate : std::uint8_t { tracked, alive, dropped, thrown };
 
   struct Entry {
-    std::int64_t began;  ///< The count of collectives.
+    std::int64_t began;  ///< The count of collectives when the pass began.
     bool training;
     Fate fate;
   };
 
-  /// The number of a pass. An exception has one entry, however many passes it destroys, which
-  /// follows the latest pass's.
+  /// The number of a pass, and whether the entry is for an exception. An exception has one entry,
+  /// however many passes it destroys, which sorts after the latest pass's.
   using Key = std::pair<std::int64_t, bool>;
 
   bool counts(const Entry& entry) const;

@@ -23,7 +23,8 @@ std::shared_ptr<ForwardLog::Forward> SkipCheck::begin_forward(ForwardLog::Source
 
 void SkipCheck::enter_pass_from(ForwardLog::Forward& forward) {
   forward.note_used();
-  // An empty batch that the model has run on is a pass of its own, and stands in for none.
+  // `track(zero)` with no samples replaces the forward pass before it. An empty batch that the
+  // model has run on is a pass of its own, and replaces none.
   if (forward.is_constant && replica().sample_count() == 0) forward.replace_previous();
   replica().enter_pass();
   if (forward.batch_size) batches().add_size(*forward.batch_size);
@@ -50,7 +51,7 @@ void SkipCheck::fail_step(const std::exception_ptr& error) {
   if (replica().pass())
     fail<StateError>("DistributedDataParallel::fail: a backward pass is under way");
   log_->note_failed_step();
-  report_skipped_steps(/*begins_pass=*/false);  // Those before this one.
+  report_skipped_steps(/*begins_pass=*/false);  // Any steps skipped earlier.
   log_->reset();
   PendingPass pass = pending_pass(log_->summary());
   pass.sampler_step = Extremes(-1);
@@ -67,7 +68,8 @@ void SkipCheck::report_skipped_steps(bool begins_pass) {
   const auto has_thrown = [](const std::shared_ptr<Replica>& peer) {
     return !peer->pass() && peer->find<SkipCheck>()->log_->has_thrown();
   };
-  // One backward pass may have been meant for several models, and the others end them in turn.
+  // The skipped backward pass may have been for several models. The other ranks end those one by
+  // one, so each needs a probe.
   while (std::ranges::any_of(replica().peers(), has_thrown)) {
     const auto theirs = probe(begins_pass ? pending_pass(log_->summary()) : PendingPass());
     if (!theirs || theirs->used_age.differ()) return;
@@ -105,7 +107,8 @@ void SkipCheck::announce_pass(Announcement& own) {
 void SkipCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
   const Announcement& all = decision.all;
   if (!all.unused_passes.differ() || all.under_way.sampler_step.common() >= 0) return;
-  // A collective between the unused passes and the used ones shows that all ranks have met since.
+  // No rank can be a step ahead if a collective of the program lies between the unused passes and
+  // the used ones.
   if (all.unused_age.value() > all.under_way.used_age.greatest()) return;
   const std::string own =
       announced_.unused_age < 0

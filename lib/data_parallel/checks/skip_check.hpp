@@ -40,8 +40,8 @@ class SkipCheck final : public ReplicaParticipant {
   BatchCheck& batches() const;
   PendingPass pending_pass(const ForwardSummary& summary) const;
 
-  /// The pass that other ranks are in or, failing that, the one that probing ranks are about to
-  /// begin. `own` is this rank's, if it is about to begin one.
+  /// Collective. Returns the backward pass that other ranks are in or, failing that, the one that
+  /// probing ranks are about to begin. `own` is this rank's, if it is about to begin one.
   std::optional<PendingPass> probe(const PendingPass& own) const;
 
   /// Fails the passes in which other ranks wait for steps that this one has skipped.

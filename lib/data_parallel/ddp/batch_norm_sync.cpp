@@ -12,7 +12,7 @@
 namespace cohort::detail {
 namespace {
 
-/// Rank 0's count orders the forward calls of all models on a group.
+/// Numbers the forward calls of all models. Every rank of a group uses rank 0's number.
 std::atomic<std::int64_t> forward_calls = 0;
 
 BatchNormLink* link_of(const nn::Module& module) {
@@ -47,7 +47,8 @@ BatchNormSync::Moments BatchNormSync::reduce_forward(std::int64_t layer, const T
   const Tensor counts =
       Tensor::from({static_cast<double>(count), sums.defined() ? 1.0 : 0.0,
                     group.rank() == 0 ? static_cast<double>(++forward_calls) : 0.0});
-  // The host needs the counts, and must not wait for a GPU to get them.
+  // On a GPU the counts are reduced separately, since the host needs them and must not wait for the
+  // GPU.
   const bool apart = link.device != Device::cpu;
   Tensor all = sums.defined() ? reshape(sums, {-1}).to(link.device)
                               : Tensor::zeros({2 * features}, DType::float64, link.device);

@@ -26,7 +26,7 @@ class BatchNormSync final : public ReplicaParticipant {
     Tensor mean;
     Tensor variance;  ///< Biased.
     std::int64_t count;
-    ReplicaOperation backward;  ///< What to request to differentiate through these.
+    ReplicaOperation backward;  ///< What the layer's backward function must request.
   };
 
   static std::vector<nn::Module> layers_in(const nn::Module& model);
@@ -34,7 +34,7 @@ class BatchNormSync final : public ReplicaParticipant {
   BatchNormSync(Replica& replica, std::vector<nn::Module> layers)
       : ReplicaParticipant(replica), layers_(std::move(layers)) {}
 
-  /// Has the layers use this from now on.
+  /// Points each layer's `BatchNormLink` at the replica.
   void link_layers() const;
 
   /// Collective. `sums` is [2, features]: of the values and of their squares, over `count` values.

@@ -19,7 +19,8 @@ using detail::SkipCheck;
 
 namespace {
 
-/// Makes a backward pass that reaches `output` begin the replica's. `input` may be undefined.
+/// Returns `output`, marked so that a backward pass that reaches it begins the replica's pass.
+/// `input` may be undefined.
 Tensor tracked(const std::shared_ptr<Replica>& replica,
                std::shared_ptr<ForwardLog::Forward> forward, const Tensor& input,
                const Tensor& output) {

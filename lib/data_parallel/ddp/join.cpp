@@ -105,7 +105,8 @@ void Join::catch_up() {
   broadcast_gradients(replica(), root);
   for (ParameterAdapter* parameter : replica().parameters()) parameter->mark_gradient();
   for (ReplicaParticipant* each : replica().participants()) each->note_caught_up();
-  // Only some ranks may have accumulated passes left, so clearing those is no discard by all.
+  // Only some ranks may have accumulated passes left, so clearing those must not count as a
+  // discard.
   discards_ = 0;
   has_accumulated_ = false;
 }

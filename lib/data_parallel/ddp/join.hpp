@@ -17,8 +17,8 @@ class Join final : public ReplicaParticipant {
  public:
   using ReplicaParticipant::ReplicaParticipant;
 
-  /// Serves the other ranks, for every model on the group, until all have joined. If any had to,
-  /// returns the rank that finished last, whose models all now have.
+  /// Serves the other ranks, for every model on the group, until all have joined. If some joined
+  /// early, all take the models of the rank that finished last, and this returns that rank.
   std::optional<int> join();
 
   void before_pass(bool /*synchronizes*/) override { count_discard(); }
@@ -31,12 +31,13 @@ class Join final : public ReplicaParticipant {
   void count_discard();
   void catch_up();
 
-  /// Set once the ranks' models may differ because some have joined: the first that has not.
+  /// The lowest rank that had not joined at the latest operation. Set only once some rank has
+  /// joined, since the ranks' models may then differ.
   std::optional<int> last_active_;
   bool has_lagged_ = false;       ///< Whether this model was trained while some rank had joined.
   bool has_accumulated_ = false;  ///< Whether the last pass left gradients to be reduced later.
-  std::int64_t discards_ =
-      0;  ///< How often the program has cleared such, since the last reduction.
+  /// How often the program has cleared accumulated gradients since the last reduction.
+  std::int64_t discards_ = 0;
 };
 
 /// Collective. A joined rank holds the last mean gradient, which `root` may have cleared or edited

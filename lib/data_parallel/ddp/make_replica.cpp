@@ -16,7 +16,8 @@
 namespace cohort::detail {
 namespace {
 
-/// Ends each synchronised pass by giving all ranks the buffers of the first that has not joined.
+/// Ends each synchronised pass by giving all ranks the buffers of the lowest rank that has not
+/// joined.
 class BufferSync final : public ReplicaParticipant {
  public:
   using ReplicaParticipant::ReplicaParticipant;
@@ -35,8 +36,8 @@ class BufferSync final : public ReplicaParticipant {
 };
 
 /// GPUs need one order of collectives, but ranks may reach other models' buckets, or batch norms,
-/// at different points of their passes. So with either, buckets start only where all ranks have
-/// just met: at a batch norm's backward, and at the end of the pass.
+/// at different points of their passes. So with several models or a `SyncBatchNorm`, buckets start
+/// only right after an announcement: at a batch norm's backward, and at the end of the pass.
 class GpuOrder final : public ReplicaParticipant {
  public:
   explicit GpuOrder(Replica& replica) : ReplicaParticipant(replica) { ++instances; }

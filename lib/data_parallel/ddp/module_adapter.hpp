@@ -15,7 +15,7 @@ class ModuleAdapter final : public ModelAdapter {
  public:
   explicit ModuleAdapter(const nn::Module& module) : module_(module) { update(); }
 
-  /// For a replica that has one.
+  /// The replica's model must be a `ModuleAdapter`.
   static const nn::Module& module_of(const Replica& replica) noexcept;
 
   /// The replica that reduces this parameter's gradient, if there is one.

@@ -75,7 +75,7 @@ void NewParameters::add(const Decision& decision, bool joined) {
               parameter->name());
         }
       });
-  // Gradients that are accumulating would not survive new buckets either.
+  // New buckets would break a sharded optimizer, and lose gradients that are accumulating.
   int keeps_buckets = is_sharded || replica().reducer().window().is_open() ? 1 : 0;
   all_reduce(group, keeps_buckets, ReduceOp::max);
   replica().add_parameters(parameters,

@@ -14,7 +14,7 @@ class NewParameters final : public ReplicaParticipant {
   /// The trainable parameters that the replica does not reduce yet.
   std::vector<ParameterAdapter*> list() const;
 
-  /// Collective if there are any.
+  /// Adds those of `list`. Collective if there are any.
   void add_all();
 
   void before_pass(bool /*synchronizes*/) override { add_all(); }

@@ -21,7 +21,7 @@ Tensor feature_sums(const Tensor& a, const Tensor& b) {
                  {2, -1});
 }
 
-/// One value a feature, made fit to combine with `x`.
+/// Gives one value for each feature the dtype and device of `x`, and a shape that broadcasts to it.
 Tensor like(const Tensor& x, const Tensor& values) {
   return cast(reshape(values, x.ndim() == 2 ? Shape{-1} : Shape{-1, 1}), x.dtype()).to(x.device());
 }
@@ -42,7 +42,8 @@ Tensor standardize(const std::shared_ptr<Replica>& replica, const BatchNormLink&
     const auto owner = weak.lock();
     if (!owner)
       fail<StateError>("SyncBatchNorm: its DistributedDataParallel was destroyed before backward");
-    // Each rank's gradients are later weighed by its samples, and so must be what they pass on.
+    // The reducer later weighs each rank's gradients by its sample count, so the sums that the
+    // ranks exchange here need that weight too.
     const auto weight = static_cast<double>(owner->sample_count().value_or(1));
     const Tensor& normalized = saved.get();
     const Tensor totals = feature_sums(pass.gradient(), normalized).to(device) * weight;

@@ -155,8 +155,8 @@ bool RepeatedGradients::take_gradient(const ParameterAdapter& parameter, const G
 void RepeatedGradients::end_pass(const ReplicaPass& /*pass*/, const Decision& decision) {
   if (decision.all.has_repeated_gradients != 0) reduce();
   if (sums_.empty()) return;
-  // Adding is also right if a sharded step has yet to reduce the buckets, since all ranks then add
-  // the same, and their weights sum to one.
+  // Adding is also right if a sharded step has yet to reduce the buckets: all ranks then add the
+  // same values, and their weights sum to one.
   for (const auto& [slot, sum] : std::exchange(sums_, {})) {
     const Tensor& values = replica().reducer().slot(slot).values;
     values.copy_from(cast(cast(values, sum.dtype()) + sum, values.dtype()));

@@ -24,7 +24,7 @@ class SparseGradients final : public ReplicaParticipant {
 
  private:
   struct Accumulator {
-    Gradient left_over;  ///< What the parameter held before the window.
+    Gradient left_over;  ///< The gradient from before the accumulation window.
     Gradient submitted;  ///< In this pass.
   };
 

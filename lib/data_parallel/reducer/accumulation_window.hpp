@@ -14,13 +14,14 @@ struct Weight {
   bool counted = false;  ///< Whether `samples` is a real count.
   bool present = true;   ///< False on a rank that has joined.
 
-  /// The samples and a count of one rank in one word, so that one sum over ranks gives both totals.
+  /// The samples in the high bits and a 1 in the low bits, so that one sum over ranks gives the
+  /// totals of samples and of present ranks.
   std::uint64_t packed() const noexcept {
     return present ? (static_cast<std::uint64_t>(samples) << rank_bits) + 1 : 0;
   }
 
-  /// This rank's share, given that sum. If no rank has samples, those present share alike what they
-  /// held before.
+  /// This rank's share of the mean, given the sum of `packed` over ranks. If no rank has samples,
+  /// the present ranks weigh the same, so gradients from before are kept.
   double share_of(std::uint64_t total) const noexcept {
     if (!present) return 0;
     const std::uint64_t all_samples = total >> rank_bits;
@@ -46,7 +47,8 @@ class AccumulationWindow {
     }
   }
 
-  /// A pass with nothing in it, on a rank that has joined. An open window still counts.
+  /// Begins a pass with no gradients, as on a rank that has joined. Passes that have accumulated in
+  /// an open window still count.
   void begin_idle_pass(bool counted) {
     if (!open_) samples_ = counted ? std::optional<std::int64_t>(0) : std::nullopt;
     present_ = std::exchange(open_, true);
@@ -83,7 +85,7 @@ class AccumulationWindow {
   /// Whether this pass has no samples. Its gradients, which may be NaN, are ignored.
   bool empty_pass() const noexcept { return empty_pass_; }
 
-  /// Whether this pass is mixed in by the factors below, or simply added.
+  /// True if this pass is mixed in by `kept` and `added`, and false if it is simply added.
   bool blends() const noexcept { return blends_; }
   double kept() const noexcept { return kept_; }
   double added() const noexcept { return added_; }

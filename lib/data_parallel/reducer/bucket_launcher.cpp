@@ -41,7 +41,8 @@ void BucketLauncher::wait() {
   if (futures_.empty() && !hook_) return;
   const trace::Span span(trace::SpanKind::training, "wait for buckets");
   std::vector<Future<void>> futures = std::exchange(futures_, {});
-  // The hook's come last: the union names the rank that failed, where they show only the effect.
+  // The hook's futures come last, because the first error is thrown: that of the flags' union names
+  // the rank that failed, and the hook's show only the effect.
   if (hook_) std::ranges::move(hook_->release(), std::back_inserter(futures));
   wait_all(futures);
 }

@@ -17,14 +17,16 @@ enum class GradientPlacement : std::uint8_t {
   unreduced,   ///< Nowhere yet: each rank still has its own gradient and weight.
 };
 
-/// Runs one round of reductions over the buckets, in their order.
+/// Reduces the buckets, in their order. A *round* reduces each of them once, and ends with an "or"
+/// over ranks of the flags that say which gradients exist.
 class BucketLauncher {
  public:
   BucketLauncher(const BucketLauncher&) = delete;
   BucketLauncher& operator=(const BucketLauncher&) = delete;
   virtual ~BucketLauncher() = default;
 
-  /// Its own, so that buckets need no order relative to the caller's collectives on the host.
+  /// A duplicate of the caller's group, so that on the host buckets need no order relative to the
+  /// caller's collectives.
   const Group& group() const noexcept { return group_; }
 
   /// The plan and the memory stay as they are until the round has ended.
@@ -35,9 +37,9 @@ class BucketLauncher {
   /// that needs no wait.
   virtual void advance(std::size_t ready, std::size_t allowed) = 0;
 
-  /// Starts the remaining buckets and the union of `flags`. With a `failure`, the other ranks
-  /// throw; they start every bucket whatever happens, so this rank must still start each.
-  /// Without one, this waits for any hook, so that the union can carry its error.
+  /// Starts the remaining buckets and the union of `flags`. A `failure` makes the other ranks
+  /// throw. They start every bucket whatever happens, so this rank must do so too. Without a
+  /// failure, this first waits for any hook, so that the union can carry the hook's error.
   void start_rest(const Block& flags, const std::exception_ptr& failure);
 
   /// Ends a round that the other ranks are not going to take part in.

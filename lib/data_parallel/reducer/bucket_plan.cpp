@@ -48,7 +48,8 @@ BucketPlan plan_buckets(std::span<const GradientInfo> gradients, std::span<const
   plan.bucket_of.resize(gradients.size());
   plan.offset_of.resize(gradients.size());
   for (auto& [bucket, ready_at] : fillings) {
-    // The order within a bucket is of no use, and ignoring it spares most models a second layout.
+    // The order within a bucket does not matter. Sorting makes plans equal more often, which spares
+    // most models a second layout.
     std::ranges::sort(bucket.members);
     bucket.offset = plan.bytes;
     for (const std::size_t member : bucket.members) {

@@ -64,7 +64,8 @@ Task union_task(Channel& channel, Name name, const Block& flags, bool counted,
   if (!is_inline) co_await channel.backend().all_reduce(bytes_in(flags), any, 1);
 }
 
-/// Within a host, reducing is work for the very cores that compute, so a thread would gain nothing.
+/// Within a host, the cores that compute also do the reducing, so the progress thread would gain
+/// nothing.
 template <class... Arguments>
 Future<void> start(const Group& group, const Arguments&... arguments) {
   if (std::ssize(channel_of(group).topology().sharing) == group.size()) {

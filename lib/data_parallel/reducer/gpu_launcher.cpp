@@ -1,7 +1,7 @@
 // On GPUs, a round has one check, which opens it and sums the weights. Once that has passed, every
-// rank must launch every bucket, even if its pass fails, so the buckets need no messages between
-// hosts. Only rounds that overlap have a check for each bucket, since ranks may interleave them
-// differently.
+// rank must launch every bucket, even if its pass fails, so the buckets need no checks of their
+// own. They get one only while another reducer's round is open too, since ranks may interleave the
+// two rounds differently.
 
 #include "comm/internal.hpp"
 #include "core/error/report.hpp"
@@ -57,7 +57,8 @@ class GpuLauncher final : public BucketLauncher,
                           public std::enable_shared_from_this<GpuLauncher> {
  public:
   GpuLauncher(const Group& group, CommunicationHook hook) : BucketLauncher(group, std::move(hook)) {
-    // Now, so that a bucket never has to, and so that a rank without a GPU fails with all.
+    // Connect the GPUs now, so that no bucket has to, and so that all ranks throw if one has no
+    // GPU.
     run_now(hook_ ? hook_->group() : group_, "Reducer", connection_task, View().on(Device::cuda));
     scaling_stream_.emplace(gpu::Priority::high);
   }
@@ -121,15 +122,16 @@ class GpuLauncher final : public BucketLauncher,
         futures_.emplace_back(launch(group_, reduction_name, opening_task, weight_, goal_, total_));
   }
 
-  /// A bucket that only some ranks have launched must not meet another group's on the communicator
-  /// that they share.
+  /// Stops using the shared NCCL communicator. NCCL pairs launches by their order, so it would pair
+  /// a bucket that only some ranks have launched with another group's collective.
   void give_up_round() noexcept {
     if (!reservation_) return;
     if (const auto& shared = channel_of(group_).topology().nccl) shared->forget();
     reservation_.reset();
   }
 
-  /// A bucket that starts late still waits only for the work that filled it.
+  /// Records an event as each bucket fills, so that one that starts late waits only for the work
+  /// that filled it.
   void mark(std::size_t ready) {
     while (marked_ < ready) full_[marked_++].record(cuda::current_stream());
   }

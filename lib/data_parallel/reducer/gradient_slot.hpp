@@ -20,7 +20,7 @@ struct GradientSlot {
   }
 
   Tensor values;
-  Tensor left_over;  ///< G of `AccumulationWindow`, if that is needed.
+  Tensor left_over;  ///< The gradient from before the window, if needed: G in `AccumulationWindow`.
   bool held = false;
   bool submitted = false;  ///< In this pass.
 };

@@ -10,7 +10,8 @@ using Outcome = std::shared_ptr<ValueState<void>>;
 
 using Flag = std::shared_ptr<bool>;
 
-/// If it meets fences alone, it sets `cut_short` on all ranks to whether it was set on any.
+/// A check with no data. If all ranks are in a fence, it sets `cut_short` on all to whether it was
+/// set on any.
 Task fence_task(Channel& channel, Name name, const std::string& description,
                 const Flag& cut_short) {
   CollectiveCheck check(channel, name);
@@ -28,8 +29,8 @@ std::exception_ptr error_of(const Future<void>& future) {
   }
 }
 
-/// Repeats from a continuation, so that the other ranks get their answers whatever this one waits
-/// for. `outcome` gets the first error.
+/// Repeats the fence until all ranks are in one. It does so from a continuation, so that the other
+/// ranks go on whatever this one waits for. `outcome` gets the first error.
 void fence(const Group& group, const std::string& description, const Outcome& outcome,
            const Flag& cut_short, const std::exception_ptr& first_error) {
   const auto operation = AsyncOperation<void>::make(group, "the end of the communication hook");
@@ -82,7 +83,8 @@ std::exception_ptr HookRunner::await_own_error() const {
     if (!first) first = error;
     if (error && !first_unshared && !is_check_failure(error)) first_unshared = error;
   }
-  // An error's type alone does not show that all have it: a receive throws the same ones.
+  // Only a fence that met a collective shows that all ranks have a failed check. The error's type
+  // does not, since a receive throws the same types.
   return *cut_short_ ? first_unshared : first;
 }
 

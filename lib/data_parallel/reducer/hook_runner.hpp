@@ -10,9 +10,10 @@ namespace cohort::detail {
 
 /// Calls a communication hook on a round's buckets, and brings the ranks back in step if it fails.
 ///
-/// A hook that throws leaves other ranks in collectives that this one will never start, and nobody
-/// knows how many. So every rank ends each round with a fence, which it repeats until it meets
-/// fences alone. Each collective that it meets instead ends with an error.
+/// A hook that throws leaves other ranks in collectives that this rank will never start, and nobody
+/// knows how many. So every rank ends each round with a *fence*, an empty collective that it
+/// repeats until all ranks are in one. Any other collective that a fence is paired with fails its
+/// check, and so ends.
 class HookRunner {
  public:
   /// Collective.

@@ -49,7 +49,8 @@ class HostLauncher final : public BucketLauncher {
     hook_->run(index, View(block.data.get(), Layout(dtype, {block.size / size_of(dtype)})));
   }
 
-  std::uint64_t total_weight_ = 0;  ///< A hook is handed weighted values, so it needs this first.
+  /// The sum of the ranks' weights, which is needed first because a hook gets weighted values.
+  std::uint64_t total_weight_ = 0;
   Future<void> total_known_;
 };
 

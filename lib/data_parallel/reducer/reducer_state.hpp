@@ -63,7 +63,8 @@ class ReducerState {
   /// The order of arrival that the buckets are laid out for. Empty while that is a guess.
   const std::vector<std::size_t>& seen_order() const noexcept { return seen_order_; }
 
-  /// Collective. Goes back to such an order, unless `set_goal` has fixed the buckets.
+  /// Collective. Lays the buckets out for an earlier `seen_order`, unless `set_goal` has fixed
+  /// them.
   void resume_order(std::vector<std::size_t> order);
 
   const GradientSlot& slot(std::size_t index) const noexcept {
@@ -99,7 +100,8 @@ class ReducerState {
   Block memory_;
   std::vector<GradientSlot> slots_;
   Block held_flags_;
-  std::shared_ptr<BucketLauncher> launcher_;  ///< After the memory that it uses.
+  /// Declared after the memory that it uses, so that it is destroyed first.
+  std::shared_ptr<BucketLauncher> launcher_;
   AccumulationWindow window_;
   GradientPlacement goal_ = GradientPlacement::replicated;
   GradientPlacement placement_ = GradientPlacement::replicated;

@@ -25,7 +25,7 @@ class Least {
   std::int64_t negated_ = absent;
 };
 
-/// The least and the greatest of them.
+/// Like `Least`, but gives the greatest value too.
 class Extremes {
  public:
   Extremes() = default;
@@ -60,7 +60,7 @@ struct PendingPass {
 };
 
 /// What the ranks tell one another before each operation. One all-reduce by maximum combines it, so
-/// a flag ends up set if any rank has set it. Each part belongs to the class that is named.
+/// a flag ends up set if any rank has set it. The comments name the class that uses each field.
 struct Announcement {
   // `JoinCoordinator`
   Extremes operation{};

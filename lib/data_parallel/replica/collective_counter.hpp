@@ -8,9 +8,9 @@
 
 namespace cohort::detail {
 
-/// Counts the program's collectives on a group, which show that all ranks have come to one point.
-/// It leaves out those that ranks in different steps may meet in, such as `SyncBatchNorm`'s. Only a
-/// change in the count has a meaning. Copies share their count.
+/// Counts the program's collectives on a group, each of which shows that all ranks have come to one
+/// point. It leaves out those that can pair ranks in different steps, such as `SyncBatchNorm`'s.
+/// Only a change in the count has a meaning. Copies share their count.
 class CollectiveCounter {
  public:
   /// The collectives that begin while this lives are not the program's. May be nested.

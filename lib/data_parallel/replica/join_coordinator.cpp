@@ -169,8 +169,9 @@ ReplicaOperation JoinCoordinator::choose_among_requests(const ReplicaOperation& 
     --requests.try_emplace({what, model}, Requesters{ranks, rank}).first->second.missing;
   }
 
-  // A norm's backward goes first once all that need it have come. Otherwise the earliest forward
-  // does; failing that, the latest backward, whose missing ranks are not going to come.
+  // A batch norm's backward goes first once all ranks that need it have requested it. Otherwise the
+  // first layer's forward does; failing that, the latest backward, whose missing ranks are not
+  // going to come.
   std::optional<ReplicaOperation> latest;
   for (const auto& [key, requesters] : requests) {
     const ReplicaOperation operation = operation_of(key);

@@ -35,7 +35,7 @@ struct ReplicaOperation {
   /// Tells operations of one kind apart: the number of a batch norm's forward call, or a hash of
   /// the arguments of a sharded step or clip.
   std::int64_t instance = 0;
-  std::int64_t ranks = 0;  ///< For a batch norm's backward: how many had samples in its forward.
+  std::int64_t ranks = 0;  ///< For a batch norm's backward: how many ranks ran its forward.
   std::int64_t model = 0;  ///< The replica's serial number.
 
   static constexpr int layer_bits = 18;
@@ -94,10 +94,11 @@ class JoinCoordinator {
   void require_no_conflict() const;
   void copy_conflict_from(const JoinCoordinator& other);
 
-  /// In all collectives of the threads that train the model, since each first called this class.
+  /// How long the threads that train the model have waited in collectives, on any group, since each
+  /// first called this class.
   Duration time_waiting() const noexcept { return time_waiting_; }
 
-  /// Adds the calling thread's latest waits to that.
+  /// Adds the calling thread's latest waits to `time_waiting`.
   void update_time_waiting();
 
   int slowest_rank() const noexcept { return slowest_rank_; }
@@ -111,7 +112,7 @@ class JoinCoordinator {
   std::string conflict_;
   bool probe_has_failed_ = false;
   Duration time_waiting_{};
-  std::map<std::thread::id, Duration> wait_totals_;  ///< Each thread's, as last added.
+  std::map<std::thread::id, Duration> wait_totals_;  ///< Each thread's, at its last update.
   int slowest_rank_ = 0;
 };
 

@@ -39,10 +39,10 @@ class ParameterAdapter {
   /// Has backward passes give the parameter's gradients to `replica` from now on.
   virtual void attach(Replica& /*replica*/) {}
 
-  /// Makes `values` and `gradient` follow what the program has done to the parameter.
+  /// Updates `values` and `gradient` after whatever the program has done to the parameter.
   virtual void refresh() {}
 
-  /// Makes the parameter follow `values`, after Cohort has written to that or moved it.
+  /// Updates the parameter after Cohort has written to `values` or moved its storage.
   virtual void commit_values() {}
 
   virtual Gradient gradient() const = 0;
@@ -64,7 +64,7 @@ class ParameterAdapter {
   /// Counts the writes to the gradient from now on.
   void mark_gradient();
 
-  /// Those since the mark. A gradient that has been replaced has had more than any other.
+  /// The writes since `mark_gradient`, or `UINT64_MAX` if the gradient has been replaced.
   std::uint64_t writes_to(const Gradient& gradient) const;
 
   /// The parameter's index in its replica's `parameters`, once it has been trainable there.
@@ -98,7 +98,7 @@ class ModelAdapter {
   virtual std::vector<Tensor> buffers() const = 0;
   virtual NamedTensors named_buffers() const = 0;
 
-  /// Follows a write by Cohort to the buffers.
+  /// Called after Cohort has written to the buffers, so that the model sees the new values.
   virtual void commit_buffers() {}
 
   /// Waits for a failed backward pass that another thread may still be ending.

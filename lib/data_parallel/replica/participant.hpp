@@ -10,7 +10,7 @@ namespace cohort::detail {
 /// A backward pass, as a replica sees it.
 struct ReplicaPass {
   bool synchronizes = true;  ///< False under `no_sync`.
-  bool opens_window = true;  ///< Whether it is the first pass of its reduction.
+  bool opens_window = true;  ///< Whether it is the first pass of its `AccumulationWindow`.
   bool joined = false;       ///< Whether this rank only serves the other ranks' pass.
 };
 
@@ -48,7 +48,8 @@ class ReplicaParticipant {
   /// This rank is about to request `operation` for the replica.
   virtual void before_request(const ReplicaOperation& /*operation*/, Announcement& /*own*/) {}
 
-  /// Hears of each operation that all ranks are going to do while the replica has a request.
+  /// Called for each operation that the ranks decide on while this replica waits in `request`, its
+  /// own included.
   virtual void note_decision(const Decision& /*decision*/) {}
 
   /// Takes part in an operation of the other ranks, if it is one of this participant's.

@@ -233,7 +233,8 @@ void Replica::accept_gradient(const ParameterAdapter& parameter, const Gradient&
 }
 
 /// Ending a pass waits for the other ranks, which may have reached the models in another order. So
-/// the models of a pass are first collected, and then end from the last wrapped to the first.
+/// the replicas that a pass has reached are first collected, and then end their passes from the
+/// last wrapped to the first.
 void Replica::end_pass_in_order() {
   thread_local std::vector<std::shared_ptr<Replica>> collected;
   collected.push_back(shared_from_this());
@@ -259,7 +260,8 @@ void Replica::end_pass(autograd::PassEnd end) {
   } else {
     reducer_->fail(std::make_exception_ptr(Error("its backward pass threw an exception")));
     drop_gradients();
-    // The other ranks need this one's part in the buckets before the caller blocks elsewhere.
+    // The other ranks wait for this rank's buckets, so finish those before the caller can block
+    // elsewhere.
     if (pass.synchronizes) reducer_->await_failure();
   }
   coordinator_.update_time_waiting();
@@ -322,7 +324,8 @@ Decision Replica::request(ReplicaOperation operation, Announcement own) {
 
 void Replica::serve(const Decision& decision) {
   if (std::ranges::any_of(participants_, [&](auto* each) { return each->serve(decision); })) return;
-  // Only that participant comes and goes.
+  // All ranks have the same participants, except that a `Shard` lives only as long as its
+  // optimizer.
   fail<StateError>("join: other ranks use a ShardedOptimizer, but this one has none");
 }
 

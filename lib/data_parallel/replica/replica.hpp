@@ -33,7 +33,7 @@ class Replica : public std::enable_shared_from_this<Replica> {
   /// The live replicas of this process.
   static std::vector<std::shared_ptr<Replica>> all();
 
-  /// Those on this one's group, itself included, from the first wrapped to the last.
+  /// The replicas on this one's group, itself included, from the first wrapped to the last.
   std::vector<std::shared_ptr<Replica>> peers() const;
 
   /// The one with this serial number. Throws `StateError` if this rank has destroyed it.
@@ -41,7 +41,7 @@ class Replica : public std::enable_shared_from_this<Replica> {
 
   // Participants
 
-  /// Makes and attaches one that lives as long as the replica.
+  /// Makes and attaches a participant that lives as long as the replica.
   template <class Participant, class... Arguments>
   void emplace(const Arguments&... arguments) {
     attach(*owned_participants_.emplace_back(std::make_unique<Participant>(*this, arguments...)));
@@ -68,12 +68,12 @@ class Replica : public std::enable_shared_from_this<Replica> {
   /// Collective. Reduces these from now on. With `Buckets::keep`, they stay outside the buckets.
   void add_parameters(std::span<ParameterAdapter* const> parameters, Buckets buckets);
 
-  /// Those that it reduces, by their `index`; and those of them in the buckets, by their `slot`.
+  /// The parameters that it reduces, by their `index`; and those in the buckets, by their `slot`.
   const std::vector<ParameterAdapter*>& parameters() const noexcept { return parameters_; }
   const std::vector<ParameterAdapter*>& bucketed() const noexcept { return bucketed_; }
 
-  /// Follows what the program has done to the parameters, and has the reducer forget or take over
-  /// the gradients that the program has cleared or replaced.
+  /// Refreshes each parameter's adapter, and has the reducer forget the gradients that the program
+  /// has cleared and take over those that it has replaced.
   void refresh();
 
   bool has_gradients() const;
@@ -122,7 +122,7 @@ class Replica : public std::enable_shared_from_this<Replica> {
   /// The same on all ranks, and higher for a model that is wrapped later.
   std::int64_t serial() const noexcept { return serial_; }
 
-  /// Of the buckets: the GPU, if any parameter is there.
+  /// Where the buckets live: on the GPU, if any parameter does.
   Device device() const noexcept { return device_; }
 
  private:

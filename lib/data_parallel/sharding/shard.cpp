@@ -179,7 +179,8 @@ bool Shard::serve(const Decision& decision) {
   }
 }
 
-/// Ranks that have cleared different gradients, or pass different arguments, are in conflict.
+/// The request carries a hash, so that ranks that have cleared different gradients, or pass
+/// different arguments, get a `MismatchError`.
 Decision Shard::request(Kind kind, std::uint64_t arguments) {
   replica().refresh();
   for (ParameterAdapter* parameter : adapters_) {
@@ -238,7 +239,8 @@ std::uint64_t Shard::parameter_writes() const {
   return writes;
 }
 
-/// A joined rank sends its slices to all, which would undo edits such as a clamp between steps.
+/// A joined rank's slices go to all ranks after the step, and would undo edits such as a clamp
+/// between steps. So it gets the edited parameters first.
 void Shard::broadcast_edited_parameters(int root) {
   bool edited = parameter_writes() != writes_when_equal_;
   broadcast(replica().group(), edited, root);
@@ -330,7 +332,8 @@ void Shard::step_in_shared_memory() {
   } catch (...) {
     error = std::current_exception();
   }
-  // This also keeps every rank from its blocks until all are done with them.
+  // This is also a barrier: no rank touches its gradients or parameters while another still uses
+  // them.
   check_together(channel_of(group), "ShardedOptimizer::step", "", [&] {
     if (error) std::rethrow_exception(error);
   });

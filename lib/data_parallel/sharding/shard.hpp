@@ -50,7 +50,7 @@ class Shard final : public ReplicaParticipant {
   /// The whole parameters of all groups.
   const std::vector<Tensor>& parameters() const noexcept { return parameters_; }
 
-  /// The group of one of those, of which this rank may have no slice.
+  /// The group of `parameters()[parameter]`, of which this rank may have no slice.
   std::size_t group_of(std::size_t parameter) const { return groups_.at(parameter); }
 
   void before_pass(bool /*synchronizes*/) override { gather_gradients(); }
@@ -78,7 +78,7 @@ class Shard final : public ReplicaParticipant {
   std::shared_ptr<Replica> owner_;
   Block parameter_block_;
   std::shared_ptr<Storage> gradient_block_;
-  /// Every rank's two blocks, if all of them are in this process's view.
+  /// Every rank's gradient block and parameter block, if all are in shared memory. Otherwise empty.
   std::vector<std::byte*> all_gradients_;
   std::vector<std::byte*> all_parameters_;
   std::vector<Slice> slices_;
@@ -86,7 +86,8 @@ class Shard final : public ReplicaParticipant {
   std::vector<ParameterAdapter*> adapters_;  ///< Of `parameters_`.
   std::vector<std::size_t> groups_;          ///< Likewise.
   std::unique_ptr<optim::Optimizer> optimizer_;
-  std::optional<std::uint64_t> writes_when_equal_;  ///< After the last step with a joined rank.
+  /// `parameter_writes` after the last step in which some rank had joined.
+  std::optional<std::uint64_t> writes_when_equal_;
 };
 
 }  // namespace cohort::detail

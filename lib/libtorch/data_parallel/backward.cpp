@@ -34,7 +34,7 @@ std::exception_ptr engine_failure() {
 /// The Cohort pass that stands for one of LibTorch's. Every model that it reaches shares it.
 class BackwardHooks::EnginePass {
  public:
-  /// The one for the pass that is running on this thread.
+  /// The `EnginePass` for the LibTorch pass that is running on this thread, made if need be.
   static std::shared_ptr<EnginePass> current() {
     static auto* const mutex = new std::mutex;
     static auto* const running = new std::map<int, std::weak_ptr<EnginePass>>;
@@ -43,7 +43,8 @@ class BackwardHooks::EnginePass {
     std::weak_ptr<EnginePass>& known = (*running)[torch::autograd::get_current_graph_task_id()];
     if (auto pass = known.lock()) return pass;
     auto pass = std::make_shared<EnginePass>();
-    // The engine skips its callbacks if the pass throws, so their destruction is the only sign.
+    // The engine skips its callbacks if the pass throws, so their destruction is the only sign of a
+    // failure.
     const std::shared_ptr<EnginePass> end_guard(pass.get(), [pass](EnginePass*) { pass->fail(); });
     torch::autograd::Engine::get_default_engine().queue_callback(
         [end_guard] { end_guard->end({}); });
@@ -213,7 +214,8 @@ at::Tensor BackwardHooks::track(const std::shared_ptr<ForwardLog::Forward>& forw
   const at::Tensor& batch = output.dim() > 0 ? output : input;
   if (batch.defined() && batch.dim() > 0) forward->batch_size = batch.size(0);
   forward->is_constant = !output.requires_grad();
-  // No view, so that the program may write to it in place; it shares the version all the same.
+  // An alias that autograd does not treat as a view, so that the program may write to it in place.
+  // It shares the output's version counter all the same.
   at::Tensor result = output.tensor_data();
   torch::autograd::create_gradient_edge(
       result,
@@ -242,7 +244,7 @@ bool BackwardHooks::pass_accumulates() const {
   const auto is_reached = [&](const auto& entry) { return will_run(entry.second->accumulator); };
   if (std::ranges::any_of(attachments_, is_reached)) return true;
 
-  // Those that were loaded or unfrozen since the last pass have no hooks yet.
+  // Parameters that were loaded or unfrozen since the last pass have no hooks yet.
   const std::shared_ptr<Replica> replica = replica_.lock();
   if (!replica) return false;
   const ModuleAccess::Contents contents = ModuleAccess::contents(TorchModel::of(*replica).module());

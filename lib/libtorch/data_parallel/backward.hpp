@@ -15,9 +15,9 @@ class TorchParameter;
 
 /// Lets LibTorch's backward passes drive a replica. All use of LibTorch's engine is behind this.
 ///
-/// A hook in front of each parameter's accumulator takes the gradient away from it, and gives it to
-/// the replica. LibTorch runs the hooks of a GPU's parameters
-/// on a thread of its own, with their stream current.
+/// A pre-hook on each parameter's accumulator (LibTorch's `AccumulateGrad` node) takes the gradient
+/// away from it, and gives it to the replica. LibTorch runs the hooks of a GPU's parameters on a
+/// thread of its own, with their stream current.
 class BackwardHooks : public std::enable_shared_from_this<BackwardHooks> {
  public:
   explicit BackwardHooks(const std::shared_ptr<Replica>& replica);
@@ -31,7 +31,7 @@ class BackwardHooks : public std::enable_shared_from_this<BackwardHooks> {
   /// As `SkipCheck::begin_forward`. Null if no graph is being recorded.
   std::shared_ptr<ForwardLog::Forward> begin_forward(ForwardLog::Source source);
 
-  /// The elements of `output`, which begin the replica's pass when a backward pass reaches them.
+  /// Returns an alias of `output` that begins the replica's pass when a backward pass reaches it.
   /// `input` may be undefined.
   at::Tensor track(const std::shared_ptr<ForwardLog::Forward>& forward, const at::Tensor& input,
                    const at::Tensor& output);

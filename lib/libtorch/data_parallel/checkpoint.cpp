@@ -21,7 +21,8 @@ namespace {
 
 constexpr const char* memory_order_key = ".memory_order";
 
-/// `replica` is null for a model that was added without its wrapper, if it has one.
+/// The replica that reduces `parameter`, or null. `replica` is null if the program added the model
+/// itself to the checkpoint, although it may be wrapped.
 std::shared_ptr<Replica> replica_for(const at::Tensor& parameter,
                                      const std::shared_ptr<Replica>& replica) {
   return replica ? replica : BackwardHooks::replica_of(parameter);
@@ -142,7 +143,7 @@ std::shared_ptr<Checkpointable> TorchEntries::entry(
   return entry;
 }
 
-/// The slices are in the order of memory, which must therefore be the same.
+/// The slices are saved in their order in memory, so loading needs the same memory formats.
 std::shared_ptr<Checkpointable> TorchEntries::entry(libtorch::ShardedOptimizer& optimizer) {
   const std::shared_ptr<Shard>& shard = DataParallelAccess::shard(optimizer);
   const std::shared_ptr<Checkpointable> slices = sharded_entry(shard);

@@ -20,7 +20,7 @@ class TorchModel final : public ModelAdapter {
   /// Local. Throws `ArgumentError` if the module holds a tensor that Cohort cannot address.
   explicit TorchModel(libtorch::ModuleHandle module) : module_(std::move(module)) { update(); }
 
-  /// For a replica that has one.
+  /// The replica's model must be a `TorchModel`.
   static TorchModel& of(const Replica& replica);
 
   /// Has LibTorch's backward passes drive the replica, which owns this.
@@ -38,7 +38,7 @@ class TorchModel final : public ModelAdapter {
   /// The GPU, if any parameter is there.
   c10::Device device() const noexcept { return device_; }
 
-  /// Null if it has never been one of the module's.
+  /// The parameter's adapter, or null if the module has never had that parameter.
   TorchParameter* find(const at::Tensor& parameter) const;
 
  private:

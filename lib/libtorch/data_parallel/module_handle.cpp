@@ -12,7 +12,7 @@ namespace {
 
 using cohort::detail::ModuleAccess;
 
-/// Every backward pass asks, so this builds no full names, unlike the module's own recursion.
+/// Every backward pass calls this, so it builds no full names, unlike `Module::parameters`.
 void gather(const torch::nn::Module& module, ModuleAccess::Contents& all) {
   for (auto& entry : module.named_parameters(false)) all.parameters.push_back(entry.value());
   for (auto& entry : module.named_buffers(false)) all.buffers.push_back(entry.value());

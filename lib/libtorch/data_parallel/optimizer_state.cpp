@@ -20,7 +20,7 @@ using torch::serialize::InputArchive;
 using torch::serialize::OutputArchive;
 using ItemKind = ArchiveItem::Kind;
 
-/// LibTorch has no other way from the one kind of archive to the other.
+/// LibTorch can turn an output archive into an input archive only through bytes.
 InputArchive reopened(OutputArchive archive) {
   std::string bytes;
   archive.save_to([&](const void* data, std::size_t size) {
@@ -264,7 +264,8 @@ std::string class_of(const torch::optim::Optimizer& optimizer) {
 }
 
 unsigned& step_count_of(torch::optim::LRScheduler& scheduler) {
-  // It is a scheduler's only state, and only derived classes may name it.
+  // `step_count_` is a scheduler's only state. It is protected, so only a derived class may name
+  // it.
   struct Derived : torch::optim::LRScheduler {
     static auto member() { return &Derived::step_count_; }
   };

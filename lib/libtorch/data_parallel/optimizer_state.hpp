@@ -44,7 +44,7 @@ struct ArchiveItem {
   double real = 0;
   std::string text{};                ///< The value, or a tensor's key.
   std::vector<std::int64_t> dims{};  ///< A tensor's strides, or a sparse one's shape.
-  std::int64_t children = 0;         ///< Each follows, with its own.
+  std::int64_t children = 0;         ///< How many follow it, each with its own children.
 };
 
 /// All that a `torch::optim` optimizer saves, options included. LibTorch names parameters by their
@@ -56,7 +56,7 @@ struct TorchOptimizerState {
 
 TorchOptimizerState state_of(const torch::optim::Optimizer& optimizer);
 
-/// Replaces state and options. A parameter that `keeps` is true of keeps its present state.
+/// Replaces state and options. A parameter for which `keeps` returns true keeps its present state.
 void set_state(torch::optim::Optimizer& optimizer, const TorchOptimizerState& state,
                const std::function<bool(const at::Tensor&)>& keeps = {});
 

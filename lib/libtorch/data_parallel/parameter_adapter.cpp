@@ -54,8 +54,8 @@ void seal(const at::Tensor& tensor, StorageImpl& storage, const std::string& why
 }
 
 /// Copies the program's edits of `rounded` into `exact`, whose other elements keep their precision.
-/// Versions would not show edits: optimizers and clipping write through `data()`, which has its
-/// own.
+/// It compares the values, because optimizers and clipping write through `data()`, which has a
+/// version counter of its own.
 void merge_edits(const at::Tensor& exact, const at::Tensor& rounded) {
   const c10::NoGradGuard no_grad;
   exact.copy_(at::where(exact.to(rounded.scalar_type()).eq(rounded), exact, rounded));
@@ -207,7 +207,7 @@ void TorchParameter::refresh_values() {
   if (has_master_copy()) {
     merge_edits(exact_, parameter_);
   } else if (parameter_.const_data_ptr() != address_) {
-    // The program has given it other memory, as `torch::load` does.
+    // The program has given the parameter other memory, as `torch::load` does.
     is_sharded_ || moved_.defined() ? restore_sharded_storage() : bind_values();
   }
   values().storage()->bump_version();  // Not every write raises LibTorch's, so assume one.

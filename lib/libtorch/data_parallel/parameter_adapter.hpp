@@ -38,7 +38,8 @@ class TorchParameter final : public ParameterAdapter {
   /// `refresh` without the gradient.
   void refresh_values();
 
-  /// A gradient of the parameter as one of `values`. It may share memory with the argument.
+  /// Converts a gradient of the parameter to the layout of `values`. The result may share memory
+  /// with the argument.
   Gradient convert(const at::Tensor& gradient) const;
 
   const at::Tensor& parameter() const noexcept { return parameter_; }
@@ -75,14 +76,14 @@ class TorchParameter final : public ParameterAdapter {
   std::vector<std::int64_t> packed_strides_;  ///< Without gaps: of the gradient and a master copy.
 
   at::Tensor exact_;
-  const void* address_ = nullptr;  ///< Where `values` and `exact_` last lay together.
-  std::uint64_t version_ = 0;      ///< Of `values`, at that time.
+  const void* address_ = nullptr;  ///< The last address that `values` and `exact_` shared.
+  std::uint64_t version_ = 0;      ///< Of `values`, at the last refresh or commit.
   bool is_sharded_ = false;
   at::Tensor moved_;  ///< `exact_` in the place that it has moved to for a sharded optimizer.
 
   Gradient gradient_;
-  at::Tensor view_;     ///< Of `gradient_`. It is reused unless the program has kept it.
-  at::Tensor rounded_;  ///< A copy of that with the parameter's dtype, if the two differ.
+  at::Tensor view_;     ///< A view of `gradient_`, reused unless the program has kept it.
+  at::Tensor rounded_;  ///< A copy of `view_` with the parameter's dtype, if the two differ.
   at::Tensor sealed_;   ///< Throws on use. It is `.grad()` while the gradient is sharded.
   const void* view_address_ = nullptr;
   std::int64_t published_version_ = 0;

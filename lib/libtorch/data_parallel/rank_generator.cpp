@@ -67,7 +67,8 @@ RankGeneratorScope::RankGeneratorScope(int rank, c10::Device device)
   generator.set_current_seed(hash_of(generator.random(), rank));
 }
 
-// A scope in which nothing was drawn leaves a generator as it was. Any other uses up its seed.
+// If nothing was drawn in the scope, a generator is left as it was. Otherwise it advances by one
+// draw, so that the next scope gets another seed.
 RankGeneratorScope::~RankGeneratorScope() {
   if (!ownership_) return;
   if (gpu_generator_.defined()) {

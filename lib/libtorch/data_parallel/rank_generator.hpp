@@ -20,7 +20,7 @@ class RankGeneratorScope {
   ~RankGeneratorScope();
 
  private:
-  /// Not held if another thread's scope has the generators, and so has made them this rank's.
+  /// Not held if another thread's scope has the generators, which it has then seeded for this rank.
   std::unique_lock<std::recursive_mutex> ownership_;
 
   // The generators' states outside the scope.
@@ -32,8 +32,8 @@ class RankGeneratorScope {
   std::uint64_t gpu_offset_ = 0;
 };
 
-/// While one lives, LibTorch's dropout operators run in a `RankGeneratorScope`, whoever calls them.
-/// The rank is that of the oldest.
+/// While any of these lives, LibTorch's dropout operators run in a `RankGeneratorScope`, whoever
+/// calls them. The first one sets the rank, which holds until none is left.
 class RankDropout {
  public:
   RankDropout(int rank, int ranks);

@@ -26,14 +26,14 @@ std::optional<NodeTensor> find_on_node(const UserReference& user_reference) {
   return NodeTensor(window, *owner, placement);
 }
 
-/// Whether the tensor is in reach of the window over the group alone.
+/// Whether the tensor is on another host, and can be read through the window over the group.
 bool is_inter_node(const UserReference& user_reference) {
   const Window& window = user_reference.references()->window();
   return window.spans_hosts() && user_reference.value().placement().seqlock != 0 &&
          !user_reference.is_owner() && window.node_peer(user_reference.owner()) == nullptr;
 }
 
-/// On the owner, under the lock. `Module::to` can give the handle other elements.
+/// Call this on the owner, under the lock. It checks the dtype, which `Module::to` can change.
 const Tensor& owned_tensor(const UserReference& user_reference) {
   const Tensor& tensor = user_reference.value().tensor();
   const DType known = user_reference.value().placement().dtype;
@@ -245,7 +245,8 @@ Tensor read_now(const Reference& reference, const rpc::Part& part) {
   return std::make_shared<Read>(operation, reference, part, retry)->start().get();
 }
 
-/// Without a hook, the read keeps no history, which a context must be told of.
+/// What to apply to the values of a read. Without a read hook they have no history, so a current
+/// context is told if they should have had one.
 References::ReadFinisher finisher_of(const References& references, const Reference& reference,
                                      const rpc::Part& part) {
   if (references.read_hook()) return references.read_hook()(reference, part);

@@ -25,12 +25,13 @@ const ValueInfo& require_tensor(const char* operation, const UserReference& user
 
 std::exception_ptr lock_timeout(const char* operation, const UserReference& user_reference);
 
-/// On the owner: waits for the lock of a known value, and holds both while the result lives.
+/// On the owner: waits for the lock of a known value. The result holds the lock, and keeps the
+/// value alive.
 std::shared_ptr<void> lock_value(const char* operation, const Reference& reference);
 
-// These pass no hook, and never block.
+// These bypass the read hooks, and never block.
 
-/// The future gets `state`, unless that is null.
+/// The returned future uses `state`, unless that is null.
 Future<Tensor> start_read(const Reference& reference, rpc::Part part,
                           std::shared_ptr<ValueState<Tensor>> state = nullptr);
 

@@ -24,7 +24,8 @@ struct ReadReply {
   bool requires_grad = false;  ///< Of the owner's tensor.
 };
 
-/// Takes a `ReadReply` apart as it is decoded. A continuation would wait its turn with handlers.
+/// Unpacks a `ReadReply` as it is decoded. A continuation could do that, but would queue behind
+/// handlers.
 struct ReadSlot {
   std::shared_ptr<ValueState<Tensor>> result;
   std::shared_ptr<Value> value;
@@ -81,8 +82,8 @@ References::Counters& counters_of(const Reference& reference) {
   return References::of(*reference.user_reference("rpc"), "rpc").counters;
 }
 
-// It answers through a future. Many suspended handlers could use up the stacks, and so block the
-// very call that makes the value.
+// This returns a future instead of waiting. Many suspended handlers could use up the stacks, and so
+// block the very call that makes the value.
 Future<ValueInfo> serve_locate(const Reference& reference) {
   ++counters_of(reference).served_requests;
   const Promise<ValueInfo> placement;

@@ -14,11 +14,12 @@
 
 namespace cohort::detail {
 
-/// Divides a rank's part of the window, and knows which storages live there. Its tables are
+/// Allocates from a rank's part of the window, and knows which storages live there. Its tables are
 /// outside that memory, so blocks may be dropped after the window has gone. Thread-safe.
 class Heap : public std::enable_shared_from_this<Heap> {
  public:
-  /// Offsets count from the start of `memory`, whose first bytes are the window's own.
+  /// Offsets count from the start of `memory`. Its first bytes hold the window's nonce, and are
+  /// never allocated.
   explicit Heap(std::span<std::byte> memory);
 
   /// A block that starts at a cache line, or nothing if the heap or the system has no room.

@@ -25,8 +25,8 @@ void Lifetimes::return_weight(std::span<const Release> releases) {
       entries_.erase(entry);
     }
   }
-  // Here and now, even if a user reference on another thread is only halfway through its
-  // destructor.
+  // Free the values now, even if a `UserReference` that another thread is destroying still points
+  // to one.
   for (const auto& value : freed) value->discard();
 }
 

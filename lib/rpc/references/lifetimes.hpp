@@ -31,7 +31,7 @@ class Lifetimes {
   bool has_outgoing() const noexcept { return has_outgoing_.load(std::memory_order_acquire); }
   Batches take_outgoing();
 
-  /// For tests, which thereby delay and reorder releases: one stays queued while this says so.
+  /// For tests, to delay and reorder releases: a release stays queued while `condition` is true.
   void hold_back_if(std::function<bool()> condition);
 
   /// Frees all values and fails those yet to come with `error`. Later releases are ignored.

@@ -21,7 +21,8 @@ class HeldLock {
   HeldLock(const HeldLock&) = delete;
   HeldLock& operator=(const HeldLock&) = delete;
 
-  // Writes on a GPU may be only queued. The next holder starts behind the default stream.
+  // Writes on a GPU may still be queued. The default stream now waits for them, and the lock's next
+  // holder waits for the default stream.
   ~HeldLock() {
     try {
       gpu::order(cuda::current_stream(), {});
@@ -76,7 +77,8 @@ References& enter(const char* operation, const Reference& reference) {
   const UserReference& user_reference = *reference.user_reference(operation);
   References& references = References::of(user_reference, operation);
   if (!may_call_mpi()) require_mpi(operation);
-  // Even where a window would do, so that a program does not work on one host alone.
+  // Required even where the window needs no started agent, or a program could work on one host and
+  // fail on several.
   if (!user_reference.is_owner() || !user_reference.value().is_known())
     references.require_started(operation);
   poll_periodically();
@@ -144,7 +146,8 @@ std::shared_ptr<void> lock_value(const char* operation, const Reference& referen
     lock = Future<std::shared_ptr<void>>(locking->promise);
     user_reference.references()->drive(locking);
   }
-  // Moved out, as the thread that finishes the future may hold on to that for a while.
+  // Moved out, since the thread that finishes the future may keep the future's state, and so the
+  // lock, for a while.
   return std::move(lock.get());
 }
 

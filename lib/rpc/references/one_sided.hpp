@@ -30,7 +30,8 @@ class NodeTensor {
   bool is_present() const noexcept { return !SeqLock::is_invalidated(seqlock_.sequence()); }
   bool requires_grad() const noexcept { return SeqLock::requires_grad(seqlock_.sequence()); }
 
-  /// Reads beside writers a few times, counting the failures in `retries`, and then under the lock.
+  /// Tries a few times without the lock, counting the failures in `retries`, and then takes the
+  /// lock.
   Attempt read(const Selection& selection, std::byte* to, LockAttempt& attempt, int& retries) const;
 
   Attempt write(PreparedUpdate& change, LockAttempt& attempt) const;
@@ -56,7 +57,7 @@ class InterNodeRead {
   /// Returns whether it has ended.
   bool poll();
 
-  /// If not, it has met too many writers, or the tensor has left the heap.
+  /// False if the read has met too many writers, or the tensor has left the heap.
   bool succeeded() const noexcept { return succeeded_; }
   int retries() const noexcept { return retries_; }
   bool requires_grad() const noexcept { return SeqLock::requires_grad(sequence_); }

@@ -75,7 +75,8 @@ bool OwnerLock::place(const Tensor& tensor, const std::shared_ptr<Heap>& heap,
 
 bool OwnerLock::move_into(const std::shared_ptr<Storage>& storage,
                           const std::shared_ptr<Heap>& heap) {
-  // Apart, because other ranks go on reading the seqlock after the elements have moved elsewhere.
+  // Two blocks, because other ranks go on reading the seqlock after the elements have moved
+  // elsewhere.
   std::optional<Block> seqlock_memory = heap->allocate(sizeof(SeqLock));
   std::optional<Block> elements = heap->allocate(storage->block().size);
   if (!seqlock_memory || !elements) return false;
@@ -137,7 +138,7 @@ std::shared_ptr<void> OwnerLock::lock_for_move() {
     const std::lock_guard lock(mutex_);
     if (heap_) seqlock_->invalidate();
   }
-  return {this, [this](void* /*owner's lock*/) { unlock(); }};
+  return {this, [this](void* /*owner_lock*/) { unlock(); }};
 }
 
 }  // namespace cohort::detail

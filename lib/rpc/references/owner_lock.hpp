@@ -10,9 +10,9 @@
 
 namespace cohort::detail {
 
-/// How the owner reaches a value's seqlock, which is in the heap while the value is, and otherwise
-/// here. For a tensor it belongs to the storage, so all references to that memory share one lock.
-/// Thread-safe.
+/// The owner's handle to a value's seqlock. The seqlock is in the heap while the value is, and
+/// otherwise in this object. For a tensor, the storage holds the `OwnerLock`, so all references to
+/// that memory share one lock. Thread-safe.
 class OwnerLock final : public AccessGuard {
  public:
   OwnerLock() = default;
@@ -20,7 +20,7 @@ class OwnerLock final : public AccessGuard {
   OwnerLock& operator=(const OwnerLock&) = delete;
   ~OwnerLock() override;
 
-  /// That of the storage, made if need be. The pointer keeps the storage alive.
+  /// The storage's lock, made if need be. The pointer keeps the storage alive.
   static std::shared_ptr<OwnerLock> of(const std::shared_ptr<Storage>& storage);
 
   bool try_lock(LockAttempt& attempt) noexcept;
@@ -28,7 +28,7 @@ class OwnerLock final : public AccessGuard {
   void unlock() noexcept;
 
   /// Moves the tensor's storage into `heap` if it can, and then gives `placement` its offsets.
-  /// Returns false if only room was lacking.
+  /// Returns false only if the heap had no room.
   bool place(const Tensor& tensor, const std::shared_ptr<Heap>& heap, ValueInfo& placement);
 
   bool is_in_heap() const noexcept;

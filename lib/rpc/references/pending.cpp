@@ -43,7 +43,7 @@ bool PendingAccesses::poll(PollMode poll_mode) {
     }
     return over;
   });
-  // The rest go back first, because a continuation may wait for one of them.
+  // Put the unfinished accesses back first, because a continuation may wait for one of them.
   if (!entries.empty()) {
     const std::lock_guard lock(mutex_);
     entries.insert(entries.end(), std::move_iterator(entries_.begin()),

@@ -52,7 +52,7 @@ class PendingAccesses {
 
   std::mutex mutex_;
   std::vector<Entry> entries_;
-  std::atomic<std::size_t> count_ = 0;  ///< With those that a thread has taken out to step.
+  std::atomic<std::size_t> count_ = 0;  ///< Includes those that a thread has taken out to step.
 };
 
 }  // namespace cohort::detail

@@ -168,7 +168,7 @@ void References::give_up(Referent& reference, const std::string& cause) {
 
 void References::drive(std::shared_ptr<PendingAccess> access) {
   pending_.add(std::move(access), timeout_);
-  if (!polled_) request_progress_thread();  // No message will wake it for a lock or a get.
+  if (!polled_) request_progress_thread();  // No message wakes it when a lock or a get is ready.
 }
 
 std::shared_ptr<calls::Engine> References::engine() const {
@@ -201,7 +201,8 @@ void References::close() {
   window_.close();
 }
 
-// This may run below one of this rank's own accesses, so it cannot wait for them.
+// This may be called from within one of this rank's own accesses, so it cannot wait for them. The
+// last one to leave frees everything.
 void References::abandon() noexcept {
   ended_ = true;
   ++users_;

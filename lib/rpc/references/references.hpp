@@ -40,7 +40,7 @@ class References final : public Pollable,
   /// Throws `StateError` unless the reference's agent is running on this rank.
   static References& of(const UserReference& user_reference, const char* operation);
 
-  /// Keeps the window and the values from going, on another thread, while it lives. Throws as `of`.
+  /// While it lives, no other thread frees the window or the values. Throws as `of` does.
   class [[nodiscard]] Use {
    public:
     Use(const UserReference& user_reference, const char* operation);
@@ -52,7 +52,7 @@ class References final : public Pollable,
     References& references_;
   };
 
-  /// The first reference to a value that `owner` has yet to be given.
+  /// Makes the first reference to a new value, which `keep` will store on `owner`.
   Reference make_reference(const char* operation, int owner);
 
   /// Throws `StateError` before `start`, when no reply would be read and no deadline noticed.
@@ -71,16 +71,16 @@ class References final : public Pollable,
 
   WriteBacklog& write_backlog() noexcept { return write_backlog_; }
 
-  /// Lets a higher layer, such as autograd, see the reads of tensors and replace their results.
-  /// The hook runs where a read is started, and what it returns, unless that is empty, gets the
-  /// values. Set it before the first read.
+  /// Lets a higher layer, such as autograd, see the reads of tensors and replace their results. The
+  /// hook runs where a read is started. The finisher that it returns, unless that is empty, gets
+  /// the values. Set the hook before the first read.
   using ReadFinisher = std::function<Tensor(Tensor values)>;
   using ReadHook = std::function<ReadFinisher(const Reference& source, const rpc::Part& part)>;
   void set_read_hook(ReadHook hook) { read_hook_ = std::move(hook); }
   const ReadHook& read_hook() const noexcept { return read_hook_; }
 
-  /// Lets that layer make the state of an asynchronous read, and so see where the values are
-  /// collected. If this returns null, the read goes to the other hook.
+  /// Lets that layer make the future's state for an asynchronous read, and so see where the future
+  /// is waited for. If this hook returns null, the read goes to the `ReadHook`.
   using ReadStateHook = std::function<std::shared_ptr<ValueState<Tensor>>(const Reference& source,
                                                                           const rpc::Part& part)>;
   void set_read_state_hook(ReadStateHook hook) { read_state_hook_ = std::move(hook); }

@@ -28,8 +28,8 @@ BasicView<Void> run_of(const BasicView<Void>& packed, std::size_t offset, std::s
           packed.device(), packed.stream()};
 }
 
-// Work on a GPU starts behind the default stream, where a `WriteLock` leaves its holder's, and has
-// ended before the lock is released.
+// Work on a GPU first waits for the default stream, which a `WriteLock` has ordered after its
+// holder's writes. The work has ended before the lock is released.
 
 Tensor copy_out_on_device(const Tensor& tensor, const Selection& selection) {
   gpu::order({}, cuda::current_stream());
@@ -207,7 +207,8 @@ void PreparedUpdate::apply_run(std::size_t run, std::byte* elements) {
   }
 }
 
-// The host does the arithmetic, so that every dtype and reduction gives the same bits as there.
+// The host does the arithmetic, so that every dtype and reduction gives the same bits as for a
+// tensor in host memory.
 void PreparedUpdate::apply_on_device(const View& packed) {
   const Block stage = host_pool().allocate(selection_.run_bytes());
   for (std::size_t run = 0; run < selection_.run_count(); ++run) {

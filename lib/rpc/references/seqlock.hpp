@@ -67,7 +67,8 @@ class SeqLock {
   /// First, because other hosts read it at the seqlock's offset.
   std::atomic<std::uint64_t> sequence_ = 0;
   std::atomic<std::uint32_t> locked_ = 0;
-  std::atomic<std::uint32_t> wanted_ = 0;  ///< Whether anyone has failed since it was last taken.
+  /// Whether an attempt to lock has failed since the lock was last taken.
+  std::atomic<std::uint32_t> wanted_ = 0;
 };
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "processes share a seqlock");
@@ -90,7 +91,8 @@ class LockAttempt {
   }
 
  private:
-  /// Bounded, because the waiter may have given up. It outlasts a wait's longest sleep.
+  /// A new attempt defers only for a while, because the waiter may have given up. That time is
+  /// longer than a waiter's longest sleep.
   bool should_defer() noexcept {
     const Clock::time_point now = Clock::now();
     if (!defer_until_) defer_until_ = now + std::chrono::milliseconds(2);

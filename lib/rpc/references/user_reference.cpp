@@ -26,8 +26,8 @@ bool UserReference::is_owner() const noexcept {
   return references_ && references_->rank() == owner_;
 }
 
-// A holder outside the agent cannot refill, and in the end passes on references that have no
-// weight.
+// A rank outside the agent cannot open a new account, so in the end it passes on references that
+// have no weight.
 ReferenceRecord UserReference::lend(int recipients) {
   const std::lock_guard lock(mutex_);
   if (references_ && !weight_.can_lend(recipients)) {
@@ -61,7 +61,7 @@ enum Form : std::uint8_t { empty_form, bare_form, placed_form, form_count };
 
 }  // namespace
 
-// The placement goes with it, so that even the recipient's first read is one-sided.
+// The placement travels with the reference, so that even the recipient's first read is one-sided.
 void Codec<Reference>::encode(ObjectWriter& out, const Reference& reference) {
   if (!reference.valid()) return out.write_number(empty_form);
   const Value& value = reference.user_reference_->value();

@@ -12,8 +12,8 @@ namespace cohort::detail {
 
 class References;
 
-/// What the copies of one `RRef` share: some of the value's weight, and what is known of it.
-/// Each reference that arrives gets one of its own. Thread-safe.
+/// What the copies of one `RRef` share: some of the value's weight, and what is known of the value.
+/// Each reference that arrives in a message gets a `UserReference` of its own. Thread-safe.
 class UserReference final : public Referent {
  public:
   /// `references` is null if this process is not part of the record's agent, or no longer.

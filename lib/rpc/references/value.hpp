@@ -23,7 +23,7 @@ class Value {
 
   bool is_known() const noexcept { return known_.load(std::memory_order_acquire); }
 
-  /// Whether it is known, and to exist.
+  /// Whether the value is known to exist: it has a placement, and no failure.
   bool exists() const noexcept { return is_known() && !failure_; }
 
   // The first of these two to be called decides.
@@ -41,7 +41,8 @@ class Value {
   /// Passes `error` to the present waiters. The next one asks the owner again.
   void fail_waiters(const std::exception_ptr& error);
 
-  /// Passes on what a read has found. The tensor may have changed since its reference was made.
+  /// Records what a read has found. The tensor may have come to require a gradient since its
+  /// reference was made.
   void note_requires_grad(bool required) noexcept {
     if (required) requires_grad_.store(true, std::memory_order_relaxed);
   }

@@ -16,7 +16,7 @@ struct Release {
   std::uint64_t value = 0;
   std::uint64_t account = 0;
   std::uint64_t weight = 0;
-  std::uint64_t successor = 0;  ///< Unless 0, a new account, of which one unit comes back too.
+  std::uint64_t successor = 0;  ///< Unless 0, a new account. One unit of it comes back too.
 };
 
 /// A holder's weight, all of one account.
@@ -30,7 +30,8 @@ class HolderWeight {
 
   bool can_lend(int recipients) const noexcept { return share(recipients) > 0; }
 
-  /// Gives up the returned weight once for each recipient, and keeps at least half.
+  /// Returns one recipient's share, and subtracts it once for each recipient. At least half of the
+  /// weight remains.
   std::uint64_t lend(int recipients) noexcept;
 
   /// Replaces the remaining weight with a new account. The caller must send the result to the

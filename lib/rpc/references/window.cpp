@@ -25,7 +25,7 @@ namespace cohort::detail {
 
 /// What each rank tells the others before any window is made.
 struct Window::RankInfo {
-  std::uint64_t bytes;  ///< 0 if it wants none.
+  std::uint64_t bytes;  ///< Of its heap. 0 if it wants no window.
   std::uint64_t shared_room;
   std::uint64_t nonce;
 };
@@ -132,7 +132,7 @@ void Window::close() {
 void Window::open_on_host(Channel& channel, Name name, const std::vector<RankInfo>& infos) {
   const std::vector<int>& sharing = channel.topology().sharing;
   const RankInfo& mine = infos[channel.rank()];
-  // Half is left for MPI's own segments, which take their pages lazily too.
+  // Half of the room is left for MPI's own segments, which take their pages lazily too.
   std::uint64_t room = UINT64_MAX;
   for (const int rank : sharing) room = std::min(room, infos[rank].shared_room);
   room = room / 2 / channel.topology().local_size / granule * granule;
@@ -172,7 +172,7 @@ void Window::open_on_host(Channel& channel, Name name, const std::vector<RankInf
 /// Collective over the group. A rank that passes 0 stays out.
 bool Window::allocate_on_host(Channel& channel, std::size_t bytes) {
   const std::vector<int>& sharing = channel.topology().sharing;
-  Communicator host;  // Declared first, to be freed after the lock is.
+  Communicator host;  // Declared first, so that it is freed after the lock is released.
   const auto lock = lock_mpi();
   const BlockingCallWatchdog call_watchdog("Agent", "MPI_Win_allocate_shared", timeout_);
   MPI_Comm comm = MPI_COMM_NULL;

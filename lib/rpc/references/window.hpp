@@ -36,7 +36,8 @@ class Window {
   /// See `ReferenceStatistics::advice`.
   const std::string& advice() const noexcept { return advice_; }
 
-  /// This rank's part, which is empty if no window covers it. The first 8 bytes are taken.
+  /// This rank's part, which is empty if no window covers it. The first 8 bytes hold the nonce with
+  /// which the windows were verified.
   std::span<std::byte> memory() const noexcept { return memory_; }
 
   /// A rank in the host's window.
@@ -54,7 +55,8 @@ class Window {
 
   // Call these under `lock_mpi`.
 
-  /// Reads a node peer's memory. The bytes are there after `flush`, which never waits for it.
+  /// Reads the memory of a rank on this host. The bytes are there after `flush`, which never waits
+  /// for that rank.
   void get(const NodePeer& from, std::uint64_t offset, std::byte* to, std::size_t bytes) const;
   void flush(const NodePeer& from) const;
 

@@ -10,8 +10,8 @@ namespace cohort::rpc {
 struct ReferenceOptions {
   /// Whether to make a window. If any rank says no, all access is by messages.
   bool one_sided = true;
-  /// The most memory that this rank offers in it. Pages are taken as tensors need them, except on
-  /// fabrics that pin a window.
+  /// The most memory that this rank puts in the window. Pages are taken as tensors need them,
+  /// except on fabrics that page-lock a window.
   std::size_t heap_bytes = std::size_t{256} << 20;
 };
 
@@ -28,7 +28,7 @@ std::string to_string(AccessPath path);
 /// One rank's view of its agent's references.
 struct ReferenceStatistics {
   AccessPath path = AccessPath::messages;
-  /// Why the path is no better, and how to enable the better one. Empty if there is none.
+  /// What prevents a better path, and how to enable it. Empty if this path is the best.
   std::string advice;
 
   std::size_t heap_bytes = 0;

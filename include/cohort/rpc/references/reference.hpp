@@ -33,10 +33,10 @@ struct KeptValue {
   std::shared_ptr<void> object;
   void (*encode)(ObjectWriter& out, const void* object) = nullptr;
   bool is_tensor = false;
-  /// For another library's tensor: Cohort's storage over its memory, whose writer lock it shares.
+  /// For another library's tensor: a Cohort storage over its memory, which holds the writer lock.
   std::shared_ptr<Storage> storage{};
-  /// Whether `remote` computed it outside any context, from tensors that arrived without their
-  /// histories.
+  /// Whether `remote` computed the value outside any `AutogradContext`, from tensors that arrived
+  /// without their autograd histories.
   bool has_lost_history = false;
 };
 
@@ -54,9 +54,9 @@ KeptValue keep_value(T value) {
   return kept;
 }
 
-/// What other ranks need to know of a value once it exists.
+/// A value's *placement*: what other ranks need to know of it once it exists.
 struct ValueInfo {
-  bool is_tensor = false;      ///< A defined one.
+  bool is_tensor = false;      ///< False for an undefined tensor too.
   bool requires_grad = false;  ///< When the reference was made. Reads report later changes.
   DType dtype = DType::float32;
   Shape shape{};
@@ -67,7 +67,7 @@ struct ValueInfo {
 
 /// What a writer does with its values.
 struct Update {
-  std::optional<ReduceOp> op{};  ///< They replace the old ones if there is none.
+  std::optional<ReduceOp> op{};  ///< Without one, the values replace the old ones.
   bool fetch = false;            ///< Whether to return the old ones.
 };
 
@@ -121,7 +121,7 @@ struct Codec<Reference> {
   static void decode(ObjectReader& in, Reference& reference);
 };
 
-/// Locks in an order that all threads keep, and each storage once.
+/// Takes the values' writer locks, each once. All threads use the same order, to avoid deadlock.
 rpc::WriteLock lock_references(std::span<const Reference> references);
 
 }  // namespace cohort::detail

@@ -28,7 +28,7 @@ const Reference& reference_of(const rpc::RRef<T>& rref) noexcept {
 void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
                  const calls::Sink& result);
 
-/// The same, but blocks until `state` is finished, and throws its error.
+/// As `start_fetch`, but blocks until `state` is finished, and throws its error.
 void fetch_and_wait(const Reference& reference, const std::shared_ptr<FutureState>& state,
                     const calls::Sink& result);
 
