@@ -41,7 +41,7 @@ struct Bench {
 
   /// Each rank replaces a file with its share, and flushes it.
   void write_bare() const {
-    detail::AtomicFile file(bare_file(world().rank()));
+    detail::io::AtomicFile file(bare_file(world().rank()));
     file.write(&memory[share * world().rank()], share);
     file.commit();
   }
@@ -49,7 +49,7 @@ struct Bench {
   /// Each rank reads all of them, straight into place.
   void read_bare() {
     for (int rank = 0; rank < world().size(); ++rank) {
-      detail::InputFile(bare_file(rank)).read(0, &memory[share * rank], share);
+      detail::io::InputFile(bare_file(rank)).read(0, &memory[share * rank], share);
     }
   }
 

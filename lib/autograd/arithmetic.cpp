@@ -6,13 +6,13 @@
 #include "autograd/unary.hpp"
 
 namespace cohort {
+
+using namespace detail::autograd;
+
 namespace {
 
 using autograd::Backward;
-using autograd::record_builtin;
-using autograd::records;
 using autograd::Saved;
-using autograd::saved_for;
 using kernels::mapped;
 using kernels::WithScalar;
 
@@ -122,9 +122,7 @@ Tensor operator-(double a, const Tensor& b) {
 
 Tensor operator*(double a, const Tensor& b) { return b * a; }
 
-Tensor operator/(double a, const Tensor& b) {
-  return autograd::unary("divide", kernels::Reciprocal{a}, b);
-}
+Tensor operator/(double a, const Tensor& b) { return unary("divide", kernels::Reciprocal{a}, b); }
 
 Tensor operator-(const Tensor& x) {
   return with_scalar<kernels::Multiply>("negate", x, -1,

@@ -5,9 +5,11 @@
 
 namespace cohort {
 
+using namespace detail::autograd;
+
 using detail::fail;
 
-namespace autograd {
+namespace detail::autograd {
 
 Tensor LeafSink::destination(const Tensor& leaf) {
   const auto hook = hook_of(leaf);
@@ -42,7 +44,7 @@ void require_history(const Tensor& root) {
       "was computed under NoGrad");
 }
 
-}  // namespace autograd
+}  // namespace detail::autograd
 
 void Tensor::backward(const BackwardOptions& options) const {
   if (numel() != 1) {
@@ -54,18 +56,18 @@ void Tensor::backward(const BackwardOptions& options) const {
 
 void Tensor::backward(const Tensor& seed, const BackwardOptions& options) const {
   const detail::trace::Span span(detail::trace::SpanKind::training, "backward");
-  autograd::require_history(*this);
-  const autograd::Edge root(*this);
+  require_history(*this);
+  const Edge root(*this);
   const Gradient gradient{seed.detach()};
-  autograd::Pass pass(options);
+  Pass pass(options);
   for (const Tensor& leaf : pass.reachable(root)) {
-    if (!autograd::find_leaf(leaf)->origin) continue;
+    if (!find_leaf(leaf)->origin) continue;
     fail<StateError>(
         "backward: the history continues on another rank, from which {} came; call backward on the "
         "AutogradContext, or detach() that tensor",
         to_string(leaf.layout()));
   }
-  autograd::LeafSink sink;
+  LeafSink sink;
   std::exception_ptr error;
   try {
     pass.run(root, gradient, sink);

@@ -8,7 +8,7 @@
 #include "core/async/progress.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::autograd {
+namespace cohort::detail::autograd {
 namespace {
 
 /// Copies the whole storage, since each snapshot may be on another view.
@@ -33,7 +33,7 @@ std::shared_ptr<CowSnapshot> CowSnapshot::if_needed(const Tensor& value) {
   const Leaf* const leaf = find_leaf(value);
   const bool is_parameter = leaf != nullptr && leaf->requires_grad && !leaf->origin;
   // A view of a parameter is no leaf, but other ranks can step only what has an access guard.
-  if (!is_parameter && detail::StorageAccess::access_guard(*value.storage()) == nullptr)
+  if (!is_parameter && tensor::StorageAccess::access_guard(*value.storage()) == nullptr)
     return nullptr;
   auto snapshot = std::make_shared<CowSnapshot>(value);
   const std::lock_guard lock(registry().mutex);
@@ -92,7 +92,7 @@ void copy_before_write(std::span<const Tensor> parameters) {
           lock.unlock();
           if (!copy) copy = copy_of(storage);
           Tensor preserved(copy, snapshot->original_.layout(),
-                           detail::TensorAccess::data(snapshot->original_).offset);
+                           tensor::TensorAccess::data(snapshot->original_).offset);
           lock.lock();
           if (!snapshot->preserved_.defined()) snapshot->preserved_ = std::move(preserved);
         }
@@ -107,4 +107,4 @@ void copy_before_write(std::span<const Tensor> parameters) {
   }
 }
 
-}  // namespace cohort::autograd
+}  // namespace cohort::detail::autograd

@@ -9,11 +9,13 @@
 
 #include <cohort/tensor/tensor.hpp>
 
+#include "core/error/namespaces.hpp"
+
 // Trainers that share a parameter step it between one another's forward and backward passes. So a
 // parameter that is saved in a context gets a copy-on-write snapshot: it shares the parameter's
 // memory until a step is about to write, and the step then gives it a copy.
 
-namespace cohort::autograd {
+namespace cohort::detail::autograd {
 
 class SnapshotReader;
 
@@ -67,4 +69,4 @@ class SnapshotReader {
 /// originals.
 void copy_before_write(std::span<const Tensor> parameters);
 
-}  // namespace cohort::autograd
+}  // namespace cohort::detail::autograd

@@ -4,7 +4,9 @@
 #include <functional>
 #include <map>
 
-namespace cohort::autograd {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::autograd {
 
 /// The nodes of a distributed pass that may start a collective and have yet to run, by their order
 /// in the forward pass. Each is null until it has its gradient.
@@ -21,4 +23,4 @@ void release_latest_first(DeferredNodes<Node>& held, Queue& ready) {
   }
 }
 
-}  // namespace cohort::autograd
+}  // namespace cohort::detail::autograd

@@ -10,10 +10,8 @@
 #include "tensor/reduce.hpp"
 #include "tensor/shape.hpp"
 
-namespace cohort::autograd {
+namespace cohort::detail::autograd {
 namespace {
-
-using detail::fail;
 
 /// Makes a pass the thread's current one, with grad mode off.
 class CurrentPassGuard {
@@ -244,6 +242,12 @@ void Pass::schedule(Node& node) {
   deferred_.at(node.sequence) = &node;
   release_latest_first(deferred_, ready_);
 }
+
+}  // namespace cohort::detail::autograd
+
+namespace cohort::autograd {
+
+using namespace detail::autograd;
 
 Backward::Backward(Pass& pass, const Node& node, Tensor gradient)
     : pass_(pass), node_(node), gradient_(std::move(gradient)), given_(node.inputs.size()) {}

@@ -12,7 +12,7 @@
 #include "autograd/pairwise_sum.hpp"
 #include "core/memory/arena.hpp"
 
-namespace cohort::autograd {
+namespace cohort::detail::autograd {
 
 /// Where a pass sends the gradients of leaves.
 class Sink {
@@ -83,7 +83,7 @@ class Pass {
   void at_end(std::function<void(PassEnd)> callback) { callbacks_.push_back(std::move(callback)); }
 
  private:
-  friend class Backward;
+  friend class cohort::autograd::Backward;
 
   struct Mark {
     void add(Gradient term, const Shape& shape);
@@ -136,4 +136,4 @@ class Pass {
   std::vector<NestedGradient> earlier_grads_;          ///< Replaced by `expose_grad`.
 };
 
-}  // namespace cohort::autograd
+}  // namespace cohort::detail::autograd

@@ -7,9 +7,8 @@
 #include "tensor/scatter.hpp"
 
 namespace cohort {
+namespace detail::autograd {
 namespace {
-
-using detail::fail;
 
 void check_rows(std::string_view operation, const Tensor& rows, std::int64_t bound) {
   if (rows.dtype() != DType::int64 || rows.ndim() != 1) {
@@ -43,8 +42,8 @@ Gradient add_sparse(const Gradient& a, const Gradient& b, Shape shape) {
 
 }  // namespace
 
-void autograd::check_gradient(std::string_view operation, const Gradient& gradient, DType dtype,
-                              const Shape& shape) {
+void check_gradient(std::string_view operation, const Gradient& gradient, DType dtype,
+                    const Shape& shape) {
   if (!gradient.defined()) {
     if (gradient.is_sparse()) fail("{}: a sparse gradient has rows but no values", operation);
     return;
@@ -63,7 +62,7 @@ void autograd::check_gradient(std::string_view operation, const Gradient& gradie
   }
 }
 
-void autograd::check_device(std::string_view operation, const Gradient& gradient, Device device) {
+void check_device(std::string_view operation, const Gradient& gradient, Device device) {
   for (const Tensor* part : {&gradient.values, &gradient.rows}) {
     if (part->defined() && part->device() != device) {
       fail("{}: the gradient is on {}, but must be on {}; move it with to()", operation,
@@ -72,7 +71,7 @@ void autograd::check_device(std::string_view operation, const Gradient& gradient
   }
 }
 
-Gradient autograd::moved(const Gradient& gradient, Device device) {
+Gradient moved(const Gradient& gradient, Device device) {
   if (!gradient.defined()) return {};
   const Tensor values = kernels::moved(gradient.values, device);
   if (!gradient.is_sparse()) return {values};
@@ -83,7 +82,7 @@ Gradient autograd::moved(const Gradient& gradient, Device device) {
   return {kernels::sliced(values, 0, 0, std::ssize(numbers)), Tensor::from(numbers)};
 }
 
-void autograd::add_in_place(const Tensor& total, const Gradient& term) {
+void add_in_place(const Tensor& total, const Gradient& term) {
   if (term.is_sparse()) {
     kernels::scatter_add(total, term.values,
                          {.to = kernels::contiguous(term.rows), .grouped = true});
@@ -92,28 +91,32 @@ void autograd::add_in_place(const Tensor& total, const Gradient& term) {
   }
 }
 
+}  // namespace detail::autograd
+
+using namespace detail::autograd;
+
 Gradient add_gradients(const Gradient& a, const Gradient& b, const Shape& shape) {
   if (!a.defined()) return b;
   if (!b.defined()) return a;
   const DType dtype = a.values.dtype();
   detail::require_real(dtype, "add_gradients");
-  autograd::check_gradient("add_gradients", a, dtype, shape);
-  autograd::check_gradient("add_gradients", b, dtype, shape);
-  autograd::check_device("add_gradients", b, a.values.device());
+  check_gradient("add_gradients", a, dtype, shape);
+  check_gradient("add_gradients", b, dtype, shape);
+  check_device("add_gradients", b, a.values.device());
   if (a.is_sparse() && b.is_sparse()) return add_sparse(a, b, shape);
   if (!a.is_sparse() && !b.is_sparse())
     return {kernels::mapped(kernels::Add{}, a.values, b.values)};
   const Tensor total = (a.is_sparse() ? b : a).values.clone();
-  autograd::add_in_place(total, a.is_sparse() ? a : b);
+  add_in_place(total, a.is_sparse() ? a : b);
   return {total};
 }
 
 Tensor to_dense(const Gradient& gradient, const Shape& shape) {
   if (!gradient.defined()) return {};
-  autograd::check_gradient("to_dense", gradient, gradient.values.dtype(), shape);
+  check_gradient("to_dense", gradient, gradient.values.dtype(), shape);
   if (!gradient.is_sparse()) return gradient.values;
   Tensor dense = Tensor::zeros(shape, gradient.values.dtype(), gradient.values.device());
-  autograd::add_in_place(dense, gradient);
+  add_in_place(dense, gradient);
   return dense;
 }
 

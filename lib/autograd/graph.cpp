@@ -12,7 +12,7 @@
 
 namespace cohort {
 
-using autograd::thread_state;
+using namespace detail::autograd;
 
 bool is_grad_enabled() noexcept { return thread_state().grad_enabled; }
 
@@ -20,7 +20,7 @@ NoGrad::NoGrad() noexcept : was_enabled_(std::exchange(thread_state().grad_enabl
 
 NoGrad::~NoGrad() { thread_state().grad_enabled = was_enabled_; }
 
-namespace autograd {
+namespace detail::autograd {
 namespace {
 
 Tensor attach_node(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
@@ -33,9 +33,9 @@ Tensor attach_node(std::string_view name, Tensor result, const std::vector<Tenso
   for (const Tensor& input : inputs) node->inputs.emplace_back(input, Edge::Use::operand);
   node->backward = std::move(backward);
   // Other handles to the result, which may even be an input, must not gain this history.
-  if (!detail::TensorAccess::is_sole_owner(result)) result = result.detach();
-  detail::TensorAccess::data(result).autograd = std::move(node);
-  detail::mark_current(detail::TensorAccess::data(result));
+  if (!tensor::TensorAccess::is_sole_owner(result)) result = result.detach();
+  tensor::TensorAccess::data(result).autograd = std::move(node);
+  tensor::mark_current(tensor::TensorAccess::data(result));
   return result;
 }
 
@@ -50,14 +50,14 @@ Edge::Edge(const Tensor& input, Use use) {
   device = input.device();
   if (!input.requires_grad()) return;
   if (is_overwritten(input) &&
-      !(use == Use::root && detail::TensorAccess::data(input).autograd &&
-        is_reduced_loss(detail::StorageAccess::unrecorded_writes(*input.storage()).last,
+      !(use == Use::root && tensor::TensorAccess::data(input).autograd &&
+        is_reduced_loss(tensor::StorageAccess::unrecorded_writes(*input.storage()).last,
                         input.numel()))) {
     node = refusing_node(input);
   } else if (find_leaf(input) != nullptr) {
     leaf = input;
   } else {
-    node = std::static_pointer_cast<Node>(detail::TensorAccess::data(input).autograd);
+    node = std::static_pointer_cast<Node>(tensor::TensorAccess::data(input).autograd);
   }
 }
 
@@ -82,6 +82,18 @@ Node::~Node() {
   }
   if (outermost) orphans = nullptr;
 }
+
+Tensor record_builtin(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
+                      std::function<void(Backward&)> backward) {
+  Tensor recorded = record(name, std::move(result), inputs, std::move(backward));
+  if (auto* const node = static_cast<Node*>(tensor::TensorAccess::data(recorded).autograd.get()))
+    node->is_builtin = true;
+  return recorded;
+}
+
+}  // namespace detail::autograd
+
+namespace autograd {
 
 Saved::Saved(const Tensor& value) {
   if (!value.defined()) return;
@@ -110,21 +122,14 @@ Tensor record(std::string_view name, Tensor result, const std::vector<Tensor>& i
   if (!backward) detail::fail("{}: the backward function is empty", name);
   const bool discrete = is_integer(result.dtype()) || result.dtype() == DType::boolean;
   if (discrete || std::none_of(inputs.begin(), inputs.end(), records<Tensor>)) {
-    return detail::TensorAccess::data(result).autograd ? result.detach() : std::move(result);
+    return detail::tensor::TensorAccess::data(result).autograd ? result.detach()
+                                                               : std::move(result);
   }
   if (!detail::is_real(result.dtype())) {
     detail::fail("{}: gradients cannot flow through {}; detach() the input first", name,
                  to_string(result.dtype()));
   }
   return attach_node(name, std::move(result), inputs, std::move(backward));
-}
-
-Tensor record_builtin(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
-                      std::function<void(Backward&)> backward) {
-  Tensor recorded = record(name, std::move(result), inputs, std::move(backward));
-  if (auto* const node = static_cast<Node*>(detail::TensorAccess::data(recorded).autograd.get()))
-    node->is_builtin = true;
-  return recorded;
 }
 
 Tensor on_backward(const Tensor& value, std::function<void()> callback) {

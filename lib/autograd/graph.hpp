@@ -11,9 +11,10 @@
 #include <cohort/autograd/grad_mode.hpp>
 #include <cohort/autograd/gradient.hpp>
 
+#include "core/error/namespaces.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::autograd {
+namespace cohort::detail::autograd {
 
 /// What a tensor's autograd slot holds: a `Leaf` or a `Node`.
 struct Vertex : detail::AutogradSlot {
@@ -127,8 +128,8 @@ void add_in_place(const Tensor& total, const Gradient& term);
 
 /// Whether the elements may be overwritten because no other handle can see them.
 inline bool is_reusable(const Tensor& tensor) {
-  return detail::TensorAccess::is_sole_owner(tensor) && tensor.is_contiguous() &&
-         !detail::TensorAccess::data(tensor).autograd;
+  return tensor::TensorAccess::is_sole_owner(tensor) && tensor.is_contiguous() &&
+         !tensor::TensorAccess::data(tensor).autograd;
 }
 
 /// Whether an operation on these inputs must be recorded. Asking first spares inference the cost
@@ -143,4 +144,4 @@ inline Saved saved_for(const Tensor& user, const Tensor& value) {
   return user.requires_grad() ? Saved(value) : Saved();
 }
 
-}  // namespace cohort::autograd
+}  // namespace cohort::detail::autograd

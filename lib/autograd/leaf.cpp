@@ -8,9 +8,8 @@
 
 namespace cohort {
 
-using autograd::find_leaf;
-using autograd::Leaf;
-using autograd::leaf_state;
+using namespace detail::autograd;
+
 using detail::fail;
 
 Tensor Tensor::set_requires_grad(bool required) const {
@@ -18,7 +17,7 @@ Tensor Tensor::set_requires_grad(bool required) const {
   Leaf& leaf = leaf_state("set_requires_grad", *this);
   leaf.requires_grad = required;
   leaf.untracked_origin.reset();  // The program wants a leaf of its own.
-  if (auto* const access_guard = detail::StorageAccess::access_guard(*storage());
+  if (auto* const access_guard = detail::tensor::StorageAccess::access_guard(*storage());
       access_guard != nullptr && required) {
     access_guard->note_requires_grad();
   }
@@ -27,11 +26,12 @@ Tensor Tensor::set_requires_grad(bool required) const {
 
 bool Tensor::requires_grad() const {
   const Leaf* leaf = find_leaf(*this);
-  return leaf != nullptr ? leaf->requires_grad : impl().autograd || detail::lacks_history(impl());
+  return leaf != nullptr ? leaf->requires_grad
+                         : impl().autograd || detail::tensor::lacks_history(impl());
 }
 
 Tensor Tensor::grad() const {
-  const Gradient gradient = autograd::gradient_for(*this, autograd::GradientUse::read);
+  const Gradient gradient = gradient_for(*this, autograd::GradientUse::read);
   if (!gradient.defined()) return {};
   Tensor dense = to_dense(gradient, shape());
   if (gradient.is_sparse()) leaf_state("grad", dense).copies_sparse_gradient = true;
@@ -46,11 +46,11 @@ Gradient gradient_of(const Tensor& leaf) {
 }
 
 void set_gradient(const Tensor& leaf, Gradient gradient) {
-  autograd::check_gradient("set_gradient", gradient, leaf.dtype(), leaf.shape());
-  autograd::check_device("set_gradient", gradient, leaf.device());
+  check_gradient("set_gradient", gradient, leaf.dtype(), leaf.shape());
+  check_device("set_gradient", gradient, leaf.device());
   Leaf& state = leaf_state("set_gradient", leaf);
   // History could lead back to the leaf, and such a cycle would never be freed.
-  if (gradient.defined() && detail::TensorAccess::data(gradient.values).autograd) {
+  if (gradient.defined() && detail::tensor::TensorAccess::data(gradient.values).autograd) {
     gradient.values = gradient.values.detach();
   }
   const std::lock_guard lock(state.mutex);
@@ -63,7 +63,7 @@ bool expects_sparse_gradient(const Tensor& leaf) {
   return state != nullptr && state->expects_sparse;
 }
 
-namespace autograd {
+namespace detail::autograd {
 namespace {
 
 /// A tensor that is the leaf's alone, and keeps no larger one alive.
@@ -78,12 +78,12 @@ Tensor owned(Tensor tensor) {
 }  // namespace
 
 Leaf* find_leaf(const Tensor& tensor) {
-  auto* vertex = static_cast<Vertex*>(detail::TensorAccess::data(tensor).autograd.get());
+  auto* vertex = static_cast<Vertex*>(tensor::TensorAccess::data(tensor).autograd.get());
   return vertex != nullptr && vertex->is_leaf ? static_cast<Leaf*>(vertex) : nullptr;
 }
 
 Leaf& leaf_state(std::string_view operation, const Tensor& tensor) {
-  auto& slot = detail::TensorAccess::data(tensor).autograd;
+  auto& slot = tensor::TensorAccess::data(tensor).autograd;
   if (!slot) slot = std::make_shared<Leaf>();
   Leaf* leaf = find_leaf(tensor);
   if (leaf == nullptr) {
@@ -135,18 +135,6 @@ void share_with_local_optimizer(const Tensor& leaf, const Gradient& gradient, bo
   }
 }
 
-void set_leaf_hook(const Tensor& leaf, const std::shared_ptr<LeafHook>& hook) {
-  Leaf& state = leaf_state("set_leaf_hook", leaf);
-  const std::lock_guard lock(state.mutex);
-  if (!state.hook.expired()) {
-    fail<StateError>(
-        "set_leaf_hook: {} has a hook already, perhaps from another DistributedDataParallel; "
-        "destroy that first",
-        to_string(leaf.layout()));
-  }
-  state.hook = hook;
-}
-
 void accumulate(Gradient& total, Gradient gradient, const Shape& shape) {
   if (!total.defined()) {
     total = {owned(std::move(gradient.values)), owned(std::move(gradient.rows))};
@@ -162,6 +150,22 @@ void accumulate(const Tensor& leaf, Gradient gradient) {
   Leaf& state = leaf_state("backward", leaf);
   const std::lock_guard lock(state.mutex);
   accumulate(state.gradient, std::move(gradient), leaf.shape());
+}
+
+}  // namespace detail::autograd
+
+namespace autograd {
+
+void set_leaf_hook(const Tensor& leaf, const std::shared_ptr<LeafHook>& hook) {
+  Leaf& state = leaf_state("set_leaf_hook", leaf);
+  const std::lock_guard lock(state.mutex);
+  if (!state.hook.expired()) {
+    fail<StateError>(
+        "set_leaf_hook: {} has a hook already, perhaps from another DistributedDataParallel; "
+        "destroy that first",
+        to_string(leaf.layout()));
+  }
+  state.hook = hook;
 }
 
 }  // namespace autograd

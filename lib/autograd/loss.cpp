@@ -9,6 +9,9 @@
 #include "tensor/scatter.hpp"
 
 namespace cohort {
+
+using namespace detail::autograd;
+
 namespace {
 
 using detail::fail;
@@ -33,11 +36,11 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const LossOptio
   const std::int64_t samples = logits.size(0);
   const std::int64_t classes = logits.size(1);
   const Tensor positions = kernels::checked_indices("cross_entropy", "label", labels, classes);
-  detail::map_anywhere<std::int64_t, const std::int64_t>(
+  detail::gpu::map_anywhere<std::int64_t, const std::int64_t>(
       kernels::FlatPosition{classes}, positions.mutable_view(),
       Tensor::arange(samples, DType::int64, logits.device()).view());
 
-  const autograd::SoftmaxTerms terms = autograd::softmax_terms(logits, 1);
+  const SoftmaxTerms terms = softmax_terms(logits, 1);
   const Tensor chosen = kernels::gather(reshaped(terms.shifted, {logits.numel()}), positions);
   Tensor losses = log(reshaped(terms.totals, {samples})) - chosen;
 
@@ -49,9 +52,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const LossOptio
                          {.to = positions, .grouped = true});
     pass.give(0, std::move(gradient));
   };
-  return reduced(
-      autograd::record_builtin("cross_entropy", std::move(losses), {logits}, std::move(backward)),
-      options);
+  return reduced(record_builtin("cross_entropy", std::move(losses), {logits}, std::move(backward)),
+                 options);
 }
 
 Tensor mse_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options) {

@@ -8,12 +8,12 @@
 #include "tensor/shape.hpp"
 
 namespace cohort {
+
+using namespace detail::autograd;
+
 namespace {
 
 using autograd::Backward;
-using autograd::record_builtin;
-using autograd::records;
-using autograd::saved_for;
 using detail::fail;
 using kernels::gemm;
 using kernels::subrange;
@@ -70,7 +70,7 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
 
 Tensor linear_on_matrix(const Tensor& input, const Tensor& weight, const Tensor& bias) {
   Tensor result = Tensor::empty({input.size(0), weight.size(0)}, input.dtype(), input.device());
-  if (bias.defined()) detail::copy(result.mutable_view(), bias.view());
+  if (bias.defined()) detail::gpu::copy(result.mutable_view(), bias.view());
   gemm(result, input, weight, {.transpose_b = true, .accumulate = bias.defined()});
   if (!records(input, weight, bias)) return result;
   return record_builtin(

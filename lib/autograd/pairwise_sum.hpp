@@ -6,7 +6,9 @@
 #include <optional>
 #include <utility>
 
-namespace cohort::autograd {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::autograd {
 
 /// Adds numbered terms along one binary tree, so the total has the same bits in whatever order they
 /// come. Neighbours are added as soon as both are there: terms that come in order, or in reverse,
@@ -38,4 +40,4 @@ class PairwiseSum {
   std::map<std::size_t, Term> waiting_;  ///< Halves of sums, by where the right half starts.
 };
 
-}  // namespace cohort::autograd
+}  // namespace cohort::detail::autograd

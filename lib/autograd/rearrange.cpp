@@ -10,10 +10,12 @@
 #include "tensor/shape.hpp"
 
 namespace cohort {
+
+using namespace detail::autograd;
+
 namespace {
 
 using autograd::Backward;
-using autograd::record_builtin;
 using detail::fail;
 using kernels::resolve_dim;
 
@@ -99,7 +101,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, int dim) {
 
   Tensor result = Tensor::empty(shape, first.dtype(), first.device());
   for (std::size_t i = 0; i < parts.size(); ++i) {
-    detail::copy(piece(result, i).mutable_view(), parts[i].view());
+    detail::gpu::copy(piece(result, i).mutable_view(), parts[i].view());
   }
   return record_builtin("concatenate", std::move(result), parts,
                         [piece = std::move(piece), count = parts.size()](Backward& pass) {

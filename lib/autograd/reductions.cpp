@@ -6,6 +6,9 @@
 #include "tensor/shape.hpp"
 
 namespace cohort {
+
+using namespace detail::autograd;
+
 namespace {
 
 using detail::fail;
@@ -36,8 +39,8 @@ Tensor squeezed(const Tensor& reduced, DimSet dims, const DimOptions& options) {
 Tensor record_sum(std::string_view name, const Tensor& x, const Tensor& reduced, DimSet dims,
                   std::int64_t divisor, const DimOptions& options) {
   Tensor result = squeezed(reduced, dims, options);
-  if (!autograd::records(x)) return result;
-  return autograd::record_builtin(
+  if (!records(x)) return result;
+  return record_builtin(
       name, std::move(result), {x},
       [kept = reduced.shape(), shape = x.shape(), divisor](autograd::Backward& pass) {
         Tensor share = kernels::reshaped(pass.gradient(), kept);

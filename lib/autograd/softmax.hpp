@@ -2,7 +2,9 @@
 
 #include <cohort/tensor/tensor.hpp>
 
-namespace cohort::autograd {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::autograd {
 
 /// What softmax, its logarithm and cross-entropy have in common. None has history.
 struct SoftmaxTerms {
@@ -13,4 +15,4 @@ struct SoftmaxTerms {
 
 SoftmaxTerms softmax_terms(const Tensor& x, int dim);
 
-}  // namespace cohort::autograd
+}  // namespace cohort::detail::autograd

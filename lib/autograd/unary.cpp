@@ -6,7 +6,7 @@
 
 namespace cohort {
 
-using autograd::unary;
+using namespace detail::autograd;
 
 Tensor exp(const Tensor& x) { return unary("exp", kernels::Exp{}, x); }
 Tensor log(const Tensor& x) { return unary("log", kernels::Log{}, x); }

@@ -7,7 +7,7 @@
 #include "autograd/unary_kernels.hpp"
 #include "tensor/elementwise.hpp"
 
-namespace cohort::autograd {
+namespace cohort::detail::autograd {
 
 /// `function(gradient, rest...)` at each element, overwriting the gradient if nobody else has it,
 /// since its memory is still in the cache.
@@ -33,4 +33,4 @@ Tensor unary(std::string_view name, const Function& function, const Tensor& x) {
       });
 }
 
-}  // namespace cohort::autograd
+}  // namespace cohort::detail::autograd

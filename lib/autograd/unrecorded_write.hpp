@@ -10,12 +10,12 @@
 // its history is out of date. Operations that were recorded before the write keep the edges that
 // they have.
 
-namespace cohort::autograd {
+namespace cohort::detail::autograd {
 
 /// Whether `tensor`, which requires a gradient, has values that its history does not account for.
 inline bool is_overwritten(const Tensor& tensor) {
-  const detail::TensorData& data = detail::TensorAccess::data(tensor);
-  if (data.earlier_writes == detail::StorageAccess::unrecorded_writes(*data.storage).count)
+  const detail::TensorData& data = tensor::TensorAccess::data(tensor);
+  if (data.earlier_writes == tensor::StorageAccess::unrecorded_writes(*data.storage).count)
     return false;
   const Leaf* const leaf = find_leaf(tensor);
   return leaf == nullptr || leaf->origin;
@@ -33,4 +33,4 @@ inline bool is_reduced_loss(const detail::UnrecordedWrite& write, std::int64_t n
 /// A node to stand for the history of an overwritten tensor, which throws when it runs.
 std::shared_ptr<Node> refusing_node(const Tensor& overwritten);
 
-}  // namespace cohort::autograd
+}  // namespace cohort::detail::autograd

@@ -82,7 +82,7 @@ class Arguments {
              to_string(view.device()));
       }
       std::vector<std::int64_t> values(view.numel());
-      copy(View(values.data(), view.shape()), view);
+      gpu::copy(View(values.data(), view.shape()), view);
       return values;
     });
     return counts;

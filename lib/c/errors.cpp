@@ -97,7 +97,7 @@ void cohort_abort(const char* message) {
       started != 0 && ended == 0 && MPI_Comm_rank(MPI_COMM_WORLD, &rank) == MPI_SUCCESS) {
     std::fprintf(stderr, "cohort: error on rank %d: %s\n", rank, c::or_empty(message));
     cohort::save_trace();
-    abort_job("");
+    comm::abort_job("");
   }
   std::fprintf(stderr, "cohort: error: %s\n", c::or_empty(message));
   std::fflush(nullptr);

@@ -30,17 +30,17 @@ void require_comm(MPI_Comm comm) {
 }
 
 /// `fail_on_all_ranks` for the ranks of a communicator that has no group yet.
-[[noreturn]] void fail_bootstrap_on_all_ranks(Name name, MPI_Comm comm) {
-  const auto settings = resolve_settings({});
+[[noreturn]] void fail_bootstrap_on_all_ranks(comm::Name name, MPI_Comm comm) {
+  const auto settings = comm::resolve_settings({});
   settings->error = std::current_exception();
-  require_mpi(name.text);
+  comm::require_mpi(name.text);
   int inter = 1;
   if (comm != MPI_COMM_NULL) {
-    const auto lock = lock_mpi();
-    check_mpi(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
+    const auto lock = comm::lock_mpi();
+    comm::check_mpi(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
   }
   if (inter == 0) {
-    open_channel(name, Communicator::duplicate(comm, *settings, name.text), settings);
+    comm::open_channel(name, comm::Communicator::duplicate(comm, *settings, name.text), settings);
   }
   std::rethrow_exception(settings->error);
 }
@@ -50,7 +50,7 @@ std::atomic<bool> mpi_needs_owner = false;
 
 class RuntimeOwner {
  public:
-  explicit RuntimeOwner(const Runtime& runtime, Communicator exit_comm = {})
+  explicit RuntimeOwner(const Runtime& runtime, comm::Communicator exit_comm = {})
       : runtime_(runtime), exit_comm_(std::move(exit_comm)) {}
   RuntimeOwner(const RuntimeOwner&) = delete;
   RuntimeOwner& operator=(const RuntimeOwner&) = delete;
@@ -59,22 +59,22 @@ class RuntimeOwner {
   ~RuntimeOwner() {
     if (exit_comm_.get() == MPI_COMM_NULL) return;
     try {
-      if (may_call_mpi()) {
-        end_together(exit_comm_.get(), &channel_of(runtime_.world()), nullptr);
+      if (comm::may_call_mpi()) {
+        comm::end_together(exit_comm_.get(), &channel_of(runtime_.world()), nullptr);
         exit_comm_ = {};
-        end_mpi();
+        comm::end_mpi();
       }
     } catch (const std::exception& error) {
       warn(error.what());
     }
-    restore_sigpipe();
+    comm::restore_sigpipe();
   }
 
   const Runtime& get() const noexcept { return runtime_; }
 
  private:
   Runtime runtime_;
-  Communicator exit_comm_;  ///< Null unless this finalises MPI.
+  comm::Communicator exit_comm_;  ///< Null unless this finalises MPI.
 };
 
 template <class T, class Value>
@@ -93,8 +93,8 @@ COHORT_HANDLE(cohort_runtime, RuntimeOwner);
 void fail_on_all_ranks(const Group& group) {
   const std::exception_ptr reason = std::current_exception();
   try {
-    check_together(channel_of(group), "a call with a bad argument", "",
-                   [&] { std::rethrow_exception(reason); });
+    comm::check_together(channel_of(group), "a call with a bad argument", "",
+                         [&] { std::rethrow_exception(reason); });
   } catch (const MismatchError&) {
     // The other ranks are in the real collective. This rank's own error is the more useful.
   }
@@ -128,13 +128,13 @@ cohort_status cohort_runtime_create(MPI_Comm comm, const cohort_runtime_options*
 cohort_status cohort_runtime_start(const cohort_runtime_options* options,
                                    cohort_runtime** runtime) {
   return guarded_create(__func__, runtime, [&] {
-    if (start_mpi(0, nullptr, {})) mpi_needs_owner = true;
+    if (comm::start_mpi(0, nullptr, {})) mpi_needs_owner = true;
     const Runtime started = make_runtime(MPI_COMM_WORLD, options, runtime);
-    Channel& channel = channel_of(started.world());
-    limit_blas_threads(channel.topology().core_share);
-    Communicator exit_comm;
+    comm::Channel& channel = channel_of(started.world());
+    comm::limit_blas_threads(channel.topology().core_share);
+    comm::Communicator exit_comm;
     if (mpi_needs_owner.exchange(false)) {
-      exit_comm = Communicator::duplicate(MPI_COMM_WORLD, *channel.settings(), "Runtime");
+      exit_comm = comm::Communicator::duplicate(MPI_COMM_WORLD, *channel.settings(), "Runtime");
     }
     make(runtime, started, std::move(exit_comm));
   });
@@ -162,17 +162,17 @@ cohort_status cohort_runtime_group(const cohort_runtime* runtime, MPI_Comm comm,
 
 cohort_status cohort_comm_from_fortran(MPI_Fint handle, MPI_Comm* comm) {
   return guarded(__func__, [&] {
-    require_mpi("MPI_Comm_f2c");
-    const auto lock = lock_mpi();
+    comm::require_mpi("MPI_Comm_f2c");
+    const auto lock = comm::lock_mpi();
     require_comm(*required(comm, "comm") = MPI_Comm_f2c(handle));
   });
 }
 
 cohort_status cohort_comm_to_fortran(MPI_Comm comm, MPI_Fint* handle) {
   return guarded(__func__, [&] {
-    require_mpi("MPI_Comm_c2f");
+    comm::require_mpi("MPI_Comm_c2f");
     require_comm(comm);
-    const auto lock = lock_mpi();
+    const auto lock = comm::lock_mpi();
     *required(handle, "handle") = MPI_Comm_c2f(comm);
   });
 }

@@ -32,7 +32,6 @@ void make_optimizer(const cohort_array* parameters, std::int64_t count, const Op
 }  // namespace cohort::detail::c
 
 using namespace cohort;
-using namespace cohort::detail;
 using namespace cohort::detail::c;
 
 cohort_status cohort_sgd_create(const cohort_array* parameters, int64_t count,
@@ -40,8 +39,8 @@ cohort_status cohort_sgd_create(const cohort_array* parameters, int64_t count,
   return guarded_create(__func__, optimizer, [&] {
     const auto given = options_or<cohort_sgd_options>(options, COHORT_SGD_DEFAULTS);
     make_optimizer(parameters, count,
-                   optim::SgdOptions{given.lr, given.momentum, given.dampening, given.weight_decay,
-                                     given.nesterov, given.maximize},
+                   cohort::optim::SgdOptions{given.lr, given.momentum, given.dampening,
+                                             given.weight_decay, given.nesterov, given.maximize},
                    optimizer);
   });
 }
@@ -50,7 +49,7 @@ cohort_status cohort_adam_create(const cohort_array* parameters, int64_t count,
                                  const cohort_adam_options* options, cohort_optimizer** optimizer) {
   return guarded_create(__func__, optimizer, [&] {
     const auto given = options_or<cohort_adam_options>(options, COHORT_ADAM_DEFAULTS);
-    make_optimizer(parameters, count, adam_from<optim::AdamOptions>(given), optimizer);
+    make_optimizer(parameters, count, adam_from<cohort::optim::AdamOptions>(given), optimizer);
   });
 }
 
@@ -59,7 +58,7 @@ cohort_status cohort_adamw_create(const cohort_array* parameters, int64_t count,
                                   cohort_optimizer** optimizer) {
   return guarded_create(__func__, optimizer, [&] {
     const auto given = options_or<cohort_adamw_options>(options, COHORT_ADAMW_DEFAULTS);
-    make_optimizer(parameters, count, adam_from<optim::AdamWOptions>(given), optimizer);
+    make_optimizer(parameters, count, adam_from<cohort::optim::AdamWOptions>(given), optimizer);
   });
 }
 
@@ -70,8 +69,8 @@ cohort_status cohort_adagrad_create(const cohort_array* parameters, int64_t coun
     const auto given = options_or<cohort_adagrad_options>(options, COHORT_ADAGRAD_DEFAULTS);
     make_optimizer(
         parameters, count,
-        optim::AdagradOptions{given.lr, given.lr_decay, given.weight_decay,
-                              given.initial_accumulator_value, given.eps, given.maximize},
+        cohort::optim::AdagradOptions{given.lr, given.lr_decay, given.weight_decay,
+                                      given.initial_accumulator_value, given.eps, given.maximize},
         optimizer);
   });
 }
@@ -109,7 +108,7 @@ cohort_status cohort_clip_grad_norm(const cohort_array* gradients, int64_t count
     std::vector<Gradient> wrapped;
     wrapped.reserve(views.size());
     for (const View& view : views) wrapped.push_back({Tensor::wrap(view)});
-    const optim::Norm found = optim::clip_grad_norm(wrapped, max_norm);
+    const cohort::optim::Norm found = optim::clip_grad_norm(wrapped, max_norm);
     if (norm != nullptr) *norm = found;
   });
 }

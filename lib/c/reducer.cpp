@@ -39,10 +39,11 @@ ArrayReducer::ArrayReducer(Reducer reducer, std::vector<View> gradients, Optiona
       submitted_(gradients_.size()) {
   if (!in_buckets) return;
   // The caller keeps pointers, so buckets must not move.
-  DataParallelAccess::state(reducer_).set_goal(GradientPlacement::replicated);
+  data_parallel::DataParallelAccess::state(reducer_).set_goal(
+      data_parallel::GradientPlacement::replicated);
   for (std::size_t i = 0; i < gradients_.size(); ++i) {
     gradients_[i] = reducer_.gradient(i).mutable_view();
-    fill(gradients_[i], 0);
+    gpu::fill(gradients_[i], 0);
   }
 }
 
@@ -111,9 +112,9 @@ void ArrayReducer::finish() {
     if (!synchronizes) return;
     for (std::size_t i = 0; i < gradients_.size(); ++i) {
       if (!reducer_.has_gradient(i)) {
-        fill(gradients_[i], 0);
+        gpu::fill(gradients_[i], 0);
       } else if (!in_buckets_) {
-        copy(gradients_[i], reducer_.gradient(i).view());
+        gpu::copy(gradients_[i], reducer_.gradient(i).view());
       }
     }
     reducer_.clear();
@@ -125,7 +126,7 @@ void ArrayReducer::fail(const std::exception_ptr& error) {
   others_wait_ = in_local_pass_ = false;
   reducer_.fail(error);
   // Buckets that have started would overwrite the next gradients.
-  if (in_buckets_) DataParallelAccess::state(reducer_).await_failure();
+  if (in_buckets_) data_parallel::DataParallelAccess::state(reducer_).await_failure();
 }
 
 }  // namespace cohort::detail::c
@@ -157,8 +158,8 @@ cohort_status cohort_reducer_create(const cohort_group* group, const cohort_arra
     });
     // It decides whether the first pass ends with a broadcast of the buckets' order.
     const bool in_buckets = options != nullptr && options->gradient_as_bucket_view;
-    check_together(channel_of(ranks), "Reducer",
-                   fmt::format("gradient_as_bucket_view = {}", in_buckets));
+    comm::check_together(channel_of(ranks), "Reducer",
+                         fmt::format("gradient_as_bucket_view = {}", in_buckets));
     make(reducer, Reducer(ranks, std::move(infos), converted), std::move(views), stream,
          in_buckets);
   });

@@ -169,7 +169,8 @@ cohort_status cohort_predictor_create(const char* path, const cohort_predictor_o
   return guarded_create(__func__, predictor, [&] {
     required(predictor, "predictor");
     const auto given = options_or<cohort_predictor_options>(options, COHORT_PREDICTOR_DEFAULTS);
-    surrogate::Predictor made(surrogate::PredictorOptions{.max_threads = given.max_threads});
+    cohort::surrogate::Predictor made(
+        cohort::surrogate::PredictorOptions{.max_threads = given.max_threads});
     if (path != nullptr) made.load(path);
     make(predictor, std::move(made));
   });

@@ -3,7 +3,7 @@
 #include "checkpoint/manifest.hpp"
 #include "checkpoint/save_load.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 void ArrayNames::index() {
   if (std::exchange(indexed_, true)) return;
@@ -39,4 +39,4 @@ bool ArrayNames::contains(const std::string& name) {
   return names_.contains(name);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -8,7 +8,7 @@
 
 #include <cohort/core/view.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 struct Entry;
 
@@ -45,4 +45,4 @@ class ArrayNames {
   std::set<std::string> names_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -22,7 +22,7 @@ std::pair<const void*, std::string> elements_of(const Tensor& tensor) {
 std::optional<std::string> describe_mismatch(std::string_view key,
                                              const std::optional<Layout>& saved,
                                              const Layout& expected) {
-  const std::string subject = detail::subject_of(key);
+  const std::string subject = detail::checkpoint::subject_of(key);
   if (!saved) return subject + " was not saved";
   const bool converts = saved->dtype() == expected.dtype() ||
                         (is_floating(saved->dtype()) && is_floating(expected.dtype()));
@@ -45,8 +45,8 @@ void StateReader::require(std::string_view key, const Layout& expected) {
 Tensor StateReader::get(std::string_view key, const Layout& expected) {
   require(key, expected);
   Tensor values = get(key);
-  if (const auto overflow = detail::describe_overflow(values, expected.dtype()))
-    fail("{} {}", detail::subject_of(key), *overflow);
+  if (const auto overflow = detail::tensor::describe_overflow(values, expected.dtype()))
+    fail("{} {}", detail::checkpoint::subject_of(key), *overflow);
   return values;
 }
 
@@ -54,7 +54,7 @@ void StateReader::restore(std::string_view key, const View& target) {
   if (detail::overlaps_itself(target)) fail("the elements to restore overlap one another");
   const Tensor values = get(key, target);
   note_restored(key, target, values);
-  on_commit([target, values] { detail::copy(target, values.view()); });
+  on_commit([target, values] { detail::gpu::copy(target, values.view()); });
 }
 
 void StateReader::restore(const NamedTensors& targets) {

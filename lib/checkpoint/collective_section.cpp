@@ -9,7 +9,7 @@
 
 #include "comm/internal.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 bool is_io_error(const std::exception_ptr& error) {
@@ -75,4 +75,4 @@ void CollectiveSection::run_on_root(const std::function<void()>& work) {
   });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -5,7 +5,7 @@
 #include "checkpoint/context.hpp"
 #include "core/async/progress.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 /// Runs local work on every rank, however long it takes, and makes all ranks fail if one does.
 ///
@@ -42,4 +42,4 @@ class CollectiveSection {
   Heartbeat heartbeat_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

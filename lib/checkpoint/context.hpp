@@ -8,7 +8,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 /// Called between the steps of long work, so that waiting ranks do not time out.
 using Heartbeat = std::function<void()>;
@@ -48,4 +48,4 @@ decltype(auto) about(const std::filesystem::path& path, const Body& body) {
   return in_context(fmt::format("'{}'", path.string()), body);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

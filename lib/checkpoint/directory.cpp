@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -58,7 +58,7 @@ void refresh(const fs::path& folder) {
 }
 
 void flush(const fs::path& folder) {
-  about(folder, [&] { flush_directory(folder); });
+  about(folder, [&] { io::flush_directory(folder); });
 }
 
 void make_folder(const fs::path& folder) {
@@ -70,16 +70,16 @@ void make_folder(const fs::path& folder) {
   flush(folder.parent_path());
 }
 
-void write_file(const fs::path& path, std::string_view text, OutputFile::Name name) {
+void write_file(const fs::path& path, std::string_view text, io::OutputFile::Name name) {
   about(path, [&] {
-    OutputFile file(path, name);
+    io::OutputFile file(path, name);
     file.write(text.data(), text.size());
     file.finish();
   });
 }
 
 void touch(const fs::path& path) {
-  if (!is_there(path)) write_file(path, "", OutputFile::Name::unused);
+  if (!is_there(path)) write_file(path, "", io::OutputFile::Name::unused);
 }
 
 void delete_file(const fs::path& path) {
@@ -232,7 +232,7 @@ std::string Directory::begin(std::string_view tag) {
   flush(path_);
   make_folder(folder);
   const fs::path draft = folder / draft_name(id);
-  about(draft, [&] { const OutputFile empty(draft); });
+  about(draft, [&] { const io::OutputFile empty(draft); });
   return id;
 }
 
@@ -260,7 +260,7 @@ void Directory::commit(std::string_view tag, const Manifest& manifest, bool pin)
     fail<IoError>("another job has saved in '{}' meanwhile; give each a directory of its own",
                   path_.string());
   }
-  write_file(draft, format_manifest(manifest), OutputFile::Name::reserved);
+  write_file(draft, format_manifest(manifest), io::OutputFile::Name::reserved);
   mark_shards(tag);
   if (pin) touch(folder / pin_name);
   flush(folder);
@@ -357,4 +357,4 @@ void Directory::sweep(const std::string& tag, const std::string& id) const {
   delete_file(marker(tag, id));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

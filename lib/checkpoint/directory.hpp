@@ -8,7 +8,7 @@
 #include "checkpoint/manifest.hpp"
 #include "io/file.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 /// Absolute, and with no slash at the end.
 std::filesystem::path normalized(const std::filesystem::path& path);
@@ -63,7 +63,7 @@ class Directory {
 
   std::filesystem::path path_;
   Heartbeat heartbeat_;
-  std::optional<FileLock> lock_;
+  std::optional<io::FileLock> lock_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

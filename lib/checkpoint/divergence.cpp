@@ -6,7 +6,7 @@
 #include "data_parallel/replica/replica.hpp"
 #include "tensor/value_checks.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 [[noreturn]] void refuse_diverged(std::string_view what, double value) {
@@ -35,7 +35,7 @@ DivergenceCheck::Memory DivergenceCheck::memory_of(const Tensor& values) {
 
 void DivergenceCheck::require_finite(std::string_view what, const Tensor& values) {
   if (!finite_.insert(memory_of(values)).second) return;
-  if (const auto value = find_non_finite(values)) refuse_diverged(what, *value);
+  if (const auto value = tensor::find_non_finite(values)) refuse_diverged(what, *value);
 }
 
 void DivergenceCheck::note_replicated(const Group& replicas, const Tensor& values) {
@@ -65,12 +65,12 @@ void put_finite(StateWriter& out, std::string_view key, const Tensor& values) {
 }
 
 void put_parameter(StateWriter& out, std::string_view key, const Tensor& values, bool trainable,
-                   const Replica* replica) {
+                   const data_parallel::Replica* replica) {
   trainable ? put_finite(out, key, values) : out.put(key, values);
   auto* const check = DivergenceCheck::of(out);
   if (check == nullptr) return;
   // A frozen one may be a mask of infinities.
-  if (!trainable && has_nan(values)) refuse_diverged(subject_of(key), NAN);
+  if (!trainable && tensor::has_nan(values)) refuse_diverged(subject_of(key), NAN);
   if (replica != nullptr && replica->options().check_drift)
     check->note_replicated(replica->group(), values);
 }
@@ -86,4 +86,4 @@ void check_optimized(StateWriter& out, std::size_t index, const Tensor& values) 
   check->note_optimized(values);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -8,9 +8,11 @@
 
 // Keeps a run that has diverged from replacing or pruning the checkpoints that it could go back to.
 
-namespace cohort::detail {
-
+namespace cohort::detail::data_parallel {
 class Replica;
+}  // namespace cohort::detail::data_parallel
+
+namespace cohort::detail::checkpoint {
 
 /// Whether a key is that of a norm layer's running statistics, in our names, PyTorch's or Keras's.
 bool is_batch_statistic(std::string_view key);
@@ -52,11 +54,11 @@ class DivergenceCheck {
 
 /// `replica` is null for a parameter that is not under data parallelism.
 void put_parameter(StateWriter& out, std::string_view key, const Tensor& values, bool trainable,
-                   const Replica* replica);
+                   const data_parallel::Replica* replica);
 void put_buffer(StateWriter& out, std::string_view key, const Tensor& values);
 void put_finite(StateWriter& out, std::string_view key, const Tensor& values);
 
 /// Checks parameter `index` of an optimizer, which another entry may put.
 void check_optimized(StateWriter& out, std::size_t index, const Tensor& values);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

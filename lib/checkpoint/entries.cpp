@@ -16,7 +16,7 @@
 #include "optim/step_guard.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 constexpr const char* order_key = ".bucket_order";
@@ -47,7 +47,7 @@ struct SavedPlan {
     return plan;
   }
 
-  void resume(ReducerState& reducer) const {
+  void resume(data_parallel::ReducerState& reducer) const {
     if (names == gradient_names(reducer)) reducer.resume_order(order);
     if (reducer.seen_order() == order || reducer.launcher().group().rank() != 0) return;
     warn(
@@ -61,15 +61,17 @@ struct SavedPlan {
 };
 
 /// The replica that holds each of a model's parameters, for those that are under one.
-std::map<const TensorData*, std::shared_ptr<Replica>> replicas_in(const nn::Module& model) {
-  std::map<const TensorData*, std::shared_ptr<Replica>> replicas;
+std::map<const TensorData*, std::shared_ptr<data_parallel::Replica>> replicas_in(
+    const nn::Module& model) {
+  std::map<const TensorData*, std::shared_ptr<data_parallel::Replica>> replicas;
   for (const Tensor& parameter : model.parameters()) {
-    if (replicas.contains(&TensorAccess::data(parameter))) continue;
-    const std::shared_ptr<Replica> replica = ModuleAdapter::replica_of(parameter);
+    if (replicas.contains(&tensor::TensorAccess::data(parameter))) continue;
+    const std::shared_ptr<data_parallel::Replica> replica =
+        data_parallel::ModuleAdapter::replica_of(parameter);
     if (!replica) continue;
     // Frozen parameters have no hook.
-    for (const Tensor& member : ModuleAdapter::module_of(*replica).parameters())
-      replicas[&TensorAccess::data(member)] = replica;
+    for (const Tensor& member : data_parallel::ModuleAdapter::module_of(*replica).parameters())
+      replicas[&tensor::TensorAccess::data(member)] = replica;
   }
   return replicas;
 }
@@ -79,7 +81,7 @@ void put_module(StateWriter& out, const nn::Module& model) {
   auto replicas = replicas_in(model);
   for (const auto& [name, parameter] : model.named_parameters()) {
     put_parameter(out, name, parameter, parameter.requires_grad(),
-                  replicas[&TensorAccess::data(parameter)].get());
+                  replicas[&tensor::TensorAccess::data(parameter)].get());
   }
   for (const auto& [name, buffer] : model.named_buffers()) put_buffer(out, name, buffer);
 }
@@ -113,7 +115,7 @@ void load_sampler(StateReader& in, DistributedSampler& sampler) {
          options.batch_size);
   }
   in.on_commit([&sampler, epoch = count(in, "epoch"), step = used / options.batch_size] {
-    DataParallelAccess::restore(sampler, epoch, step);
+    data_parallel::DataParallelAccess::restore(sampler, epoch, step);
   });
 }
 
@@ -124,7 +126,7 @@ Generator::State generator_state(StateReader& in) {
 
 }  // namespace
 
-std::vector<std::string> gradient_names(const ReducerState& reducer) {
+std::vector<std::string> gradient_names(const data_parallel::ReducerState& reducer) {
   std::vector<std::string> names;
   for (const GradientInfo& info : reducer.infos()) names.push_back(info.name);
   return names;
@@ -135,7 +137,7 @@ std::vector<std::string> saved_gradient_names(StateReader& in) {
   return in.get_object<std::vector<std::string>>(gradients_key);
 }
 
-void save_plan(StateWriter& out, const ReducerState& reducer) {
+void save_plan(StateWriter& out, const data_parallel::ReducerState& reducer) {
   if (reducer.window().is_open()) {
     fail<StateError>(
         "gradients are accumulating, and a checkpoint holds none; save after the optimizer's step");
@@ -144,20 +146,20 @@ void save_plan(StateWriter& out, const ReducerState& reducer) {
   out.put(order_key, Tensor::from(reducer.seen_order()));
 }
 
-void load_plan(StateReader& in, ReducerState& reducer) {
+void load_plan(StateReader& in, data_parallel::ReducerState& reducer) {
   in.on_commit([&reducer, plan = SavedPlan::read(in)] {
     reducer.clear();
     if (plan) plan->resume(reducer);
   });
 }
 
-void load_plan(StateReader& in, Replica& replica) {
+void load_plan(StateReader& in, data_parallel::Replica& replica) {
   in.on_commit([&replica, plan = SavedPlan::read(in)] {
     replica.drop_gradients();
     if (!plan) return;
     // The next pass would otherwise add these, and replace the reducer with its plan.
     replica.model().update();
-    replica.find<NewParameters>()->add_all();
+    replica.find<data_parallel::NewParameters>()->add_all();
     plan->resume(replica.reducer());
   });
 }
@@ -176,23 +178,23 @@ std::shared_ptr<Checkpointable> module_entry(const nn::Module& model) {
 std::shared_ptr<Checkpointable> replica_entry(const DistributedDataParallel& model) {
   auto entry = make_entry(
       [model](StateWriter& out) {
-        DataParallelAccess::replica(model)->refresh();
-        save_plan(out, DataParallelAccess::replica(model)->reducer());
+        data_parallel::DataParallelAccess::replica(model)->refresh();
+        save_plan(out, data_parallel::DataParallelAccess::replica(model)->reducer());
         put_module(out, model.module());
       },
       [model](StateReader& in) {
         in.restore(model.module().state_dict());
-        load_plan(in, *DataParallelAccess::replica(model));
+        load_plan(in, *data_parallel::DataParallelAccess::replica(model));
       });
   entry->list_arrays = [model] { return arrays_of(model.module()); };
   entry->buffer_names = [model] { return buffer_names_of(model.module()); };
   entry->gradient_names = [model] {
-    return gradient_names(DataParallelAccess::replica(model)->reducer());
+    return gradient_names(data_parallel::DataParallelAccess::replica(model)->reducer());
   };
   return entry;
 }
 
-std::shared_ptr<Checkpointable> reducer_entry(ReducerState& reducer) {
+std::shared_ptr<Checkpointable> reducer_entry(data_parallel::ReducerState& reducer) {
   return make_entry(
       [&reducer](StateWriter& out) {
         save_plan(out, reducer);
@@ -254,7 +256,7 @@ std::shared_ptr<Checkpointable> tensor_entry(std::string_view name, const Tensor
   if (!tensor.defined()) fail("Checkpointer::add_array: '{}' is an undefined tensor", name);
   const auto handle = std::make_shared<const Tensor>(tensor);
   const auto in_use = [handle, holder] {
-    if (holder == TensorHolder::variable && TensorAccess::is_sole_owner(*handle)) {
+    if (holder == TensorHolder::variable && tensor::TensorAccess::is_sole_owner(*handle)) {
       fail<StateError>(
           "the program no longer holds the tensor that it added, so its variable has been assigned "
           "another. Write to it with copy_from, or add the variable with add_object");
@@ -269,4 +271,4 @@ std::shared_ptr<Checkpointable> tensor_entry(std::string_view name, const Tensor
   return entry;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -4,7 +4,7 @@
 
 #include <cohort/checkpoint/checkpointable.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 /// An entry whose `save` and `load` are function objects.
 class FunctionEntry final : public Checkpointable {
@@ -38,4 +38,4 @@ inline std::shared_ptr<FunctionEntry> make_entry(FunctionEntry::Save save, Funct
   return std::make_shared<FunctionEntry>(std::move(save), std::move(load), std::move(sliced));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -8,7 +8,7 @@
 #include "comm/internal.hpp"
 #include "core/trace/trace.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 /// The checkpoint to load. Rank 0 looks it up and broadcasts it, so that all ranks load the same
@@ -62,14 +62,14 @@ void fetch_together(CollectiveSection& section, StoredCheckpoint& stored,
     return stored.manifest().tensors.at(name).layout();
   };
   std::uint64_t total = 0;
-  for (const std::string& name : names) total += round_up(layout_of(name).nbytes(), 64);
+  for (const std::string& name : names) total += comm::round_up(layout_of(name).nbytes(), 64);
   const std::uint64_t share = share_of(total, group.size());
   const std::uint64_t low = share * group.rank();
-  Bytes all;
+  comm::Bytes all;
   Tensor block;
   section.run([&] {
     block = Tensor::empty({total}, DType::uint8);
-    all = bytes_at(block.mutable_view().data(), total);
+    all = comm::bytes_at(block.mutable_view().data(), total);
     std::uint64_t start = 0;
     for (const std::string& name : names) {
       const Layout layout = layout_of(name);
@@ -80,14 +80,14 @@ void fetch_together(CollectiveSection& section, StoredCheckpoint& stored,
         stored.read(name, first, all.subspan(begin, end - begin));
       }
       stored.fetched[name] = Tensor(block.storage(), layout, static_cast<std::int64_t>(start));
-      start += round_up(layout.nbytes(), 64);
+      start += comm::round_up(layout.nbytes(), 64);
     }
   });
   std::vector<std::size_t> counts(group.size());
   for (std::size_t rank = 0; rank < counts.size(); ++rank) {
-    counts[rank] = clip(all, share * rank, share).size();
+    counts[rank] = comm::clip(all, share * rank, share).size();
   }
-  const Bytes mine = clip(all, low, share);
+  const comm::Bytes mine = comm::clip(all, low, share);
   all_gather(group, mine, all, counts);
 }
 
@@ -236,7 +236,7 @@ class EntryStager {
     }
     for (const auto& [name, ranks] : without) {
       warn(fmt::format("Checkpointer: '{}' was saved by {} ranks, so '{}' is left as it was on {}",
-                       stored_.folder().string(), ranks_, name, in_words(ranks)));
+                       stored_.folder().string(), ranks_, name, comm::in_words(ranks)));
     }
     for (const auto& [name, loaders] : loaders_) {
       const int holders = stored_.entry(name).holders;
@@ -336,4 +336,4 @@ std::optional<CheckpointInfo> load_entries(CollectiveSection& section, const Che
   return info_of(stored->folder(), manifest, found.pinned);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -11,7 +11,7 @@
 #include "io/file.hpp"
 #include "io/json.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 constexpr std::string_view shard_prefix = "rank-";
@@ -27,7 +27,9 @@ std::optional<std::uint64_t> number_in(std::string_view text, int base) noexcept
   return value;
 }
 
-std::string json_text(const std::string& text) { return json_string(text, "keys and metadata"); }
+std::string json_text(const std::string& text) {
+  return io::json_string(text, "keys and metadata");
+}
 
 /// One item a line, so that the file reads and compares well.
 std::string block(char open, const std::vector<std::string>& items, char close) {
@@ -35,9 +37,9 @@ std::string block(char open, const std::vector<std::string>& items, char close) 
   return fmt::format("{}\n    {}\n  {}", open, fmt::join(items, ",\n    "), close);
 }
 
-void refuse_manifest(const JsonFault& fault) {
-  using Kind = JsonFault::Kind;
-  const std::string place = fault.path.empty() ? "the document" : spell_path(fault.path, "\"");
+void refuse_manifest(const io::JsonFault& fault) {
+  using Kind = io::JsonFault::Kind;
+  const std::string place = fault.path.empty() ? "the document" : io::spell_path(fault.path, "\"");
   const bool is_nested = fault.type == "object" || fault.type == "array";
   switch (fault.kind) {
     case Kind::zero_byte:
@@ -52,17 +54,17 @@ void refuse_manifest(const JsonFault& fault) {
   }
 }
 
-constexpr JsonFormat manifest_format{
+constexpr io::JsonFormat manifest_format{
     .max_depth = 32, .allows_comments = false, .refuse = refuse_manifest};
 
-std::uint64_t parse_hash(const JsonValue& field) {
+std::uint64_t parse_hash(const io::JsonValue& field) {
   const std::string digits = field.text();
   const auto value = number_in(digits, 16);
   field.expect(value && digits.size() == 16, "16 hexadecimal digits");
   return *value;
 }
 
-DType parse_dtype(const JsonValue& field) {
+DType parse_dtype(const io::JsonValue& field) {
   const std::string name = field.text();
   int code = 0;
   while (code < dtype_count && to_string(static_cast<DType>(code)) != name) ++code;
@@ -70,13 +72,13 @@ DType parse_dtype(const JsonValue& field) {
   return static_cast<DType>(code);
 }
 
-StoredTensor parse_tensor(const std::string& name, const JsonValue& field, int ranks) {
+StoredTensor parse_tensor(const std::string& name, const io::JsonValue& field, int ranks) {
   StoredTensor tensor{parse_dtype(field["dtype"])};
-  const std::vector<JsonValue> extents = field["shape"].elements();
+  const std::vector<io::JsonValue> extents = field["shape"].elements();
   field["shape"].expect(extents.size() <= Dims::capacity, "at most 8 extents");
-  for (const JsonValue& extent : extents)
+  for (const io::JsonValue& extent : extents)
     tensor.shape.push_back(extent.whole_number(0, most_elements));
-  for (const JsonValue& run : field["pieces"].elements()) {
+  for (const io::JsonValue& run : field["pieces"].elements()) {
     tensor.runs.push_back({static_cast<int>(run["rank"].whole_number(0, ranks - 1)),
                            static_cast<int>(run["ranks"].whole_number(1, ranks)),
                            run["first"].whole_number(0, most_elements),
@@ -89,7 +91,7 @@ StoredTensor parse_tensor(const std::string& name, const JsonValue& field, int r
 /// The empty key has no slash before it.
 bool key_is_blank(std::string_view name) { return name.find('/') + 1 == name.size(); }
 
-Manifest parse_document(const JsonValue& top) {
+Manifest parse_document(const io::JsonValue& top) {
   top["format"].expect(top["format"].text() == format_name, fmt::format("\"{}\"", format_name));
   if (const auto version = top["version"].whole_number(1, most_ranks);
       version > Manifest::version) {
@@ -101,7 +103,7 @@ Manifest parse_document(const JsonValue& top) {
   for (const auto& [key, value] : top["metadata"].members()) manifest.metadata[key] = value.text();
 
   std::uint64_t room = 0;
-  for (const JsonValue& shard : top["shards"].elements()) {
+  for (const io::JsonValue& shard : top["shards"].elements()) {
     const std::string name = shard_name(manifest.ranks(), manifest.id);
     shard["file"].expect(shard["file"].text() == name, json_text(name));
     const auto bytes =
@@ -268,7 +270,7 @@ std::optional<std::int64_t> peek_sequence(const std::filesystem::path& folder) {
   constexpr std::string_view label = R"("id": ")";
   std::string head;
   try {
-    const InputFile file(folder / manifest_name);
+    const io::InputFile file(folder / manifest_name);
     head.resize(std::min<std::uint64_t>(file.size(), 128));
     file.read(0, head.data(), head.size());
   } catch (const IoError&) {
@@ -285,7 +287,7 @@ std::optional<std::int64_t> peek_sequence(const std::filesystem::path& folder) {
 
 std::string read_manifest_text(const std::filesystem::path& folder) {
   return about(folder / manifest_name, [&] {
-    const InputFile file(folder / manifest_name);
+    const io::InputFile file(folder / manifest_name);
     if (file.size() > Manifest::max_bytes) {
       fail<IoError>("it has {} bytes, and the limit is {}", file.size(), Manifest::max_bytes);
     }
@@ -297,7 +299,7 @@ std::string read_manifest_text(const std::filesystem::path& folder) {
 
 Manifest parse_manifest(const std::filesystem::path& folder, std::string_view text) {
   return about(folder / manifest_name,
-               [&] { return parse_document(JsonValue::parse(text, manifest_format)); });
+               [&] { return parse_document(io::JsonValue::parse(text, manifest_format)); });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

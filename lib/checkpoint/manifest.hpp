@@ -12,7 +12,7 @@
 
 // The names in a checkpoint, and its manifest. docs/checkpoints.md describes the format.
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 inline constexpr const char* manifest_name = "manifest.json";
 inline constexpr const char* format_name = "cohort-checkpoint";
@@ -92,4 +92,4 @@ std::optional<std::int64_t> peek_sequence(const std::filesystem::path& folder);
 std::string read_manifest_text(const std::filesystem::path& folder);
 Manifest parse_manifest(const std::filesystem::path& folder, std::string_view text);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

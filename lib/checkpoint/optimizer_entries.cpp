@@ -7,7 +7,7 @@
 #include "optim/access.hpp"
 #include "optim/saved_state.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 constexpr const char* sizes_key = ".sizes";
@@ -25,7 +25,7 @@ OptimizedParameters parameters_of(const optim::Optimizer& optimizer) {
   return all;
 }
 
-OptimizedParameters parameters_of(const Shard& shard) {
+OptimizedParameters parameters_of(const data_parallel::Shard& shard) {
   OptimizedParameters all;
   for (std::size_t i = 0; i < shard.parameters().size(); ++i)
     all.push_back(optimized(shard.parameters()[i], shard.group_of(i)));
@@ -51,13 +51,14 @@ std::vector<std::pair<std::string, std::string>> renumbered_keys(StateReader& in
   }
   std::vector<SavedParameter> saved;
   for (const std::int64_t size : sizes) {
-    const std::string steps = state_key(saved.size(), "step");
+    const std::string steps = optim::state_key(saved.size(), "step");
     saved.push_back({std::to_string(size), [&in, steps] {
                        return in.layout(steps) ? in.get(steps).item<std::int64_t>() : 0;
                      }});
   }
   for (const std::string& key : in.keys()) {
-    if (const auto parameter = parameter_in(key); is_state_array(key) && *parameter < saved.size())
+    if (const auto parameter = optim::parameter_in(key);
+        is_state_array(key) && *parameter < saved.size())
       saved[*parameter].shape = in.layout(key)->shape();
   }
   const Renumbering numbers = match_parameters(in, saved, present, group_count);
@@ -71,12 +72,12 @@ std::vector<std::pair<std::string, std::string>> renumbered_keys(StateReader& in
 
   std::map<std::string, std::string> rates;
   for (std::size_t group = 0; group < group_count; ++group)
-    rates[lr_key(group)] = lr_key(numbers.groups[group]);
+    rates[optim::lr_key(group)] = optim::lr_key(numbers.groups[group]);
   std::vector<std::pair<std::string, std::string>> keys;
   for (const std::string& key : in.keys()) {
-    const auto parameter = parameter_in(key);
+    const auto parameter = optim::parameter_in(key);
     if (parameter && *parameter < sizes.size()) {
-      keys.emplace_back(key, with_parameter(key, numbers.parameters[*parameter]));
+      keys.emplace_back(key, optim::with_parameter(key, numbers.parameters[*parameter]));
     } else {
       keys.emplace_back(key, rates.contains(key) ? rates.at(key) : key);
     }
@@ -88,7 +89,7 @@ void save_optimizer(StateWriter& out, const optim::Optimizer& optimizer) {
   put_parameters(out, parameters_of(optimizer));
   for (const auto& [key, values] : optimizer.state_dict()) {
     // Those that have been updated have a step count.
-    if (const auto index = parameter_in(key); index && !is_state_array(key))
+    if (const auto index = optim::parameter_in(key); index && !is_state_array(key))
       check_optimized(out, *index, optimizer.parameters()[*index]);
     put_finite(out, key, values);
   }
@@ -100,22 +101,22 @@ void load_optimizer(StateReader& in, optim::Optimizer& optimizer) {
        renumbered_keys(in, parameters_of(optimizer), optimizer.group_count())) {
     state.push_back({key, in.get(saved)});
   }
-  in.on_commit(OptimizerAccess::stage_state_dict(optimizer, state));
+  in.on_commit(optim::OptimizerAccess::stage_state_dict(optimizer, state));
 }
 
 /// Puts the slices under the keys that a local optimizer would give the whole arrays.
-void save_shard(StateWriter& out, const Shard& shard) {
+void save_shard(StateWriter& out, const data_parallel::Shard& shard) {
   put_parameters(out, parameters_of(shard));
   DivergenceCheck* const check = DivergenceCheck::of(out);
   for (const auto& [name, values] : shard.optimizer().state_dict()) {
-    const auto index = parameter_in(name);
+    const auto index = optim::parameter_in(name);
     if (!index) {
       out.put(name, values);
       continue;
     }
-    const Shard::Slice& piece = shard.slices()[*index];
+    const data_parallel::Shard::Slice& piece = shard.slices()[*index];
     const std::size_t parameter = piece.parameter.value();
-    const std::string key = with_parameter(name, parameter);
+    const std::string key = optim::with_parameter(name, parameter);
     if (!is_state_array(key)) check_optimized(out, parameter, shard.parameters()[parameter]);
     if (!piece.slot) {
       put_finite(out, key, values);
@@ -128,8 +129,8 @@ void save_shard(StateWriter& out, const Shard& shard) {
   }
 }
 
-void load_shard(StateReader& in, const Shard& shard) {
-  const std::vector<Shard::Slice>& pieces = shard.slices();
+void load_shard(StateReader& in, const data_parallel::Shard& shard) {
+  const std::vector<data_parallel::Shard::Slice>& pieces = shard.slices();
   std::map<std::size_t, std::size_t> piece_of;
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     if (pieces[i].parameter) piece_of[*pieces[i].parameter] = i;
@@ -137,24 +138,24 @@ void load_shard(StateReader& in, const Shard& shard) {
   NamedTensors state;
   for (const auto& [saved, key] :
        renumbered_keys(in, parameters_of(shard), shard.optimizer().group_count())) {
-    const auto parameter = parameter_in(key);
+    const auto parameter = optim::parameter_in(key);
     if (!parameter) {
       state.push_back({key, in.get(saved)});
     } else if (const auto found = piece_of.find(*parameter); found != piece_of.end()) {
-      const Shard::Slice& piece = pieces[found->second];
+      const data_parallel::Shard::Slice& piece = pieces[found->second];
       const bool sliced = piece.slot && is_state_array(key);
       if (sliced) in.require(saved, shard.parameters()[*parameter].layout());
       state.push_back(
-          {with_parameter(key, found->second),
+          {optim::with_parameter(key, found->second),
            sliced ? in.get_slice(saved, piece.first, piece.values.numel()) : in.get(saved)});
     }
   }
   try {
-    in.on_commit(OptimizerAccess::stage_state_dict(shard.optimizer(), state));
+    in.on_commit(optim::OptimizerAccess::stage_state_dict(shard.optimizer(), state));
   } catch (const ArgumentError& error) {
-    const auto index = parameter_in(error.what());
+    const auto index = optim::parameter_in(error.what());
     if (!index) throw;
-    throw ArgumentError(with_parameter(error.what(), pieces.at(*index).parameter.value()));
+    throw ArgumentError(optim::with_parameter(error.what(), pieces.at(*index).parameter.value()));
   }
 }
 
@@ -165,12 +166,12 @@ std::shared_ptr<Checkpointable> optimizer_entry(optim::Optimizer& optimizer) {
                     [&optimizer](StateReader& in) { load_optimizer(in, optimizer); });
 }
 
-std::shared_ptr<Checkpointable> sharded_entry(std::shared_ptr<Shard> shard) {
+std::shared_ptr<Checkpointable> sharded_entry(std::shared_ptr<data_parallel::Shard> shard) {
   // If the parameters have changed places, this only costs some reading.
   const auto sliced = [shard](std::string_view key) {
     if (!is_state_array(key)) return false;
-    const std::size_t parameter = parameter_in(key).value();
-    return std::ranges::none_of(shard->slices(), [&](const Shard::Slice& piece) {
+    const std::size_t parameter = optim::parameter_in(key).value();
+    return std::ranges::none_of(shard->slices(), [&](const data_parallel::Shard::Slice& piece) {
       return piece.parameter == parameter && !piece.slot;
     });
   };
@@ -178,4 +179,4 @@ std::shared_ptr<Checkpointable> sharded_entry(std::shared_ptr<Shard> shard) {
                     [shard](StateReader& in) { load_shard(in, *shard); }, sliced);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

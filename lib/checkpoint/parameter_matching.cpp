@@ -10,7 +10,7 @@
 #include "checkpoint/stored_checkpoint.hpp"
 #include "optim/saved_state.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 constexpr const char* parameter_groups_key = ".groups";
@@ -280,8 +280,8 @@ Renumbering match_parameters(StateReader& in, const std::vector<SavedParameter>&
 }
 
 bool is_state_array(std::string_view key) {
-  const auto parameter = parameter_in(key);
-  return parameter && key != state_key(*parameter, "step");
+  const auto parameter = optim::parameter_in(key);
+  return parameter && key != optim::state_key(*parameter, "step");
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

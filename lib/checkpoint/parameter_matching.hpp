@@ -5,7 +5,7 @@
 // An optimizer numbers its parameters, but a model names them. This keeps each parameter's state
 // with its name when the numbers change.
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 inline constexpr const char* parameter_names_key = ".parameters";
 
@@ -38,4 +38,4 @@ Renumbering match_parameters(StateReader& in, const std::vector<SavedParameter>&
 /// Whether an optimizer's key is of an array that it keeps for a parameter.
 bool is_state_array(std::string_view key);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -7,13 +7,13 @@
 namespace cohort {
 namespace {
 
-using detail::EntryReader;
-using detail::in_context;
+using detail::checkpoint::EntryReader;
+using detail::checkpoint::in_context;
 
 constexpr const char* class_name = "CheckpointReader";
 
-detail::EntrySource source_of(const detail::StoredCheckpoint& stored, std::string_view entry,
-                              int rank) {
+detail::checkpoint::EntrySource source_of(const detail::checkpoint::StoredCheckpoint& stored,
+                                          std::string_view entry, int rank) {
   const bool per_rank = stored.entry(entry).per_rank;
   if (rank < 0 || rank >= stored.manifest().ranks()) {
     detail::fail("'{}' was saved by ranks 0 to {}, and not by {}", stored.folder().string(),
@@ -26,15 +26,17 @@ detail::EntrySource source_of(const detail::StoredCheckpoint& stored, std::strin
 }  // namespace
 
 std::vector<CheckpointInfo> list_checkpoints(const std::filesystem::path& directory) {
-  return in_context("list_checkpoints", [&] { return detail::Directory(directory, [] {}).list(); });
+  return in_context("list_checkpoints",
+                    [&] { return detail::checkpoint::Directory(directory, [] {}).list(); });
 }
 
 CheckpointReader::CheckpointReader(const std::filesystem::path& path) {
   in_context(class_name, [&] {
-    const std::filesystem::path folder = detail::normalized(path);
-    stored_ = std::make_shared<detail::StoredCheckpoint>(folder, detail::read_manifest_text(folder),
-                                                         [] {});
-    info_ = detail::info_of(folder, stored_->manifest(), detail::is_pinned(folder));
+    const std::filesystem::path folder = detail::checkpoint::normalized(path);
+    stored_ = std::make_shared<detail::checkpoint::StoredCheckpoint>(
+        folder, detail::checkpoint::read_manifest_text(folder), [] {});
+    info_ = detail::checkpoint::info_of(folder, stored_->manifest(),
+                                        detail::checkpoint::is_pinned(folder));
   });
 }
 
@@ -48,7 +50,7 @@ NamedTensors CheckpointReader::tensors(std::string_view entry, int rank) const {
   NamedTensors all;
   visit(entry, rank, [&](StateReader& in) {
     for (const std::string& key : in.keys()) all.push_back({key, in.get(key)});
-    const detail::StoredEntry& stored = stored_->entry(entry);
+    const detail::checkpoint::StoredEntry& stored = stored_->entry(entry);
     if (all.empty() && stored.holders < info_.ranks) {
       detail::fail("rank {} did not hold it; the first that did is {}", rank, stored.first_holder);
     }
@@ -63,7 +65,7 @@ Tensor CheckpointReader::array(std::string_view entry, int rank) const {
 }
 
 void CheckpointReader::load(std::string_view entry, Checkpointable& target, int rank) const {
-  detail::StagedLoad staged;
+  detail::checkpoint::StagedLoad staged;
   in_context(class_name, [&] {
     EntryReader(*stored_, entry, source_of(*stored_, entry, rank)).stage(target, staged);
     staged.require_consistent();
@@ -73,7 +75,7 @@ void CheckpointReader::load(std::string_view entry, Checkpointable& target, int 
 
 void CheckpointReader::visit(std::string_view entry, int rank,
                              const std::function<void(StateReader&)>& read) const {
-  detail::FunctionEntry visitor({}, read);
+  detail::checkpoint::FunctionEntry visitor({}, read);
   load(entry, visitor, rank);
 }
 

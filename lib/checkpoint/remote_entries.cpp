@@ -13,7 +13,7 @@
 #include "optim/saved_state.hpp"
 #include "rpc/references/user_reference.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 using Remotes = std::vector<rpc::RRef<Tensor>>;
@@ -33,7 +33,7 @@ std::vector<std::string> remote_names(const Remotes& tensors) {
   for (const auto& tensor : tensors) {
     plain.emplace_back();
     numbered.emplace_back();
-    const auto origin = origin_of(tensor);
+    const auto origin = model_parallel::origin_of(tensor);
     if (!origin) continue;
     const std::size_t module = modules.try_emplace(origin->module, modules.size()).first->second;
     plain.back() = origin->name;
@@ -47,7 +47,7 @@ void warn_if_remotes_are_alike(StateReader& in, const Remotes& tensors, bool by_
   auto* const reader = dynamic_cast<EntryReader*>(&in);
   std::set<std::pair<std::string, std::string>> seen;
   for (const auto& tensor : tensors) {
-    const auto origin = by_name ? origin_of(tensor) : std::nullopt;
+    const auto origin = by_name ? model_parallel::origin_of(tensor) : std::nullopt;
     if (seen.emplace(origin ? origin->name : "", to_string(tensor.shape())).second) continue;
     if (reader == nullptr) return;
     return reader->add_warning(
@@ -88,7 +88,7 @@ void save_values(StateWriter& out, const Remotes& tensors, bool optimized) {
     // `to_here` has updated the reference with the owner's `requires_grad`.
     const bool trainable =
         detail::reference_of(tensors[i]).user_reference("save")->value().requires_grad();
-    if (trainable || optimized || origin_of(tensors[i])) {
+    if (trainable || optimized || model_parallel::origin_of(tensors[i])) {
       put_parameter(out, value_key(i), values, trainable, nullptr);
     } else {
       out.put(value_key(i), values);
@@ -110,7 +110,7 @@ std::vector<std::size_t> load_values(StateReader& in, const Remotes& tensors) {
 
 /// The checkpoint does not say which group each parameter was in.
 void require_one_rate(StateReader& in, std::size_t group_count) {
-  const auto rate = [&](std::size_t group) { return in.get(lr_key(group)).item<double>(); };
+  const auto rate = [&](std::size_t group) { return in.get(optim::lr_key(group)).item<double>(); };
   for (std::size_t group = 1; group < group_count; ++group) {
     if (rate(group) == rate(0)) continue;
     fail(
@@ -125,9 +125,10 @@ void load_distributed(StateReader& in, DistributedOptimizer optimizer) {
   NamedTensors state;
   for (const std::string& key : in.keys()) {
     if (key.starts_with(value_prefix)) continue;
-    const std::size_t parameter = parameter_in(key).value_or(numbers.size());
+    const std::size_t parameter = optim::parameter_in(key).value_or(numbers.size());
     state.push_back(
-        {parameter < numbers.size() ? with_parameter(key, numbers[parameter]) : key, in.get(key)});
+        {parameter < numbers.size() ? optim::with_parameter(key, numbers[parameter]) : key,
+         in.get(key)});
   }
   // Only the owners know the algorithm's arrays, so the saved state is checked by loading it there
   // and then restoring the present state.
@@ -153,4 +154,4 @@ std::shared_ptr<Checkpointable> remote_entry(const Remotes& tensors) {
                     [tensors](StateReader& in) { load_values(in, tensors); });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -9,7 +9,7 @@
 // The two collectives behind a `Checkpointer`. The caller has checked that the ranks' arguments
 // match.
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 class ArrayNames;
 class DivergenceCheck;
@@ -54,4 +54,4 @@ constexpr std::uint64_t share_of(std::uint64_t bytes, int ranks) noexcept {
   return std::max(min_share_bytes, (bytes / ranks + 64) / 64 * 64);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -10,7 +10,7 @@
 #include "comm/internal.hpp"
 #include "core/trace/trace.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 Piece whole(std::string name, const Tensor& values) {
@@ -82,7 +82,7 @@ void separate_differences(CollectiveSection& section, ArrayCollector& state) {
   const Group& group = section.group();
   std::string names = "the arrays of replicated entries; StateScope::per_rank lets them differ";
   for (const auto& [name, values] : state.replicated) names += fmt::format("\n'{}'", name);
-  check_together(channel_of(group), "Checkpointer::save", names);
+  comm::check_together(channel_of(group), "Checkpointer::save", names);
 
   std::vector<std::uint64_t> hashes;
   section.run([&] {
@@ -121,7 +121,7 @@ void separate_differences(CollectiveSection& section, ArrayCollector& state) {
 void take_share(const Group& group, ArrayCollector& state) {
   std::uint64_t total = 0;
   for (const auto& [name, values] : state.replicated)
-    total += round_up(values.layout().nbytes(), 64);
+    total += comm::round_up(values.layout().nbytes(), 64);
   const std::uint64_t share = share_of(total, group.size());
   const std::uint64_t low = share * group.rank();
   std::uint64_t start = 0;
@@ -137,7 +137,7 @@ void take_share(const Group& group, ArrayCollector& state) {
       const auto count = static_cast<std::int64_t>((end - begin) / width);
       state.shared.push_back({name, values.shape(), first, count, values, first});
     }
-    start += round_up(bytes, 64);
+    start += comm::round_up(bytes, 64);
   }
 }
 
@@ -267,4 +267,4 @@ CheckpointInfo save_entries(CollectiveSection& section, CheckpointSetup& setup,
           group.size(),     roots.first, std::move(roots.second)};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

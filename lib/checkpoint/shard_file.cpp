@@ -14,7 +14,7 @@
 
 static_assert(XXH_VERSION_NUMBER >= 800, "XXH3 has been stable since xxHash 0.8");
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 using ByteSpan = std::span<const std::byte>;
@@ -52,7 +52,7 @@ void stream(const Tensor& source, std::int64_t skipped, std::int64_t count, cons
       on_host ? Block() : host_pool().allocate(std::min(chunk_bytes, left.size()));
   while (!left.empty()) {
     const ByteSpan chunk = left.first(std::min(chunk_bytes, left.size()));
-    if (!on_host) pack(staging.data.get(), as_view(chunk).on(all.device(), all.stream()));
+    if (!on_host) gpu::pack(staging.data.get(), as_view(chunk).on(all.device(), all.stream()));
     sink(on_host ? chunk : ByteSpan(staging.data.get(), chunk.size()));
     left = left.subspan(chunk.size());
   }
@@ -104,7 +104,7 @@ class BlockWriter {
   }
 
   RunningChecksum whole_;
-  OutputFile file_;
+  io::OutputFile file_;
   const Heartbeat* heartbeat_;
   std::vector<std::byte> buffer_;
   std::vector<std::uint64_t> table_;
@@ -136,12 +136,12 @@ void locate(const std::string& description, ShardReader::Place& place) {
 }
 
 std::string header_of(const std::vector<Piece>& pieces) {
-  SafetensorsHeader header;
+  io::SafetensorsHeader header;
   std::uint64_t offset = 0;
   for (const Piece& piece : pieces) {
     const Layout whole(piece.source.dtype(), piece.shape);
     const std::uint64_t end = offset + piece.count * size_of(whole.dtype());
-    SafetensorsHeader::Entry entry{piece.name, whole.dtype(), piece.shape, offset, end};
+    io::SafetensorsHeader::Entry entry{piece.name, whole.dtype(), piece.shape, offset, end};
     if (whole.dtype() == DType::complex128) {  // Safetensors has no such dtype.
       entry = {piece.name, DType::float64, {piece.count, 2}, offset, end};
     } else if (piece.count != whole.numel()) {
@@ -158,7 +158,7 @@ std::string header_of(const std::vector<Piece>& pieces) {
   for (std::uint64_t blocks = parts_in(offset, block_bytes);; ++blocks) {
     header.entries.back() = {
         table_name, DType::uint8, {blocks, word}, offset, offset + blocks * word};
-    std::string text = format_header(header);
+    std::string text = io::format_header(header);
     if (parts_in(word + text.size() + offset, block_bytes) == blocks) return text;
   }
 }
@@ -217,13 +217,13 @@ ShardReader::ShardReader(std::filesystem::path path, const ShardRecord& record, 
 void ShardReader::read_header() {
   std::uint64_t length = 0;
   read_bytes(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length > std::min(SafetensorsHeader::max_bytes, covered_ - word)) {
+  if (length > std::min(io::SafetensorsHeader::max_bytes, covered_ - word)) {
     fail<IoError>("it is not a shard: its header would take {} bytes", length);
   }
   std::string text(length, ' ');
   read_bytes(word, std::as_writable_bytes(std::span(text)));
-  const SafetensorsHeader header = parse_header(text, record_.bytes - word - length);
-  for (const SafetensorsHeader::Entry& entry : header.entries) {
+  const io::SafetensorsHeader header = io::parse_header(text, record_.bytes - word - length);
+  for (const io::SafetensorsHeader::Entry& entry : header.entries) {
     if (entry.name == table_name) continue;
     Place& place = places_[entry.name] = {Layout(entry.dtype, entry.shape), 0,
                                           word + length + entry.begin, entry.end - entry.begin};
@@ -315,4 +315,4 @@ void ShardReader::read_block(std::uint64_t index, std::span<std::byte> to) const
   heartbeat_();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -15,7 +15,7 @@
 // One rank's file: safetensors, whose last tensor is a table of the checksums of the blocks before
 // it. So a reader verifies what it reads without reading the rest. Errors name the file.
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 /// `count` elements of an array of `shape`, from the `first` on.
 struct Piece {
@@ -66,11 +66,11 @@ class ShardReader {
   std::filesystem::path path_;
   ShardRecord record_;
   Heartbeat heartbeat_;
-  std::optional<InputFile> file_;
+  std::optional<io::InputFile> file_;
   std::vector<std::uint64_t> table_;
   std::uint64_t covered_ = 0;  ///< The bytes before the table.
   std::map<std::uint64_t, std::vector<std::byte>> recent_blocks_;
   std::map<std::string, Place> places_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

@@ -6,7 +6,7 @@
 
 #include "tensor/shape.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 namespace {
 
 template <class Value>
@@ -79,7 +79,7 @@ void StoredCheckpoint::read(const std::string& name, std::int64_t first, std::sp
 }
 
 void StagedLoad::require_consistent() const {
-  if (const auto names = find_conflict(copies)) {
+  if (const auto names = tensor::find_conflict(copies)) {
     fail("'{}' and '{}' are tied now, but were saved with different values; untie them",
          names->first, names->second);
   }
@@ -167,4 +167,4 @@ void EntryReader::stage(Checkpointable& target, StagedLoad& load) {
       [&] { target.load(*this); });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

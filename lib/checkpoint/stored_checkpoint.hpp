@@ -6,7 +6,7 @@
 #include "checkpoint/shard_file.hpp"
 #include "tensor/value_checks.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::checkpoint {
 
 /// A manifest and its shards, which are opened as they are needed.
 class StoredCheckpoint {
@@ -56,7 +56,7 @@ struct StagedLoad {
   void require_consistent() const;
 
   std::vector<std::function<void()>> changes;
-  std::vector<PendingCopy> copies;
+  std::vector<tensor::PendingCopy> copies;
   std::vector<std::string> warnings;
 };
 
@@ -98,4 +98,4 @@ class EntryReader final : public StateReader {
   StagedLoad* load_ = nullptr;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::checkpoint

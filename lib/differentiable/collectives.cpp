@@ -9,31 +9,28 @@
 namespace cohort::autograd {
 namespace {
 
-using detail::apply_collective;
-using detail::LinearCollective;
-using detail::Replica;
+using namespace detail::autograd;
+using namespace detail::differentiable;
+using detail::data_parallel::Replica;
 
-detail::ModelSearch search_below_running_node() {
+ModelSearch search_below_running_node() {
   // The leaves of a nested pass may stand for tensors of the outer one.
-  detail::ModelSearch found{nullptr, thread_state().pass->is_nested()};
-  found.model =
-      detail::find_model_below(thread_state().node, [&](const Node& node, const auto& follow) {
-        std::shared_ptr<Replica> model;
-        for (const Edge& input : node.inputs) {
-          follow(input.node.get());
-          if (model || !input.leaf.defined()) continue;
-          model = detail::ModuleAdapter::replica_of(input.leaf);
-          found.has_gaps |= find_leaf(input.leaf)->origin != nullptr;
-        }
-        return model;
-      });
+  ModelSearch found{nullptr, thread_state().pass->is_nested()};
+  found.model = find_model_below(thread_state().node, [&](const Node& node, const auto& follow) {
+    std::shared_ptr<Replica> model;
+    for (const Edge& input : node.inputs) {
+      follow(input.node.get());
+      if (model || !input.leaf.defined()) continue;
+      model = detail::data_parallel::ModuleAdapter::replica_of(input.leaf);
+      found.has_gaps |= find_leaf(input.leaf)->origin != nullptr;
+    }
+    return model;
+  });
   return found;
 }
 
 /// A backward function may yet reach the model, with a pass of its own.
-void forbid_hidden_models() {
-  thread_state().pass->forbid_nested_hooks(detail::unknown_weights_error());
-}
+void forbid_hidden_models() { thread_state().pass->forbid_nested_hooks(unknown_weights_error()); }
 
 struct OwnTensors {
   static Tensor empty(const Tensor& like, const Shape& shape) {
@@ -45,7 +42,7 @@ struct OwnTensors {
     const Tensor operand = input.requires_grad() ? input : on_backward(input, [] {});
     return autograd::record(
         adjoint.name(), std::move(result), {operand}, [adjoint](Backward& pass) {
-          detail::LossWeight weight = detail::loss_weight(search_below_running_node);
+          LossWeight weight = loss_weight(search_below_running_node);
           weight.if_unweighted = forbid_hidden_models;
           pass.give(0, apply_collective<OwnTensors>(adjoint, pass.gradient(), weight));
         });

@@ -14,19 +14,19 @@
 #include "comm/internal.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::differentiable {
 namespace {
 
 using Kind = LinearCollective::Kind;
 
 /// In the order of `Kind`.
-constexpr std::array<Name, 5> public_names{"autograd::all_reduce", "autograd::all_gather",
-                                           "autograd::reduce_scatter", "autograd::all_to_all",
-                                           "autograd::broadcast"};
+constexpr std::array<comm::Name, 5> public_names{"autograd::all_reduce", "autograd::all_gather",
+                                                 "autograd::reduce_scatter", "autograd::all_to_all",
+                                                 "autograd::broadcast"};
 constexpr std::array adjoint_kinds{Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather,
                                    Kind::all_to_all, Kind::reduce,         Kind::broadcast};
 
-Name name_of(Kind kind) { return public_names.at(static_cast<std::size_t>(kind)); }
+comm::Name name_of(Kind kind) { return public_names.at(static_cast<std::size_t>(kind)); }
 
 /// Reduced by maximum, so a minimum travels negated.
 struct CallFacts {
@@ -39,13 +39,13 @@ struct CallFacts {
   std::int64_t minus_samples;
 };
 
-Task share_facts(Channel& channel, Name name, std::uint64_t terms, CallFacts& facts,
+Task share_facts(comm::Channel& channel, comm::Name name, std::uint64_t terms, CallFacts& facts,
                  const std::function<void()>& validate,
                  const std::function<std::string()>& describe) {
-  CollectiveCheck call(channel, name, terms);
+  comm::CollectiveCheck call(channel, name, terms);
   call.prepare(validate);
-  const Reduction maximum{DType::int64, ReduceOp::max};
-  const Bytes bytes = bytes_of(facts);
+  const comm::Reduction maximum{DType::int64, ReduceOp::max};
+  const comm::Bytes bytes = comm::bytes_of(facts);
   const bool is_inline = call.offer_reduction(maximum, bytes, bytes.data());
   co_await call.compare([&] { return describe(); });
   if (!is_inline) co_await channel.backend().all_reduce(bytes, maximum, 1);
@@ -92,7 +92,7 @@ LinearCollective::Agreement LinearCollective::agree(const Input& input, const Lo
     if (!is_adjoint()) validate(view);
   };
   const std::function<std::string()> description = [&] { return describe(view); };
-  Channel& channel = channel_of(group_);
+  comm::Channel& channel = channel_of(group_);
   channel.run(name(),
               share_facts(channel, name_of(called_as_), terms.value(), facts, check, description));
   serial_ = facts.serial;
@@ -129,7 +129,7 @@ std::string LinearCollective::describe(const ConstView& input) const {
 }
 
 void LinearCollective::validate(const Layout& input) const {
-  check_rank(channel_of(group_), name_of(called_as_), "root", options_.root);
+  comm::check_rank(channel_of(group_), name_of(called_as_), "root", options_.root);
   if (options_.op != ReduceOp::sum && options_.op != ReduceOp::average) {
     fail(
         "{}: the reduction is {}, but only sum and average are differentiable; all_gather the "
@@ -183,7 +183,7 @@ void LinearCollective::run(const Input& input, const Output& result) const {
   const View flat(to.data(), Layout(to.dtype(), {to.numel()}), to.device(), to.stream());
   const bool is_root = group_.rank() == options_.root;
   switch (kind_) {
-    case Kind::all_reduce: copy(to, from); return all_reduce(group_, flat, options_.op);
+    case Kind::all_reduce: gpu::copy(to, from); return all_reduce(group_, flat, options_.op);
     case Kind::all_gather:
       return result_rows_ ? all_gather(group_, from, flat, elements_of(*result_rows_))
                           : all_gather(group_, from, flat);
@@ -196,12 +196,12 @@ void LinearCollective::run(const Input& input, const Output& result) const {
                                         elements_of(*result_rows_))
                            : all_to_all(group_, from, flat);
     case Kind::broadcast:
-      if (is_root) copy(to, from);
+      if (is_root) gpu::copy(to, from);
       return broadcast(group_, flat, options_.root);
     case Kind::reduce:
-      copy(to, from);
+      gpu::copy(to, from);
       cohort::reduce(group_, flat, options_.root);
-      if (!is_root) fill(flat, 0);
+      if (!is_root) gpu::fill(flat, 0);
   }
 }
 
@@ -214,4 +214,4 @@ LinearCollective LinearCollective::adjoint() const {
   return adjoint;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::differentiable

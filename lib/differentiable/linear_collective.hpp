@@ -14,7 +14,7 @@
 #include "differentiable/loss_weight.hpp"
 #include "gpu/copy.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::differentiable {
 
 /// A collective as a linear map from all ranks' inputs to their results, for any tensor library.
 /// Its gradient is its adjoint, which is another such collective.
@@ -87,7 +87,7 @@ Array apply_collective(LinearCollective collective, const Array& x, const LossWe
     if (factor != 0) return values.detach() * factor;
     // The gradient of a loss without samples may be NaN.
     Array zeros = Library::empty(values, Input(values).view.shape());
-    fill(Output(zeros).view, 0);
+    gpu::fill(Output(zeros).view, 0);
     return zeros;
   };
   const LinearCollective::Agreement agreement = collective.agree(x, weight);
@@ -98,4 +98,4 @@ Array apply_collective(LinearCollective collective, const Array& x, const LossWe
   return Library::record(collective.adjoint(), std::move(result), x);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::differentiable

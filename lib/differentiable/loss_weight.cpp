@@ -4,12 +4,12 @@
 
 #include "data_parallel/replica/replica.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::differentiable {
 
 LossWeight loss_weight(const std::function<ModelSearch()>& search) {
   // A rank whose own input comes from no model, as in a broadcast, still has a loss to weigh.
   LossWeight weight;
-  for (const std::shared_ptr<Replica>& replica : Replica::all()) {
+  for (const std::shared_ptr<data_parallel::Replica>& replica : data_parallel::Replica::all()) {
     if (replica->sample_count()) weight.sample_count = replica->sample_count();
   }
   if (!weight.sample_count) return weight;
@@ -26,4 +26,4 @@ std::exception_ptr unknown_weights_error() {
       "equal_rank_weights, and multiply each rank's loss by its count over the mean count"));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::differentiable

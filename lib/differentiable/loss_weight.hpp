@@ -12,9 +12,11 @@
 // flows back through a collective comes from other ranks' losses, and must carry their weights. So
 // each rank multiplies what it sends by its count, and divides what it receives.
 
-namespace cohort::detail {
-
+namespace cohort::detail::data_parallel {
 class Replica;
+}  // namespace cohort::detail::data_parallel
+
+namespace cohort::detail::differentiable {
 
 /// Whether a rank's gradient goes on to a wrapped model. The ranks go by the highest answer.
 enum class Reach : std::uint8_t { no_model, unknown, model };
@@ -29,7 +31,7 @@ struct LossWeight {
 
 /// What a search of the graph below a collective has found.
 struct ModelSearch {
-  std::shared_ptr<Replica> model;
+  std::shared_ptr<data_parallel::Replica> model;
   bool has_gaps = false;  ///< Whether the gradient may go where the search could not follow.
 };
 
@@ -42,7 +44,7 @@ std::exception_ptr unknown_weights_error();
 /// Searches a graph depth first. `visit(vertex, follow)` returns the model that a vertex belongs
 /// to, or calls `follow` with each of its inputs.
 template <class Vertex, class Visitor>
-std::shared_ptr<Replica> find_model_below(Vertex* start, const Visitor& visit) {
+std::shared_ptr<data_parallel::Replica> find_model_below(Vertex* start, const Visitor& visit) {
   std::vector<Vertex*> unexplored;
   std::unordered_set<Vertex*> seen;
   const auto follow = [&](Vertex* vertex) {
@@ -52,9 +54,9 @@ std::shared_ptr<Replica> find_model_below(Vertex* start, const Visitor& visit) {
   while (!unexplored.empty()) {
     Vertex* const vertex = unexplored.back();
     unexplored.pop_back();
-    if (std::shared_ptr<Replica> model = visit(*vertex, follow)) return model;
+    if (std::shared_ptr<data_parallel::Replica> model = visit(*vertex, follow)) return model;
   }
   return nullptr;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::differentiable

@@ -66,13 +66,13 @@ Pairwise pair_of(DType to, DType from) { return {ElementType(to), ElementType(fr
 void copy_across(const View& to, const ConstView& from) {
   if (!from.is_contiguous()) {
     const Temporary packed(from, from);
-    detail::copy(packed.view, from);
+    copy(packed.view, from);
     return copy_across(to, packed.view);
   }
   if (!is_bytewise(to, from)) {
     const Temporary landed(from, to);
     copy_across(landed.view, from);
-    return detail::copy(to, landed.view);
+    return copy(to, landed.view);
   }
   auto* destination = static_cast<std::byte*>(to.data());
   const auto* source = static_cast<const std::byte*>(from.data());
@@ -125,20 +125,20 @@ void check(const ArrayCopy& transfer, bool scales) {
 
 }  // namespace
 
-void copy(const View& to, const ConstView& from) {
+void copy_on_device(const View& to, const ConstView& from) {
   if (to.numel() == 0) return;
   if (to.device() != from.device()) return copy_across(to, from);
   const std::array<ConstView, 2> views{to, from};
-  if (!is_bytewise(to, from)) return map(Cast{pair_of(to.dtype(), from.dtype())}, views);
+  if (!is_bytewise(to, from)) return map_on_device(Cast{pair_of(to.dtype(), from.dtype())}, views);
   if (to.data() == from.data()) return;
   const Joined joined(views);
   copy_bytes(to.data(), from.data(), to.nbytes(), joined.stream());
 }
 
-void fill(const View& to, double value) {
+void fill_on_device(const View& to, double value) {
   Fill body{ElementType(to.dtype()), {}};
   convert(body.value, to.dtype(), &value, DType::float64, 1);
-  map(body, std::array<ConstView, 1>{to});
+  map_on_device(body, std::array<ConstView, 1>{to});
 }
 
 View bytes_of(const Block& block) {

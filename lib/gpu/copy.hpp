@@ -9,12 +9,12 @@
 
 namespace cohort::detail::gpu {
 
-/// `detail::copy` where either side is on the GPU. It runs on the stream of the GPU's side, or on
+/// `copy` where either side is on the GPU. It runs on the stream of the GPU's side, or on
 /// `to`'s if both are there, in which case `from`'s is ordered before and after it.
 /// From the host it does not wait, and `from` is free again on return. To the host it blocks.
-void copy(const View& to, const ConstView& from);
+void copy_on_device(const View& to, const ConstView& from);
 
-void fill(const View& to, double value);
+void fill_on_device(const View& to, double value);
 
 /// A block's bytes. On the GPU they are on the current stream, and their use is recorded.
 View bytes_of(const Block& block);
@@ -38,19 +38,15 @@ struct Scaling {
 /// `to` may be `from` itself; otherwise no `to` may overlap any other array.
 void copy_all(Stream stream, std::span<const ArrayCopy> transfers, const Scaling& scaling = {});
 
-}  // namespace cohort::detail::gpu
-
-namespace cohort::detail {
-
 /// Copies `from`, broadcast to `to`'s shape and converted to its dtype. They must not overlap.
 /// Either may be on the GPU.
 inline void copy(const View& to, const ConstView& from) {
   const bool on_host = to.device() == Device::cpu && from.device() == Device::cpu;
-  on_host ? copy_on_host(to, from) : gpu::copy(to, from);
+  on_host ? copy_on_host(to, from) : copy_on_device(to, from);
 }
 
 inline void fill(const View& to, double value) {
-  to.device() == Device::cpu ? fill_on_host(to, value) : gpu::fill(to, value);
+  to.device() == Device::cpu ? fill_on_host(to, value) : fill_on_device(to, value);
 }
 
 /// Writes the elements to `bytes`, on the host, in row-major order.
@@ -63,4 +59,4 @@ inline void unpack(const View& to, const void* bytes) {
   copy(to, ConstView(bytes, Layout(to.dtype(), to.shape())));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::gpu

@@ -5,8 +5,7 @@
 #include "core/array/map.hpp"
 #include "gpu/kernel.hpp"
 
-namespace cohort::detail {
-namespace gpu {
+namespace cohort::detail::gpu {
 
 /// Over the first view's shape, to which the others broadcast. Refuses views on the host.
 Walk plan_walk(std::span<const ConstView> views);
@@ -28,20 +27,18 @@ class Joined {
 };
 
 template <class Body>
-void map(const Body& body, std::span<const ConstView> views) {
+void map_on_device(const Body& body, std::span<const ConstView> views) {
   const Walk walk = plan_walk(views);
   const Joined joined(views);
   Map<Body>::run(joined.stream(), walk, body);
 }
-
-}  // namespace gpu
 
 /// `map` on whichever device the views are. A .cu file must instantiate
 /// `gpu::Map<gpu::Typed<Body, T...>>`.
 template <class... T, class Body>
 void map_anywhere(const Body& body, const ViewOf<T>&... views) {
   if (((views.device() == Device::cpu) && ...)) return map<T...>(body, views...);
-  gpu::map(gpu::Typed<Body, T...>{body}, std::array<ConstView, sizeof...(T)>{views...});
+  map_on_device(Typed<Body, T...>{body}, std::array<ConstView, sizeof...(T)>{views...});
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::gpu

@@ -13,7 +13,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::io {
 namespace {
 
 [[noreturn]] void fail_with_errno(std::string_view action) {
@@ -143,4 +143,4 @@ void AtomicFile::commit() {
   flush_directory(target_.parent_path());
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::io

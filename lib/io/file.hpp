@@ -6,7 +6,7 @@
 
 // These classes throw `IoError` with the cause alone; callers add the operation and the path.
 
-namespace cohort::detail {
+namespace cohort::detail::io {
 
 /// Owns a file descriptor.
 class Descriptor {
@@ -103,4 +103,4 @@ class AtomicFile : private OutputFile {
   std::filesystem::path temporary_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::io

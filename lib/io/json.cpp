@@ -8,7 +8,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::io {
 namespace {
 
 using Json = nlohmann::json;
@@ -223,4 +223,4 @@ std::string json_string(const std::string& text, std::string_view subject) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::io

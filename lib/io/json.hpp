@@ -15,7 +15,7 @@
 // Reads the JSON of safetensors headers, checkpoint manifests and surrogate descriptions. The text
 // may be damaged or hostile: nesting is bounded, and duplicate keys and zero bytes are refused.
 
-namespace cohort::detail {
+namespace cohort::detail::io {
 
 /// One step from a list or an object to a value in it.
 struct JsonStep {
@@ -118,4 +118,4 @@ class JsonValue {
 /// not.
 std::string json_string(const std::string& text, std::string_view subject);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::io

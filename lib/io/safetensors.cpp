@@ -12,7 +12,7 @@ namespace cohort {
 namespace {
 
 using detail::fail;
-using detail::SafetensorsHeader;
+using detail::io::SafetensorsHeader;
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
@@ -48,7 +48,7 @@ class Reader {
     }
     std::string text(length, ' ');
     file_.read(sizeof length, text.data(), text.size());
-    header_ = detail::parse_header(text, file_.size() - data_start_);
+    header_ = detail::io::parse_header(text, file_.size() - data_start_);
   }
 
   const SafetensorsHeader& header() const noexcept { return header_; }
@@ -66,7 +66,7 @@ class Reader {
   }
 
  private:
-  detail::InputFile file_;
+  detail::io::InputFile file_;
   SafetensorsHeader header_;
   std::uint64_t data_start_ = 0;
 };
@@ -75,10 +75,10 @@ class Reader {
 
 void save_safetensors(const NamedTensors& tensors, const std::filesystem::path& path,
                       const SafetensorsMetadata& metadata) {
-  const SafetensorsHeader header = detail::plan_header(tensors, metadata);
-  const std::string text = detail::format_header(header);
+  const SafetensorsHeader header = detail::io::plan_header(tensors, metadata);
+  const std::string text = detail::io::format_header(header);
   with_context("save_safetensors", path, [&] {
-    detail::AtomicFile file(path);
+    detail::io::AtomicFile file(path);
     const std::uint64_t length = text.size();
     file.write(&length, sizeof length);
     file.write(text.data(), text.size());

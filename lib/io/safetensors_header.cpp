@@ -11,7 +11,7 @@
 #include "core/error/report.hpp"
 #include "io/json.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::io {
 namespace {
 
 using Entry = SafetensorsHeader::Entry;
@@ -255,4 +255,4 @@ SafetensorsHeader parse_header(std::string_view text, std::uint64_t data_bytes) 
   return header;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::io

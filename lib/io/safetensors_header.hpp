@@ -7,7 +7,7 @@
 
 #include <cohort/io/safetensors.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::io {
 
 /// The JSON part of a safetensors file.
 struct SafetensorsHeader {
@@ -41,4 +41,4 @@ std::string format_header(const SafetensorsHeader& header);
 /// with the cause alone.
 SafetensorsHeader parse_header(std::string_view text, std::uint64_t data_bytes);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::io

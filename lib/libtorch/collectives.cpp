@@ -13,8 +13,8 @@
 namespace cohort::autograd {
 namespace {
 
-using detail::apply_collective;
-using detail::LinearCollective;
+using namespace detail::differentiable;
+using namespace detail::libtorch;
 
 struct TorchTensors {
   static at::Tensor empty(const at::Tensor& like, const Shape& shape) {
@@ -34,7 +34,7 @@ struct TorchGradients : TorchTensors {
 /// Looks for a data-parallel model that the gradients of `start` will reach. No model reduces the
 /// results of `torch::autograd::grad`, unless that call is nested in another pass and hands its
 /// results to that pass.
-detail::ModelSearch search_below(torch::autograd::Node& start, bool is_nested) {
+ModelSearch search_below(torch::autograd::Node& start, bool is_nested) {
   const auto* const plan = torch::autograd::get_current_graph_task_exec_info();
   const bool runs_all = plan == nullptr || plan->empty();
   const auto gets_gradient = [&](torch::autograd::Node& accumulator) {
@@ -43,21 +43,18 @@ detail::ModelSearch search_below(torch::autograd::Node& start, bool is_nested) {
     return step != plan->end() &&
            (is_nested ? step->second.should_execute() : step->second.needed_);
   };
-  detail::ModelSearch found{nullptr, is_nested};
-  found.model =
-      detail::find_model_below(&start, [&](torch::autograd::Node& node, const auto& follow) {
-        for (const torch::autograd::Edge& next : node.next_edges()) follow(next.function.get());
-        found.has_gaps |= runs_all && (libtorch::origin_of(node) != nullptr ||
-                                       libtorch::is_custom_function(node));
-        const auto* const leaf = dynamic_cast<torch::autograd::AccumulateGrad*>(&node);
-        return leaf != nullptr && gets_gradient(node)
-                   ? detail::BackwardHooks::replica_of(leaf->variable)
-                   : nullptr;
-      });
+  ModelSearch found{nullptr, is_nested};
+  found.model = find_model_below(&start, [&](torch::autograd::Node& node, const auto& follow) {
+    for (const torch::autograd::Edge& next : node.next_edges()) follow(next.function.get());
+    found.has_gaps |= runs_all && (origin_of(node) != nullptr || is_custom_function(node));
+    const auto* const leaf = dynamic_cast<torch::autograd::AccumulateGrad*>(&node);
+    return leaf != nullptr && gets_gradient(node) ? BackwardHooks::replica_of(leaf->variable)
+                                                  : nullptr;
+  });
   return found;
 }
 
-class CollectiveBackward final : public libtorch::CollectiveNode {
+class CollectiveBackward final : public CollectiveNode {
  public:
   CollectiveBackward(LinearCollective adjoint, const at::Tensor& input, bool is_recomputed)
       : CollectiveNode(torch::autograd::collect_next_edges(input)),
@@ -71,15 +68,14 @@ class CollectiveBackward final : public libtorch::CollectiveNode {
     using Pointer = decltype(torch::autograd::Edge::function);
     if (c10::GradMode::is_enabled()) {
       torch::autograd::create_gradient_edge(
-          result, libtorch::versions::make_node<Pointer, CollectiveBackward>(adjoint, input,
-                                                                             is_recomputed));
+          result, versions::make_node<Pointer, CollectiveBackward>(adjoint, input, is_recomputed));
     }
     return result;
   }
 
  private:
   torch::autograd::variable_list apply(torch::autograd::variable_list&& gradients) override {
-    if (libtorch::running_node().is_unordered) {
+    if (running_node().is_unordered) {
       detail::fail<StateError>(
           "backward: {} runs within a custom function, whose place in the order of collectives is "
           "unknown, because several threads have recorded this rank's graph. Apply custom "
@@ -90,8 +86,8 @@ class CollectiveBackward final : public libtorch::CollectiveNode {
     const at::Tensor gradient = given.defined() && !given._is_zerotensor()
                                     ? given.to_dense().resolve_conj().resolve_neg()
                                     : input_metadata(0).zeros_like();
-    const detail::LossWeight weight = detail::loss_weight([&] {
-      const torch::autograd::Node* const outer = libtorch::running_node().node;
+    const LossWeight weight = loss_weight([&] {
+      const torch::autograd::Node* const outer = running_node().node;
       return search_below(*this, is_recomputed_ || (outer != nullptr && outer != this));
     });
     return {apply_collective<TorchGradients>(adjoint_, gradient, weight)};

@@ -34,17 +34,16 @@
 #include "libtorch/torch_optim.hpp"
 #include "libtorch/versions.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
-using cohort::detail::ContextState;
-using cohort::detail::CutEdge;
-using cohort::detail::ExecutionSite;
-using cohort::detail::fail;
-using cohort::detail::History;
-using cohort::detail::LocalEngine;
-using cohort::detail::Origin;
-using cohort::detail::UntrackedOrigin;
+using model_parallel::ContextState;
+using model_parallel::CutEdge;
+using model_parallel::ExecutionSite;
+using model_parallel::History;
+using model_parallel::LocalEngine;
+using model_parallel::Origin;
+using model_parallel::UntrackedOrigin;
 using torch::autograd::AccumulateGrad;
 using torch::autograd::Edge;
 using torch::autograd::InputMetadata;
@@ -64,7 +63,7 @@ void give_history(at::Tensor& tensor, Argument argument) {
 /// The history of a tensor from another rank.
 struct Received final : Node {
   // The highest sequence number, as leaves have, makes the node run as soon as it can.
-  explicit Received(Origin from)
+  explicit Received(model_parallel::Origin from)
       : Node(std::numeric_limits<std::uint64_t>::max()), origin(std::move(from)) {
     ++alive;
   }
@@ -81,16 +80,17 @@ struct Received final : Node {
 
   static inline std::atomic<std::size_t> alive = 0;
 
-  Origin origin;
+  model_parallel::Origin origin;
 };
 
 /// Marks a tensor that has lost its history. A hook that does nothing leaves it an ordinary leaf.
 struct UntrackedMark final : torch::autograd::FunctionPreHook {
-  explicit UntrackedMark(std::shared_ptr<const UntrackedOrigin> from) : origin(std::move(from)) {}
+  explicit UntrackedMark(std::shared_ptr<const model_parallel::UntrackedOrigin> from)
+      : origin(std::move(from)) {}
 
   variable_list operator()(const variable_list& gradients) override { return gradients; }
 
-  std::shared_ptr<const UntrackedOrigin> origin;
+  std::shared_ptr<const model_parallel::UntrackedOrigin> origin;
 };
 
 struct CallbackNode final : Node {
@@ -104,18 +104,19 @@ struct CallbackNode final : Node {
   const std::function<void()>* body;
 };
 
-struct TorchGraphHandle final : cohort::detail::GraphHandle {
+struct TorchGraphHandle final : model_parallel::GraphHandle {
   TorchGraphHandle(const at::Tensor& tensor, bool root)
       : edge(torch::autograd::impl::gradient_edge(tensor)), is_root(root) {}
 
-  std::unique_ptr<LocalEngine> new_engine(ContextState& context, const BackwardOptions& options,
-                                          ExecutionSite site) const override;
+  std::unique_ptr<model_parallel::LocalEngine> new_engine(
+      model_parallel::ContextState& context, const BackwardOptions& options,
+      model_parallel::ExecutionSite site) const override;
 
   Edge edge;
   bool is_root;
 };
 
-const Edge& edge_of(const History& history) {
+const Edge& edge_of(const model_parallel::History& history) {
   return static_cast<const TorchGraphHandle&>(*history).edge;
 }
 
@@ -215,16 +216,18 @@ class NodeStreamGuard {
   c10::OptionalStreamGuard guard_;
 };
 
-class TorchEngine final : public LocalEngine {
+class TorchEngine final : public model_parallel::LocalEngine {
  public:
-  TorchEngine(ContextState& context, const BackwardOptions& options, ExecutionSite site)
+  TorchEngine(model_parallel::ContextState& context, const BackwardOptions& options,
+              model_parallel::ExecutionSite site)
       : context_(context),
         options_(options),
         site_(site),
-        in_handlers_(site == ExecutionSite::handlers ||
-                     cohort::detail::current_fiber() != nullptr) {}
+        in_handlers_(site == model_parallel::ExecutionSite::handlers ||
+                     detail::current_fiber() != nullptr) {}
 
-  std::vector<CutEdge> reachable(std::span<const History> roots) override {
+  std::vector<model_parallel::CutEdge> reachable(
+      std::span<const model_parallel::History> roots) override {
     std::vector<Node*> unexplored;
     const auto mark = [&](const Edge& edge, bool is_operand) {
       std::size_t& term = term_of_edge_.emplace_back();
@@ -239,19 +242,21 @@ class TorchEngine final : public LocalEngine {
       target.is_operand |= is_operand;
       term = target.inputs[edge.input_nr].terms++;
     };
-    for (const History& root : roots) {
+    for (const model_parallel::History& root : roots) {
       roots_.push_back({root, term_of_edge_.size()});
       mark(edge_of(root), !static_cast<const TorchGraphHandle&>(*root).is_root);
     }
-    std::vector<CutEdge> edges;
+    std::vector<model_parallel::CutEdge> edges;
     while (!unexplored.empty()) {
       Node& node = *unexplored.back();
       unexplored.pop_back();
       check(node);
-      if (const Origin* const origin = origin_of(node)) edges.push_back(origin->edge);
+      if (const model_parallel::Origin* const origin = origin_of(node))
+        edges.push_back(origin->edge);
       Mark& own = marks_.at(&node);
       own.first_edge = term_of_edge_.size();
-      if (site_ == ExecutionSite::caller && may_start_collective(node)) unordered_.push_back(&node);
+      if (site_ == model_parallel::ExecutionSite::caller && may_start_collective(node))
+        unordered_.push_back(&node);
       for (const Edge& next : node.next_edges()) mark(next, /*is_operand=*/true);
     }
     has_cut_edges_ |= !edges.empty();
@@ -289,7 +294,7 @@ class TorchEngine final : public LocalEngine {
   // the order of the seeds are the same in every run.
 
   struct Root {
-    History history;
+    model_parallel::History history;
     std::size_t edge;
   };
 
@@ -324,12 +329,12 @@ class TorchEngine final : public LocalEngine {
     const auto* const leaf = dynamic_cast<AccumulateGrad*>(&node);
     if (leaf == nullptr) return;
     if (in_handlers_ && has_hooks(node)) {
-      cohort::detail::refuse_replica_in_handlers(describe(leaf->variable));
+      model_parallel::refuse_replica_in_handlers(describe(leaf->variable));
     }
     for (const auto& hook : node.tensor_pre_hooks()) {
       const auto* const mark = dynamic_cast<const UntrackedMark*>(hook.get());
       if (mark != nullptr && mark->origin->concerns(context_)) {
-        UntrackedOrigin::refuse(describe(leaf->variable));
+        model_parallel::UntrackedOrigin::refuse(describe(leaf->variable));
       }
     }
   }
@@ -375,8 +380,8 @@ class TorchEngine final : public LocalEngine {
 
   void run_node(Node& node, const Sink& sink) {
     Mark& mark = marks_.at(&node);
-    const cohort::detail::ScopedValue<RunningNode> running(
-        cohort::detail::fiber_local<RunningNode>(), {&node, mark.is_operand, mark.is_unordered});
+    const detail::ScopedValue<RunningNode> running(detail::fiber_local<RunningNode>(),
+                                                   {&node, mark.is_operand, mark.is_unordered});
     variable_list gradients = std::move(mark.sums);
     for (const auto& hook : node.tensor_pre_hooks()) gradients = (*hook)(gradients);
     for (const auto& [result, hook] : node.retains_grad_hooks()) gradients = (*hook)(gradients);
@@ -403,8 +408,9 @@ class TorchEngine final : public LocalEngine {
     if (may_have_torch_optimizer(leaf)) {
       require_no_unread_gradient(leaf.variable);
       // Another rank's pass could come at any point of this rank's own steps.
-      const bool is_in_grad = share_with_torch_optim(leaf.variable, gradients[0],
-                                                     /*may_store=*/site_ == ExecutionSite::caller);
+      const bool is_in_grad =
+          share_with_torch_optim(leaf.variable, gradients[0],
+                                 /*may_store=*/site_ == model_parallel::ExecutionSite::caller);
       totals.expect_read(leaf.variable, is_in_grad);
     }
     totals.add(leaf.variable, std::move(gradients[0]));
@@ -443,9 +449,9 @@ class TorchEngine final : public LocalEngine {
     return results;
   }
 
-  ContextState& context_;
+  model_parallel::ContextState& context_;
   const BackwardOptions options_;
-  const ExecutionSite site_;
+  const model_parallel::ExecutionSite site_;
   const bool in_handlers_;
   bool has_cut_edges_ = false;
   std::vector<Root> roots_;                ///< Keeps the graph alive.
@@ -457,32 +463,33 @@ class TorchEngine final : public LocalEngine {
   autograd::DeferredNodes<Node> deferred_;
 };
 
-std::unique_ptr<LocalEngine> TorchGraphHandle::new_engine(ContextState& context,
-                                                          const BackwardOptions& options,
-                                                          ExecutionSite site) const {
+std::unique_ptr<model_parallel::LocalEngine> TorchGraphHandle::new_engine(
+    model_parallel::ContextState& context, const BackwardOptions& options,
+    model_parallel::ExecutionSite site) const {
   return std::make_unique<TorchEngine>(context, options, site);
 }
 
 }  // namespace
 
-History history_of(const at::Tensor& tensor) {
+model_parallel::History history_of(const at::Tensor& tensor) {
   return std::make_shared<TorchGraphHandle>(tensor, /*root=*/false);
 }
 
-History root_history_of(const at::Tensor& tensor) {
+model_parallel::History root_history_of(const at::Tensor& tensor) {
   return std::make_shared<TorchGraphHandle>(tensor, /*root=*/true);
 }
 
 CollectiveNode::CollectiveNode(torch::autograd::edge_list edges)
     : Node(std::move(edges)), order(++collectives_recorded) {}
 
-RunningNode running_node() { return cohort::detail::fiber_local<RunningNode>(); }
+RunningNode running_node() { return detail::fiber_local<RunningNode>(); }
 
-void cut_at(at::Tensor& arrived, Origin origin) {
+void cut_at(at::Tensor& arrived, model_parallel::Origin origin) {
   give_history<Received>(arrived, std::move(origin));
 }
 
-void mark_untracked(at::Tensor& arrived, std::shared_ptr<const UntrackedOrigin> origin) {
+void mark_untracked(at::Tensor& arrived,
+                    std::shared_ptr<const model_parallel::UntrackedOrigin> origin) {
   arrived.set_requires_grad(true);
   torch::autograd::impl::add_hook(arrived, std::make_unique<UntrackedMark>(std::move(origin)));
 }
@@ -491,12 +498,12 @@ bool is_custom_function(const Node& node) {
   return std::string_view(typeid(node).name()).find("CppNode") != std::string_view::npos;
 }
 
-const Edge* find_edge(const History& history) {
+const Edge* find_edge(const model_parallel::History& history) {
   const auto* const handle = dynamic_cast<const TorchGraphHandle*>(history.get());
   return handle != nullptr ? &handle->edge : nullptr;
 }
 
-const Origin* origin_of(const Node& node) {
+const model_parallel::Origin* origin_of(const Node& node) {
   const auto* const cut = dynamic_cast<const Received*>(&node);
   return cut != nullptr ? &cut->origin : nullptr;
 }
@@ -524,4 +531,4 @@ std::string describe(const at::Tensor& tensor) {
   return described(tensor.scalar_type(), tensor.sizes());
 }
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

@@ -9,18 +9,19 @@
 
 #include <cohort/libtorch/tensor.hpp>
 
+#include "core/error/namespaces.hpp"
 #include "model_parallel/local_engine.hpp"
 #include "model_parallel/open_contexts.hpp"
 
 // LibTorch's graphs behind a `LocalEngine`.
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 
 /// The tensor's history. It does not keep the elements alive, unless the tensor is a leaf.
-cohort::detail::History history_of(const at::Tensor& tensor);
+model_parallel::History history_of(const at::Tensor& tensor);
 
 /// The same for a tensor at which a pass starts.
-cohort::detail::History root_history_of(const at::Tensor& tensor);
+model_parallel::History root_history_of(const at::Tensor& tensor);
 
 /// A node that starts a collective. A distributed pass runs these strictly latest first, since its
 /// seeds come in an order that differs from rank to rank.
@@ -41,20 +42,20 @@ struct RunningNode {
 RunningNode running_node();
 
 /// Gives a tensor that has just arrived a history, which leads back to its sender.
-void cut_at(at::Tensor& arrived, cohort::detail::Origin origin);
+void cut_at(at::Tensor& arrived, model_parallel::Origin origin);
 
 /// Marks a tensor that has just arrived without its history.
 void mark_untracked(at::Tensor& arrived,
-                    std::shared_ptr<const cohort::detail::UntrackedOrigin> origin);
+                    std::shared_ptr<const model_parallel::UntrackedOrigin> origin);
 
 /// Whether the node is that of a `torch::autograd::Function`.
 bool is_custom_function(const torch::autograd::Node& node);
 
 /// Null if the history is another engine's.
-const torch::autograd::Edge* find_edge(const cohort::detail::History& history);
+const torch::autograd::Edge* find_edge(const model_parallel::History& history);
 
 /// Null unless the node is the history that `cut_at` gave a tensor.
-const cohort::detail::Origin* origin_of(const torch::autograd::Node& node);
+const model_parallel::Origin* origin_of(const torch::autograd::Node& node);
 
 /// Whether any history from `cut_at` is alive in the process.
 bool has_received_tensors() noexcept;
@@ -68,4 +69,4 @@ void within_torch_pass(const std::function<void()>& body);
 /// As in "Float[2, 3]".
 std::string describe(const at::Tensor& tensor);
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

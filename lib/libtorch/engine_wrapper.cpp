@@ -5,7 +5,7 @@
 #include "libtorch/own_passes.hpp"
 #include "libtorch/saved_values.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
 using torch::autograd::edge_list;
@@ -44,4 +44,4 @@ void install_engine_wrapper() {
   });
 }
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

@@ -1,9 +1,11 @@
 #pragma once
 
-namespace cohort::libtorch {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::libtorch {
 
 /// Wraps LibTorch's default engine, so that Cohort sees each value that is saved and
 /// each pass that starts. It does nothing where Python's engine has replaced LibTorch's.
 void install_engine_wrapper();
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

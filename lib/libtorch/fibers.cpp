@@ -9,7 +9,7 @@
 
 #include "core/async/foreign_state.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
 /// A thread's usual stack size, which LibTorch's kernels and its interpreter may count on.
@@ -36,7 +36,7 @@ struct GpuState {
   }
 };
 
-class TorchState final : public cohort::detail::ForeignState {
+class TorchState final : public detail::ForeignState {
  public:
   void enter() noexcept override {
     threads_modes_.emplace();
@@ -79,12 +79,11 @@ class TorchState final : public cohort::detail::ForeignState {
 void prepare_fibers() {
   const c10::InferenceMode recording(false);
   defaults = new at::ThreadLocalState;  // Never destroyed: a static agent may still serve.
-  cohort::detail::fiber_needs() = {[]() -> std::unique_ptr<cohort::detail::ForeignState> {
-                                     return std::make_unique<TorchState>();
-                                   },
-                                   stack_bytes};
+  detail::fiber_needs() = {
+      []() -> std::unique_ptr<detail::ForeignState> { return std::make_unique<TorchState>(); },
+      stack_bytes};
 }
 
 void note_gpu(c10::Device device) noexcept { gpu_index = device.index(); }
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

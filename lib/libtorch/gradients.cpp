@@ -4,7 +4,7 @@
 
 #include "libtorch/torch_optim.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
 bool is_reusable(const at::Tensor& tensor) {
@@ -123,4 +123,4 @@ std::vector<LeafGradient> Gradients::all() const {
   return totals_;
 }
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

@@ -6,9 +6,10 @@
 
 #include <cohort/libtorch/model_parallel.hpp>
 
+#include "core/error/namespaces.hpp"
 #include "model_parallel/context_state.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 
 /// Whether this handle is the only way to reach the elements of a strided tensor.
 bool is_sole_owner(const at::Tensor& tensor);
@@ -22,7 +23,7 @@ at::Tensor sum_of_gradients(at::Tensor total, at::Tensor term);
 /// The gradients that LibTorch's leaves have in one rank's part of a context. Thread-safe.
 class Gradients {
  public:
-  static Gradients& of(cohort::detail::ContextState& context) {
+  static Gradients& of(model_parallel::ContextState& context) {
     return context.foreign_gradients<Gradients>();
   }
 
@@ -63,4 +64,4 @@ class Gradients {
   mutable std::unordered_map<const c10::TensorImpl*, bool> unread_;
 };
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

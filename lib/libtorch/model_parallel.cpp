@@ -13,15 +13,11 @@
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/coordinator.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
-namespace calls = cohort::detail::calls;
-using cohort::detail::ActiveContext;
-using cohort::detail::ContextScope;
-using cohort::detail::ContextState;
-using cohort::detail::fail;
-using cohort::detail::state_of;
+using model_parallel::ActiveContext;
+using model_parallel::ContextState;
 
 constexpr const char* optimizer_name = "DistributedOptimizer";
 
@@ -33,7 +29,7 @@ constexpr rpc::Function<std::vector<rpc::RRef<Tensor>>(std::vector<Numbered>)> a
 constexpr rpc::Function<at::Tensor(rpc::RRef<at::Tensor>)> gradient_call{
     "cohort.libtorch.gradient"};
 
-at::Tensor gradient_in(ContextState& context, const at::Tensor& leaf) {
+at::Tensor gradient_in(model_parallel::ContextState& context, const at::Tensor& leaf) {
   if (!leaf.defined()) fail("gradient: the torch::Tensor is undefined");
   if (!leaf.is_leaf()) {
     fail("gradient: {} was computed from another tensor, and only leaves keep a gradient",
@@ -69,7 +65,7 @@ Tensor adapter_to_train(const at::Tensor& parameter, std::size_t number) {
   return StorageAdapter::of(parameter)->handle_for_optimizer();
 }
 
-class TorchAutograd final : public cohort::detail::ForeignAutograd {
+class TorchAutograd final : public model_parallel::ForeignAutograd {
  public:
   void enable(rpc::Agent& agent) const override {
     install_engine_wrapper();
@@ -103,7 +99,8 @@ class TorchAutograd final : public cohort::detail::ForeignAutograd {
     }
     refuse_if_data_parallel(parameter, "a parameter");
     const at::Tensor total =
-        Gradients::of(*ActiveContext::current(optimizer_name).state).find_for_step(parameter);
+        Gradients::of(*model_parallel::ActiveContext::current(optimizer_name).state)
+            .find_for_step(parameter);
     if (!total.defined()) return Gradient();
     if (!total.is_sparse()) return Gradient{to_cohort(total)};
     return Gradient{to_cohort(total._values()), to_cohort(total._indices().select(0, 0))};
@@ -117,7 +114,16 @@ class TorchAutograd final : public cohort::detail::ForeignAutograd {
 
 }  // namespace
 
-void add_autograd() { cohort::detail::foreign_autograd() = new TorchAutograd; }
+void add_autograd() { model_parallel::foreign_autograd() = new TorchAutograd; }
+
+}  // namespace cohort::detail::libtorch
+
+namespace cohort::libtorch {
+
+using namespace detail::libtorch;
+using detail::ContextScope;
+using detail::fail;
+namespace calls = detail::calls;
 
 void AutogradContext::backward(const at::Tensor& root, const BackwardOptions& options) const {
   backward(std::vector{root}, options);
@@ -125,7 +131,7 @@ void AutogradContext::backward(const at::Tensor& root, const BackwardOptions& op
 
 void AutogradContext::backward(const std::vector<at::Tensor>& roots,
                                const BackwardOptions& options) const {
-  std::vector<cohort::detail::Root> seeded;
+  std::vector<cohort::detail::model_parallel::Root> seeded;
   for (const at::Tensor& root : roots) {
     if (!root.defined()) fail("backward: the torch::Tensor is undefined");
     if (root.numel() != 1 || !root.is_floating_point()) {
@@ -140,24 +146,26 @@ void AutogradContext::backward(const std::vector<at::Tensor>& roots,
     }
     seeded.push_back({root_history_of(root), {Tensor::ones({1})}});
   }
-  const auto run = [&] { cohort::detail::coordinate_backward(*this, std::move(seeded), options); };
+  const auto run = [&] {
+    cohort::detail::model_parallel::coordinate_backward(*this, std::move(seeded), options);
+  };
   // Running inside a LibTorch pass lets hooks queue callbacks. A handler does not do so, since it
   // could then not give way to the handlers that bring its gradients.
   cohort::detail::current_fiber() != nullptr ? run() : within_torch_pass(run);
 }
 
 at::Tensor AutogradContext::gradient(const at::Tensor& leaf) const {
-  return gradient_in(state_of(*this), leaf);
+  return gradient_in(detail::model_parallel::state_of(*this), leaf);
 }
 
 at::Tensor AutogradContext::gradient(const rpc::RRef<at::Tensor>& leaf) const {
-  const auto engine = state_of(*this).contexts().engine("gradient");
+  const auto engine = detail::model_parallel::state_of(*this).contexts().engine("gradient");
   const ContextScope scope(cohort::detail::context_of(*this));
   return calls::call<at::Tensor>(*engine, calls::spec_of(leaf.owner(), gradient_call), leaf);
 }
 
 std::vector<LeafGradient> AutogradContext::gradients() const {
-  return Gradients::of(state_of(*this)).all();
+  return Gradients::of(detail::model_parallel::state_of(*this)).all();
 }
 
 at::Tensor context_gradient(const at::Tensor& leaf) {
@@ -172,7 +180,7 @@ DistributedOptimizer::Parameters DistributedOptimizer::adapters_of(
     const Engine& engine, const TorchParameters& parameters, std::size_t first_number) {
   const auto agent = engine.lock();
   if (!agent) fail<StateError>("{}: its agent has been destroyed", optimizer_name);
-  cohort::detail::Contexts::of(optimizer_name, *agent);
+  cohort::detail::model_parallel::Contexts::of(optimizer_name, *agent);
   std::map<int, std::vector<Numbered>> by_owner;
   std::size_t number = first_number;
   for (const rpc::RRef<at::Tensor>& parameter : parameters) {

@@ -13,12 +13,11 @@
 #include "libtorch/storage_adapter.hpp"
 #include "libtorch/torch_optim.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
-using cohort::detail::ContextState;
-using cohort::detail::fail;
-using cohort::detail::Origin;
+using model_parallel::ContextState;
+using model_parallel::Origin;
 using torch::autograd::AccumulateGrad;
 using torch::autograd::Edge;
 using torch::autograd::edge_list;
@@ -39,9 +38,10 @@ std::vector<const Edge*> graph_of(const edge_list& roots) {
 }
 
 /// Whether this rank had sent anything that depends on one of `wanted` when the tensor arrived.
-bool may_depend_on(const ContextState& context, const Origin& arrived, const edge_list& wanted) {
+bool may_depend_on(const model_parallel::ContextState& context,
+                   const model_parallel::Origin& arrived, const edge_list& wanted) {
   edge_list sent;
-  for (const cohort::detail::History& history : context.sent_before(arrived)) {
+  for (const model_parallel::History& history : context.sent_before(arrived)) {
     if (const Edge* const edge = find_edge(history)) sent.push_back(*edge);
   }
   std::unordered_set<const Node*> ends;
@@ -50,7 +50,7 @@ bool may_depend_on(const ContextState& context, const Origin& arrived, const edg
                              [&](const Edge* edge) { return ends.contains(edge->function.get()); });
 }
 
-[[noreturn]] void refuse_remote_path(const Origin& origin) {
+[[noreturn]] void refuse_remote_path(const model_parallel::Origin& origin) {
   fail<StateError>(
       "grad: the derivative may lead through a tensor from rank {}, where LibTorch's own pass "
       "cannot follow. Call the AutogradContext's backward, take the derivative on one rank, or "
@@ -71,18 +71,18 @@ LeafTerms::Term& term_for(std::vector<LeafTerms::Term>& terms, const Edge& accum
   return found != terms.end() ? *found : terms.emplace_back(LeafTerms::Term{accumulator, if_new});
 }
 
-NestedPasses*& innermost_nested() { return cohort::detail::fiber_local<NestedPasses*>(); }
+NestedPasses*& innermost_nested() { return detail::fiber_local<NestedPasses*>(); }
 
 }  // namespace
 
 void require_local_paths(const edge_list& roots, const edge_list& wanted) {
   if (!has_received_tensors()) return;
-  std::map<std::shared_ptr<ContextState>, const Origin*> latest;
+  std::map<std::shared_ptr<model_parallel::ContextState>, const model_parallel::Origin*> latest;
   for (const Edge* const edge : graph_of(roots)) {
-    const Origin* const origin = origin_of(*edge->function);
+    const model_parallel::Origin* const origin = origin_of(*edge->function);
     if (origin == nullptr) continue;
-    if (std::shared_ptr<ContextState> context = origin->context.lock()) {
-      const Origin*& known = latest[std::move(context)];
+    if (std::shared_ptr<model_parallel::ContextState> context = origin->context.lock()) {
+      const model_parallel::Origin*& known = latest[std::move(context)];
       if (known == nullptr || known->arrival < origin->arrival) known = origin;
     } else if (wanted != edge_list{*edge}) {
       refuse_remote_path(*origin);  // The record of what was sent has gone with the context.
@@ -122,7 +122,7 @@ edge_list NestedPasses::ends_of(const edge_list& roots, const edge_list& wanted)
   if (!wanted.empty()) return wanted;
   edge_list ends;
   for (const Edge* const edge : graph_of(roots)) {
-    if (const Origin* const origin = origin_of(*edge->function)) {
+    if (const model_parallel::Origin* const origin = origin_of(*edge->function)) {
       fail<StateError>(
           "backward: a pass that a backward function has started, as for recomputation, reaches a "
           "tensor from rank {}. Fetch that tensor beforehand, and make it an input of the function",
@@ -161,4 +161,4 @@ void NestedPasses::restore_grads() noexcept {
   }
 }
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

@@ -4,9 +4,11 @@
 
 #include <torch/csrc/autograd/function.h>
 
+#include "core/error/namespaces.hpp"
+
 // Passes of LibTorch's own engine, where they meet distributed autograd.
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 
 /// Throws `StateError` if a path from `roots` to one of `wanted` may lead through another rank.
 /// LibTorch would see no such path, and leave it out of the derivative.
@@ -62,4 +64,4 @@ class NestedPasses {
   std::vector<LeafTerms::Term> earlier_grads_;
 };
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

@@ -7,7 +7,7 @@
 #include "libtorch/storage_adapter.hpp"
 #include "model_parallel/context_state.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
 /// The parameter that `value` is, or is a view of. Otherwise undefined.
@@ -41,7 +41,7 @@ class SavedInContext final : public torch::autograd::SavedVariableHooks {
         snapshot_ ? snapshot_->read(autograd::thread_state().snapshots) : nullptr;
     if (version() != version_ ||
         (adapter_ && preserved == nullptr && storage_->version() != storage_version_)) {
-      cohort::detail::fail<StateError>(
+      fail<StateError>(
           "backward: a value that an operation saved, {}, has been modified in place since; run "
           "backward before the write, or pass the operation a clone",
           describe(value_));
@@ -67,9 +67,8 @@ class SavedInContext final : public torch::autograd::SavedVariableHooks {
 }  // namespace
 
 std::unique_ptr<torch::autograd::SavedVariableHooks> saved_value_hooks() {
-  if (cohort::detail::ActiveContext::of(cohort::detail::current_context().get()) == nullptr)
-    return nullptr;
+  if (model_parallel::ActiveContext::of(detail::current_context().get()) == nullptr) return nullptr;
   return std::make_unique<SavedInContext>();
 }
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

@@ -30,10 +30,10 @@ Form form_of(const at::Tensor& tensor) {
   return tensor.is_coalesced() ? coalesced : sparse;
 }
 
-TensorRole role_of(const at::Tensor& tensor) {
-  if (tensor.requires_grad() && tensor.is_leaf()) return TensorRole::parameter;
+model_parallel::TensorRole role_of(const at::Tensor& tensor) {
+  if (tensor.requires_grad() && tensor.is_leaf()) return model_parallel::TensorRole::parameter;
   const bool is_continuous = tensor.is_floating_point() || tensor.is_complex();
-  return is_continuous ? TensorRole::value : TensorRole::discrete;
+  return is_continuous ? model_parallel::TensorRole::value : model_parallel::TensorRole::discrete;
 }
 
 /// LibTorch's own limit.
@@ -137,9 +137,9 @@ void Codec<at::Tensor>::encode(ObjectWriter& out, const at::Tensor& tensor) {
   check_sendable(tensor);
   out.write_number(form_of(tensor));
   out.put(tensor.is_cuda());
-  std::function<History()> history;
+  std::function<model_parallel::History()> history;
   if (tensor.requires_grad()) history = [&] { return libtorch::history_of(tensor); };
-  encode_edge(out, role_of(tensor), history);
+  model_parallel::encode_edge(out, role_of(tensor), history);
   tensor.is_sparse() ? write_sparse(out, tensor) : write_dense(out, tensor);
   if (out.flags_histories()) out.put(libtorch::is_recorded(tensor) && !tensor.is_leaf());
 }
@@ -149,7 +149,7 @@ void Codec<at::Tensor>::decode(ObjectReader& in, at::Tensor& tensor) {
   const std::size_t form = in.read_choice(form_count, "a tensor's form");
   if (form == undefined) return;
   const auto was_on_gpu = in.take<bool>();
-  std::optional<Origin> origin = decode_edge(in);
+  std::optional<model_parallel::Origin> origin = model_parallel::decode_edge(in);
   // Any thread that waits may decode a reply, whoever it is for.
   const c10::InferenceMode ordinary_tensors(false);
   try {
@@ -162,7 +162,8 @@ void Codec<at::Tensor>::decode(ObjectReader& in, at::Tensor& tensor) {
   if (in.flags_histories() && in.take<bool>()) {
     libtorch::note_unrecorded_write(tensor, {.operation = in.operation(), .from_history = true});
   }
-  if (auto untracked = untracked_origin_of(in); untracked && role_of(tensor) == TensorRole::value) {
+  if (auto untracked = model_parallel::untracked_origin_of(in);
+      untracked && role_of(tensor) == model_parallel::TensorRole::value) {
     libtorch::mark_untracked(tensor, std::move(untracked));
   }
 }

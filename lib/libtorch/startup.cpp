@@ -9,9 +9,10 @@
 
 // The link line names this symbol, so that a static link keeps this file.
 extern "C" const bool cohort_libtorch_started = [] {
-  cohort::libtorch::prepare_fibers();
-  cohort::libtorch::add_autograd();
-  cohort::libtorch::add_torchscript();
+  using namespace cohort::detail::libtorch;
+  prepare_fibers();
+  add_autograd();
+  add_torchscript();
 #ifdef COHORT_LIBTORCH_HAS_CUDA
   cohort::detail::gpu::set_other_cache([] { c10::cuda::CUDACachingAllocator::emptyCache(); });
 #endif

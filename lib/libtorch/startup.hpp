@@ -1,8 +1,10 @@
 #pragma once
 
+#include "core/error/namespaces.hpp"
+
 // What linking this library adds to Cohort, before `main`.
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 
 /// Adds LibTorch's tensors to distributed autograd and the distributed optimizer.
 void add_autograd();
@@ -10,4 +12,4 @@ void add_autograd();
 /// Adds TorchScript to the kinds of model that a surrogate can have.
 void add_torchscript();
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

@@ -5,7 +5,7 @@
 
 #include <cohort/core/cuda.hpp>
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
 /// Each is listed under its parameter and under its storage.
@@ -99,11 +99,11 @@ std::int64_t StorageAdapter::other_writes() const {
   return parameter_._version() - steps_;
 }
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch
 
 std::shared_ptr<cohort::Storage> cohort::ViewAdapter<at::Tensor>::storage(
     const at::Tensor& tensor) {
-  using libtorch::StorageAdapter;
+  using detail::libtorch::StorageAdapter;
   if (!StorageAdapter::can_adapt(tensor) || !tensor.requires_grad()) return nullptr;
   return StorageAdapter::of(tensor)->handle().storage();
 }

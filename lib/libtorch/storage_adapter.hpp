@@ -7,7 +7,9 @@
 
 #include <cohort/libtorch/tensor.hpp>
 
-namespace cohort::libtorch {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::libtorch {
 
 /// A LibTorch parameter as Cohort's storage, which gives it a writer lock and snapshots, and lets
 /// Cohort's optimizers step it. A parameter has one at a time. Thread-safe.
@@ -58,4 +60,4 @@ class StorageAdapter : public std::enable_shared_from_this<StorageAdapter> {
   std::atomic<int> optimizers_ = 0;
 };
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

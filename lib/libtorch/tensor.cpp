@@ -18,15 +18,13 @@
 #include "libtorch/unrecorded_write.hpp"
 #include "libtorch/versions.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
-using cohort::detail::Argument;
-using cohort::detail::fail;
-namespace gpu = cohort::detail::gpu;
+namespace gpu = detail::gpu;
 
 /// In the order of `DType`.
-constexpr std::array<c10::ScalarType, cohort::detail::dtype_count> scalar_types{
+constexpr std::array<c10::ScalarType, detail::dtype_count> scalar_types{
     at::kBool,     at::kChar,   at::kByte,   at::kShort,        at::kUInt16,
     at::kInt,      at::kUInt32, at::kLong,   at::kUInt64,       at::kHalf,
     at::kBFloat16, at::kFloat,  at::kDouble, at::kComplexFloat, at::kComplexDouble};
@@ -65,12 +63,12 @@ Argument<ViewType> argument_of(const at::Tensor& tensor) {
 }
 
 /// Points a LibTorch storage, and so all its views, to wherever Cohort's storage moves.
-class StorageFollower final : public cohort::detail::RelocationFollower {
+class StorageFollower final : public detail::RelocationFollower {
  public:
   explicit StorageFollower(const ConstView& view)
-      : RelocationFollower(cohort::detail::ViewAccess::link(view).storage),
+      : RelocationFollower(detail::ViewAccess::link(view).storage),
         offset_(reinterpret_cast<std::uintptr_t>(view.data()) -
-                cohort::detail::ViewAccess::link(view).base),
+                detail::ViewAccess::link(view).base),
         device_(view.device()) {}
 
   void attach(const at::Tensor& tensor) { storage_ = tensor.storage().getWeakStorageImpl(); }
@@ -112,7 +110,7 @@ at::Tensor over(const ConstView& view, std::shared_ptr<const void> owner) {
   if (view.data() == nullptr && view.numel() > 0) fail("to_torch: the pointer is null");
   const c10::Device device = to_torch(view.device());
   if (device.is_cuda()) gpu::order(view.stream(), current_stream(device));
-  const auto follower = cohort::detail::ViewAccess::link(view).storage != 0
+  const auto follower = detail::ViewAccess::link(view).storage != 0
                             ? std::make_shared<StorageFollower>(view)
                             : nullptr;
   at::Tensor shared = at::from_blob(
@@ -128,6 +126,21 @@ at::Tensor over(const ConstView& view, std::shared_ptr<const void> owner) {
 }
 
 }  // namespace
+
+ConstView view_of_named(const at::Tensor& tensor, std::string_view kind, std::string_view name) {
+  try {
+    return libtorch::view_of(tensor);
+  } catch (const ArgumentError& error) {
+    fail("{} '{}' cannot be used: {}", kind, name, error.what());
+  }
+}
+
+}  // namespace cohort::detail::libtorch
+
+namespace cohort::libtorch {
+
+using namespace detail::libtorch;
+using detail::fail;
 
 DType to_cohort(c10::ScalarType type) {
   const auto* const found = std::ranges::find(scalar_types, type);
@@ -166,14 +179,6 @@ ConstView view_of(const at::Tensor& tensor) {
   const Layout layout = layout_of(tensor);
   const Device device = to_cohort(tensor.device());
   return {tensor.const_data_ptr(), layout, device, current_stream(tensor.device())};
-}
-
-ConstView view_of_named(const at::Tensor& tensor, std::string_view kind, std::string_view name) {
-  try {
-    return view_of(tensor);
-  } catch (const ArgumentError& error) {
-    fail("{} '{}' cannot be used: {}", kind, name, error.what());
-  }
 }
 
 View mutable_view_of(const at::Tensor& tensor) {

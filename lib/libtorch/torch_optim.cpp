@@ -12,7 +12,7 @@
 #include "libtorch/engine.hpp"
 #include "libtorch/gradients.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
@@ -68,7 +68,7 @@ void require_not_added_twice(const at::Tensor& leaf, WatchedLeaf& watched) {
   if (!has_grown) return;
   // One error stands for all of a model's parameters.
   for (auto& entry : watched_leaves().entries) entry.second.magnitude_when_read.reset();
-  cohort::detail::fail<StateError>(
+  fail<StateError>(
       "backward: grad() of {} has grown since its gradient was read from an AutogradContext. "
       "backward had already added that gradient to grad(), so adding it by hand counts it twice. "
       "Leave the sum to backward. If grad() was set on purpose, call zero_grad() after the step",
@@ -128,7 +128,7 @@ void require_no_unread_gradient(const at::Tensor& leaf) {
   // One error stands for all of a model's parameters.
   for (auto& entry : watched_leaves().entries)
     entry.second.is_unread = entry.second.is_missed = false;
-  cohort::detail::fail<StateError>(
+  fail<StateError>(
       "backward: nothing has read the gradient that {} got in an earlier AutogradContext. "
       "torch::optim steps from grad(), which lacks it, because the pass came from another rank or "
       "grad() held another gradient. Use a DistributedOptimizer, or set mutable_grad() from the "
@@ -137,4 +137,4 @@ void require_no_unread_gradient(const at::Tensor& leaf) {
       describe(leaf));
 }
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

@@ -2,12 +2,14 @@
 
 #include <cohort/libtorch/tensor.hpp>
 
+#include "core/error/namespaces.hpp"
+
 // A `torch::optim` optimizer steps from `grad()`. LibTorch shows neither which tensors its
 // optimizers have nor when they step. So a context's gradient also goes to `grad()` wherever that
 // cannot disturb the program's own passes. Elsewhere Cohort watches for the symptom of a missed
 // gradient: that nothing has read it from the context.
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 
 /// Adds a context's gradient to the leaf's `grad()`, if `may_store` and `grad()` holds only what
 /// contexts have put there. Returns whether it did. Throws `StateError` if `grad()` has grown since
@@ -32,4 +34,4 @@ void note_unread_gradient(const at::Tensor& leaf, bool missed);
 /// gradient did not reach `grad()` either.
 void require_no_unread_gradient(const at::Tensor& leaf);
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

@@ -19,10 +19,9 @@
 #include "libtorch/named_tensor.hpp"
 #include "libtorch/startup.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
 
-using cohort::detail::fail;
 using Tensors = std::vector<at::Tensor>;
 
 /// Returns what `body` does, and turns LibTorch's errors into Cohort's.
@@ -271,4 +270,4 @@ std::unique_ptr<surrogate::Model> load_model(const surrogate::ModelSource& sourc
 
 void add_torchscript() { surrogate::register_model_kind("torchscript", load_model); }
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

@@ -8,10 +8,8 @@
 #include "libtorch/engine.hpp"
 #include "libtorch/versions.hpp"
 
-namespace cohort::libtorch {
+namespace cohort::detail::libtorch {
 namespace {
-
-using cohort::detail::UnrecordedWrite;
 
 /// The history of a tensor that a plain collective has written. Its edges lead to the history that
 /// the tensor had and to the input's, so that `torch::autograd::grad` does not skip it.
@@ -108,4 +106,4 @@ void note_unrecorded_write(const at::Tensor& output, const UnrecordedWrite& writ
   if (is_viewed_loss) PlainCollective::put_on(output, view_history, write, true);
 }
 
-}  // namespace cohort::libtorch
+}  // namespace cohort::detail::libtorch

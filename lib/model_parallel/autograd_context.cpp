@@ -19,17 +19,17 @@
 namespace cohort {
 namespace {
 
-using detail::ActiveContext;
-using detail::Contexts;
-using detail::ContextState;
 using detail::fail;
-using detail::state_of;
+using detail::model_parallel::ActiveContext;
+using detail::model_parallel::Contexts;
+using detail::model_parallel::ContextState;
+using detail::model_parallel::state_of;
 
 constexpr rpc::Function<Tensor(rpc::RRef<Tensor>)> gradient_call{"cohort.autograd.gradient"};
 
 Tensor dense_gradient(const ContextState& state, const Tensor& leaf) {
-  if (leaf.requires_grad()) autograd::leaf_state("gradient", leaf);
-  if (autograd::hook_of(leaf)) return leaf.grad();
+  if (leaf.requires_grad()) detail::autograd::leaf_state("gradient", leaf);
+  if (detail::autograd::hook_of(leaf)) return leaf.grad();
   return to_dense(state.gradient(leaf), leaf.shape());
 }
 
@@ -59,7 +59,7 @@ std::shared_ptr<ActiveContext> new_context(const rpc::Agent& agent) {
   contexts.engine("AutogradContext");
   detail::fiber_local<ContextLeakCheck>();
   auto active = std::make_shared<ActiveContext>(contexts.create());
-  active->maker = &autograd::thread_state();
+  active->maker = &detail::autograd::thread_state();
   active->open.emplace(*active->state);
   return active;
 }
@@ -71,7 +71,7 @@ AutogradContext::AutogradContext(rpc::Agent& agent)
 
 AutogradContext::~AutogradContext() {
   const ActiveContext& active = *ActiveContext::of(scope_->context().get());
-  if (active.maker != &autograd::thread_state()) {
+  if (active.maker != &detail::autograd::thread_state()) {
     abort_for_misuse("is being destroyed outside the thread or handler that made it");
   }
   active.open.reset();
@@ -88,17 +88,17 @@ void AutogradContext::backward(const Tensor& root, const BackwardOptions& option
 
 void AutogradContext::backward(const std::vector<Tensor>& roots,
                                const BackwardOptions& options) const {
-  std::vector<detail::Root> seeded;
+  std::vector<detail::model_parallel::Root> seeded;
   for (const Tensor& root : roots) {
     if (root.numel() != 1) {
       fail("backward: {} is not a single value; reduce it with sum() or mean()",
            to_string(root.layout()));
     }
-    autograd::require_history(root);
-    seeded.push_back(
-        {detail::root_history_of(root), {Tensor::ones(root.shape(), root.dtype(), root.device())}});
+    detail::autograd::require_history(root);
+    seeded.push_back({detail::model_parallel::root_history_of(root),
+                      {Tensor::ones(root.shape(), root.dtype(), root.device())}});
   }
-  detail::coordinate_backward(*this, std::move(seeded), options);
+  detail::model_parallel::coordinate_backward(*this, std::move(seeded), options);
 }
 
 Tensor AutogradContext::gradient(const Tensor& leaf) const {
@@ -118,13 +118,13 @@ Gradient context_gradient(const Tensor& leaf) {
 
 std::function<std::shared_ptr<void>()> detail::capture_context() {
   struct Scopes {
-    Scopes(std::shared_ptr<Context> entered, GradModes modes)
+    Scopes(std::shared_ptr<Context> entered, model_parallel::GradModes modes)
         : context(std::move(entered)), grad_modes(modes) {}
 
     ContextScope context;
-    ScopedGradModes grad_modes;
+    model_parallel::ScopedGradModes grad_modes;
   };
-  return [context = effective_context(), modes = GradModes::current()] {
+  return [context = effective_context(), modes = model_parallel::GradModes::current()] {
     return std::make_shared<Scopes>(context, modes);
   };
 }
@@ -133,8 +133,8 @@ AutogradStatistics autograd_statistics(const rpc::Agent& agent) {
   return Contexts::of("autograd_statistics", *engine_of(agent)).statistics();
 }
 
-bool detail::enable_autograd(rpc::Agent& agent) {
-  calls::Engine& engine = *engine_of(agent);
+bool detail::model_parallel::enable_autograd(rpc::Agent& agent) {
+  detail::rpc::Engine& engine = *engine_of(agent);
   if (tracked_contexts(engine) != nullptr) return false;
   if (engine.has_started()) {
     fail<StateError>("enable_model_parallel: the agent has been started; call this before start");

@@ -5,7 +5,7 @@
 #include "model_parallel/contexts.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 ContextState::ContextState(std::shared_ptr<Contexts> contexts, std::uint64_t id)
     : contexts_(std::move(contexts)), id_(id) {}
@@ -60,8 +60,8 @@ void ContextState::add_gradient(const Tensor& leaf, Gradient gradient) {
     Gradient earlier;
     {
       const std::lock_guard lock(mutex_);
-      Gradient& stored =
-          totals_.try_emplace(&TensorAccess::data(leaf), Total{leaf, {}}).first->second.gradient;
+      Gradient& stored = totals_.try_emplace(&tensor::TensorAccess::data(leaf), Total{leaf, {}})
+                             .first->second.gradient;
       if (!stored.defined()) {
         stored = std::move(total);
         return;
@@ -75,12 +75,13 @@ void ContextState::add_gradient(const Tensor& leaf, Gradient gradient) {
 
 void ContextState::set_gradient(const Tensor& leaf, Gradient gradient) {
   const std::lock_guard lock(mutex_);
-  std::swap(totals_.try_emplace(&TensorAccess::data(leaf), Total{leaf, {}}).first->second.gradient,
+  std::swap(totals_.try_emplace(&tensor::TensorAccess::data(leaf), Total{leaf, {}})
+                .first->second.gradient,
             gradient);
 }
 
 Gradient ContextState::gradient(const Tensor& leaf) const {
-  const TensorData* const key = &TensorAccess::data(leaf);
+  const TensorData* const key = &tensor::TensorAccess::data(leaf);
   const std::lock_guard lock(mutex_);
   const auto found = totals_.find(key);
   return found != totals_.end() ? found->second.gradient : Gradient();
@@ -129,4 +130,4 @@ std::function<void()> ActiveContext::with_present_state(std::function<void()> bo
   };
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

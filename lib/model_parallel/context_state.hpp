@@ -14,7 +14,7 @@
 #include "model_parallel/local_engine.hpp"
 #include "model_parallel/open_contexts.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 class Contexts;
 class LocalPass;
@@ -118,4 +118,4 @@ inline ContextState& state_of(const AutogradContext& context) {
   return *ActiveContext::of(context_of(context).get())->state;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -8,7 +8,7 @@
 #include "model_parallel/tracking.hpp"
 #include "rpc/engine.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 constexpr rpc::Function<void(std::vector<std::uint64_t>)> release_notice{"cohort.autograd.release"};
@@ -17,7 +17,7 @@ constexpr rpc::Function<void(std::vector<std::uint64_t>)> release_notice{"cohort
 
 std::shared_ptr<Contexts> Contexts::open(const rpc::Agent& agent) {
   auto contexts = std::make_shared<Contexts>(agent);
-  calls::Engine& engine = *engine_of(agent);
+  rpc::Engine& engine = *engine_of(agent);
   engine.add_extension(contexts);
   calls::define(engine, release_notice, [contexts](const std::vector<std::uint64_t>& ids) {
     for (const std::uint64_t id : ids) contexts->release(id);
@@ -32,7 +32,7 @@ Contexts::Contexts(const rpc::Agent& agent)
       polled_(agent.mode() == rpc::Mode::polled),
       engine_(engine_of(agent)) {}
 
-Contexts& Contexts::of(const char* operation, const calls::Engine& engine) {
+Contexts& Contexts::of(const char* operation, const rpc::Engine& engine) {
   Contexts* const contexts = tracked_contexts(engine);
   if (contexts == nullptr) {
     fail<StateError>("{}: call enable_model_parallel(agent) on every rank, before the agent starts",
@@ -113,8 +113,8 @@ void Contexts::abandon() noexcept {
   for (auto& [id, entry] : entries_) holds.push_back(std::move(entry.hold));
 }
 
-std::shared_ptr<calls::Engine> Contexts::engine(const char* operation) const {
-  std::shared_ptr<calls::Engine> engine = engine_.lock();
+std::shared_ptr<rpc::Engine> Contexts::engine(const char* operation) const {
+  std::shared_ptr<rpc::Engine> engine = engine_.lock();
   if (!engine || ended_) fail<StateError>("{}: the agent has been shut down", operation);
   return engine;
 }
@@ -125,11 +125,11 @@ AutogradStatistics Contexts::statistics() const {
 }
 
 void require_context_of(const char* operation, const AutogradContext& context,
-                        const calls::Engine& engine) {
+                        const rpc::Engine& engine) {
   if (&ActiveContext::of(context_of(context).get())->state->contexts() !=
       tracked_contexts(engine)) {
     fail("{}: the AutogradContext was made with another agent", operation);
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

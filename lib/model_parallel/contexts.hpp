@@ -12,11 +12,11 @@
 #include "core/async/progress.hpp"
 #include "rpc/extension.hpp"
 
-namespace cohort::detail {
-
-namespace calls {
+namespace cohort::detail::rpc {
 class Engine;
-}
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail::model_parallel {
 
 class ContextState;
 
@@ -25,7 +25,7 @@ class ContextState;
 /// A context's state lives while some `ActiveContext` holds it. On ranks other than its maker's, it
 /// is also held from the first call until a release arrives. It then passes the release to its own
 /// callees.
-class Contexts final : public calls::Extension,
+class Contexts final : public rpc::Extension,
                        public Pollable,
                        public std::enable_shared_from_this<Contexts> {
  public:
@@ -35,7 +35,7 @@ class Contexts final : public calls::Extension,
   explicit Contexts(const rpc::Agent& agent);
 
   /// Throws `StateError` unless `enable_model_parallel` was called on the agent.
-  static Contexts& of(const char* operation, const calls::Engine& engine);
+  static Contexts& of(const char* operation, const rpc::Engine& engine);
 
   /// The state of a new context, which the caller alone holds.
   std::shared_ptr<ContextState> create() { return create_as(new_id()); }
@@ -59,7 +59,7 @@ class Contexts final : public calls::Extension,
   int rank() const noexcept { return rank_; }
 
   /// Throws `StateError` if the agent has ended.
-  std::shared_ptr<calls::Engine> engine(const char* operation) const;
+  std::shared_ptr<rpc::Engine> engine(const char* operation) const;
 
   AutogradStatistics statistics() const;
   std::atomic<std::uint64_t> edges_marked = 0;
@@ -85,7 +85,7 @@ class Contexts final : public calls::Extension,
   const int rank_;
   const int size_;
   const bool polled_;
-  const std::weak_ptr<calls::Engine> engine_;
+  const std::weak_ptr<rpc::Engine> engine_;
   std::atomic<std::uint64_t> ids_ = 0;
   std::atomic<bool> ended_ = false;
   std::atomic<bool> has_releases_ = false;
@@ -97,6 +97,6 @@ class Contexts final : public calls::Extension,
 
 /// Throws `ArgumentError` if the context was made with another agent.
 void require_context_of(const char* operation, const AutogradContext& context,
-                        const calls::Engine& engine);
+                        const rpc::Engine& engine);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

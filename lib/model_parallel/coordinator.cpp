@@ -12,7 +12,7 @@
 #include "model_parallel/local_pass.hpp"
 #include "rpc/engine.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 template <class T>
@@ -94,7 +94,7 @@ class Coordinator final : public LocalPass {
       trace::print_history();
       throw TimeoutError(
           fmt::format("backward: gradients that other ranks have sent did not arrive within {}",
-                      in_words(calls_->timeout())),
+                      comm::in_words(calls_->timeout())),
           std::vector<int>(participants_.begin(), participants_.end()));
     });
   }
@@ -133,7 +133,7 @@ class Coordinator final : public LocalPass {
     }
   }
 
-  const std::shared_ptr<calls::Engine> calls_;
+  const std::shared_ptr<rpc::Engine> calls_;
   std::set<int> participants_;
   std::vector<Pending<std::vector<CutEdge>>> marking_;
   std::vector<Pending<EdgeGradients>> running_;
@@ -157,4 +157,4 @@ void coordinate_backward(const AutogradContext& in, std::vector<Root> roots,
   coordinator->finish(std::move(error));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -4,7 +4,7 @@
 
 #include "model_parallel/local_engine.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 struct Root {
   History history;
@@ -16,4 +16,4 @@ struct Root {
 void coordinate_backward(const AutogradContext& in, std::vector<Root> roots,
                          const BackwardOptions& options);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -19,14 +19,14 @@ namespace cohort {
 namespace {
 
 namespace calls = detail::calls;
-namespace optimizer_calls = detail::optimizer_calls;
+namespace optimizer_calls = detail::model_parallel::optimizer_calls;
 using detail::ContextScope;
 using detail::fail;
 
 constexpr const char* class_name = "DistributedOptimizer";
 
 struct Owner {
-  std::vector<detail::OwnedGroup> groups;
+  std::vector<detail::model_parallel::OwnedGroup> groups;
   optimizer_calls::Owned optimizer;
 };
 
@@ -37,14 +37,15 @@ using Owners = std::map<int, Owner>;
 template <class Result, class... Parameters>
 class OwnerCalls {
  public:
-  OwnerCalls(const std::weak_ptr<calls::Engine>& engine,
+  OwnerCalls(const std::weak_ptr<detail::rpc::Engine>& engine,
              const rpc::Function<Result(Parameters...)>& function,
              const AutogradContext* context = nullptr)
       : engine_(engine.lock()),
         function_(function),
         scope_(context != nullptr ? detail::context_of(*context) : nullptr) {
     if (!engine_) fail<StateError>("{}: its agent has been destroyed", class_name);
-    if (context != nullptr) detail::require_context_of(class_name, *context, *engine_);
+    if (context != nullptr)
+      detail::model_parallel::require_context_of(class_name, *context, *engine_);
   }
 
   void call(int owner, Parameters... arguments) {
@@ -59,10 +60,10 @@ class OwnerCalls {
   }
 
  private:
-  std::shared_ptr<calls::Engine> engine_;
+  std::shared_ptr<detail::rpc::Engine> engine_;
   rpc::Function<Result(Parameters...)> function_;
   ContextScope scope_;
-  detail::OnHandlersStream stream_;  ///< This rank may be an owner.
+  detail::model_parallel::OnHandlersStream stream_;  ///< This rank may be an owner.
   std::vector<Future<Result>> answers_;
 };
 
@@ -89,7 +90,7 @@ struct DistributedOptimizer::State {
   void require_ours(const rpc::RRef<Tensor>& parameter, std::size_t number) const {
     if (!parameter.valid()) fail("{}: parameter {} is an empty reference", class_name, number);
     const auto& user_reference = *detail::reference_of(parameter).user_reference(class_name);
-    if (detail::References::of(user_reference, class_name).engine() != engine.lock()) {
+    if (detail::rpc::References::of(user_reference, class_name).engine() != engine.lock()) {
       fail("{}: parameter {} is a reference of another agent", class_name, number);
     }
   }
@@ -108,7 +109,7 @@ struct DistributedOptimizer::State {
     return all;
   }
 
-  const std::weak_ptr<calls::Engine> engine;
+  const std::weak_ptr<detail::rpc::Engine> engine;
   const detail::TypeInfo& kind;
   Parameters parameters;
   Owners owners;
@@ -120,7 +121,7 @@ struct DistributedOptimizer::State {
 
 std::shared_ptr<DistributedOptimizer::State> DistributedOptimizer::make_state(
     rpc::Agent& agent, const detail::TypeInfo& kind) {
-  detail::Contexts::of(class_name, *engine_of(agent));
+  detail::model_parallel::Contexts::of(class_name, *engine_of(agent));
   return std::make_shared<State>(agent, kind);
 }
 
@@ -164,7 +165,8 @@ void DistributedOptimizer::step(const AutogradContext& context) {
   for (const auto& [rank, owner] : state_->owners) {
     std::vector<double> own_rates;
     own_rates.reserve(owner.groups.size());
-    for (const detail::OwnedGroup& owned : owner.groups) own_rates.push_back(rates[owned.group]);
+    for (const detail::model_parallel::OwnedGroup& owned : owner.groups)
+      own_rates.push_back(rates[owned.group]);
     requests.call(rank, owner.optimizer, std::move(own_rates));
   }
   requests.finish();
@@ -213,14 +215,14 @@ double DistributedOptimizer::base_lr(std::size_t group) const {
 }
 
 void DistributedOptimizer::set_lr(double lr) {
-  detail::require_non_negative(class_name, "lr", lr);
+  detail::optim::require_non_negative(class_name, "lr", lr);
   const std::lock_guard lock(state_->mutex);
   std::ranges::fill(state_->base_lrs, lr);
 }
 
 void DistributedOptimizer::set_lr(std::size_t group, double lr) {
   state_->require_group(group);
-  detail::require_non_negative(class_name, "lr", lr);
+  detail::optim::require_non_negative(class_name, "lr", lr);
   const std::lock_guard lock(state_->mutex);
   state_->base_lrs[group] = lr;
 }
@@ -231,7 +233,7 @@ double DistributedOptimizer::lr_factor() const {
 }
 
 void DistributedOptimizer::set_lr_factor(double factor) {
-  detail::require_non_negative(class_name, "the learning-rate factor", factor);
+  detail::optim::require_non_negative(class_name, "the learning-rate factor", factor);
   const std::lock_guard lock(state_->mutex);
   state_->lr_factor = factor;
 }
@@ -240,24 +242,24 @@ NamedTensors DistributedOptimizer::state_dict() const {
   OwnerCalls requests(state_->engine, optimizer_calls::state);
   for (const auto& [rank, owner] : state_->owners) requests.call(rank, owner.optimizer);
 
-  NamedTensors result{{detail::lr_factor_key, Tensor::from(lr_factor())}};
+  NamedTensors result{{detail::optim::lr_factor_key, Tensor::from(lr_factor())}};
   for (std::size_t group = 0; group < group_count(); ++group) {
-    result.push_back({detail::lr_key(group), Tensor::from(base_lr(group))});
+    result.push_back({detail::optim::lr_key(group), Tensor::from(base_lr(group))});
   }
   for (const Future<NamedTensors>& answer : requests.finish()) {
     result.insert(result.end(), answer.get().begin(), answer.get().end());
   }
   std::ranges::stable_sort(
-      result, {}, [](const NamedTensor& entry) { return detail::parameter_in(entry.name); });
+      result, {}, [](const NamedTensor& entry) { return detail::optim::parameter_in(entry.name); });
   return result;
 }
 
 void DistributedOptimizer::load_state_dict(const NamedTensors& state) {
-  detail::SavedState saved(class_name, state);
-  const auto factor = saved.take_number<double>(detail::lr_factor_key);
+  detail::optim::SavedState saved(class_name, state);
+  const auto factor = saved.take_number<double>(detail::optim::lr_factor_key);
   std::vector<double> lrs(group_count());
   for (std::size_t group = 0; group < group_count(); ++group) {
-    lrs[group] = saved.take_number<double>(detail::lr_key(group));
+    lrs[group] = saved.take_number<double>(detail::optim::lr_key(group));
   }
   std::map<int, NamedTensors> states;
   for (std::size_t i = 0; i < parameters().size(); ++i) {

@@ -7,10 +7,11 @@
 namespace cohort {
 
 void enable_model_parallel(rpc::Agent& agent) {
-  if (!detail::enable_autograd(agent)) return;
-  detail::define_optimizer_calls(agent);
-  detail::define_module_calls(agent);
-  if (const auto* const foreign = detail::foreign_autograd()) foreign->enable(agent);
+  if (!detail::model_parallel::enable_autograd(agent)) return;
+  detail::model_parallel::define_optimizer_calls(agent);
+  detail::model_parallel::define_module_calls(agent);
+  if (const auto* const foreign = detail::model_parallel::foreign_autograd())
+    foreign->enable(agent);
 }
 
 }  // namespace cohort

@@ -2,7 +2,7 @@
 
 #include "autograd/graph.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 const ForeignAutograd*& foreign_autograd() noexcept {
   static const ForeignAutograd* linked = nullptr;
@@ -19,4 +19,4 @@ void GradModes::make_current() const noexcept {
   if (const ForeignAutograd* const other = foreign_autograd()) other->set_grad_enabled(foreign);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

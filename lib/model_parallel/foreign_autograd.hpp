@@ -8,7 +8,7 @@ namespace cohort::rpc {
 class Agent;
 }
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 /// Another library's autograd, apart from its graphs: for those, see `GraphHandle`.
 ///
@@ -59,4 +59,4 @@ class ScopedGradModes {
   GradModes outer_ = GradModes::current();
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -4,7 +4,7 @@
 
 #include <cohort/core/cuda.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 /// Moves this thread to the default stream for a scope, in order with its own stream. Locks and
 /// snapshots order only the queueing of work, so whatever shares parameters with handlers must also
@@ -19,4 +19,4 @@ class OnHandlersStream {
   std::optional<cuda::StreamGuard> guard_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -2,7 +2,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 void Origin::refuse(const std::string& tensor) const {
   fail<StateError>(
@@ -20,4 +20,4 @@ void refuse_replica_in_handlers(const std::string& parameter) {
       parameter);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -14,7 +14,7 @@
 
 // All that the coordinator of a distributed backward pass knows of the graph on each rank.
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 class ContextState;
 
@@ -82,4 +82,4 @@ class LocalEngine {
   virtual void finish(std::exception_ptr error) = 0;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

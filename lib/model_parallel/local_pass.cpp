@@ -10,7 +10,7 @@
 #include "rpc/references/references.hpp"
 #include "rpc/references/user_reference.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 /// Once a rank has this many bytes of gradients to send, it sends them before it runs any more. The
@@ -37,7 +37,7 @@ void LocalPass::finish(std::exception_ptr error) {
 History LocalPass::find_history(const CutEdge& edge) const {
   if (!edge.source) return context_.sent(edge.id);
   const Tensor& source = *static_cast<const Tensor*>(edge.source->local_object("backward"));
-  const UserReference& user_reference = *edge.source->user_reference("backward");
+  const rpc::UserReference& user_reference = *edge.source->user_reference("backward");
   user_reference.references()->require_history("backward", user_reference.value());
   return history_of(source);
 }
@@ -128,4 +128,4 @@ void LocalPass::send_outgoing() {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -8,7 +8,7 @@
 #include "core/memory/arena.hpp"
 #include "model_parallel/protocol.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 class ContextState;
 
@@ -77,4 +77,4 @@ class LocalPass {
   std::atomic<bool> has_work_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -4,7 +4,7 @@
 #include "core/array/dispatch.hpp"
 #include "model_parallel/context_state.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 const Origin* origin_of(const Tensor& leaf) {
@@ -134,4 +134,4 @@ void mark_untracked(const Tensor& arrived, std::shared_ptr<const UntrackedOrigin
   autograd::find_leaf(arrived)->untracked_origin = std::move(origin);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -5,7 +5,7 @@
 
 // Cohort's own autograd as a `LocalEngine`.
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 /// The tensor's history. It does not keep the elements alive, unless the tensor is a leaf.
 History history_of(const Tensor& tensor);
@@ -19,4 +19,4 @@ void cut_at(const Tensor& arrived, Origin origin);
 /// Marks a tensor that has just arrived without its history, if it could have had one.
 void mark_untracked(const Tensor& arrived, std::shared_ptr<const UntrackedOrigin> origin);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

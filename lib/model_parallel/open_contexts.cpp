@@ -10,7 +10,7 @@
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 struct OpenList {
@@ -127,4 +127,4 @@ void enable_inheritance() {
   set_context_inheritance(inherit_context);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

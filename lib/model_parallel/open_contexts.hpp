@@ -13,7 +13,7 @@
 //
 // A thread that has work of its own joins no context: see `UntrackedOrigin`.
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 class ContextState;
 
@@ -55,4 +55,4 @@ struct UntrackedOrigin final : Context {
 /// joins none of its handlers' contexts.
 void enable_inheritance();
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

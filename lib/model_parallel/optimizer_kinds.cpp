@@ -7,7 +7,7 @@
 #include <cohort/optim/adam.hpp>
 #include <cohort/optim/sgd.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 using Adders = std::map<std::uint64_t, GroupAdder>;
@@ -30,15 +30,19 @@ Kinds& kinds() {
 
 }  // namespace
 
-void register_optimizer(const TypeInfo& options, GroupAdder adder) {
-  const std::lock_guard lock(kinds().mutex);
-  kinds().adders.emplace(options.fingerprint, adder);
-}
-
 GroupAdder find_optimizer(std::uint64_t fingerprint) {
   const std::lock_guard lock(kinds().mutex);
   const auto entry = kinds().adders.find(fingerprint);
   return entry != kinds().adders.end() ? entry->second : nullptr;
+}
+
+}  // namespace cohort::detail::model_parallel
+
+namespace cohort::detail {
+
+void register_optimizer(const TypeInfo& options, GroupAdder adder) {
+  const std::lock_guard lock(model_parallel::kinds().mutex);
+  model_parallel::kinds().adders.emplace(options.fingerprint, adder);
 }
 
 }  // namespace cohort::detail

@@ -13,7 +13,7 @@
 #include "optim/clip.hpp"
 #include "optim/saved_state.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 using optimizer_calls::Owned;
@@ -32,7 +32,7 @@ void refuse_if_data_parallel(const Tensor& parameter, std::size_t number) {
 /// Refuses whatever no context would ever hold a gradient for.
 void check_trainable(const std::vector<Tensor>& parameters, const OwnedOptimizer& owned) {
   const std::vector<std::size_t>& numbers = owned.numbers;
-  check_parameters(class_name, parameters, numbers);
+  optim::check_parameters(class_name, parameters, numbers);
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const auto refuse = [&](const char* cause) {
       fail("{}: parameter {}, {}, {}", class_name, numbers[i], to_string(parameters[i].layout()),
@@ -78,8 +78,8 @@ OwnedOptimizer build(const OptimizerConfig& config) {
 NamedTensors state_of(const OwnedOptimizer& owned) {
   NamedTensors entries;
   for (const auto& [name, tensor] : owned.local->state_dict()) {
-    if (const auto place = parameter_in(name)) {
-      entries.push_back({with_parameter(name, owned.numbers[*place]), tensor});
+    if (const auto place = optim::parameter_in(name)) {
+      entries.push_back({optim::with_parameter(name, owned.numbers[*place]), tensor});
     }
   }
   return entries;
@@ -89,15 +89,16 @@ NamedTensors state_of(const OwnedOptimizer& owned) {
 void load_state(const OwnedOptimizer& owned, const NamedTensors& entries) {
   NamedTensors state = owned.local->state_dict();
   for (const auto& [name, tensor] : entries) {
-    const auto number = std::ranges::lower_bound(owned.numbers, parameter_in(name).value_or(0));
-    state.push_back({with_parameter(name, number - owned.numbers.begin()), tensor});
+    const auto number =
+        std::ranges::lower_bound(owned.numbers, optim::parameter_in(name).value_or(0));
+    state.push_back({optim::with_parameter(name, number - owned.numbers.begin()), tensor});
   }
   try {
     owned.local->load_state_dict(state);
   } catch (const ArgumentError& error) {
-    const auto place = parameter_in(error.what());
+    const auto place = optim::parameter_in(error.what());
     if (!place) throw;
-    throw ArgumentError(with_parameter(error.what(), owned.numbers.at(*place)));
+    throw ArgumentError(optim::with_parameter(error.what(), owned.numbers.at(*place)));
   }
 }
 
@@ -161,9 +162,9 @@ void define_optimizer_calls(rpc::Agent& agent) {
     return optim::grad_norm(gradients_of(reference.local_value()), {.norm_type = norm_type});
   });
   agent.define(optimizer_calls::clip, [](const Owned& reference, double norm, double max_norm) {
-    clip_to(gradients_of(reference.local_value()), Tensor::from(norm), max_norm);
+    optim::clip_to(gradients_of(reference.local_value()), Tensor::from(norm), max_norm);
   });
   agent.define(optimizer_calls::step, step);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -11,7 +11,7 @@
 
 // An owner's part of a `DistributedOptimizer`, and the calls that reach it.
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 /// One owner's part of a parameter group.
 struct OwnedGroup {
@@ -40,12 +40,13 @@ struct OwnedOptimizer {
   std::vector<std::size_t> numbers{};
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel
 
 template <>
-inline constexpr bool cohort::rpc::stays_with_owner<cohort::detail::OwnedOptimizer> = true;
+inline constexpr bool
+    cohort::rpc::stays_with_owner<cohort::detail::model_parallel::OwnedOptimizer> = true;
 
-namespace cohort::detail::optimizer_calls {
+namespace cohort::detail::model_parallel::optimizer_calls {
 
 using Owned = rpc::RRef<OwnedOptimizer>;
 
@@ -67,4 +68,4 @@ inline constexpr rpc::Function<double(Owned, double)> norm{"cohort.optimizer.nor
 /// Takes the norm over all owners, and its limit.
 inline constexpr rpc::Function<void(Owned, double, double)> clip{"cohort.optimizer.clip"};
 
-}  // namespace cohort::detail::optimizer_calls
+}  // namespace cohort::detail::model_parallel::optimizer_calls

@@ -6,7 +6,7 @@
 
 #include <cohort/rpc/agent.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 struct ParameterOrigin {
   std::uint64_t module = 0;  ///< The id of the module's reference.
@@ -16,4 +16,4 @@ struct ParameterOrigin {
 /// Known for the references that a `RemoteModule` has listed for this process, and their copies.
 std::optional<ParameterOrigin> origin_of(const rpc::RRef<Tensor>& parameter);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

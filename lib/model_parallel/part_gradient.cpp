@@ -5,7 +5,7 @@
 #include "tensor/scatter.hpp"
 #include "tensor/shape.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 Shape with_rows(Shape shape, std::int64_t count) {
@@ -53,4 +53,4 @@ Gradient gradient_of_whole(const Shape& shape, const rpc::Part& part, Tensor gra
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

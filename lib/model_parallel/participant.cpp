@@ -7,7 +7,7 @@
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/local_pass.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 using Reply = ValueState<Report<EdgeGradients>>;
@@ -117,7 +117,7 @@ void with_local_pass(const Contexts& contexts, const PassId& id, Action action) 
 
 }  // namespace
 
-void define_backward_calls(calls::Engine& engine, const std::shared_ptr<Contexts>& contexts) {
+void define_backward_calls(rpc::Engine& engine, const std::shared_ptr<Contexts>& contexts) {
   calls::define(engine, mark_call, serve_mark);
   calls::define(engine, run_call, serve_run);
   calls::define(engine, gradient_notice, [contexts](const PassId& id, EdgeGradients gradients) {
@@ -130,4 +130,4 @@ void define_backward_calls(calls::Engine& engine, const std::shared_ptr<Contexts
   });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

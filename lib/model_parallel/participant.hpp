@@ -2,15 +2,14 @@
 
 #include <memory>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
 
-namespace calls {
+namespace cohort::detail::rpc {
 class Engine;
-}
+}  // namespace cohort::detail::rpc
 
+namespace cohort::detail::model_parallel {
 class Contexts;
-
 /// Lets this rank take part in backward passes: see protocol.hpp.
-void define_backward_calls(calls::Engine& engine, const std::shared_ptr<Contexts>& contexts);
-
-}  // namespace cohort::detail
+void define_backward_calls(rpc::Engine& engine, const std::shared_ptr<Contexts>& contexts);
+}  // namespace cohort::detail::model_parallel

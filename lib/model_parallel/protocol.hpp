@@ -12,7 +12,7 @@
 // but the gradients, which go straight from rank to rank. docs/distributed-autograd.md has a
 // diagram.
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 /// A gradient on its way back along a cut edge. It may be absent.
 struct EdgeGradient {
@@ -50,4 +50,4 @@ constexpr rpc::Function<void(PassId, EdgeGradients)> gradient_notice{"cohort.aut
 
 constexpr rpc::Function<void(PassId)> abort_notice{"cohort.autograd.abort"};
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

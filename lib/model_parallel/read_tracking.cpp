@@ -13,12 +13,12 @@
 #include "rpc/references/user_reference.hpp"
 #include "tensor/shape.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 /// As of this rank's latest read. It stays true if the tensor is frozen afterwards.
 bool may_need_gradient(const Reference& source) {
-  const Value& value = source.user_reference("to_here")->value();
+  const rpc::Value& value = source.user_reference("to_here")->value();
   return (value.requires_grad() || value.has_lost_history()) && is_real(value.placement().dtype);
 }
 
@@ -51,7 +51,7 @@ Tensor track_read(Tensor values, const Origin& origin, const rpc::Part& part) {
 }
 
 /// The origin of a read that starts here and now, if that is to be tracked.
-std::optional<Origin> origin_of_read(calls::Tracker& tracker, const Reference& source) {
+std::optional<Origin> origin_of_read(rpc::Tracker& tracker, const Reference& source) {
   if (!is_grad_enabled()) return {};
   const std::shared_ptr<Context> context = tracker.context_of_call();
   if (!context) return {};
@@ -60,7 +60,7 @@ std::optional<Origin> origin_of_read(calls::Tracker& tracker, const Reference& s
 }
 
 /// For a blocking read in no context, which drops the history of its values.
-References::ReadFinisher finisher_without_context(const Reference& source) {
+rpc::References::ReadFinisher finisher_without_context(const Reference& source) {
   std::shared_ptr<const UntrackedOrigin> origin = UntrackedOrigin::current();
   Fiber* const fiber = current_fiber();
   if (!origin && fiber == nullptr) return {};
@@ -76,7 +76,7 @@ References::ReadFinisher finisher_without_context(const Reference& source) {
 /// its future is waited for.
 class EarlyRead final : public ValueState<Tensor> {
  public:
-  EarlyRead(std::shared_ptr<calls::Tracker> tracker, Reference source, rpc::Part part)
+  EarlyRead(std::shared_ptr<rpc::Tracker> tracker, Reference source, rpc::Part part)
       : tracker_(std::move(tracker)), source_(std::move(source)), part_(std::move(part)) {}
 
   void observed() override {
@@ -95,7 +95,7 @@ class EarlyRead final : public ValueState<Tensor> {
   }
 
  private:
-  const std::shared_ptr<calls::Tracker> tracker_;
+  const std::shared_ptr<rpc::Tracker> tracker_;
   const Reference source_;
   const rpc::Part part_;
   std::shared_ptr<const UntrackedOrigin> untracked_origin_ = UntrackedOrigin::current();
@@ -105,9 +105,9 @@ class EarlyRead final : public ValueState<Tensor> {
 
 }  // namespace
 
-void track_reads(References& references, const std::shared_ptr<calls::Tracker>& tracker) {
+void track_reads(rpc::References& references, const std::shared_ptr<rpc::Tracker>& tracker) {
   references.set_read_hook(
-      [tracker](const Reference& source, const rpc::Part& part) -> References::ReadFinisher {
+      [tracker](const Reference& source, const rpc::Part& part) -> rpc::References::ReadFinisher {
         std::optional<Origin> origin = origin_of_read(*tracker, source);
         if (!origin) return tracker->records() ? finisher_without_context(source) : nullptr;
         return [origin = std::move(*origin), part](Tensor values) {
@@ -120,4 +120,4 @@ void track_reads(References& references, const std::shared_ptr<calls::Tracker>& 
   });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -15,7 +15,7 @@
 #include "rpc/references/user_reference.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 /// A `RemoteModule` on its owner.
 struct HostedModule {
@@ -27,16 +27,17 @@ struct HostedModule {
   std::vector<RemoteModuleBase::NamedParameter> parameters{};
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel
 
 template <>
-inline constexpr bool cohort::rpc::stays_with_owner<cohort::detail::HostedModule> = true;
+inline constexpr bool cohort::rpc::stays_with_owner<cohort::detail::model_parallel::HostedModule> =
+    true;
 
 namespace cohort {
 namespace {
 
-using detail::HostedModule;
 using detail::Reference;
+using detail::model_parallel::HostedModule;
 using NamedParameters = std::vector<RemoteModuleBase::NamedParameter>;
 
 constexpr const char* class_name = "RemoteModule";
@@ -50,19 +51,19 @@ HostedModule& hosted(const Reference& reference) {
   return *static_cast<HostedModule*>(reference.local_object(class_name));
 }
 
-detail::References& references_of(const Reference& reference) {
-  return detail::References::of(*reference.user_reference(class_name), class_name);
+detail::rpc::References& references_of(const Reference& reference) {
+  return detail::rpc::References::of(*reference.user_reference(class_name), class_name);
 }
 
 /// The references to the parameters that the module has now.
 NamedParameters list_parameters(rpc::Agent& agent, HostedModule& host) {
   std::unordered_map<const void*, rpc::RRef<Tensor>> known;
   for (const auto& [name, parameter] : host.parameters) {
-    known.emplace(&detail::TensorAccess::data(parameter.local_value()), parameter);
+    known.emplace(&detail::tensor::TensorAccess::data(parameter.local_value()), parameter);
   }
   NamedParameters listed;
   for (const auto& [name, tensor] : host.module.named_parameters()) {
-    const auto entry = known.find(&detail::TensorAccess::data(tensor));
+    const auto entry = known.find(&detail::tensor::TensorAccess::data(tensor));
     listed.push_back({name, entry != known.end() ? entry->second : agent.own(tensor)});
   }
   host.parameters = listed;
@@ -110,7 +111,7 @@ class ParameterOrigins {
       origins_[detail::reference_of(parameter).user_reference(class_name)] = {module.id(), name};
   }
 
-  std::optional<detail::ParameterOrigin> find(const rpc::RRef<Tensor>& parameter) {
+  std::optional<detail::model_parallel::ParameterOrigin> find(const rpc::RRef<Tensor>& parameter) {
     const std::lock_guard lock(mutex_);
     const auto found = origins_.find(detail::reference_of(parameter).user_reference(class_name));
     if (found == origins_.end()) return {};
@@ -119,18 +120,20 @@ class ParameterOrigins {
 
  private:
   std::mutex mutex_;
-  std::map<std::weak_ptr<detail::UserReference>, detail::ParameterOrigin, std::owner_less<>>
+  std::map<std::weak_ptr<detail::rpc::UserReference>, detail::model_parallel::ParameterOrigin,
+           std::owner_less<>>
       origins_;
   std::size_t size_after_pruning_ = 0;
 };
 
 }  // namespace
 
-std::optional<detail::ParameterOrigin> detail::origin_of(const rpc::RRef<Tensor>& parameter) {
+std::optional<detail::model_parallel::ParameterOrigin> detail::model_parallel::origin_of(
+    const rpc::RRef<Tensor>& parameter) {
   return parameter.valid() ? ParameterOrigins::instance().find(parameter) : std::nullopt;
 }
 
-void detail::define_module_calls(rpc::Agent& agent) {
+void detail::model_parallel::define_module_calls(rpc::Agent& agent) {
   agent.define(parameters_call,
                [&agent](const Reference& self) { return list_parameters(agent, hosted(self)); });
   agent.define(state_call,
@@ -138,7 +141,7 @@ void detail::define_module_calls(rpc::Agent& agent) {
   agent.define(load_call, [&agent](const Reference& self, const NamedTensors& state) {
     const rpc::WriteLock lock = rpc::write_all(without_names(list_parameters(agent, hosted(self))));
     const nn::Module& module = hosted(self).module;
-    autograd::copy_before_write(module.parameters());
+    detail::autograd::copy_before_write(module.parameters());
     module.load_state_dict(state);
   });
   agent.define(train_call, [](const Reference& self, bool training) {
@@ -150,7 +153,7 @@ void detail::define_module_calls(rpc::Agent& agent) {
 RemoteModuleBase::RemoteModuleBase(rpc::Agent& agent, const nn::Module& module,
                                    std::shared_ptr<void> forward, std::string forward_name)
     : forward_name_(std::move(forward_name)) {
-  detail::Contexts::of(class_name, *engine_of(agent));
+  detail::model_parallel::Contexts::of(class_name, *engine_of(agent));
   HostedModule host{module, std::move(forward)};
   // List the parameters now, since that moves them into the window, and later they may be in use.
   const NamedParameters parameters = list_parameters(agent, host);
@@ -169,7 +172,7 @@ RemoteModuleBase::Target RemoteModuleBase::target_of(const Reference& reference)
           host.first_parameter.defined() ? host.first_parameter.device() : Device::cpu};
 }
 
-std::shared_ptr<detail::calls::Engine> RemoteModuleBase::engine() const {
+std::shared_ptr<detail::rpc::Engine> RemoteModuleBase::engine() const {
   return references_of(reference_).engine();
 }
 

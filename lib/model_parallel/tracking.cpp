@@ -12,12 +12,12 @@
 #include "model_parallel/read_tracking.hpp"
 #include "rpc/engine.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 namespace {
 
 /// Null unless the archive holds a message of a call.
-calls::DeviceHook* message_hook_of(const Archive& archive) {
-  return dynamic_cast<calls::DeviceHook*>(archive.tensor_hook());
+rpc::DeviceHook* message_hook_of(const Archive& archive) {
+  return dynamic_cast<rpc::DeviceHook*>(archive.tensor_hook());
 }
 
 /// Puts the id of its edge, or 0, before each tensor of a message.
@@ -40,7 +40,7 @@ class EdgeHook final : public TensorHook {
 
   /// Null unless the archive holds a message of a call in a context.
   static EdgeHook* of(const Archive& archive) {
-    const calls::DeviceHook* const outer = message_hook_of(archive);
+    const rpc::DeviceHook* const outer = message_hook_of(archive);
     return outer != nullptr ? dynamic_cast<EdgeHook*>(outer->inner()) : nullptr;
   }
 
@@ -86,7 +86,7 @@ struct RoleScan final : TensorHook {
 
 /// Puts the context's id and the grad modes at the start of each call, and an edge before each
 /// tensor.
-class ContextTracker final : public calls::Tracker {
+class ContextTracker final : public rpc::Tracker {
  public:
   explicit ContextTracker(std::shared_ptr<Contexts> contexts) : contexts_(std::move(contexts)) {}
 
@@ -124,7 +124,7 @@ class ContextTracker final : public calls::Tracker {
     return scan.highest == TensorRole::value;
   }
 
-  std::unique_ptr<TensorHook> attach(Context& context, calls::Hop hop, ObjectWriter& out) override {
+  std::unique_ptr<TensorHook> attach(Context& context, rpc::Hop hop, ObjectWriter& out) override {
     const ActiveContext* const active = ActiveContext::of(&context);
     if (hop.is_reply) {
       active->open.reset();
@@ -137,7 +137,7 @@ class ContextTracker final : public calls::Tracker {
     return std::make_unique<EdgeHook>(*active->state, hop.peer, with_history);
   }
 
-  std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, calls::Hop hop,
+  std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, rpc::Hop hop,
                                     ObjectReader& in) override {
     if (!hop.is_reply) {
       const std::uint64_t id = in.read_number();
@@ -167,7 +167,7 @@ void start_tracking(rpc::Agent& agent, const std::shared_ptr<Contexts>& contexts
 
 void encode_edge(ObjectWriter& out, TensorRole role, const std::function<History()>& history) {
   if (auto* const scan = dynamic_cast<RoleScan*>(out.tensor_hook())) scan->note(role);
-  if (calls::DeviceHook* const outer = message_hook_of(out)) outer->note_tensor(history != nullptr);
+  if (rpc::DeviceHook* const outer = message_hook_of(out)) outer->note_tensor(history != nullptr);
   EdgeHook* const hook = history ? EdgeHook::of(out) : nullptr;
   out.write_number(hook != nullptr ? hook->note_foreign(history) : 0);
 }
@@ -181,15 +181,15 @@ std::optional<Origin> decode_edge(ObjectReader& in) {
 }
 
 std::shared_ptr<const UntrackedOrigin> untracked_origin_of(const ObjectReader& in) {
-  const calls::DeviceHook* const outer = message_hook_of(in);
+  const rpc::DeviceHook* const outer = message_hook_of(in);
   const auto* const hook =
       outer != nullptr ? dynamic_cast<UntrackedHook*>(outer->inner()) : nullptr;
   return hook != nullptr ? hook->origin : nullptr;
 }
 
-Contexts* tracked_contexts(const calls::Engine& engine) {
+Contexts* tracked_contexts(const rpc::Engine& engine) {
   const auto* const tracker = dynamic_cast<const ContextTracker*>(engine.tracker());
   return tracker != nullptr ? &tracker->contexts() : nullptr;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/error/namespaces.hpp"
 #include "model_parallel/local_engine.hpp"
 #include "model_parallel/open_contexts.hpp"
 
@@ -13,11 +14,11 @@ namespace cohort::rpc {
 class Agent;
 }
 
-namespace cohort::detail {
-
-namespace calls {
+namespace cohort::detail::rpc {
 class Engine;
-}
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail::model_parallel {
 
 class Contexts;
 
@@ -38,6 +39,6 @@ std::optional<Origin> decode_edge(ObjectReader& in);
 std::shared_ptr<const UntrackedOrigin> untracked_origin_of(const ObjectReader& in);
 
 /// Null before `start_tracking`.
-Contexts* tracked_contexts(const calls::Engine& engine);
+Contexts* tracked_contexts(const rpc::Engine& engine);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -4,10 +4,10 @@ namespace cohort::rpc {
 class Agent;
 }
 
-namespace cohort::detail {
+namespace cohort::detail::model_parallel {
 
 /// Define the owner's side of `DistributedOptimizer` and of `RemoteModule`.
 void define_optimizer_calls(rpc::Agent& agent);
 void define_module_calls(rpc::Agent& agent);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::model_parallel

@@ -4,7 +4,9 @@
 
 #include <cohort/nn/module.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::nn {
 
 /// Where a higher layer keeps state in a module. This layer never looks inside.
 struct ModuleExtension {
@@ -16,4 +18,4 @@ struct ModuleAccess {
   static std::shared_ptr<ModuleExtension>& extension(const nn::Module& module);
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::nn

@@ -16,8 +16,9 @@ Tensor Dropout::operator()(const Tensor& input) const {
   detail::require_real(input.dtype(), "Dropout");
   if (!is_training() || p_ == 0) return input;
   const Generator::State state = default_generator().advance(input.numel());
-  Generator generator(
-      state.seed, options_.same_on_all_ranks ? state.stream : detail::rank_stream(state.stream));
+  Generator generator(state.seed, options_.same_on_all_ranks
+                                      ? state.stream
+                                      : detail::tensor::rank_stream(state.stream));
   generator.advance(state.position);
   const Tensor draws = Tensor::rand(input.shape(), input.dtype(), input.device(), generator);
   return input *

@@ -26,7 +26,7 @@ Tensor make_table(std::string_view layer, std::int64_t rows, std::int64_t width,
   if (rows < 0 || width < 0) fail("{}: the sizes {} and {} cannot be negative", layer, rows, width);
   detail::require_real(options.dtype, layer);
   Tensor table = Tensor::randn({rows, width}, options.dtype);
-  autograd::leaf_state(layer, table).expects_sparse = options.sparse;
+  detail::autograd::leaf_state(layer, table).expects_sparse = options.sparse;
   return table;
 }
 
@@ -66,9 +66,10 @@ Bags make_bags_on_gpu(const Tensor& rows, const Tensor& offsets) {
   const std::int64_t count = offsets.numel();
   const Tensor owners = Tensor::arange(rows.numel(), DType::int64, rows.device());
   const Tensor sizes = Tensor::arange(count, DType::int64, rows.device());
-  detail::map_anywhere<std::int64_t>(kernels::OwnerOfEntry{starts, count}, owners.mutable_view());
-  detail::map_anywhere<std::int64_t>(kernels::SizeOfBag{starts, count, rows.numel()},
-                                     sizes.mutable_view());
+  detail::gpu::map_anywhere<std::int64_t>(kernels::OwnerOfEntry{starts, count},
+                                          owners.mutable_view());
+  detail::gpu::map_anywhere<std::int64_t>(kernels::SizeOfBag{starts, count, rows.numel()},
+                                          sizes.mutable_view());
   return {rows, owners, kernels::reshaped(sizes, {count, 1})};
 }
 
@@ -88,11 +89,12 @@ Bags make_bags(const Tensor& rows, const Tensor& offsets) {
 Tensor sum_bags(const Tensor& table, const Bags& bags, const EmbeddingBagOptions& options) {
   Tensor sums = Tensor::zeros({bags.sizes.size(0), table.size(1)}, table.dtype(), table.device());
   kernels::scatter_add(sums, table, {.to = bags.owners, .from = bags.rows, .grouped = true});
-  return autograd::record_builtin("EmbeddingBag", std::move(sums), {table},
-                                  [bags, options, table_rows = table.size(0)](Backward& pass) {
-                                    give_rows(pass, table_rows, pass.gradient(),
-                                              {.to = bags.rows, .from = bags.owners}, options);
-                                  });
+  return detail::autograd::record_builtin(
+      "EmbeddingBag", std::move(sums), {table},
+      [bags, options, table_rows = table.size(0)](Backward& pass) {
+        give_rows(pass, table_rows, pass.gradient(), {.to = bags.rows, .from = bags.owners},
+                  options);
+      });
 }
 
 /// In each column, the gradient goes to the first entry of the bag that attains the maximum.
@@ -100,17 +102,17 @@ template <class T>
 Tensor max_bags(const Tensor& table, const Bags& bags, const EmbeddingBagOptions& options) {
   using Index = std::int64_t;
   Tensor maxima = Tensor::empty({bags.sizes.size(0), table.size(1)}, table.dtype(), table.device());
-  detail::map_anywhere<T, const Index>(kernels::StartMaximum{}, maxima.mutable_view(),
-                                       bags.sizes.view());
+  detail::gpu::map_anywhere<T, const Index>(kernels::StartMaximum{}, maxima.mutable_view(),
+                                            bags.sizes.view());
   kernels::scatter<T>(kernels::Maximum{}, maxima, table,
                       {.to = bags.owners, .from = bags.rows, .grouped = true});
-  if (!autograd::records(table)) return maxima;
+  if (!detail::autograd::records(table)) return maxima;
 
   const Index count = bags.rows.numel();
   const Tensor entries =
       kernels::reshaped(Tensor::arange(count, DType::int64, table.device()), {count, 1});
   const Tensor candidates = Tensor::empty({count, table.size(1)}, DType::int64, table.device());
-  detail::map_anywhere<Index, const T, const T, const Index>(
+  detail::gpu::map_anywhere<Index, const T, const T, const Index>(
       kernels::ArgMaxCandidate{}, candidates.mutable_view(), gather(table, bags.rows).view(),
       gather(maxima, bags.owners).view(), entries.view());
   const Tensor winners =
@@ -118,14 +120,14 @@ Tensor max_bags(const Tensor& table, const Bags& bags, const EmbeddingBagOptions
   kernels::scatter<Index>(kernels::KeepFirst{}, winners, candidates,
                           {.to = bags.owners, .grouped = true});
 
-  return autograd::record_builtin("EmbeddingBag", std::move(maxima), {table},
-                                  [=, table_rows = table.size(0)](Backward& pass) {
-                                    const Tensor shares = gather(pass.gradient(), bags.owners);
-                                    detail::map_anywhere<T, const Index, const Index>(
-                                        kernels::KeepIfWinner{}, shares.mutable_view(),
-                                        gather(winners, bags.owners).view(), entries.view());
-                                    give_rows(pass, table_rows, shares, {.to = bags.rows}, options);
-                                  });
+  return detail::autograd::record_builtin(
+      "EmbeddingBag", std::move(maxima), {table}, [=, table_rows = table.size(0)](Backward& pass) {
+        const Tensor shares = gather(pass.gradient(), bags.owners);
+        detail::gpu::map_anywhere<T, const Index, const Index>(
+            kernels::KeepIfWinner{}, shares.mutable_view(), gather(winners, bags.owners).view(),
+            entries.view());
+        give_rows(pass, table_rows, shares, {.to = bags.rows}, options);
+      });
 }
 
 void check_offsets(const Tensor& offsets, std::int64_t entries) {
@@ -169,7 +171,7 @@ Tensor Embedding::operator()(const Tensor& indices) const {
   const Tensor table = weight();
   check_table("Embedding", table, indices);
   const Tensor rows = kernels::checked_indices("Embedding", "index", indices, table.size(0));
-  const Tensor vectors = autograd::record_builtin(
+  const Tensor vectors = detail::autograd::record_builtin(
       "Embedding", gather(table, rows), {table},
       [rows, options = options_, table_rows = table.size(0)](Backward& pass) {
         give_rows(pass, table_rows, pass.gradient(), {.to = rows}, options);
@@ -191,7 +193,8 @@ Tensor EmbeddingBag::operator()(const Tensor& indices) const {
          to_string(indices.shape()));
   }
   const Tensor starts = Tensor::arange(indices.size(0), DType::int64, indices.device());
-  detail::map_anywhere<std::int64_t>(kernels::Affine{indices.size(1), 0}, starts.mutable_view());
+  detail::gpu::map_anywhere<std::int64_t>(kernels::Affine{indices.size(1), 0},
+                                          starts.mutable_view());
   return combine_bags(weight(), indices, starts, options_);
 }
 

@@ -28,7 +28,7 @@ NamedTensors without_repeats(NamedTensors tensors) {
   std::unordered_set<const detail::TensorData*> seen;
   NamedTensors distinct;
   for (NamedTensor& entry : tensors) {
-    if (seen.insert(&detail::TensorAccess::data(entry.tensor)).second)
+    if (seen.insert(&detail::tensor::TensorAccess::data(entry.tensor)).second)
       distinct.push_back(std::move(entry));
   }
   return distinct;
@@ -47,7 +47,7 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
   std::string problems;
   std::unordered_set<std::string_view> seen;
   std::unordered_set<const detail::TensorData*> covered;
-  std::vector<detail::PendingCopy> copies;
+  std::vector<detail::tensor::PendingCopy> copies;
   for (const auto& [name, value] : values) {
     const auto found = by_name.find(name);
     if (found == by_name.end()) {
@@ -55,26 +55,26 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
       continue;
     }
     const Tensor& target = *found->second;
-    covered.insert(&detail::TensorAccess::data(target));
+    covered.insert(&detail::tensor::TensorAccess::data(target));
     if (!seen.insert(name).second) {
       problems += fmt::format("\n  \"{}\" is given twice", name);
     } else if (!value.defined() || !can_load(target, value)) {
       problems += fmt::format("\n  \"{}\" is {}, but the model has {}", name,
                               value.defined() ? to_string(value.layout()) : "undefined",
                               to_string(target.layout()));
-    } else if (const auto overflow = detail::describe_overflow(value, target.dtype())) {
+    } else if (const auto overflow = detail::tensor::describe_overflow(value, target.dtype())) {
       problems += fmt::format("\n  \"{}\" {}", name, *overflow);
     } else {
       copies.push_back({name, target.view(), value});
     }
   }
-  if (const auto names = detail::find_conflict(std::move(copies))) {
+  if (const auto names = detail::tensor::find_conflict(std::move(copies))) {
     problems += fmt::format(
         "\n  \"{}\" and \"{}\" are tied, but their values differ; give only one, or untie them",
         names->first, names->second);
   }
   for (const auto& [name, target] : targets) {
-    if (!covered.contains(&detail::TensorAccess::data(target)))
+    if (!covered.contains(&detail::tensor::TensorAccess::data(target)))
       problems += fmt::format("\n  \"{}\" is missing", name);
   }
   return problems;
@@ -85,7 +85,7 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
 template <class Change>
 void replace_values(const NamedTensors& tensors, const Change& change) {
   for (const auto& [name, tensor] : tensors) {
-    if (autograd::hook_of(tensor)) {
+    if (detail::autograd::hook_of(tensor)) {
       fail<StateError>(
           "Module::to: a hook has the gradient of \"{}\"; convert the model before "
           "wrapping it in DistributedDataParallel",
@@ -95,14 +95,15 @@ void replace_values(const NamedTensors& tensors, const Change& change) {
   for (const auto& [name, tensor] : tensors) {
     // Ranks that have references to it must stop using the old elements.
     const std::shared_ptr<Storage> old = tensor.storage();
-    detail::AccessGuard* const others = detail::StorageAccess::access_guard(*old);
+    detail::AccessGuard* const others = detail::tensor::StorageAccess::access_guard(*old);
     const std::shared_ptr<void> hold = others != nullptr ? others->lock_for_move() : nullptr;
     const Tensor values = change(Gradient{tensor}).values;
     Gradient gradient = gradient_of(tensor);
     if (gradient.defined()) gradient = change(gradient);
-    detail::TensorAccess::data(tensor) = {values.storage(), 0, values.layout(),
-                                          detail::TensorAccess::data(tensor).autograd};
-    if (!old->is_borrowed()) detail::note_replacement(detail::StorageAccess::link(*old).storage);
+    detail::tensor::TensorAccess::data(tensor) = {
+        values.storage(), 0, values.layout(), detail::tensor::TensorAccess::data(tensor).autograd};
+    if (!old->is_borrowed())
+      detail::note_replacement(detail::tensor::StorageAccess::link(*old).storage);
     if (gradient.defined()) set_gradient(tensor, std::move(gradient));
   }
 }
@@ -134,13 +135,13 @@ struct Module::State {
     gather(list, all);
     std::vector<const detail::TensorData*> addresses(all.size());
     std::ranges::transform(all, addresses.begin(), [](const Tensor& tensor) {
-      return &detail::TensorAccess::data(tensor);
+      return &detail::tensor::TensorAccess::data(tensor);
     });
     std::ranges::sort(addresses);
     if (std::ranges::adjacent_find(addresses) == addresses.end()) return all;
     std::unordered_set<const detail::TensorData*> seen;
     std::erase_if(all, [&](const Tensor& tensor) {
-      return !seen.insert(&detail::TensorAccess::data(tensor)).second;
+      return !seen.insert(&detail::tensor::TensorAccess::data(tensor)).second;
     });
     return all;
   }
@@ -189,7 +190,7 @@ struct Module::State {
   NamedTensors parameters;
   NamedTensors buffers;
   std::vector<NamedModule> children;
-  std::shared_ptr<detail::ModuleExtension> extension;
+  std::shared_ptr<detail::nn::ModuleExtension> extension;
   bool training = true;
 };
 
@@ -202,7 +203,7 @@ Module::State& Module::state() const {
 
 Tensor Module::register_parameter(std::string_view name, const Tensor& parameter) const {
   detail::require_real(parameter.dtype(), "register_parameter");
-  autograd::Leaf& leaf = autograd::leaf_state("register_parameter", parameter);
+  detail::autograd::Leaf& leaf = detail::autograd::leaf_state("register_parameter", parameter);
   state().add("register_parameter", state().parameters, {std::string(name), parameter});
   leaf.requires_grad = true;
   return parameter;
@@ -293,7 +294,7 @@ void Module::to(DType dtype) const {
     return !is_floating(entry.tensor.dtype()) || entry.tensor.dtype() == dtype;
   });
   for (const auto& [name, tensor] : changing) {
-    if (const auto overflow = detail::describe_overflow(tensor, dtype))
+    if (const auto overflow = detail::tensor::describe_overflow(tensor, dtype))
       fail("Module::to: \"{}\" {}", name, *overflow);
   }
   replace_values(changing, [dtype](const Gradient& old) {
@@ -305,7 +306,8 @@ void Module::to(Device device) const {
   NamedTensors changing = without_repeats(state().tensors());
   std::erase_if(changing,
                 [device](const NamedTensor& entry) { return entry.tensor.device() == device; });
-  replace_values(changing, [device](const Gradient& old) { return autograd::moved(old, device); });
+  replace_values(changing,
+                 [device](const Gradient& old) { return detail::autograd::moved(old, device); });
 }
 
 std::vector<Module> Module::modules() const {
@@ -319,10 +321,10 @@ std::vector<Module> Module::modules() const {
 
 }  // namespace cohort::nn
 
-namespace cohort::detail {
+namespace cohort::detail::nn {
 
 std::shared_ptr<ModuleExtension>& ModuleAccess::extension(const nn::Module& module) {
   return module.state().extension;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::nn

@@ -10,10 +10,9 @@
 #include "nn/running_statistics.hpp"
 #include "tensor/reduce.hpp"
 
-namespace cohort::nn {
+namespace cohort::detail::nn {
 namespace {
 
-using detail::fail;
 using kernels::DimSet;
 using kernels::mean_over;
 
@@ -49,6 +48,34 @@ void check_options(std::string_view layer, double eps, DType dtype) {
 }
 
 }  // namespace
+
+void track_statistics(const Module& layer, const BatchNormOptions& options, const Tensor& mean,
+                      const Tensor& variance, std::int64_t count) {
+  if (!options.track_running_stats || count < 2) return;
+  const Tensor tracked = layer.buffer("num_batches_tracked");
+  // The count stays where it is: reading it would make the host wait for a GPU.
+  const Tensor batches = kernels::converted(tracked, DType::int64);
+  gpu::map_anywhere<std::int64_t>(kernels::Affine{1, 1}, batches.mutable_view());
+  if (!batches.is(tracked)) tracked.copy_from(batches);
+  const kernels::RunningAverage track{!options.momentum, options.momentum.value_or(0)};
+  const auto blend = [&](const Tensor& running, const Tensor& value) {
+    const Tensor newest =
+        cast(reshape(value, running.shape()), running.dtype()).to(running.device());
+    detail::dispatch_real(running.dtype(), "BatchNorm1d", [&]<class T>(T) {
+      gpu::map_anywhere<T, const T, const std::int64_t>(
+          track, running.mutable_view(), newest.view(), batches.to(running.device()).view());
+    });
+  };
+  blend(layer.buffer("running_mean"), mean);
+  blend(layer.buffer("running_var"),
+        variance * (static_cast<double>(count) / static_cast<double>(count - 1)));
+}
+
+}  // namespace cohort::detail::nn
+
+namespace cohort::nn {
+
+using namespace detail::nn;
 
 BatchNorm1d::BatchNorm1d(std::int64_t features, const BatchNormOptions& options)
     : features_(features), options_(options) {
@@ -108,28 +135,6 @@ Tensor BatchNorm1d::apply(const Tensor& input,
   }
   if (!options_.affine) return y;
   return y * by_feature(parameter("weight")) + by_feature(parameter("bias"));
-}
-
-void track_statistics(const Module& layer, const BatchNormOptions& options, const Tensor& mean,
-                      const Tensor& variance, std::int64_t count) {
-  if (!options.track_running_stats || count < 2) return;
-  const Tensor tracked = layer.buffer("num_batches_tracked");
-  // The count stays where it is: reading it would make the host wait for a GPU.
-  const Tensor batches = kernels::converted(tracked, DType::int64);
-  detail::map_anywhere<std::int64_t>(kernels::Affine{1, 1}, batches.mutable_view());
-  if (!batches.is(tracked)) tracked.copy_from(batches);
-  const kernels::RunningAverage track{!options.momentum, options.momentum.value_or(0)};
-  const auto blend = [&](const Tensor& running, const Tensor& value) {
-    const Tensor newest =
-        cast(reshape(value, running.shape()), running.dtype()).to(running.device());
-    detail::dispatch_real(running.dtype(), "BatchNorm1d", [&]<class T>(T) {
-      detail::map_anywhere<T, const T, const std::int64_t>(
-          track, running.mutable_view(), newest.view(), batches.to(running.device()).view());
-    });
-  };
-  blend(layer.buffer("running_mean"), mean);
-  blend(layer.buffer("running_var"),
-        variance * (static_cast<double>(count) / static_cast<double>(count - 1)));
 }
 
 LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options)

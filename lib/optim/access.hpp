@@ -6,7 +6,9 @@
 
 #include <cohort/optim/optimizer.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::optim {
 
 /// What the library may do with an optimizer, and its users may not.
 struct OptimizerAccess {
@@ -29,4 +31,4 @@ struct OptimizerAccess {
   }
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::optim

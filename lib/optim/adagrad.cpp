@@ -8,20 +8,23 @@
 namespace cohort::optim {
 namespace {
 
-void run_adagrad(detail::UpdateBatch* batch, const View& parameter, const GradientView& gradient,
-                 const AdagradState& state, std::int64_t step, const AdagradOptions& options) {
-  detail::run_update<kernels::AdagradRule>(batch, "adagrad_update", options, step, parameter,
-                                           gradient, detail::Written{"sum", state.sum});
+void run_adagrad(detail::optim::UpdateBatch* batch, const View& parameter,
+                 const GradientView& gradient, const AdagradState& state, std::int64_t step,
+                 const AdagradOptions& options) {
+  detail::optim::run_update<kernels::AdagradRule>(batch, "adagrad_update", options, step, parameter,
+                                                  gradient,
+                                                  detail::optim::Written{"sum", state.sum});
 }
 
 }  // namespace
 
 void AdagradOptions::validate() const {
-  detail::require_non_negative("Adagrad", "lr", lr);
-  detail::require_non_negative("Adagrad", "lr_decay", lr_decay);
-  detail::require_non_negative("Adagrad", "weight_decay", weight_decay);
-  detail::require_non_negative("Adagrad", "initial_accumulator_value", initial_accumulator_value);
-  detail::require_non_negative("Adagrad", "eps", eps);
+  detail::optim::require_non_negative("Adagrad", "lr", lr);
+  detail::optim::require_non_negative("Adagrad", "lr_decay", lr_decay);
+  detail::optim::require_non_negative("Adagrad", "weight_decay", weight_decay);
+  detail::optim::require_non_negative("Adagrad", "initial_accumulator_value",
+                                      initial_accumulator_value);
+  detail::optim::require_non_negative("Adagrad", "eps", eps);
 }
 
 void adagrad_update(const View& parameter, const GradientView& gradient, const AdagradState& state,

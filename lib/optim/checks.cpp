@@ -10,7 +10,7 @@
 #include "tensor/access.hpp"
 #include "tensor/scatter.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::optim {
 namespace {
 
 void check_device(std::string_view operation, const ConstView& parameter, std::string_view name,
@@ -52,7 +52,7 @@ bool surely_overlap(const ConstView& a, const ConstView& b) {
 
 /// Equal for two handles to the same elements, even if one was detached from the other.
 const void* identity(const Tensor& tensor) {
-  return tensor.numel() > 0 ? tensor.view().data() : &TensorAccess::data(tensor);
+  return tensor.numel() > 0 ? tensor.view().data() : &tensor::TensorAccess::data(tensor);
 }
 
 void check_parameter(std::string_view optimizer, std::size_t index, const Tensor& parameter) {
@@ -136,4 +136,4 @@ void check_update(std::string_view operation, std::span<const Written> arrays,
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::optim

@@ -8,7 +8,9 @@
 #include <cohort/optim/gradient_view.hpp>
 #include <cohort/tensor/tensor.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::optim {
 
 /// Refuses negative, infinite and NaN values.
 void require_non_negative(std::string_view operation, std::string_view name, double value);
@@ -37,4 +39,4 @@ inline std::span<const std::int64_t> row_numbers(const ConstView& rows) {
   return {static_cast<const std::int64_t*>(rows.data()), static_cast<std::size_t>(rows.numel())};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::optim

@@ -121,8 +121,8 @@ void clip_on_host(const std::vector<Gradient>& gradients, double norm, double ma
 void clip_on_gpu(const std::vector<Gradient>& gradients, const Tensor& norm, double max_norm) {
   const Tensor factor = Tensor::empty({}, DType::float64, Device::cuda);
   const View scale = factor.mutable_view();
-  detail::map_anywhere<double, const double>(kernels::ClipFactor{max_norm}, scale,
-                                             kernels::moved(norm, Device::cuda).view());
+  detail::gpu::map_anywhere<double, const double>(kernels::ClipFactor{max_norm}, scale,
+                                                  kernels::moved(norm, Device::cuda).view());
   std::vector<detail::gpu::ArrayCopy> transfers;
   for (const Gradient& gradient : gradients) {
     if (!is_on(Device::cuda, gradient)) continue;
@@ -152,7 +152,7 @@ std::vector<Gradient> gradients_of(const std::vector<Tensor>& parameters) {
   std::vector<Gradient> gradients;
   gradients.reserve(parameters.size());
   for (const Tensor& parameter : parameters) {
-    gradients.push_back(autograd::gradient_for(parameter, autograd::GradientUse::read));
+    gradients.push_back(detail::autograd::gradient_for(parameter, autograd::GradientUse::read));
   }
   return gradients;
 }
@@ -162,15 +162,15 @@ std::vector<Gradient> gradients_of(const std::vector<Tensor>& parameters) {
 /// any other gradient, the norm may differ between ranks.
 void report_scaling(const std::vector<Tensor>& parameters, const Norm& norm, double max_norm,
                     double norm_type) {
-  std::vector<detail::GuardedLeaf::Guard> guards;
+  std::vector<detail::optim::GuardedLeaf::Guard> guards;
   detail::Hash arguments;
   arguments.add(std::bit_cast<std::uint64_t>(max_norm), std::bit_cast<std::uint64_t>(norm_type));
   bool all_guarded = true;
   for (const Tensor& parameter : parameters) {
     if (!gradient_of(parameter).defined()) continue;
-    const auto hook = autograd::hook_of(parameter);
-    const auto* const leaf = dynamic_cast<const detail::GuardedLeaf*>(hook.get());
-    auto guard = leaf != nullptr ? leaf->guard() : detail::GuardedLeaf::Guard{};
+    const auto hook = detail::autograd::hook_of(parameter);
+    const auto* const leaf = dynamic_cast<const detail::optim::GuardedLeaf*>(hook.get());
+    auto guard = leaf != nullptr ? leaf->guard() : detail::optim::GuardedLeaf::Guard{};
     if (guard.guard) {
       arguments.add(guards.emplace_back(std::move(guard)).parameter);
     } else {
@@ -218,14 +218,14 @@ Norm clip_grad_norm(const std::vector<Gradient>& gradients, double max_norm,
         "learning rate",
         static_cast<double>(norm));
   }
-  detail::clip_to(gradients, norm.tensor(), max_norm);
+  detail::optim::clip_to(gradients, norm.tensor(), max_norm);
   return norm;
 }
 
 }  // namespace cohort::optim
 
-void cohort::detail::clip_to(const std::vector<Gradient>& gradients, const Tensor& norm,
-                             double max_norm) {
+void cohort::detail::optim::clip_to(const std::vector<Gradient>& gradients, const Tensor& norm,
+                                    double max_norm) {
   const auto any_on = [&](Device device) {
     return std::ranges::any_of(gradients,
                                [&](const Gradient& each) { return optim::is_on(device, each); });

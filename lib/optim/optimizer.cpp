@@ -25,18 +25,18 @@ GradientView view_of(const Gradient& gradient) {
 }  // namespace
 
 void Optimizer::add_parameters(const std::vector<Tensor>& parameters, double lr) {
-  detail::require_non_negative(name_, "lr", lr);
+  detail::optim::require_non_negative(name_, "lr", lr);
   if (parameters.empty() && parameters_.empty()) {
     fail("{}: the list of parameters is empty; a module must register its parameters", name_);
   }
   std::vector<Tensor> all = parameters_;
   all.insert(all.end(), parameters.begin(), parameters.end());
-  detail::check_parameters(name_, all);
+  detail::optim::check_parameters(name_, all);
   states_.resize(all.size(), State{.group = group_count()});
   base_lrs_.push_back(lr);
   parameters_ = std::move(all);
   for (const Tensor& added : parameters) {
-    autograd::note_optimizer(added, autograd::OptimizerKind::local);
+    detail::autograd::note_optimizer(added, detail::autograd::OptimizerKind::local);
   }
 }
 
@@ -63,15 +63,15 @@ std::uint64_t Optimizer::hash_options(std::size_t group) const {
 
 void Optimizer::consult_guards(const std::vector<Gradient>& gradients) const {
   struct Plan {
-    std::shared_ptr<detail::StepGuard> guard;
-    std::vector<detail::PlannedUpdate> updates;
+    std::shared_ptr<detail::optim::StepGuard> guard;
+    std::vector<detail::optim::PlannedUpdate> updates;
   };
   std::vector<Plan> plans;
   std::size_t group = group_count();
   std::uint64_t options = 0;
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    const auto hook = autograd::hook_of(parameters_[i]);
-    const auto* const leaf = dynamic_cast<const detail::GuardedLeaf*>(hook.get());
+    const auto hook = detail::autograd::hook_of(parameters_[i]);
+    const auto* const leaf = dynamic_cast<const detail::optim::GuardedLeaf*>(hook.get());
     if (leaf == nullptr) continue;
     const auto [guard, number] = leaf->guard();
     if (!guard) continue;
@@ -99,7 +99,7 @@ void Optimizer::step(const std::vector<Gradient>& gradients) {
     const Gradient& gradient = gradients[i];
     if (!gradient.defined()) continue;
     try {
-      detail::check_gradient("step", parameters_[i].view(), view_of(gradient));
+      detail::optim::check_gradient("step", parameters_[i].view(), view_of(gradient));
     } catch (const ArgumentError& error) {
       fail("{}::{} (parameter {})", name_, error.what(), i);
     }
@@ -107,7 +107,7 @@ void Optimizer::step(const std::vector<Gradient>& gradients) {
   }
   consult_guards(gradients);
 
-  detail::UpdateBatch batch;
+  detail::optim::UpdateBatch batch;
   // Views are taken anew at each step because storage moves.
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const Gradient& gradient = gradients[i];
@@ -127,7 +127,7 @@ void Optimizer::step() {
   std::vector<Gradient> gradients;
   gradients.reserve(parameters_.size());
   for (const Tensor& parameter : parameters_) {
-    gradients.push_back(autograd::gradient_for(parameter, autograd::GradientUse::step));
+    gradients.push_back(detail::autograd::gradient_for(parameter, autograd::GradientUse::step));
   }
   step(gradients);
 }
@@ -183,12 +183,12 @@ void Optimizer::set_lr(double lr) {
 
 void Optimizer::set_lr(std::size_t group, double lr) {
   require_group(group);
-  detail::require_non_negative(name_, "lr", lr);
+  detail::optim::require_non_negative(name_, "lr", lr);
   base_lrs_[group] = lr;
 }
 
 void Optimizer::set_lr_factor(double factor) {
-  detail::require_non_negative(name_, "the learning-rate factor", factor);
+  detail::optim::require_non_negative(name_, "the learning-rate factor", factor);
   lr_factor_ = factor;
 }
 

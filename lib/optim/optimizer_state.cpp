@@ -4,9 +4,9 @@
 
 namespace cohort::optim {
 
-using detail::lr_factor_key;
-using detail::lr_key;
-using detail::state_key;
+using detail::optim::lr_factor_key;
+using detail::optim::lr_key;
+using detail::optim::state_key;
 
 NamedTensors Optimizer::state_dict() const {
   NamedTensors result{{lr_factor_key, Tensor::from(lr_factor_)}};
@@ -28,7 +28,7 @@ NamedTensors Optimizer::state_dict() const {
 }
 
 std::function<void()> Optimizer::stage_state_dict(const NamedTensors& state) {
-  detail::SavedState saved(name_, state);
+  detail::optim::SavedState saved(name_, state);
   const auto factor = saved.take_number<double>(lr_factor_key);
   std::vector<double> lrs(group_count());
   for (std::size_t group = 0; group < group_count(); ++group) {

@@ -5,7 +5,7 @@
 #include "core/error/report.hpp"
 #include "tensor/value_checks.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::optim {
 namespace {
 
 constexpr std::string_view state_prefix = "state.";
@@ -54,7 +54,7 @@ Tensor SavedState::take(const std::string& name, const Shape& shape, DType dtype
     fail("{}: '{}' is {}, but must be {}; {}", operation_, name, to_string(saved.layout()),
          to_string(Layout(dtype, shape)), remedy);
   }
-  if (const auto overflow = describe_overflow(saved, dtype))
+  if (const auto overflow = tensor::describe_overflow(saved, dtype))
     fail("{}: '{}' {}", operation_, name, *overflow);
   Tensor copy = Tensor::empty(shape, dtype, device);
   copy.copy_from(saved);
@@ -73,4 +73,4 @@ void SavedState::require_all_taken() const {
   if (!left_.empty()) fail("{}: '{}' is unexpected; {}", operation_, left_.begin()->first, remedy);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::optim

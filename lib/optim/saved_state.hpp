@@ -12,7 +12,7 @@
 
 // The entries of an optimizer's `state_dict`.
 
-namespace cohort::detail {
+namespace cohort::detail::optim {
 
 inline constexpr const char* lr_factor_key = "lr_factor";
 std::string lr_key(std::size_t group);
@@ -52,4 +52,4 @@ class SavedState {
   std::map<std::string, Tensor> left_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::optim

@@ -11,7 +11,7 @@ namespace cohort::optim {
 namespace {
 
 using detail::fail;
-using detail::require_non_negative;
+using detail::optim::require_non_negative;
 
 void require_positive(std::string_view operation, std::string_view name, std::int64_t count) {
   if (count < 1) fail("{}: {} must be at least 1, not {}", operation, name, count);

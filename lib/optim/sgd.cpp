@@ -8,23 +8,25 @@
 namespace cohort::optim {
 namespace {
 
-void run_sgd(detail::UpdateBatch* batch, const View& parameter, const GradientView& gradient,
+void run_sgd(detail::optim::UpdateBatch* batch, const View& parameter, const GradientView& gradient,
              const SgdState& state, std::int64_t step, const SgdOptions& options) {
   if (options.momentum == 0) {
-    detail::run_update<kernels::SgdRule>(batch, "sgd_update", options, step, parameter, gradient);
+    detail::optim::run_update<kernels::SgdRule>(batch, "sgd_update", options, step, parameter,
+                                                gradient);
   } else {
-    detail::run_update<kernels::SgdRule>(batch, "sgd_update", options, step, parameter, gradient,
-                                         detail::Written{"momentum_buffer", state.momentum_buffer});
+    detail::optim::run_update<kernels::SgdRule>(
+        batch, "sgd_update", options, step, parameter, gradient,
+        detail::optim::Written{"momentum_buffer", state.momentum_buffer});
   }
 }
 
 }  // namespace
 
 void SgdOptions::validate() const {
-  detail::require_non_negative("Sgd", "lr", lr);
-  detail::require_non_negative("Sgd", "momentum", momentum);
-  detail::require_non_negative("Sgd", "dampening", dampening);
-  detail::require_non_negative("Sgd", "weight_decay", weight_decay);
+  detail::optim::require_non_negative("Sgd", "lr", lr);
+  detail::optim::require_non_negative("Sgd", "momentum", momentum);
+  detail::optim::require_non_negative("Sgd", "dampening", dampening);
+  detail::optim::require_non_negative("Sgd", "weight_decay", weight_decay);
   if (nesterov && (momentum == 0 || dampening != 0)) {
     detail::fail("Sgd: nesterov needs a momentum above 0 and no dampening, not {} and {}", momentum,
                  dampening);

@@ -6,7 +6,9 @@
 
 #include <cohort/autograd/gradient.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::optim {
 
 /// What a step is about to do to one parameter.
 struct PlannedUpdate {
@@ -41,4 +43,4 @@ class GuardedLeaf : public autograd::LeafHook {
   virtual Guard guard() const = 0;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::optim

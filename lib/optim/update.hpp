@@ -15,7 +15,7 @@
 #include "optim/checks.hpp"
 #include "optim/update_batch.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::optim {
 
 /// Hands out the rows of an array, working out their layout only once.
 template <class Void>
@@ -50,7 +50,7 @@ void update_on_gpu(UpdateBatch* batch, const Body& body, std::array<ConstView, N
                    const std::optional<ConstView>& rows) {
   if (!rows) {
     if (batch == nullptr || !std::ranges::all_of(arrays, &Layout::is_contiguous)) {
-      return gpu::map(body, arrays);
+      return gpu::map_on_device(body, arrays);
     }
     const gpu::Walk walk = gpu::plan_walk(arrays);
     return batch->add(arrays[0].stream(), body, {walk.data, walk.count});
@@ -118,4 +118,4 @@ void run_update(UpdateBatch* batch, std::string_view operation, const Options& o
   });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::optim

@@ -3,9 +3,10 @@
 #include <memory>
 #include <vector>
 
+#include "core/error/namespaces.hpp"
 #include "gpu/kernel.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::optim {
 
 /// Collects the updates of contiguous parameters on a GPU, so that those with equal rules share
 /// their kernel launches.
@@ -48,4 +49,4 @@ class UpdateBatch {
   std::vector<std::unique_ptr<Group>> groups_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::optim

@@ -7,9 +7,9 @@
 namespace cohort::rpc {
 
 Agent::Agent(const Group& group, const AgentOptions& options)
-    : group_(group), engine_(detail::calls::Engine::open(group, options)) {
+    : group_(group), engine_(detail::rpc::Engine::open(group, options)) {
   try {
-    references_ = detail::References::open(group, engine_, options);
+    references_ = detail::rpc::References::open(group, engine_, options);
   } catch (...) {
     engine_->abort();
     throw;

@@ -2,27 +2,28 @@
 
 #include "comm/internal.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 namespace {
 
 /// The agent needs rings of its own: the group reads the group's, and the agent may outlive it.
-Neighbours map_rings(Channel& channel) {
+comm::Neighbours map_rings(comm::Channel& channel) {
   std::vector<int> ranks = channel.topology().sharing;
-  auto segment = map_together(channel, "Agent", ranks, ranks.size() * sizeof(MessageRing)).segment;
+  auto segment =
+      comm::map_together(channel, "Agent", ranks, ranks.size() * sizeof(comm::MessageRing)).segment;
   if (!segment) {
     ranks = {channel.rank()};
-    segment = Segment::anonymous(sizeof(MessageRing));
+    segment = comm::Segment::anonymous(sizeof(comm::MessageRing));
   }
-  return {std::move(ranks), {segment, reinterpret_cast<MessageRing*>(segment->data())}};
+  return {std::move(ranks), {segment, reinterpret_cast<comm::MessageRing*>(segment->data())}};
 }
 
-class MessageList final : public Endpoint::Receiver {
+class MessageList final : public comm::Endpoint::Receiver {
  public:
   explicit MessageList(std::vector<Message>& messages) noexcept : messages_(messages) {}
 
-  void on_message(ReceivedBytes&& received) override {
+  void on_message(comm::ReceivedBytes&& received) override {
     Header header;
-    copy_bytes(&header, received.bytes.data(), sizeof(header));
+    comm::copy_bytes(&header, received.bytes.data(), sizeof(header));
     messages_.push_back({header, received.source, received.bytes.subspan(sizeof(header)),
                          std::move(received.memory)});
   }
@@ -33,7 +34,7 @@ class MessageList final : public Endpoint::Receiver {
 
 }  // namespace
 
-AgentEndpoint::AgentEndpoint(Channel& channel, const Link& link, std::uint64_t id)
+AgentEndpoint::AgentEndpoint(comm::Channel& channel, const comm::Link& link, std::uint64_t id)
     : endpoint_(link, id, map_rings(channel), {.rings_doorbells = true, .locks_mpi = true}) {}
 
 bool AgentEndpoint::send(int rank, const Header& header, std::span<const std::byte> list,
@@ -43,9 +44,10 @@ bool AgentEndpoint::send(int rank, const Header& header, std::span<const std::by
   {
     const std::lock_guard lock(mutex_);
     if (closed_ || (sealed_ && !is_control)) return false;
-    endpoint_.send(rank, bytes_of(header), bytes_at(list.data(), list.size()),
-                   bytes_at(stream.data(), stream.size()),
-                   is_urgent ? Endpoint::Batching::never : Endpoint::Batching::in_bursts);
+    endpoint_.send(
+        rank, comm::bytes_of(header), comm::bytes_at(list.data(), list.size()),
+        comm::bytes_at(stream.data(), stream.size()),
+        is_urgent ? comm::Endpoint::Batching::never : comm::Endpoint::Batching::in_bursts);
     ++messages_sent_;
   }
   if (!endpoint_.idle()) end_deep_sleep();
@@ -71,7 +73,7 @@ void AgentEndpoint::seal() {
 }
 
 void AgentEndpoint::close() {
-  const auto mpi_lock = lock_mpi();
+  const auto mpi_lock = comm::lock_mpi();
   const std::lock_guard lock(mutex_);
   if (!std::exchange(closed_, true)) endpoint_.close();
 }
@@ -81,4 +83,4 @@ std::uint64_t AgentEndpoint::messages_sent() const {
   return messages_sent_;
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

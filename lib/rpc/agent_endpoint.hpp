@@ -6,13 +6,13 @@
 #include "comm/internal.hpp"
 #include "rpc/message.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 /// An agent's own `Endpoint`, under a lock. Thread-safe, and never waits.
 class AgentEndpoint {
  public:
   /// Collective over `channel`. `link` is a duplicate of its communicator.
-  AgentEndpoint(Channel& channel, const Link& link, std::uint64_t id);
+  AgentEndpoint(comm::Channel& channel, const comm::Link& link, std::uint64_t id);
 
   /// Sends a message at once, except during a burst to that rank, where it waits for more or for
   /// `flush`. After `seal`, this drops all but control messages, and then returns false.
@@ -34,7 +34,7 @@ class AgentEndpoint {
   std::uint64_t messages_sent() const;
 
   /// For those members of `Endpoint` that need no lock.
-  const Endpoint& unlocked() const noexcept { return endpoint_; }
+  const comm::Endpoint& unlocked() const noexcept { return endpoint_; }
 
   /// Returns `use(endpoint)`.
   template <class Use>
@@ -45,10 +45,10 @@ class AgentEndpoint {
 
  private:
   mutable std::mutex mutex_;
-  mutable Endpoint endpoint_;
+  mutable comm::Endpoint endpoint_;
   std::uint64_t messages_sent_ = 0;
   bool sealed_ = false;
   bool closed_ = false;
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

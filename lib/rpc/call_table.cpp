@@ -2,7 +2,7 @@
 
 #include "core/trace/history.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 namespace {
 
 /// Cheaper than an atomic addition, where one thread writes at a time. It wraps.
@@ -139,4 +139,4 @@ CallTable::Overdue CallTable::find_overdue() {
   return overdue;
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -10,10 +10,11 @@
 #include <cohort/rpc/erasure.hpp>
 
 #include "core/async/progress.hpp"
+#include "core/error/namespaces.hpp"
 #include "core/os/hash.hpp"
 #include "core/trace/trace.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 /// Who makes a call, which decides how back-pressure treats it.
 enum class CallOrigin : std::uint8_t {
@@ -134,4 +135,4 @@ class CallTable {
   std::atomic<Clock::time_point> next_check_ = Clock::time_point::max();
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -9,7 +9,7 @@
 #include "core/trace/history.hpp"
 #include "rpc/engine.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 namespace {
 
 /// A continuation may wait, so it needs a fiber as a handler does.
@@ -108,7 +108,7 @@ void Engine::require_serving(const CallSpec& spec) const {
   if (phase == Phase::created) {
     fail<StateError>("{}: the agent has not been started; call start first", title(spec.name));
   }
-  if (!may_call_mpi()) require_mpi(title(spec.name));
+  if (!comm::may_call_mpi()) comm::require_mpi(title(spec.name));
 }
 
 void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
@@ -131,7 +131,7 @@ void Engine::count_timeout(const OpenCall& call) {
   const bool first = calls_timed_out_++ == 0;
   const bool first_by_default = !call.has_own_timeout && !default_timed_out_.exchange(true);
   if (first || first_by_default) trace::print_history();
-  if (first_by_default && may_call_mpi() && std::uncaught_exceptions() == 0) save_trace();
+  if (first_by_default && comm::may_call_mpi() && std::uncaught_exceptions() == 0) save_trace();
 }
 
 void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awaited) {
@@ -157,7 +157,7 @@ void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awa
       fmt::format("{}: not sent, because for {} {}. If those wait for other calls, which may be "
                   "held back too, raise "
                   "max_pending_calls or max_pending_bytes",
-                  title(name), in_words(call.timeout),
+                  title(name), comm::in_words(call.timeout),
                   calls_.has_room(call)
                       ? "too many replies waited for their continuations"
                       : workers_.describe(call.callee) + " left too many earlier calls unanswered"),
@@ -295,7 +295,7 @@ bool Engine::check_deadlines() {
   if (overdue.slow && Clock::now() - last_warning_.load() >= warn_after_) {
     last_warning_ = Clock::now();
     warn(fmt::format("{} has been waiting {} for {}", title(*overdue.slow->name),
-                     in_words(warn_after_), workers_.describe(overdue.slow->callee)));
+                     comm::in_words(warn_after_), workers_.describe(overdue.slow->callee)));
   }
   for (const OpenCall& call : overdue.expired) {
     count_timeout(call);
@@ -303,11 +303,17 @@ bool Engine::check_deadlines() {
                        fmt::format("{}: {} has not answered within {}, and may yet run it. Check "
                                    "that its agent is started and polled, or raise the timeout",
                                    title(*call.name), workers_.describe(call.callee),
-                                   in_words(call.timeout)),
+                                   comm::in_words(call.timeout)),
                        {call.callee})));
   }
   return !overdue.expired.empty();
 }
+
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail::calls {
+
+using namespace rpc;
 
 Signature make_signature(const TypeInfo& arguments, const TypeInfo* result,
                          const std::type_info& result_type, const std::type_info& type) {

@@ -2,7 +2,7 @@
 
 #include "comm/internal.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 void OutgoingMessage::write_value(TensorHook* hook, const Header* call) {
   DeviceHook tensors;
@@ -36,14 +36,14 @@ std::size_t IncomingMessage::size() const noexcept {
   return bytes;
 }
 
-MessageCodec::MessageCodec(Channel& channel, const Link& link, std::uint64_t id)
+MessageCodec::MessageCodec(comm::Channel& channel, const comm::Link& link, std::uint64_t id)
     : link_(link), endpoint_(channel, link, id), rendezvous_(link) {
-  const auto lock = lock_mpi();
+  const auto lock = comm::lock_mpi();
   const int* limit = nullptr;
   int found = 0;
-  check_mpi(MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&limit), &found),
-            "MPI_Comm_get_attr");
-  tag_count_ = (found != 0 ? *limit : 32767) - first_message_tag;
+  comm::check_mpi(MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&limit), &found),
+                  "MPI_Comm_get_attr");
+  tag_count_ = (found != 0 ? *limit : 32767) - comm::first_message_tag;
 }
 
 bool MessageCodec::send(OutgoingMessage& outgoing) {
@@ -82,18 +82,18 @@ void MessageCodec::read_with_arrays(IncomingMessage& incoming, bool fills_in_pla
 
 void MessageCodec::fetch(IncomingMessage& incoming) {
   const int sender = incoming.message.source;
-  const std::uint64_t tag = first_message_tag + fetches_++ % tag_count_;
-  Link link = link_;
-  Transfer transfer(link, static_cast<int>(tag));
+  const std::uint64_t tag = comm::first_message_tag + fetches_++ % tag_count_;
+  comm::Link link = link_;
+  comm::Transfer transfer(link, static_cast<int>(tag));
   {
-    const auto lock = lock_mpi();
-    transfer.receive(pieces_of(incoming.arrays), sender);
+    const auto lock = comm::lock_mpi();
+    transfer.receive(comm::pieces_of(incoming.arrays), sender);
   }
   endpoint_.send(sender, {.kind = MessageKind::clear_to_send,
                           .id = std::exchange(incoming.rendezvous_id, 0),
                           .function = tag});
   wait_until([&] {
-    const auto lock = lock_mpi();
+    const auto lock = comm::lock_mpi();
     return transfer.test();
   });
 }
@@ -137,4 +137,4 @@ void MessageCodec::delay(std::vector<Message>& messages) {
   }
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -10,7 +10,7 @@
 #include "rpc/device_hook.hpp"
 #include "rpc/rendezvous.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 /// A message on its way out.
 class OutgoingMessage {
@@ -57,7 +57,7 @@ struct IncomingMessage {
 class MessageCodec {
  public:
   /// Collective.
-  MessageCodec(Channel& channel, const Link& link, std::uint64_t id);
+  MessageCodec(comm::Channel& channel, const comm::Link& link, std::uint64_t id);
 
   /// Returns false if the message was dropped, because the endpoint is sealed.
   bool send(OutgoingMessage& outgoing);
@@ -92,7 +92,9 @@ class MessageCodec {
   bool is_backlogged(int rank, std::size_t limit) {
     // The totals need no locks.
     if (endpoint_.unlocked().unsent_bytes() + rendezvous_.reply_bytes() < limit) return false;
-    const auto queued = [rank](const Endpoint& endpoint) { return endpoint.unsent_bytes(rank); };
+    const auto queued = [rank](const comm::Endpoint& endpoint) {
+      return endpoint.unsent_bytes(rank);
+    };
     return endpoint_.locked(queued) + rendezvous_.reply_bytes(rank) >= limit;
   }
 
@@ -114,7 +116,7 @@ class MessageCodec {
   void fetch(IncomingMessage& incoming);
   void delay(std::vector<Message>& messages);
 
-  const Link link_;
+  const comm::Link link_;
   AgentEndpoint endpoint_;
   RendezvousTable rendezvous_;
   std::uint64_t tag_count_ = 0;
@@ -127,4 +129,4 @@ class MessageCodec {
   std::multimap<Clock::time_point, Message> delayed_;
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

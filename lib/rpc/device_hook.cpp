@@ -4,7 +4,7 @@
 
 #include "gpu/gpu.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 namespace {
 
 // The storage moves, so the tensor keeps whatever history the inner hook has given it.
@@ -36,4 +36,4 @@ void DeviceHook::finish_uploads() {
   gpu::synchronize(cuda::current_stream());
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -5,7 +5,9 @@
 
 #include <cohort/tensor/serial.hpp>
 
-namespace cohort::detail::calls {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::rpc {
 
 /// Has each tensor of a message that leaves a GPU arrive on the receiver's GPU, if it has one.
 class DeviceHook final : public TensorHook {
@@ -44,4 +46,4 @@ class DeviceHook final : public TensorHook {
   bool drops_history_ = false;
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -5,7 +5,7 @@
 #include "core/trace/history.hpp"
 #include "rpc/engine.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 namespace {
 
 struct Engines {
@@ -21,7 +21,7 @@ Engines& engines() {
 }  // namespace
 
 void Engine::register_for_finalize() {
-  at_mpi_finalize(end_all);
+  comm::at_mpi_finalize(end_all);
   const std::lock_guard lock(engines().mutex);
   std::erase_if(engines().list, [](const auto& entry) { return entry.expired(); });
   engines().list.push_back(weak_from_this());
@@ -54,7 +54,7 @@ void Engine::shutdown(const rpc::ShutdownOptions& options) {
     fail<StateError>("shutdown: a handler or continuation cannot call it, as it waits for them");
   }
   if (phase_ >= Phase::aborted) return;
-  require_mpi("shutdown");
+  comm::require_mpi("shutdown");
   if (phase_ == Phase::created) start();
   Phase phase = Phase::serving;
   if (!phase_.compare_exchange_strong(phase, Phase::stopping)) {
@@ -96,7 +96,7 @@ void Engine::await_quiet(Clock::time_point start, Clock::duration timeout) {
       abort();
       throw TimeoutError(fmt::format(
           "shutdown: after {}, some rank has not called it or some call has not finished",
-          in_words(timeout)));
+          comm::in_words(timeout)));
     }
     // A round can end without a wait, and the messages that it missed need a poll.
     poll_all(PollMode::thorough);
@@ -125,10 +125,10 @@ std::optional<TerminationDetector::Outcome> Engine::advance_termination() {
     const std::uint64_t handled = messages_handled_;
     if (!aborted && !is_passive()) return {};
     const std::uint64_t sent = codec_.endpoint().messages_sent();
-    const auto lock = lock_mpi();
+    const auto lock = comm::lock_mpi();
     termination_.join(sent, handled, aborted ? std::optional(link_.rank) : std::nullopt);
   }
-  const auto lock = lock_mpi();
+  const auto lock = comm::lock_mpi();
   return termination_.test();
 }
 
@@ -145,7 +145,7 @@ void Engine::stop_serving() noexcept {
 // Suspended handlers may use what the program is about to destroy, so they are never resumed. The
 // engine is leaked, since MPI may still be using its memory and theirs.
 void Engine::abandon() noexcept {
-  keep_forever(shared_from_this());
+  comm::keep_forever(shared_from_this());
   handlers_.stop();
   receivers_.stop();
   stop_serving();
@@ -159,11 +159,11 @@ bool Engine::abort() noexcept {
   } while (!phase_.compare_exchange_weak(phase, Phase::aborted));
   abandon();
   try {
-    const auto contacts = [](const Endpoint& endpoint) { return endpoint.contacts(); };
+    const auto contacts = [](const comm::Endpoint& endpoint) { return endpoint.contacts(); };
     for (const int rank : codec_.endpoint().locked(contacts)) {
       codec_.endpoint().send(rank, {.kind = MessageKind::gone});
     }
-    if (may_call_mpi()) drain();
+    if (comm::may_call_mpi()) drain();
   } catch (const MpiError& error) {
     warn(fmt::format("the other ranks cannot be told that an agent has gone: {}", error.what()));
   }
@@ -182,4 +182,4 @@ bool Engine::drain() {
   return true;
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -4,7 +4,7 @@
 #include "core/async/progress_thread.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 namespace {
 
 constexpr std::size_t smallest_stack = 64 << 10;
@@ -20,8 +20,8 @@ void validate(const rpc::AgentOptions& options) {
   }
 }
 
-rpc::Mode possible_mode(const Channel& channel, rpc::Mode wanted) {
-  const bool has_thread = mpi_is_thread_safe() && channel.settings()->options.progress_thread;
+rpc::Mode possible_mode(const comm::Channel& channel, rpc::Mode wanted) {
+  const bool has_thread = comm::mpi_is_thread_safe() && channel.settings()->options.progress_thread;
   return has_thread ? wanted : rpc::Mode::polled;
 }
 
@@ -37,16 +37,16 @@ Clock::duration checked_timeout(std::string_view operation, Duration timeout) {
 }
 
 std::shared_ptr<Engine> Engine::open(const Group& group, const rpc::AgentOptions& options) {
-  Channel& channel = channel_of(group);
-  check_together(channel, "Agent", "", [&] { validate(options); });
-  Communicator comm = channel.duplicate_comm("Agent");
+  comm::Channel& channel = channel_of(group);
+  comm::check_together(channel, "Agent", "", [&] { validate(options); });
+  comm::Communicator comm = channel.duplicate_comm("Agent");
   const std::shared_ptr<Engine> engine(new Engine(group, options, std::move(comm)));
   engine->register_for_finalize();
   register_pollable(engine);
   return engine;
 }
 
-Engine::Engine(const Group& group, const rpc::AgentOptions& options, Communicator comm)
+Engine::Engine(const Group& group, const rpc::AgentOptions& options, comm::Communicator comm)
     : comm_(std::move(comm)),
       link_{comm_.get(), group.rank(), group.size(), channel_of(group).link().max_message_bytes},
       identity_(
@@ -85,7 +85,7 @@ rpc::AgentStatistics Engine::statistics() const {
           .calls_served = calls_served_,
           .messages_sent = codec_.endpoint().messages_sent(),
           .packets_sent = codec_.endpoint().locked(
-              [](const Endpoint& endpoint) { return endpoint.packets_sent(); })};
+              [](const comm::Endpoint& endpoint) { return endpoint.packets_sent(); })};
 }
 
 bool Engine::wants_progress_thread() const noexcept {
@@ -95,7 +95,7 @@ bool Engine::wants_progress_thread() const noexcept {
 
 bool Engine::is_served_here() const noexcept {
   const Phase phase = phase_;
-  return phase != Phase::created && phase != Phase::ended && may_call_mpi() &&
+  return phase != Phase::created && phase != Phase::ended && comm::may_call_mpi() &&
          (mode_ == rpc::Mode::threaded || !on_progress_thread());
 }
 
@@ -116,8 +116,8 @@ bool Engine::poll(PollMode poll_mode) noexcept try {
   return (phase_ == Phase::aborted && poll_mode == PollMode::thorough && drain()) || moved;
 } catch (...) {
   // Only MPI or the allocator can have failed, and a message may be lost.
-  abort_job(fmt::format("rank {}: remote calls cannot go on: {}", link_.rank,
-                        message_of(std::current_exception())));
+  comm::abort_job(fmt::format("rank {}: remote calls cannot go on: {}", link_.rank,
+                              message_of(std::current_exception())));
 }
 
 bool Engine::advance(PollMode poll_mode) {
@@ -148,4 +148,4 @@ void Engine::route(Message message) {
   }
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

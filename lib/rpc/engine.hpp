@@ -17,7 +17,7 @@
 #include "rpc/termination_detector.hpp"
 #include "rpc/worker_names.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 /// The implementation of an `Agent`. Every wait in the process polls it. Thread-safe, and no lock
 /// is held while the user's code runs.
@@ -65,7 +65,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   /// For tests, whose speed varies: how soon a message must follow the last to be part of a burst.
   void set_burst_gap(Clock::duration gap) {
-    codec_.endpoint().locked([gap](Endpoint& endpoint) { endpoint.set_burst_gap(gap); });
+    codec_.endpoint().locked([gap](comm::Endpoint& endpoint) { endpoint.set_burst_gap(gap); });
   }
 
   const WorkerNames& workers() const noexcept { return workers_; }
@@ -97,7 +97,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
     std::unique_ptr<Handler> handler;
   };
 
-  Engine(const Group& group, const rpc::AgentOptions& options, Communicator comm);
+  Engine(const Group& group, const rpc::AgentOptions& options, comm::Communicator comm);
 
   bool is_served_here() const noexcept;
   bool advance(PollMode poll_mode);
@@ -130,8 +130,8 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   bool drain();
   static void end_all() noexcept;
 
-  Communicator comm_;
-  const Link link_;
+  comm::Communicator comm_;
+  const comm::Link link_;
   const std::uint64_t identity_;  ///< Identifies the agent. The same on all its ranks.
   const WorkerNames workers_;
   const rpc::Mode mode_;
@@ -167,4 +167,4 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 /// `timeout` in the clock's units, where `no_timeout` is the maximum. Throws unless it is positive.
 Clock::duration checked_timeout(std::string_view operation, Duration timeout);
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -6,11 +6,12 @@
 #include <cohort/rpc/references/reference.hpp>
 
 #include "core/async/fiber.hpp"
+#include "core/error/namespaces.hpp"
 
 // How other parts attach to an agent. They define and call functions of their own with `define`
 // and `post` of <cohort/rpc/erasure.hpp>.
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 /// State that lives and ends with an agent. Exactly one of `close` and `abandon` is called.
 class Extension {
@@ -78,4 +79,4 @@ class Tracker {
                                             ObjectReader& in) = 0;
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -5,13 +5,15 @@
 #include <memory>
 #include <span>
 
+#include "core/error/namespaces.hpp"
+
 // A message is a header, then a list of its large arrays if it has any, then its stream:
 //
 //     Header, [rendezvous id, (offset, size)...], [name], [context], [reference], value, references
 //
 // The function's name and the reference are in a call whose result the callee keeps.
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 enum class MessageKind : std::uint8_t {
   call,
@@ -55,4 +57,4 @@ struct Message {
   std::shared_ptr<const std::byte[]> memory;  // NOLINT(modernize-avoid-c-arrays)
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

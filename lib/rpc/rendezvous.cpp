@@ -5,13 +5,13 @@
 
 // An entry is destroyed outside the lock, because that runs the destructors of the user's objects.
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 std::uint64_t RendezvousTable::add(std::span<const Payload> arrays, std::vector<Block> copies,
                                    std::shared_ptr<const void> owner, std::optional<int> caller) {
   const std::lock_guard lock(mutex_);
   Entry& entry = waiting_[++last_id_];
-  entry.arrays = pieces_of(arrays);
+  entry.arrays = comm::pieces_of(arrays);
   entry.copies = std::move(copies);
   entry.owner = std::move(owner);
   entry.caller = caller;
@@ -22,7 +22,7 @@ std::uint64_t RendezvousTable::add(std::span<const Payload> arrays, std::vector<
 void RendezvousTable::count_reply(const Entry& entry, int sign) {
   if (!entry.caller) return;
   std::size_t bytes = 0;
-  for (const Bytes array : entry.arrays) bytes += array.size();
+  for (const comm::Bytes array : entry.arrays) bytes += array.size();
   if (sign < 0) bytes = -bytes;
   reply_bytes_by_caller_[*entry.caller] += bytes;
   reply_bytes_ += bytes;
@@ -37,7 +37,7 @@ void RendezvousTable::accept(std::uint64_t id, int receiver, int tag) {
   const std::lock_guard lock(mutex_);
   Entry& entry = moving_.insert(waiting_.extract(id)).position->second;
   ++transfers_;
-  const auto mpi = lock_mpi();
+  const auto mpi = comm::lock_mpi();
   entry.transfer.emplace(link_, tag).send(entry.arrays, receiver);
 }
 
@@ -53,9 +53,9 @@ void RendezvousTable::reclaim(std::uint64_t id) {
     const std::lock_guard lock(mutex_);
     const auto entry = waiting_.find(id);
     if (entry == waiting_.end()) return !moving_.contains(id);
-    for (Bytes& array : entry->second.arrays) {
+    for (comm::Bytes& array : entry->second.arrays) {
       const Block& copy = entry->second.copies.emplace_back(host_pool().allocate(array.size()));
-      copy_bytes(copy.data.get(), array.data(), array.size());
+      comm::copy_bytes(copy.data.get(), array.data(), array.size());
       array = {copy.data.get(), array.size()};
     }
     return true;
@@ -66,7 +66,7 @@ bool RendezvousTable::finish_transfers() {
   Map finished;
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return false;
-  const auto mpi = lock_mpi();
+  const auto mpi = comm::lock_mpi();
   for (auto entry = moving_.begin(); entry != moving_.end();) {
     const auto current = entry++;
     if (!current->second.transfer->test()) continue;
@@ -77,4 +77,4 @@ bool RendezvousTable::finish_transfers() {
   return !finished.empty();
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -10,8 +10,9 @@
 #include <cohort/serial/codec.hpp>
 
 #include "comm/internal.hpp"
+#include "core/error/namespaces.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 /// The large arrays of messages that this rank has sent. They stay where they are until the
 /// receiver has made room and says that it is clear to send, and then MPI moves them straight
@@ -19,7 +20,7 @@ namespace cohort::detail::calls {
 /// one. Thread-safe.
 class RendezvousTable {
  public:
-  explicit RendezvousTable(const Link& link) noexcept : link_(link) {}
+  explicit RendezvousTable(const comm::Link& link) noexcept : link_(link) {}
 
   /// `copies` and `owner` keep the arrays alive, or else the caller does until `reclaim`. Returns
   /// an id that is not 0. `caller` is set if the message is a reply.
@@ -48,10 +49,10 @@ class RendezvousTable {
 
  private:
   struct Entry {
-    std::vector<Bytes> arrays;
+    std::vector<comm::Bytes> arrays;
     std::vector<Block> copies;
     std::shared_ptr<const void> owner;
-    std::optional<Transfer> transfer;
+    std::optional<comm::Transfer> transfer;
     std::optional<int> caller;
   };
   using Map = std::map<std::uint64_t, Entry>;
@@ -63,10 +64,10 @@ class RendezvousTable {
   std::atomic<std::size_t> reply_bytes_ = 0;
   std::mutex mutex_;
   std::map<int, std::size_t> reply_bytes_by_caller_;
-  Link link_;
+  comm::Link link_;
   Map waiting_;
   Map moving_;
   std::uint64_t last_id_ = 0;
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

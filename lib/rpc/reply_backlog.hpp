@@ -5,7 +5,9 @@
 
 #include <cohort/rpc/options.hpp>
 
-namespace cohort::detail::calls {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::rpc {
 
 /// Counts the replies that a caller holds for continuations that have yet to deal with them.
 /// Thread-safe.
@@ -45,4 +47,4 @@ class ReplyBacklog {
   std::atomic<std::size_t> bytes_ = 0;
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -10,7 +10,7 @@
 #include "core/error/report.hpp"
 #include "rpc/stack.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 namespace {
 
 /// The most jobs that one poll starts or wakes, so that the thread gets back to its own wait.
@@ -211,4 +211,4 @@ void Scheduler::stop() noexcept {
   runners_.clear();
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -7,7 +7,9 @@
 #include <mutex>
 #include <vector>
 
-namespace cohort::detail::calls {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::rpc {
 
 /// Work that may wait, and so needs a stack of its own.
 class Job {
@@ -108,4 +110,4 @@ class Scheduler {
   bool warned_of_suspended_ = false;
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -7,7 +7,7 @@
 #include "core/trace/history.hpp"
 #include "rpc/engine.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 namespace {
 
@@ -220,6 +220,12 @@ std::string Engine::defined_names() {
   }
   return names.size() > most_shown ? text + " and more" : text;
 }
+
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail::calls {
+
+using namespace rpc;
 
 void add_handler(Engine& engine, std::string_view name, const Signature& signature,
                  std::unique_ptr<Handler> handler) {

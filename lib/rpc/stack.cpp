@@ -36,7 +36,7 @@
 #define UNDER_TSAN(statement)
 #endif
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 namespace {
 
 namespace context = boost::context::detail;
@@ -46,7 +46,7 @@ constexpr std::size_t guard_bytes = 64 << 10;
 
 }  // namespace
 
-Stack::Stack(std::size_t bytes) : bytes_(guard_bytes + round_up(bytes, guard_bytes)) {
+Stack::Stack(std::size_t bytes) : bytes_(guard_bytes + comm::round_up(bytes, guard_bytes)) {
   void* const memory = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
   const bool mapped = memory != MAP_FAILED;  // NOLINT(performance-no-int-to-ptr)
@@ -113,4 +113,4 @@ void Stack::loop(void* outside) noexcept {
   std::abort();
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace cohort::detail::calls {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::rpc {
 
 /// A call stack that threads take turns on, with its own record of exceptions in flight.
 class Stack {
@@ -51,4 +53,4 @@ class Stack {
   } sanitizer_;
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

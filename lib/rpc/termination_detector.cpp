@@ -5,16 +5,16 @@
 
 #include "comm/internal.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 
 void TerminationDetector::join(std::uint64_t sent, std::uint64_t handled,
                                std::optional<int> aborted_rank) {
   counts_ = {sent, handled};
   aborted_rank_ = aborted_rank.value_or(INT_MAX);
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, counts_.data(), 2, MPI_UINT64_T, MPI_SUM, comm_,
-                           &requests_.front()),
-            "MPI_Iallreduce");
-  check_mpi(
+  comm::check_mpi(MPI_Iallreduce(MPI_IN_PLACE, counts_.data(), 2, MPI_UINT64_T, MPI_SUM, comm_,
+                                 &requests_.front()),
+                  "MPI_Iallreduce");
+  comm::check_mpi(
       MPI_Iallreduce(MPI_IN_PLACE, &aborted_rank_, 1, MPI_INT, MPI_MIN, comm_, &requests_.back()),
       "MPI_Iallreduce");
   in_round_ = true;
@@ -23,7 +23,7 @@ void TerminationDetector::join(std::uint64_t sent, std::uint64_t handled,
 std::optional<TerminationDetector::Outcome> TerminationDetector::test() {
   for (MPI_Request& request : requests_) {
     int done = 0;
-    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+    comm::check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
     if (done == 0) return {};
   }
   in_round_ = false;
@@ -32,4 +32,4 @@ std::optional<TerminationDetector::Outcome> TerminationDetector::test() {
   return unchanged && counts_[0] == counts_[1] ? Outcome::quiet : Outcome::undecided;
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

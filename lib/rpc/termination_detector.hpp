@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <optional>
 
-namespace cohort::detail::calls {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::rpc {
 
 /// Finds the moment when all ranks are quiet for good, by counting messages in rounds.
 ///
@@ -39,4 +41,4 @@ class TerminationDetector {
   bool in_round_ = false;
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -7,7 +7,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail::calls {
+namespace cohort::detail::rpc {
 namespace {
 
 std::string default_name(int rank) { return "worker" + std::to_string(rank); }
@@ -54,4 +54,4 @@ std::string WorkerNames::describe(int rank) const {
   return fmt::format("rank {} ({})", rank, names_[rank]);
 }
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

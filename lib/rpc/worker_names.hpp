@@ -7,7 +7,9 @@
 #include <cohort/comm/group.hpp>
 #include <cohort/rpc/worker.hpp>
 
-namespace cohort::detail::calls {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::rpc {
 
 /// The names of an agent's workers.
 class WorkerNames {
@@ -27,4 +29,4 @@ class WorkerNames {
   std::vector<int> by_name_;
 };
 
-}  // namespace cohort::detail::calls
+}  // namespace cohort::detail::rpc

@@ -7,6 +7,8 @@
 
 namespace cohort::detail {
 
+using namespace serial;
+
 ObjectReader::ObjectReader(const char* operation, std::span<const std::byte> stream,
                            std::span<Payload> payloads, int sender)
     : stream_(stream),

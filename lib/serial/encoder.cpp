@@ -12,6 +12,8 @@
 
 namespace cohort::detail {
 
+using namespace serial;
+
 namespace {
 
 /// Reading the whole array would cost as much as the copy that borrowing saves.

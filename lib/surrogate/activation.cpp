@@ -9,7 +9,7 @@
 // Solvers often trap on overflow, and the C library's float64 functions do not vectorise. So these
 // exponentials have bounded arguments and no calls.
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 namespace math = kernels::math;
@@ -136,4 +136,4 @@ template void activate(Activation, double*, double*, std::int64_t);
 template void chain(float*, const float*, std::int64_t);
 template void chain(double*, const double*, std::int64_t);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

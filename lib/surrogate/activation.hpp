@@ -2,7 +2,9 @@
 
 #include <cstdint>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::surrogate {
 
 enum class Activation : std::uint8_t { relu, tanh, sigmoid, gelu, silu };
 
@@ -14,4 +16,4 @@ void activate(Activation activation, T* values, T* slopes, std::int64_t count);
 template <class T>
 void chain(T* values, const T* slopes, std::int64_t count);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -11,7 +11,7 @@
 #include "surrogate/description_object.hpp"
 #include "surrogate/model_kinds.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 using surrogate::Field;
@@ -220,4 +220,4 @@ void require_resumable(std::string_view context, const SurrogateConfig& ours,
       context, there == found.end() ? "no more" : *there, here == wanted.end() ? "no more" : *here);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -13,7 +13,7 @@
 
 #include "surrogate/activation.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 inline constexpr std::string_view dense_kind = "dense";
 
@@ -47,4 +47,4 @@ SurrogateConfig parse_config(std::string_view context, std::string_view json);
 void require_resumable(std::string_view context, const SurrogateConfig& ours,
                        const SurrogateConfig& saved);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

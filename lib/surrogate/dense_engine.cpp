@@ -13,7 +13,7 @@
 // Samples go through the whole network a tile at a time, so that activations stay in cache and
 // scratch memory does not grow with the batch.
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 constexpr std::size_t page_bytes = 4096;
@@ -247,4 +247,4 @@ std::unique_ptr<PredictionEngine> make_dense_engine(const SurrogateConfig& confi
   return std::make_unique<DenseEngine<double>>(config, scalers, snapshot, slots);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

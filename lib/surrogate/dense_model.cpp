@@ -7,7 +7,7 @@
 
 #include "surrogate/fields.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 using surrogate::Field;
@@ -125,4 +125,4 @@ void rescale(const std::vector<DenseLayer>& layers, const Rescaling& rescaling) 
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -8,7 +8,7 @@
 #include "surrogate/config.hpp"
 #include "surrogate/statistics.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 /// The fields, flattened and joined, through affine layers with an activation between each two.
 /// The parameters are named as in PyTorch's `Sequential`: "0.weight", "0.bias", "2.weight"...
@@ -26,4 +26,4 @@ std::vector<DenseLayer> dense_layers(const SurrogateConfig& config, const NamedT
 /// values. `rescaling` covers each element of the inputs, and then of the outputs.
 void rescale(const std::vector<DenseLayer>& layers, const Rescaling& rescaling);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

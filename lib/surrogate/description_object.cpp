@@ -11,7 +11,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 using nlohmann::json;
@@ -20,10 +20,10 @@ std::string joined(const std::string& path, std::string_view key) {
   return fmt::format("{}{}{}", path, path.empty() ? "" : ".", key);
 }
 
-void refuse_description(const JsonFault& fault) {
-  using Kind = JsonFault::Kind;
+void refuse_description(const io::JsonFault& fault) {
+  using Kind = io::JsonFault::Kind;
   constexpr std::size_t longest = 60;
-  const std::string place = spell_path(fault.path);
+  const std::string place = io::spell_path(fault.path);
   switch (fault.kind) {
     case Kind::zero_byte: fail("it has zero bytes, as UTF-16 does; save it as UTF-8");
     case Kind::syntax: fail("it is not valid JSON: {}", fault.reason);
@@ -38,11 +38,11 @@ void refuse_description(const JsonFault& fault) {
   }
 }
 
-constexpr JsonFormat description_format{
+constexpr io::JsonFormat description_format{
     .max_depth = 32, .allows_comments = true, .refuse = refuse_description};
 
 /// Takes 1e4 and 64.0 too, as programs and people write them.
-std::int64_t integer_in(const JsonValue& field, std::int64_t least) {
+std::int64_t integer_in(const io::JsonValue& field, std::int64_t least) {
   constexpr auto most = std::numeric_limits<std::int64_t>::max();
   json& value = field.json();
   if (value.is_number_float()) {
@@ -125,12 +125,12 @@ std::string suggestion(std::string_view word, DescriptionObject::Words words,
   return text;
 }
 
-DescriptionObject::DescriptionObject(JsonValue value) : value_(std::move(value)) {
+DescriptionObject::DescriptionObject(io::JsonValue value) : value_(std::move(value)) {
   value_.expect(value_.json().is_object(), "an object in braces");
 }
 
 DescriptionObject DescriptionObject::parse(std::string_view text) {
-  return DescriptionObject(JsonValue::parse(text, description_format));
+  return DescriptionObject(io::JsonValue::parse(text, description_format));
 }
 
 void DescriptionObject::allow(const std::vector<std::string_view>& keys) const {
@@ -145,20 +145,20 @@ void DescriptionObject::allow(const std::vector<std::string_view>& keys) const {
 }
 
 template <class T>
-JsonValue DescriptionObject::value_of(std::string_view key,
-                                      const std::optional<T>& fallback) const {
+io::JsonValue DescriptionObject::value_of(std::string_view key,
+                                          const std::optional<T>& fallback) const {
   if (fallback && !has(key)) value_.json()[std::string(key)] = *fallback;
   return value_[key];
 }
 
 bool DescriptionObject::flag(std::string_view key, bool fallback) const {
-  const JsonValue value = value_of(key, std::optional(fallback));
+  const io::JsonValue value = value_of(key, std::optional(fallback));
   value.expect(value.json().is_boolean(), "true or false");
   return value.json().get<bool>();
 }
 
 double DescriptionObject::number(std::string_view key, std::optional<double> fallback) const {
-  const JsonValue value = value_of(key, fallback);
+  const io::JsonValue value = value_of(key, fallback);
   value.expect(value.json().is_number(), "a number");
   const auto real = value.json().get<double>();
   value.expect(real >= 0, "at least 0");
@@ -173,13 +173,13 @@ std::int64_t DescriptionObject::integer(std::string_view key, std::int64_t least
 
 std::string DescriptionObject::text(std::string_view key,
                                     std::optional<std::string_view> fallback) const {
-  const JsonValue value = value_of(key, std::optional<std::string>(fallback));
+  const io::JsonValue value = value_of(key, std::optional<std::string>(fallback));
   value.expect(value.json().is_string() && !value.text().empty(), "a string that is not empty");
   return value.text();
 }
 
 std::size_t DescriptionObject::choice(std::string_view key, Words words) const {
-  const JsonValue value = value_of(key, std::optional<std::string>(words.front()));
+  const io::JsonValue value = value_of(key, std::optional<std::string>(words.front()));
   const std::string word = value.json().is_string() ? value.text() : "";
   const auto found = std::ranges::find(words, word);
   if (found == words.end()) {
@@ -191,11 +191,11 @@ std::size_t DescriptionObject::choice(std::string_view key, Words words) const {
 
 std::vector<std::int64_t> DescriptionObject::extents(
     std::string_view key, const std::vector<std::int64_t>& fallback) const {
-  const JsonValue list = value_of(key, std::optional(fallback));
+  const io::JsonValue list = value_of(key, std::optional(fallback));
   if (list.json().is_number()) list.json() = json::array({integer_in(list, 1)});
   list.expect(list.json().is_array(), "a list of integers, such as [64, 32]");
   std::vector<std::int64_t> extents;
-  for (const JsonValue& extent : list.elements()) extents.push_back(integer_in(extent, 1));
+  for (const io::JsonValue& extent : list.elements()) extents.push_back(integer_in(extent, 1));
   return extents;
 }
 
@@ -205,23 +205,24 @@ DescriptionObject DescriptionObject::object(std::string_view key) const {
 }
 
 std::vector<DescriptionObject> DescriptionObject::objects(std::string_view key) const {
-  const JsonValue list = value_[key];
+  const io::JsonValue list = value_[key];
   list.expect(list.json().is_array() && !list.json().empty(), "a list of objects: [{...}]");
   std::vector<DescriptionObject> objects;
-  for (const JsonValue& element : list.elements()) objects.push_back(DescriptionObject(element));
+  for (const io::JsonValue& element : list.elements())
+    objects.push_back(DescriptionObject(element));
   return objects;
 }
 
 std::string DescriptionObject::quoted(std::string_view key) const {
-  return fmt::format("'{}'", joined(spell_path(value_.path()), key));
+  return fmt::format("'{}'", joined(io::spell_path(value_.path()), key));
 }
 
 std::string DescriptionObject::dump() const { return value_.json().dump(); }
 
 std::vector<std::string> DescriptionObject::lines() const {
   std::vector<std::string> lines;
-  add_lines(value_.json(), spell_path(value_.path()), lines);
+  add_lines(value_.json(), io::spell_path(value_.path()), lines);
   return lines;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

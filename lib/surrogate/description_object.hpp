@@ -7,9 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "core/error/namespaces.hpp"
 #include "io/json.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 /// An object in a description, which a person wrote. Whatever is wrong throws `ArgumentError` with
 /// the key's path. Reading a key writes its value back in a standard form, or its fallback if it is
@@ -54,16 +55,16 @@ class DescriptionObject {
   std::vector<std::string> lines() const;
 
  private:
-  explicit DescriptionObject(JsonValue value);
+  explicit DescriptionObject(io::JsonValue value);
 
   template <class T>
-  JsonValue value_of(std::string_view key, const std::optional<T>& fallback) const;
+  io::JsonValue value_of(std::string_view key, const std::optional<T>& fallback) const;
 
-  JsonValue value_;
+  io::JsonValue value_;
 };
 
 /// " Did you mean 'x'?" if one of the words is close, and then the list of all, which are `what`.
 std::string suggestion(std::string_view word, DescriptionObject::Words words,
                        std::string_view what);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

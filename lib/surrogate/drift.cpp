@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 /// Fewer values than this say too little about a deviation.
@@ -108,4 +108,4 @@ std::array<double*, DriftDetector::state_size> DriftDetector::state() {
           &accepted_peak_};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

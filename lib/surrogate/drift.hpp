@@ -5,7 +5,7 @@
 
 #include "surrogate/statistics.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 /// Decides when one pool's statistics move: only on a change that persists over several batches, so
 /// never for an outlier. Every rank gives it the same bits, so all ranks decide alike.
@@ -56,4 +56,4 @@ class DriftDetector {
   double accepted_peak_ = 0;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -7,7 +7,7 @@
 #include "surrogate/scaler.hpp"
 #include "surrogate/snapshot.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 /// A call to a predictor, with arrays that have been checked and hold at least one sample.
 struct Query {
@@ -42,4 +42,4 @@ std::unique_ptr<PredictionEngine> make_model_engine(const SurrogateConfig& confi
                                                     const Scalers& scalers,
                                                     const Snapshot& snapshot);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

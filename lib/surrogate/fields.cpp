@@ -7,7 +7,7 @@
 #include "core/error/report.hpp"
 #include "gpu/copy.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 using surrogate::Field;
@@ -137,7 +137,7 @@ void require_finite(std::string_view operation, std::string_view role,
     const ConstView view = samples_first(fields[i], arrays.all()[i]);
     if (view.numel() == 0) continue;
     std::vector<double> values(static_cast<std::size_t>(view.numel()));
-    copy(View(values.data(), view.shape()), view);
+    gpu::copy(View(values.data(), view.shape()), view);
     const auto bad = std::ranges::find_if(values, [](double x) { return !std::isfinite(x); });
     if (bad == values.end()) continue;
     const std::int64_t size = element_count(fields[i].shape);
@@ -147,4 +147,4 @@ void require_finite(std::string_view operation, std::string_view role,
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -9,7 +9,9 @@
 #include <cohort/surrogate/samples.hpp>
 #include <cohort/tensor/tensor.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::surrogate {
 
 /// `dims` with `first` prepended, as the sample dimension.
 Dims with_samples(std::int64_t first, const Dims& dims);
@@ -92,4 +94,4 @@ ViewType samples_first(const surrogate::Field& field,
 void require_finite(std::string_view operation, std::string_view role,
                     const std::vector<surrogate::Field>& fields, const surrogate::Fields& arrays);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -10,7 +10,7 @@
 #include "core/error/report.hpp"
 #include "surrogate/fields.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 /// In steps. A prime, so that the measured batches do not all fall in one phase of a cycle.
@@ -229,4 +229,4 @@ std::optional<StatisticsFollower> StatisticsFollower::load(const Scalers& scaler
   return follower;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -9,7 +9,7 @@
 #include "surrogate/drift.hpp"
 #include "surrogate/scaler.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 /// A batch whose loss weighs less than this is not trained on. Its loss may well have overflowed.
 inline constexpr double least_loss_weight = 1e-10;
@@ -69,4 +69,4 @@ class StatisticsFollower {
   double skipped_blocks_ = 0;       ///< How much data in a row has not been trained on.
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -3,7 +3,7 @@
 #include "surrogate/engine.hpp"
 #include "surrogate/model_kinds.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 class ModelEngine final : public PredictionEngine {
@@ -50,4 +50,4 @@ std::unique_ptr<PredictionEngine> make_model_engine(const SurrogateConfig& confi
   return std::make_unique<ModelEngine>(config, scalers, snapshot);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -32,17 +32,18 @@ surrogate::ModelFactory factory_of(const std::string& kind) {
         "'model.kind' is \"torchscript\", which needs Cohort's LibTorch component. Link the "
         "program with cohort::libtorch");
   }
-  std::vector<std::string_view> kinds{detail::dense_kind, torchscript};
+  std::vector<std::string_view> kinds{detail::surrogate::dense_kind, torchscript};
   for (const auto& entry : factories) {
     if (entry.first != torchscript) kinds.emplace_back(entry.first);
   }
-  detail::fail("'model.kind' cannot be \"{}\".{}", kind, detail::suggestion(kind, kinds, "kinds"));
+  detail::fail("'model.kind' cannot be \"{}\".{}", kind,
+               detail::surrogate::suggestion(kind, kinds, "kinds"));
 }
 
 }  // namespace
 
 void surrogate::register_model_kind(const std::string& kind, ModelFactory factory) {
-  if (kind.empty() || kind == detail::dense_kind) {
+  if (kind.empty() || kind == detail::surrogate::dense_kind) {
     detail::fail("register_model_kind: a kind cannot be called '{}'", kind);
   }
   if (!factory) detail::fail("register_model_kind: the factory of '{}' is empty", kind);
@@ -50,7 +51,7 @@ void surrogate::register_model_kind(const std::string& kind, ModelFactory factor
   registry().factories[kind] = std::move(factory);
 }
 
-namespace detail {
+namespace detail::surrogate {
 
 void require_model_kind(const std::string& kind) { factory_of(kind); }
 
@@ -85,5 +86,5 @@ std::vector<Tensor> run_model(std::string_view operation, surrogate::Model& mode
   return outputs;
 }
 
-}  // namespace detail
+}  // namespace detail::surrogate
 }  // namespace cohort

@@ -11,7 +11,7 @@
 #include "autograd/graph.hpp"
 #include "surrogate/config.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 /// Throws `ArgumentError`, saying what to link, unless the kind has been registered.
 void require_model_kind(const std::string& kind);
@@ -36,4 +36,4 @@ class WithGrad {
   bool was_enabled_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -6,7 +6,7 @@
 #include "core/array/copy.hpp"
 #include "surrogate/fields.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 /// An array's layout in bytes, with its strides split into those below and above the sample stride.
@@ -83,4 +83,4 @@ CopiedFields::CopiedFields(const surrogate::Fields* arrays) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -4,7 +4,7 @@
 
 #include "surrogate/engine.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 /// Whether an array that the call writes may hold a value that it reads for another sample. Errs
 /// towards true, and allocates nothing.
@@ -22,4 +22,4 @@ class CopiedFields {
   std::vector<surrogate::Samples> samples_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

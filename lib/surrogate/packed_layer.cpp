@@ -11,7 +11,7 @@
 #include "core/os/simd.hpp"
 #include "tensor/value_checks.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 // An instruction set gives its vector, how many make a panel, and two operations. The loops below
@@ -213,7 +213,7 @@ Kernel<T> best_kernel() {
 
 template <class T>
 std::vector<T> values_to_pack(const Tensor& parameter) {
-  if (const auto overflow = describe_overflow(parameter, dtype_of<T>))
+  if (const auto overflow = tensor::describe_overflow(parameter, dtype_of<T>))
     fail("Predictor: a layer's parameter {}", *overflow);
   return parameter.to_vector<T>();
 }
@@ -254,4 +254,4 @@ void PackedLayer<T>::multiply(Product<T> product) const noexcept {
 template class PackedLayer<float>;
 template class PackedLayer<double>;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

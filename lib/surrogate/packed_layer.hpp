@@ -4,7 +4,9 @@
 
 #include <cohort/tensor/tensor.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::surrogate {
 
 /// Rows that the kernels take at a time. Multiples of it go fastest.
 inline constexpr std::int64_t kernel_rows = 6;
@@ -48,4 +50,4 @@ class PackedLayer {
   Block memory_;  ///< The bias, and then the panels.
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -14,8 +14,8 @@
 namespace cohort::surrogate {
 namespace {
 
-using detail::ArrayCheck;
-using Lease = detail::PredictorState::Lease;
+using detail::surrogate::ArrayCheck;
+using Lease = detail::surrogate::PredictorState::Lease;
 
 std::size_t slots_for(const PredictorOptions& options) {
   constexpr int most = 1 << 16;
@@ -29,7 +29,7 @@ std::size_t slots_for(const PredictorOptions& options) {
 }  // namespace
 
 Predictor::Predictor(const PredictorOptions& options)
-    : state_(std::make_unique<detail::PredictorState>(slots_for(options))) {}
+    : state_(std::make_unique<detail::surrogate::PredictorState>(slots_for(options))) {}
 
 Predictor::Predictor(const std::filesystem::path& path, const PredictorOptions& options)
     : Predictor(options) {
@@ -69,7 +69,7 @@ void Predictor::predict_with_gradient(const Fields& inputs, const MutableFields&
 
 void Predictor::load(const std::filesystem::path& path) {
   constexpr std::string_view operation = "Predictor::load";
-  state().install(state().prepare(operation, detail::read_snapshot(operation, path)));
+  state().install(state().prepare(operation, detail::surrogate::read_snapshot(operation, path)));
 }
 
 void Predictor::update(const Trainer& trainer) {
@@ -77,10 +77,11 @@ void Predictor::update(const Trainer& trainer) {
 }
 
 void Predictor::receive(const Group& group, int root) {
-  std::unique_ptr<detail::PredictionEngine> engine;
-  detail::publish(group, root, nullptr, [&](const detail::Snapshot& snapshot) {
-    engine = state().prepare("Predictor::receive", snapshot);
-  });
+  std::unique_ptr<detail::surrogate::PredictionEngine> engine;
+  detail::surrogate::publish(group, root, nullptr,
+                             [&](const detail::surrogate::Snapshot& snapshot) {
+                               engine = state().prepare("Predictor::receive", snapshot);
+                             });
   state().install(std::move(engine));
 }
 
@@ -92,7 +93,7 @@ std::int64_t Predictor::step_count() const {
   return Lease(state(), "Predictor::step_count").engine().steps;
 }
 
-detail::PredictorState& Predictor::state() const {
+detail::surrogate::PredictorState& Predictor::state() const {
   if (!state_) detail::fail<StateError>("Predictor: it has been moved from");
   return *state_;
 }

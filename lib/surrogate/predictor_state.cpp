@@ -7,7 +7,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 std::string fields_in_words(const surrogate::Description& description) {
@@ -81,4 +81,4 @@ void PredictorState::install(std::unique_ptr<PredictionEngine> engine) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -8,7 +8,7 @@
 
 #include "surrogate/engine.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 /// A predictor's engine, which threads use while another replaces it.
 ///
@@ -55,4 +55,4 @@ class PredictorState {
   std::unique_ptr<PredictionEngine> owned_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

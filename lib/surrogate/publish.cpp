@@ -6,13 +6,13 @@
 #include "surrogate/collective_section.hpp"
 #include "surrogate/trainer_state.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 void publish(const Group& group, int root, const TrainerState* trainer,
              const std::function<void(const Snapshot&)>& accept) {
   Snapshot snapshot;
   collective_section(group, "publish", fmt::format("root {}", root), [&] {
-    check_rank(channel_of(group), "publish", "root", root);
+    comm::check_rank(channel_of(group), "publish", "root", root);
     if (group.rank() != root) return;
     if (trainer == nullptr) {
       fail("Predictor::receive: root {} is this rank, but must be one that calls Trainer::publish",
@@ -24,4 +24,4 @@ void publish(const Group& group, int root, const TrainerState* trainer,
   collective_section(group, "publish", "", [&] { accept(snapshot); });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

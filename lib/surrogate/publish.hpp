@@ -6,7 +6,7 @@
 
 #include "surrogate/snapshot.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 class TrainerState;
 
@@ -15,4 +15,4 @@ class TrainerState;
 void publish(const Group& group, int root, const TrainerState* trainer,
              const std::function<void(const Snapshot&)>& accept);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -12,7 +12,7 @@
 #include "surrogate/snapshot.hpp"
 #include "surrogate/trainer_state.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 constexpr std::string_view tag = "surrogate";
@@ -97,8 +97,8 @@ class TrainerState::SavedEntry final : public Checkpointable {
   TrainerState& trainer_;
 };
 
-Checkpointer TrainerState::checkpointer(Name name, const std::filesystem::path& path) {
-  check_together(channel_of(group_), name, signature());
+Checkpointer TrainerState::checkpointer(comm::Name name, const std::filesystem::path& path) {
+  comm::check_together(channel_of(group_), name, signature());
   Checkpointer checkpoints(group_, path, {.default_generator = false});
   checkpoints.add(own_entry, std::shared_ptr<Checkpointable>(std::make_shared<SavedEntry>(*this)));
   checkpoints.add("model", *replicas_);
@@ -130,4 +130,4 @@ Snapshot read_snapshot(std::string_view operation, const std::filesystem::path& 
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

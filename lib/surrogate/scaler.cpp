@@ -10,7 +10,7 @@
 #include "gpu/copy.hpp"
 #include "surrogate/fields.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 using surrogate::Standardize;
@@ -142,12 +142,12 @@ void Scaler::set_statistics(FieldStatistics statistics) {
 Tensor Scaler::read(const surrogate::Samples& array, DType dtype, Device device) const {
   const ConstView view = samples_first(field_, array);
   Tensor values = Tensor::empty(view.shape(), dtype, device);
-  if (view.numel() > 0) copy(values.mutable_view(), view);
+  if (view.numel() > 0) gpu::copy(values.mutable_view(), view);
   return values;
 }
 
 void Scaler::write(const Tensor& values, const surrogate::MutableSamples& array) const {
-  copy(samples_first(field_, array), values.view());
+  gpu::copy(samples_first(field_, array), values.view());
 }
 
 Tensor Scaler::standardized(const surrogate::Samples& array) const {
@@ -236,4 +236,4 @@ Tensor Scalers::contract(const std::vector<Tensor>& values,
   return total;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

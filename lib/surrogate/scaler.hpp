@@ -16,7 +16,7 @@ namespace cohort {
 class Group;
 }
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 /// Takes one field between the caller's units and the model's. It scales in float64, so that a
 /// small signal on a large mean survives in a float32 model. Copies are independent.
@@ -111,4 +111,4 @@ struct Scalers {
   std::vector<Scaler> outputs;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

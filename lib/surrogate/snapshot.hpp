@@ -7,7 +7,9 @@
 
 #include <cohort/tensor/tensor.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::surrogate {
 
 /// All that a predictor is made from, in host memory.
 struct Snapshot {
@@ -21,4 +23,4 @@ struct Snapshot {
 /// Reads what `Trainer::save` wrote, without MPI.
 Snapshot read_snapshot(std::string_view operation, const std::filesystem::path& path);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

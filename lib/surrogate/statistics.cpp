@@ -6,7 +6,7 @@
 
 #include "surrogate/fields.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 void Moments::merge(const Moments& other) {
   if (other.count == 0) return;
@@ -50,4 +50,4 @@ void FieldStatistics::load(const std::string& key, const NamedTensors& entries) 
   variances = find_tensor(entries, key + ".variance", shape).to_vector<double>();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -6,7 +6,9 @@
 
 #include <cohort/tensor/tensor.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::surrogate {
 
 /// The count, mean and variance of some values.
 struct Moments {
@@ -55,4 +57,4 @@ struct Rescaling {
   std::vector<double> offsets;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -11,13 +11,13 @@
 namespace cohort::surrogate {
 namespace {
 
-using detail::Name;
-using detail::SurrogateConfig;
-using detail::TrainerState;
+using detail::comm::Name;
+using detail::surrogate::SurrogateConfig;
+using detail::surrogate::TrainerState;
 
 std::string read_file(Name name, std::string_view what, const std::filesystem::path& path) {
   try {
-    const detail::InputFile file(path);
+    const detail::io::InputFile file(path);
     std::string contents(file.size(), '\0');
     file.read(0, contents.data(), contents.size());
     return contents;
@@ -32,7 +32,7 @@ std::unique_ptr<TrainerState> create(const Group& group, Name name,
                                      const std::filesystem::path& folder) {
   SurrogateConfig config;
   std::string file;
-  detail::collective_section(group, name, "", [&] {
+  detail::surrogate::collective_section(group, name, "", [&] {
     config = read();
     if (group.rank() == 0 && !config.file.empty()) {
       file = read_file(name, "'model.file'", folder / config.file);
@@ -40,11 +40,11 @@ std::unique_ptr<TrainerState> create(const Group& group, Name name,
   });
   std::string signature = "a description";
   for (const std::string& line : config.lines) signature += "\n" + line;
-  detail::check_together(channel_of(group), name, signature);
+  detail::comm::check_together(channel_of(group), name, signature);
   if (!config.file.empty()) {
     std::size_t size = file.size();
     broadcast(group, size, 0);
-    detail::collective_section(group, name, "", [&] { file.resize(size); });
+    detail::surrogate::collective_section(group, name, "", [&] { file.resize(size); });
     broadcast(group, file, 0);
   }
   return std::make_unique<TrainerState>(group, name, std::move(config), std::move(file));
@@ -54,7 +54,7 @@ std::unique_ptr<TrainerState> create(const Group& group, Name name,
 
 Trainer Trainer::from_json(const Group& group, std::string_view description) {
   const auto read = [&] {
-    return detail::parse_config("Trainer::from_json: the description", description);
+    return detail::surrogate::parse_config("Trainer::from_json: the description", description);
   };
   return Trainer(create(group, "Trainer::from_json", read, {}));
 }
@@ -62,8 +62,8 @@ Trainer Trainer::from_json(const Group& group, std::string_view description) {
 Trainer Trainer::from_file(const Group& group, const std::filesystem::path& description) {
   const Name name = "Trainer::from_file";
   const auto read = [&] {
-    return detail::parse_config(fmt::format("{}: '{}'", name.text, description.string()),
-                                read_file(name, "the description", description));
+    return detail::surrogate::parse_config(fmt::format("{}: '{}'", name.text, description.string()),
+                                           read_file(name, "the description", description));
   };
   return Trainer(create(group, name, read, description.parent_path()));
 }
@@ -103,7 +103,7 @@ void Trainer::save(const std::filesystem::path& path) const { state().save(path)
 void Trainer::load(const std::filesystem::path& path) { state().load(path); }
 
 void Trainer::publish(const Group& group, int root) const {
-  detail::publish(group, root, &state(), [](const detail::Snapshot&) {});
+  detail::surrogate::publish(group, root, &state(), [](const detail::surrogate::Snapshot&) {});
 }
 
 const Description& Trainer::description() const { return state().description(); }

@@ -18,7 +18,7 @@
 #include "surrogate/fields.hpp"
 #include "surrogate/model_kinds.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 namespace {
 
 const char* role_of(TrainerState::Given kind) {
@@ -64,7 +64,8 @@ class StateBackup {
 
 }  // namespace
 
-TrainerState::TrainerState(const Group& group, Name name, SurrogateConfig config, std::string file)
+TrainerState::TrainerState(const Group& group, comm::Name name, SurrogateConfig config,
+                           std::string file)
     : group_(group),
       config_(std::move(config)),
       file_(std::move(file)),
@@ -82,7 +83,8 @@ TrainerState::TrainerState(const Group& group, Name name, SurrogateConfig config
 
 std::string TrainerState::signature() const { return fmt::format("after {} steps", steps_); }
 
-Scalers TrainerState::fitted_to(Name name, const Fields& inputs, const Fields& targets) const {
+Scalers TrainerState::fitted_to(comm::Name name, const Fields& inputs,
+                                const Fields& targets) const {
   Scalers fitted = scalers_;
   std::vector<std::pair<Scaler*, Tensor>> collected;
   collective_section(group_, name, signature(), [&] {
@@ -128,8 +130,9 @@ Tensor TrainerState::mean_loss(const Scalers& scalers, const std::vector<Tensor>
   return total / static_cast<double>(elements);
 }
 
-TrainerState::Pass TrainerState::forward(Name name, const Scalers& scalers, const Fields& inputs,
-                                         const Fields& given, Given kind, bool training) {
+TrainerState::Pass TrainerState::forward(comm::Name name, const Scalers& scalers,
+                                         const Fields& inputs, const Fields& given, Given kind,
+                                         bool training) {
   Pass pass;
   std::array<double, 2> totals{};
   collective_section(group_, name, signature(), [&] {
@@ -158,7 +161,7 @@ TrainerState::Pass TrainerState::forward(Name name, const Scalers& scalers, cons
   return pass;
 }
 
-std::vector<FieldStatistics> TrainerState::measure(Name name, const Scalers& scalers,
+std::vector<FieldStatistics> TrainerState::measure(comm::Name name, const Scalers& scalers,
                                                    const Fields& inputs, const Fields& given,
                                                    Given kind, const Pass& pass) const {
   const std::size_t fields = kind == Given::targets ? scalers.size() : scalers.inputs.size();
@@ -200,7 +203,7 @@ bool TrainerState::backward(const Pass& pass, double weight) {
          clipped < std::sqrt(std::numeric_limits<float>::max());
 }
 
-void TrainerState::require_finite_arrays(Name name, const Fields& inputs, const Fields& given,
+void TrainerState::require_finite_arrays(comm::Name name, const Fields& inputs, const Fields& given,
                                          Given kind) const {
   collective_section(group_, name, signature(), [&] {
     require_finite(name.text, "input", description().inputs, inputs);
@@ -209,7 +212,7 @@ void TrainerState::require_finite_arrays(Name name, const Fields& inputs, const 
 }
 
 // All ranks have the same loss and gradients, so the data is searched only when it must be.
-void TrainerState::refuse_overflow(Name name, const Fields& inputs, const Fields& given,
+void TrainerState::refuse_overflow(comm::Name name, const Fields& inputs, const Fields& given,
                                    Given kind) const {
   require_finite_arrays(name, inputs, given, kind);
   fail<StateError>(
@@ -230,7 +233,7 @@ void TrainerState::share_buffers(std::int64_t samples) const {
   broadcast_coalesced(group_, buffers, last - static_cast<int>(key % group_.size()));
 }
 
-double TrainerState::train(Name name, const Fields& inputs, const Fields& given, Given kind) {
+double TrainerState::train(comm::Name name, const Fields& inputs, const Fields& given, Given kind) {
   const NoTraps no_traps;
   const WithGrad with_grad;
   // These replace the trainer's own once the step has been taken.
@@ -294,7 +297,7 @@ double TrainerState::train(Name name, const Fields& inputs, const Fields& given,
 }
 
 double TrainerState::evaluate(const Fields& inputs, const Fields& targets) {
-  const Name name = "Trainer::evaluate";
+  const comm::Name name = "Trainer::evaluate";
   const NoTraps no_traps;
   const NoGrad no_grad;
   const Pass pass = forward(name, scalers_, inputs, targets, Given::targets, /*training=*/false);
@@ -303,13 +306,13 @@ double TrainerState::evaluate(const Fields& inputs, const Fields& targets) {
 }
 
 void TrainerState::set_lr(double lr) {
-  const Name name = "Trainer::set_lr";
+  const comm::Name name = "Trainer::set_lr";
   collective_section(group_, name, signature(), [&] {
     if (!std::isfinite(lr) || lr < 0) {
       fail("{}: the rate must be finite and at least 0, not {}", name.text, lr);
     }
   });
-  check_together(channel_of(group_), name, fmt::format("lr {}", lr));
+  comm::check_together(channel_of(group_), name, fmt::format("lr {}", lr));
   lr_ = lr;
 }
 
@@ -331,4 +334,4 @@ Snapshot TrainerState::snapshot() const {
   return {description().json, file_, std::move(weights), scalers_.statistics(), steps_};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -18,7 +18,7 @@ namespace cohort {
 class Checkpointer;
 }
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 
 /// The implementation of `Trainer`, whose documentation covers these functions too.
 class TrainerState {
@@ -29,10 +29,10 @@ class TrainerState {
   enum class Given : std::uint8_t { targets, gradients };
 
   /// Collective. `file` is the contents of "model.file".
-  TrainerState(const Group& group, Name name, SurrogateConfig config, std::string file);
+  TrainerState(const Group& group, comm::Name name, SurrogateConfig config, std::string file);
 
   void fit(const Fields& inputs, const Fields& targets);
-  double train(Name name, const Fields& inputs, const Fields& given, Given kind);
+  double train(comm::Name name, const Fields& inputs, const Fields& given, Given kind);
   double evaluate(const Fields& inputs, const Fields& targets);
   void predict(const Fields& inputs, const surrogate::MutableFields& outputs);
   double lr() const { return lr_ ? *lr_ : config_.lr * config_.schedule(steps_); }
@@ -60,23 +60,24 @@ class TrainerState {
   };
 
   std::string signature() const;
-  Scalers fitted_to(Name name, const Fields& inputs, const Fields& targets) const;
-  Pass forward(Name name, const Scalers& scalers, const Fields& inputs, const Fields& given,
+  Scalers fitted_to(comm::Name name, const Fields& inputs, const Fields& targets) const;
+  Pass forward(comm::Name name, const Scalers& scalers, const Fields& inputs, const Fields& given,
                Given kind, bool training);
   Tensor mean_loss(const Scalers& scalers, const std::vector<Tensor>& outputs,
                    const Fields& targets) const;
   /// Collective. The statistics of all ranks' samples for each input, and for each target if any.
-  std::vector<FieldStatistics> measure(Name name, const Scalers& scalers, const Fields& inputs,
-                                       const Fields& given, Given kind, const Pass& pass) const;
+  std::vector<FieldStatistics> measure(comm::Name name, const Scalers& scalers,
+                                       const Fields& inputs, const Fields& given, Given kind,
+                                       const Pass& pass) const;
   /// Computes the gradients of `weight` times the loss. Returns whether an optimizer can use them.
   bool backward(const Pass& pass, double weight);
   /// Collective. Throws if some rank's arrays hold NaN or infinity.
-  void require_finite_arrays(Name name, const Fields& inputs, const Fields& given,
+  void require_finite_arrays(comm::Name name, const Fields& inputs, const Fields& given,
                              Given kind) const;
-  [[noreturn]] void refuse_overflow(Name name, const Fields& inputs, const Fields& given,
+  [[noreturn]] void refuse_overflow(comm::Name name, const Fields& inputs, const Fields& given,
                                     Given kind) const;
   void share_buffers(std::int64_t samples) const;
-  Checkpointer checkpointer(Name name, const std::filesystem::path& path);
+  Checkpointer checkpointer(comm::Name name, const std::filesystem::path& path);
 
   Group group_;
   SurrogateConfig config_;
@@ -90,4 +91,4 @@ class TrainerState {
   std::optional<double> lr_;  ///< Once the caller has set one.
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::surrogate

@@ -8,7 +8,7 @@
 
 // What the library may do with storages and tensors, and its users may not.
 
-namespace cohort::detail {
+namespace cohort::detail::tensor {
 
 struct StorageAccess {
   /// Null until `set_access_guard`.
@@ -64,4 +64,4 @@ inline void mark_current(TensorData& data) noexcept {
   if (data.earlier_writes != count) data.earlier_writes = count;  // Threads may share the handle.
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::tensor

@@ -57,8 +57,9 @@ std::string to_string(const Tensor& tensor) {
   std::string text = to_string(tensor.layout());
   if (tensor.device() != Device::cpu) text += " on " + to_string(tensor.device());
   return text + " " +
-         (tensor.numel() == 0 ? "[]"
-                              : part_text(tensor, 0, detail::TensorAccess::data(tensor).offset));
+         (tensor.numel() == 0
+              ? "[]"
+              : part_text(tensor, 0, detail::tensor::TensorAccess::data(tensor).offset));
 }
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {

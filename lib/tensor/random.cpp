@@ -66,10 +66,12 @@ Generator& default_generator() noexcept {
 
 void manual_seed(std::uint64_t seed) noexcept { default_generator() = Generator(seed); }
 
-void detail::set_random_rank(int rank) noexcept { random_rank = static_cast<std::uint64_t>(rank); }
+void detail::tensor::set_random_rank(int rank) noexcept {
+  random_rank = static_cast<std::uint64_t>(rank);
+}
 
 // In the high bits, away from the streams that programs and samplers count up from 0.
-std::uint64_t detail::rank_stream(std::uint64_t stream) noexcept {
+std::uint64_t detail::tensor::rank_stream(std::uint64_t stream) noexcept {
   return stream ^ (random_rank << 32);
 }
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace cohort::detail {
+namespace cohort::detail::tensor {
 
 /// Tells this layer, which knows no MPI, the process's rank in the job. It is 0 until then.
 void set_random_rank(int rank) noexcept;
@@ -12,4 +12,4 @@ void set_random_rank(int rank) noexcept;
 /// a checkpoint has nothing more to hold.
 std::uint64_t rank_stream(std::uint64_t stream) noexcept;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::tensor

@@ -87,7 +87,7 @@ Tensor checked_indices(std::string_view operation, std::string_view noun, const 
          to_string(indices.layout()));
   }
   Tensor flat = Tensor::empty({indices.numel()}, DType::int64, indices.device());
-  detail::copy(reshaped(flat, indices.shape()).mutable_view(), indices.view());
+  detail::gpu::copy(reshaped(flat, indices.shape()).mutable_view(), indices.view());
   if (flat.device() != Device::cpu) {
     gpu::throw_any_fault();  // From an earlier step, for a loop that never reads a value.
     check_on_gpu(
@@ -96,7 +96,7 @@ Tensor checked_indices(std::string_view operation, std::string_view noun, const 
             "{} {{0}} at position {{1}} is out of range: it must be at least 0 and less than {{2}}",
             noun),
         flat.view(), IndexRule::any, bound);
-    detail::map_anywhere<std::int64_t>(ZeroIfOutOfRange{bound}, flat.mutable_view());
+    detail::gpu::map_anywhere<std::int64_t>(ZeroIfOutOfRange{bound}, flat.mutable_view());
     return flat;
   }
   const std::span numbers(numbers_of(flat), static_cast<std::size_t>(flat.numel()));

@@ -9,6 +9,9 @@
 #include "tensor/shape.hpp"
 
 namespace cohort::detail {
+
+using namespace tensor;
+
 namespace {
 
 /// In the place of a dtype. Checkpoints store it, so it must not move when types are added.

@@ -58,7 +58,7 @@ Tensor alias(const Tensor& tensor, const Shape& shape, const Strides& strides,
              std::int64_t skipped) {
   const auto width = static_cast<std::int64_t>(size_of(tensor.dtype()));
   return {tensor.storage(), Layout(tensor.dtype(), shape, strides),
-          detail::TensorAccess::data(tensor).offset + skipped * width};
+          detail::tensor::TensorAccess::data(tensor).offset + skipped * width};
 }
 
 Tensor contiguous(const Tensor& tensor) { return tensor.is_contiguous() ? tensor : tensor.clone(); }
@@ -66,14 +66,14 @@ Tensor contiguous(const Tensor& tensor) { return tensor.is_contiguous() ? tensor
 Tensor converted(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
   Tensor result = Tensor::empty(tensor.shape(), dtype, tensor.device());
-  detail::copy(result.mutable_view(), tensor.view());
+  detail::gpu::copy(result.mutable_view(), tensor.view());
   return result;
 }
 
 Tensor moved(const Tensor& tensor, Device device) {
   if (tensor.device() == device) return tensor;
   Tensor result = Tensor::empty(tensor.shape(), tensor.dtype(), device);
-  detail::copy(result.mutable_view(), tensor.view());
+  detail::gpu::copy(result.mutable_view(), tensor.view());
   return result;
 }
 

@@ -21,10 +21,10 @@ Storage::~Storage() {
 void Storage::relocate(Block destination) {
   detail::AccessGuard* const others = access_guard_;
   const std::shared_ptr<void> hold = others != nullptr ? others->lock_for_move() : nullptr;
-  detail::StorageAccess::move_to(*this, std::move(destination));
+  detail::tensor::StorageAccess::move_to(*this, std::move(destination));
 }
 
-namespace detail {
+namespace detail::tensor {
 
 AccessGuard& StorageAccess::set_access_guard(Storage& storage,
                                              std::unique_ptr<AccessGuard> access_guard) noexcept {
@@ -40,11 +40,11 @@ void StorageAccess::move_to(Storage& storage, Block destination) {
     fail("relocate: {} bytes do not fit in a block of {}", size, destination.size);
   }
   destination.size = size;
-  copy(gpu::bytes_of(destination), gpu::bytes_of(storage.block_));
+  gpu::copy(gpu::bytes_of(destination), gpu::bytes_of(storage.block_));
   note_relocation(storage.link_.storage, destination);
   storage.has_moved_ = true;
   storage.block_ = std::move(destination);
 }
 
-}  // namespace detail
+}  // namespace detail::tensor
 }  // namespace cohort

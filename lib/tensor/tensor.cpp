@@ -41,7 +41,7 @@ Tensor::Tensor(std::shared_ptr<Storage> storage, const Layout& layout, std::int6
   }
   data_ = std::make_shared<detail::TensorData>(
       detail::TensorData{std::move(storage), layout.numel() > 0 ? offset : 0, layout, nullptr});
-  detail::mark_current(*data_);
+  detail::tensor::mark_current(*data_);
 }
 
 Tensor Tensor::empty(const Shape& shape, DType dtype, Allocator& allocator) {
@@ -89,7 +89,7 @@ Tensor Tensor::wrap(const View& view, const WrapOptions& options) {
   const auto ownership =
       options.copy_when_saved ? Storage::Ownership::borrowed : Storage::Ownership::borrowed_stable;
   auto storage = std::make_shared<Storage>(block, ownership);
-  detail::StorageAccess::set_lender(*storage, detail::ViewAccess::link(view));
+  detail::tensor::StorageAccess::set_lender(*storage, detail::ViewAccess::link(view));
   return {std::move(storage), view, -low};
 }
 
@@ -99,8 +99,8 @@ Tensor Tensor::copy_of(const ConstView& values, const Shape& shape) {
   }
   Tensor tensor = empty(shape, values.dtype(), values.device());
   const View to = tensor.mutable_view();
-  detail::copy({to.data(), Layout(values.dtype(), values.shape()), to.device(), to.stream()},
-               values);
+  detail::gpu::copy({to.data(), Layout(values.dtype(), values.shape()), to.device(), to.stream()},
+                    values);
   return tensor;
 }
 
@@ -115,7 +115,7 @@ ConstView Tensor::view() const {
   const Block& block = storage()->block();
   return detail::ViewAccess::make<const void>(block.data.get() + data_->offset, data_->layout,
                                               block.device, stream_for(block),
-                                              detail::StorageAccess::link(*storage()));
+                                              detail::tensor::StorageAccess::link(*storage()));
 }
 
 View Tensor::mutable_view() const {
@@ -123,12 +123,12 @@ View Tensor::mutable_view() const {
   const Block& block = storage()->block();
   return detail::ViewAccess::make<void>(block.data.get() + data_->offset, data_->layout,
                                         block.device, stream_for(block),
-                                        detail::StorageAccess::link(*storage()));
+                                        detail::tensor::StorageAccess::link(*storage()));
 }
 
 void Tensor::read_into(const View& values) const {
   if (values.numel() != numel()) fail("item: {} is not a single value", to_string(layout()));
-  detail::copy(View(values.data(), Layout(values.dtype(), shape())), view());
+  detail::gpu::copy(View(values.data(), Layout(values.dtype(), shape())), view());
 }
 
 void Tensor::write_from(const ConstView& values) const {
@@ -142,15 +142,15 @@ void Tensor::write_from(const ConstView& values) const {
   }
   note_local_write(*this, "copy_from");
   if (detail::spans_overlap(view(), values)) {
-    detail::copy(mutable_view(), from(values).view());
+    detail::gpu::copy(mutable_view(), from(values).view());
   } else {
-    detail::copy(mutable_view(), values);
+    detail::gpu::copy(mutable_view(), values);
   }
 }
 
 void Tensor::fill(double value) const {
   note_local_write(*this, "fill");
-  detail::fill(mutable_view(), value);
+  detail::gpu::fill(mutable_view(), value);
 }
 
 Tensor Tensor::clone() const { return from(*this); }

@@ -11,7 +11,7 @@
 #include "gpu/copy.hpp"
 #include "tensor/shape.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::tensor {
 namespace {
 
 Tensor packed_on_host(const Tensor& values) {
@@ -107,7 +107,7 @@ std::optional<std::size_t> first_overwritten(std::span<const PendingCopy> copies
   const auto place = [&](const PendingCopy& pending) {
     return View(base + (address_of(pending) - low), pending.target);
   };
-  for (const PendingCopy& pending : copies) copy(place(pending), pending.values.view());
+  for (const PendingCopy& pending : copies) gpu::copy(place(pending), pending.values.view());
   for (std::size_t i = 0; i + 1 < copies.size(); ++i) {
     const Tensor left = packed_on_host(Tensor::wrap(place(copies[i])));
     const Tensor given = packed_on_host(kernels::converted(copies[i].values, left.dtype()));
@@ -174,4 +174,4 @@ std::optional<std::pair<std::string, std::string>> find_conflict(std::vector<Pen
   return {};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::tensor

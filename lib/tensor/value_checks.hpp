@@ -9,7 +9,7 @@
 
 // What saving and loading check of the values themselves. All take either device, and wait for it.
 
-namespace cohort::detail {
+namespace cohort::detail::tensor {
 
 /// The first element that is NaN or infinite, or such a part of a complex one.
 std::optional<double> find_non_finite(const Tensor& values);
@@ -30,4 +30,4 @@ struct PendingCopy {
 /// weight may. It touches no target.
 std::optional<std::pair<std::string, std::string>> find_conflict(std::vector<PendingCopy> copies);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::tensor

@@ -24,8 +24,9 @@ constexpr Clock::duration long_timeout = 15s;
 }  // namespace
 
 // The endpoint has no rings: a few messages at the end of a job are not worth shared memory.
-Session::Session(Communicator comm, const Link& link, std::uint64_t id, std::vector<Member> members,
-                 int ranks_a_file, Clock::duration timeout, std::function<void()> pause)
+Session::Session(comm::Communicator comm, const comm::Link& link, std::uint64_t id,
+                 std::vector<Member> members, int ranks_a_file, Clock::duration timeout,
+                 std::function<void()> pause)
     : comm_(std::move(comm)),
       endpoint_(link, id, {}),
       id_(id),
@@ -36,7 +37,7 @@ Session::Session(Communicator comm, const Link& link, std::uint64_t id, std::vec
       timeout_(timeout),
       pause_(std::move(pause)) {}
 
-Session::~Session() { retire_communicator(std::move(comm_)); }
+Session::~Session() { comm::retire_communicator(std::move(comm_)); }
 
 void Session::begin(const std::string& path, std::vector<ClockSample> samples) {
   path_ = first_rank_ == 0 ? path : with_infix(path, fmt::format(".from-{}", first_rank_));
@@ -66,7 +67,7 @@ bool Session::has_other_writer() const noexcept {
 void Session::send(int rank, const Header& header, std::span<const Event> events) {
   static_assert(alignof(Event) <= 8 && sizeof(Header) % 8 == 0,
                 "events are used where they arrive");
-  endpoint_.send(rank, bytes_of(header), bytes_at(events.data(), events.size_bytes()));
+  endpoint_.send(rank, comm::bytes_of(header), comm::bytes_at(events.data(), events.size_bytes()));
 }
 
 void Session::send_to_file_ranks(Topic topic, std::int64_t value) {
@@ -75,10 +76,10 @@ void Session::send_to_file_ranks(Topic topic, std::int64_t value) {
   }
 }
 
-void Session::on_message(ReceivedBytes&& message) {
+void Session::on_message(comm::ReceivedBytes&& message) {
   const int source = message.source;
   Header header{};
-  copy_bytes(&header, message.bytes.data(), sizeof(header));
+  comm::copy_bytes(&header, message.bytes.data(), sizeof(header));
   if (header.topic >= Topic::present && header.request != request_) return;
   switch (header.topic) {
     case Topic::probe:
@@ -160,7 +161,7 @@ std::vector<ClockSample> Session::measure_clocks() {
       const std::optional<ClockSample> sample = measure_clock(rank, timeout_);
       if (!sample) {
         throw TimeoutError(fmt::format("COHORT_TRACE: rank {} did not tell its time within {}",
-                                       rank, in_words(timeout_)),
+                                       rank, comm::in_words(timeout_)),
                            {rank});
       }
       entry->second = {sample->reading, sample->time - origin, sample->error};
@@ -205,7 +206,7 @@ void Session::write(Clock::duration probe_timeout, Clock::duration answer_timeou
     const bool present = present_.contains(rank);
     const auto alignment = present ? align(rank, answer_timeout) : std::nullopt;
     if (auto answer = alignment ? ask(rank, Topic::events_request, answer_timeout) : std::nullopt) {
-      const Bytes body = answer->body.bytes;
+      const comm::Bytes body = answer->body.bytes;
       const std::span events(reinterpret_cast<Event*>(body.data()), body.size() / sizeof(Event));
       timeline.add({job_rank, answer->header.host.data(), events,
                     static_cast<std::uint64_t>(answer->header.value), *alignment});
@@ -221,7 +222,7 @@ void Session::write(Clock::duration probe_timeout, Clock::duration answer_timeou
   std::ranges::sort(missing);
   if (!missing.empty()) {
     warn(fmt::format("{} of the job did not answer, and {} lacks what happened there",
-                     in_words(missing), path_));
+                     comm::in_words(missing), path_));
   }
 }
 
@@ -259,10 +260,10 @@ void Session::save() {
 void Session::end() {
   if (path_.empty()) return;
   MPI_Request request = MPI_REQUEST_NULL;
-  check_mpi(MPI_Ibarrier(comm_.get(), &request), "MPI_Ibarrier");
+  comm::check_mpi(MPI_Ibarrier(comm_.get(), &request), "MPI_Ibarrier");
   const auto all_are_here = [&] {
     int done = 0;
-    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+    comm::check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
     return done != 0;
   };
   // A late rank may be stuck, or merely have more to do. MPI_Finalize would wait for it as long.

@@ -32,12 +32,13 @@ struct ClockSample {
 /// a complete file, and the later one stays.
 ///
 /// Not thread-safe. Use it under `lock_mpi`, and destroy it without.
-class Session final : Endpoint::Receiver {
+class Session final : comm::Endpoint::Receiver {
  public:
   /// `link` is that of `comm`, and `id` is the same on all ranks. Waits call `pause` between their
   /// polls, and drive nothing else.
-  Session(Communicator comm, const Link& link, std::uint64_t id, std::vector<Member> members,
-          int ranks_a_file, Clock::duration timeout, std::function<void()> pause);
+  Session(comm::Communicator comm, const comm::Link& link, std::uint64_t id,
+          std::vector<Member> members, int ranks_a_file, Clock::duration timeout,
+          std::function<void()> pause);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
@@ -88,12 +89,12 @@ class Session final : Endpoint::Receiver {
 
   struct Answer {
     Header header;
-    ReceivedBytes body;
+    comm::ReceivedBytes body;
   };
 
   void send(int rank, const Header& header, std::span<const Event> events = {});
   void send_to_file_ranks(Topic topic, std::int64_t value = 0);
-  void on_message(ReceivedBytes&& message) override;
+  void on_message(comm::ReceivedBytes&& message) override;
   void send_events(int writer, std::uint64_t request);
   bool wait(Clock::duration timeout, const std::function<bool()>& condition);
   std::optional<Answer> ask(int rank, Topic topic, Clock::duration timeout);
@@ -106,8 +107,8 @@ class Session final : Endpoint::Receiver {
   void write_and_tell(Topic last_topic, Clock::duration probe_timeout,
                       Clock::duration answer_timeout);
 
-  Communicator comm_;
-  Endpoint endpoint_;
+  comm::Communicator comm_;
+  comm::Endpoint endpoint_;
   const std::uint64_t id_;
   const int rank_;
   const std::vector<Member> members_;

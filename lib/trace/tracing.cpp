@@ -23,7 +23,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Name start_name = "Runtime";
+constexpr comm::Name start_name = "Runtime";
 constexpr int default_capacity = 100'000;
 constexpr int default_ranks_a_file = 256;
 
@@ -46,7 +46,7 @@ class Sessions final : public Pollable {
 
   template <class Body>
   auto locked(Body body) {
-    const auto mpi_lock = lock_mpi();
+    const auto mpi_lock = comm::lock_mpi();
     const std::lock_guard lock(mutex_);
     return body(list_);
   }
@@ -60,9 +60,9 @@ class Sessions final : public Pollable {
   bool poll(PollMode poll_mode) noexcept override {
     if (poll_mode == PollMode::quick && poll_interval_.load() > Clock::duration::zero())
       return false;
-    if (!may_call_mpi()) return false;
-    std::unique_lock mpi_lock(serial_mpi_mutex(), std::defer_lock);
-    if (!mpi_is_thread_safe() && !mpi_lock.try_lock()) return false;
+    if (!comm::may_call_mpi()) return false;
+    std::unique_lock mpi_lock(comm::serial_mpi_mutex(), std::defer_lock);
+    if (!comm::mpi_is_thread_safe() && !mpi_lock.try_lock()) return false;
     const std::unique_lock lock(mutex_, std::try_to_lock);
     bool moved = false;
     if (lock) guarded([&] { moved = serve(); });
@@ -133,7 +133,7 @@ std::atomic<bool> any_started = false;
 Sessions& sessions() {
   static Sessions* const instance = [] {
     const auto made = std::make_shared<Sessions>();
-    keep_forever(made);  // MPI may end in `atexit`.
+    comm::keep_forever(made);  // MPI may end in `atexit`.
     register_pollable(made);
     // The thread must not be in MPI while `exit` takes that apart.
     std::atexit([] { sessions().stop_thread(); });
@@ -149,13 +149,14 @@ void end_sessions() {
 
 /// The caller holds `lock_mpi`.
 void save_sessions() noexcept {
-  if (any_started && may_call_mpi()) sessions().for_each([](Session& session) { session.save(); });
+  if (any_started && comm::may_call_mpi())
+    sessions().for_each([](Session& session) { session.save(); });
 }
 
 int job_rank() {
   int rank = 0;
-  const auto lock = lock_mpi();
-  check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank), "MPI_Comm_rank");
+  const auto lock = comm::lock_mpi();
+  comm::check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank), "MPI_Comm_rank");
   return rank;
 }
 
@@ -163,7 +164,7 @@ int job_rank() {
 std::uint64_t clock_identity() {
   struct stat status {};
   const bool has_namespace = stat("/proc/self/ns/time", &status) == 0;
-  return hash_of(find_process_location().host, has_namespace ? status.st_ino : 0);
+  return hash_of(comm::find_process_location().host, has_namespace ? status.st_ino : 0);
 }
 
 std::uint64_t identity_of(const std::vector<Member>& members) {
@@ -172,14 +173,14 @@ std::uint64_t identity_of(const std::vector<Member>& members) {
   return sum;
 }
 
-Task count_task(Channel& channel, bool counts, std::uint64_t& total) {
-  CollectiveCheck check(channel, start_name, "COHORT_TRACE");
+Task count_task(comm::Channel& channel, bool counts, std::uint64_t& total) {
+  comm::CollectiveCheck check(channel, start_name, "COHORT_TRACE");
   check.record.rank_sum = counts ? 1 : 0;
   co_await check.compare([] { return std::string(); });
   total = check.record.rank_sum;
 }
 
-std::uint64_t count_ranks(Channel& channel, bool counts) {
+std::uint64_t count_ranks(comm::Channel& channel, bool counts) {
   std::uint64_t total = 0;
   channel.run(start_name.text, count_task(channel, counts, total));
   return total;
@@ -246,15 +247,15 @@ std::string create_file(const std::string& pattern, std::int64_t leader) {
 
 void open_session(const Group& world, const std::string& pattern, std::vector<Member> members,
                   int ranks_a_file) {
-  Channel& channel = channel_of(world);
-  const Settings& settings = *channel.settings();
+  comm::Channel& channel = channel_of(world);
+  const comm::Settings& settings = *channel.settings();
   std::string path;
-  check_together(channel, start_name, "", [&] {
+  comm::check_together(channel, start_name, "", [&] {
     if (world.rank() == 0) path = create_file(pattern, members.front().job_rank);
   });
 
-  Communicator comm = channel.duplicate_comm(start_name.text);
-  const Link link{comm.get(), world.rank(), world.size(), settings.options.max_message_bytes};
+  comm::Communicator comm = channel.duplicate_comm(start_name.text);
+  const comm::Link link{comm.get(), world.rank(), world.size(), settings.options.max_message_bytes};
   auto made = std::make_unique<Session>(
       std::move(comm), link, hash_of(channel.topology().group_id, channel.collectives_issued()),
       std::move(members), ranks_a_file, settings.timeout(), [] { sessions().pause(); });
@@ -270,24 +271,24 @@ void open_session(const Group& world, const std::string& pattern, std::vector<Me
     samples = sessions().locked([&](auto&) { return session.measure_clocks(); });
   share(world, samples, 0);
   sessions().locked([&](auto&) { session.begin(path, std::move(samples)); });
-  if (mpi_is_thread_safe() && settings.options.progress_thread) sessions().start_thread();
+  if (comm::mpi_is_thread_safe() && settings.options.progress_thread) sessions().start_thread();
 }
 
 }  // namespace
 
 void prepare() {
-  at_mpi_finalize(end_sessions);
-  set_failure_callback(save_sessions);
+  comm::at_mpi_finalize(end_sessions);
+  comm::set_failure_callback(save_sessions);
   set_job_rank(job_rank());
   gpu::look_for_profiler();
 }
 
 void start(const Group& world) {
-  Channel& channel = channel_of(world);
+  comm::Channel& channel = channel_of(world);
   const Environment environment = read_environment();
   if (count_ranks(channel, environment.trace.has_value()) == 0) return;
 
-  const std::vector<RankOptions> ranks = exchange_values(
+  const std::vector<RankOptions> ranks = comm::exchange_values(
       channel, start_name,
       RankOptions{
           {clock_identity(), job_rank()},
@@ -310,9 +311,9 @@ void start(const Group& world) {
 
 void cohort::save_trace() noexcept {
   if (!detail::trace::any_started) return;
-  if (!detail::may_call_mpi()) {
+  if (!detail::comm::may_call_mpi()) {
     return detail::warn("save_trace: MPI has been finalised, or this thread may not call it");
   }
-  const auto lock = detail::lock_mpi();
+  const auto lock = detail::comm::lock_mpi();
   detail::trace::save_sessions();
 }

@@ -313,7 +313,7 @@ TEST(Hook, EndOfPassCallbacksAllRunAndTheFirstErrorWins) {
 }
 
 TEST(Pass, WaitsForEveryAnnouncedRootAndFeedsItsOwnSink) {
-  struct Collector : autograd::Sink {
+  struct Collector : detail::autograd::Sink {
     Tensor destination(const Tensor& /*leaf*/) override { return {}; }
     void accept(const Tensor& /*leaf*/, Gradient gradient) override {
       got.push_back(gradient.values.item());
@@ -322,10 +322,10 @@ TEST(Pass, WaitsForEveryAnnouncedRootAndFeedsItsOwnSink) {
   } sink;
   const Tensor x = leaf({3});
   const Tensor square = x * x;
-  const autograd::Edge times_ten(square * 10);
-  const autograd::Edge plus_one(square + 1);
-  const autograd::Edge unused(exp(square));
-  autograd::Pass pass({});
+  const detail::autograd::Edge times_ten(square * 10);
+  const detail::autograd::Edge plus_one(square + 1);
+  const detail::autograd::Edge unused(exp(square));
+  detail::autograd::Pass pass({});
   EXPECT_EQ(pass.reachable(times_ten).size(), 1U);
   EXPECT_TRUE(pass.reachable(plus_one).empty());
   EXPECT_TRUE(pass.reachable(unused).empty());

@@ -47,7 +47,8 @@ TEST_F(Divergence, WeightsThatAreNotFiniteReplaceAndPruneNothing) {
 TEST_F(Divergence, WeightsInAnEntryOfOnesOwnAreChecked) {
   const Tensor weights = Tensor::full({2}, NAN);
   Checkpointer checkpoints(world(), directory);
-  checkpoints.add("own", detail::make_entry([&](StateWriter& out) { out.put("w", weights); }, {}));
+  checkpoints.add(
+      "own", detail::checkpoint::make_entry([&](StateWriter& out) { out.put("w", weights); }, {}));
   checkpoints.save("a");
   weights.set_requires_grad();
   EXPECT_REFUSED(StateError, checkpoints.save("a"), "'w' holds NaN");

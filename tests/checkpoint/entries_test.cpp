@@ -187,11 +187,11 @@ TEST_F(Entries, WhatDifferedIsNotReplicatedOnOtherRanksExceptBatchStatistics) {
         checkpoints.add_array("array", array);
         checkpoints.add_object("object", object);
         checkpoints.add("model", model);
-        checkpoints.add("solver",
-                        detail::make_entry([&](StateWriter& out) { out.put("running_mean", mean); },
-                                           [&](StateReader& in) {
-                                             in.restore({{"running_mean", mean}});
-                                           }));
+        checkpoints.add("solver", detail::checkpoint::make_entry(
+                                      [&](StateWriter& out) { out.put("running_mean", mean); },
+                                      [&](StateReader& in) {
+                                        in.restore({{"running_mean", mean}});
+                                      }));
         if (saves) {
           checkpoints.save("a");
         } else if (unlike.empty()) {
@@ -309,7 +309,8 @@ TEST_F(Entries, ReplicatedArraysAreSpreadOverTheShardsOnce) {
   checkpoints.save("a");
   EXPECT_NEAR(fs::file_size(shard("a", me())), 8 * 300'001, 2000);
   const fs::path folder = directory / "a";
-  const auto manifest = detail::parse_manifest(folder, detail::read_manifest_text(folder));
+  const auto manifest =
+      detail::checkpoint::parse_manifest(folder, detail::checkpoint::read_manifest_text(folder));
   EXPECT_LE(manifest.tensors.at("large").runs.size(), 2);
 
   large.fill(0);
@@ -396,7 +397,7 @@ TEST_F(Entries, AChangeThatThrowsIsReportedAsSuchAndKeepsTheRanksInStep) {
     in.on_commit([] { barrier(world()); });
   };
   Checkpointer checkpoints(world(), directory);
-  checkpoints.add("faulty", detail::make_entry([](StateWriter& /*out*/) {}, load));
+  checkpoints.add("faulty", detail::checkpoint::make_entry([](StateWriter& /*out*/) {}, load));
   checkpoints.save("a");
   const auto attempt = [&] { checkpoints.load("a"); };
   EXPECT_THAT(

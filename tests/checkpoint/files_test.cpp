@@ -313,7 +313,7 @@ TEST_F(Files, RanksMustSeeOneDirectory) {
 
 TEST_F(Files, TwoJobsCannotSaveAtOnce) {
   open().save("a");
-  std::optional<detail::FileLock> other_job;
+  std::optional<detail::io::FileLock> other_job;
   on_root([&] { EXPECT_TRUE(other_job.emplace(directory / ".cohort-lock").is_held()); });
   EXPECT_REFUSED(IoError, open().save("b"), "another job is saving");
   expect_only_a(1);
@@ -329,17 +329,17 @@ TEST_F(Files, WithoutLocksASweepNeverBreaksACommit) {
     std::set<bool> outcomes;
     for (int turn = 0, calls = 0; turn <= calls; ++turn) {
       SCOPED_TRACE(turn);
-      const auto prepare = [&](detail::Directory& job) {
-        detail::Manifest manifest{job.begin("a")};
-        manifest.shards.push_back(
-            detail::write_shard(directory / "a" / detail::shard_name(0, manifest.id), {}, [] {}));
+      const auto prepare = [&](detail::checkpoint::Directory& job) {
+        detail::checkpoint::Manifest manifest{job.begin("a")};
+        manifest.shards.push_back(detail::checkpoint::write_shard(
+            directory / "a" / detail::checkpoint::shard_name(0, manifest.id), {}, [] {}));
         fs::remove(directory / ".cohort-lock");
         return manifest;
       };
       fs::remove_all(directory);
-      detail::Directory saver(directory, [] {});
+      detail::checkpoint::Directory saver(directory, [] {});
       saver.commit("a", prepare(saver), false);
-      const detail::Manifest second = prepare(saver);
+      const detail::checkpoint::Manifest second = prepare(saver);
       calls = 0;
       const FileCalls meanwhile(scratch, [&](const std::string&, const std::string& path) {
         if (!path.starts_with((directory / "a").string()) || calls++ != turn) return 0;
@@ -352,7 +352,7 @@ TEST_F(Files, WithoutLocksASweepNeverBreaksACommit) {
         }
         return 0;
       });
-      detail::Directory(directory, [] {}).begin("b");
+      detail::checkpoint::Directory(directory, [] {}).begin("b");
       EXPECT_NO_THROW(CheckpointReader(directory / "a").verify());
     }
     EXPECT_EQ(outcomes, (std::set{false, true}));
@@ -362,8 +362,8 @@ TEST_F(Files, WithoutLocksASweepNeverBreaksACommit) {
 TEST_F(Files, ACopyWithHalfASaveAndNoHiddenFilesResumes) {
   open().save("a");
   on_root([&] {
-    const std::string id = detail::Directory(directory, [] {}).begin("b");
-    write_file(directory / "b" / detail::shard_name(0, id), "half");
+    const std::string id = detail::checkpoint::Directory(directory, [] {}).begin("b");
+    write_file(directory / "b" / detail::checkpoint::shard_name(0, id), "half");
     fs::remove(directory / (".cohort-unsettled." + id + ".b"));
   });
   EXPECT_EQ(open().load_latest().value().tag, "a");

@@ -22,9 +22,9 @@ using namespace cohort;
 using namespace cohort::detail;
 
 void read_manifest(std::string_view text) {
-  StoredCheckpoint stored(FIXTURE_DIRECTORY "/checkpoint/version-1", text, [] {});
+  checkpoint::StoredCheckpoint stored(FIXTURE_DIRECTORY "/checkpoint/version-1", text, [] {});
   for (const auto& [name, entry] : stored.manifest().entries) {
-    EntryReader in(stored, name, {entry.first_holder});
+    checkpoint::EntryReader in(stored, name, {entry.first_holder});
     for (const std::string& key : in.keys()) {
       const std::int64_t count = in.get(key).numel();
       in.get_slice(key, count / 2, count - count / 2);
@@ -37,9 +37,9 @@ void read_shard(std::string bytes) {
   const std::size_t covered = bytes.size() - sizeof(std::uint64_t);
   const std::uint64_t block = XXH3_64bits(bytes.data(), covered);
   std::memcpy(bytes.data() + covered, &block, sizeof block);
-  const Descriptor file(memfd_create("shard", 0));
+  const io::Descriptor file(memfd_create("shard", 0));
   if (write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) std::abort();
-  ShardReader shard(
+  checkpoint::ShardReader shard(
       fmt::format("/proc/self/fd/{}", file.get()),
       {bytes.size(), XXH3_64bits(bytes.data(), bytes.size()), XXH3_64bits(&block, sizeof block)},
       [] {});

@@ -19,7 +19,7 @@ TEST(Claiming, ReducesEachElementOnceAtAnyLengthAndAlignment) {
     std::iota(theirs.begin(), theirs.end(), 1.0F);
     auto* const a = reinterpret_cast<std::byte*>(&ours[1]);
     auto* const b = reinterpret_cast<std::byte*>(&theirs[1]);
-    detail::combine_loop(DType::float32, ReduceOp::sum, false)({a, b, a, b, count, 1, 1, b});
+    detail::comm::combine_loop(DType::float32, ReduceOp::sum, false)({a, b, a, b, count, 1, 1, b});
     for (int i = 0; i < count + 2; ++i) {
       const bool inside = i >= 1 && i <= count;
       ASSERT_EQ(ours[i], inside ? i + 2 : 1) << count;

@@ -11,9 +11,9 @@
 namespace cohort::test {
 namespace {
 
-using detail::Channel, detail::Communicator, detail::PollMode, detail::Endpoint,
-    detail::MessageRing;
-using detail::clip;
+using detail::comm::Channel, detail::comm::Communicator, detail::PollMode, detail::comm::Endpoint,
+    detail::comm::MessageRing;
+using detail::comm::clip;
 
 /// The `index`th message of a rank. The sizes lie around those of words and of packets.
 std::vector<std::byte> message_of_rank(int source, int index) {
@@ -25,7 +25,7 @@ std::vector<std::byte> message_of_rank(int source, int index) {
 }
 
 struct Checker final : Endpoint::Receiver {
-  void on_message(detail::ReceivedBytes&& message) override {
+  void on_message(detail::comm::ReceivedBytes&& message) override {
     const int index = counts[message.source]++;
     EXPECT_TRUE(std::ranges::equal(message.bytes, message_of_rank(message.source, index)))
         << "message " << index << " of rank " << message.source;
@@ -43,7 +43,7 @@ TEST(Endpoints, DeliversMessagesOfAnySizeWholeAndInOrder) {
     const std::vector<int>& ranks = channel.topology().sharing;
     const auto segment =
         map_together(channel, "test", ranks, ranks.size() * sizeof(MessageRing)).segment;
-    detail::Neighbours neighbours;
+    detail::comm::Neighbours neighbours;
     if (segment) neighbours = {ranks, {segment, reinterpret_cast<MessageRing*>(segment->data())}};
     Endpoint endpoint({comm.get(), me(), world().size(), channel.link().max_message_bytes},
                       packet_bytes, neighbours, {.packet_bytes = packet_bytes, .locks_mpi = true});
@@ -64,7 +64,7 @@ TEST(Endpoints, DeliversMessagesOfAnySizeWholeAndInOrder) {
       if (!endpoint.receive(checker, PollMode::thorough) && !sent) std::this_thread::yield();
     }
     barrier(world());
-    const auto lock = detail::lock_mpi();
+    const auto lock = detail::comm::lock_mpi();
     endpoint.close();
   }
 }

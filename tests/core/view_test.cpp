@@ -78,7 +78,7 @@ TEST(Map, WalksStridesAndBroadcasts) {
 TEST(Copy, SaturatesFloatsThatAnIntegerCannotHold) {
   const std::vector<double> from{1e30, -1e30, std::nan(""), -2.9};
   std::vector<std::int8_t> to(4);
-  detail::copy(as_view(to), as_view(from));
+  detail::gpu::copy(as_view(to), as_view(from));
   EXPECT_THAT(to, ElementsAre(127, -128, 0, -2));
 }
 

@@ -70,8 +70,8 @@ TEST(BucketPlan, KeepsDtypesApartAndOrdersBucketsByWhenTheyFill) {
   const std::vector<GradientInfo> gradients{{"", DType::float32, {4}},  {"", DType::float64, {1}},
                                             {"", DType::float32, {30}}, {"", DType::float32, {0}},
                                             {"", DType::float32, {5}},  {"", DType::float64, {1}}};
-  const auto plan = detail::plan_buckets(gradients, Indices{0, 1, 4, 3, 2, 5},
-                                         {.bucket_bytes = 100, .first_bucket_bytes = 10}, 3);
+  const auto plan = detail::data_parallel::plan_buckets(
+      gradients, Indices{0, 1, 4, 3, 2, 5}, {.bucket_bytes = 100, .first_bucket_bytes = 10}, 3);
   ASSERT_EQ(plan.buckets.size(), 3U);
   EXPECT_THAT(plan.buckets[0].members, ElementsAre(0));
   EXPECT_THAT(plan.buckets[1].members, ElementsAre(2, 3, 4));
@@ -79,7 +79,7 @@ TEST(BucketPlan, KeepsDtypesApartAndOrdersBucketsByWhenTheyFill) {
   EXPECT_THAT(plan.offset_of, ElementsAre(0, 256, 64, 192, 192, 320));
   EXPECT_EQ(plan.bytes, 384U);
 
-  const auto on_gpus = detail::plan_buckets(
+  const auto on_gpus = detail::data_parallel::plan_buckets(
       gradients, Indices{0, 1, 4, 3, 2, 5},
       {.bucket_bytes = 100, .first_bucket_bytes = 10, .device = Device::cuda}, 3);
   EXPECT_THAT(on_gpus.offset_of, ElementsAre(0, 384, 192, 320, 320, 448));

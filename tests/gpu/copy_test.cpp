@@ -15,7 +15,7 @@ constexpr Device on_gpu = Device::cuda;
 
 std::vector<std::uint8_t> bytes_in(const Tensor& tensor) {
   std::vector<std::uint8_t> bytes(tensor.layout().nbytes());
-  detail::pack(bytes.data(), tensor.view());
+  detail::gpu::pack(bytes.data(), tensor.view());
   return bytes;
 }
 

@@ -35,7 +35,7 @@ inline void expect_world_works() {
 /// has been aborted, and takes the error that the next read would get, which must be `cause`.
 inline void clear_aftermath(const char* cause) {
   barrier(world());
-  detail::wait_until([] { return detail::comm_streams().is_idle(); });
+  detail::wait_until([] { return detail::comm::comm_streams().is_idle(); });
   try {
     cuda::synchronize();
   } catch (const Error& again) {

@@ -13,7 +13,7 @@ namespace nccl = simulator::nccl;
 int settled_communicator_count() {
   expect_world_works();
   barrier(world());
-  detail::drain_comm_streams();
+  detail::comm::drain_comm_streams();
   return nccl::live_communicators();
 }
 

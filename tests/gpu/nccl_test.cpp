@@ -18,8 +18,8 @@ namespace {
 
 namespace nccl = simulator::nccl;
 using namespace std::chrono_literals;
-using detail::NcclCall;
-using detail::NcclCommunicator;
+using detail::comm::NcclCall;
+using detail::comm::NcclCommunicator;
 using testing::AllOf;
 using testing::Each;
 using testing::HasSubstr;
@@ -28,8 +28,8 @@ int ranks() { return world().size(); }
 
 /// A communicator without Cohort's checks.
 struct Raw {
-  static detail::NcclId shared_id() {
-    detail::NcclId id = me() == 0 ? detail::make_nccl_id() : detail::NcclId();
+  static detail::comm::NcclId shared_id() {
+    detail::comm::NcclId id = me() == 0 ? detail::comm::make_nccl_id() : detail::comm::NcclId();
     broadcast(world(), id, 0);
     return id;
   }
@@ -163,8 +163,8 @@ TEST(NcclFailures, TheResultOfAKernelThatEndsInAnErrorIsNeverRead) {
 
 /// Freeing or aborting any communicator waits for the kernels of all the others.
 TEST(NcclFailures, AnOperationThatIsMidwayDelaysFreeingAndSharesInAnAbort) {
-  detail::drain_comm_streams();
-  detail::CommStreams& comm_streams = detail::comm_streams();
+  detail::comm::drain_comm_streams();
+  detail::comm::CommStreams& comm_streams = detail::comm::comm_streams();
   const auto& settings = channel_of(world()).settings();
   const auto connect = [&] {
     auto made = comm_streams.connect(Raw::shared_id(), ranks(), me(), settings);
@@ -192,7 +192,7 @@ TEST(NcclFailures, AnOperationThatIsMidwayDelaysFreeingAndSharesInAnAbort) {
                        std::make_exception_ptr(DeviceError("its group is broken")));
   EXPECT_TRUE(midway->failure());
   comm_streams.watch("all_reduce", nullptr, nullptr, settings);
-  detail::drain_comm_streams();
+  detail::comm::drain_comm_streams();
   EXPECT_EQ(nccl::live_communicators(), live - 3);
   expect_world_works();
 }

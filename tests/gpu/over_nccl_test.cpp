@@ -12,7 +12,7 @@ namespace cohort::test {
 namespace {
 
 using namespace std::chrono_literals;
-using detail::comm_streams;
+using detail::comm::comm_streams;
 using testing::AllOf;
 using testing::Each;
 using testing::HasSubstr;
@@ -189,8 +189,8 @@ TEST(Failures, AGpuThatStallsEndsInATimeoutAndAnAbort) {
   const Group group = connected_group(1s);
   const Tensor data = filled(2, 1);
   const auto connections = comm_streams().connections();
-  detail::drain_comm_streams();  // Ending an earlier test's communicator would wait for the stalled
-                                 // GPU.
+  detail::comm::drain_comm_streams();  // Ending an earlier test's communicator would wait for the
+                                       // stalled GPU.
   barrier(world());
   if (me() == 1) stall_gpu(5s);
   const std::string message = thrown_by<Error>([&] {

@@ -12,9 +12,9 @@ bool is_loaded() { return dlopen("libnccl.so.2", RTLD_LAZY | RTLD_NOLOAD) != nul
 
 TEST(RealNccl, IsLoadedOnDemandAndHasEveryFunctionThatCohortCalls) {
   EXPECT_FALSE(is_loaded());
-  EXPECT_GT(detail::nccl_version(), 0);
+  EXPECT_GT(detail::comm::nccl_version(), 0);
   EXPECT_TRUE(is_loaded());
-  EXPECT_NO_THROW(detail::load_nccl());
+  EXPECT_NO_THROW(detail::comm::load_nccl());
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ View on(Stream stream, const Tensor& tensor) {
 
 float read_on(Stream stream, const Tensor& tensor) {
   std::array<float, 4> values{};
-  detail::pack(values.data(), on(stream, tensor));
+  detail::gpu::pack(values.data(), on(stream, tensor));
   return values[0];
 }
 
@@ -56,7 +56,7 @@ TEST_F(Simulator, AnEarlyFreeAborts) {
   const auto use_and_drop = [&](bool recorded) {
     const Tensor tensor = filled(1);
     gpu::order({}, side.get());
-    detail::fill(on(side.get(), tensor), 2);
+    detail::gpu::fill(on(side.get(), tensor), 2);
     if (recorded) gpu::record_use(tensor.storage()->block(), side.get());
   };
   use_and_drop(true);
@@ -65,7 +65,7 @@ TEST_F(Simulator, AnEarlyFreeAborts) {
 
 TEST_F(Simulator, AUseAfterFreeAborts) {
   const View dangling = filled(1).mutable_view();
-  EXPECT_DEATH(detail::fill(dangling, 2), "freed or out of bounds");
+  EXPECT_DEATH(detail::gpu::fill(dangling, 2), "freed or out of bounds");
 }
 
 TEST_F(Simulator, AHostReadOfDeviceMemoryFaults) {
@@ -77,12 +77,12 @@ TEST_F(Simulator, AHostReadOfDeviceMemoryFaults) {
 TEST_F(Simulator, AKernelThatOverrunsFaults) {
   const Tensor tensor = filled(1);
   const View longer(tensor.mutable_view().data(), Layout(DType::float32, {5}), Device::cuda);
-  EXPECT_DEATH((detail::fill(longer, 2), cuda::synchronize()), "");
+  EXPECT_DEATH((detail::gpu::fill(longer, 2), cuda::synchronize()), "");
 }
 
 TEST_F(Simulator, AKernelGivenHostMemoryAborts) {
   std::array<float, 4> values{};
-  EXPECT_DEATH(detail::fill(View(values.data(), {4}).on(Device::cuda), 2), "not pinned");
+  EXPECT_DEATH(detail::gpu::fill(View(values.data(), {4}).on(Device::cuda), 2), "not pinned");
 }
 
 TEST_F(Simulator, FreshMemoryIsPoisoned) {

@@ -92,9 +92,9 @@ TEST(Views, OnOtherStreamsAreWaitedFor) {
   const TheirStream stream;
   const Block block = gpu::allocate(12, stream);
   const View theirs(block.data.get(), Layout(DType::float32, {3}), Device::cuda, stream);
-  detail::fill(theirs, 7);
+  detail::gpu::fill(theirs, 7);
   const Tensor copy = Tensor::from(theirs);
-  detail::fill(theirs, 8);
+  detail::gpu::fill(theirs, 8);
   EXPECT_EQ(values_of(Tensor::wrap(theirs)), Values(3, 8));
   EXPECT_EQ(values_of(copy), Values(3, 7));
 }

@@ -118,7 +118,7 @@ TEST_P(Training, OptimizersOnDenseStridedAndSparseGradients) {
                          {random({3, 3}), rows},
                          step == 1 ? Gradient{} : Gradient{random({7})}});
       }
-      detail::OptimizerAccess::step_in_parts(
+      detail::optim::OptimizerAccess::step_in_parts(
           *optimizer, 0, 3000,
           [slopes = random({5000})](std::int64_t first, std::int64_t count) {
             return slice(slopes, 0, first, first + count).view();
@@ -186,7 +186,7 @@ TEST(Optimizer, UpdatesViewsOnTheirOwnStream) {
   const detail::gpu::OwnedStream stream;
   const Block block = detail::gpu::allocate(8, stream.get());
   const View weights(block.data.get(), Layout(DType::float32, {2}), Device::cuda, stream.get());
-  detail::fill(weights, 1);
+  detail::gpu::fill(weights, 1);
   const Tensor gradient = Tensor::from({2.F, 4.F});
   optim::sgd_update(weights, gradient.to(Device::cuda).view(), {}, 1, {.lr = 0.5});
   EXPECT_EQ(values_of(Tensor::from(weights)), (Values{0, -1}));

@@ -31,8 +31,8 @@ void load_any(const std::string& bytes) {
   std::uint64_t data_bytes = 0;
   for (const NamedTensor& named : tensors) data_bytes += named.tensor.layout().nbytes();
   const std::string text =
-      detail::format_header(detail::plan_header(tensors, load_safetensors_metadata(path)));
-  if (detail::format_header(detail::parse_header(text, data_bytes)) != text) std::abort();
+      detail::io::format_header(detail::io::plan_header(tensors, load_safetensors_metadata(path)));
+  if (detail::io::format_header(detail::io::parse_header(text, data_bytes)) != text) std::abort();
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ constexpr Function<void(TensorRef)> step{"step"};
 
 void serve_step(const TensorRef& parameter) {
   const auto locked = parameter.write();
-  autograd::copy_before_write({&*locked, 1});
+  detail::autograd::copy_before_write({&*locked, 1});
   locked->copy_from(locked->detach() + 1);
 }
 
@@ -89,7 +89,7 @@ TEST_P(Contexts, LeaveNoMemoryBehind) {
 }
 
 TEST_P(Contexts, OfManyThreadsNeverMix) {
-  if (!detail::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  if (!detail::comm::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
   agent.start();
   const TensorRef weight = share(leaf_of({2}))[last];
   std::vector<std::jthread> threads;

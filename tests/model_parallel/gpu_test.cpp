@@ -27,7 +27,7 @@ TEST_P(OnGpu, GradientsReturnToTheDeviceAndSurviveAStep) {
   agent.define(scale_and_step, [](const TensorRef& weight, const Tensor& x) {
     Tensor y = weight.local_value() * x;
     const auto locked = weight.write();
-    autograd::copy_before_write({&*locked, 1});
+    detail::autograd::copy_before_write({&*locked, 1});
     locked->fill(0);
     return y;
   });

@@ -31,7 +31,7 @@ TEST(PairwiseSum, GroupsItsTermsInOneWayWhateverTheirOrder) {
     std::vector<std::size_t> order(std::ranges::count(expected, '(') + 1);
     std::iota(order.begin(), order.end(), 0);
     do {
-      autograd::PairwiseSum<std::string> sum;
+      detail::autograd::PairwiseSum<std::string> sum;
       for (const std::size_t index : order) {
         const std::string term(1, static_cast<char>('a' + index));
         EXPECT_EQ(sum.add(index, order.size(), term, combine),

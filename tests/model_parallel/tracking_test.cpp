@@ -99,7 +99,7 @@ TEST_P(Tracking, RefusesOtherResultsThatLostTheirHistoryBeforeTheContext) {
 }
 
 TEST_P(Tracking, FollowsTheCallsAndReadsOfAThreadWithNoContext) {
-  if (!detail::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  if (!detail::comm::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
   agent.start();
   const TensorRef weight = share(leaf_of({3}))[next];
   const Tensor x = leaf_of({5});
@@ -117,7 +117,7 @@ TEST_P(Tracking, FollowsTheCallsAndReadsOfAThreadWithNoContext) {
 }
 
 TEST_P(Tracking, FollowsOrRefusesAPrefetchThatAnotherThreadCollects) {
-  if (!detail::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  if (!detail::comm::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
   agent.start();
   const TensorRef weight = share(leaf_of({3}))[next];
   const Future<Tensor> read = weight.to_here_async();
@@ -196,7 +196,7 @@ TEST_P(Tracking, RefusesAHistoryThatAPlainAgentDrops) {
 }
 
 TEST_P(Tracking, FollowsAThreadThatWorksForAHandler) {
-  if (!detail::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  if (!detail::comm::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
   REQUIRE_RANKS(2);
   constexpr Function<Tensor(Tensor)> delegate{"delegate"};
   agent.define(delegate, [this](const Tensor& x) {
@@ -211,7 +211,7 @@ TEST_P(Tracking, FollowsAThreadThatWorksForAHandler) {
 }
 
 TEST_P(Tracking, NeedsAThreadToBeBoundWhereSeveralContextsAreOpen) {
-  if (!detail::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  if (!detail::comm::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
   agent.start();
   const Tensor x = leaf_of({5});
   const auto forward = [&] { return agent.call(next, twice, x); };
@@ -227,7 +227,7 @@ TEST_P(Tracking, NeedsAThreadToBeBoundWhereSeveralContextsAreOpen) {
 }
 
 TEST_P(Tracking, RefusesWhatAThreadFetchesForAnothersContextBetweenItsOwn) {
-  if (!detail::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  if (!detail::comm::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
   agent.start();
   const TensorRef weight = share(leaf_of({3}))[next];
   const Tensor x = leaf_of({5});
@@ -276,7 +276,7 @@ TEST_P(Tracking, RefusesOrFollowsWhatTheMainThreadDoesForAHandler) {
 }
 
 TEST_P(Tracking, LetsAContextOpenWhileAnotherThreadIsBlockedInARead) {
-  if (!detail::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
+  if (!detail::comm::mpi_is_thread_safe()) GTEST_SKIP() << "needs MPI_THREAD_MULTIPLE";
   agent.start();
   const auto listed = agent.own(std::vector{leaf_of({3})});
   std::optional lock(listed.write());

@@ -14,7 +14,7 @@ class HeapTest : public testing::Test {
  protected:
   std::vector<std::byte> memory_ = std::vector<std::byte>(1 << 16);
   // Misaligned, as MPI's windows may be.
-  std::shared_ptr<Heap> heap_ = std::make_shared<Heap>(std::span(memory_).subspan(8));
+  std::shared_ptr<rpc::Heap> heap_ = std::make_shared<rpc::Heap>(std::span(memory_).subspan(8));
 };
 
 TEST_F(HeapTest, BlocksNeverOverlapAndGapsJoinUp) {
@@ -45,29 +45,29 @@ TEST_F(HeapTest, BlocksNeverOverlapAndGapsJoinUp) {
 
 TEST_F(HeapTest, ALockSurvivesTheMoveOutOfTheHeap) {
   const Tensor tensor = Tensor::arange(4);
-  const auto owner_lock = OwnerLock::of(tensor.storage());
+  const auto owner_lock = rpc::OwnerLock::of(tensor.storage());
   ValueInfo placement;
   ASSERT_TRUE(owner_lock->place(tensor, heap_, placement));
   ASSERT_NE(placement.seqlock, 0U);
-  LockAttempt first;
+  rpc::LockAttempt first;
   ASSERT_TRUE(owner_lock->try_lock(first));
   const std::uint64_t version = tensor.storage()->version();
 
-  for (const auto& storage : heap_->close()) OwnerLock::of(storage)->move_out(*storage);
+  for (const auto& storage : heap_->close()) rpc::OwnerLock::of(storage)->move_out(*storage);
   std::ranges::fill(memory_, std::byte{0xff});
   EXPECT_EQ(tensor.to_vector<int>(), std::vector({0, 1, 2, 3}));
   EXPECT_EQ(tensor.storage()->version(), version);
-  LockAttempt second;
+  rpc::LockAttempt second;
   EXPECT_FALSE(owner_lock->try_lock(second));
   owner_lock->unlock();
   EXPECT_TRUE(owner_lock->try_lock(second));
 }
 
 TEST(SeqLock, AWaiterGoesBeforeALaterArrival) {
-  SeqLock seqlock;
-  LockAttempt holder;
-  LockAttempt waiter;
-  LockAttempt later;
+  rpc::SeqLock seqlock;
+  rpc::LockAttempt holder;
+  rpc::LockAttempt waiter;
+  rpc::LockAttempt later;
   ASSERT_TRUE(holder.try_lock(seqlock));
   EXPECT_FALSE(waiter.try_lock(seqlock));
   seqlock.unlock();

@@ -226,7 +226,7 @@ TEST(Scale, ACrowdOfReadersDoesNotHoldUpTheCallThatMakesTheValue) {
             [&](rpc::Agent& agent) { agent.define(release, [&] { s.open_gate(); }); });
   std::vector<RRef<Counted>> copies;
   if (s.rank == 1) {
-    copies.assign(detail::calls::Scheduler::most_suspended, s.agent.remote(1, make_behind_gate, 7));
+    copies.assign(detail::rpc::Scheduler::most_suspended, s.agent.remote(1, make_behind_gate, 7));
   }
   broadcast_object(world(), copies, 1);
   if (s.rank == 0) {

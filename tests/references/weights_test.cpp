@@ -19,7 +19,7 @@ class Simulation {
       if (action < 3 && !holders_.empty() && step < 300) {
         lend();
       } else if (action < 6 && holders_.size() > (step < 300 ? 1U : 0U)) {
-        const HolderWeight holder = remove_any(holders_);
+        const rpc::HolderWeight holder = remove_any(holders_);
         in_flight_.push_back({1, holder.account(), holder.weight()});
       } else if (!in_flight_.empty()) {
         const bool freed = table_.return_weight(remove_any(in_flight_));
@@ -43,18 +43,18 @@ class Simulation {
 
   // Mostly from the newest copy, which makes the long chains that exhaust weight.
   void lend() {
-    HolderWeight& holder = pick(4) == 0 ? holders_[pick(holders_.size())] : holders_.back();
+    rpc::HolderWeight& holder = pick(4) == 0 ? holders_[pick(holders_.size())] : holders_.back();
     const int recipients = 1 + static_cast<int>(pick(2));
     if (!holder.can_lend(recipients)) in_flight_.push_back(holder.refill(1, ++accounts_));
-    const HolderWeight copy(holder.account(), holder.lend(recipients));
+    const rpc::HolderWeight copy(holder.account(), holder.lend(recipients));
     holders_.insert(holders_.end(), recipients, copy);
   }
 
   std::mt19937 random_;
   std::uint64_t accounts_ = 1;
-  std::vector<HolderWeight> holders_{{1, full_weight}};
-  std::vector<Release> in_flight_;
-  WeightTable table_;
+  std::vector<rpc::HolderWeight> holders_{{1, rpc::full_weight}};
+  std::vector<rpc::Release> in_flight_;
+  rpc::WeightTable table_;
 };
 
 TEST(WeightTable, FreesAtTheLastReleaseInAnyOrder) {
@@ -69,11 +69,11 @@ TEST(WeightTable, FreesAtTheLastReleaseInAnyOrder) {
 }
 
 TEST(HolderWeight, LendsToAMillionRanksAndKeepsHalf) {
-  HolderWeight holder(1, full_weight);
+  rpc::HolderWeight holder(1, rpc::full_weight);
   const std::uint64_t each = holder.lend(1'000'000);
   EXPECT_GT(each, 0U);
-  EXPECT_EQ(holder.weight() + each * 1'000'000, full_weight);
-  EXPECT_GE(holder.weight(), full_weight / 2);
+  EXPECT_EQ(holder.weight() + each * 1'000'000, rpc::full_weight);
+  EXPECT_GE(holder.weight(), rpc::full_weight / 2);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@ namespace {
 
 using detail::Context;
 using detail::ContextScope;
-using detail::calls::Hop;
+using detail::rpc::Hop;
 
 IN_BOTH_MODES(Contexts);
 
@@ -21,7 +21,7 @@ int current_label() {
   return context ? static_cast<Label&>(*context).number : -1;
 }
 
-class LabelTracker final : public detail::calls::Tracker {
+class LabelTracker final : public detail::rpc::Tracker {
  public:
   std::unique_ptr<detail::TensorHook> attach(Context& context, Hop /*hop*/,
                                              detail::ObjectWriter& out) override {

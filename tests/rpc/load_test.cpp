@@ -155,9 +155,9 @@ TEST(Backlog, DoesNotHoldBackAResultThatLaterHandlersWaitFor) {
 }
 
 TEST(Backlog, RestartsTheAgentsTimeoutForTheCalleeThatItHeldUp) {
-  detail::calls::CallTable table(2, {}, 0);
+  detail::rpc::CallTable table(2, {}, 0);
   const auto open_overdue = [&](int callee, bool has_own_timeout) {
-    detail::calls::OpenCall call{};
+    detail::rpc::OpenCall call{};
     call.state = std::make_shared<detail::ValueState<int>>();
     call.callee = callee;
     call.has_own_timeout = has_own_timeout;

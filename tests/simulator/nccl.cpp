@@ -394,7 +394,7 @@ ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncc
 
 // NOLINTEND(readability-identifier-naming)
 
-void* cohort::detail::nccl_symbol(const char* name) {
+void* cohort::detail::comm::nccl_symbol(const char* name) {
 #define ENTRY(function) \
   { #function, reinterpret_cast < void*>(&(function)) }
   static const std::map<std::string_view, void*> functions{ENTRY(ncclGetVersion),

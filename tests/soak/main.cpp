@@ -81,7 +81,7 @@ void soak(const Group& world, Duration length, std::uint64_t seed,
     } catch (const std::exception& error) {
       fmt::print(stderr, "soak: {} failed on rank {}: {}\n", kinds[index].name, world.rank(),
                  error.what());
-      detail::abort_job("", 1);
+      detail::comm::abort_job("", 1);
     }
   };
   std::vector<std::future<std::int64_t>> threads;
@@ -133,7 +133,7 @@ void check(bool right, std::source_location where) {
   ++checks;
   if (right) return;
   fmt::print(stderr, "WRONG RESULT at {}:{}\n", where.file_name(), where.line());
-  detail::abort_job("", 3);
+  detail::comm::abort_job("", 3);
 }
 
 }  // namespace cohort::soak

@@ -6,7 +6,7 @@
 namespace cohort::test {
 namespace {
 
-using detail::parse_config;
+using detail::surrogate::parse_config;
 using testing::HasSubstr;
 
 std::string refusal_of(const std::string& json) {

@@ -45,7 +45,8 @@ class Wave {
 
   double deviation() const {
     return std::sqrt(
-        detail::find_tensor(saved(trainer, "surrogate"), "inputs.0.variance", {1}).item());
+        detail::surrogate::find_tensor(saved(trainer, "surrogate"), "inputs.0.variance", {1})
+            .item());
   }
 
   Trainer trainer;
@@ -101,8 +102,8 @@ TEST(Drift, TheLearnedFunctionIsKept) {
     const Tensor before = answers_of(trainer);
     for (int step = 0; step < 9; ++step) Batch::drawn(23, step).share().scaled(1e3).train(trainer);
     const NamedTensors statistics = saved(trainer, "surrogate");
-    EXPECT_GT(detail::find_tensor(statistics, "inputs.1.mean", {1}).item(), 1e7);
-    EXPECT_GT(values_of(detail::find_tensor(statistics, "outputs.0.mean", {4}))[0], 1e3);
+    EXPECT_GT(detail::surrogate::find_tensor(statistics, "inputs.1.mean", {1}).item(), 1e7);
+    EXPECT_GT(values_of(detail::surrogate::find_tensor(statistics, "outputs.0.mean", {4}))[0], 1e3);
     EXPECT_TRUE(is_near(answers_of(trainer), before, 1e-9)) << hidden;
     EXPECT_TRUE(is_near(answers_of(Predictor(trainer)), before, 1e-9)) << hidden;
   }

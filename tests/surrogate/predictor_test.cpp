@@ -184,7 +184,7 @@ TYPED_TEST(Kernels, ProductsOfAnyShapeHaveTheBitsOfAPlainLoop) {
     const Tensor bias = Tensor::randn({outputs}, dtype_of<T>);
     const std::vector<T> weights = weight.to_vector<T>();
     const std::vector<T> biases = bias.to_vector<T>();
-    const detail::PackedLayer<T> layer(weight, bias);
+    const detail::surrogate::PackedLayer<T> layer(weight, bias);
     for (const int rows : {1, 2, 5, 6, 15}) {
       const bool rectify = (rows + outputs) % 2 == 0;
       std::vector<T> expected(rows * layer.width());
@@ -207,23 +207,24 @@ TYPED_TEST(Kernels, ProductsOfAnyShapeHaveTheBitsOfAPlainLoop) {
 TEST(Packing, RefusesAValueThatOverflows) {
   const Tensor large = Tensor::full({1, 1}, 1e300, DType::float64);
   const Tensor small = Tensor::ones({1, 1}, DType::float64);
-  EXPECT_THROW(detail::PackedLayer<float>(large, small), ArgumentError);
-  EXPECT_THROW(detail::PackedLayer<float>(small, large), ArgumentError);
-  EXPECT_NO_THROW(detail::PackedLayer<float>(small, small));
-  EXPECT_NO_THROW(detail::PackedLayer<double>(large, large));
+  EXPECT_THROW(detail::surrogate::PackedLayer<float>(large, small), ArgumentError);
+  EXPECT_THROW(detail::surrogate::PackedLayer<float>(small, large), ArgumentError);
+  EXPECT_NO_THROW(detail::surrogate::PackedLayer<float>(small, small));
+  EXPECT_NO_THROW(detail::surrogate::PackedLayer<double>(large, large));
 }
 
 TYPED_TEST(Kernels, TanhAndSigmoidAreAccurateToAFewPlaces) {
   using T = TypeParam;
   std::vector<T> points{0, 1e-20, -1e-8, 1e-3};
   for (int i = -3000; i <= 3000; ++i) points.push_back(static_cast<T>(i * 0.0123));
-  for (const auto activation : {detail::Activation::tanh, detail::Activation::sigmoid}) {
+  for (const auto activation :
+       {detail::surrogate::Activation::tanh, detail::surrogate::Activation::sigmoid}) {
     std::vector<T> values = points;
-    detail::activate<T>(activation, values.data(), nullptr, std::ssize(values));
+    detail::surrogate::activate<T>(activation, values.data(), nullptr, std::ssize(values));
     for (std::size_t i = 0; i < points.size(); ++i) {
       const long double x = points[i];
       const long double exact =
-          activation == detail::Activation::tanh ? std::tanh(x) : 1 / (1 + std::exp(-x));
+          activation == detail::surrogate::Activation::tanh ? std::tanh(x) : 1 / (1 + std::exp(-x));
       ASSERT_LE(std::abs(values[i] - exact),
                 3 * std::numeric_limits<T>::epsilon() * std::abs(exact))
           << "at " << x;

@@ -290,7 +290,8 @@ TEST(Standardization, PoolsAllRanksAndCallsWithoutCancellation) {
     const Tensor x = reshape(all.t, {40, pools, -1});
     const Tensor centred = x - mean(x, {0, 2}, {.keepdim = true});
     const auto statistic = [&](const char* name) {
-      return detail::find_tensor(statistics, fmt::format("inputs.{}.{}", field, name), {pools});
+      return detail::surrogate::find_tensor(statistics, fmt::format("inputs.{}.{}", field, name),
+                                            {pools});
     };
     EXPECT_TRUE(is_near(statistic("mean") - 1e10, mean(x, {0, 2}), 1e-7));
     EXPECT_TRUE(is_near(statistic("variance"), mean(centred * centred, {0, 2}), 1e-6));

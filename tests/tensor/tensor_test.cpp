@@ -98,13 +98,13 @@ TEST(Tensor, ViewsFollowARelocation) {
 
 TEST(Tensor, KnowsWhenItIsTheSoleOwner) {
   const Tensor tensor = Tensor::zeros({2});
-  EXPECT_TRUE(detail::TensorAccess::is_sole_owner(tensor));
-  EXPECT_FALSE(detail::TensorAccess::is_sole_owner(Tensor(tensor)));
-  EXPECT_FALSE(detail::TensorAccess::is_sole_owner(tensor.detach()));
-  EXPECT_FALSE(detail::TensorAccess::is_sole_owner(Tensor::wrap(tensor.mutable_view())));
+  EXPECT_TRUE(detail::tensor::TensorAccess::is_sole_owner(tensor));
+  EXPECT_FALSE(detail::tensor::TensorAccess::is_sole_owner(Tensor(tensor)));
+  EXPECT_FALSE(detail::tensor::TensorAccess::is_sole_owner(tensor.detach()));
+  EXPECT_FALSE(detail::tensor::TensorAccess::is_sole_owner(Tensor::wrap(tensor.mutable_view())));
   const Block bucket = host_pool().allocate(64);
   tensor.storage()->relocate(bucket);
-  EXPECT_FALSE(detail::TensorAccess::is_sole_owner(tensor));
+  EXPECT_FALSE(detail::tensor::TensorAccess::is_sole_owner(tensor));
 }
 
 TEST(Tensor, RefusesBadArguments) {

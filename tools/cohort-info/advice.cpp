@@ -12,7 +12,7 @@
 namespace cohort::info {
 namespace {
 
-using detail::in_words;
+using detail::comm::in_words;
 using Text = std::optional<std::string>;
 
 struct Machine {

@@ -13,7 +13,7 @@
 namespace cohort::info {
 namespace {
 
-using detail::in_words;
+using detail::comm::in_words;
 using Json = nlohmann::ordered_json;
 
 constexpr std::size_t most_kinds = 4;
@@ -122,7 +122,7 @@ Description describe_gpu(const Rank& rank) {
 
 Description describe_nccl(const Rank& rank) {
   const auto& [code, why_not] = rank.nccl;
-  const std::string version = detail::nccl_version_text(code);
+  const std::string version = detail::comm::nccl_version_text(code);
   Description description{
       code == 0 ? "not found"
                 : version + (why_not.empty() ? ", in use" : ", not in use: " + why_not),

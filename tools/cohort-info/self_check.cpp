@@ -15,7 +15,7 @@
 namespace cohort::info {
 namespace {
 
-using detail::check_mpi;
+using detail::comm::check_mpi;
 using Word = std::uint32_t;
 using Words = std::span<Word>;
 

@@ -24,7 +24,7 @@
 namespace cohort::info {
 namespace {
 
-using detail::check_mpi;
+using detail::comm::check_mpi;
 
 /// The first line up to any comma, with single spaces.
 std::string headline(const std::string& text) {
@@ -76,7 +76,7 @@ Processor inspect_processor(const Group& world) {
 }
 
 SharedMemory inspect_shared_memory(const Group& world) {
-  const detail::Topology& topology = channel_of(world).topology();
+  const detail::comm::Topology& topology = channel_of(world).topology();
   const RuntimeOptions& options = channel_of(world).settings()->options;
   std::error_code error;
   const auto space = std::filesystem::space(options.shared_memory_directory, error);
@@ -153,9 +153,9 @@ Blas inspect_blas() {
 
 /// Collective. Makes the window that an agent would.
 OneSided inspect_one_sided(const Group& world) {
-  detail::Window window(channel_of(world), "cohort-info", {});
+  detail::rpc::Window window(channel_of(world), "cohort-info", {});
   OneSided found{to_string(window.path()), window.advice(), window.memory().size()};
-  detail::check_together(channel_of(world), "cohort-info", "");
+  detail::comm::check_together(channel_of(world), "cohort-info", "");
   window.close();
   return found;
 }
@@ -172,13 +172,14 @@ Gpu inspect_gpu() {
 
 /// Collective.
 Nccl inspect_nccl(const Group& world) {
-  const int version = detail::nccl_version();
+  const int version = detail::comm::nccl_version();
   if (!all_have_gpus(world))
     return {version, cuda::is_available() ? "some ranks have no GPU" : "there is no GPU"};
   if (world.size() == 1) return {version, "there is only one rank"};
-  const detail::PeerInfo peer_info = detail::PeerInfo::find(*channel_of(world).settings());
+  const detail::comm::PeerInfo peer_info =
+      detail::comm::PeerInfo::find(*channel_of(world).settings());
   return {version,
-          why_no_nccl(detail::exchange_values(channel_of(world), "cohort-info", peer_info))};
+          why_no_nccl(detail::comm::exchange_values(channel_of(world), "cohort-info", peer_info))};
 }
 
 void inspect_mpi(Findings& findings) {
@@ -223,7 +224,7 @@ Findings survey(const Group& world) {
   findings.shared_memory_rank_limit = options.shared_memory_ranks;
   inspect_mpi(findings);
   const Rank mine{.host = host_name(),
-                  .machine = detail::find_process_location().kernel,
+                  .machine = detail::comm::find_process_location().kernel,
                   .ranks_on_host = world.local_size(),
                   .processor = inspect_processor(world),
                   .shared_memory = inspect_shared_memory(world),

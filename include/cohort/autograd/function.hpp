@@ -11,11 +11,13 @@
 #include <cohort/autograd/gradient.hpp>
 #include <cohort/tensor/tensor.hpp>
 
-namespace cohort::autograd {
-
+namespace cohort::detail::autograd {
 class Pass;
 class CowSnapshot;
 struct Node;
+}  // namespace cohort::detail::autograd
+
+namespace cohort::autograd {
 
 /// A value kept for backward, without its history. Borrowed memory is copied: see `WrapOptions`.
 class Saved {
@@ -30,7 +32,7 @@ class Saved {
  private:
   Tensor value_;
   std::uint64_t version_ = 0;
-  std::shared_ptr<CowSnapshot> snapshot_;
+  std::shared_ptr<detail::autograd::CowSnapshot> snapshot_;
 };
 
 /// One operation's turn in a backward pass. Inputs are numbered as they were passed to `record`.
@@ -61,12 +63,12 @@ class Backward {
   void give(std::size_t input, Gradient gradient);
 
  private:
-  friend class Pass;
+  friend class detail::autograd::Pass;
 
-  Backward(Pass& pass, const Node& node, Tensor gradient);
+  Backward(detail::autograd::Pass& pass, const detail::autograd::Node& node, Tensor gradient);
 
-  Pass& pass_;
-  const Node& node_;
+  detail::autograd::Pass& pass_;
+  const detail::autograd::Node& node_;
   Tensor gradient_;
   std::vector<bool> given_;
 };

@@ -16,9 +16,9 @@
 
 namespace cohort {
 
-namespace detail {
+namespace detail::checkpoint {
 class StoredCheckpoint;
-}
+}  // namespace detail::checkpoint
 
 struct CheckpointInfo {
   std::string tag{};
@@ -74,7 +74,7 @@ class CheckpointReader {
  private:
   void visit(std::string_view entry, int rank, const std::function<void(StateReader&)>& read) const;
 
-  std::shared_ptr<detail::StoredCheckpoint> stored_;
+  std::shared_ptr<detail::checkpoint::StoredCheckpoint> stored_;
   CheckpointInfo info_;
 };
 

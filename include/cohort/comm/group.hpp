@@ -9,10 +9,10 @@
 
 namespace cohort {
 
-namespace detail {
+namespace detail::comm {
 class Channel;
 struct GroupAccess;
-}  // namespace detail
+}  // namespace detail::comm
 
 /// A set of ranks that call collectives together. A cheap handle: copies are the same group.
 ///
@@ -60,12 +60,12 @@ class Group {
   void set_timeout(std::chrono::duration<double> timeout) const;
 
  private:
-  friend struct detail::GroupAccess;
-  friend detail::Channel& channel_of(const Group& group) noexcept { return *group.channel_; }
+  friend struct detail::comm::GroupAccess;
+  friend detail::comm::Channel& channel_of(const Group& group) noexcept { return *group.channel_; }
 
-  explicit Group(std::shared_ptr<detail::Channel> channel) noexcept;
+  explicit Group(std::shared_ptr<detail::comm::Channel> channel) noexcept;
 
-  std::shared_ptr<detail::Channel> channel_;
+  std::shared_ptr<detail::comm::Channel> channel_;
 };
 
 }  // namespace cohort

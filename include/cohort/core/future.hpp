@@ -24,9 +24,11 @@ namespace cohort {
 template <class T>
 class Future;
 
-namespace detail {
-
+namespace detail::inline core {
 class Fiber;
+}  // namespace detail::inline core
+
+namespace detail {
 
 using Continuations = std::vector<std::function<void()>>;
 

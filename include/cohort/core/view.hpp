@@ -43,9 +43,11 @@ class Layout {
 /// As in "float32[2, 3]".
 std::string to_string(const Layout& layout);
 
-namespace detail {
-
+namespace detail::inline core {
 struct ViewAccess;
+}  // namespace detail::inline core
+
+namespace detail {
 
 /// Ties a view to the storage that it was taken from, without owning that.
 struct StorageLink {

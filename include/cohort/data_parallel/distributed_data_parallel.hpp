@@ -20,10 +20,10 @@ namespace cohort {
 
 class ShardedOptimizer;
 
-namespace detail {
+namespace detail::data_parallel {
 struct DataParallelAccess;
 class Replica;
-}  // namespace detail
+}  // namespace detail::data_parallel
 
 struct DataParallelOptions {
   /// As in `ReducerOptions`.
@@ -83,7 +83,7 @@ class DistributedDataParallel {
 
   class [[nodiscard]] NoSync {
    public:
-    explicit NoSync(std::shared_ptr<detail::Replica> replica) noexcept;
+    explicit NoSync(std::shared_ptr<detail::data_parallel::Replica> replica) noexcept;
     NoSync(const NoSync&) = delete;
     NoSync& operator=(const NoSync&) = delete;
     NoSync(NoSync&&) noexcept = default;
@@ -91,7 +91,7 @@ class DistributedDataParallel {
     ~NoSync();
 
    private:
-    std::shared_ptr<detail::Replica> replica_;
+    std::shared_ptr<detail::data_parallel::Replica> replica_;
   };
 
   /// While the result lives, backward passes stay local. The next one after that reduces them all.
@@ -112,19 +112,19 @@ class DistributedDataParallel {
   DataParallelStatistics statistics() const;
 
  private:
-  friend struct detail::DataParallelAccess;
+  friend struct detail::data_parallel::DataParallelAccess;
 
   using Stepped = std::variant<optim::Optimizer*, ShardedOptimizer*, optim::LrScheduler*>;
 
-  explicit DistributedDataParallel(std::shared_ptr<detail::Replica> replica) noexcept
+  explicit DistributedDataParallel(std::shared_ptr<detail::data_parallel::Replica> replica) noexcept
       : replica_(std::move(replica)) {}
 
   std::optional<int> join_with(const std::vector<Stepped>& states) const;
 
-  static std::shared_ptr<detail::Replica> replicate(const Group& group, const nn::Module& model,
-                                                    const DataParallelOptions& options);
+  static std::shared_ptr<detail::data_parallel::Replica> replicate(
+      const Group& group, const nn::Module& model, const DataParallelOptions& options);
 
-  std::shared_ptr<detail::Replica> replica_;
+  std::shared_ptr<detail::data_parallel::Replica> replica_;
   std::function<Tensor(const Tensor&)> forward_;
 };
 

@@ -8,9 +8,9 @@
 
 namespace cohort {
 
-namespace detail {
+namespace detail::data_parallel {
 struct DataParallelAccess;
-}
+}  // namespace detail::data_parallel
 
 struct SamplerOptions {
   /// Samples in a step, over all ranks together.
@@ -64,7 +64,7 @@ class DistributedSampler {
   const SamplerOptions& options() const noexcept { return options_; }
 
  private:
-  friend struct detail::DataParallelAccess;
+  friend struct detail::data_parallel::DataParallelAccess;
 
   void begin_epoch(std::int64_t epoch);
 

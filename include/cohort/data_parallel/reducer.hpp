@@ -15,10 +15,10 @@
 
 namespace cohort {
 
-namespace detail {
+namespace detail::data_parallel {
 struct DataParallelAccess;
 class ReducerState;
-}  // namespace detail
+}  // namespace detail::data_parallel
 
 /// One gradient that a `Reducer` averages. The name appears in errors. The dtype is a
 /// floating-point one; a 16-bit gradient is rounded to 16 bits after each pass and after the
@@ -120,9 +120,9 @@ class Reducer {
   std::size_t buckets_started() const noexcept;
 
  private:
-  friend struct detail::DataParallelAccess;
+  friend struct detail::data_parallel::DataParallelAccess;
 
-  std::unique_ptr<detail::ReducerState> state_;
+  std::unique_ptr<detail::data_parallel::ReducerState> state_;
 };
 
 }  // namespace cohort

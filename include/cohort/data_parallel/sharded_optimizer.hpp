@@ -11,10 +11,10 @@
 
 namespace cohort {
 
-namespace detail {
+namespace detail::data_parallel {
 struct DataParallelAccess;
 class Shard;
-}  // namespace detail
+}  // namespace detail::data_parallel
 
 /// An optimizer under `DistributedDataParallel` of which each rank keeps and updates one slice. It
 /// gives the local optimizer's result with 1/P of its state and work.
@@ -83,10 +83,11 @@ class ShardedOptimizer {
   void load_state_dict(const NamedTensors& state);
 
  private:
-  friend struct detail::DataParallelAccess;
+  friend struct detail::data_parallel::DataParallelAccess;
   friend class DistributedDataParallel;
 
-  static std::shared_ptr<detail::Shard> make_shard(const DistributedDataParallel& ddp);
+  static std::shared_ptr<detail::data_parallel::Shard> make_shard(
+      const DistributedDataParallel& ddp);
 
   /// Returns this rank's slices of them.
   std::vector<Tensor> add_parameters(const std::vector<Tensor>& parameters);
@@ -94,7 +95,7 @@ class ShardedOptimizer {
   void broadcast_rates(int root);
   optim::Optimizer& inner() const;
 
-  std::shared_ptr<detail::Shard> shard_;
+  std::shared_ptr<detail::data_parallel::Shard> shard_;
 };
 
 }  // namespace cohort

@@ -23,9 +23,10 @@ void add_random_state(Checkpointer& checkpoints, std::string_view name,
 namespace cohort::detail {
 
 struct TorchEntries {
-  static std::shared_ptr<Checkpointable> entry(const libtorch::ModuleHandle& model);
-  static std::shared_ptr<Checkpointable> entry(const libtorch::DistributedDataParallel& model);
-  static std::shared_ptr<Checkpointable> entry(libtorch::ShardedOptimizer& optimizer);
+  static std::shared_ptr<Checkpointable> entry(const cohort::libtorch::ModuleHandle& model);
+  static std::shared_ptr<Checkpointable> entry(
+      const cohort::libtorch::DistributedDataParallel& model);
+  static std::shared_ptr<Checkpointable> entry(cohort::libtorch::ShardedOptimizer& optimizer);
   static std::shared_ptr<Checkpointable> entry(torch::optim::Optimizer& optimizer);
   static std::shared_ptr<Checkpointable> entry(torch::optim::LRScheduler& scheduler);
 };

@@ -55,7 +55,7 @@ class DistributedDataParallel : private cohort::DistributedDataParallel {
   const ModuleHandle& module() const noexcept;
 
  private:
-  friend struct cohort::detail::DataParallelAccess;
+  friend struct cohort::detail::data_parallel::DataParallelAccess;
   friend class ShardedOptimizer;
   using AnyStepped =
       std::variant<torch::optim::Optimizer*, torch::optim::LRScheduler*, optim::Optimizer*,

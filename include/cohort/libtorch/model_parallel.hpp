@@ -71,7 +71,7 @@ class DistributedOptimizer : public cohort::DistributedOptimizer {
   }
 
  private:
-  using Engine = std::weak_ptr<cohort::detail::calls::Engine>;
+  using Engine = std::weak_ptr<cohort::detail::rpc::Engine>;
 
   static Parameters adapters_of(const Engine& engine, const TorchParameters& parameters,
                                 std::size_t first_number);

@@ -15,9 +15,9 @@ namespace torch::jit {
 struct Module;
 }
 
-namespace cohort::detail {
+namespace cohort::detail::libtorch {
 struct ModuleAccess;
-}
+}  // namespace cohort::detail::libtorch
 
 namespace cohort::libtorch {
 
@@ -40,7 +40,7 @@ class ModuleHandle {
   at::Tensor forward(const at::Tensor& input) const;
 
  private:
-  friend struct cohort::detail::ModuleAccess;
+  friend struct cohort::detail::libtorch::ModuleAccess;
 
   using Forward = std::function<at::Tensor(const at::Tensor&)>;
 

@@ -20,12 +20,13 @@ template <class T>
 class RRef;
 }  // namespace rpc
 
-namespace detail {
+namespace detail::inline core {
 class Context;
 class ContextScope;
+}  // namespace detail::inline core
 
+namespace detail {
 const std::shared_ptr<Context>& context_of(const AutogradContext& context) noexcept;
-
 /// Returns a function that makes the present context and grad mode current while its result lives.
 std::function<std::shared_ptr<void>()> capture_context();
 }  // namespace detail

@@ -14,12 +14,12 @@ namespace cohort {
 namespace detail {
 
 /// Adds a group with encoded options to `optimizer`, which it makes first if that is null.
-using GroupAdder = void (*)(std::unique_ptr<optim::Optimizer>& optimizer,
+using GroupAdder = void (*)(std::unique_ptr<cohort::optim::Optimizer>& optimizer,
                             const std::vector<Tensor>& parameters,
                             std::span<const std::byte> options);
 
 template <class Options>
-void add_encoded_group(std::unique_ptr<optim::Optimizer>& optimizer,
+void add_encoded_group(std::unique_ptr<cohort::optim::Optimizer>& optimizer,
                        const std::vector<Tensor>& parameters, std::span<const std::byte> encoded) {
   using Local = typename Options::Optimizer;
   const auto options = serial::decode<Options>(encoded);

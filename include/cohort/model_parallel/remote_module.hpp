@@ -66,7 +66,7 @@ class RemoteModuleBase {
 
   static Target target_of(const detail::Reference& reference);
 
-  std::shared_ptr<detail::calls::Engine> engine() const;
+  std::shared_ptr<detail::rpc::Engine> engine() const;
 
   /// A reference to a value that the owner has yet to make.
   detail::Reference new_result() const;

@@ -7,9 +7,9 @@
 
 #include <cohort/tensor/tensor.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::nn {
 struct ModuleAccess;
-}  // namespace cohort::detail
+}  // namespace cohort::detail::nn
 
 namespace cohort::nn {
 
@@ -85,7 +85,7 @@ class Module {
   std::vector<Module> modules() const;
 
  private:
-  friend struct detail::ModuleAccess;
+  friend struct detail::nn::ModuleAccess;
   struct State;
 
   State& state() const;

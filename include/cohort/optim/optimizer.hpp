@@ -12,11 +12,14 @@
 #include <cohort/optim/option_values.hpp>
 #include <cohort/tensor/tensor.hpp>
 
-namespace cohort::detail {
-struct OptimizerAccess;
+namespace cohort::detail::data_parallel {
 class Shard;
+}  // namespace cohort::detail::data_parallel
+
+namespace cohort::detail::optim {
+struct OptimizerAccess;
 class UpdateBatch;
-}  // namespace cohort::detail
+}  // namespace cohort::detail::optim
 
 namespace cohort::optim {
 
@@ -87,7 +90,7 @@ class Optimizer {
     /// How many times this parameter has been updated, this time included.
     std::int64_t step;
     /// Lets the built-in algorithms share kernel launches between parameters.
-    detail::UpdateBatch* batch = nullptr;
+    detail::optim::UpdateBatch* batch = nullptr;
   };
 
   /// `name` starts the error messages, and must stay valid as long as the optimizer.
@@ -98,8 +101,8 @@ class Optimizer {
   void add_parameters(const std::vector<Tensor>& parameters, double lr);
 
  private:
-  friend struct detail::OptimizerAccess;
-  friend class detail::Shard;
+  friend struct detail::optim::OptimizerAccess;
+  friend class detail::data_parallel::Shard;
 
   using PartGradient = std::function<ConstView(std::int64_t first, std::int64_t count)>;
 

@@ -10,9 +10,9 @@
 #include <cohort/rpc/erasure.hpp>
 #include <cohort/rpc/references/rref.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 class References;
-}
+}  // namespace cohort::detail::rpc
 
 namespace cohort::rpc {
 
@@ -125,10 +125,10 @@ class Agent {
   ReferenceStatistics reference_statistics() const;
 
  private:
-  friend const std::shared_ptr<detail::calls::Engine>& engine_of(const Agent& agent) noexcept {
+  friend const std::shared_ptr<detail::rpc::Engine>& engine_of(const Agent& agent) noexcept {
     return agent.engine_;
   }
-  friend detail::References& references_of(const Agent& agent) noexcept {
+  friend detail::rpc::References& references_of(const Agent& agent) noexcept {
     return *agent.references_;
   }
 
@@ -136,8 +136,8 @@ class Agent {
   detail::Reference reference_on(const Worker& callee);
 
   Group group_;
-  std::shared_ptr<detail::calls::Engine> engine_;
-  std::shared_ptr<detail::References> references_;
+  std::shared_ptr<detail::rpc::Engine> engine_;
+  std::shared_ptr<detail::rpc::References> references_;
 };
 
 }  // namespace cohort::rpc

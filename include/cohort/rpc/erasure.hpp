@@ -14,10 +14,14 @@
 
 // Where the templates of agent.hpp end: the compiled library sees values through callbacks.
 
-namespace cohort::detail::calls {
-
+namespace cohort::detail::rpc {
 class Engine;
 class Request;
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail::calls {
+
+using rpc::Request;
 
 template <class T>
 using Plain = std::remove_cvref_t<T>;
@@ -63,7 +67,7 @@ template <class Result, class... Parameters>
 const Signature& signature_of() {
   static const Signature signature = [] {
     const TypeInfo* result = nullptr;
-    if constexpr (!std::is_void_v<Result> && !rpc::stays_with_owner<Result>) {
+    if constexpr (!std::is_void_v<Result> && !cohort::rpc::stays_with_owner<Result>) {
       result = &type_info_of<Result>();
     }
     return make_signature(type_info_of<std::tuple<Parameters...>>(), result, typeid(Result),
@@ -129,28 +133,28 @@ Sink sink_into(std::optional<T>& slot) {
 enum class CallClass : std::uint8_t { user, system };
 
 struct CallSpec {
-  rpc::Worker callee;
+  cohort::rpc::Worker callee;
   std::string_view name;
   const Signature& signature;
-  rpc::CallOptions options{};
+  cohort::rpc::CallOptions options{};
   CallClass call_class = CallClass::user;
   /// A `Reference` under which the callee keeps the result. The reply is then a `ValueInfo`.
   Source keep_as{};
 };
 
-void start_call(Engine& engine, const CallSpec& call, const Source& arguments,
+void start_call(rpc::Engine& engine, const CallSpec& call, const Source& arguments,
                 std::shared_ptr<FutureState> state, const Sink& result);
 
 /// Returns or throws only once the arguments are no longer in use.
-void call_and_wait(Engine& engine, const CallSpec& call, const Source& arguments,
+void call_and_wait(rpc::Engine& engine, const CallSpec& call, const Source& arguments,
                    const std::shared_ptr<FutureState>& state, const Sink& result);
 
 /// A call with no reply. It never waits, and is dropped if the agent has ended.
-void post_call(Engine& engine, const CallSpec& call, const Source& arguments);
+void post_call(rpc::Engine& engine, const CallSpec& call, const Source& arguments);
 
 template <class Reply>
 Sink sink_of(ValueState<Reply>& state) {
-  static_assert(!rpc::stays_with_owner<Reply>,
+  static_assert(!cohort::rpc::stays_with_owner<Reply>,
                 "cohort: this result stays with its owner. Use remote in place of call");
   if constexpr (std::is_void_v<Reply>) {
     return {};
@@ -160,7 +164,7 @@ Sink sink_of(ValueState<Reply>& state) {
 }
 
 template <class Reply, class... Parameters>
-Reply call(Engine& engine, const CallSpec& spec, const Parameters&... arguments) {
+Reply call(rpc::Engine& engine, const CallSpec& spec, const Parameters&... arguments) {
   using Tuple = std::tuple<const Parameters&...>;
   const Tuple tuple(arguments...);
   const auto state = std::make_shared<ValueState<Reply>>();
@@ -171,7 +175,7 @@ Reply call(Engine& engine, const CallSpec& spec, const Parameters&... arguments)
 
 /// Moves from the arguments.
 template <class Reply, class... Parameters>
-Future<Reply> call_async(Engine& engine, const CallSpec& spec, Parameters&... arguments) {
+Future<Reply> call_async(rpc::Engine& engine, const CallSpec& spec, Parameters&... arguments) {
   using Tuple = std::tuple<Plain<decltype(take_argument(arguments))>...>;
   Tuple tuple(take_argument(arguments)...);
   auto state = std::make_shared<ValueState<Reply>>();
@@ -189,7 +193,7 @@ class Handler {
   virtual void serve(Request& request) = 0;
 };
 
-void add_handler(Engine& engine, std::string_view name, const Signature& signature,
+void add_handler(rpc::Engine& engine, std::string_view name, const Signature& signature,
                  std::unique_ptr<Handler> handler);
 
 void read_arguments(Request& request, const Sink& arguments);
@@ -232,7 +236,7 @@ class TypedHandler final : public Handler {
       Result result = run(*arguments);
       arguments.reset();  // A tensor that is passed through then has one owner, and needs no copy.
       if (keeps_result(request)) return answer_by_keeping(request, keep_value(std::move(result)));
-      if constexpr (!rpc::stays_with_owner<Result>) {
+      if constexpr (!cohort::rpc::stays_with_owner<Result>) {
         answer(request, source_taking(result, encode_result<Result>));
       }
     }
@@ -253,7 +257,7 @@ class TypedHandler final : public Handler {
       answer(request, {});
     } else if (keeps_result(request)) {
       answer_by_keeping(request, keep_value(Future<Result>(*future).get()));
-    } else if constexpr (!rpc::stays_with_owner<Result>) {
+    } else if constexpr (!cohort::rpc::stays_with_owner<Result>) {
       answer(request, {std::addressof(future->get()), encode_result<Result>,
                        Arrays::borrowed_unshared, future});
     }
@@ -263,14 +267,17 @@ class TypedHandler final : public Handler {
 };
 
 template <class Result, class... Parameters, class Body>
-void define(Engine& engine, const rpc::Function<Result(Parameters...)>& function, Body body) {
+void define(rpc::Engine& engine, const cohort::rpc::Function<Result(Parameters...)>& function,
+            Body body) {
   add_handler(engine, function.name(), signature_of<Result, Plain<Parameters>...>(),
               std::make_unique<TypedHandler<Body, Result, Plain<Parameters>...>>(std::move(body)));
 }
 
 template <class Result, class... Parameters>
-CallSpec spec_of(const rpc::Worker& callee, const rpc::Function<Result(Parameters...)>& function,
-                 const rpc::CallOptions& options = {}, CallClass call_class = CallClass::user) {
+CallSpec spec_of(const cohort::rpc::Worker& callee,
+                 const cohort::rpc::Function<Result(Parameters...)>& function,
+                 const cohort::rpc::CallOptions& options = {},
+                 CallClass call_class = CallClass::user) {
   return {callee, function.name(), signature_of<Result, Plain<Parameters>...>(), options,
           call_class};
 }
@@ -278,7 +285,8 @@ CallSpec spec_of(const rpc::Worker& callee, const rpc::Function<Result(Parameter
 // For Cohort's own functions.
 
 template <class... Parameters>
-void post(Engine& engine, int callee, const rpc::Function<void(Parameters...)>& function,
+void post(rpc::Engine& engine, int callee,
+          const cohort::rpc::Function<void(Parameters...)>& function,
           Plain<Parameters>... arguments) {
   using Tuple = std::tuple<Plain<Parameters>...>;
   Tuple tuple(std::move(arguments)...);

@@ -10,9 +10,9 @@
 namespace cohort {
 class Group;
 
-namespace detail {
+namespace detail::surrogate {
 class PredictorState;
-}
+}  // namespace detail::surrogate
 }  // namespace cohort
 
 namespace cohort::surrogate {
@@ -75,9 +75,9 @@ class Predictor {
   std::int64_t step_count() const;
 
  private:
-  detail::PredictorState& state() const;
+  detail::surrogate::PredictorState& state() const;
 
-  std::unique_ptr<detail::PredictorState> state_;
+  std::unique_ptr<detail::surrogate::PredictorState> state_;
 };
 
 }  // namespace cohort::surrogate

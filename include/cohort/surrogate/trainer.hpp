@@ -9,9 +9,9 @@
 #include <cohort/surrogate/description.hpp>
 #include <cohort/surrogate/samples.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::surrogate {
 class TrainerState;
-}
+}  // namespace cohort::detail::surrogate
 
 namespace cohort::surrogate {
 
@@ -85,10 +85,10 @@ class Trainer {
  private:
   friend class Predictor;
 
-  explicit Trainer(std::unique_ptr<detail::TrainerState> state) noexcept;
-  detail::TrainerState& state() const;
+  explicit Trainer(std::unique_ptr<detail::surrogate::TrainerState> state) noexcept;
+  detail::surrogate::TrainerState& state() const;
 
-  std::unique_ptr<detail::TrainerState> state_;
+  std::unique_ptr<detail::surrogate::TrainerState> state_;
 };
 
 }  // namespace cohort::surrogate

@@ -10,9 +10,11 @@
 #include <cohort/core/view.hpp>
 
 namespace cohort {
-namespace detail {
-
+namespace detail::tensor {
 struct StorageAccess;
+}  // namespace detail::tensor
+
+namespace detail {
 
 /// Coordinates a storage with the other ranks that can reach its memory.
 class AccessGuard {
@@ -87,7 +89,7 @@ class Storage {
   void relocate(Block destination);
 
  private:
-  friend struct detail::StorageAccess;
+  friend struct detail::tensor::StorageAccess;
 
   Block block_;
   detail::StorageLink link_;

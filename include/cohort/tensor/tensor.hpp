@@ -15,9 +15,11 @@
 
 namespace cohort {
 
-namespace detail {
-
+namespace detail::tensor {
 struct TensorAccess;
+}  // namespace detail::tensor
+
+namespace detail {
 
 /// Where the autograd layer keeps its state. This layer never looks inside.
 struct AutogradSlot {
@@ -213,7 +215,7 @@ class Tensor {
   void backward(const Tensor& seed, const BackwardOptions& options = {}) const;
 
  private:
-  friend struct detail::TensorAccess;
+  friend struct detail::tensor::TensorAccess;
 
   detail::TensorData& impl() const {
     if (!data_) throw_undefined();

@@ -10,7 +10,7 @@
 #include "comm/base/transport.hpp"
 #include "core/async/task.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Stands for an array's shape in a `CheckRecord`: see comm/engine/shapes.hpp.
 using ShapeKey = std::uint32_t;
@@ -86,4 +86,4 @@ class Backend : public Transport {
   virtual bool has_exposed_memory() const noexcept { return false; }
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

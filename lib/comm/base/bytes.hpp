@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <vector>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Transports take one type for both directions, and never write to what they send.
 using Bytes = std::span<std::byte>;
@@ -138,4 +138,4 @@ class Cursor {
   Bytes run_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -4,7 +4,7 @@
 
 #include <cohort/core/error.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Whether `error` is of the kinds that a failed `CollectiveCheck` throws. All ranks of the
 /// collective then stop together, and can go on.
@@ -21,4 +21,4 @@ inline bool is_check_failure(const std::exception_ptr& error) {
   return false;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -9,7 +9,7 @@
 
 #include "core/async/task.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Why a group broke, as told to every rank.
 struct AbortReason {
@@ -63,4 +63,4 @@ class FailureDetector {
   virtual void depart(bool lingering) = 0;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -10,7 +10,7 @@
 
 #include "core/os/hash.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 ProcessLocation find_process_location() {
   std::array<char, 256> name{};
@@ -32,4 +32,4 @@ ProcessLocation find_process_location() {
   return {hash_of(boot_id), hash_of(boot_id, name.data()), cores.value(), core_count};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Where this process runs, as hashes that other ranks compare with their own.
 struct ProcessLocation {
@@ -14,4 +14,4 @@ struct ProcessLocation {
 
 ProcessLocation find_process_location();
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 #include "core/async/task.hpp"
 #include "core/trace/trace.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// The other end of a send or a receive.
 struct Peer {
@@ -87,4 +87,4 @@ class OperationList {
   Operation* back_ = nullptr;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -19,7 +19,7 @@ std::string to_string(ReduceOp op) {
   return index < names.size() ? names[index] : fmt::format("ReduceOp({})", index);
 }
 
-namespace detail {
+namespace detail::comm {
 namespace {
 
 // Small enough that a block stays in the L1 cache between the passes over it.
@@ -120,5 +120,5 @@ void reduce_alone(const Reduction& reduction, std::span<std::byte> data, double 
   reduce(reduction, {&array, 1}, {&array, 1}, data.size(), {&weight, weight == 1 ? 0U : 1U});
 }
 
-}  // namespace detail
+}  // namespace detail::comm
 }  // namespace cohort

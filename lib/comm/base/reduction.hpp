@@ -8,7 +8,7 @@
 #include <cohort/comm/reduce_op.hpp>
 #include <cohort/core/dtype.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 struct Reduction {
   DType dtype = DType::float32;
@@ -40,4 +40,4 @@ void reduce_pair(const Reduction& reduction, std::byte* to, const std::byte* a, 
 /// Applies `weight` and the divisor in place: the reduction of a single source.
 void reduce_alone(const Reduction& reduction, std::span<std::byte> data, double weight = 1);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 
 // What a reduction does to one pair of elements, on the host or on a GPU.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 template <class T>
 COHORT_HOST_DEVICE bool is_nan(T value) {
@@ -40,4 +40,4 @@ constexpr ReduceOp logical_form(ReduceOp op) noexcept {
   return op == bit_xor || op == logical_xor ? logical_xor : logical_and;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

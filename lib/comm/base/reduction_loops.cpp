@@ -5,7 +5,7 @@
 #include "core/os/prefetch.hpp"
 #include "core/os/simd.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 template <class T, class Body>
@@ -106,4 +106,4 @@ void scale(DType dtype, std::byte* to, const std::byte* from, std::int64_t count
   });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -6,7 +6,7 @@
 #include <cohort/comm/reduce_op.hpp>
 #include <cohort/core/dtype.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// `to = also = a op b`, for arrays that are either apart or the very same.
 struct Combination {
@@ -29,4 +29,4 @@ CombineLoop combine_loop(DType dtype, ReduceOp op, bool weighted);
 void scale(DType dtype, std::byte* to, const std::byte* from, std::int64_t count, double weight,
            std::int64_t divisor);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 #include "core/error/report.hpp"
 #include "core/os/environment.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// A century stands for "never", and keeps sums of times from overflowing.
@@ -88,4 +88,4 @@ std::shared_ptr<Settings> resolve_settings(const RuntimeOptions& options) {
   return settings;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

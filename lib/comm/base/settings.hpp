@@ -8,7 +8,7 @@
 
 #include "core/async/progress.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// A runtime's settings. Each of its groups has a copy, which may differ in the timeout.
 struct Settings {
@@ -29,4 +29,4 @@ struct Settings {
 
 std::shared_ptr<Settings> resolve_settings(const RuntimeOptions& options);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

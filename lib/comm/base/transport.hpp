@@ -7,7 +7,7 @@
 #include "comm/base/reduction.hpp"
 #include "core/async/task.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Moves a group's bytes, on the host or on GPUs. Every call is collective, and one runs at a time.
 /// All take it for granted that a check has passed, so arguments are valid and match across ranks.
@@ -43,4 +43,4 @@ class Transport {
                           const LocalCopy& own = no_copy) = 0;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 std::string in_words(std::span<const int> ranks) {
   constexpr int most_runs = 12;
@@ -27,4 +27,4 @@ std::string in_words(std::chrono::duration<double> duration) {
   return fmt::format("{:.4g} min", seconds / 60);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// As in "rank 2" or "ranks 0-3, 7". The ranks ascend; a long list is cut short.
 std::string in_words(std::span<const int> ranks);
@@ -12,4 +12,4 @@ std::string in_words(std::span<const int> ranks);
 /// As in "250 ms", "60 s" or "30 min".
 std::string in_words(std::chrono::duration<double> duration);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

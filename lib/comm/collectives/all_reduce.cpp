@@ -11,6 +11,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 Task all_reduce_task(Channel& channel, Name name, const Argument<View>& data, ReduceOp op) {
   CollectiveCheck check(channel, name, data.view.dtype(), data.view.numel(), op);

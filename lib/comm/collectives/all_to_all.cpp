@@ -8,6 +8,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& input,
                      const Argument<View>& output, const MaybeCounts& send_counts,

@@ -6,6 +6,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 Task barrier_task(Channel& channel, Name name) {
   CollectiveCheck check(channel, name);

@@ -10,6 +10,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 // Long enough to hide a message's latency, short enough to pipeline down a tree of hosts.
 constexpr std::size_t pipeline_bytes = std::size_t{2} << 20;

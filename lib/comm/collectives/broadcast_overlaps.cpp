@@ -9,7 +9,7 @@
 #include "core/error/report.hpp"
 #include "gpu/copy.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// Fills `values` with the array's elements.
@@ -34,10 +34,10 @@ bool can_hold_both(const Layout& first, Bytes first_values, const Layout& second
   const std::int64_t high = std::max(byte_range(first).high, offset + byte_range(second).high);
   const Block scratch = host_pool().allocate(high - low);
   const View written(scratch.data.get() - low, first);
-  unpack(written, first_values.data());
-  unpack(View(scratch.data.get() - low + offset, second), second_values.data());
+  gpu::unpack(written, first_values.data());
+  gpu::unpack(View(scratch.data.get() - low + offset, second), second_values.data());
   std::vector<std::byte> kept(first.nbytes());
-  pack(kept.data(), written);
+  gpu::pack(kept.data(), written);
   return std::ranges::equal(kept, first_values);
 }
 
@@ -90,4 +90,4 @@ Task check_overlapping_values(Channel& channel, Name name, std::span<const View>
   co_await check.compare([] { return std::string(); });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,6 +8,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 void copy_payloads(Channel& channel, const Blocks& blocks, Bytes own) {
   for (int rank = 0; rank < channel.size(); ++rank) {

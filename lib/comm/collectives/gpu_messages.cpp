@@ -11,7 +11,7 @@
 #include "comm/engine/staging.hpp"
 #include "comm/transport/gpu/streams.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// What each end tells the other once it knows whether it can launch.
@@ -245,4 +245,4 @@ Task receive_on_gpu(Channel& channel, Name name, const Argument<View>& data, int
   *sender = message.source;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

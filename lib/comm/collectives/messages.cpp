@@ -6,7 +6,7 @@
 #include "comm/engine/shapes.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 using Kind = MessageHeader::Kind;
@@ -156,4 +156,4 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
   co_await arrival;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -15,7 +15,7 @@
 // Run these in tasks that have a `Peer`: see `Channel::run` and `AsyncOperation`. There, any
 // exception but an `MpiError` concerns the one operation alone.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// What a message holds. Sender and receiver must say the same.
 struct Contents {
@@ -63,4 +63,4 @@ Task await_clear_to_send(Channel& channel, Name name, int destination, std::uint
 /// `source` may be `any_source`.
 Task receive_message(Channel& channel, Name name, int source, int tag, Incoming& message);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -9,6 +9,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 Task send_task(Channel& channel, Name name, const Argument<ConstView>& data, int destination,
                int tag) {

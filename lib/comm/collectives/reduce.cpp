@@ -8,6 +8,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 Task reduce_task(Channel& channel, Name name, const Argument<View>& data, int root, ReduceOp op) {
   const bool is_root = channel.rank() == root;
@@ -58,7 +59,7 @@ Task reduce_scatter_task(Channel& channel, Name name, const Argument<ConstView>&
     for (int rank = 0; rank < channel.size(); ++rank) {
       sources[rank] = (rank == me ? blocks[me] : block_from(channel, rank, block)).data();
     }
-    detail::reduce(reduction, sources, std::span(&result, 1), block);
+    detail::comm::reduce(reduction, sources, std::span(&result, 1), block);
   } else {
     co_await check.transport().reduce_scatter(blocks.all(), result, reduction);
   }

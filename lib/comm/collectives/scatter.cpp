@@ -8,6 +8,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 Task scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
                   const Argument<View>& output, const MaybeCounts& counts, int root) {

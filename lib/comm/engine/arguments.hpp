@@ -9,7 +9,7 @@
 
 // Finds the arrays among the arguments of an operation.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 template <class T>
 constexpr bool is_array_argument =
@@ -55,4 +55,4 @@ void note_writes(Name name, const Arguments&... arguments) {
   (note(arguments), ...);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -2,7 +2,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 void check_own_block(Name name, const char* role, const Layout& array, Bytes block) {
@@ -158,4 +158,4 @@ Task Balance::explain(Channel& channel, Name name, DType dtype) {
       first - complaints.begin(), first->expected / size_of(dtype));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

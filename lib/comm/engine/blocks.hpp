@@ -9,7 +9,7 @@
 
 #include "comm/engine/staging.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// The counts of a collective: none for its form with equal blocks.
 using MaybeCounts = std::optional<Counts>;
@@ -105,4 +105,4 @@ inline Bytes block_from(const Channel& channel, int sender, std::size_t bytes) {
   return channel.backend().payload_of(sender).subspan(place * bytes, bytes);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

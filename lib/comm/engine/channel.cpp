@@ -7,7 +7,7 @@
 #include "core/async/wait_time.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 using namespace std::chrono_literals;
@@ -384,4 +384,4 @@ void Channel::close() noexcept {
   backend_comm_ = {};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

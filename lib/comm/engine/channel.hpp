@@ -17,7 +17,7 @@
 #include "comm/transport/mpi/communicator.hpp"
 #include "comm/transport/mpi/transfer.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 class GpuRoutes;
 class SharedCommunicator;
@@ -140,4 +140,4 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
 /// nothing on such a thread.
 void close_pending_endpoints() noexcept;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 // Ranks first compare signatures, and only a few then broadcast their descriptions, so an error
 // stays cheap at any scale.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 constexpr std::size_t most_parties = 4;
@@ -124,4 +124,4 @@ Task throw_check_failure(Channel& channel, Name name, const CheckRecord& outcome
   throw MismatchError(text);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

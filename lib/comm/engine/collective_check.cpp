@@ -2,7 +2,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 Task exchange_task(Channel& channel, Name name, Bytes mine, std::byte* all) {
@@ -53,4 +53,4 @@ void check_together(Channel& channel, Name name, const std::string& description,
   channel.run(name.text, check_task(channel, name, description, validate));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

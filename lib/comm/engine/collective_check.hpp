@@ -10,7 +10,7 @@
 #include "comm/engine/channel.hpp"
 #include "core/os/hash.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// An operation's public name, hashed at compile time.
 struct Name {
@@ -138,4 +138,4 @@ std::vector<T> exchange_values(Channel& channel, Name name, const T& mine) {
 void check_together(Channel& channel, Name name, const std::string& description,
                     const std::function<void()>& validate = {});
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -10,7 +10,7 @@
 #include "comm/engine/collective_check.hpp"
 #include "comm/engine/gpu/stream_sync.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 // An operation is a function `Task body(Channel&, Name, arguments...)` that takes its arrays by
 // reference. This file gives it its blocking and its asynchronous form.
@@ -136,4 +136,4 @@ Future<void> launch(const Group& group, Name name, Body body, Arguments... argum
   return operation->start(body, std::move(arguments)...);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -7,7 +7,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 struct AddressRange {
@@ -77,4 +77,4 @@ std::uint64_t hash_overlaps(const Overlaps& overlaps) noexcept {
   return hash.value();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -9,7 +9,7 @@
 
 #include "comm/engine/collective_check.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// How an array of a list shares memory with another, which starts no later.
 struct Overlap {
@@ -29,4 +29,4 @@ void require_one_dtype(Name name, std::span<const View> arrays, const Overlaps& 
 
 std::uint64_t hash_overlaps(const Overlaps& overlaps) noexcept;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

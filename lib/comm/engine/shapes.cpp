@@ -2,7 +2,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// The extents other than 1, or none if the shape is flat or has no elements.
@@ -69,4 +69,4 @@ std::string describe_if_shaped(const char* role, const Layout& array) {
   return squeezed(array.shape()).empty() ? "" : fmt::format(", {} {}", role, to_string(array));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -7,7 +7,7 @@
 // Corresponding arrays of an operation must have one shape, not counting extents of 1. An array
 // with at most one other extent is flat, and matches any shape.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 inline constexpr const char* shape_remedy =
     "give the arrays matching shapes, or pass a flat one to match elements in row-major order";
@@ -68,4 +68,4 @@ inline void check_block_shapes(Name name, const Layout& input, const Layout& out
 /// As in ", output float32[4, 3]", for a description. A flat array gives nothing.
 std::string describe_if_shaped(const char* role, const Layout& array);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -5,7 +5,7 @@
 #include "core/error/report.hpp"
 #include "gpu/copy.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// Has an `ArgumentError` say which array of a list it is about.
@@ -34,8 +34,8 @@ void check_array(Name name, const Layout& layout, const void* data, Access acces
 void Staging::open_strided(const Layout& layout, const void* data, Access access) {
   make_copy(layout.nbytes());
   if (access != Access::write) {
-    copy(View(bytes_.data(), Layout(layout.dtype(), layout.shape()), device_, stream_),
-         ConstView(data, layout, device_, stream_));
+    gpu::copy(View(bytes_.data(), Layout(layout.dtype(), layout.shape()), device_, stream_),
+              ConstView(data, layout, device_, stream_));
   }
   if (access != Access::read) {
     strided_ = &layout;
@@ -64,8 +64,9 @@ void Staging::detach_for_update(const View& array) {
 }
 
 void Staging::unpack_copy() const {
-  copy(View(destination_, *strided_, device_, stream_),
-       ConstView(bytes_.data(), Layout(strided_->dtype(), strided_->shape()), device_, stream_));
+  gpu::copy(
+      View(destination_, *strided_, device_, stream_),
+      ConstView(bytes_.data(), Layout(strided_->dtype(), strided_->shape()), device_, stream_));
 }
 
 void ListStaging::open(Name name, const ArgumentList& arrays, Access access,
@@ -138,4 +139,4 @@ Task compare_shapes(Channel& channel, Name name, std::span<const View> arrays) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 #include "comm/engine/shapes.hpp"
 #include "core/trace/trace.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// What a collective does with an array on this rank.
 enum class Access : std::uint8_t { read, write, read_write };
@@ -109,4 +109,4 @@ std::string describe_list(const ArgumentList& arrays, const Overlaps& overlaps =
 /// For use after a check. Throws `MismatchError` on all ranks if an array's shapes do not match.
 Task compare_shapes(Channel& channel, Name name, std::span<const View> arrays);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

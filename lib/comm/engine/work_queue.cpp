@@ -3,7 +3,7 @@
 #include "core/error/report.hpp"
 #include "core/trace/history.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// Cheaper than an atomic addition, for a counter that others only read without the lock.
@@ -96,4 +96,4 @@ void WorkQueue::complete_finished(std::unique_lock<std::mutex> lock) noexcept {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -6,7 +6,7 @@
 #include "comm/base/failure_detector.hpp"
 #include "comm/p2p/pending_messages.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// A group's operations from their call to their completion, and their entries in the trace.
 /// Collectives run one at a time, and sends and receives side by side. Its channel's lock guards
@@ -63,4 +63,4 @@ inline trace::SpanKind trace_kind_of(const Operation& operation) noexcept {
 /// What an operation on a broken group throws.
 std::exception_ptr broken_group_error(const Operation& operation, const AbortReason& reason);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

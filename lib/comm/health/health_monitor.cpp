@@ -5,7 +5,7 @@
 #include "core/error/report.hpp"
 #include "core/trace/history.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 std::atomic<void (*)() noexcept> failure_callback = nullptr;
@@ -79,4 +79,4 @@ void HealthMonitor::warn_unless_polled_soon() {
       "call cohort::poll there, or initialise MPI with MPI_THREAD_MULTIPLE");
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

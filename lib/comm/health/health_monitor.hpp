@@ -9,7 +9,7 @@
 
 #include "comm/health/watchdog.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Sets what this process calls when an operation is about to fail because its group has broken, or
 /// when it is about to abort the job. The callback runs under `lock_mpi`, and may block.
@@ -95,4 +95,4 @@ class HealthMonitor {
   bool has_reported_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -7,7 +7,7 @@
 
 #include "comm/transport/mpi/process.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 using namespace std::chrono_literals;
@@ -221,4 +221,4 @@ std::unique_ptr<FailureDetector> make_network_failure_detector(const Link& link,
   return std::make_unique<NetworkFailureDetector>(link, group_id, settings);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

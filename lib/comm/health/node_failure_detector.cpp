@@ -1,6 +1,6 @@
 #include "comm/health/node_failure_detector.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// Lies at the start of the segment, followed by a `RankStatus` for each rank.
@@ -80,4 +80,4 @@ std::unique_ptr<FailureDetector> make_node_failure_detector(
   return std::make_unique<NodeFailureDetector>(std::move(host));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

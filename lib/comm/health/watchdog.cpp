@@ -5,7 +5,7 @@
 #include "comm/base/wording.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 std::optional<AbortReason> Watchdog::check(std::string_view operation, int group_size,
                                            FailureDetector& detector, const Settings& settings) {
@@ -87,4 +87,4 @@ std::optional<AbortReason> check_message(Operation& operation, Clock::time_point
   return {};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -7,7 +7,7 @@
 #include "comm/base/operation.hpp"
 #include "comm/base/settings.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Watches a collective that stands still: warns, and at the deadline gives a reason to abort.
 class Watchdog {
@@ -37,4 +37,4 @@ class Watchdog {
 std::optional<AbortReason> check_message(Operation& operation, Clock::time_point still_since,
                                          FailureDetector& detector, const Settings& settings);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

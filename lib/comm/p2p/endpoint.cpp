@@ -11,7 +11,7 @@
 
 #include "comm/transport/mpi/process.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 using StreamWord = std::uint64_t;
@@ -310,4 +310,4 @@ void Endpoint::unpack(ReceivedBytes&& packet, Receiver& receiver) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

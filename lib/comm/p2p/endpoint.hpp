@@ -9,7 +9,7 @@
 #include "comm/p2p/receive_pool.hpp"
 #include "comm/transport/shm/ring.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// The ranks that an endpoint reaches through shared memory. If there are any, they include the
 /// endpoint's own rank.
@@ -166,4 +166,4 @@ class Endpoint {
   bool has_lost_message_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -4,7 +4,7 @@
 #include <array>
 #include <cassert>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 using MessageKind = MessageHeader::Kind;
@@ -304,4 +304,4 @@ void MatchingEngine::poll(PollMode poll_mode) {
   if (endpoint_.receive(*this, poll_mode) || sent) Task::note_progress();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

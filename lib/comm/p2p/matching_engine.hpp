@@ -10,7 +10,7 @@
 #include "comm/p2p/endpoint.hpp"
 #include "comm/p2p/pending_messages.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// The fixed part of a message. A payload and a text follow it.
 struct MessageHeader {
@@ -168,4 +168,4 @@ class MatchingEngine final : Endpoint::Receiver {
   WaitLists unsent_chunks_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

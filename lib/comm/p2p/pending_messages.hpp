@@ -6,7 +6,7 @@
 
 #include "comm/base/operation.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// A channel's sends and receives. Those that wait for a message, or for others to leave, sleep
 /// until they are woken, so that a poll costs the same however many there are.
@@ -84,4 +84,4 @@ class PendingMessages {
   Operation* running_ = nullptr;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -6,7 +6,7 @@
 
 #include "comm/transport/mpi/process.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 constexpr std::size_t least_posted = 4;
@@ -139,4 +139,4 @@ void ReceivePool::cancel() noexcept {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -9,7 +9,7 @@
 #include "comm/transport/mpi/transfer.hpp"
 #include "core/async/progress.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 using SharedBytes = std::shared_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays)
 
@@ -70,4 +70,4 @@ class ReceivePool {
   std::map<std::pair<int, std::uint64_t>, ReceivedBytes> out_of_order_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -7,6 +7,7 @@
 namespace cohort {
 
 using namespace detail;
+using namespace detail::comm;
 
 Tensor allocate_shared(const Group& group, const Shape& shape, DType dtype) {
   constexpr Name name = "allocate_shared";

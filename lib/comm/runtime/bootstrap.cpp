@@ -19,7 +19,7 @@
 #include "core/error/report.hpp"
 #include "core/os/environment.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// What each rank tells the others at start-up.
@@ -276,4 +276,4 @@ std::shared_ptr<Channel> open_channel(Name name, Communicator comm,
   return channel;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 #include "comm/engine/collective_check.hpp"
 #include "comm/transport/shm/segment.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Collective over `comm`: finds the hosts, maps their segments and picks the backend.
 std::shared_ptr<Channel> open_channel(Name name, Communicator comm,
@@ -30,4 +30,4 @@ struct Mapping {
 Mapping map_together(Channel& channel, Name name, const std::vector<int>& sharing,
                      std::size_t bytes);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -5,7 +5,7 @@
 #include "core/error/report.hpp"
 #include "core/os/hash.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 using namespace std::chrono_literals;
@@ -80,4 +80,4 @@ bool end_together(MPI_Comm comm, Channel* world, const std::exception_ptr& failu
   return std::ranges::count(outcomes, 0U) < size;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

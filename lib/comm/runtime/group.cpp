@@ -9,6 +9,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 Group child_of(Channel& parent, Name name, Communicator comm) {
   int rank = 0;

@@ -5,7 +5,7 @@
 // Changes to the whole process. Cohort makes them only when it starts MPI or runs the program, as
 // `run` does, and never as a library inside another program.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Starts MPI and returns true, unless it has been started before. `argv` may be null.
 bool start_mpi(int argc, char** argv, const RunOptions& options);
@@ -19,4 +19,4 @@ void restore_sigpipe() noexcept;
 /// Left alone, OpenBLAS starts a thread for every core in every rank.
 void limit_blas_threads(int threads);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

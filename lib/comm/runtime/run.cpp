@@ -17,7 +17,7 @@
 #include "core/error/report.hpp"
 #include "core/os/environment.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// Flushes subnormal inputs and results to zero on this thread, for as long as it lives.
@@ -139,6 +139,12 @@ void end_mpi() {
   restore_sigpipe();
   check_mpi(outcome, "MPI_Finalize");
 }
+
+}  // namespace cohort::detail::comm
+
+namespace cohort::detail {
+
+using namespace comm;
 
 int run(int argc, char** argv, const std::function<int(Group)>& body, const RunOptions& options) {
   const bool started = start_mpi(argc, argv, options);

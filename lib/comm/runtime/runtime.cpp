@@ -13,6 +13,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 Group adopt(Name name, MPI_Comm comm, const std::shared_ptr<Settings>& settings) {
   require_mpi(name.text);
@@ -62,7 +63,7 @@ int rank_in_host(const Group& group) {
 Runtime::Runtime(MPI_Comm comm, const RuntimeOptions& options)
     : world_(adopt("Runtime", comm, resolve_settings(options))) {
   gpu::prefer_device(rank_in_host(world_));
-  set_random_rank(rank_in_job());
+  tensor::set_random_rank(rank_in_job());
   trace::start(world_);
 }
 

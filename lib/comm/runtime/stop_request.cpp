@@ -10,6 +10,7 @@ namespace cohort {
 namespace {
 
 using namespace detail;
+using namespace detail::comm;
 
 /// A cause travels as `rank * NSIG + signal`, so that the least is that of the lowest rank.
 constexpr std::int64_t no_cause = INT64_MAX;

@@ -6,7 +6,7 @@
 #include <cohort/core/device.hpp>
 #include <cohort/core/dtype.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 template <class T>
 inline constexpr bool is_half_type = is_any_of<T, Float16, BFloat16>;
@@ -42,4 +42,4 @@ struct Convert {
   }
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

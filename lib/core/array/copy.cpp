@@ -9,7 +9,7 @@
 #include "core/array/dispatch.hpp"
 #include "core/array/map.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 template <std::size_t Width>
@@ -97,4 +97,4 @@ bool overlaps_itself(const Layout& layout) noexcept {
   return false;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -5,7 +5,7 @@
 
 #include <cohort/core/view.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Copies `from`, broadcast to `to`'s shape and converted to its dtype. They must not overlap.
 /// gpu/copy.hpp has `copy` and `fill`, which take either device.
@@ -32,4 +32,4 @@ bool spans_overlap(const ConstView& a, const ConstView& b) noexcept;
 /// true for dimensions that interleave.
 bool overlaps_itself(const Layout& layout) noexcept;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

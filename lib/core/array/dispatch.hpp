@@ -7,7 +7,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Calls `body(T{})` with the C++ type of `dtype`.
 template <class Body>
@@ -51,4 +51,4 @@ decltype(auto) dispatch_real(DType dtype, std::string_view operation, Body&& bod
   return body(double{});
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

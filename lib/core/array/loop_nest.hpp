@@ -7,7 +7,7 @@
 
 #include <cohort/core/view.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 inline constexpr std::size_t max_operands = 5;
 
@@ -34,4 +34,4 @@ struct LoopNest {
 /// The loops over the first operand's shape, to which the others broadcast.
 LoopNest plan_loop_nest(std::span<const Operand> operands);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 std::int64_t width_of(const Operand& operand) {
@@ -116,4 +116,4 @@ void walk(std::span<const Operand> operands, InnerLoop loop, const void* body) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -13,7 +13,7 @@
 #include "core/error/report.hpp"
 #include "core/os/simd.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Processes `count` elements that are contiguous in every operand.
 using InnerLoop = void (*)(const void* body, std::byte* const* data, std::int64_t count);
@@ -57,4 +57,4 @@ void map(const Body& body, const ViewOf<T>&... views) {
   walk(operands, inner_loop<Body, true, T...>, &body);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -4,7 +4,7 @@
 
 #include <cohort/core/view.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// What the library may do with a view, and its users may not.
 struct ViewAccess {
@@ -24,4 +24,4 @@ struct ViewAccess {
   }
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Detects from a thread's yields whether it shares its core with one that computes. A yield to
 /// such a thread costs a whole time slice, whereas a sleeper gets the core back as it wakes.
@@ -26,4 +26,4 @@ class ContentionDetector {
   Time since_, until_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

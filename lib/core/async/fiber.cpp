@@ -5,7 +5,7 @@
 #include "core/async/foreign_state.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 thread_local Fiber* running_fiber = nullptr;
@@ -65,4 +65,4 @@ void refuse_in_handler(const char* collective) {
       collective);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

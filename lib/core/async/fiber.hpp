@@ -7,7 +7,7 @@
 // What the lower layers must know of fibers, which `rpc` makes. A fiber that waits may go on on
 // another thread, so state that lasts across a wait is `fiber_local` and not `thread_local`.
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// What a higher layer attaches to a flow of control. The context is carried into `Future::then`,
 /// and into remote calls: see `calls::Tracker`.
@@ -96,4 +96,4 @@ T& fiber_local() {
   return *static_cast<T*>(fiber->locals.emplace_back(&key, std::make_shared<T>()).second.get());
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// One fiber's copy of the state that another library keeps for each thread.
 class ForeignState {
@@ -29,4 +29,4 @@ struct FiberNeeds {
 /// Set before `main`, if at all.
 FiberNeeds& fiber_needs() noexcept;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

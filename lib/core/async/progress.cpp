@@ -10,7 +10,7 @@
 #include "core/async/progress_thread.hpp"
 #include "core/os/doorbell.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 using namespace std::chrono_literals;
@@ -137,6 +137,6 @@ void Backoff::stop_dozing() noexcept {
   relieve_progress_thread(false);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core
 
 bool cohort::poll() { return detail::poll_all(detail::PollMode::thorough); }

@@ -8,7 +8,7 @@
 
 #include "core/async/fiber.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 class Doorbell;
 
@@ -111,4 +111,4 @@ void wait_until(const Condition& condition, Sleep sleep = Sleep::light) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

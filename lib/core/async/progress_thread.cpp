@@ -13,7 +13,7 @@
 #include "core/async/progress.hpp"
 #include "core/os/quiet_thread.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 using namespace std::chrono_literals;
@@ -139,4 +139,4 @@ void relieve_progress_thread(bool relieved) noexcept {
 
 void stop_progress_thread() noexcept { ProgressThread::instance().stop(); }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

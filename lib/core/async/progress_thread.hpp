@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// How long a thread with nothing to do sleeps between polls. On a virtual machine each waking
 /// costs 30 to 50 µs, so this is as long as an answer within 2 ms allows.
@@ -22,4 +22,4 @@ bool on_progress_thread() noexcept;
 /// two.
 void relieve_progress_thread(bool relieved) noexcept;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -4,7 +4,7 @@
 
 #include "core/async/fiber.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// A context whose continuations need more of their maker's state than the context itself. They
 /// would otherwise run with the state of whichever thread or fiber finishes the future.
@@ -34,4 +34,4 @@ inline std::function<void()> in_context(std::shared_ptr<Context> context,
   };
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

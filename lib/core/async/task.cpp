@@ -3,7 +3,7 @@
 #include <array>
 #include <new>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 constexpr std::size_t frame_bytes = 2048;
@@ -44,4 +44,4 @@ void Task::promise_type::operator delete(void* frame, std::size_t bytes) noexcep
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

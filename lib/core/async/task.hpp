@@ -6,7 +6,7 @@
 #include <exception>
 #include <utility>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// A polled coroutine: how every non-blocking algorithm is written as straight-line code.
 ///
@@ -129,4 +129,4 @@ class [[nodiscard]] TaskChain {
   bool first_done_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 thread_local int running_timers = 0;  ///< Only the outermost counts, so that none counts twice.
@@ -25,4 +25,4 @@ void WaitTimer::note_pending_collective() noexcept {
 
 Clock::duration WaitTimer::total() noexcept { return time_in_collectives; }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -2,7 +2,7 @@
 
 #include "core/async/progress.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Times a wait, from its first poll of a collective until the timer is destroyed, and adds that to
 /// the thread's total. A wait for a message or a remote call alone is left out and reads no clock,
@@ -30,4 +30,4 @@ void timed_wait_until(const Condition& condition) {
   wait_until(condition);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

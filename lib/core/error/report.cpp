@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 void print(const char* prefix, std::string_view message) noexcept {
@@ -25,4 +25,4 @@ std::string message_of(const std::exception_ptr& error) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

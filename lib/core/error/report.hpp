@@ -10,7 +10,9 @@
 #include <cohort/core/device.hpp>
 #include <cohort/core/error.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::inline core {
 
 /// Throws an `E` with a formatted message. Cold, so that checks cost hot paths little.
 template <class E = ArgumentError, class... Args>
@@ -32,4 +34,4 @@ inline void require_host(Device device, std::string_view operation) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

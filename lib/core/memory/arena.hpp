@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <memory_resource>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Memory for the containers of one short-lived object, all freed with it. The first `Bytes` lie
 /// within the object, so a small pass or context makes no allocation for them. Not thread-safe.
@@ -21,4 +21,4 @@ class Arena {
   std::pmr::monotonic_buffer_resource resource_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

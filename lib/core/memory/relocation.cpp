@@ -9,7 +9,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 struct RelocationTable {
@@ -44,8 +44,6 @@ std::vector<std::shared_ptr<RelocationFollower>> followers_of(std::uint64_t stor
 
 }  // namespace
 
-std::atomic<std::uint64_t> relocation_count = 0;
-
 void note_relocation(std::uint64_t storage, const Block& place) {
   for (const auto& follower : followers_of(storage)) follower->follow(place);
   RelocationTable& table = relocation_table();
@@ -78,6 +76,12 @@ void forget_relocation(std::uint64_t storage) noexcept {
   const std::lock_guard lock(table.mutex);
   table.entries.erase(storage);
 }
+
+}  // namespace cohort::detail::inline core
+
+namespace cohort::detail {
+
+std::atomic<std::uint64_t> relocation_count = 0;
 
 void* relocated(const StorageLink& link, const void* address, Device device) {
   RelocationTable& table = relocation_table();

@@ -9,7 +9,7 @@
 // every operation. So the few storages that have moved are listed here, and a view consults the
 // list only if something has moved since it was taken.
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Has the views of the storage with this number follow it to `place`. Thread-safe.
 void note_relocation(std::uint64_t storage, const Block& place);
@@ -39,4 +39,4 @@ class RelocationFollower {
 /// For a storage that has moved, when it ends.
 void forget_relocation(std::uint64_t storage) noexcept;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

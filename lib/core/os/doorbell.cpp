@@ -7,7 +7,7 @@
 #include <climits>
 #include <ctime>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 // `std::atomic::wait` works only within a process, and has no timeout.
 void Doorbell::sleep(std::chrono::milliseconds longest) noexcept {
@@ -19,4 +19,4 @@ void Doorbell::wake_sleepers() noexcept {
   syscall(SYS_futex, &armed_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstdint>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Lets one process wake another's threads, where it lies in shared memory. All zeros is a new one.
 ///
@@ -27,4 +27,4 @@ class alignas(128) Doorbell {
   std::atomic<std::uint32_t> armed_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -14,7 +14,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 using Text = std::string_view;
@@ -167,4 +167,4 @@ void warn_of_unknown_variables() {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Every `COHORT_*` variable, parsed. An unset or empty variable has no value.
 /// docs/settings.md describes them.
@@ -36,4 +36,4 @@ Environment read_environment();
 /// Warns of each `COHORT_*` variable that Cohort does not know, once a process.
 void warn_of_unknown_variables();
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

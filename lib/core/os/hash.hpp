@@ -4,7 +4,7 @@
 #include <string_view>
 #include <type_traits>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// A 64-bit fingerprint of a sequence of values, the same on every rank and compiler. It detects
 /// accidents; it does not resist an adversary.
@@ -39,4 +39,4 @@ constexpr std::uint64_t hash_of(const Values&... values) noexcept {
   return Hash().add(values...).value();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

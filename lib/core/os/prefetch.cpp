@@ -4,7 +4,7 @@
 
 #include "core/os/simd.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 bool claims_pay() noexcept {
 #if defined(__x86_64__)
@@ -26,4 +26,4 @@ void copy_claiming(std::byte* to, const std::byte* from, std::size_t size) noexc
   if (done < size) std::memcpy(to + done, from + done, size - done);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

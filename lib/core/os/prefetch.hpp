@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Starts to take a cache line from other cores, so that a later write need not wait for it.
 inline void prefetch_to_write(const void* address) noexcept {
@@ -39,4 +39,4 @@ std::size_t claim_lines(const std::byte* memory, std::size_t size, Use use) noex
 /// `memcpy`, from memory that this core writes next.
 void copy_claiming(std::byte* to, const std::byte* from, std::size_t size) noexcept;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

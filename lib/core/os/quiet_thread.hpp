@@ -6,7 +6,7 @@
 #include <system_error>
 #include <thread>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Starts a thread on which the host program's signals never land. If the system has none to give,
 /// the result is not joinable.
@@ -26,4 +26,4 @@ std::thread start_quiet_thread(Body body) {
   return thread;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

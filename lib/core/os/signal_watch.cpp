@@ -11,7 +11,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 namespace {
 
 using PlainHandler = void (*)(int);
@@ -151,4 +151,4 @@ bool SignalWatch::arrived() const noexcept { return slots[signal_].arrivals != s
 
 void SignalWatch::reset() noexcept { seen_ = slots[signal_].arrivals.load(); }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 /// Notices one signal for as long as it lives. All watches of a signal share one handler, which
 /// only counts, so that it never touches an object that another thread may be destroying.
@@ -30,4 +30,4 @@ class SignalWatch {
   std::atomic<std::uint32_t> seen_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

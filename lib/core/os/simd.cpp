@@ -4,7 +4,7 @@
 
 #include "core/os/environment.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 Simd detect_simd() {
   Simd level = Simd::baseline;
@@ -20,4 +20,4 @@ Simd detect_simd() {
   return limit ? std::min(level, static_cast<Simd>(*limit)) : level;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

@@ -9,7 +9,7 @@
 #define COHORT_INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
-namespace cohort::detail {
+namespace cohort::detail::inline core {
 
 enum class Simd : std::uint8_t { baseline, avx2, avx512 };
 
@@ -45,4 +45,4 @@ void vectorized(Loop loop) {
   loop();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::inline core

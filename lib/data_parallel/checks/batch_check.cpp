@@ -9,7 +9,7 @@
 #include "core/os/hash.hpp"
 #include "data_parallel/replica/replica.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 std::atomic<std::uint64_t> batches_sampled = 0;  ///< By all samplers in the process.
@@ -112,4 +112,4 @@ void BatchCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
       "sequence's length or a batch loaded ahead, use equal_rank_weights");
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

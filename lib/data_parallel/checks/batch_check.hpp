@@ -6,7 +6,7 @@
 
 #include "data_parallel/replica/participant.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// A batch that a `DistributedSampler` has returned.
 struct SampledBatch {
@@ -63,4 +63,4 @@ class BatchCheck final : public ReplicaParticipant {
   bool count_is_stale_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -15,7 +15,7 @@
 #include "core/os/hash.hpp"
 #include "data_parallel/replica/replica.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 /// What `compare_all` checks of each parameter, in the order of `facts_of`.
@@ -83,7 +83,7 @@ bool has_elements_on(Device device, const Tensor& tensor) {
 }
 
 std::array<std::uint64_t, subjects.size()> facts_of(const Tensor& parameter,
-                                                    const PlannedUpdate* update) {
+                                                    const optim::PlannedUpdate* update) {
   if (update == nullptr) return {hash_all(parameter)};
   return {hash_all(parameter),
           1,
@@ -123,7 +123,7 @@ void ReplicaDivergenceCheck::check_step(Updates updates) {
   const Decision decision = replica().request({ReplicaOperation::Kind::local_step},
                                               {.fingerprint = Extremes(step_fingerprint(updates))});
   if (decision.all.fingerprint.differ()) compare_all(decision, updates, /*joined=*/false);
-  for (const PlannedUpdate& update : updates) {
+  for (const optim::PlannedUpdate& update : updates) {
     Record& record = records_[update.parameter];
     const std::uint64_t writes = update.gradient->defined() ? 1 : 0;
     record.version_after_step = record.version() + writes;
@@ -139,7 +139,7 @@ bool ReplicaDivergenceCheck::serve(const Decision& decision) {
 
 std::int64_t ReplicaDivergenceCheck::step_fingerprint(Updates updates) const {
   Hash hash;
-  for (const PlannedUpdate& update : updates) {
+  for (const optim::PlannedUpdate& update : updates) {
     const Record& record = records_[update.parameter];
     const std::uint64_t edits = record.version() - record.version_after_step;
     hash.add(update.parameter, edits, std::bit_cast<std::uint64_t>(update.lr), update.options,
@@ -232,8 +232,8 @@ void ReplicaDivergenceCheck::start_gpu_sample() {
 void ReplicaDivergenceCheck::compare_all(const Decision& decision, Updates updates,
                                          bool joined) const {
   const Group& group = replica().group();
-  std::vector<const PlannedUpdate*> update_of(records_.size());
-  for (const PlannedUpdate& update : updates) update_of[update.parameter] = &update;
+  std::vector<const optim::PlannedUpdate*> update_of(records_.size());
+  for (const optim::PlannedUpdate& update : updates) update_of[update.parameter] = &update;
   std::vector<std::uint64_t> own;
   for (std::size_t i = 0; i < records_.size(); ++i)
     std::ranges::copy(facts_of(records_[i].values(), update_of[i]), std::back_inserter(own));
@@ -255,4 +255,4 @@ void ReplicaDivergenceCheck::compare_all(const Decision& decision, Updates updat
       fact_and_rank % group.size(), is_value ? ". sync_params() makes the models equal again" : "");
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -9,7 +9,7 @@
 #include "data_parallel/replica/participant.hpp"
 #include "optim/step_guard.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Throws where the ranks' parameters are about to drift apart, or have done so.
 ///
@@ -20,12 +20,12 @@ namespace cohort::detail {
 /// and the contents of those that the program has written itself. A reduction's covers a part of
 /// each parameter. It covers more after *unchecked writes*: those that no checked step has made,
 /// such as a `torch::optim` step's.
-class ReplicaDivergenceCheck final : public ReplicaParticipant, public StepGuard {
+class ReplicaDivergenceCheck final : public ReplicaParticipant, public optim::StepGuard {
  public:
   using ReplicaParticipant::ReplicaParticipant;
 
   /// Collective. A parameter's number is its `index`.
-  void check_step(std::span<const PlannedUpdate> updates) override;
+  void check_step(std::span<const optim::PlannedUpdate> updates) override;
   void note_scaling(std::size_t parameter, std::uint64_t how) override;
 
   /// Notes that the parameters are equal on all ranks, whatever has written to them.
@@ -39,7 +39,7 @@ class ReplicaDivergenceCheck final : public ReplicaParticipant, public StepGuard
   void note_caught_up() override;
 
  private:
-  using Updates = std::span<const PlannedUpdate>;
+  using Updates = std::span<const optim::PlannedUpdate>;
 
   /// What is known of one parameter.
   struct Record {
@@ -82,4 +82,4 @@ class ReplicaDivergenceCheck final : public ReplicaParticipant, public StepGuard
   std::optional<GpuSample> gpu_checksum_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -4,7 +4,7 @@
 
 #include "core/os/hash.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 ForwardLog::Forward::Forward(std::shared_ptr<ForwardLog> log, Source source, bool training)
     : log_(std::move(log)), began_(log_->collectives_.count()), training_(training) {
@@ -115,4 +115,4 @@ void ForwardLog::reset() {
   latest_used_began_.reset();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

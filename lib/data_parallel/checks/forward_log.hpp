@@ -10,7 +10,7 @@
 
 #include "data_parallel/replica/collective_counter.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// What the ranks compare of their `ForwardLog`s. The age of a forward pass is the number of the
 /// program's collectives since it began.
@@ -107,4 +107,4 @@ class ForwardLog {
   bool accumulates_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -3,7 +3,7 @@
 #include "core/os/hash.hpp"
 #include "gpu/copy.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 GpuSample::GpuSample(std::span<const Tensor> tensors, std::uint64_t position)
     : count_(tensors.size()), on_host_(gpu::allocate_pinned(count_ * sizeof(double))) {
@@ -39,4 +39,4 @@ std::int64_t GpuSample::await_hash() const {
   return *hash();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -8,7 +8,7 @@
 
 #include "gpu/gpu.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// One element of each of some tensors on the GPU, copied to the host asynchronously.
 class GpuSample {
@@ -29,4 +29,4 @@ class GpuSample {
   gpu::Event arrived_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -5,7 +5,7 @@
 #include "core/error/report.hpp"
 #include "data_parallel/replica/replica.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 SkipCheck::SkipCheck(Replica& replica)
     : ReplicaParticipant(replica),
@@ -154,4 +154,4 @@ void SkipCheck::before_join() {
   log_->reset();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

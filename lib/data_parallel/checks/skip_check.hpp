@@ -6,7 +6,7 @@
 #include "data_parallel/checks/batch_check.hpp"
 #include "data_parallel/checks/forward_log.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Keeps a rank that has given up a step from pairing its next batch with that step.
 ///
@@ -51,4 +51,4 @@ class SkipCheck final : public ReplicaParticipant {
   ForwardSummary announced_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

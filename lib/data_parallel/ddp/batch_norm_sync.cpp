@@ -9,14 +9,14 @@
 #include "nn/access.hpp"
 #include "nn/running_statistics.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 /// Numbers the forward calls of all models. Every rank of a group uses rank 0's number.
 std::atomic<std::int64_t> forward_calls = 0;
 
 BatchNormLink* link_of(const nn::Module& module) {
-  return dynamic_cast<BatchNormLink*>(ModuleAccess::extension(module).get());
+  return dynamic_cast<BatchNormLink*>(nn::ModuleAccess::extension(module).get());
 }
 
 }  // namespace
@@ -78,4 +78,4 @@ bool BatchNormSync::serve(const Decision& decision) {
   return true;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -8,10 +8,10 @@
 #include "data_parallel/replica/participant.hpp"
 #include "nn/access.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Marks a module as a `SyncBatchNorm`, and ties it to the replica that wraps it.
-struct BatchNormLink final : ModuleExtension {
+struct BatchNormLink final : nn::ModuleExtension {
   std::int64_t features = 0;
   nn::BatchNormOptions options;
   std::weak_ptr<Replica> replica;
@@ -47,4 +47,4 @@ class BatchNormSync final : public ReplicaParticipant {
   std::vector<nn::Module> layers_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -88,8 +88,8 @@ std::span<const std::int64_t> DistributedSampler::batch(std::int64_t step) const
     return order_.data() + first + rank * (size / ranks) + std::min(rank, size % ranks);
   };
   const std::span share(start_of(group_.rank()), start_of(group_.rank() + 1));
-  detail::BatchCheck::note_sampled({channel_of(group_).topology().group_id, epoch_, step,
-                                    std::ssize(share), options_.batch_size});
+  detail::data_parallel::BatchCheck::note_sampled({channel_of(group_).topology().group_id, epoch_,
+                                                   step, std::ssize(share), options_.batch_size});
   return share;
 }
 

@@ -10,7 +10,7 @@
 #include "data_parallel/replica/replica.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 void broadcast_bucketed_gradients(Replica& replica, int root, bool follows) {
@@ -135,13 +135,13 @@ void broadcast_optimizer(const Replica& replica, optim::Optimizer& optimizer, in
   std::unordered_set<const TensorData*> replicated;
   for (const auto& peer : replica.peers()) {
     for (const ParameterAdapter* parameter : peer->model().parameters())
-      replicated.insert(&TensorAccess::data(parameter->values()));
+      replicated.insert(&tensor::TensorAccess::data(parameter->values()));
   }
   const auto is_local = [&](const NamedTensor& entry) {
     constexpr std::string_view prefix = "state.";  // The parameter's index follows.
     if (!entry.name.starts_with(prefix)) return false;
     const Tensor& parameter = optimizer.parameters()[std::stoul(entry.name.substr(prefix.size()))];
-    return !replicated.contains(&TensorAccess::data(parameter));
+    return !replicated.contains(&tensor::TensorAccess::data(parameter));
   };
   const NamedTensors before = optimizer.state_dict();
   NamedTensors state = before;
@@ -152,4 +152,4 @@ void broadcast_optimizer(const Replica& replica, optim::Optimizer& optimizer, in
   optimizer.load_state_dict(state);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

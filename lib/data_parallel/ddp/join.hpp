@@ -7,7 +7,7 @@
 
 #include "data_parallel/replica/participant.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Lets a rank that has run out of data serve the other ranks' passes, and catch up afterwards.
 ///
@@ -47,4 +47,4 @@ void broadcast_gradients(Replica& replica, int root);
 /// Collective. Gives `optimizer` the root's rates, and its state for the models on the group.
 void broadcast_optimizer(const Replica& replica, optim::Optimizer& optimizer, int root);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

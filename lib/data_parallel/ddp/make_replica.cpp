@@ -13,7 +13,7 @@
 #include "data_parallel/ddp/new_parameters.hpp"
 #include "data_parallel/ddp/unbucketed_gradients.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 /// Ends each synchronised pass by giving all ranks the buffers of the lowest rank that has not
@@ -75,7 +75,7 @@ void compare_models(const Group& group, const ModelAdapter& model,
                     parameter->name(), to_string(parameter->values().layout()),
                     parameter->values().device() == Device::cpu ? "" : " on a GPU");
   }
-  check_together(channel_of(group), "DistributedDataParallel", description, [&] {
+  comm::check_together(channel_of(group), "DistributedDataParallel", description, [&] {
     if (batch_norms >> ReplicaOperation::layer_bits == 0) return;
     fail(
         "DistributedDataParallel: the model has {} SyncBatchNorm layers, but must have fewer than "
@@ -108,4 +108,4 @@ std::shared_ptr<Replica> make_replica(const Group& group, std::unique_ptr<ModelA
   return replica;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

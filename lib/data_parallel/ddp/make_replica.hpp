@@ -5,7 +5,7 @@
 
 #include "data_parallel/replica/replica.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Collective. Compares the ranks' models, gives all rank 0's values, and makes a replica with the
 /// participants that the options ask for. `batch_norms` are the model's `SyncBatchNorm` layers.
@@ -13,4 +13,4 @@ std::shared_ptr<Replica> make_replica(const Group& group, std::unique_ptr<ModelA
                                       const DataParallelOptions& options,
                                       const std::vector<nn::Module>& batch_norms = {});
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -9,11 +9,11 @@
 #include "data_parallel/replica/replica.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 /// Passes autograd's and the optimizers' calls for one parameter on to its replica.
-class ParameterHook final : public GuardedLeaf {
+class ParameterHook final : public optim::GuardedLeaf {
  public:
   ParameterHook(Replica& replica, const ParameterAdapter& parameter)
       : replica_(replica.weak_from_this()),
@@ -24,7 +24,7 @@ class ParameterHook final : public GuardedLeaf {
 
   Guard guard() const override {
     if (check_ == nullptr) return {};
-    return {std::shared_ptr<StepGuard>(replica(), check_), *parameter_.index()};
+    return {std::shared_ptr<optim::StepGuard>(replica(), check_), *parameter_.index()};
   }
 
   Tensor destination(const Tensor& /*leaf*/) override {
@@ -96,16 +96,16 @@ void ModuleAdapter::update() {
     return;
   parameters_.clear();
   for (const auto& [name, parameter] : module_.named_parameters()) {
-    std::unique_ptr<ParameterAdapter>& adapter = adapters_[&TensorAccess::data(parameter)];
+    std::unique_ptr<ParameterAdapter>& adapter = adapters_[&tensor::TensorAccess::data(parameter)];
     if (!adapter) adapter = std::make_unique<ModuleParameter>(name, parameter);
     parameters_.push_back(adapter.get());
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel
 
 void cohort::sync_params(const Group& group, const nn::Module& model, int root,
                          const SyncOptions& options) {
-  detail::ModuleAdapter adapter(model);
-  detail::broadcast_model(group, adapter, root, options);
+  detail::data_parallel::ModuleAdapter adapter(model);
+  detail::data_parallel::broadcast_model(group, adapter, root, options);
 }

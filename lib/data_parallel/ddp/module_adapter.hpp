@@ -8,7 +8,7 @@
 
 #include "data_parallel/replica/model_adapter.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// One of Cohort's own modules as the model of a replica.
 class ModuleAdapter final : public ModelAdapter {
@@ -30,4 +30,4 @@ class ModuleAdapter final : public ModelAdapter {
   std::map<const TensorData*, std::unique_ptr<ParameterAdapter>> adapters_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -10,7 +10,7 @@
 #include "core/error/report.hpp"
 #include "data_parallel/replica/replica.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 std::string listing(const std::vector<ParameterAdapter*>& parameters) {
@@ -56,7 +56,7 @@ void NewParameters::add(const Decision& decision, bool joined) {
   }
   const bool is_sharded =
       std::ranges::any_of(replica().participants(), &ReplicaParticipant::needs_fixed_buckets);
-  check_together(
+  comm::check_together(
       channel_of(group), "DistributedDataParallel", "new trainable parameters" + names, [&] {
         if (listing(parameters) != names) {
           fail<StateError>(
@@ -83,4 +83,4 @@ void NewParameters::add(const Decision& decision, bool joined) {
   replica().refresh();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -4,7 +4,7 @@
 
 #include "data_parallel/replica/participant.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Adds parameters to the replica that the program has unfrozen or registered since it was made.
 class NewParameters final : public ReplicaParticipant {
@@ -24,4 +24,4 @@ class NewParameters final : public ReplicaParticipant {
   void add(const Decision& decision, bool joined);
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -11,7 +11,8 @@
 namespace cohort {
 namespace {
 
-using namespace detail;
+using detail::fail;
+using namespace detail::data_parallel;
 
 /// [2, features]: the sums of `a` and of `a * b` for each feature.
 Tensor feature_sums(const Tensor& a, const Tensor& b) {
@@ -65,11 +66,11 @@ SyncBatchNorm::SyncBatchNorm(std::int64_t features, const nn::BatchNormOptions& 
   const auto link = std::make_shared<BatchNormLink>();
   link->features = features;
   link->options = options;
-  detail::ModuleAccess::extension(*this) = link;
+  detail::nn::ModuleAccess::extension(*this) = link;
 }
 
 Tensor SyncBatchNorm::operator()(const Tensor& input) const {
-  const auto& link = static_cast<const BatchNormLink&>(*detail::ModuleAccess::extension(*this));
+  const auto& link = static_cast<const BatchNormLink&>(*detail::nn::ModuleAccess::extension(*this));
   const auto replica = link.replica.lock();
   if (!replica || !is_training() || !is_grad_enabled()) return BatchNorm1d::operator()(input);
   return apply(input, [&](const Tensor& x) { return standardize(replica, link, x); });

@@ -10,7 +10,7 @@
 #include "comm/internal.hpp"
 #include "data_parallel/replica/replica.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 /// What a rank has of a gradient.
@@ -44,17 +44,18 @@ double share_of_mean(const Replica& replica) {
 }
 
 /// `place` has the device and the stream of all the parts.
-Task gather_task(Channel& channel, Name title, const std::vector<Gradient>& parts,
+Task gather_task(comm::Channel& channel, comm::Name title, const std::vector<Gradient>& parts,
                  const ConstView& place) {
-  std::vector<std::array<Bytes, 2>> blocks(parts.size());
+  std::vector<std::array<comm::Bytes, 2>> blocks(parts.size());
   for (std::size_t rank = 0; rank < parts.size(); ++rank) {
     const auto bytes_in = [](const Tensor& tensor) {
-      return tensor.defined() ? bytes_at(tensor.view().data(), tensor.layout().nbytes()) : Bytes();
+      return tensor.defined() ? comm::bytes_at(tensor.view().data(), tensor.layout().nbytes())
+                              : comm::Bytes();
     };
     blocks[rank] = {bytes_in(parts[rank].rows), bytes_in(parts[rank].values)};
   }
-  const std::vector<IoVec> messages(blocks.begin(), blocks.end());
-  CollectiveCheck check(channel, title);
+  const std::vector<comm::IoVec> messages(blocks.begin(), blocks.end());
+  comm::CollectiveCheck check(channel, title);
   check.place_on(place.device());
   co_await check.compare([] { return std::string(); });
   co_await check.transport().all_gather(messages);
@@ -63,7 +64,7 @@ Task gather_task(Channel& channel, Name title, const std::vector<Gradient>& part
 /// Collective. The sum of the ranks' gradients of `parameter`. It may overwrite `own`.
 Gradient sum_over_ranks(const Group& group, const Tensor& parameter, Gradient own) {
   using enum Contribution::Form;
-  constexpr Name name = "sparse gradient reduction";
+  constexpr comm::Name name = "sparse gradient reduction";
   const DType dtype = wide_dtype(parameter.dtype());
   Contribution contribution{absent, 0};
   if (own.defined()) {
@@ -71,7 +72,8 @@ Gradient sum_over_ranks(const Group& group, const Tensor& parameter, Gradient ow
     if (!own.values.is_contiguous()) own.values = own.values.clone();
     if (own.is_sparse()) own.rows = own.rows.clone();
   }
-  const std::vector<Contribution> all = exchange_values(channel_of(group), name, contribution);
+  const std::vector<Contribution> all =
+      comm::exchange_values(channel_of(group), name, contribution);
 
   // One dense gradient makes the sum dense, and then an all-reduce moves the least.
   if (std::ranges::find(all, dense, &Contribution::form) != all.end()) {
@@ -90,7 +92,7 @@ Gradient sum_over_ranks(const Group& group, const Tensor& parameter, Gradient ow
     parts[rank].rows = Tensor::empty({shape[0]}, DType::int64, parameter.device());
   }
   parts[group.rank()] = own;
-  run_now(group, name, gather_task, parts, parameter.view());
+  comm::run_now(group, name, gather_task, parts, parameter.view());
 
   // In pairs, so that no row is copied more than log P times.
   for (std::size_t stride = 1; stride < parts.size(); stride *= 2) {
@@ -180,4 +182,4 @@ void RepeatedGradients::reduce() {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

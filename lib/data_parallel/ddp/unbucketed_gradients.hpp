@@ -7,7 +7,7 @@
 
 // Gradients that are reduced one by one after the buckets, without overlap, hook or sharding.
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Averages sparse gradients by gathering the touched rows, so the cost does not depend on a
 /// table's size and optimizers update the same rows as they would on one rank. It also serves the
@@ -48,4 +48,4 @@ class RepeatedGradients final : public ReplicaParticipant {
   std::map<std::size_t, Tensor> sums_;  ///< By the parameters' `slot`.
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -6,7 +6,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// A rank's weight in a reduction.
 struct Weight {
@@ -100,4 +100,4 @@ class AccumulationWindow {
   bool blends_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -2,7 +2,7 @@
 
 #include "comm/internal.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 BucketLauncher::BucketLauncher(const Group& group, CommunicationHook hook)
     : group_(group.duplicate()) {
@@ -55,4 +55,4 @@ void BucketLauncher::discard() noexcept {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

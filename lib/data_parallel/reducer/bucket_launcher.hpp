@@ -8,7 +8,7 @@
 #include "data_parallel/reducer/bucket_reduction.hpp"
 #include "data_parallel/reducer/hook_runner.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Where the mean gradient is after a pass.
 enum class GradientPlacement : std::uint8_t {
@@ -80,4 +80,4 @@ class BucketLauncher {
 std::shared_ptr<BucketLauncher> make_host_launcher(const Group& group, CommunicationHook hook);
 std::shared_ptr<BucketLauncher> make_gpu_launcher(const Group& group, CommunicationHook hook);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -5,7 +5,7 @@
 
 #include "comm/internal.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 struct Filling {
@@ -55,15 +55,15 @@ BucketPlan plan_buckets(std::span<const GradientInfo> gradients, std::span<const
     for (const std::size_t member : bucket.members) {
       plan.bucket_of[member] = plan.buckets.size();
       plan.offset_of[member] = plan.bytes;
-      plan.bytes += round_up(size_in_bytes(gradients[member]), 64);
+      plan.bytes += comm::round_up(size_in_bytes(gradients[member]), 64);
     }
     // NCCL's reduce-scatter and all-gather need slices of one size.
     bucket.bytes =
-        round_up(plan.bytes - bucket.offset, options.device == Device::cpu ? 1 : 64 * ranks);
+        comm::round_up(plan.bytes - bucket.offset, options.device == Device::cpu ? 1 : 64 * ranks);
     plan.bytes = bucket.offset + bucket.bytes;
     plan.buckets.push_back(std::move(bucket));
   }
   return plan;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -5,7 +5,7 @@
 
 #include <cohort/data_parallel/reducer.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Where each gradient lives in one block of memory, and which are reduced together.
 struct BucketPlan {
@@ -28,4 +28,4 @@ struct BucketPlan {
 BucketPlan plan_buckets(std::span<const GradientInfo> gradients, std::span<const std::size_t> order,
                         const ReducerOptions& options, int ranks);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -6,18 +6,18 @@
 #include "core/error/report.hpp"
 #include "gpu/copy.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
-Bytes bytes_in(const Block& block) { return {block.data.get(), block.size}; }
+comm::Bytes bytes_in(const Block& block) { return {block.data.get(), block.size}; }
 
 const char* counting(bool counted) {
   return counted ? "with a sample count" : "without a sample count";
 }
 
-Task mean_task(Channel& channel, Name name, const BucketShare& share) {
-  CollectiveCheck check(channel, name, share.index, share.dtype, share.memory.size,
-                        share.weight.counted, share.scatter);
+Task mean_task(comm::Channel& channel, comm::Name name, const BucketShare& share) {
+  comm::CollectiveCheck check(channel, name, share.index, share.dtype, share.memory.size,
+                              share.weight.counted, share.scatter);
   check.prepare([&] {
     if (share.failure) std::rethrow_exception(share.failure);
   });
@@ -29,36 +29,38 @@ Task mean_task(Channel& channel, Name name, const BucketShare& share) {
                        counting(share.weight.counted));
   });
   const double weight = share.weight.share_of(check.record.rank_sum);
-  const Reduction sum{share.dtype, ReduceOp::sum};
-  const Bytes bytes = bytes_in(share.memory);
+  const comm::Reduction sum{share.dtype, ReduceOp::sum};
+  const comm::Bytes bytes = bytes_in(share.memory);
   if (!share.scatter) {
     co_await channel.backend().all_reduce(bytes, sum, weight);
     co_return;
   }
-  reduce_alone(sum, bytes, weight);
-  const std::vector<Bytes> slices = slices_of(bytes, channel.size());
+  comm::reduce_alone(sum, bytes, weight);
+  const std::vector<comm::Bytes> slices = comm::slices_of(bytes, channel.size());
   co_await channel.backend().reduce_scatter(slices, slices[channel.rank()].data(), sum);
 }
 
-Task gathering_task(Channel& channel, Name name, const BucketPlan& plan, const View& memory) {
-  CollectiveCheck check(channel, name, plan.bytes, plan.buckets.size(), 0);
+Task gathering_task(comm::Channel& channel, comm::Name name, const BucketPlan& plan,
+                    const View& memory) {
+  comm::CollectiveCheck check(channel, name, plan.bytes, plan.buckets.size(), 0);
   check.place_on(memory.device());
   co_await check.compare([&] { return fmt::format("gathering {} bytes", plan.bytes); });
   for (const BucketPlan::Bucket& bucket : plan.buckets) {
-    const Bytes bytes = bytes_at(memory.data(), plan.bytes).subspan(bucket.offset, bucket.bytes);
-    const std::vector<Bytes> slices = slices_of(bytes, channel.size());
-    const std::vector<IoVec> messages = as_messages(slices);
+    const comm::Bytes bytes =
+        comm::bytes_at(memory.data(), plan.bytes).subspan(bucket.offset, bucket.bytes);
+    const std::vector<comm::Bytes> slices = comm::slices_of(bytes, channel.size());
+    const std::vector<comm::IoVec> messages = comm::as_messages(slices);
     co_await check.transport().all_gather(messages);
   }
 }
 
-Task union_task(Channel& channel, Name name, const Block& flags, bool counted,
+Task union_task(comm::Channel& channel, comm::Name name, const Block& flags, bool counted,
                 const std::exception_ptr& failure) {
-  CollectiveCheck check(channel, name, flags.size, counted);
+  comm::CollectiveCheck check(channel, name, flags.size, counted);
   check.prepare([&] {
     if (failure) std::rethrow_exception(failure);
   });
-  const Reduction any{DType::uint8, ReduceOp::bit_or};
+  const comm::Reduction any{DType::uint8, ReduceOp::bit_or};
   const bool is_inline = check.offer_reduction(any, bytes_in(flags), flags.data.get());
   co_await check.compare([&] { return fmt::format("the end of a pass, {}", counting(counted)); });
   if (!is_inline) co_await channel.backend().all_reduce(bytes_in(flags), any, 1);
@@ -69,7 +71,7 @@ Task union_task(Channel& channel, Name name, const Block& flags, bool counted,
 template <class... Arguments>
 Future<void> start(const Group& group, const Arguments&... arguments) {
   if (std::ssize(channel_of(group).topology().sharing) == group.size()) {
-    return launch<ProgressBy::caller>(group, reduction_name, arguments...);
+    return launch<comm::ProgressBy::caller>(group, reduction_name, arguments...);
   }
   return launch(group, reduction_name, arguments...);
 }
@@ -80,8 +82,9 @@ Block allocate_buckets(const Group& group, std::size_t bytes, Device device) {
   if (device == Device::cpu)
     return allocate_shared(group, {bytes}, DType::uint8).storage()->block();
   Block block;
-  check_together(channel_of(group), "allocating buckets", "",
-                 [&] { block = Tensor::zeros({bytes}, DType::uint8, device).storage()->block(); });
+  comm::check_together(channel_of(group), "allocating buckets", "", [&] {
+    block = Tensor::zeros({bytes}, DType::uint8, device).storage()->block();
+  });
   return block;
 }
 
@@ -90,7 +93,7 @@ Future<void> start_weighted_mean(const Group& group, const BucketShare& share) {
 }
 
 void gather_slices(const Group& group, const BucketPlan& plan, const Block& memory) {
-  run_now(group, reduction_name, gathering_task, plan, gpu::bytes_of(memory));
+  comm::run_now(group, reduction_name, gathering_task, plan, gpu::bytes_of(memory));
 }
 
 Future<void> start_flag_union(const Group& group, const Block& flags, bool counted,
@@ -98,4 +101,4 @@ Future<void> start_flag_union(const Group& group, const Block& flags, bool count
   return start(group, &union_task, flags, counted, failure);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -15,9 +15,9 @@
 
 // The collectives behind a reducer.
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
-inline constexpr Name reduction_name = "gradient reduction";
+inline constexpr comm::Name reduction_name = "gradient reduction";
 
 /// Collective. Zeros for `bytes` of buckets, which on the host the other ranks can see if possible.
 Block allocate_buckets(const Group& group, std::size_t bytes, Device device);
@@ -43,4 +43,4 @@ void gather_slices(const Group& group, const BucketPlan& plan, const Block& memo
 Future<void> start_flag_union(const Group& group, const Block& flags, bool counted,
                               const std::exception_ptr& failure);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -7,21 +7,21 @@
 #include "core/error/report.hpp"
 #include "data_parallel/reducer/bucket_launcher.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 /// The sum of the ranks' weights, once the round has opened.
 using Total = std::shared_ptr<std::optional<std::uint64_t>>;
 
-Task connection_task(Channel& channel, Name name, const View& /*on_gpu*/) {
-  CollectiveCheck check(channel, name);
+Task connection_task(comm::Channel& channel, comm::Name name, const View& /*on_gpu*/) {
+  comm::CollectiveCheck check(channel, name);
   check.place_on(Device::cuda);
   co_await check.compare([] { return std::string(); });
 }
 
-Task opening_task(Channel& channel, Name name, const Weight& weight, GradientPlacement goal,
-                  const Total& total) {
-  CollectiveCheck check(channel, name, weight.counted, goal);
+Task opening_task(comm::Channel& channel, comm::Name name, const Weight& weight,
+                  GradientPlacement goal, const Total& total) {
+  comm::CollectiveCheck check(channel, name, weight.counted, goal);
   check.place_on(Device::cuda);
   check.record.rank_sum = weight.packed();
   co_await check.compare([&] {
@@ -32,34 +32,35 @@ Task opening_task(Channel& channel, Name name, const Weight& weight, GradientPla
   *total = check.record.rank_sum;
 }
 
-Task bucket_task(Channel& channel, Name name, std::size_t index, const View& values,
+Task bucket_task(comm::Channel& channel, comm::Name name, std::size_t index, const View& values,
                  GradientPlacement goal, const Total& total, double weight) {
   if (!*total) co_return;
   if (channel.gpu_routes().has_competing_reservation()) {
-    CollectiveCheck check(channel, name, index);
+    comm::CollectiveCheck check(channel, name, index);
     check.place_on(Device::cuda);
     co_await check.compare([&] { return fmt::format("bucket {}", index); });
   }
   trace::mark_bucket(index, values.nbytes());
-  Transport& transport = gpu_transport(channel);
-  const Reduction sum{values.dtype(), ReduceOp::sum};
-  const Bytes bytes = bytes_at(values.data(), values.nbytes());
+  comm::Transport& transport = comm::gpu_transport(channel);
+  const comm::Reduction sum{values.dtype(), ReduceOp::sum};
+  const comm::Bytes bytes = comm::bytes_at(values.data(), values.nbytes());
   if (goal == GradientPlacement::replicated) {
     co_await transport.all_reduce(bytes, sum, weight);
   } else {
-    const std::vector<Bytes> slices = slices_of(bytes, channel.size());
+    const std::vector<comm::Bytes> slices = comm::slices_of(bytes, channel.size());
     co_await transport.reduce_scatter(slices, slices[channel.rank()].data(), sum);
   }
 }
 
 class GpuLauncher final : public BucketLauncher,
-                          public DeferredCollectives,
+                          public comm::DeferredCollectives,
                           public std::enable_shared_from_this<GpuLauncher> {
  public:
   GpuLauncher(const Group& group, CommunicationHook hook) : BucketLauncher(group, std::move(hook)) {
     // Connect the GPUs now, so that no bucket has to, and so that all ranks throw if one has no
     // GPU.
-    run_now(hook_ ? hook_->group() : group_, "Reducer", connection_task, View().on(Device::cuda));
+    comm::run_now(hook_ ? hook_->group() : group_, "Reducer", connection_task,
+                  View().on(Device::cuda));
     scaling_stream_.emplace(gpu::Priority::high);
   }
   ~GpuLauncher() override {
@@ -151,13 +152,13 @@ class GpuLauncher final : public BucketLauncher,
     // A hook may run tensor operations of its own, so it gets the stream that those use.
     const Stream stream = hook_ ? cuda::current_stream() : scaling_stream_->get();
     const View values =
-        gpu_view({block.data.get(), block.size}, plan_->buckets[index].dtype, stream);
+        comm::gpu_view({block.data.get(), block.size}, plan_->buckets[index].dtype, stream);
     full_[index].hold_back(stream);
     // A small gradient times its share would underflow in 16 bits, so the transport weighs it once
     // it is widened. A share of 0 must also clear NaNs, which only the conversion here does.
     const bool weighs_widened = size_of(values.dtype()) == 2 && share != 0 && !hook_ &&
                                 goal_ == GradientPlacement::replicated && group_.size() > 1;
-    if (share != 1 && !weighs_widened) convert_on_gpu(values, values, stream, share);
+    if (share != 1 && !weighs_widened) comm::convert_on_gpu(values, values, stream, share);
     if (hook_) return hook_->run(index, values);
     futures_.push_back(launch(group_, reduction_name, bucket_task, index, values, goal_, total_,
                               weighs_widened ? share : 1.0));
@@ -170,7 +171,7 @@ class GpuLauncher final : public BucketLauncher,
   std::size_t due_ = 0;
   Total total_;
   Future<void> opened_;
-  std::optional<LaunchReservation> reservation_;
+  std::optional<comm::LaunchReservation> reservation_;
   std::exception_ptr abandoned_;
 };
 
@@ -180,4 +181,4 @@ std::shared_ptr<BucketLauncher> make_gpu_launcher(const Group& group, Communicat
   return std::make_shared<GpuLauncher>(group, std::move(hook));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -6,7 +6,7 @@
 #include "gpu/copy.hpp"
 #include "gpu/map.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 /// 16-bit values are blended in float32, and rounded once.
@@ -43,7 +43,7 @@ void blend(const Tensor& total, double kept, const ConstView& term, double added
 void GradientSlot::accumulate(const ConstView* gradient, const AccumulationWindow& window) {
   if (window.empty_pass()) return;
   if (gradient != nullptr && !held && !window.blends()) {
-    if (gradient->data() != values.view().data()) copy(values.mutable_view(), *gradient);
+    if (gradient->data() != values.view().data()) gpu::copy(values.mutable_view(), *gradient);
   } else if (gradient != nullptr) {
     zero_if_empty();
     blend(values, window.kept(), *gradient, window.added());
@@ -58,4 +58,4 @@ void GradientSlot::zero_if_empty() const {
   if (!held) values.fill(0);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -4,7 +4,7 @@
 
 #include "data_parallel/reducer/accumulation_window.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// One gradient's place in a bucket, and what has accumulated there.
 struct GradientSlot {
@@ -25,4 +25,4 @@ struct GradientSlot {
   bool submitted = false;  ///< In this pass.
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -3,7 +3,7 @@
 #include "comm/internal.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 using Outcome = std::shared_ptr<ValueState<void>>;
@@ -12,9 +12,9 @@ using Flag = std::shared_ptr<bool>;
 
 /// A check with no data. If all ranks are in a fence, it sets `cut_short` on all to whether it was
 /// set on any.
-Task fence_task(Channel& channel, Name name, const std::string& description,
+Task fence_task(comm::Channel& channel, comm::Name name, const std::string& description,
                 const Flag& cut_short) {
-  CollectiveCheck check(channel, name);
+  comm::CollectiveCheck check(channel, name);
   check.record.rank_sum = *cut_short ? 1 : 0;
   co_await check.compare([&] { return description; });
   *cut_short = check.record.rank_sum != 0;
@@ -33,7 +33,8 @@ std::exception_ptr error_of(const Future<void>& future) {
 /// ranks go on whatever this one waits for. `outcome` gets the first error.
 void fence(const Group& group, const std::string& description, const Outcome& outcome,
            const Flag& cut_short, const std::exception_ptr& first_error) {
-  const auto operation = AsyncOperation<void>::make(group, "the end of the communication hook");
+  const auto operation =
+      comm::AsyncOperation<void>::make(group, "the end of the communication hook");
   Future<void> attempt;
   try {
     attempt = operation->start(&fence_task, description, cut_short);
@@ -42,7 +43,8 @@ void fence(const Group& group, const std::string& description, const Outcome& ou
   }
   operation->on_done([=] {
     const std::exception_ptr error = error_of(attempt);
-    if (!error || !is_check_failure(error)) return outcome->finish(error ? error : first_error);
+    if (!error || !comm::is_check_failure(error))
+      return outcome->finish(error ? error : first_error);
     *cut_short = true;
     fence(group, description, outcome, cut_short, first_error ? first_error : error);
   });
@@ -81,7 +83,7 @@ std::exception_ptr HookRunner::await_own_error() const {
   for (const Future<void>& future : futures_) {
     const std::exception_ptr error = error_of(future);
     if (!first) first = error;
-    if (error && !first_unshared && !is_check_failure(error)) first_unshared = error;
+    if (error && !first_unshared && !comm::is_check_failure(error)) first_unshared = error;
   }
   // Only a fence that met a collective shows that all ranks have a failed check. The error's type
   // does not, since a receive throws the same types.
@@ -93,4 +95,4 @@ std::vector<Future<void>> HookRunner::release() {
   return std::exchange(futures_, {});
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

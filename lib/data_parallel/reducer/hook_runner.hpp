@@ -6,7 +6,7 @@
 
 #include <cohort/data_parallel/communication_hook.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Calls a communication hook on a round's buckets, and brings the ranks back in step if it fails.
 ///
@@ -42,4 +42,4 @@ class HookRunner {
   bool ended_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -4,7 +4,7 @@
 #include "core/async/progress.hpp"
 #include "data_parallel/reducer/bucket_launcher.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 /// Each bucket has a check of its own, which carries the weights.
@@ -44,8 +44,8 @@ class HostLauncher final : public BucketLauncher {
     }
     if (failure) return;
     total_known_.wait();
-    reduce_alone({dtype, ReduceOp::sum}, {block.data.get(), block.size},
-                 weight_.share_of(total_weight_));
+    comm::reduce_alone({dtype, ReduceOp::sum}, {block.data.get(), block.size},
+                       weight_.share_of(total_weight_));
     hook_->run(index, View(block.data.get(), Layout(dtype, {block.size / size_of(dtype)})));
   }
 
@@ -60,4 +60,4 @@ std::shared_ptr<BucketLauncher> make_host_launcher(const Group& group, Communica
   return std::make_shared<HostLauncher>(group, std::move(hook));
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -6,7 +6,8 @@ namespace cohort {
 
 Reducer::Reducer(const Group& group, std::vector<GradientInfo> gradients,
                  const ReducerOptions& options)
-    : state_(std::make_unique<detail::ReducerState>(group, std::move(gradients), options)) {}
+    : state_(std::make_unique<detail::data_parallel::ReducerState>(group, std::move(gradients),
+                                                                   options)) {}
 Reducer::Reducer(Reducer&&) noexcept = default;
 Reducer& Reducer::operator=(Reducer&&) noexcept = default;
 Reducer::~Reducer() = default;

@@ -10,7 +10,7 @@
 #include "gpu/gpu.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 const Group& checked(const Group& group, const std::vector<GradientInfo>& gradients,
@@ -23,7 +23,7 @@ const Group& checked(const Group& group, const std::vector<GradientInfo>& gradie
     description += fmt::format("\n'{}' {}{}", gradient.name, to_string(gradient.dtype),
                                to_string(gradient.shape));
   }
-  check_together(channel_of(group), "Reducer", description, [&] {
+  comm::check_together(channel_of(group), "Reducer", description, [&] {
     if (options.bucket_bytes == 0 || options.first_bucket_bytes == 0) {
       fail("Reducer: bucket_bytes and first_bucket_bytes must be positive");
     }
@@ -207,7 +207,7 @@ void ReducerState::assign(std::size_t index, const ConstView& values) {
 
 void ReducerState::copy_out_if_shared(std::size_t index) {
   Tensor& values = slots_[index].values;
-  if (TensorAccess::is_sole_owner(values)) return;
+  if (tensor::TensorAccess::is_sole_owner(values)) return;
   Block place = values.storage()->block();
   values.storage()->relocate(default_allocator(device()).allocate(place.size));
   values = Tensor(std::make_shared<Storage>(std::move(place)), values.layout());
@@ -302,4 +302,4 @@ void ReducerState::apply_plan(BucketPlan plan) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

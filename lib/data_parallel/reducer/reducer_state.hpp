@@ -7,7 +7,7 @@
 #include "data_parallel/reducer/bucket_launcher.hpp"
 #include "data_parallel/reducer/gradient_slot.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// The implementation of a `Reducer`, whose header describes the calls that they share.
 class ReducerState {
@@ -118,4 +118,4 @@ class ReducerState {
   std::vector<std::size_t> arrivals_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

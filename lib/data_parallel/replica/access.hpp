@@ -10,7 +10,7 @@
 #include <cohort/data_parallel/reducer.hpp>
 #include <cohort/data_parallel/sharded_optimizer.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// The way from the public classes to their implementations, for the rest of the library.
 struct DataParallelAccess {
@@ -45,4 +45,4 @@ struct DataParallelAccess {
   }
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

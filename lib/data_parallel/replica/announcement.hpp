@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <limits>
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// The least of the values that some ranks have given, after an all-reduce by maximum.
 class Least {
@@ -94,4 +94,4 @@ struct Announcement {
   Least full_buckets{};                     ///< `GpuOrder`
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

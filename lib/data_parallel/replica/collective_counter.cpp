@@ -2,7 +2,7 @@
 
 #include "comm/internal.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 CollectiveCounter::Internal::Internal(const CollectiveCounter& counter)
     : counter_(counter), of_program_(counter.count()) {}
@@ -13,4 +13,4 @@ std::int64_t CollectiveCounter::count() const {
   return channel_of(group_).collectives_issued() - *internal_;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -6,7 +6,7 @@
 
 #include <cohort/comm/group.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Counts the program's collectives on a group, each of which shows that all ranks have come to one
 /// point. It leaves out those that can pair ranks in different steps, such as `SyncBatchNorm`'s.
@@ -39,4 +39,4 @@ class CollectiveCounter {
       std::make_shared<std::atomic<std::int64_t>>(0);
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -11,12 +11,12 @@
 #include "core/error/report.hpp"
 #include "data_parallel/reducer/accumulation_window.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 using Kind = ReplicaOperation::Kind;
 
-constexpr Name name = "DistributedDataParallel";
+constexpr comm::Name name = "DistributedDataParallel";
 constexpr int instance_bits = 40;
 constexpr int layer_bits = ReplicaOperation::layer_bits;
 
@@ -40,9 +40,9 @@ const char* in_words(Kind kind) {
   }
 }
 
-Task announcement_task(Channel& channel, Bytes bytes, Kind requested) {
-  CollectiveCheck check(channel, name, bytes.size());
-  const Reduction maximum{DType::int64, ReduceOp::max};
+Task announcement_task(comm::Channel& channel, comm::Bytes bytes, Kind requested) {
+  comm::CollectiveCheck check(channel, name, bytes.size());
+  const comm::Reduction maximum{DType::int64, ReduceOp::max};
   const bool is_inline = check.offer_reduction(maximum, bytes, bytes.data());
   co_await check.compare([requested] { return fmt::format("the rank {}", in_words(requested)); });
   if (!is_inline) co_await channel.backend().all_reduce(bytes, maximum, 1);
@@ -136,8 +136,8 @@ Announcement JoinCoordinator::exchange(const ReplicaOperation& operation, Announ
   }
   own.probe_has_failed = probe_has_failed_;
   try {
-    channel_of(group_).run(name.text,
-                           announcement_task(channel_of(group_), bytes_of(own), operation.kind));
+    channel_of(group_).run(
+        name.text, announcement_task(channel_of(group_), comm::bytes_of(own), operation.kind));
   } catch (const MismatchError& error) {
     if (operation.kind == Kind::probe) {
       // The others got the error from their collective, so their coordinators do not know of it.
@@ -157,8 +157,8 @@ Announcement JoinCoordinator::exchange(const ReplicaOperation& operation, Announ
 
 /// A rank that has not joined can serve only a batch norm, so any other difference is a conflict.
 ReplicaOperation JoinCoordinator::choose_among_requests(const ReplicaOperation& own) {
-  const auto all =
-      exchange_values(channel_of(group_), name, std::array{own.key().first, own.model, own.ranks});
+  const auto all = comm::exchange_values(channel_of(group_), name,
+                                         std::array{own.key().first, own.model, own.ranks});
   struct Requesters {
     std::int64_t missing;  ///< For a batch norm's backward: the ranks that have yet to request it.
     int first_rank;
@@ -198,4 +198,4 @@ ReplicaOperation JoinCoordinator::choose_among_requests(const ReplicaOperation& 
   throw MismatchError(conflict_);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -13,7 +13,7 @@
 #include "data_parallel/replica/announcement.hpp"
 #include "data_parallel/replica/collective_counter.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// Something that all ranks of a data-parallel model must do together.
 struct ReplicaOperation {
@@ -116,4 +116,4 @@ class JoinCoordinator {
   int slowest_rank_ = 0;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

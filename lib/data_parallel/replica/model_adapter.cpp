@@ -6,7 +6,7 @@
 #include "core/array/copy.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 void ParameterAdapter::mark_gradient() {
   const Gradient present = gradient();
@@ -37,10 +37,10 @@ void broadcast_model(const Group& group, ModelAdapter& model, int root,
   if (options.sync_buffers) {
     for (const auto& [name, buffer] : model.named_buffers()) add("buffer", name, buffer);
   }
-  check_together(
+  comm::check_together(
       channel_of(group), "sync_params",
       fmt::format("{} tensors, root {}{}", tensors.size(), root, list), [&] {
-        check_rank(channel_of(group), "sync_params", "root", root);
+        comm::check_rank(channel_of(group), "sync_params", "root", root);
         if (expanded.empty()) return;
         fail("sync_params: the elements of {} overlap, as after expand(); register a clone() of it",
              expanded);
@@ -53,4 +53,4 @@ Tensor dense_gradient(const ParameterAdapter& parameter, const Gradient& gradien
   return cast(to_dense(gradient, parameter.values().shape()), parameter.values().dtype());
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -12,7 +12,7 @@
 
 // All that data parallelism knows of a model. Cohort's modules and LibTorch's each implement it.
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 class ReducerState;
 class Replica;
@@ -114,4 +114,4 @@ void broadcast_model(const Group& group, ModelAdapter& model, int root, const Sy
 /// `gradient` as a dense tensor of the parameter's dtype. It may share memory with the argument.
 Tensor dense_gradient(const ParameterAdapter& parameter, const Gradient& gradient);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

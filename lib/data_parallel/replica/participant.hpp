@@ -5,7 +5,7 @@
 #include "data_parallel/replica/join_coordinator.hpp"
 #include "data_parallel/replica/model_adapter.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// A backward pass, as a replica sees it.
 struct ReplicaPass {
@@ -74,4 +74,4 @@ class ReplicaParticipant {
   Replica& replica_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

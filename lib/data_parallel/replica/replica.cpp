@@ -10,7 +10,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 using Kind = ReplicaOperation::Kind;
@@ -21,7 +21,7 @@ std::atomic<int> replicas_alive = 0;
 /// Every replica, by its group and its serial number.
 struct Registry {
   std::mutex mutex;
-  std::map<std::pair<const Channel*, std::int64_t>, std::weak_ptr<Replica>> replicas;
+  std::map<std::pair<const comm::Channel*, std::int64_t>, std::weak_ptr<Replica>> replicas;
 };
 
 /// Never destroyed, since a model may be a static object.
@@ -329,4 +329,4 @@ void Replica::serve(const Decision& decision) {
   fail<StateError>("join: other ranks use a ShardedOptimizer, but this one has none");
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -12,7 +12,7 @@
 #include "data_parallel/reducer/reducer_state.hpp"
 #include "data_parallel/replica/participant.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// One rank's copy of a data-parallel model. It takes the gradients of a list of parameters through
 /// a reducer; everything else is the work of its `ReplicaParticipant`s.
@@ -152,4 +152,4 @@ class Replica : public std::enable_shared_from_this<Replica> {
   std::optional<ReplicaPass> pass_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

@@ -21,7 +21,7 @@
 #include "optim/clip.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 namespace {
 
 using Kind = ReplicaOperation::Kind;
@@ -40,9 +40,10 @@ void require_movable(const ParameterAdapter& parameter) {
 
 /// Where each rank's copy of a shared block lies in this process.
 std::vector<std::byte*> locate_all(const Group& group, const Block& block) {
-  const std::uint64_t own = find_shared({block.data.get(), block.size}).offset;
+  const std::uint64_t own = comm::find_shared({block.data.get(), block.size}).offset;
   std::vector<std::byte*> bases;
-  for (const std::uint64_t offset : exchange_values(channel_of(group), "ShardedOptimizer", own))
+  for (const std::uint64_t offset :
+       comm::exchange_values(channel_of(group), "ShardedOptimizer", own))
     bases.push_back(block.data.get() - own + offset);
   return bases;
 }
@@ -54,7 +55,7 @@ Shard::Shard(std::shared_ptr<Replica> replica)
   owner_->model().update();
   owner_->refresh();
   owner_->find<NewParameters>()->add_all();
-  check_together(channel_of(owner_->group()), "ShardedOptimizer", "", [&] {
+  comm::check_together(channel_of(owner_->group()), "ShardedOptimizer", "", [&] {
     if (owner_->find<Shard>() != nullptr)
       fail<StateError>("ShardedOptimizer: the model has one already; use add_group");
     for (const ParameterAdapter* parameter : owner_->bucketed()) {
@@ -108,7 +109,7 @@ void Shard::move_parameters() {
     parameter->commit_values();
   }
   const auto is_shared = [](const Block& block) {
-    return find_shared({block.data.get(), block.size}).segment != 0;
+    return comm::find_shared({block.data.get(), block.size}).segment != 0;
   };
   if (std::ssize(channel_of(group).topology().sharing) == group.size() &&
       is_shared(parameter_block_) && is_shared(reducer().memory())) {
@@ -121,11 +122,12 @@ std::vector<Tensor> Shard::add_parameters(const std::vector<Tensor>& parameters)
   replica().model().update();
   std::unordered_map<const TensorData*, ParameterAdapter*> available;
   for (ParameterAdapter* each : replica().model().parameters())
-    available.emplace(&TensorAccess::data(each->values()), each);
-  for (const Tensor& parameter : parameters_) available.erase(&TensorAccess::data(parameter));
+    available.emplace(&tensor::TensorAccess::data(each->values()), each);
+  for (const Tensor& parameter : parameters_)
+    available.erase(&tensor::TensorAccess::data(parameter));
   std::vector<ParameterAdapter*> added;
   for (const Tensor& parameter : parameters) {
-    const auto entry = available.extract(&TensorAccess::data(parameter));
+    const auto entry = available.extract(&tensor::TensorAccess::data(parameter));
     if (entry.empty()) {
       fail("ShardedOptimizer: a parameter {} is not the model's, or is listed twice",
            to_string(parameter.layout()));
@@ -153,7 +155,8 @@ std::vector<Tensor> Shard::add_parameters(const std::vector<Tensor>& parameters)
     }
     const std::size_t slot = *adapter->slot();
     const BucketPlan::Bucket& bucket = plan.buckets[plan.bucket_of[slot]];
-    const Bytes own = slices_of({base + bucket.offset, bucket.bytes}, group.size())[group.rank()];
+    const comm::Bytes own =
+        comm::slices_of({base + bucket.offset, bucket.bytes}, group.size())[group.rank()];
     const auto own_start = static_cast<std::size_t>(own.data() - base);
     const std::size_t begin = std::max(own_start, plan.offset_of[slot]);
     const std::size_t end =
@@ -200,10 +203,10 @@ void Shard::gather_gradients() {
 
 void Shard::run_gather(const Decision& decision) {
   if (decision.any_joined()) {
-    check_together(channel_of(replica().group()), "DistributedDataParallel",
-                   reducer().placement() == GradientPlacement::replicated
-                       ? "has cleared its shard of the gradient"
-                       : "gathers the sharded gradient");
+    comm::check_together(channel_of(replica().group()), "DistributedDataParallel",
+                         reducer().placement() == GradientPlacement::replicated
+                             ? "has cleared its shard of the gradient"
+                             : "gathers the sharded gradient");
   }
   reducer().complete_to(GradientPlacement::replicated);
   replica().publish_gradients();
@@ -292,8 +295,8 @@ void Shard::run_step(const Decision& decision) {
 void Shard::step_in_shared_memory() {
   constexpr std::size_t part_bytes = 32 << 10;
   const Group& group = replica().group();
-  const auto all =
-      exchange_values(channel_of(group), "ShardedOptimizer::step", reducer().window().weight());
+  const auto all = comm::exchange_values(channel_of(group), "ShardedOptimizer::step",
+                                         reducer().window().weight());
   std::uint64_t total = 0;
   for (const Weight& weight : all) total += weight.packed();
   std::vector<double> weights(all.size());
@@ -304,12 +307,13 @@ void Shard::step_in_shared_memory() {
   std::byte* const mean = scratch.data.get();
   std::vector<const std::byte*> sources(all.size());
   const Slice* slice = nullptr;
-  const OptimizerAccess::PartGradient reduce_part = [&](std::int64_t first, std::int64_t count) {
+  const optim::OptimizerAccess::PartGradient reduce_part = [&](std::int64_t first,
+                                                               std::int64_t count) {
     const Layout layout(slice->values.dtype(), {count});
     const std::size_t offset = slice->offset + first * size_of(layout.dtype());
     for (std::size_t rank = 0; rank < sources.size(); ++rank)
       sources[rank] = all_gradients_[rank] + offset;
-    reduce({layout.dtype(), ReduceOp::sum}, sources, {&mean, 1}, layout.nbytes(), weights);
+    comm::reduce({layout.dtype(), ReduceOp::sum}, sources, {&mean, 1}, layout.nbytes(), weights);
     return ConstView(mean, layout);
   };
   const std::function<void(const ConstView&)> copy_to_others = [&](const ConstView& part) {
@@ -327,14 +331,14 @@ void Shard::step_in_shared_memory() {
       slice = &slices_[i];
       if (!slice->slot || !reducer().slot(*slice->slot).held) continue;
       const auto part = static_cast<std::int64_t>(part_bytes / size_of(slice->values.dtype()));
-      OptimizerAccess::step_in_parts(*optimizer_, i, part, reduce_part, copy_to_others);
+      optim::OptimizerAccess::step_in_parts(*optimizer_, i, part, reduce_part, copy_to_others);
     }
   } catch (...) {
     error = std::current_exception();
   }
   // This is also a barrier: no rank touches its gradients or parameters while another still uses
   // them.
-  check_together(channel_of(group), "ShardedOptimizer::step", "", [&] {
+  comm::check_together(channel_of(group), "ShardedOptimizer::step", "", [&] {
     if (error) std::rethrow_exception(error);
   });
 }
@@ -376,7 +380,7 @@ optim::Norm Shard::run_clip(const Decision& decision, double max_norm, optim::Cl
   if (options.error_if_nonfinite && !std::isfinite(static_cast<double>(norm))) return norm;
   // To learn that nothing needs clipping, the host would have to wait for a GPU.
   if (total.device() == Device::cpu && max_norm / (norm + 1e-6) >= 1) return norm;
-  clip_to(held, total, max_norm);
+  optim::clip_to(held, total, max_norm);
   reducer().keep_own_slices();
   replica().publish_gradients();
   for (std::size_t i = 0; i < held.size(); ++i) {
@@ -386,4 +390,4 @@ optim::Norm Shard::run_clip(const Decision& decision, double max_norm, optim::Cl
   return norm;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

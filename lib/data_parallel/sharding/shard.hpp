@@ -9,7 +9,7 @@
 
 #include "data_parallel/replica/replica.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::data_parallel {
 
 /// The implementation of a `ShardedOptimizer`, and a participant of its replica while it lives.
 ///
@@ -90,4 +90,4 @@ class Shard final : public ReplicaParticipant {
   std::optional<std::uint64_t> writes_when_equal_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::data_parallel

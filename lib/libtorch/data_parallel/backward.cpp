@@ -17,7 +17,7 @@
 #include "libtorch/data_parallel/module_access.hpp"
 #include "libtorch/versions.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::libtorch {
 namespace {
 
 using torch::autograd::variable_list;
@@ -88,7 +88,7 @@ void BackwardHooks::in_pass(const Body& body) {
   pass->run([&] {
     const std::lock_guard lock(mutex_);
     if (last_pass_.expired()) last_pass_ = pass;
-    if (const std::shared_ptr<Replica> replica = replica_.lock()) body(*replica);
+    if (const std::shared_ptr<data_parallel::Replica> replica = replica_.lock()) body(*replica);
   });
 }
 
@@ -101,7 +101,8 @@ class BackwardHooks::Hook final : public torch::autograd::FunctionPreHook {
   variable_list operator()(const variable_list& gradients) override {
     const std::shared_ptr<BackwardHooks> hooks = owner.lock();
     if (!hooks) return gradients;
-    hooks->in_pass([&](Replica& replica) { deliver(replica, adapter_, gradients.front()); });
+    hooks->in_pass(
+        [&](data_parallel::Replica& replica) { deliver(replica, adapter_, gradients.front()); });
     return {at::Tensor()};  // Leaves the accumulator nothing to add.
   }
 
@@ -123,8 +124,8 @@ class BackwardHooks::Hook final : public torch::autograd::FunctionPreHook {
 /// Stands for the model's output in the graph, and begins the replica's pass when it is reached.
 class BackwardHooks::OutputNode final : public torch::autograd::Node {
  public:
-  OutputNode(std::weak_ptr<BackwardHooks> owner, std::shared_ptr<ForwardLog::Forward> forward,
-             const at::Tensor& output)
+  OutputNode(std::weak_ptr<BackwardHooks> owner,
+             std::shared_ptr<data_parallel::ForwardLog::Forward> forward, const at::Tensor& output)
       : Node(torch::autograd::collect_next_edges(output)),
         owner_(std::move(owner)),
         forward_(std::move(forward)) {}
@@ -135,13 +136,14 @@ class BackwardHooks::OutputNode final : public torch::autograd::Node {
   variable_list apply(variable_list&& gradients) override {
     const std::shared_ptr<BackwardHooks> hooks = owner_.lock();
     if (hooks && hooks->pass_accumulates())
-      hooks->in_pass(
-          [this](Replica& replica) { replica.find<SkipCheck>()->enter_pass_from(*forward_); });
+      hooks->in_pass([this](data_parallel::Replica& replica) {
+        replica.find<data_parallel::SkipCheck>()->enter_pass_from(*forward_);
+      });
     return std::move(gradients);
   }
 
   std::weak_ptr<BackwardHooks> owner_;
-  std::shared_ptr<ForwardLog::Forward> forward_;
+  std::shared_ptr<data_parallel::ForwardLog::Forward> forward_;
 };
 
 struct BackwardHooks::Attachment {
@@ -150,7 +152,8 @@ struct BackwardHooks::Attachment {
   const TorchParameter* adapter;
 };
 
-BackwardHooks::BackwardHooks(const std::shared_ptr<Replica>& replica) : replica_(replica) {}
+BackwardHooks::BackwardHooks(const std::shared_ptr<data_parallel::Replica>& replica)
+    : replica_(replica) {}
 
 BackwardHooks::~BackwardHooks() {
   for (const auto& [adapter, hook] : watched_) hook.first.remove_hook(hook.second);
@@ -163,7 +166,7 @@ BackwardHooks::~BackwardHooks() {
 void BackwardHooks::watch(const TorchParameter& adapter) {
   if (!adapter.parameter().requires_grad()) return;
   if (!adapter.parameter().is_leaf()) {
-    detail::fail(
+    fail(
         "DistributedDataParallel: parameter '{}' is the result of {}, not a leaf; detach() it "
         "before registering it",
         adapter.name(), adapter.parameter().grad_fn()->name());
@@ -172,7 +175,7 @@ void BackwardHooks::watch(const TorchParameter& adapter) {
   const NodePointer accumulator = torch::autograd::impl::grad_accumulator(adapter.parameter());
   if (attachments_.contains(accumulator.get())) return;
   if (Hook::on(adapter.parameter()) != nullptr) {
-    detail::fail<StateError>(
+    fail<StateError>(
         "DistributedDataParallel: parameter '{}' is under another one already; destroy that first",
         adapter.name());
   }
@@ -197,16 +200,17 @@ void BackwardHooks::watch(const TorchParameter& adapter) {
   accumulator->add_pre_hook(std::move(hook));
 }
 
-std::shared_ptr<ForwardLog::Forward> BackwardHooks::begin_forward(ForwardLog::Source source) {
-  const std::shared_ptr<Replica> replica = replica_.lock();
+std::shared_ptr<data_parallel::ForwardLog::Forward> BackwardHooks::begin_forward(
+    data_parallel::ForwardLog::Source source) {
+  const std::shared_ptr<data_parallel::Replica> replica = replica_.lock();
   if (!replica || !c10::GradMode::is_enabled()) return nullptr;
   TorchModel& model = TorchModel::of(*replica);
   model.await_failed_pass();
-  return replica->find<SkipCheck>()->begin_forward(source,
-                                                   ModuleAccess::is_training(model.module()));
+  return replica->find<data_parallel::SkipCheck>()->begin_forward(
+      source, ModuleAccess::is_training(model.module()));
 }
 
-at::Tensor BackwardHooks::track(const std::shared_ptr<ForwardLog::Forward>& forward,
+at::Tensor BackwardHooks::track(const std::shared_ptr<data_parallel::ForwardLog::Forward>& forward,
                                 const at::Tensor& input, const at::Tensor& output) {
   if (!forward || !output.defined() || !(output.is_floating_point() || output.is_complex()))
     return output;
@@ -218,8 +222,7 @@ at::Tensor BackwardHooks::track(const std::shared_ptr<ForwardLog::Forward>& forw
   // It shares the output's version counter all the same.
   at::Tensor result = output.tensor_data();
   torch::autograd::create_gradient_edge(
-      result,
-      libtorch::versions::make_node<NodePointer, OutputNode>(weak_from_this(), forward, output));
+      result, versions::make_node<NodePointer, OutputNode>(weak_from_this(), forward, output));
   return result;
 }
 
@@ -245,7 +248,7 @@ bool BackwardHooks::pass_accumulates() const {
   if (std::ranges::any_of(attachments_, is_reached)) return true;
 
   // Parameters that were loaded or unfrozen since the last pass have no hooks yet.
-  const std::shared_ptr<Replica> replica = replica_.lock();
+  const std::shared_ptr<data_parallel::Replica> replica = replica_.lock();
   if (!replica) return false;
   const ModuleAccess::Contents contents = ModuleAccess::contents(TorchModel::of(*replica).module());
   return std::ranges::any_of(contents.parameters, [&](const at::Tensor& parameter) {
@@ -253,19 +256,19 @@ bool BackwardHooks::pass_accumulates() const {
   });
 }
 
-void BackwardHooks::deliver(Replica& replica, const TorchParameter& adapter,
+void BackwardHooks::deliver(data_parallel::Replica& replica, const TorchParameter& adapter,
                             const at::Tensor& gradient) {
   replica.enter_pass();
   // The parameter may have been frozen since the forward pass.
   if (!gradient.defined() || !adapter.is_trainable() || !adapter.index()) return;
   if (c10::GradMode::is_enabled() && gradient.requires_grad()) {
-    detail::fail<StateError>(
+    fail<StateError>(
         "backward: with create_graph, the gradient of '{}' would lose its history in the "
         "reduction; use torch::autograd::grad for derivatives that the loss depends on",
         adapter.name());
   }
   if (torch::autograd::impl::post_acc_grad_hooks(adapter.parameter())) {
-    detail::fail<StateError>(
+    fail<StateError>(
         "backward: '{}' has a hook for after accumulation, which would come before the reduction; "
         "do its work after backward",
         adapter.name());
@@ -276,10 +279,10 @@ void BackwardHooks::deliver(Replica& replica, const TorchParameter& adapter,
   join_streams(gradient);  // LibTorch reuses the gradient's memory in its own stream's order.
 }
 
-std::shared_ptr<Replica> BackwardHooks::replica_of(const at::Tensor& parameter) {
+std::shared_ptr<data_parallel::Replica> BackwardHooks::replica_of(const at::Tensor& parameter) {
   const Hook* const hook = Hook::on(parameter);
   const std::shared_ptr<BackwardHooks> hooks = hook != nullptr ? hook->owner.lock() : nullptr;
   return hooks ? hooks->replica_.lock() : nullptr;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

@@ -17,45 +17,48 @@
 #include "libtorch/data_parallel/optimizer_state.hpp"
 
 namespace cohort::detail {
+
+using namespace libtorch;
+
 namespace {
 
 constexpr const char* memory_order_key = ".memory_order";
 
 /// The replica that reduces `parameter`, or null. `replica` is null if the program added the model
 /// itself to the checkpoint, although it may be wrapped.
-std::shared_ptr<Replica> replica_for(const at::Tensor& parameter,
-                                     const std::shared_ptr<Replica>& replica) {
+std::shared_ptr<data_parallel::Replica> replica_for(
+    const at::Tensor& parameter, const std::shared_ptr<data_parallel::Replica>& replica) {
   return replica ? replica : BackwardHooks::replica_of(parameter);
 }
 
 /// Puts the parameters and buffers with LibTorch's names and shapes, a tied one once.
 void save_model(StateWriter& out, const TorchModel& model,
-                const std::shared_ptr<Replica>& replica) {
+                const std::shared_ptr<data_parallel::Replica>& replica) {
   const auto [parameters, buffers] = ModuleAccess::contents(model.module());
   const ModuleAccess::Names names = ModuleAccess::names(model.module());
   std::set<const c10::TensorImpl*> seen;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const at::Tensor& parameter = parameters[i];
     if (!seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
-    put_parameter(out, names.parameters[i],
-                  libtorch::to_cohort(model.find(parameter)->exact_values()),
-                  parameter.requires_grad(), replica_for(parameter, replica).get());
+    checkpoint::put_parameter(out, names.parameters[i],
+                              libtorch::to_cohort(model.find(parameter)->exact_values()),
+                              parameter.requires_grad(), replica_for(parameter, replica).get());
   }
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     if (seen.insert(buffers[i].unsafeGetTensorImpl()).second)
-      put_buffer(out, names.buffers[i], libtorch::to_cohort(buffers[i]));
+      checkpoint::put_buffer(out, names.buffers[i], libtorch::to_cohort(buffers[i]));
   }
 }
 
 /// Each parameter, and its master copy if it has one, since a sharded optimizer holds that.
 Checkpointable::Arrays model_arrays(const libtorch::ModuleHandle& module,
-                                    const std::shared_ptr<Replica>& replica) {
+                                    const std::shared_ptr<data_parallel::Replica>& replica) {
   const std::vector<at::Tensor> parameters = ModuleAccess::contents(module).parameters;
   const std::vector<std::string> names = ModuleAccess::names(module).parameters;
   Checkpointable::Arrays arrays;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     arrays.emplace_back(names[i], libtorch::view_of(parameters[i]));
-    const std::shared_ptr<Replica> holder = replica_for(parameters[i], replica);
+    const std::shared_ptr<data_parallel::Replica> holder = replica_for(parameters[i], replica);
     const auto* const adapter = holder ? TorchModel::of(*holder).find(parameters[i]) : nullptr;
     if (adapter != nullptr && adapter->values().view().data() != arrays.back().second.data())
       arrays.emplace_back(names[i], adapter->values().view());
@@ -85,7 +88,7 @@ void load_model(StateReader& in, const std::shared_ptr<TorchModel>& model) {
     }
   }
   in.on_commit([model] {
-    for (ParameterAdapter* parameter : model->parameters()) {
+    for (data_parallel::ParameterAdapter* parameter : model->parameters()) {
       parameter->values().storage()->bump_version();
       parameter->commit_values();
       parameter->set_gradient({});
@@ -96,9 +99,9 @@ void load_model(StateReader& in, const std::shared_ptr<TorchModel>& model) {
 /// The order of dimensions in memory, by name, for the parameters that are not row-major.
 using MemoryOrders = std::map<std::string, std::vector<std::int64_t>>;
 
-MemoryOrders memory_orders(const Replica& replica) {
+MemoryOrders memory_orders(const data_parallel::Replica& replica) {
   MemoryOrders orders;
-  for (const ParameterAdapter* parameter : replica.model().parameters()) {
+  for (const data_parallel::ParameterAdapter* parameter : replica.model().parameters()) {
     const auto& order = static_cast<const TorchParameter*>(parameter)->order();
     // A master copy is row-major, also one that has yet to be made.
     if (!parameter->needs_master_copy() && !std::ranges::is_sorted(order))
@@ -110,9 +113,9 @@ MemoryOrders memory_orders(const Replica& replica) {
 }  // namespace
 
 std::shared_ptr<Checkpointable> TorchEntries::entry(const libtorch::ModuleHandle& model) {
-  auto entry =
-      make_entry([model](StateWriter& out) { save_model(out, TorchModel(model), nullptr); },
-                 [model](StateReader& in) { load_model(in, std::make_shared<TorchModel>(model)); });
+  auto entry = checkpoint::make_entry(
+      [model](StateWriter& out) { save_model(out, TorchModel(model), nullptr); },
+      [model](StateReader& in) { load_model(in, std::make_shared<TorchModel>(model)); });
   entry->list_arrays = [model] { return model_arrays(model, nullptr); };
   entry->buffer_names = [model] { return ModuleAccess::names(model).buffers; };
   return entry;
@@ -120,34 +123,36 @@ std::shared_ptr<Checkpointable> TorchEntries::entry(const libtorch::ModuleHandle
 
 std::shared_ptr<Checkpointable> TorchEntries::entry(
     const libtorch::DistributedDataParallel& model) {
-  const std::shared_ptr<Replica>& replica = DataParallelAccess::replica(model);
+  const std::shared_ptr<data_parallel::Replica>& replica =
+      data_parallel::DataParallelAccess::replica(model);
   const std::shared_ptr<TorchModel> adapter(replica, &TorchModel::of(*replica));
   // Refreshing a parameter may make tensors that its adapter keeps.
-  auto entry = make_entry(
+  auto entry = checkpoint::make_entry(
       [replica, adapter](StateWriter& out) {
         const OrdinaryTensors ordinary;
         adapter->update();
         replica->refresh();
-        save_plan(out, replica->reducer());
+        checkpoint::save_plan(out, replica->reducer());
         save_model(out, *adapter, replica);
       },
       [replica, adapter](StateReader& in) {
         const OrdinaryTensors ordinary;
         adapter->await_failed_pass();
         load_model(in, adapter);
-        load_plan(in, *replica);
+        checkpoint::load_plan(in, *replica);
       });
   entry->list_arrays = [replica, adapter] { return model_arrays(adapter->module(), replica); };
   entry->buffer_names = [adapter] { return ModuleAccess::names(adapter->module()).buffers; };
-  entry->gradient_names = [replica] { return gradient_names(replica->reducer()); };
+  entry->gradient_names = [replica] { return checkpoint::gradient_names(replica->reducer()); };
   return entry;
 }
 
 /// The slices are saved in their order in memory, so loading needs the same memory formats.
 std::shared_ptr<Checkpointable> TorchEntries::entry(libtorch::ShardedOptimizer& optimizer) {
-  const std::shared_ptr<Shard>& shard = DataParallelAccess::shard(optimizer);
-  const std::shared_ptr<Checkpointable> slices = sharded_entry(shard);
-  return make_entry(
+  const std::shared_ptr<data_parallel::Shard>& shard =
+      data_parallel::DataParallelAccess::shard(optimizer);
+  const std::shared_ptr<Checkpointable> slices = checkpoint::sharded_entry(shard);
+  return checkpoint::make_entry(
       [shard, slices](StateWriter& out) {
         out.put_object(memory_order_key, memory_orders(shard->replica()));
         slices->save(out);
@@ -170,7 +175,7 @@ std::shared_ptr<Checkpointable> TorchEntries::entry(libtorch::ShardedOptimizer& 
 
 std::shared_ptr<Checkpointable> TorchEntries::entry(torch::optim::LRScheduler& scheduler) {
   unsigned* const count = &step_count_of(scheduler);
-  return make_entry(
+  return checkpoint::make_entry(
       [count](StateWriter& out) { out.put("step_count", Tensor::from(std::int64_t{*count})); },
       [count](StateReader& in) {
         const auto saved = in.get("step_count", Layout(DType::int64, {})).item<unsigned>();
@@ -203,5 +208,5 @@ void cohort::libtorch::add_random_state(Checkpointer& checkpoints, std::string_v
       });
     }
   };
-  checkpoints.add(name, cohort::detail::make_entry(save, load), StateScope::per_rank);
+  checkpoints.add(name, cohort::detail::checkpoint::make_entry(save, load), StateScope::per_rank);
 }

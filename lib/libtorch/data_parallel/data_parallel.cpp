@@ -17,24 +17,24 @@
 namespace cohort::libtorch {
 namespace {
 
-using cohort::detail::DataParallelAccess;
-using cohort::detail::ForwardLog;
-using cohort::detail::ModuleAccess;
-using cohort::detail::TorchModel;
+using cohort::detail::data_parallel::DataParallelAccess;
+using cohort::detail::data_parallel::ForwardLog;
+using cohort::detail::libtorch::ModuleAccess;
+using cohort::detail::libtorch::TorchModel;
 
 TorchModel& model_of(const DistributedDataParallel& ddp) {
   return TorchModel::of(*DataParallelAccess::replica(ddp));
 }
 
 /// Collective. Also compares what the adapters would hide, such as strides.
-std::unique_ptr<TorchModel> adapt(const Group& group, cohort::detail::Name operation,
+std::unique_ptr<TorchModel> adapt(const Group& group, cohort::detail::comm::Name operation,
                                   const ModuleHandle& module) {
   const std::vector<at::Tensor> parameters = ModuleAccess::contents(module).parameters;
   const std::vector<std::string> names = ModuleAccess::names(module).parameters;
   std::string list = fmt::format("{} parameters", names.size());
   for (std::size_t i = 0; i < names.size(); ++i) {
-    list +=
-        fmt::format("\nparameter '{}' {}", names[i], cohort::detail::describe_form(parameters[i]));
+    list += fmt::format("\nparameter '{}' {}", names[i],
+                        cohort::detail::libtorch::describe_form(parameters[i]));
   }
   std::unique_ptr<TorchModel> model;
   check_together(channel_of(group), operation, list,
@@ -56,15 +56,15 @@ void broadcast_optimizer(const Group& group, torch::optim::Optimizer& optimizer,
       if (error) std::rethrow_exception(error);
     });
   };
-  cohort::detail::TorchOptimizerState state;
+  cohort::detail::libtorch::TorchOptimizerState state;
   run_on_all([&] {
-    if (group.rank() == root) state = cohort::detail::state_of(optimizer);
+    if (group.rank() == root) state = cohort::detail::libtorch::state_of(optimizer);
   });
   broadcast_object(group, state, root);
   run_on_all([&] {
     if (group.rank() == root) return;
-    cohort::detail::set_state(optimizer, state, [&](const at::Tensor& parameter) {
-      const auto replica = cohort::detail::BackwardHooks::replica_of(parameter);
+    cohort::detail::libtorch::set_state(optimizer, state, [&](const at::Tensor& parameter) {
+      const auto replica = cohort::detail::libtorch::BackwardHooks::replica_of(parameter);
       return !replica || &channel_of(replica->group()) != &channel_of(group);
     });
   });
@@ -74,7 +74,7 @@ void broadcast_optimizer(const Group& group, torch::optim::Optimizer& optimizer,
 
 DistributedDataParallel::DistributedDataParallel(const Group& group, const ModuleHandle& model,
                                                  const DataParallelOptions& options)
-    : Base(DataParallelAccess::wrap(cohort::detail::make_replica(
+    : Base(DataParallelAccess::wrap(cohort::detail::data_parallel::make_replica(
           group, adapt(group, "DistributedDataParallel", model), options))) {
   check_together(channel_of(group), "DistributedDataParallel", "",
                  [&] { model_of(*this).attach(DataParallelAccess::replica(*this)); });
@@ -83,7 +83,7 @@ DistributedDataParallel::DistributedDataParallel(const Group& group, const Modul
 at::Tensor DistributedDataParallel::operator()(const at::Tensor& input) const {
   const TorchModel& model = model_of(*this);
   const auto forward = model.hooks().begin_forward(ForwardLog::Source::call);
-  std::optional<cohort::detail::RankGeneratorScope> own_numbers;
+  std::optional<cohort::detail::libtorch::RankGeneratorScope> own_numbers;
   const Group& group = DataParallelAccess::replica(*this)->group();
   if (group.size() > 1 && ModuleAccess::is_training(model.module()))
     own_numbers.emplace(group.rank(), model.device());
@@ -91,7 +91,7 @@ at::Tensor DistributedDataParallel::operator()(const at::Tensor& input) const {
 }
 
 at::Tensor DistributedDataParallel::track(const at::Tensor& output) const {
-  cohort::detail::BackwardHooks& hooks = model_of(*this).hooks();
+  cohort::detail::libtorch::BackwardHooks& hooks = model_of(*this).hooks();
   return hooks.track(hooks.begin_forward(ForwardLog::Source::track), {}, output);
 }
 
@@ -116,7 +116,7 @@ void DistributedDataParallel::join_all(const std::vector<AnyStepped>& states) co
     if (auto* const* optimizer = std::get_if<torch::optim::Optimizer*>(&state)) {
       broadcast_optimizer(group, **optimizer, *root);
     } else if (auto* const* scheduler = std::get_if<torch::optim::LRScheduler*>(&state)) {
-      broadcast(group, cohort::detail::step_count_of(**scheduler), *root);
+      broadcast(group, cohort::detail::libtorch::step_count_of(**scheduler), *root);
     }
   }
 }
@@ -132,11 +132,11 @@ std::vector<cohort::Tensor> ShardedOptimizer::values_of(const DistributedDataPar
   std::vector<cohort::Tensor> tensors;
   std::set<const void*> listed;  // LibTorch lists a tied parameter more than once.
   for (const at::Tensor& parameter : parameters) {
-    const cohort::detail::TorchParameter* const adapter = model.find(parameter);
+    const cohort::detail::libtorch::TorchParameter* const adapter = model.find(parameter);
     if (adapter == nullptr) {
-      cohort::detail::fail(
-          "ShardedOptimizer: a parameter is not the model's: {}",
-          parameter.defined() ? cohort::detail::describe_form(parameter) : "it is undefined");
+      cohort::detail::fail("ShardedOptimizer: a parameter is not the model's: {}",
+                           parameter.defined() ? cohort::detail::libtorch::describe_form(parameter)
+                                               : "it is undefined");
     }
     // A master copy of a parameter that has never been trainable would only take memory.
     const bool is_left_out =
@@ -148,7 +148,8 @@ std::vector<cohort::Tensor> ShardedOptimizer::values_of(const DistributedDataPar
 
 void sync_params(const Group& group, const ModuleHandle& model, int root,
                  const SyncOptions& options) {
-  cohort::detail::broadcast_model(group, *adapt(group, "sync_params", model), root, options);
+  cohort::detail::data_parallel::broadcast_model(group, *adapt(group, "sync_params", model), root,
+                                                 options);
 }
 
 }  // namespace cohort::libtorch

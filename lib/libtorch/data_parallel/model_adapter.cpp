@@ -12,13 +12,12 @@
 #include "libtorch/data_parallel/module_access.hpp"
 #include "libtorch/named_tensor.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::libtorch {
 namespace {
 
 void require_strided(const char* kind, const std::string& name, const at::Tensor& tensor) {
   if (tensor.layout() == at::kStrided && !tensor.is_nested()) {
-    if (!overlaps_itself(libtorch::view_of_named(tensor, kind, name)) || !tensor.requires_grad())
-      return;
+    if (!overlaps_itself(view_of_named(tensor, kind, name)) || !tensor.requires_grad()) return;
     fail("DistributedDataParallel: {} '{}' is {}, whose elements overlap; register a clone() of it",
          kind, name, describe_form(tensor));
   }
@@ -30,12 +29,12 @@ void require_strided(const char* kind, const std::string& name, const at::Tensor
 
 }  // namespace
 
-TorchModel& TorchModel::of(const Replica& replica) {
+TorchModel& TorchModel::of(const data_parallel::Replica& replica) {
   assert(dynamic_cast<TorchModel*>(&replica.model()) != nullptr);
   return static_cast<TorchModel&>(replica.model());
 }
 
-void TorchModel::attach(const std::shared_ptr<Replica>& replica) {
+void TorchModel::attach(const std::shared_ptr<data_parallel::Replica>& replica) {
   hooks_ = std::make_shared<BackwardHooks>(replica);
   update();
   if (replica->group().size() > 1)
@@ -52,7 +51,7 @@ void TorchModel::update() {
   if (!std::ranges::equal(parameters, listed_, &at::Tensor::is_same)) list_parameters(parameters);
   if (!std::ranges::equal(buffers_, buffers, &Buffer::is)) list_buffers(buffers);
   if (!hooks_) return;
-  for (const ParameterAdapter* parameter : parameters_)
+  for (const data_parallel::ParameterAdapter* parameter : parameters_)
     hooks_->watch(static_cast<const TorchParameter&>(*parameter));
 }
 
@@ -129,4 +128,4 @@ void TorchModel::await_failed_pass() {
   if (hooks_ && !device_.is_cpu()) hooks_->await_failed_pass();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

@@ -12,19 +12,19 @@
 #include "libtorch/data_parallel/parameter_adapter.hpp"
 #include "libtorch/data_parallel/rank_generator.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::libtorch {
 
 /// A LibTorch module as the model of a replica.
-class TorchModel final : public ModelAdapter {
+class TorchModel final : public data_parallel::ModelAdapter {
  public:
   /// Local. Throws `ArgumentError` if the module holds a tensor that Cohort cannot address.
   explicit TorchModel(libtorch::ModuleHandle module) : module_(std::move(module)) { update(); }
 
   /// The replica's model must be a `TorchModel`.
-  static TorchModel& of(const Replica& replica);
+  static TorchModel& of(const data_parallel::Replica& replica);
 
   /// Has LibTorch's backward passes drive the replica, which owns this.
-  void attach(const std::shared_ptr<Replica>& replica);
+  void attach(const std::shared_ptr<data_parallel::Replica>& replica);
 
   void update() override;
   std::vector<Tensor> buffers() const override;
@@ -64,4 +64,4 @@ class TorchModel final : public ModelAdapter {
   std::optional<RankDropout> dropout_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

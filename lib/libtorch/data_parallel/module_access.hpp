@@ -5,7 +5,9 @@
 
 #include <cohort/libtorch/module_handle.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::libtorch {
 
 /// What a module of any kind holds now.
 struct ModuleAccess {
@@ -27,4 +29,4 @@ struct ModuleAccess {
   static bool is_training(const libtorch::ModuleHandle& module);
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

@@ -10,7 +10,7 @@
 namespace cohort::libtorch {
 namespace {
 
-using cohort::detail::ModuleAccess;
+using cohort::detail::libtorch::ModuleAccess;
 
 /// Every backward pass calls this, so it builds no full names, unlike `Module::parameters`.
 void gather(const torch::nn::Module& module, ModuleAccess::Contents& all) {
@@ -81,7 +81,7 @@ at::Tensor ModuleHandle::forward(const at::Tensor& input) const {
 
 }  // namespace cohort::libtorch
 
-namespace cohort::detail {
+namespace cohort::detail::libtorch {
 
 bool ModuleAccess::is_training(const libtorch::ModuleHandle& module) {
   return module.script_ ? module.script_->is_training() : module.module_->is_training();
@@ -106,4 +106,4 @@ ModuleAccess::Names ModuleAccess::names(const libtorch::ModuleHandle& module) {
   return all;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

@@ -14,6 +14,9 @@
 #include "libtorch/data_parallel/optimizer_state.hpp"
 
 namespace cohort::detail {
+
+using namespace libtorch;
+
 namespace {
 
 constexpr const char* torch_form_key = ".form";
@@ -54,9 +57,9 @@ std::int64_t saved_steps(const std::vector<ArchiveItem>& outline, std::size_t pa
 }
 
 /// The parameters in a text from `describe_optimizer`.
-std::vector<SavedParameter> saved_parameters(const std::string& description,
-                                             const std::vector<ArchiveItem>& outline) {
-  std::vector<SavedParameter> all;
+std::vector<checkpoint::SavedParameter> saved_parameters(const std::string& description,
+                                                         const std::vector<ArchiveItem>& outline) {
+  std::vector<checkpoint::SavedParameter> all;
   for (std::size_t end = description.rfind(" on (");
        (end = description.find(']', end)) != std::string::npos; ++end) {
     const std::size_t start = description.find_last_of(" (", description.rfind('[', end)) + 1;
@@ -66,8 +69,8 @@ std::vector<SavedParameter> saved_parameters(const std::string& description,
   return all;
 }
 
-std::vector<OptimizedParameter> optimized_in(const TorchGroups& groups) {
-  std::vector<OptimizedParameter> all;
+std::vector<checkpoint::OptimizedParameter> optimized_in(const TorchGroups& groups) {
+  std::vector<checkpoint::OptimizedParameter> all;
   for (std::size_t group = 0; group < groups.size(); ++group) {
     for (const at::Tensor& parameter : groups[group]) {
       const bool has_memory = parameter.layout() == at::kStrided;
@@ -83,13 +86,13 @@ void save_torch_optimizer(StateWriter& out, const torch::optim::Optimizer& optim
   const std::vector<at::Tensor> parameters = parameters_of(optimizer);
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     if (parameters[i].requires_grad() && parameters[i].layout() == at::kStrided)
-      check_optimized(out, i, libtorch::to_cohort(parameters[i]));
+      checkpoint::check_optimized(out, i, libtorch::to_cohort(parameters[i]));
   }
   const TorchOptimizerState state = state_of(optimizer);
   out.put_object(torch_form_key, describe_optimizer(optimizer, groups));
   out.put_object(torch_outline_key, state.outline);
-  put_parameter_names(out, optimized_in(groups));
-  for (const auto& [key, tensor] : state.tensors) put_finite(out, key, tensor);
+  checkpoint::put_parameter_names(out, optimized_in(groups));
+  for (const auto& [key, tensor] : state.tensors) checkpoint::put_finite(out, key, tensor);
 }
 
 /// Whether each parameter's state stands by itself, so that the parameters may change places.
@@ -131,9 +134,9 @@ void load_torch_optimizer(StateReader& in, torch::optim::Optimizer& optimizer) {
   const auto saved = in.get_object<std::string>(torch_form_key);
   TorchOptimizerState state{in.get_object<std::vector<ArchiveItem>>(torch_outline_key), {}};
 
-  const std::vector<OptimizedParameter> present = optimized_in(groups);
-  const Renumbering numbers =
-      match_parameters(in, saved_parameters(saved, state.outline), present, groups.size());
+  const std::vector<checkpoint::OptimizedParameter> present = optimized_in(groups);
+  const checkpoint::Renumbering numbers = checkpoint::match_parameters(
+      in, saved_parameters(saved, state.outline), present, groups.size());
   const std::vector<at::Tensor> parameters = parameters_of(optimizer);
   TorchGroups order(groups.size());
   for (const std::size_t number : numbers.parameters) {
@@ -157,8 +160,9 @@ void load_torch_optimizer(StateReader& in, torch::optim::Optimizer& optimizer) {
 }  // namespace
 
 std::shared_ptr<Checkpointable> TorchEntries::entry(torch::optim::Optimizer& optimizer) {
-  return make_entry([&optimizer](StateWriter& out) { save_torch_optimizer(out, optimizer); },
-                    [&optimizer](StateReader& in) { load_torch_optimizer(in, optimizer); });
+  return checkpoint::make_entry(
+      [&optimizer](StateWriter& out) { save_torch_optimizer(out, optimizer); },
+      [&optimizer](StateReader& in) { load_torch_optimizer(in, optimizer); });
 }
 
 }  // namespace cohort::detail

@@ -13,7 +13,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::libtorch {
 namespace {
 
 using torch::serialize::InputArchive;
@@ -272,4 +272,4 @@ unsigned& step_count_of(torch::optim::LRScheduler& scheduler) {
   return scheduler.*Derived::member();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

@@ -10,7 +10,9 @@
 
 #include <cohort/libtorch/data_parallel.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::libtorch {
 
 /// While it lives, LibTorch makes tensors that later steps may use, even under the caller's
 /// `InferenceMode`, and records no history.
@@ -67,4 +69,4 @@ std::string class_of(const torch::optim::Optimizer& optimizer);
 
 unsigned& step_count_of(torch::optim::LRScheduler& scheduler);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

@@ -21,7 +21,7 @@
 #include "gpu/gpu.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::libtorch {
 namespace {
 
 Tensor tensor_over(const at::Tensor& tensor, const Layout& layout,
@@ -88,7 +88,7 @@ void join_streams(const at::Tensor& tensor) {
 }
 
 TorchParameter::TorchParameter(std::string name, at::Tensor parameter, const Traits& traits)
-    : ParameterAdapter(std::move(name), Tensor::empty({0})),
+    : data_parallel::ParameterAdapter(std::move(name), Tensor::empty({0})),
       parameter_(std::move(parameter)),
       traits_(traits),
       options_(parameter_.options()),
@@ -145,7 +145,7 @@ void TorchParameter::bind_values() {
   const bool can_move = has_master_copy() || (is_dense && !traits_.shares_storage &&
                                               exact_.storage().nbytes() == exact_.nbytes());
   const auto ownership = can_move ? Storage::Ownership::owned : Storage::Ownership::borrowed;
-  TensorData& data = TensorAccess::data(values());
+  TensorData& data = tensor::TensorAccess::data(values());
   data.storage = tensor_over(exact_, layout, ownership).storage();
   data.layout = layout;
   address_ = exact_.const_data_ptr();
@@ -322,11 +322,12 @@ void TorchParameter::set_gradient(const Gradient& gradient) {
   join_streams(parameter_);
 }
 
-void TorchParameter::set_bucket_gradient(const Tensor& gradient, const ReducerState& reducer) {
+void TorchParameter::set_bucket_gradient(const Tensor& gradient,
+                                         const data_parallel::ReducerState& reducer) {
   join_streams(parameter_);
   // The view holds all the buckets: a second owner of this gradient's own block would make the
   // reducer think that the program has kept the gradient.
-  if (reducer.placement() == GradientPlacement::replicated)
+  if (reducer.placement() == data_parallel::GradientPlacement::replicated)
     return publish(gradient, reducer.memory());
   if (!sealed_.defined()) {
     sealed_ = packed_at(nullptr, parameter_.scalar_type(), {});
@@ -364,4 +365,4 @@ void TorchParameter::publish(const Tensor& gradient, const Block& owner) {
   published_version_ = published._version();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

@@ -5,16 +5,17 @@
 #include <string>
 #include <vector>
 
+#include "core/error/namespaces.hpp"
 #include "data_parallel/replica/model_adapter.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::libtorch {
 
 /// A LibTorch parameter, as a replica sees it.
 ///
 /// `values` shares the parameter's memory. It has the dimensions in their order in memory, and a
 /// complex number as two reals, so `.grad()` is a view of the bucket with the parameter's strides.
 /// Only a sharded optimizer makes a master copy; a 16-bit `.grad()` is then a copy of the bucket.
-class TorchParameter final : public ParameterAdapter {
+class TorchParameter final : public data_parallel::ParameterAdapter {
  public:
   struct Traits {
     bool shares_storage = false;  ///< Whether another parameter lies in the same storage.
@@ -30,7 +31,8 @@ class TorchParameter final : public ParameterAdapter {
   void commit_values() override;
   Gradient gradient() const override { return gradient_; }
   void set_gradient(const Gradient& gradient) override;
-  void set_bucket_gradient(const Tensor& gradient, const ReducerState& reducer) override;
+  void set_bucket_gradient(const Tensor& gradient,
+                           const data_parallel::ReducerState& reducer) override;
   bool needs_master_copy() const override;
   void make_master_copy() override;
   void set_sharded(bool sharded) override { is_sharded_ = sharded; }
@@ -96,4 +98,4 @@ std::string describe_form(const at::Tensor& tensor);
 /// nothing if they are one, as by default, or if the tensor is in host memory.
 void join_streams(const at::Tensor& tensor);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

@@ -11,7 +11,7 @@
 
 #include "core/os/hash.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::libtorch {
 namespace {
 
 std::recursive_mutex generators_mutex;
@@ -97,4 +97,4 @@ RankDropout::RankDropout(int rank, int ranks) {
 
 RankDropout::~RankDropout() { --dropout_users; }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

@@ -7,7 +7,9 @@
 #include <mutex>
 #include <optional>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::libtorch {
 
 /// While it lives, LibTorch's default generators for the CPU and for `device` give numbers that
 /// depend on their state and on the rank. Ranks that were seeded alike thus draw different numbers,
@@ -42,4 +44,4 @@ class RankDropout {
   ~RankDropout();
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::libtorch

@@ -13,7 +13,7 @@
 #include "rpc/references/references.hpp"
 #include "rpc/references/user_reference.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 namespace {
 
 using TensorPromise = std::shared_ptr<ValueState<Tensor>>;
@@ -151,11 +151,11 @@ class Access : public PendingAccess, public std::enable_shared_from_this<Access>
       const References::Use use(user_reference_, operation_);
       selection_.emplace(operation_, require_tensor(operation_, user_reference_), part_);
       prepare();
-      if (!may_call_mpi() || !step())
+      if (!comm::may_call_mpi() || !step())
         return user_reference_.references()->drive(shared_from_this());
     } catch (...) {
       error = std::current_exception();
-      if (has_pending_get()) keep_forever(shared_from_this());
+      if (has_pending_get()) comm::keep_forever(shared_from_this());
     }
     finish(error);
   }
@@ -187,7 +187,7 @@ class Read final : public Access {
         fmt::format("{}: a read from rank {} did not end within {}. Between hosts, MPI may need "
                     "the owner to make some MPI or Cohort call",
                     operation_, user_reference_.owner(),
-                    in_words(user_reference_.references()->timeout())),
+                    comm::in_words(user_reference_.references()->timeout())),
         {user_reference_.owner()}));
   }
 
@@ -274,7 +274,7 @@ std::exception_ptr lock_timeout(const char* operation, const UserReference& user
   return std::make_exception_ptr(TimeoutError(fmt::format(
       "{}: a value that rank {} owns has been locked for {}. A rank holds a WriteLock on it, "
       "perhaps this very thread, or has stopped in the middle of a write",
-      operation, user_reference.owner(), in_words(user_reference.references()->timeout()))));
+      operation, user_reference.owner(), comm::in_words(user_reference.references()->timeout()))));
 }
 
 Future<Tensor> start_read(const Reference& reference, rpc::Part part, TensorPromise state) {
@@ -289,6 +289,12 @@ Future<Tensor> start_write(const char* operation, const Reference& reference, rp
                                  RetryState())
       ->start();
 }
+
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail {
+
+using namespace rpc;
 
 bool Reference::is_one_sided() const {
   constexpr const char* operation = "is_one_sided";

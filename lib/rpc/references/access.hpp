@@ -6,7 +6,7 @@
 
 #include "rpc/references/value.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 class References;
 
@@ -39,4 +39,4 @@ Future<Tensor> start_read(const Reference& reference, rpc::Part part,
 Future<Tensor> start_write(const char* operation, const Reference& reference, rpc::Part part,
                            Tensor values, const Update& update);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

@@ -9,7 +9,7 @@
 #include "rpc/references/references.hpp"
 #include "rpc/references/user_reference.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 namespace {
 
 /// A value of any type, which stays locked until it has been encoded. The caller decodes it as the
@@ -40,17 +40,6 @@ struct ReadSlot {
 };
 
 }  // namespace
-
-template <>
-struct Codec<LockedValue> {
-  static void describe(Description& type) { type.word("any value"); }
-
-  static void encode(ObjectWriter& out, const LockedValue& locked) {
-    const std::shared_ptr<void> lock = std::move(locked.lock);
-    const auto arrays = out.at_least(Arrays::copied);
-    locked.value.encode(out, locked.value.object.get());
-  }
-};
 
 namespace {
 
@@ -140,7 +129,7 @@ void resolve_from(const Reference& reference, const Future<ValueInfo>& answer, O
 
 }  // namespace
 
-void define_reference_calls(calls::Engine& engine, const std::shared_ptr<References>& references) {
+void define_reference_calls(Engine& engine, const std::shared_ptr<References>& references) {
   calls::define(engine, locate_call, serve_locate);
   calls::define(engine, read_call, serve_read);
   calls::define(engine, fetch_call, serve_fetch);
@@ -158,6 +147,56 @@ void fail_creation(const UserReference& user_reference, const std::string& cause
   user_reference.value().fail(std::make_exception_ptr(error));
 }
 
+void call_to_locate(const Reference& reference) {
+  const ContextScope no_context(nullptr);
+  const auto state = std::make_shared<ValueState<ValueInfo>>();
+  call_owner(locate_call, state, calls::sink_of(*state), reference);
+  // The error may be a timeout, so the next use asks again.
+  resolve_from(reference, Future<ValueInfo>(state),
+               [](const Reference& lost, const std::exception_ptr& error) {
+                 lost.user_reference("to_here")->value().fail_waiters(error);
+               });
+}
+
+void call_to_read(const Reference& reference, const rpc::Part& part,
+                  const std::shared_ptr<ValueState<Tensor>>& result) {
+  const ContextScope no_context(nullptr);
+  ++counters_of(reference).message_reads;
+  const auto slot = std::make_shared<ReadSlot>(
+      ReadSlot{result, reference.user_reference("to_here")->shared_value()});
+  call_owner(read_call, {slot, result.get()},
+             {slot.get(), ReadSlot::decode, type_info_of<ReadReply>().fills_in_place}, reference,
+             part);
+}
+
+void call_to_write(const Reference& reference, const rpc::Part& part, const Tensor& values,
+                   const Update& update, const std::shared_ptr<ValueState<Tensor>>& result) {
+  const ContextScope no_context(nullptr);
+  ++counters_of(reference).message_writes;
+  call_owner(write_call, result, calls::sink_of(*result), reference, part, values, update);
+}
+
+void post_releases(Engine& engine, int owner, std::vector<Release> releases) {
+  calls::post(engine, owner, release_notice, std::move(releases));
+}
+
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail {
+
+using namespace rpc;
+
+template <>
+struct Codec<LockedValue> {
+  static void describe(Description& type) { type.word("any value"); }
+
+  static void encode(ObjectWriter& out, const LockedValue& locked) {
+    const std::shared_ptr<void> lock = std::move(locked.lock);
+    const auto arrays = out.at_least(Arrays::copied);
+    locked.value.encode(out, locked.value.object.get());
+  }
+};
+
 // Only the caller sees every way in which a creation can fail, such as a timeout.
 void await_creation(const Reference& reference, const Future<ValueInfo>& placement) {
   resolve_from(reference, placement, [](const Reference& failed, const std::exception_ptr& error) {
@@ -170,17 +209,6 @@ void await_creation(const Reference& reference, const Future<ValueInfo>& placeme
     } catch (const StateError&) {  // NOLINT(bugprone-empty-catch): the agent has ended.
     }
   });
-}
-
-void call_to_locate(const Reference& reference) {
-  const ContextScope no_context(nullptr);
-  const auto state = std::make_shared<ValueState<ValueInfo>>();
-  call_owner(locate_call, state, calls::sink_of(*state), reference);
-  // The error may be a timeout, so the next use asks again.
-  resolve_from(reference, Future<ValueInfo>(state),
-               [](const Reference& lost, const std::exception_ptr& error) {
-                 lost.user_reference("to_here")->value().fail_waiters(error);
-               });
 }
 
 void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
@@ -206,28 +234,6 @@ void fetch_and_wait(const Reference& reference, const std::shared_ptr<FutureStat
   reference.placement("to_here");
   if (!reference.is_owner()) ++counters_of(reference).message_reads;
   call_owner<calls::call_and_wait>(fetch_call, state, result, reference);
-}
-
-void call_to_read(const Reference& reference, const rpc::Part& part,
-                  const std::shared_ptr<ValueState<Tensor>>& result) {
-  const ContextScope no_context(nullptr);
-  ++counters_of(reference).message_reads;
-  const auto slot = std::make_shared<ReadSlot>(
-      ReadSlot{result, reference.user_reference("to_here")->shared_value()});
-  call_owner(read_call, {slot, result.get()},
-             {slot.get(), ReadSlot::decode, type_info_of<ReadReply>().fills_in_place}, reference,
-             part);
-}
-
-void call_to_write(const Reference& reference, const rpc::Part& part, const Tensor& values,
-                   const Update& update, const std::shared_ptr<ValueState<Tensor>>& result) {
-  const ContextScope no_context(nullptr);
-  ++counters_of(reference).message_writes;
-  call_owner(write_call, result, calls::sink_of(*result), reference, part, values, update);
-}
-
-void post_releases(calls::Engine& engine, int owner, std::vector<Release> releases) {
-  calls::post(engine, owner, release_notice, std::move(releases));
 }
 
 }  // namespace cohort::detail

@@ -10,11 +10,11 @@
 
 // The messages between a value's holders and its owner. Starting one never blocks.
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 class References;
 
-void define_reference_calls(calls::Engine& engine, const std::shared_ptr<References>& references);
+void define_reference_calls(Engine& engine, const std::shared_ptr<References>& references);
 
 /// On the owner: fails a value that another rank's call was to make.
 void fail_creation(const UserReference& user_reference, const std::string& cause);
@@ -31,6 +31,6 @@ void call_to_read(const Reference& reference, const rpc::Part& part,
 void call_to_write(const Reference& reference, const rpc::Part& part, const Tensor& values,
                    const Update& update, const std::shared_ptr<ValueState<Tensor>>& result);
 
-void post_releases(calls::Engine& engine, int owner, std::vector<Release> releases);
+void post_releases(Engine& engine, int owner, std::vector<Release> releases);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

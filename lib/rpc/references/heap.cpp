@@ -9,7 +9,7 @@
 
 #include "comm/internal.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 namespace {
 
 constexpr std::size_t line = 64;
@@ -18,13 +18,13 @@ constexpr std::size_t line = 64;
 
 Heap::Heap(std::span<std::byte> memory) : memory_(memory) {
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
-  const std::size_t first = round_up(address + line, line) - address;
+  const std::size_t first = comm::round_up(address + line, line) - address;
   if (memory.size() >= first + line) add_gap(first, (memory.size() - first) / line * line);
 }
 
 std::optional<Block> Heap::allocate(std::size_t bytes) {
   if (bytes > memory_.size()) return {};
-  const std::size_t size = round_up(std::max<std::size_t>(bytes, 1), line);
+  const std::size_t size = comm::round_up(std::max<std::size_t>(bytes, 1), line);
   const std::optional<std::size_t> offset = take(size);
   if (!offset) return {};
   const auto release = [self = shared_from_this(), size](std::byte* address) {
@@ -79,7 +79,7 @@ void Heap::remove_gap(std::map<std::size_t, std::size_t>::iterator gap) noexcept
 bool Heap::commit(std::size_t end) noexcept {
   if (end <= committed_) return true;
   constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack.
-  end = std::min(round_up(end, std::size_t{256} << 10), memory_.size());
+  end = std::min(comm::round_up(end, std::size_t{256} << 10), memory_.size());
   std::byte* const from = memory_.data() + committed_;
   const std::size_t lead = reinterpret_cast<std::uintptr_t>(from) % sysconf(_SC_PAGESIZE);
   if (madvise(from - lead, lead + end - committed_, populate_write) != 0 &&
@@ -116,4 +116,4 @@ std::vector<std::shared_ptr<Storage>> Heap::close() {
   return storages;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

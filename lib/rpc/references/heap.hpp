@@ -12,7 +12,9 @@
 
 #include <cohort/tensor/storage.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::rpc {
 
 /// Allocates from a rank's part of the window, and knows which storages live there. Its tables are
 /// outside that memory, so blocks may be dropped after the window has gone. Thread-safe.
@@ -55,4 +57,4 @@ class Heap : public std::enable_shared_from_this<Heap> {
   bool closed_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

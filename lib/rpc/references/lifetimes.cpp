@@ -1,6 +1,6 @@
 #include "rpc/references/lifetimes.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 std::shared_ptr<Value> Lifetimes::find_or_add(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
@@ -77,4 +77,4 @@ std::size_t Lifetimes::live_values() const {
   return entries_.size();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

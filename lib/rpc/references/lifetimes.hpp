@@ -12,7 +12,7 @@
 #include "rpc/references/value.hpp"
 #include "rpc/references/weights.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 /// The values that a rank owns, and the releases that it has yet to send. Thread-safe.
 class Lifetimes {
@@ -53,4 +53,4 @@ class Lifetimes {
   bool closed_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

@@ -11,7 +11,7 @@
 #include "rpc/references/references.hpp"
 #include "rpc/references/user_reference.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 namespace {
 
 class HeldLock {
@@ -76,7 +76,7 @@ void poll_periodically() {
 References& enter(const char* operation, const Reference& reference) {
   const UserReference& user_reference = *reference.user_reference(operation);
   References& references = References::of(user_reference, operation);
-  if (!may_call_mpi()) require_mpi(operation);
+  if (!comm::may_call_mpi()) comm::require_mpi(operation);
   // Required even where the window needs no started agent, or a program could work on one host and
   // fail on several.
   if (!user_reference.is_owner() || !user_reference.value().is_known())
@@ -94,6 +94,29 @@ void when_known(const Reference& reference, Value::Waiter waiter) {
     value.fail_waiters(std::current_exception());
   }
 }
+
+std::shared_ptr<void> lock_value(const char* operation, const Reference& reference) {
+  const UserReference& user_reference = *reference.user_reference(operation);
+  Future<std::shared_ptr<void>> lock;
+  {
+    const References::Use use(user_reference, operation);
+    LockAttempt attempt;
+    if (user_reference.value().owner_lock()->try_lock(attempt))
+      return std::make_shared<HeldLock>(user_reference.value());
+    const auto locking = std::make_shared<Locking>(operation, reference, attempt);
+    lock = Future<std::shared_ptr<void>>(locking->promise);
+    user_reference.references()->drive(locking);
+  }
+  // Moved out, since the thread that finishes the future may keep the future's state, and so the
+  // lock, for a while.
+  return std::move(lock.get());
+}
+
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail {
+
+using namespace rpc;
 
 const ValueInfo& Reference::placement(const char* operation) const {
   References::of(*user_reference(operation), operation);
@@ -132,23 +155,6 @@ void* Reference::local_operand(const char* operation) const {
     fiber->has_untracked_result = true;
   }
   return object;
-}
-
-std::shared_ptr<void> lock_value(const char* operation, const Reference& reference) {
-  const UserReference& user_reference = *reference.user_reference(operation);
-  Future<std::shared_ptr<void>> lock;
-  {
-    const References::Use use(user_reference, operation);
-    LockAttempt attempt;
-    if (user_reference.value().owner_lock()->try_lock(attempt))
-      return std::make_shared<HeldLock>(user_reference.value());
-    const auto locking = std::make_shared<Locking>(operation, reference, attempt);
-    lock = Future<std::shared_ptr<void>>(locking->promise);
-    user_reference.references()->drive(locking);
-  }
-  // Moved out, since the thread that finishes the future may keep the future's state, and so the
-  // lock, for a while.
-  return std::move(lock.get());
 }
 
 rpc::WriteLock lock_references(std::span<const Reference> references) {

@@ -3,7 +3,7 @@
 #include "comm/internal.hpp"
 #include "rpc/references/owner_lock.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 namespace {
 
 constexpr int most_retries = 3;
@@ -39,7 +39,7 @@ Attempt NodeTensor::write(PreparedUpdate& change, LockAttempt& attempt) const {
 }
 
 void NodeTensor::get(const Selection& selection, std::byte* to) const {
-  const auto lock = lock_mpi();
+  const auto lock = comm::lock_mpi();
   const std::size_t bytes = selection.run_bytes();
   for (std::size_t run = 0; run < selection.run_count(); ++run) {
     window_.get(owner_, elements_ + selection.offset(run), to + run * bytes, bytes);
@@ -57,7 +57,7 @@ InterNodeRead::InterNodeRead(const Window& window, int owner, const ValueInfo& p
       task_(run()) {}
 
 bool InterNodeRead::poll() {
-  const auto lock = lock_mpi();
+  const auto lock = comm::lock_mpi();
   if (!task_.poll()) return false;
   task_.await_resume();
   return true;
@@ -111,8 +111,8 @@ Task InterNodeRead::complete() {
     return done != 0 || code != MPI_SUCCESS;
   };
   co_await until(all_done);
-  check_mpi(code, "MPI_Testall");
+  comm::check_mpi(code, "MPI_Testall");
   requests_.clear();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

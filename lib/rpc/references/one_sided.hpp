@@ -10,7 +10,7 @@
 
 // Reads and writes of a tensor in another rank's heap. None runs the owner's code.
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 enum class Attempt : std::uint8_t {
   done,
@@ -81,4 +81,4 @@ class InterNodeRead {
   Task task_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

@@ -6,7 +6,7 @@
 #include "core/error/report.hpp"
 #include "tensor/access.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 namespace {
 
 using namespace std::chrono_literals;
@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 bool is_free_to_move(const Storage& storage) {
   const Block& block = storage.block();
   return !storage.is_borrowed() && block.device == Device::cpu && block.data.use_count() == 1 &&
-         find_shared({block.data.get(), block.size}).segment == 0;
+         comm::find_shared({block.data.get(), block.size}).segment == 0;
 }
 
 }  // namespace
@@ -25,9 +25,10 @@ OwnerLock::~OwnerLock() {
 }
 
 std::shared_ptr<OwnerLock> OwnerLock::of(const std::shared_ptr<Storage>& storage) {
-  AccessGuard* access_guard = StorageAccess::access_guard(*storage);
+  AccessGuard* access_guard = tensor::StorageAccess::access_guard(*storage);
   if (access_guard == nullptr)
-    access_guard = &StorageAccess::set_access_guard(*storage, std::make_unique<OwnerLock>());
+    access_guard =
+        &tensor::StorageAccess::set_access_guard(*storage, std::make_unique<OwnerLock>());
   return {storage, static_cast<OwnerLock*>(access_guard)};
 }
 
@@ -82,7 +83,7 @@ bool OwnerLock::move_into(const std::shared_ptr<Storage>& storage,
   if (!seqlock_memory || !elements) return false;
   heap->add_storage(this, storage);
   heap_ = heap;
-  StorageAccess::move_to(*storage, std::move(*elements));
+  tensor::StorageAccess::move_to(*storage, std::move(*elements));
   seqlock_memory_ = std::move(*seqlock_memory);
   seqlock_ = new (seqlock_memory_.data.get()) SeqLock;
   seqlock_->copy_from(own_seqlock_);
@@ -101,7 +102,7 @@ void OwnerLock::move_out(Storage& storage) {
   const std::lock_guard lock(mutex_);
   if (!SeqLock::is_invalidated(seqlock_->sequence())) {
     seqlock_->invalidate();
-    StorageAccess::move_to(storage, host_pool().allocate(storage.block().size));
+    tensor::StorageAccess::move_to(storage, host_pool().allocate(storage.block().size));
   }
   own_seqlock_.copy_from(*seqlock_);
   if (locked) {
@@ -141,4 +142,4 @@ std::shared_ptr<void> OwnerLock::lock_for_move() {
   return {this, [this](void* /*owner_lock*/) { unlock(); }};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

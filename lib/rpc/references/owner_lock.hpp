@@ -8,7 +8,7 @@
 #include "rpc/references/heap.hpp"
 #include "rpc/references/seqlock.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 /// The owner's handle to a value's seqlock. The seqlock is in the heap while the value is, and
 /// otherwise in this object. For a tensor, the storage holds the `OwnerLock`, so all references to
@@ -64,4 +64,4 @@ class [[nodiscard]] Unlock {
   Lockable& lockable_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

@@ -5,7 +5,7 @@
 #include "comm/internal.hpp"
 #include "core/trace/history.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 void PendingAccesses::add(std::shared_ptr<PendingAccess> access, Clock::duration timeout) {
   const Clock::time_point now = Clock::now();
@@ -36,7 +36,7 @@ bool PendingAccesses::poll(PollMode poll_mode) {
       }
     } catch (...) {
       error = std::current_exception();
-      if (entry.access->has_pending_get()) keep_forever(entry.access);
+      if (entry.access->has_pending_get()) comm::keep_forever(entry.access);
     }
     if ((over || error) && !std::exchange(entry.finished, true)) {
       outcomes.emplace_back(entry.access, error);
@@ -57,10 +57,10 @@ bool PendingAccesses::poll(PollMode poll_mode) {
 
 void PendingAccesses::abandon(const std::exception_ptr& error) {
   for (const Entry& entry : take_all()) {
-    if (entry.access->has_pending_get()) keep_forever(entry.access);
+    if (entry.access->has_pending_get()) comm::keep_forever(entry.access);
     if (!entry.finished) entry.access->finish(error);
     --count_;
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

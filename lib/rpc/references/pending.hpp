@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "core/async/progress.hpp"
+#include "core/error/namespaces.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 /// An access that waits for a lock or for MPI.
 class PendingAccess {
@@ -55,4 +56,4 @@ class PendingAccesses {
   std::atomic<std::size_t> count_ = 0;  ///< Includes those that a thread has taken out to step.
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

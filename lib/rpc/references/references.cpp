@@ -13,10 +13,10 @@
 #include "rpc/references/calls.hpp"
 #include "rpc/references/user_reference.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 namespace {
 
-constexpr Name agent_name = "Agent";
+constexpr comm::Name agent_name = "Agent";
 
 /// A reference may arrive by any group, so it finds its agent here.
 struct Registry {
@@ -42,7 +42,7 @@ std::shared_ptr<References> find_agent(std::uint64_t id) {
 }  // namespace
 
 std::shared_ptr<References> References::open(const Group& group,
-                                             const std::shared_ptr<calls::Engine>& engine,
+                                             const std::shared_ptr<Engine>& engine,
                                              const rpc::AgentOptions& options) {
   set_reference_claimer(
       [](const ReferenceRecord& record) -> std::shared_ptr<Referent> { return claim(record); });
@@ -56,11 +56,11 @@ std::shared_ptr<References> References::open(const Group& group,
   define_reference_calls(*engine, references);
   register_pollable(references);
   // No rank may send a reference before all can take one.
-  check_together(channel_of(group), agent_name, "");
+  comm::check_together(channel_of(group), agent_name, "");
   return references;
 }
 
-References::References(Channel& channel, const std::shared_ptr<calls::Engine>& engine,
+References::References(comm::Channel& channel, const std::shared_ptr<Engine>& engine,
                        const rpc::AgentOptions& options)
     : rank_(channel.rank()),
       size_(channel.size()),
@@ -171,15 +171,15 @@ void References::drive(std::shared_ptr<PendingAccess> access) {
   if (!polled_) request_progress_thread();  // No message wakes it when a lock or a get is ready.
 }
 
-std::shared_ptr<calls::Engine> References::engine() const {
-  std::shared_ptr<calls::Engine> engine = engine_.lock();
+std::shared_ptr<Engine> References::engine() const {
+  std::shared_ptr<Engine> engine = engine_.lock();
   if (!engine) refuse_ended("rpc");
   return engine;
 }
 
 bool References::poll(PollMode poll_mode) noexcept {
   if (pending_.empty() && !lifetimes_.has_outgoing()) return false;
-  if (!may_call_mpi() || (polled_ && on_progress_thread()) || !try_enter()) return false;
+  if (!comm::may_call_mpi() || (polled_ && on_progress_thread()) || !try_enter()) return false;
   bool moved = false;
   try {
     moved = pending_.poll(poll_mode);
@@ -239,14 +239,14 @@ rpc::ReferenceStatistics References::statistics() const {
           .served_requests = counters.served_requests};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc
 
 namespace cohort::rpc {
 
 detail::Reference Agent::own_erased(detail::KeptValue value) {
   detail::Reference reference = references_->make_reference("own", rank());
   references_->keep(reference, std::move(value));
-  detail::poll_periodically();
+  detail::rpc::poll_periodically();
   return reference;
 }
 

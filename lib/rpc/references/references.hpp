@@ -13,25 +13,22 @@
 #include "rpc/references/window.hpp"
 #include "rpc/references/write_backlog.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
-namespace calls {
 class Engine;
-}
 
 /// One rank's state for the remote references of an agent. References keep it alive, but it is
 /// empty once the agent has ended. Thread-safe.
 class References final : public Pollable,
-                         public calls::Extension,
-                         public calls::ResultStore,
+                         public Extension,
+                         public ResultStore,
                          public std::enable_shared_from_this<References> {
  public:
   /// Collective. Makes the window, and attaches to `engine`.
-  static std::shared_ptr<References> open(const Group& group,
-                                          const std::shared_ptr<calls::Engine>& engine,
+  static std::shared_ptr<References> open(const Group& group, const std::shared_ptr<Engine>& engine,
                                           const rpc::AgentOptions& options);
 
-  References(Channel& channel, const std::shared_ptr<calls::Engine>& engine,
+  References(comm::Channel& channel, const std::shared_ptr<Engine>& engine,
              const rpc::AgentOptions& options);
 
   /// Takes over a record's weight, whichever agent it is of.
@@ -92,7 +89,7 @@ class References final : public Pollable,
   Lifetimes& lifetimes() noexcept { return lifetimes_; }
 
   /// Throws `StateError` if the agent has gone.
-  std::shared_ptr<calls::Engine> engine() const;
+  std::shared_ptr<Engine> engine() const;
 
   rpc::ReferenceStatistics statistics() const;
 
@@ -124,7 +121,7 @@ class References final : public Pollable,
   const std::uint64_t id_;
   const Clock::duration timeout_;
   const bool polled_;
-  const std::weak_ptr<calls::Engine> engine_;
+  const std::weak_ptr<Engine> engine_;
   Window window_;
   const rpc::AccessPath path_;
   const std::shared_ptr<Heap> heap_;  ///< Null if there is no window.
@@ -140,4 +137,4 @@ class References final : public Pollable,
   std::atomic<bool> last_user_frees_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

@@ -9,7 +9,7 @@
 #include "tensor/access.hpp"
 #include "tensor/shape.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 namespace {
 
 using Kind = rpc::Part::Kind;
@@ -49,16 +49,6 @@ Tensor copy_out_on_device(const Tensor& tensor, const Selection& selection) {
 }
 
 }  // namespace
-
-rpc::Part listed_rows(const ConstView& indices) {
-  if (!is_integer(indices.dtype())) {
-    fail("rows: the indices are {}, but must be integers", to_string(indices.dtype()));
-  }
-  rpc::Part part{.kind = Kind::rows, .index_shape = indices.shape()};
-  part.indices.resize(static_cast<std::size_t>(indices.numel()));
-  copy(View(part.indices.data(), indices.shape()), indices);
-  return part;
-}
 
 Selection::Selection(const char* operation, const ValueInfo& tensor, const rpc::Part& part)
     : layout_(part.kind == Kind::whole ? Layout(tensor.dtype, tensor.shape) : Layout()) {
@@ -123,13 +113,13 @@ Tensor empty_for(const Selection& selection) {
 }
 
 std::byte* bytes_in(const Tensor& tensor) {
-  const TensorData& data = TensorAccess::data(tensor);
+  const TensorData& data = tensor::TensorAccess::data(tensor);
   return data.storage->block().data.get() + data.offset;
 }
 
 Tensor host_copy(const ConstView& values) {
   Tensor result = Tensor::empty(values.shape(), values.dtype());
-  pack(bytes_in(result), values);
+  gpu::pack(bytes_in(result), values);
   return result;
 }
 
@@ -154,7 +144,7 @@ void check_update(const char* operation, const Selection& selection, const Layou
          to_string(target.shape()));
   }
   if (update.op == ReduceOp::average) fail("{}: an average cannot be accumulated", operation);
-  if (update.op) make_reduction(operation, target.dtype(), *update.op, 1);
+  if (update.op) comm::make_reduction(operation, target.dtype(), *update.op, 1);
 }
 
 PreparedUpdate::PreparedUpdate(const char* operation, const Selection& selection,
@@ -162,11 +152,11 @@ PreparedUpdate::PreparedUpdate(const char* operation, const Selection& selection
     : selection_(selection), values_(static_cast<const std::byte*>(values.data())) {
   check_update(operation, selection, values, update);
   const Layout& layout = selection.layout();
-  if (update.op) reduction_ = Reduction{layout.dtype(), *update.op};
+  if (update.op) reduction_ = comm::Reduction{layout.dtype(), *update.op};
   if (values.dtype() != layout.dtype() || values.numel() != layout.numel() ||
       !values.is_contiguous() || values.device() != Device::cpu) {
     converted_ = empty_for(selection);
-    copy(converted_.mutable_view(), values);
+    gpu::copy(converted_.mutable_view(), values);
     values_ = bytes_in(converted_);
   }
   if (update.fetch) {
@@ -201,7 +191,7 @@ void PreparedUpdate::apply_run(std::size_t run, std::byte* elements) {
   const std::size_t bytes = selection_.run_bytes();
   if (old_bytes_ != nullptr) std::memcpy(old_bytes_ + run * bytes, elements, bytes);
   if (reduction_) {
-    reduce_pair(*reduction_, elements, elements, values_ + run * bytes, bytes);
+    comm::reduce_pair(*reduction_, elements, elements, values_ + run * bytes, bytes);
   } else {
     std::memcpy(elements, values_ + run * bytes, bytes);
   }
@@ -213,10 +203,24 @@ void PreparedUpdate::apply_on_device(const View& packed) {
   const Block stage = host_pool().allocate(selection_.run_bytes());
   for (std::size_t run = 0; run < selection_.run_count(); ++run) {
     const View place = run_of(packed, selection_.offset(run), selection_.run_bytes());
-    if (reduction_ || old_bytes_ != nullptr) pack(stage.data.get(), place);
+    if (reduction_ || old_bytes_ != nullptr) gpu::pack(stage.data.get(), place);
     apply_run(run, stage.data.get());
-    unpack(place, stage.data.get());
+    gpu::unpack(place, stage.data.get());
   }
+}
+
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail {
+
+rpc::Part listed_rows(const ConstView& indices) {
+  if (!is_integer(indices.dtype())) {
+    fail("rows: the indices are {}, but must be integers", to_string(indices.dtype()));
+  }
+  rpc::Part part{.kind = rpc::Part::Kind::rows, .index_shape = indices.shape()};
+  part.indices.resize(static_cast<std::size_t>(indices.numel()));
+  gpu::copy(View(part.indices.data(), indices.shape()), indices);
+  return part;
 }
 
 }  // namespace cohort::detail

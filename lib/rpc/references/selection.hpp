@@ -6,8 +6,9 @@
 #include <cohort/rpc/references/reference.hpp>
 
 #include "comm/internal.hpp"
+#include "core/error/namespaces.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 /// A part of a packed tensor, as equal runs of bytes. The part must outlive it.
 class Selection {
@@ -76,11 +77,11 @@ class PreparedUpdate {
   void apply_on_device(const View& packed);
 
   const Selection& selection_;
-  std::optional<Reduction> reduction_;
+  std::optional<comm::Reduction> reduction_;
   const std::byte* values_;
   Tensor converted_;
   Tensor old_;
   std::byte* old_bytes_ = nullptr;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

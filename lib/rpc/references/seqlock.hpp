@@ -6,8 +6,9 @@
 #include <optional>
 
 #include "core/async/progress.hpp"
+#include "core/error/namespaces.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 /// A value's writer lock and sequence number. It may lie in a window, where the ranks of one host
 /// change it with the processor's atomics, and any rank may read the sequence number.
@@ -103,4 +104,4 @@ class LockAttempt {
   std::optional<Clock::time_point> defer_until_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

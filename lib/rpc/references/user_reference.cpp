@@ -3,7 +3,7 @@
 #include "core/error/report.hpp"
 #include "rpc/references/references.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 UserReference::UserReference(std::shared_ptr<References> references, const ReferenceRecord& record,
                              std::shared_ptr<Value> value) noexcept
@@ -37,6 +37,18 @@ ReferenceRecord UserReference::lend(int recipients) {
   return {agent_, id_, weight_.account(), weight_.lend(recipients), owner_};
 }
 
+namespace {
+
+enum Form : std::uint8_t { empty_form, bare_form, placed_form, form_count };
+
+}  // namespace
+
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail {
+
+using namespace rpc;
+
 const std::shared_ptr<UserReference>& Reference::user_reference(const char* operation) const {
   if (!user_reference_) {
     fail<StateError>("{}: the reference is empty: it was default-constructed or moved from",
@@ -54,12 +66,6 @@ bool Reference::refers_to_same(const Reference& other) const noexcept {
   return user_reference_->id() == other.user_reference_->id() &&
          user_reference_->agent() == other.user_reference_->agent();
 }
-
-namespace {
-
-enum Form : std::uint8_t { empty_form, bare_form, placed_form, form_count };
-
-}  // namespace
 
 // The placement travels with the reference, so that even the recipient's first read is one-sided.
 void Codec<Reference>::encode(ObjectWriter& out, const Reference& reference) {

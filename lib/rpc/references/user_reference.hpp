@@ -8,7 +8,7 @@
 #include "rpc/references/value.hpp"
 #include "rpc/references/weights.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 class References;
 
@@ -45,4 +45,4 @@ class UserReference final : public Referent {
   HolderWeight weight_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

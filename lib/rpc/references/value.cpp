@@ -1,6 +1,6 @@
 #include "rpc/references/value.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 void Value::resolve(const ValueInfo& placement, KeptValue kept,
                     std::shared_ptr<OwnerLock> owner_lock) {
@@ -51,4 +51,4 @@ void Value::wake(std::unique_lock<std::mutex> lock, const std::exception_ptr& er
   for (const Waiter& waiter : waiters) waiter(error);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

@@ -12,7 +12,7 @@
 
 #include "rpc/references/owner_lock.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 /// What a rank knows of a value: at first nothing, and then for good either its placement or why it
 /// could not be made. On the owner, it holds the value too. Thread-safe.
@@ -86,4 +86,4 @@ class Value {
   std::shared_ptr<OwnerLock> owner_lock_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cassert>
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 // A small share, because one holder sends many copies far more often than a copy is passed on.
 std::uint64_t HolderWeight::share(int recipients) const noexcept {
@@ -37,4 +37,4 @@ void WeightTable::credit(std::uint64_t account, std::uint64_t weight) {
   if (found->outstanding == 0) open_.erase(found);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

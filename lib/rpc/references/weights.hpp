@@ -4,9 +4,11 @@
 #include <optional>
 #include <vector>
 
+#include "core/error/namespaces.hpp"
+
 // Weighted reference counting, with no messages of its own. docs/references.md has the argument.
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 /// What every account starts with. The owner knows this without being told.
 inline constexpr std::uint64_t full_weight = std::uint64_t{1} << 62;
@@ -62,4 +64,4 @@ class WeightTable {
   std::vector<Account> open_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

@@ -21,7 +21,7 @@ std::string to_string(AccessPath path) {
 
 }  // namespace cohort::rpc
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 /// What each rank tells the others before any window is made.
 struct Window::RankInfo {
@@ -48,8 +48,8 @@ std::uint64_t room_for_shared_windows() {
 class Info {
  public:
   Info(const char* key, const char* value) {
-    check_mpi(MPI_Info_create(&info_), "MPI_Info_create");
-    check_mpi(MPI_Info_set(info_, key, value), "MPI_Info_set");
+    comm::check_mpi(MPI_Info_create(&info_), "MPI_Info_create");
+    comm::check_mpi(MPI_Info_set(info_, key, value), "MPI_Info_set");
   }
   Info(const Info&) = delete;
   Info& operator=(const Info&) = delete;
@@ -65,18 +65,18 @@ class Info {
 bool begin_epoch(MPI_Win window) {
   int* model = nullptr;
   int known = 0;
-  check_mpi(MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN), "MPI_Win_set_errhandler");
-  check_mpi(MPI_Win_get_attr(window, MPI_WIN_MODEL, &model, &known), "MPI_Win_get_attr");
-  check_mpi(MPI_Win_lock_all(MPI_MODE_NOCHECK, window), "MPI_Win_lock_all");
+  comm::check_mpi(MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN), "MPI_Win_set_errhandler");
+  comm::check_mpi(MPI_Win_get_attr(window, MPI_WIN_MODEL, &model, &known), "MPI_Win_get_attr");
+  comm::check_mpi(MPI_Win_lock_all(MPI_MODE_NOCHECK, window), "MPI_Win_lock_all");
   return known != 0 && *model == MPI_WIN_UNIFIED;
 }
 
 void free_window(MPI_Win& window, Clock::duration timeout) {
   if (window == MPI_WIN_NULL) return;
-  const auto lock = lock_mpi();
-  const BlockingCallWatchdog call_watchdog("Agent", "MPI_Win_free", timeout);
-  check_mpi(MPI_Win_unlock_all(window), "MPI_Win_unlock_all");
-  check_mpi(MPI_Win_free(&window), "MPI_Win_free");
+  const auto lock = comm::lock_mpi();
+  const comm::BlockingCallWatchdog call_watchdog("Agent", "MPI_Win_free", timeout);
+  comm::check_mpi(MPI_Win_unlock_all(window), "MPI_Win_unlock_all");
+  comm::check_mpi(MPI_Win_free(&window), "MPI_Win_free");
 }
 
 std::uint64_t first_word(const std::byte* memory) noexcept {
@@ -86,15 +86,16 @@ std::uint64_t first_word(const std::byte* memory) noexcept {
 }
 
 /// Collective. Whether `mine` is true on all of `ranks`, or on every rank if that is null.
-bool all_true(Channel& channel, Name name, bool mine, const std::vector<int>* ranks = nullptr) {
-  const auto answers = exchange_values<std::uint8_t>(channel, name, mine ? 1 : 0);
+bool all_true(comm::Channel& channel, comm::Name name, bool mine,
+              const std::vector<int>* ranks = nullptr) {
+  const auto answers = comm::exchange_values<std::uint8_t>(channel, name, mine ? 1 : 0);
   if (ranks == nullptr) return std::ranges::count(answers, 0) == 0;
   return std::ranges::all_of(*ranks, [&](int rank) { return answers[rank] != 0; });
 }
 
 }  // namespace
 
-Window::Window(Channel& channel, Name name, const rpc::ReferenceOptions& options)
+Window::Window(comm::Channel& channel, comm::Name name, const rpc::ReferenceOptions& options)
     : group_size_(channel.size()),
       max_get_bytes_(channel.link().max_message_bytes),
       timeout_(channel.settings()->timeout()) {
@@ -103,9 +104,9 @@ Window::Window(Channel& channel, Name name, const rpc::ReferenceOptions& options
   const std::size_t bytes =
       std::min(environment.heap_bytes.value_or(options.heap_bytes), std::size_t{1} << 46);
   std::random_device entropy;
-  const RankInfo mine{wanted ? round_up(bytes, granule) : 0, room_for_shared_windows(),
+  const RankInfo mine{wanted ? comm::round_up(bytes, granule) : 0, room_for_shared_windows(),
                       hash_of(entropy(), entropy())};
-  const std::vector<RankInfo> infos = exchange_values(channel, name, mine);
+  const std::vector<RankInfo> infos = comm::exchange_values(channel, name, mine);
 
   const auto refusal = std::ranges::find(infos, 0U, &RankInfo::bytes);
   if (refusal != infos.end()) {
@@ -120,7 +121,7 @@ Window::Window(Channel& channel, Name name, const rpc::ReferenceOptions& options
 }
 
 Window::~Window() {
-  if (group_window_ != MPI_WIN_NULL) keep_forever(private_memory_);
+  if (group_window_ != MPI_WIN_NULL) comm::keep_forever(private_memory_);
 }
 
 void Window::close() {
@@ -129,7 +130,8 @@ void Window::close() {
   private_memory_.reset();
 }
 
-void Window::open_on_host(Channel& channel, Name name, const std::vector<RankInfo>& infos) {
+void Window::open_on_host(comm::Channel& channel, comm::Name name,
+                          const std::vector<RankInfo>& infos) {
   const std::vector<int>& sharing = channel.topology().sharing;
   const RankInfo& mine = infos[channel.rank()];
   // Half of the room is left for MPI's own segments, which take their pages lazily too.
@@ -144,7 +146,7 @@ void Window::open_on_host(Channel& channel, Name name, const std::vector<RankInf
   const bool made_on_all = all_true(channel, name, made, &sharing);
   bool sound = made_on_all;
   if (made_on_all) {
-    const auto lock = lock_mpi();
+    const auto lock = comm::lock_mpi();
     sound = begin_epoch(host_window_) && verify_node_peers(infos);
   }
   if (all_true(channel, name, sound, &sharing)) {
@@ -170,19 +172,19 @@ void Window::open_on_host(Channel& channel, Name name, const std::vector<RankInf
 }
 
 /// Collective over the group. A rank that passes 0 stays out.
-bool Window::allocate_on_host(Channel& channel, std::size_t bytes) {
+bool Window::allocate_on_host(comm::Channel& channel, std::size_t bytes) {
   const std::vector<int>& sharing = channel.topology().sharing;
-  Communicator host;  // Declared first, so that it is freed after the lock is released.
-  const auto lock = lock_mpi();
-  const BlockingCallWatchdog call_watchdog("Agent", "MPI_Win_allocate_shared", timeout_);
+  comm::Communicator host;  // Declared first, so that it is freed after the lock is released.
+  const auto lock = comm::lock_mpi();
+  const comm::BlockingCallWatchdog call_watchdog("Agent", "MPI_Win_allocate_shared", timeout_);
   MPI_Comm comm = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_split(channel.link().comm, bytes > 0 ? sharing.front() : MPI_UNDEFINED,
-                           channel.rank(), &comm),
-            "MPI_Comm_split");
-  host = Communicator(comm);
+  comm::check_mpi(MPI_Comm_split(channel.link().comm, bytes > 0 ? sharing.front() : MPI_UNDEFINED,
+                                 channel.rank(), &comm),
+                  "MPI_Comm_split");
+  host = comm::Communicator(comm);
   if (bytes == 0) return false;
 
-  check_mpi(MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+  comm::check_mpi(MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
   const Info apart("alloc_shared_noncontig", "true");
   std::byte* base = nullptr;
   if (MPI_Win_allocate_shared(static_cast<MPI_Aint>(bytes), 1, apart.get(), comm, &base,
@@ -193,15 +195,15 @@ bool Window::allocate_on_host(Channel& channel, std::size_t bytes) {
   for (int index = 0; index < std::ssize(sharing); ++index) {
     MPI_Aint size = 0;
     int unit = 0;
-    check_mpi(MPI_Win_shared_query(host_window_, index, &size, &unit, &base),
-              "MPI_Win_shared_query");
+    comm::check_mpi(MPI_Win_shared_query(host_window_, index, &size, &unit, &base),
+                    "MPI_Win_shared_query");
     node_peers_.push_back({sharing[index], index, base});
   }
   return true;
 }
 
 bool Window::verify_node_peers(const std::vector<RankInfo>& infos) const {
-  check_mpi(MPI_Win_sync(host_window_), "MPI_Win_sync");
+  comm::check_mpi(MPI_Win_sync(host_window_), "MPI_Win_sync");
   return std::ranges::all_of(node_peers_, [&](const NodePeer& other) {
     const std::uint64_t nonce = infos[other.rank].nonce;
     if (other.memory == nullptr || first_word(other.memory) != nonce) return false;
@@ -212,19 +214,20 @@ bool Window::verify_node_peers(const std::vector<RankInfo>& infos) const {
   });
 }
 
-void Window::open_on_group(Channel& channel, Name name, const std::vector<RankInfo>& infos) {
+void Window::open_on_group(comm::Channel& channel, comm::Name name,
+                           const std::vector<RankInfo>& infos) {
   const RankInfo& mine = infos[channel.rank()];
-  check_together(channel, name, "", [&] {
+  comm::check_together(channel, name, "", [&] {
     if (!memory_.empty()) return;
-    private_memory_ = Segment::anonymous(mine.bytes);
+    private_memory_ = comm::Segment::anonymous(mine.bytes);
     memory_ = {private_memory_->data(), private_memory_->size()};
     std::memcpy(memory_.data(), &mine.nonce, sizeof(mine.nonce));
   });
   bool made = false;
   bool unified = false;
   {
-    const auto lock = lock_mpi();
-    const BlockingCallWatchdog call_watchdog(name.text, "MPI_Win_create", timeout_);
+    const auto lock = comm::lock_mpi();
+    const comm::BlockingCallWatchdog call_watchdog(name.text, "MPI_Win_create", timeout_);
     made = MPI_Win_create(memory_.data(), static_cast<MPI_Aint>(memory_.size()), 1, MPI_INFO_NULL,
                           channel.link().comm, &group_window_) == MPI_SUCCESS;
     unified = made && begin_epoch(group_window_);
@@ -236,7 +239,7 @@ void Window::open_on_group(Channel& channel, Name name, const std::vector<RankIn
   if (made_on_all) {
     free_window(group_window_, timeout_);
   } else if (made) {
-    keep_forever(private_memory_);
+    comm::keep_forever(private_memory_);
   }
   group_window_ = MPI_WIN_NULL;
   if (std::exchange(private_memory_, nullptr)) memory_ = {};
@@ -248,14 +251,14 @@ void Window::open_on_group(Channel& channel, Name name, const std::vector<RankIn
 }
 
 // Open MPI 4 can give two windows that are made at once the same memory, and report success.
-bool Window::verify_next_rank(Channel& channel, const std::vector<RankInfo>& infos) const {
+bool Window::verify_next_rank(comm::Channel& channel, const std::vector<RankInfo>& infos) const {
   const int next = (channel.rank() + 1) % group_size_;
   const auto word = std::make_shared<std::uint64_t>(0);
-  auto lock = lock_mpi();
+  auto lock = comm::lock_mpi();
   MPI_Request request = start_get(next, 0, word.get(), sizeof(*word));
   lock = {};
-  if (!wait_for(request, timeout_)) {
-    keep_forever(word);
+  if (!comm::wait_for(request, timeout_)) {
+    comm::keep_forever(word);
     return false;
   }
   return *word == infos[next].nonce && first_word(memory_.data()) == infos[channel.rank()].nonce;
@@ -280,22 +283,22 @@ void Window::get(const NodePeer& from, std::uint64_t offset, std::byte* to,
                  std::size_t bytes) const {
   for (std::size_t done = 0; done < bytes; done += max_get_bytes_) {
     const auto count = static_cast<int>(std::min(max_get_bytes_, bytes - done));
-    check_mpi(MPI_Get(to + done, count, MPI_BYTE, from.host_rank,
-                      static_cast<MPI_Aint>(offset + done), count, MPI_BYTE, host_window_),
-              "MPI_Get");
+    comm::check_mpi(MPI_Get(to + done, count, MPI_BYTE, from.host_rank,
+                            static_cast<MPI_Aint>(offset + done), count, MPI_BYTE, host_window_),
+                    "MPI_Get");
   }
 }
 
 void Window::flush(const NodePeer& from) const {
-  check_mpi(MPI_Win_flush_local(from.host_rank, host_window_), "MPI_Win_flush_local");
+  comm::check_mpi(MPI_Win_flush_local(from.host_rank, host_window_), "MPI_Win_flush_local");
 }
 
 MPI_Request Window::start_get(int from, std::uint64_t offset, void* to, int bytes) const {
   MPI_Request request = MPI_REQUEST_NULL;
-  check_mpi(MPI_Rget(to, bytes, MPI_BYTE, from, static_cast<MPI_Aint>(offset), bytes, MPI_BYTE,
-                     group_window_, &request),
-            "MPI_Rget");
+  comm::check_mpi(MPI_Rget(to, bytes, MPI_BYTE, from, static_cast<MPI_Aint>(offset), bytes,
+                           MPI_BYTE, group_window_, &request),
+                  "MPI_Rget");
   return request;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

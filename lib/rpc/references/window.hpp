@@ -12,8 +12,9 @@
 #include <cohort/rpc/references/options.hpp>
 
 #include "comm/internal.hpp"
+#include "core/error/namespaces.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 /// The memory that a group's ranks offer each other. Up to two MPI windows cover it: one shared
 /// within a host, and one over the whole group where that has several hosts. Both stay in a passive
@@ -23,7 +24,7 @@ namespace cohort::detail {
 class Window {
  public:
   /// Collective. Makes and verifies what MPI allows, which may be nothing.
-  Window(Channel& channel, Name name, const rpc::ReferenceOptions& options);
+  Window(comm::Channel& channel, comm::Name name, const rpc::ReferenceOptions& options);
   Window(const Window&) = delete;
   Window& operator=(const Window&) = delete;
   ~Window();
@@ -69,11 +70,11 @@ class Window {
  private:
   struct RankInfo;
 
-  void open_on_host(Channel& channel, Name name, const std::vector<RankInfo>& infos);
-  void open_on_group(Channel& channel, Name name, const std::vector<RankInfo>& infos);
-  bool allocate_on_host(Channel& channel, std::size_t bytes);
+  void open_on_host(comm::Channel& channel, comm::Name name, const std::vector<RankInfo>& infos);
+  void open_on_group(comm::Channel& channel, comm::Name name, const std::vector<RankInfo>& infos);
+  bool allocate_on_host(comm::Channel& channel, std::size_t bytes);
   bool verify_node_peers(const std::vector<RankInfo>& infos) const;
-  bool verify_next_rank(Channel& channel, const std::vector<RankInfo>& infos) const;
+  bool verify_next_rank(comm::Channel& channel, const std::vector<RankInfo>& infos) const;
   void add_advice(const std::string& sentence);
 
   int group_size_;
@@ -81,10 +82,10 @@ class Window {
   Clock::duration timeout_;
   MPI_Win host_window_ = MPI_WIN_NULL;
   MPI_Win group_window_ = MPI_WIN_NULL;
-  std::shared_ptr<Segment> private_memory_;  ///< Where there is no window on the host.
+  std::shared_ptr<comm::Segment> private_memory_;  ///< Where there is no window on the host.
   std::span<std::byte> memory_;
   std::vector<NodePeer> node_peers_;  ///< By rank.
   std::string advice_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

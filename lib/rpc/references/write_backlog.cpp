@@ -2,7 +2,7 @@
 
 #include "core/async/progress.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::rpc {
 
 void WriteBacklog::add(FutureState& write, std::size_t bytes) {
   if (write.done()) return;
@@ -21,4 +21,4 @@ void WriteBacklog::add(FutureState& write, std::size_t bytes) {
   });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

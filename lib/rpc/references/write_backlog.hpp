@@ -6,7 +6,9 @@
 #include <cohort/core/future.hpp>
 #include <cohort/rpc/options.hpp>
 
-namespace cohort::detail {
+#include "core/error/namespaces.hpp"
+
+namespace cohort::detail::rpc {
 
 /// Back-pressure for asynchronous writes, each of which holds a copy of its values until it has
 /// taken effect. Thread-safe.
@@ -30,4 +32,4 @@ class WriteBacklog {
   const std::shared_ptr<Load> load_ = std::make_shared<Load>();
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::rpc

@@ -21,7 +21,8 @@ TEST(Engine, BucketsStartWhileBackwardIsStillRunning) {
     const Ddp ddp(world(), model, options);
     std::size_t started = 0;
     const auto look = [&] {
-      started = detail::DataParallelAccess::replica(ddp)->reducer().launcher().started();
+      started =
+          detail::data_parallel::DataParallelAccess::replica(ddp)->reducer().launcher().started();
     };
     const torch::Tensor hidden = call_watchdog(layer(model, 0, samples(my_rank(), 0)), look);
     loss_of(ddp.track(layer(model, 4, layer(model, 2, hidden)))).backward();

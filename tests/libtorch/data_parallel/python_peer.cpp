@@ -37,8 +37,8 @@ void train_like_python(const Ddp& ddp, Optimizer& optimizer, const std::string& 
     backward(batch + 1);
     optimizer.step();
   }
-  const auto [parameters, buffers] = detail::ModuleAccess::contents(ddp.module());
-  const auto names = detail::ModuleAccess::names(ddp.module());
+  const auto [parameters, buffers] = detail::libtorch::ModuleAccess::contents(ddp.module());
+  const auto names = detail::libtorch::ModuleAccess::names(ddp.module());
   NamedTensors state;
   for (std::size_t i = 0; i < parameters.size(); ++i)
     state.push_back({names.parameters[i], libtorch::to_cohort(parameters[i])});

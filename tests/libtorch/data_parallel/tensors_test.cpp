@@ -15,7 +15,8 @@ namespace cohort::test {
 namespace {
 
 bool lies_in_buckets(const Ddp& ddp, const torch::Tensor& tensor) {
-  const Block& buckets = detail::DataParallelAccess::replica(ddp)->reducer().memory();
+  const Block& buckets =
+      detail::data_parallel::DataParallelAccess::replica(ddp)->reducer().memory();
   const auto* const address = static_cast<const std::byte*>(tensor.const_data_ptr());
   return address >= buckets.data.get() && address < buckets.data.get() + buckets.size;
 }
@@ -74,7 +75,8 @@ TEST(Parameters, TheMasterCopyOfAChannelsLastOneIsRowMajor) {
   const torch::Tensor weight = model->parameters()[0];
   const Ddp ddp(world(), model);
   const libtorch::ShardedOptimizer optimizer(ddp, optim::SgdOptions{});
-  const Tensor master = detail::DataParallelAccess::replica(ddp)->parameters()[0]->values();
+  const Tensor master =
+      detail::data_parallel::DataParallelAccess::replica(ddp)->parameters()[0]->values();
   EXPECT_TRUE(libtorch::to_torch(master).equal(weight.to(torch::kFloat)));
   EXPECT_FALSE(weight.is_contiguous());
 }

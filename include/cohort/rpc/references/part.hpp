@@ -36,7 +36,7 @@ inline Part element(std::int64_t index) { return {Part::Kind::element, 0, index}
 }  // namespace cohort::rpc
 
 namespace cohort::detail {
-rpc::Part listed_rows(const ConstView& indices);
+cohort::rpc::Part listed_rows(const ConstView& indices);
 }
 
 namespace cohort::rpc {

@@ -24,9 +24,11 @@ inline constexpr bool stays_with_owner = false;
 
 }  // namespace cohort::rpc
 
-namespace cohort::detail {
-
+namespace cohort::detail::rpc {
 class UserReference;
+}  // namespace cohort::detail::rpc
+
+namespace cohort::detail {
 
 /// A value on its owner.
 struct KeptValue {
@@ -46,7 +48,7 @@ KeptValue keep_value(T value) {
   if constexpr (requires { ViewAdapter<T>::storage(value); }) {
     kept.storage = ViewAdapter<T>::storage(*static_cast<const T*>(kept.object.get()));
   }
-  if constexpr (!rpc::stays_with_owner<T>) {
+  if constexpr (!cohort::rpc::stays_with_owner<T>) {
     kept.encode = [](ObjectWriter& out, const void* object) {
       out.put(*static_cast<const T*>(object));
     };
@@ -75,7 +77,7 @@ struct Update {
 class Reference {
  public:
   Reference() = default;
-  explicit Reference(std::shared_ptr<UserReference> user_reference) noexcept
+  explicit Reference(std::shared_ptr<rpc::UserReference> user_reference) noexcept
       : user_reference_(std::move(user_reference)) {}
 
   bool valid() const noexcept { return user_reference_ != nullptr; }
@@ -96,22 +98,22 @@ class Reference {
   /// the value has lost its history.
   void* local_operand(const char* operation) const;
 
-  Tensor read(const rpc::Part& part) const;
-  Future<Tensor> read_async(rpc::Part part) const;
+  Tensor read(const cohort::rpc::Part& part) const;
+  Future<Tensor> read_async(cohort::rpc::Part part) const;
 
   /// Gives the old values if the update asks for them, and otherwise an undefined tensor.
-  Tensor write(const char* operation, const rpc::Part& part, const ConstView& values,
+  Tensor write(const char* operation, const cohort::rpc::Part& part, const ConstView& values,
                const Update& update) const;
-  Future<Tensor> write_async(const char* operation, rpc::Part part, const ConstView& values,
+  Future<Tensor> write_async(const char* operation, cohort::rpc::Part part, const ConstView& values,
                              const Update& update) const;
 
   /// Throws `StateError` if the reference is empty.
-  const std::shared_ptr<UserReference>& user_reference(const char* operation) const;
+  const std::shared_ptr<rpc::UserReference>& user_reference(const char* operation) const;
 
  private:
   friend struct Codec<Reference>;
 
-  std::shared_ptr<UserReference> user_reference_;
+  std::shared_ptr<rpc::UserReference> user_reference_;
 };
 
 template <>
@@ -122,6 +124,6 @@ struct Codec<Reference> {
 };
 
 /// Takes the values' writer locks, each once. All threads use the same order, to avoid deadlock.
-rpc::WriteLock lock_references(std::span<const Reference> references);
+cohort::rpc::WriteLock lock_references(std::span<const Reference> references);
 
 }  // namespace cohort::detail

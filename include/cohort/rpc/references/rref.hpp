@@ -20,7 +20,7 @@ class RRef;
 namespace cohort::detail {
 
 template <class T>
-const Reference& reference_of(const rpc::RRef<T>& rref) noexcept {
+const Reference& reference_of(const cohort::rpc::RRef<T>& rref) noexcept {
   return rref.reference_;
 }
 
@@ -227,16 +227,18 @@ template <class T>
 struct cohort::detail::Codec<cohort::rpc::RRef<T>> {
   static void describe(Description& type) {
     type.word("rref");
-    if constexpr (rpc::stays_with_owner<T>) {
+    if constexpr (cohort::rpc::stays_with_owner<T>) {
       type.named<T>();
     } else {
       type.parts<T>();
     }
   }
-  static void encode(detail::ObjectWriter& out, const rpc::RRef<T>& rref) {
+  static void encode(detail::ObjectWriter& out, const cohort::rpc::RRef<T>& rref) {
     out.put(rref.reference_);
   }
-  static void decode(detail::ObjectReader& in, rpc::RRef<T>& rref) { in.get(rref.reference_); }
+  static void decode(detail::ObjectReader& in, cohort::rpc::RRef<T>& rref) {
+    in.get(rref.reference_);
+  }
 };
 
 template <class T>

@@ -14,6 +14,8 @@
 
 namespace cohort::detail {
 
+using namespace comm;
+
 // Named, because GCC 13 crashes on `with_copies` for a type of this unit's unnamed namespace.
 inline namespace objects {
 

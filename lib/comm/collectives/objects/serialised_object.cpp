@@ -2,7 +2,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 constexpr std::size_t word = sizeof(std::uint64_t);
@@ -143,4 +143,4 @@ void IncomingObject::decode(const ReceiveContext& receive_context) {
   decoded_ = true;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

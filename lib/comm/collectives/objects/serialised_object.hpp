@@ -15,7 +15,7 @@
 //     stream, 0                                    with no payloads
 //     stream, (offset, size)..., their count, 1
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// The encoded objects that a rank sends in one operation.
 class OutgoingObjects {
@@ -116,4 +116,4 @@ class IncomingObject {
   Block body_memory_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

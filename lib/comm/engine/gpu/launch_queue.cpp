@@ -5,7 +5,7 @@
 #include <deque>
 #include <mutex>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 struct QueueEntry {
@@ -102,4 +102,4 @@ void withdraw(const DeferredCollectives& collectives) {
   lock.unlock();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 // A kernel of NCCL holds its GPU until its peers run theirs, so all ranks must launch in one order,
 // across communicators. Collectives launch in the order that the program issued them.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// An entry in this process's launch queue. Only the first ticket's holder may launch NCCL kernels.
 /// Thread-safe.
@@ -67,4 +67,4 @@ void postpone(const std::shared_ptr<DeferredCollectives>& collectives);
 /// Undoes `postpone`.
 void withdraw(const DeferredCollectives& collectives);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 #include "comm/transport/gpu/nccl_transport.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// The id travels inline with a check, so that a root that cannot make one leaves no rank waiting.
@@ -33,7 +33,7 @@ std::uint64_t identify_gpu() {
 
 PeerInfo PeerInfo::find(const Settings& settings) {
   static const std::uint64_t gpu = identify_gpu();
-  return {gpu, settings.options.nccl ? detail::nccl_version() : switched_off, process_id()};
+  return {gpu, settings.options.nccl ? comm::nccl_version() : switched_off, process_id()};
 }
 
 std::string nccl_version_text(std::int64_t code) {
@@ -169,4 +169,4 @@ Task CollectiveCheck::compare_for_gpus() {
 
 Transport& gpu_transport(Channel& channel) { return channel.gpu_routes().transport(); }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -9,7 +9,7 @@
 #include "comm/transport/gpu/shared_communicator.hpp"
 #include "comm/transport/gpu/streams.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// What one rank knows that decides whether NCCL can connect it.
 struct PeerInfo {
@@ -95,4 +95,4 @@ class GpuRoutes {
   bool competing_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -7,7 +7,7 @@
 #include "comm/transport/gpu/arithmetic.hpp"
 #include "comm/transport/gpu/streams.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// Copies, in pinned host memory, of the GPU memory of one call.
@@ -187,4 +187,4 @@ std::unique_ptr<Transport> make_staged_transport(Channel& channel) {
 
 std::unique_ptr<Transport> make_solo_transport() { return std::make_unique<SoloTransport>(); }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

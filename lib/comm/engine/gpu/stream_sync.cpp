@@ -6,7 +6,7 @@
 #include "core/error/report.hpp"
 #include "gpu/fault.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// The check waits for the launch ticket too. Ranks that issue collectives in different orders then
@@ -95,4 +95,4 @@ StreamScope::~StreamScope() {
                        channel_.settings());
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

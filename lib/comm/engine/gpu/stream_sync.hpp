@@ -8,7 +8,7 @@
 #include "comm/engine/collective_check.hpp"
 #include "gpu/gpu.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 using Owners = std::vector<std::shared_ptr<const void>>;
 
@@ -107,4 +107,4 @@ class StreamScope {
   Stream stream_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -4,7 +4,7 @@
 #include "gpu/copy.hpp"
 #include "gpu/kernel.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 void combine_on_gpu(const Reduction& reduction, Bytes result, const std::byte* arrays, int count,
                     Stream stream) {
@@ -55,4 +55,4 @@ void convert_on_gpu(const View& to, const ConstView& from, Stream stream, double
   gpu::copy_all(stream, {&transfer, 1}, {.scale = factor});
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

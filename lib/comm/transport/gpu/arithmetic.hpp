@@ -7,7 +7,7 @@
 
 // The arithmetic of reductions on contiguous GPU memory. Each call only queues work on `stream`.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 inline View gpu_view(Bytes bytes, DType dtype, Stream stream = {}) {
   return {bytes.data(), Layout(dtype, {bytes.size() / size_of(dtype)}), Device::cuda, stream};
@@ -24,4 +24,4 @@ void divide_on_gpu(DType dtype, Bytes data, std::int64_t divisor, Stream stream)
 /// `to = from * factor`, converted. Only floating-point dtypes take a factor.
 void convert_on_gpu(const View& to, const ConstView& from, Stream stream, double factor = 1);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -1,7 +1,7 @@
 #include "comm/transport/gpu/arithmetic_kernels.hpp"
 #include "gpu/kernels.cuh"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 template struct gpu::ForEach<CombineArrays<std::uint8_t>>;
 template struct gpu::ForEach<CombineArrays<std::int16_t>>;
@@ -17,4 +17,4 @@ template struct gpu::ForEach<DivideArray<std::uint64_t>>;
 template struct gpu::ForEach<DivideArray<float>>;
 template struct gpu::ForEach<DivideArray<double>>;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

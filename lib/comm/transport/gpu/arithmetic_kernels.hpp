@@ -4,7 +4,7 @@
 
 #include "comm/base/reduction_bodies.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Combines element `index` of several arrays, in their order. It looks at `op` while it runs,
 /// which costs nothing beside the memory traffic.
@@ -69,4 +69,4 @@ struct DivideArray {
   COHORT_HOST_DEVICE void operator()(std::int64_t index) const { data[index] /= divisor; }
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -9,7 +9,7 @@
 #include "gpu/copy.hpp"
 #include "gpu/fault.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// One is packed, one moves and one is unpacked.
@@ -129,4 +129,4 @@ Task reduce_gpu_buckets(Transport& transport, IoVec pieces, Reduction reduction,
   for (const Bytes piece : pipeline.large) co_await move(piece);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

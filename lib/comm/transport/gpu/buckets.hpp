@@ -5,7 +5,7 @@
 // Coalesced collectives on a GPU. Large pieces move in place. Small ones are packed, by one kernel
 // a bucket, and each bucket is packed and unpacked while its neighbours are on the wire.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 Task broadcast_gpu_buckets(Transport& transport, IoVec pieces, int root, int rank,
                            std::size_t bucket_bytes);
@@ -14,4 +14,4 @@ Task broadcast_gpu_buckets(Transport& transport, IoVec pieces, int root, int ran
 Task reduce_gpu_buckets(Transport& transport, IoVec pieces, Reduction reduction,
                         std::size_t bucket_bytes);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -3,7 +3,7 @@
 #include "comm/transport/gpu/nccl_transport.hpp"
 #include "comm/transport/gpu/streams.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 using Kind = NcclCall::Kind;
 
@@ -73,4 +73,4 @@ Task NcclTransport::all_to_all(std::span<const IoVec> outgoing, std::span<const 
   co_await launch();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -10,7 +10,7 @@
 #include "comm/transport/gpu/nccl_transport.hpp"
 #include "comm/transport/gpu/streams.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 using Kind = NcclCall::Kind;
@@ -162,4 +162,4 @@ Task NcclTransport::exchange_and_combine(std::span<const Bytes> blocks, std::byt
   combine_on_gpu(reduction, {output, size}, scratch.data.get(), ranks_, comm_streams().main());
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

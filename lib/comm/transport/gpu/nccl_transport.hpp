@@ -6,7 +6,7 @@
 #include "comm/base/transport.hpp"
 #include "comm/transport/nccl/communicator.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Moves GPU memory with NCCL. A call ends once its work is queued on the main communication
 /// stream.
@@ -47,4 +47,4 @@ class NcclTransport final : public Transport {
   std::vector<NcclCall> calls_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

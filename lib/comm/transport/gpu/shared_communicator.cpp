@@ -8,7 +8,7 @@
 
 #include "core/os/hash.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 constexpr int most_pairs = 2;
@@ -91,4 +91,4 @@ bool SharedCommunicator::has_room_for_pair() const {
   return std::ranges::count_if(shared_communicators().by_processes, is_another_pair) < most_pairs;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

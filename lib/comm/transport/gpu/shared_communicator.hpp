@@ -7,7 +7,7 @@
 
 #include "comm/transport/nccl/communicator.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// A random number that tells this process from all others.
 std::uint64_t process_id();
@@ -52,4 +52,4 @@ class SharedCommunicator {
   Purpose purpose_ = Purpose::collectives;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -6,7 +6,7 @@
 #include "core/error/report.hpp"
 #include "gpu/fault.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 std::atomic<bool> started = false;
@@ -203,4 +203,4 @@ Task catch_up_with(Stream stream) {
   co_await until([&reached] { return reached.ready(); });
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -13,7 +13,7 @@
 #include "core/async/task.hpp"
 #include "gpu/gpu.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Why a group's work on the GPU has failed, if it has. Thread-safe.
 class GpuStatus {
@@ -122,4 +122,4 @@ void download(const Block& pinned, Bytes from, Stream stream);
 /// Ends when all that is now on `stream` has run.
 Task catch_up_with(Stream stream);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -7,7 +7,7 @@
 #include "core/error/report.hpp"
 #include "core/os/quiet_thread.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 void Teardown::add(const std::shared_ptr<NcclCommunicator>& communicator) {
   entries_.push_back({communicator, communicator});
@@ -51,4 +51,4 @@ bool Teardown::may_exit(Clock::duration waited) {
   return false;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -7,7 +7,7 @@
 #include "comm/base/settings.hpp"
 #include "comm/transport/nccl/communicator.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Destroys the communicators that nobody holds any more. That can wait for other ranks, which drop
 /// theirs in any order, so each has a thread of its own. Not thread-safe, and nothing here blocks.
@@ -37,4 +37,4 @@ class Teardown {
   bool warned_ = false;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -6,7 +6,7 @@
 #include "comm/base/reduction.hpp"
 #include "core/array/copy.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Scratch for a window of partial results. They travel in the accumulator's dtype, so that they
 /// are rounded once, as they are within a host.
@@ -54,4 +54,4 @@ class Accumulation {
   Block scratch_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -11,7 +11,7 @@
 #include "core/os/quiet_thread.hpp"
 #include "core/trace/history.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 using namespace std::chrono_literals;
@@ -58,4 +58,4 @@ BlockingCallWatchdog::~BlockingCallWatchdog() {
   if (thread_.joinable()) thread_.join();
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

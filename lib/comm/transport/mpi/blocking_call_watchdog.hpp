@@ -7,7 +7,7 @@
 
 #include "core/async/progress.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// A deadline for an MPI call that blocks, and so can be neither watched nor abandoned. If this
 /// object still exists at the deadline, it ends the process, and the launcher then ends the job.
@@ -29,4 +29,4 @@ class BlockingCallWatchdog {
   std::thread thread_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

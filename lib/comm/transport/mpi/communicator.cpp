@@ -7,7 +7,7 @@
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 struct Retired {
@@ -82,4 +82,4 @@ bool wait_for(MPI_Request& request, Clock::duration timeout) {
   return done != 0;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 #include "comm/base/settings.hpp"
 #include "core/async/progress.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Owns a communicator. Destroy it without holding `lock_mpi`.
 class Communicator {
@@ -42,4 +42,4 @@ void retire_communicator(Communicator comm) noexcept;
 /// Drives progress until `request` completes, and returns false if `timeout` passes first.
 bool wait_for(MPI_Request& request, Clock::duration timeout);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

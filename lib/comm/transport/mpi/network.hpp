@@ -6,7 +6,7 @@
 #include "comm/transport/mpi/transfer.hpp"
 #include "comm/transport/shm/node_communicator.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// A group that spans hosts. A "host" is a set of ranks that share a segment, so without shared
 /// memory each rank is its own. A host's lowest rank is its leader, which exchanges the host's data
@@ -36,4 +36,4 @@ Task network_scatter(Link& link, std::span<const IoVec> blocks, int root, LocalC
 Task network_all_to_all(Link& link, std::span<const IoVec> outgoing,
                         std::span<const IoVec> incoming, LocalCopy own);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -6,7 +6,7 @@
 #include "comm/transport/mpi/reducing_exchange.hpp"
 #include "comm/transport/shm/node_collectives.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// Reduce-scatter by recursive halving, then all-gather by recursive doubling: 2 log H rounds that
@@ -99,4 +99,4 @@ Task network_all_reduce(Network& network, Bytes data, Reduction reduction, doubl
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

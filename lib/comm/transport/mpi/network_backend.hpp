@@ -4,7 +4,7 @@
 #include "comm/transport/mpi/network.hpp"
 #include "comm/transport/mpi/network_check.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// The backend of a group that spans hosts: polled algorithms over MPI point-to-point messages.
 class NetworkBackend final : public Backend {
@@ -61,4 +61,4 @@ class NetworkBackend final : public Backend {
   NetworkCheck network_check_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

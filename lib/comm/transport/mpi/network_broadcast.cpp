@@ -3,7 +3,7 @@
 #include "comm/transport/mpi/network.hpp"
 #include "comm/transport/shm/node_collectives.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 // A piece this large is worth a message of its own, straight from the caller's memory.
@@ -105,4 +105,4 @@ Task network_broadcast(Network& network, IoVec data, int root, std::size_t bucke
                           bucket_bytes);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

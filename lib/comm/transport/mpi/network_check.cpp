@@ -6,7 +6,7 @@
 #include "comm/transport/shm/node_collectives.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 // Within the eager limit of TCP transports, and small beside a round's latency elsewhere.
@@ -226,4 +226,4 @@ Bytes NetworkCheck::payload_of(int rank) {
   return payloads_[rank];
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 #include "comm/base/backend.hpp"
 #include "comm/transport/mpi/network.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Merges check records across hosts: within each host, then between leaders by recursive doubling,
 /// and back. The pattern and the receive size never depend on the operation, so ranks that disagree
@@ -57,4 +57,4 @@ class NetworkCheck {
   std::vector<Bytes> payloads_;  ///< By rank; filled when first asked for.
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

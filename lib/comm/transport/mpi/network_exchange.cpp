@@ -1,6 +1,6 @@
 #include "comm/transport/mpi/network.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 // More peers at once would only queue in the network.
@@ -74,4 +74,4 @@ Task network_all_to_all(Link& link, std::span<const IoVec> outgoing,
   co_await finish_copying(transfer, own);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

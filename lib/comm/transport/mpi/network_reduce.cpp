@@ -2,7 +2,7 @@
 #include "comm/transport/mpi/network.hpp"
 #include "comm/transport/mpi/reducing_exchange.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// P - 1 steps, in each of which a rank sends one block to its owner. Each byte moves once.
@@ -88,4 +88,4 @@ Task network_reduce_scatter(Network& network, std::span<const Bytes> blocks, std
   return scatter_pairwise(network.link, blocks, output, reduction);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -10,7 +10,7 @@
 #include "comm/transport/mpi/blocking_call_watchdog.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 std::atomic<bool> running = false;
@@ -118,4 +118,4 @@ void abort_job(std::string_view message, int exit_code) noexcept {
   std::_Exit(exit_code);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

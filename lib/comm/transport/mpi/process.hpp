@@ -8,7 +8,7 @@
 
 // What holds for MPI in the whole process: whether it runs, and which threads may call it.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 [[noreturn]] void throw_mpi_error(int code, const char* call);
 
@@ -40,4 +40,4 @@ void keep_forever(std::shared_ptr<const void> memory) noexcept;
 /// Prints `message` and ends every process of the job.
 [[noreturn]] void abort_job(std::string_view message, int exit_code = 1) noexcept;
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -4,7 +4,7 @@
 
 #include <cohort/core/memory.hpp>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 Task exchange_and_reduce(Link& link, Reduction reduction, const ReducingStep& step) {
   constexpr std::size_t chunk = 512 << 10;
@@ -33,4 +33,4 @@ Task exchange_and_reduce(Link& link, Reduction reduction, const ReducingStep& st
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

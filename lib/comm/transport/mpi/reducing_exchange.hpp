@@ -3,7 +3,7 @@
 #include "comm/base/reduction.hpp"
 #include "comm/transport/mpi/transfer.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// One step of a reduction over messages.
 struct ReducingStep {
@@ -17,4 +17,4 @@ struct ReducingStep {
 /// Sends and receives in chunks, reducing one while the next arrives, so scratch stays constant.
 Task exchange_and_reduce(Link& link, Reduction reduction, const ReducingStep& step);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -3,7 +3,7 @@
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 // Larger pieces go alone, which lets MPI move them without a copy.
@@ -124,4 +124,4 @@ bool Transfer::test() {
   return true;
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

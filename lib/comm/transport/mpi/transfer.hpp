@@ -8,7 +8,7 @@
 #include "comm/base/bytes.hpp"
 #include "core/async/task.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// The tags on a group's private communicator.
 enum Tag : int { check_tag, data_tag, notice_tag, packet_tag, first_message_tag };
@@ -57,4 +57,4 @@ class Transfer {
   std::size_t finished_ = 0;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

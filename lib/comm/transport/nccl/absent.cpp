@@ -3,7 +3,7 @@
 #include "comm/transport/nccl/communicator.hpp"
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 [[noreturn]] void refuse() { fail<StateError>("this build of Cohort has no NCCL"); }
@@ -22,4 +22,4 @@ void NcclCommunicator::destroy() noexcept {}
 void NcclCommunicator::abort(std::vector<NcclCommunicator*> /*all*/,
                              const std::exception_ptr& /*why*/) noexcept {}
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

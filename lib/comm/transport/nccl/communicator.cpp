@@ -12,7 +12,7 @@
 #include "gpu/cuda/launch_function.hpp"
 #include "gpu/gpu.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 #define COHORT_NCCL_FUNCTION(member, name) \
@@ -206,4 +206,4 @@ void NcclCommunicator::abort(std::vector<NcclCommunicator*> all,
   warn(error.what());
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -16,7 +16,7 @@ struct ncclComm;
 
 // All that Cohort asks of NCCL. A build without it has absent.cpp in place of communicator.cpp.
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// NCCL's version code, such as 22809, or 0 if there is no NCCL. Needs no GPU.
 int nccl_version();
@@ -115,4 +115,4 @@ class NcclCommunicator {
   std::atomic<State> state_ = State::in_progress;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -4,7 +4,7 @@
 
 #include "gpu/cuda/libraries.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 void* nccl_symbol(const char* name) {
   // By name first, which finds a copy that the program has loaded, such as LibTorch's.
@@ -15,4 +15,4 @@ void* nccl_symbol(const char* name) {
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -2,7 +2,7 @@
 
 #include "comm/transport/shm/node_communicator.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Reduces `input` over the host's ranks, in rank order. Each rank that passes an `output`, which
 /// may be its input, gets the result there.
@@ -23,4 +23,4 @@ Task host_scatter(NodeCommunicator& host, std::span<const IoVec> blocks, int roo
 Task host_all_to_all(NodeCommunicator& host, std::span<const IoVec> outgoing,
                      std::span<const IoVec> incoming, LocalCopy own);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -2,7 +2,7 @@
 
 #include "comm/transport/shm/shared_arrays.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 constexpr std::size_t page = 4096;
@@ -84,4 +84,4 @@ void NodeCommunicator::reduce_payloads(const Reduction& reduction, std::byte* re
   reduce(reduction, scratch.sources, {&result, 1}, payload_of(rank_).size());
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

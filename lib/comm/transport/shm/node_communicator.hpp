@@ -11,7 +11,7 @@
 #include "comm/transport/shm/segment.hpp"
 #include "core/os/prefetch.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// The ranks of a group that share a segment, moving in lockstep rounds. It is not an MPI
 /// communicator, and calls no MPI.
@@ -151,4 +151,4 @@ class NodeCommunicator {
   int arrived_ = 0;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -1,6 +1,6 @@
 #include "comm/transport/shm/node_collectives.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// Fills a chunk for each other rank from its message, and returns whether any message goes on.
@@ -96,4 +96,4 @@ Task host_all_to_all(NodeCommunicator& host, std::span<const IoVec> outgoing,
   own.run(copied);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -3,7 +3,7 @@
 #include "comm/transport/shm/node_collectives.hpp"
 #include "comm/transport/shm/shared_arrays.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 /// What each rank tells the others before a reduction.
@@ -177,4 +177,4 @@ Task host_reduce_scatter(NodeCommunicator& host, std::span<const Bytes> blocks, 
   }
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

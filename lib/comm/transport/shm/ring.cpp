@@ -1,6 +1,6 @@
 #include "comm/transport/shm/ring.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 struct RecordHeader {
@@ -60,4 +60,4 @@ void MessageRing::pop() noexcept {
   read_.store(position + room_for(header_at(ring_, position).bytes), std::memory_order_release);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

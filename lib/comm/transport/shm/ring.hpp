@@ -8,7 +8,7 @@
 #include "comm/base/bytes.hpp"
 #include "core/os/doorbell.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// Copies the parts to `to`, one after another.
 inline void gather_bytes(std::byte* to, IoVec parts) noexcept {
@@ -57,4 +57,4 @@ class MessageRing {
   alignas(128) std::array<std::byte, capacity> ring_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

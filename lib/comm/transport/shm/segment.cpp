@@ -14,7 +14,7 @@
 
 #include "core/error/report.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 [[noreturn]] void fail_to(const char* action, const std::string& path, int error) {
@@ -157,4 +157,4 @@ Segment::~Segment() {
   if (data_ != nullptr) munmap(data_, size_);
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// A file mapped into this process. The mapping outlives the file's name.
 class Segment {
@@ -56,4 +56,4 @@ class Segment {
   Address address_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 namespace {
 
 struct Entry {
@@ -46,4 +46,4 @@ SharedAddress find_shared(Bytes data) {
   return {entry.id, static_cast<std::uint64_t>(data.data() - start)};
 }
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

@@ -8,7 +8,7 @@
 #include "comm/base/bytes.hpp"
 #include "comm/transport/shm/segment.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// A place in an `allocate_shared` segment, in terms that mean the same to every process.
 struct SharedAddress {
@@ -21,4 +21,4 @@ Block register_shared(std::shared_ptr<Segment> segment, std::uint64_t id);
 
 SharedAddress find_shared(Bytes data);
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm

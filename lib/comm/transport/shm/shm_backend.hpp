@@ -3,7 +3,7 @@
 #include "comm/base/backend.hpp"
 #include "comm/transport/shm/node_collectives.hpp"
 
-namespace cohort::detail {
+namespace cohort::detail::comm {
 
 /// The backend of a group whose ranks all share one segment. It never calls MPI.
 class ShmBackend final : public Backend {
@@ -71,4 +71,4 @@ class ShmBackend final : public Backend {
   std::shared_ptr<NodeCommunicator> host_;
 };
 
-}  // namespace cohort::detail
+}  // namespace cohort::detail::comm
