@@ -108,7 +108,7 @@ cohort_status cohort_clip_grad_norm(const cohort_array* gradients, int64_t count
     std::vector<Gradient> wrapped;
     wrapped.reserve(views.size());
     for (const View& view : views) wrapped.push_back({Tensor::wrap(view)});
-    const cohort::optim::Norm found = optim::clip_grad_norm(wrapped, max_norm);
+    const cohort::optim::Norm found = cohort::optim::clip_grad_norm(wrapped, max_norm);
     if (norm != nullptr) *norm = found;
   });
 }
