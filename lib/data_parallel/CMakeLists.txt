@@ -17,7 +17,7 @@ target_sources(cohort PRIVATE
   checks/batch_check.cpp
   checks/divergence_check.cpp
   checks/forward_log.cpp
-  checks/gpu_sample.cpp
+  checks/gpu_snapshot.cpp
   checks/skip_check.cpp
   ddp/batch_norm_sync.cpp
   ddp/distributed_data_parallel.cpp

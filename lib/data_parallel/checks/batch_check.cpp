@@ -23,22 +23,22 @@ std::int64_t step_hash(const std::optional<SampledBatch>& batch) {
 }  // namespace
 
 BatchCheck::BatchCheck(Replica& replica)
-    : ReplicaParticipant(replica), batches_seen_(latest_batch_number) {}
+    : ReplicaParticipant(replica), latest_taken_(latest_batch_number) {}
 
 void BatchCheck::note_sampled(const SampledBatch& batch) {
   latest_batch = batch;
   latest_batch_number = ++batches_sampled;
 }
 
-void BatchCheck::look_at_sampler() {
-  if (latest_batch_number <= batches_seen_) return;
-  batches_seen_ = latest_batch_number;
+void BatchCheck::take_latest_batch() {
+  if (latest_batch_number <= latest_taken_) return;
+  latest_taken_ = latest_batch_number;
   if (latest_batch.group_id == channel_of(replica().group()).topology().group_id)
     step_batch_ = next_batch_ = latest_batch;
 }
 
 void BatchCheck::begin_pass(const ReplicaPass& pass) {
-  look_at_sampler();
+  take_latest_batch();
   batch_ = std::exchange(next_batch_, {});
   sizes_in_pass_.clear();
   if (!pass.opens_window) return;
@@ -71,13 +71,13 @@ std::int64_t BatchCheck::sampler_step() const {
 }
 
 void BatchCheck::announce_pass(Announcement& own) {
-  own.batch = Extremes::if_known(step_hash(batch_));
+  own.batch = MinMax::if_known(step_hash(batch_));
   last_step_had_batch_ = std::exchange(step_batch_, {}).has_value();
   if (sizes_.empty()) return;
   const std::optional<std::int64_t> count = replica().sample_count();
   Hash hash;
   for (const std::int64_t size : sizes_) hash.add(size);
-  own.batch_sizes = Extremes(static_cast<std::int64_t>(hash.add(count.value_or(-1)).value() >> 1));
+  own.batch_sizes = MinMax(static_cast<std::int64_t>(hash.add(count.value_or(-1)).value() >> 1));
   own.needs_equal_sizes = count ? count_is_stale_ : !replica().options().equal_rank_weights;
 }
 
@@ -104,12 +104,11 @@ void BatchCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
       group, pass.joined ? "" : own, "the batches differ in size, and would get the wrong weights",
       "For the mean over all samples, call ddp.set_sample_count(n) before every backward pass, and "
       "do not divide the loss by the number of passes under no_sync. For the plain mean over "
-      "ranks, "
-      "set no count and wrap the model with {.equal_rank_weights = "
-      "true}. A sampler gives equal shares with drop_last, if the number of ranks divides its "
-      "batch_size. A batch's size is taken to be the output's first dimension, or else the "
-      "sampler's latest share. If the batches are equal and that is something else, such as a "
-      "sequence's length or a batch loaded ahead, use equal_rank_weights");
+      "ranks, set no count and wrap the model with {.equal_rank_weights = true}. A sampler gives "
+      "equal shares with drop_last, if the number of ranks divides its batch_size. A batch's size "
+      "is taken to be the output's first dimension, or else the sampler's latest share. If the "
+      "batches are equal and that is something else, such as a sequence's length or a batch loaded "
+      "ahead, use equal_rank_weights");
 }
 
 }  // namespace cohort::detail::data_parallel

@@ -28,7 +28,7 @@ class BatchCheck final : public ReplicaParticipant {
   static void note_sampled(const SampledBatch& batch);
 
   /// Takes in the calling thread's latest batch, if it is new and of a sampler on the group.
-  void look_at_sampler();
+  void take_latest_batch();
 
   void note_new_sample_count() noexcept { count_is_new_ = true; }
 
@@ -45,7 +45,7 @@ class BatchCheck final : public ReplicaParticipant {
   void end_pass(const ReplicaPass& pass, const Decision& decision) override;
 
  private:
-  std::uint64_t batches_seen_;
+  std::uint64_t latest_taken_;
   std::optional<SampledBatch> next_batch_;  ///< Sampled since the last pass began.
   std::optional<SampledBatch> batch_;       ///< The present or last pass's.
   std::optional<SampledBatch> step_batch_;  ///< Sampled since the last synchronised pass.

@@ -18,7 +18,7 @@
 namespace cohort::detail::data_parallel {
 namespace {
 
-/// What `compare_all` checks of each parameter, in the order of `facts_of`.
+/// What `compare_all` checks of each parameter, in the order of `hashes_of`.
 constexpr std::array subjects{"",
                               "the choice of optimizer for ",
                               "the learning rate of ",
@@ -82,8 +82,8 @@ bool has_elements_on(Device device, const Tensor& tensor) {
   return tensor.device() == device && tensor.numel() > 0;
 }
 
-std::array<std::uint64_t, subjects.size()> facts_of(const Tensor& parameter,
-                                                    const optim::PlannedUpdate* update) {
+std::array<std::uint64_t, subjects.size()> hashes_of(const Tensor& parameter,
+                                                     const optim::PlannedUpdate* update) {
   if (update == nullptr) return {hash_all(parameter)};
   return {hash_all(parameter),
           1,
@@ -104,7 +104,7 @@ void ReplicaDivergenceCheck::note_new_parameter(const ParameterAdapter& paramete
 }
 
 void ReplicaDivergenceCheck::note_caught_up() {
-  gpu_sample_.reset();
+  gpu_snapshot_.reset();
   for (Record& record : records_) {
     record.version_after_step = record.checked_version = record.version();
     record.scalings = 0;
@@ -115,13 +115,13 @@ void ReplicaDivergenceCheck::note_scaling(std::size_t parameter, std::uint64_t h
   records_[parameter].scalings = hash_of(records_[parameter].scalings, how);
 }
 
-void ReplicaDivergenceCheck::trust_parameters() {
+void ReplicaDivergenceCheck::mark_writes_checked() {
   for (Record& record : records_) record.checked_version = record.version();
 }
 
 void ReplicaDivergenceCheck::check_step(Updates updates) {
   const Decision decision = replica().request({ReplicaOperation::Kind::local_step},
-                                              {.fingerprint = Extremes(step_fingerprint(updates))});
+                                              {.fingerprint = MinMax(step_fingerprint(updates))});
   if (decision.all.fingerprint.differ()) compare_all(decision, updates, /*joined=*/false);
   for (const optim::PlannedUpdate& update : updates) {
     Record& record = records_[update.parameter];
@@ -171,8 +171,8 @@ void ReplicaDivergenceCheck::begin_pass(const ReplicaPass& pass) {
 }
 
 void ReplicaDivergenceCheck::announce_pass(Announcement& own) {
-  own.fingerprint = Extremes(reduction_fingerprint());
-  own.gpu_sample = Extremes(gpu_sample_ ? gpu_sample_->hash().value_or(-1) : -1);
+  own.fingerprint = MinMax(reduction_fingerprint());
+  own.gpu_snapshot = MinMax(gpu_snapshot_ ? gpu_snapshot_->hash().value_or(-1) : -1);
 }
 
 std::int64_t ReplicaDivergenceCheck::reduction_fingerprint() const {
@@ -198,9 +198,9 @@ void ReplicaDivergenceCheck::end_pass(const ReplicaPass& pass, const Decision& d
   for (Record& record : records_) record.scalings = 0;
   if (!pass.synchronizes) return;
   const Announcement& all = decision.all;
-  const bool all_have_sample = all.gpu_sample.least() >= 0;
-  if (!pass.joined && (all_have_sample || !gpu_sample_)) start_gpu_sample();
-  if (all.fingerprint.differ() || (all_have_sample && all.gpu_sample.differ()))
+  const bool all_have_snapshot = all.gpu_snapshot.least() >= 0;
+  if (!pass.joined && (all_have_snapshot || !gpu_snapshot_)) start_gpu_snapshot();
+  if (all.fingerprint.differ() || (all_have_snapshot && all.gpu_snapshot.differ()))
     compare_all(decision, {}, pass.joined);
   ++reductions_;
   prepare_fingerprint();
@@ -217,16 +217,16 @@ void ReplicaDivergenceCheck::prepare_fingerprint() {
     if (record.had_gradient && record.has_unchecked_writes())
       record.next_part = hash_part(record.values(), reductions_);
   }
-  trust_parameters();
+  mark_writes_checked();
 }
 
-void ReplicaDivergenceCheck::start_gpu_sample() {
+void ReplicaDivergenceCheck::start_gpu_snapshot() {
   if (replica().device() == Device::cpu) return;
   std::vector<Tensor> on_gpu;
   for (const Record& record : records_) {
     if (has_elements_on(Device::cuda, record.values())) on_gpu.push_back(record.values());
   }
-  if (!on_gpu.empty()) gpu_sample_.emplace(on_gpu, hash_of(reductions_));
+  if (!on_gpu.empty()) gpu_snapshot_.emplace(on_gpu, hash_of(reductions_));
 }
 
 void ReplicaDivergenceCheck::compare_all(const Decision& decision, Updates updates,
@@ -236,23 +236,24 @@ void ReplicaDivergenceCheck::compare_all(const Decision& decision, Updates updat
   for (const optim::PlannedUpdate& update : updates) update_of[update.parameter] = &update;
   std::vector<std::uint64_t> own;
   for (std::size_t i = 0; i < records_.size(); ++i)
-    std::ranges::copy(facts_of(records_[i].values(), update_of[i]), std::back_inserter(own));
+    std::ranges::copy(hashes_of(records_[i].values(), update_of[i]), std::back_inserter(own));
   std::vector<std::uint64_t> expected = own;
   broadcast(group, expected, decision.first_active());
   const auto first =
       joined ? std::ssize(own) : std::ranges::mismatch(own, expected).in1 - own.begin();
-  std::int64_t fact_and_rank = first * group.size() + group.rank();
-  all_reduce(group, fact_and_rank, ReduceOp::min);
-  const auto fact = static_cast<std::size_t>(fact_and_rank / group.size());
-  if (fact == own.size()) return;
-  const bool is_value = fact % subjects.size() == 0;
+  std::int64_t index_and_rank = first * group.size() + group.rank();
+  all_reduce(group, index_and_rank, ReduceOp::min);
+  const auto index = static_cast<std::size_t>(index_and_rank / group.size());
+  if (index == own.size()) return;
+  const bool is_value = index % subjects.size() == 0;
   fail<MismatchError>(
       "DistributedDataParallel: the ranks {} apart: {}'{}' differs between ranks {} and {}. All "
       "ranks must take the same steps, change parameters, gradients and options alike, and pass "
       "every optimizer and scheduler to join(){}",
-      is_value ? "have drifted" : "would drift", subjects[fact % subjects.size()],
-      records_[fact / subjects.size()].parameter->name(), decision.first_active(),
-      fact_and_rank % group.size(), is_value ? ". sync_params() makes the models equal again" : "");
+      is_value ? "have drifted" : "would drift", subjects[index % subjects.size()],
+      records_[index / subjects.size()].parameter->name(), decision.first_active(),
+      index_and_rank % group.size(),
+      is_value ? ". sync_params() makes the models equal again" : "");
 }
 
 }  // namespace cohort::detail::data_parallel

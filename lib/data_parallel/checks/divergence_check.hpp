@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "data_parallel/checks/gpu_sample.hpp"
+#include "data_parallel/checks/gpu_snapshot.hpp"
 #include "data_parallel/replica/participant.hpp"
 #include "optim/step_guard.hpp"
 
@@ -29,7 +29,7 @@ class ReplicaDivergenceCheck final : public ReplicaParticipant, public optim::St
   void note_scaling(std::size_t parameter, std::uint64_t how) override;
 
   /// Notes that the parameters are equal on all ranks, whatever has written to them.
-  void trust_parameters();
+  void mark_writes_checked();
 
   void begin_pass(const ReplicaPass& pass) override;
   void announce_pass(Announcement& own) override;
@@ -66,7 +66,7 @@ class ReplicaDivergenceCheck final : public ReplicaParticipant, public optim::St
   /// Notes what a step on the present gradients would change, for the next reduction's fingerprint.
   void prepare_fingerprint();
 
-  void start_gpu_sample();
+  void start_gpu_snapshot();
 
   /// Collective. Throws `MismatchError`, naming the first parameter whose value or update differs
   /// between the ranks that have not joined.
@@ -76,10 +76,10 @@ class ReplicaDivergenceCheck final : public ReplicaParticipant, public optim::St
   std::uint64_t reductions_ = 0;
   /// One element of each parameter on a GPU. The ranks compare it in the first pass in which all of
   /// them have it in host memory.
-  std::optional<GpuSample> gpu_sample_;
+  std::optional<GpuSnapshot> gpu_snapshot_;
   /// The norm of the GPU parameters that have had unchecked writes. It is queued at the start of a
   /// pass, and compared at its end.
-  std::optional<GpuSample> gpu_checksum_;
+  std::optional<GpuSnapshot> gpu_checksum_;
 };
 
 }  // namespace cohort::detail::data_parallel

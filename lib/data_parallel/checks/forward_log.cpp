@@ -12,7 +12,7 @@ ForwardLog::Forward::Forward(std::shared_ptr<ForwardLog> log, Source source, boo
   number_ = ++log_->passes_;
   log_->latest_began_ = began_;
   log_->unused_[{number_, false}] = {began_, training,
-                                     source == Source::track ? Fate::tracked : Fate::alive};
+                                     source == Source::track ? Output::tracked : Output::alive};
 }
 
 ForwardLog::Forward::~Forward() {
@@ -23,7 +23,7 @@ ForwardLog::Forward::~Forward() {
     log_->unused_.erase(entry);
     log_->add_exception(training_);
   } else {
-    entry->second.fate = Fate::dropped;
+    entry->second.output = Output::dropped;
   }
 }
 
@@ -40,12 +40,12 @@ void ForwardLog::Forward::replace_previous() {
 }
 
 bool ForwardLog::counts(const Entry& entry) const {
-  return entry.fate != Fate::tracked && (entry.training || trains_in_evaluation_mode_);
+  return entry.output != Output::tracked && (entry.training || trains_in_evaluation_mode_);
 }
 
 void ForwardLog::add_exception(bool training) {
   Entry& entry = unused_[{passes_, true}];
-  entry = {latest_began_, entry.training || training, Fate::thrown};
+  entry = {latest_began_, entry.training || training, Output::thrown};
 }
 
 ForwardSummary ForwardLog::summary() const {
@@ -56,10 +56,10 @@ ForwardSummary ForwardLog::summary() const {
   for (const auto& [key, entry] : unused_) {
     if (!counts(entry)) continue;
     const std::int64_t age = now - entry.began;
-    if (age == summary.used_age && entry.fate != Fate::alive) ++summary.lost;
+    if (age == summary.used_age && entry.output != Output::alive) ++summary.lost;
     if (std::exchange(summary.unused_age, age) != age) summary.unused = age;
     summary.unused =
-        static_cast<std::int64_t>(hash_of(summary.unused, entry.fate == Fate::thrown) >> 1);
+        static_cast<std::int64_t>(hash_of(summary.unused, entry.output == Output::thrown) >> 1);
   }
   return summary;
 }
@@ -67,7 +67,7 @@ ForwardSummary ForwardLog::summary() const {
 bool ForwardLog::has_thrown() const {
   const std::lock_guard lock(mutex_);
   return std::ranges::any_of(unused_, [&](const auto& item) {
-    return item.second.fate == Fate::thrown && counts(item.second);
+    return item.second.output == Output::thrown && counts(item.second);
   });
 }
 
@@ -100,9 +100,9 @@ bool ForwardLog::take_skipped_step(const ForwardSummary& theirs) {
   std::int64_t lost = 0;
   for (auto item = unused_.begin(); item != unused_.end(); ++item) {
     const Entry& entry = item->second;
-    if (!counts(entry) || entry.began != began || entry.fate == Fate::alive) continue;
+    if (!counts(entry) || entry.began != began || entry.output == Output::alive) continue;
     if (lost++ < theirs.lost) continue;
-    if (entry.fate != Fate::thrown) return false;
+    if (entry.output != Output::thrown) return false;
     unused_.erase(unused_.begin(), std::next(item));
     return true;
   }

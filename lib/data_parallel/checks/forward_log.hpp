@@ -82,12 +82,14 @@ class ForwardLog {
   void reset();
 
  private:
-  enum class Fate : std::uint8_t { tracked, alive, dropped, thrown };
+  /// The state of an unused pass's output: still alive, from `track` or from `ddp()`; or destroyed,
+  /// normally or by an exception.
+  enum class Output : std::uint8_t { tracked, alive, dropped, thrown };
 
   struct Entry {
     std::int64_t began;  ///< The count of collectives when the pass began.
     bool training;
-    Fate fate;
+    Output output;
   };
 
   /// The number of a pass, and whether the entry is for an exception. An exception has one entry,

@@ -17,7 +17,7 @@ BatchCheck& SkipCheck::batches() const { return *replica().find<BatchCheck>(); }
 
 std::shared_ptr<ForwardLog::Forward> SkipCheck::begin_forward(ForwardLog::Source source,
                                                               bool training) {
-  batches().look_at_sampler();
+  batches().take_latest_batch();
   return std::make_shared<ForwardLog::Forward>(log_, source, training);
 }
 
@@ -31,17 +31,17 @@ void SkipCheck::enter_pass_from(ForwardLog::Forward& forward) {
 }
 
 PendingPass SkipCheck::pending_pass(const ForwardSummary& summary) const {
-  return {.model = Extremes(replica().serial()),
-          .used_age = Extremes(summary.used_age),
-          .lost = Least(summary.lost),
-          .sampler_step = Extremes(batches().sampler_step()),
+  return {.model = MinMax(replica().serial()),
+          .used_age = MinMax(summary.used_age),
+          .lost = Minimum(summary.lost),
+          .sampler_step = MinMax(batches().sampler_step()),
           .has_sample_count = replica().sample_count().has_value(),
           .accumulates = summary.accumulates};
 }
 
 std::optional<PendingPass> SkipCheck::probe(const PendingPass& own) const {
-  const Announcement all = replica().coordinator().probe({.beginning = own});
-  const PendingPass& pass = all.under_way.model.empty() ? all.beginning : all.under_way;
+  const Announcement all = replica().coordinator().probe({.starting_pass = own});
+  const PendingPass& pass = all.running_pass.model.empty() ? all.starting_pass : all.running_pass;
   if (pass.model.common() < 0) return {};
   return pass;
 }
@@ -54,33 +54,33 @@ void SkipCheck::fail_step(const std::exception_ptr& error) {
   report_skipped_steps(/*begins_pass=*/false);  // Any steps skipped earlier.
   log_->reset();
   PendingPass pass = pending_pass(log_->summary());
-  pass.sampler_step = Extremes(-1);
+  pass.sampler_step = MinMax(-1);
   // This rank may have failed before it came to set its first sample count.
   if (const auto theirs = probe(pass)) pass.has_sample_count = theirs->has_sample_count;
   pass.given_up = 1;
-  replica().refuse_pass(pass,
-                        error ? error : std::make_exception_ptr(Error("it gave up this step")));
+  replica().fail_others_pass(
+      pass, error ? error : std::make_exception_ptr(Error("it gave up this step")));
 }
 
 void SkipCheck::report_skipped_steps(bool begins_pass) {
   if (!log_->has_thrown()) return;
-  batches().look_at_sampler();
-  const auto has_thrown = [](const std::shared_ptr<Replica>& peer) {
-    return !peer->pass() && peer->find<SkipCheck>()->log_->has_thrown();
+  batches().take_latest_batch();
+  const auto has_thrown = [](const std::shared_ptr<Replica>& member) {
+    return !member->pass() && member->find<SkipCheck>()->log_->has_thrown();
   };
   // The skipped backward pass may have been for several models. The other ranks end those one by
   // one, so each needs a probe.
-  while (std::ranges::any_of(replica().peers(), has_thrown)) {
+  while (std::ranges::any_of(replica().all_on_group(), has_thrown)) {
     const auto theirs = probe(begins_pass ? pending_pass(log_->summary()) : PendingPass());
     if (!theirs || theirs->used_age.differ()) return;
     const std::int64_t their_step = theirs->sampler_step.common();
     if (begins_pass && their_step >= 0 && their_step == batches().sampler_step()) return;
-    const std::shared_ptr<Replica> skipped = replica().peer(theirs->model.common());
+    const std::shared_ptr<Replica> skipped = replica().find_on_group(theirs->model.common());
     const ForwardSummary summary{.used_age = theirs->used_age.common(),
                                  .lost = theirs->lost.value(),
                                  .accumulates = theirs->accumulates != 0};
     if (skipped->pass() || !skipped->find<SkipCheck>()->log_->take_skipped_step(summary)) return;
-    skipped->refuse_pass(
+    skipped->fail_others_pass(
         *theirs,
         std::make_exception_ptr(Error(
             "it skipped this step: an exception came between its forward pass and backward")));
@@ -99,17 +99,17 @@ void SkipCheck::end_backward(const ReplicaPass& pass, autograd::PassEnd end) {
 void SkipCheck::announce_pass(Announcement& own) {
   announced_ = log_->summary();
   log_->reset();
-  own.under_way = pending_pass(announced_);
-  own.unused_passes = Extremes(announced_.unused);
-  own.unused_age = announced_.unused_age < 0 ? Least() : Least(announced_.unused_age);
+  own.running_pass = pending_pass(announced_);
+  own.unused_passes = MinMax(announced_.unused);
+  own.unused_age = announced_.unused_age < 0 ? Minimum() : Minimum(announced_.unused_age);
 }
 
 void SkipCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
   const Announcement& all = decision.all;
-  if (!all.unused_passes.differ() || all.under_way.sampler_step.common() >= 0) return;
+  if (!all.unused_passes.differ() || all.running_pass.sampler_step.common() >= 0) return;
   // No rank can be a step ahead if a collective of the program lies between the unused passes and
   // the used ones.
-  if (all.unused_age.value() > all.under_way.used_age.greatest()) return;
+  if (all.unused_age.value() > all.running_pass.used_age.greatest()) return;
   const std::string own =
       announced_.unused_age < 0
           ? "has used all its forward passes"
@@ -132,7 +132,7 @@ void SkipCheck::before_request(const ReplicaOperation& operation, Announcement& 
   using enum ReplicaOperation::Kind;
   const std::optional<ReplicaPass>& running = replica().pass();
   if (operation.kind == norm_backward) {
-    if (running && running->synchronizes) own.under_way = pending_pass(log_->summary());
+    if (running && running->synchronizes) own.running_pass = pending_pass(log_->summary());
   } else if (operation.kind != pass && !running) {
     report_skipped_steps(/*begins_pass=*/false);
   }
@@ -142,10 +142,10 @@ void SkipCheck::note_decision(const Decision& decision) {
   using enum ReplicaOperation::Kind;
   const ReplicaOperation::Kind kind = decision.operation.kind;
   // A step that is given up ends on all ranks, for the group's other models too.
-  const bool ends_others =
-      kind == pass && decision.all.under_way.given_up != 0 && replica().peers().size() > 1;
-  if (kind == step || kind == local_step || ends_others)
-    replica().coordinator().collectives().note_step();
+  const bool ends_other_models = kind == pass && decision.all.running_pass.given_up != 0 &&
+                                 replica().all_on_group().size() > 1;
+  if (kind == step || kind == local_step || ends_other_models)
+    replica().coordinator().collectives().count_step();
 }
 
 /// A joined rank has no passes of its own, so it reports the steps that it has skipped now.

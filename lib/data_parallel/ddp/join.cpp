@@ -13,7 +13,7 @@
 namespace cohort::detail::data_parallel {
 namespace {
 
-void broadcast_bucketed_gradients(Replica& replica, int root, bool follows) {
+void broadcast_bucketed_gradients(Replica& replica, int root, bool takes_roots) {
   ReducerState& reducer = replica.reducer();
   const bool is_replicated = reducer.placement() == GradientPlacement::replicated;
   bool root_is_replicated = is_replicated;
@@ -22,7 +22,7 @@ void broadcast_bucketed_gradients(Replica& replica, int root, bool follows) {
     held[i] = !reducer.window().is_open() && reducer.slot(i).held ? 1 : 0;
   broadcast_coalesced(replica.group(), {held, root_is_replicated}, root);
 
-  if (follows && root_is_replicated && !is_replicated) reducer.clear();
+  if (takes_roots && root_is_replicated && !is_replicated) reducer.clear();
   std::vector<Tensor> gradients(held.size());
   std::vector<View> views;
   for (std::size_t i = 0; i < held.size() && root_is_replicated; ++i) {
@@ -32,7 +32,7 @@ void broadcast_bucketed_gradients(Replica& replica, int root, bool follows) {
     views.push_back(gradients[i].mutable_view());
   }
   broadcast_coalesced(replica.group(), views, root);
-  for (std::size_t i = 0; i < held.size() && follows; ++i) {
+  for (std::size_t i = 0; i < held.size() && takes_roots; ++i) {
     if (held[i] == 0 || root_is_replicated) replica.bucketed()[i]->set_gradient({gradients[i]});
   }
 }
@@ -44,7 +44,7 @@ void Join::count_discard() {
     ++discards_;
 }
 
-void Join::announce_pass(Announcement& own) { own.discards = Least(std::exchange(discards_, 0)); }
+void Join::announce_pass(Announcement& own) { own.discards = Minimum(std::exchange(discards_, 0)); }
 
 void Join::end_pass(const ReplicaPass& pass, const Decision& /*decision*/) {
   has_accumulated_ = !pass.synchronizes && replica().has_gradients();
@@ -52,9 +52,9 @@ void Join::end_pass(const ReplicaPass& pass, const Decision& /*decision*/) {
 
 void Join::note_decision(const Decision& decision) {
   if (!decision.any_joined() || decision.operation.kind == ReplicaOperation::Kind::join) return;
-  for (const auto& peer : replica().peers())
-    peer->find<Join>()->last_active_ = decision.first_active();
-  replica().peer(decision.operation.model)->find<Join>()->has_lagged_ = true;
+  for (const auto& member : replica().all_on_group())
+    member->find<Join>()->last_active_ = decision.first_active();
+  replica().find_on_group(decision.operation.model)->find<Join>()->is_behind_ = true;
 }
 
 bool Join::serve(const Decision& decision) {
@@ -72,26 +72,26 @@ bool Join::serve(const Decision& decision) {
 }
 
 std::optional<int> Join::join() {
-  const std::vector<std::shared_ptr<Replica>> peers = replica().peers();
-  for (const auto& peer : peers) {
-    peer->model().update();
-    peer->refresh();
+  const std::vector<std::shared_ptr<Replica>> replicas = replica().all_on_group();
+  for (const auto& member : replicas) {
+    member->model().update();
+    member->refresh();
   }
-  for (const auto& peer : peers) {
-    for (ReplicaParticipant* each : peer->participants()) each->before_join();
+  for (const auto& member : replicas) {
+    for (ReplicaParticipant* each : member->participants()) each->before_join();
   }
   replica().request({ReplicaOperation::Kind::join});
   // The other models keep their `last_active_`, for optimizers that a later join() may list.
-  for (const auto& peer : peers) {
-    Join& other = *peer->find<Join>();
-    if (other.last_active_ && (other.has_lagged_ || &other == this)) other.catch_up();
+  for (const auto& member : replicas) {
+    Join& other = *member->find<Join>();
+    if (other.last_active_ && (other.is_behind_ || &other == this)) other.catch_up();
   }
   return std::exchange(last_active_, std::nullopt);
 }
 
 void Join::catch_up() {
   const int root = last_active_.value();
-  has_lagged_ = false;
+  is_behind_ = false;
   broadcast_model(replica().group(), replica().model(), root,
                   {.sync_buffers = replica().options().sync_buffers});
   const std::vector<ParameterAdapter*>& parameters = replica().model().parameters();
@@ -115,8 +115,8 @@ void broadcast_gradients(Replica& replica, int root) {
   replica.refresh();
   const Group& group = replica.group();
   const bool accumulates = replica.reducer().window().is_open();
-  const bool follows = group.rank() != root && !accumulates;
-  broadcast_bucketed_gradients(replica, root, follows);
+  const bool takes_roots = group.rank() != root && !accumulates;
+  broadcast_bucketed_gradients(replica, root, takes_roots);
   for (ParameterAdapter* parameter : replica.parameters()) {
     if (parameter->slot()) continue;
     const Gradient own = group.rank() == root && !accumulates ? parameter->gradient() : Gradient{};
@@ -126,15 +126,15 @@ void broadcast_gradients(Replica& replica, int root) {
     broadcast_object(group, parts, root);
     for (NamedTensor& part : parts) part.tensor = part.tensor.to(parameter->values().device());
     parts.resize(2);
-    if (follows) parameter->set_gradient({parts[0].tensor, parts[1].tensor});
+    if (takes_roots) parameter->set_gradient({parts[0].tensor, parts[1].tensor});
   }
   replica.refresh();
 }
 
 void broadcast_optimizer(const Replica& replica, optim::Optimizer& optimizer, int root) {
   std::unordered_set<const TensorData*> replicated;
-  for (const auto& peer : replica.peers()) {
-    for (const ParameterAdapter* parameter : peer->model().parameters())
+  for (const auto& member : replica.all_on_group()) {
+    for (const ParameterAdapter* parameter : member->model().parameters())
       replicated.insert(&tensor::TensorAccess::data(parameter->values()));
   }
   const auto is_local = [&](const NamedTensor& entry) {

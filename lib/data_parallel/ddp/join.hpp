@@ -34,7 +34,7 @@ class Join final : public ReplicaParticipant {
   /// The lowest rank that had not joined at the latest operation. Set only once some rank has
   /// joined, since the ranks' models may then differ.
   std::optional<int> last_active_;
-  bool has_lagged_ = false;       ///< Whether this model was trained while some rank had joined.
+  bool is_behind_ = false;        ///< Whether this model was trained while some rank had joined.
   bool has_accumulated_ = false;  ///< Whether the last pass left gradients to be reduced later.
   /// How often the program has cleared accumulated gradients since the last reduction.
   std::int64_t discards_ = 0;

@@ -50,7 +50,7 @@ class GpuOrder final : public ReplicaParticipant {
 
   void before_request(const ReplicaOperation& operation, Announcement& own) override {
     if (operation.kind == ReplicaOperation::Kind::norm_backward)
-      own.full_buckets = Least(static_cast<std::int64_t>(replica().reducer().full_buckets()));
+      own.full_buckets = Minimum(static_cast<std::int64_t>(replica().reducer().full_buckets()));
   }
 
   void note_decision(const Decision& decision) override {
@@ -93,7 +93,7 @@ std::shared_ptr<Replica> make_replica(const Group& group, std::unique_ptr<ModelA
   broadcast_model(group, *model, 0, {});
   std::shared_ptr<Replica> replica = Replica::make(group, std::move(model), options);
   replica->emplace<NewParameters>();
-  replica->emplace<SparseGradients>();
+  replica->emplace<UnbucketedGradients>();
   replica->emplace<RepeatedGradients>();
   replica->emplace<SkipCheck>();
   replica->emplace<BatchCheck>();

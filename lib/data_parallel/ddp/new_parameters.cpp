@@ -68,10 +68,8 @@ void NewParameters::add(const Decision& decision, bool joined) {
           if (!is_sharded || !parameter->needs_master_copy()) continue;
           fail<StateError>(
               "DistributedDataParallel: parameter '{}' has 16 bits or gaps, and was frozen when "
-              "the "
-              "ShardedOptimizer was made, so it cannot be unfrozen. Wrap it trainable, and freeze "
-              "it "
-              "afterwards",
+              "the ShardedOptimizer was made, so it cannot be unfrozen. Wrap it trainable, and "
+              "freeze it afterwards",
               parameter->name());
         }
       });

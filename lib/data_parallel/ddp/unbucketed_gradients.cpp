@@ -104,26 +104,27 @@ Gradient sum_over_ranks(const Group& group, const Tensor& parameter, Gradient ow
 
 }  // namespace
 
-void SparseGradients::note_new_parameter(const ParameterAdapter& parameter) {
+void UnbucketedGradients::note_new_parameter(const ParameterAdapter& parameter) {
   if (!parameter.slot()) accumulators_.try_emplace(*parameter.index());
 }
 
-void SparseGradients::begin_pass(const ReplicaPass& pass) {
+void UnbucketedGradients::begin_pass(const ReplicaPass& pass) {
   for (auto& [index, accumulator] : accumulators_) {
     const Gradient held = replica().parameters()[index]->gradient();
-    if (pass.opens_window || !held.defined()) accumulator.left_over = widened(held);
+    if (pass.opens_window || !held.defined()) accumulator.before_window = widened(held);
     accumulator.submitted = {};
   }
 }
 
-bool SparseGradients::take_gradient(const ParameterAdapter& parameter, const Gradient& gradient) {
+bool UnbucketedGradients::take_gradient(const ParameterAdapter& parameter,
+                                        const Gradient& gradient) {
   if (parameter.slot()) return false;
   Gradient& submitted = accumulators_.at(*parameter.index()).submitted;
   submitted = add_gradients(submitted, widened(gradient), parameter.values().shape());
   return true;
 }
 
-void SparseGradients::end_pass(const ReplicaPass& pass, const Decision& /*decision*/) {
+void UnbucketedGradients::end_pass(const ReplicaPass& pass, const Decision& /*decision*/) {
   if (accumulators_.empty()) return;
   const AccumulationWindow& window = replica().reducer().window();
   const double share = pass.synchronizes ? share_of_mean(replica()) : 1;
@@ -133,11 +134,11 @@ void SparseGradients::end_pass(const ReplicaPass& pass, const Decision& /*decisi
     Gradient term = std::exchange(accumulator.submitted, {});
     Gradient total = parameter.gradient();
     if (!window.empty_pass()) {
-      if (window.blends()) term = add_gradients(term, accumulator.left_over, shape);
+      if (window.blends()) term = add_gradients(term, accumulator.before_window, shape);
       total = add_gradients(scaled(total, window.kept()), scaled(term, window.added()), shape);
     }
     if (pass.synchronizes) {
-      accumulator.left_over = {};
+      accumulator.before_window = {};
       total = sum_over_ranks(replica().group(), parameter.values(), scaled(total, share));
     }
     parameter.set_gradient(total);

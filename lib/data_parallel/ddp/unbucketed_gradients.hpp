@@ -9,11 +9,10 @@
 
 namespace cohort::detail::data_parallel {
 
-/// Averages sparse gradients by gathering the touched rows, so the cost does not depend on a
-/// table's size and optimizers update the same rows as they would on one rank. It also serves the
-/// dense parameters that have no place in the buckets. Passes accumulate in the parameter's own
-/// gradient, weighted as in `AccumulationWindow`.
-class SparseGradients final : public ReplicaParticipant {
+/// Averages the gradients that have no slot in the buckets: sparse ones, those on another device,
+/// and those unfrozen while the buckets could not change. Sparse ones travel as their touched rows,
+/// so the cost does not depend on a table's size. Passes accumulate as in `AccumulationWindow`.
+class UnbucketedGradients final : public ReplicaParticipant {
  public:
   using ReplicaParticipant::ReplicaParticipant;
 
@@ -24,8 +23,8 @@ class SparseGradients final : public ReplicaParticipant {
 
  private:
   struct Accumulator {
-    Gradient left_over;  ///< The gradient from before the accumulation window.
-    Gradient submitted;  ///< In this pass.
+    Gradient before_window;  ///< The gradient from before the accumulation window.
+    Gradient submitted;      ///< In this pass.
   };
 
   std::map<std::size_t, Accumulator> accumulators_;  ///< By the parameters' `index`.

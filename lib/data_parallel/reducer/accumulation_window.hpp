@@ -37,8 +37,8 @@ struct Weight {
 /// The backward passes between two reductions, and their weights.
 ///
 /// With sample counts, a rank's gradient is kept as the mean over its samples so far, so the ranks'
-/// weights always sum to one. A gradient G left over from before the window is not diluted: each
-/// pass makes `total = kept * total + added * (gradient + G)`.
+/// weights always sum to one. A gradient G from before the window must keep its full weight, so
+/// each pass makes `total = kept * total + added * (gradient + G)`.
 class AccumulationWindow {
  public:
   static void check_count(std::optional<std::int64_t> count) {

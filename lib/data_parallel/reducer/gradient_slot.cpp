@@ -50,7 +50,8 @@ void GradientSlot::accumulate(const ConstView* gradient, const AccumulationWindo
   } else if (held && window.blends()) {
     blend(values, window.kept(), values.view(), 0);
   }
-  if (left_over.defined() && window.blends()) blend(values, 1, left_over.view(), window.added());
+  if (before_window.defined() && window.blends())
+    blend(values, 1, before_window.view(), window.added());
   held |= gradient != nullptr;
 }
 

@@ -16,12 +16,13 @@ struct GradientSlot {
 
   void clear() {
     held = false;
-    left_over = {};
+    before_window = {};
   }
 
   Tensor values;
-  Tensor left_over;  ///< The gradient from before the window, if needed: G in `AccumulationWindow`.
-  bool held = false;
+  Tensor before_window;    ///< The gradient from before the window, if needed: G in
+                           ///< `AccumulationWindow`.
+  bool held = false;       ///< Whether `values` is a gradient. If not, its contents mean nothing.
   bool submitted = false;  ///< In this pass.
 };
 

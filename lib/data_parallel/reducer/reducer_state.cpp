@@ -61,8 +61,8 @@ void ReducerState::begin(const PassOptions& options) {
   const bool opens = !window_.is_open();
   window_.begin_pass(options.sample_count, launcher_->group().size());
   for (GradientSlot& slot : slots_) {
-    const bool may_be_diluted = slot.held && options.sample_count && !options.sync;
-    if (opens) slot.left_over = may_be_diluted ? slot.values.clone() : Tensor();
+    const bool may_blend_later = slot.held && options.sample_count && !options.sync;
+    if (opens) slot.before_window = may_blend_later ? slot.values.clone() : Tensor();
   }
   start_pass(options.sync);
 }
@@ -75,12 +75,14 @@ void ReducerState::begin_idle(bool counted) {
 }
 
 void ReducerState::start_pass(bool synchronizes) {
+  assert(window_.is_open());
   phase_ = Phase::in_pass;
   synchronizes_ = synchronizes;
   ready_ = 0;
   allowed_ = options_.overlap ? plan_.buckets.size() : 0;
   arrivals_.clear();
-  for (std::size_t i = 0; i < awaited_.size(); ++i) awaited_[i] = plan_.buckets[i].members.size();
+  for (std::size_t i = 0; i < pending_gradients_.size(); ++i)
+    pending_gradients_[i] = plan_.buckets[i].members.size();
   for (GradientSlot& slot : slots_) slot.submitted = false;
   if (synchronizes) launcher_->begin(goal_, window_.weight(), plan_, memory_);
 }
@@ -125,9 +127,10 @@ void ReducerState::complete(std::size_t index, const ConstView* values) {
   slot.submitted = true;
   if (!synchronizes_) return;
   slot.zero_if_empty();
-  if (!plan_is_final_) arrivals_.push_back(index);
-  --awaited_[plan_.bucket_of[index]];
-  while (ready_ < awaited_.size() && awaited_[ready_] == 0) ++ready_;
+  if (!order_is_known_) arrivals_.push_back(index);
+  assert(pending_gradients_[plan_.bucket_of[index]] > 0);
+  --pending_gradients_[plan_.bucket_of[index]];
+  while (ready_ < pending_gradients_.size() && pending_gradients_[ready_] == 0) ++ready_;
 }
 
 void ReducerState::finish() {
@@ -137,12 +140,13 @@ void ReducerState::finish() {
   }
   phase_ = Phase::idle;
   if (!synchronizes_) return;
+  assert(ready_ == plan_.buckets.size());
   reduce_rest();
   window_.close();
   placement_ = goal_;
   ++totals_.reductions;
   totals_.bytes_reduced += plan_.bytes;
-  if (!std::exchange(plan_is_final_, true)) replan();
+  if (!std::exchange(order_is_known_, true)) replan();
 }
 
 void ReducerState::reduce_rest() {
@@ -177,7 +181,7 @@ void ReducerState::abandon(const std::exception_ptr& cause) {
 void ReducerState::set_goal(GradientPlacement goal) {
   // A hook decides for itself how a bucket travels.
   goal_ = options_.hook ? GradientPlacement::replicated : goal;
-  plan_is_final_ = plan_is_fixed_ = true;
+  order_is_known_ = plan_is_fixed_ = true;
 }
 
 void ReducerState::complete_to(GradientPlacement goal) {
@@ -271,7 +275,7 @@ void ReducerState::resume_order(std::vector<std::size_t> order) {
   if (plan_is_fixed_) return;
   launcher_->discard();
   seen_order_ = std::move(order);
-  plan_is_final_ = !seen_order_.empty();
+  order_is_known_ = !seen_order_.empty();
   if (BucketPlan plan = make_plan(); plan.buckets != plan_.buckets) apply_plan(std::move(plan));
 }
 
@@ -286,12 +290,11 @@ BucketPlan ReducerState::make_plan() const {
 void ReducerState::apply_plan(BucketPlan plan) {
   memory_ = allocate_buckets(launcher_->group(), plan.bytes, device());
   plan_ = std::move(plan);
-  awaited_.resize(plan_.buckets.size());
+  pending_gradients_.resize(plan_.buckets.size());
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Layout layout(infos_[i].dtype, infos_[i].shape);
     Block place = memory_.slice(plan_.offset_of[i], layout.nbytes());
-    // A reference count of its own, so that `copy_out_if_shared` can tell whether anyone else holds
-    // it.
+    // A reference count of its own, so that `copy_out_if_shared` can tell who else holds it.
     place.data =
         std::shared_ptr<std::byte>(place.data.get(), [whole = memory_.data](std::byte*) {});
     if (slots_[i].values.defined()) {

@@ -58,7 +58,7 @@ class ReducerState {
   void complete_to(GradientPlacement goal);
 
   /// Notes that each rank has changed its own slices, so that its copies of the others are stale.
-  void keep_own_slices() noexcept { placement_ = GradientPlacement::sharded; }
+  void mark_sharded() noexcept { placement_ = GradientPlacement::sharded; }
 
   /// The order of arrival that the buckets are laid out for. Empty while that is a guess.
   const std::vector<std::size_t>& seen_order() const noexcept { return seen_order_; }
@@ -99,22 +99,22 @@ class ReducerState {
   BucketPlan plan_;
   Block memory_;
   std::vector<GradientSlot> slots_;
-  Block held_flags_;
+  Block held_flags_;  ///< A byte for each slot's `held`, for the "or" over ranks.
   /// Declared after the memory that it uses, so that it is destroyed first.
   std::shared_ptr<BucketLauncher> launcher_;
   AccumulationWindow window_;
   GradientPlacement goal_ = GradientPlacement::replicated;
   GradientPlacement placement_ = GradientPlacement::replicated;
-  bool plan_is_final_ = false;
-  bool plan_is_fixed_ = false;
+  bool order_is_known_ = false;  ///< If not, the next reduction lays the buckets out anew.
+  bool plan_is_fixed_ = false;   ///< Whether a sharded optimizer has relied on the layout.
   std::vector<std::size_t> seen_order_;
   ReducerStatistics totals_;
 
   Phase phase_ = Phase::idle;
   bool synchronizes_ = true;
-  std::vector<std::size_t> awaited_;  ///< By bucket: gradients still to come.
-  std::size_t ready_ = 0;             ///< The buckets before this one are full.
-  std::size_t allowed_ = 0;           ///< Those before this one may start.
+  std::vector<std::size_t> pending_gradients_;  ///< By bucket: gradients still to come.
+  std::size_t ready_ = 0;                       ///< The buckets before this one are full.
+  std::size_t allowed_ = 0;                     ///< Those before this one may start.
   std::vector<std::size_t> arrivals_;
 };
 

@@ -7,10 +7,10 @@
 namespace cohort::detail::data_parallel {
 
 /// The least of the values that some ranks have given, after an all-reduce by maximum.
-class Least {
+class Minimum {
  public:
-  Least() = default;
-  explicit Least(std::int64_t value) : negated_(-value) {}
+  Minimum() = default;
+  explicit Minimum(std::int64_t value) : negated_(-value) {}
 
   bool empty() const noexcept { return negated_ == absent; }
   std::int64_t value_or(std::int64_t other) const noexcept { return empty() ? other : -negated_; }
@@ -25,14 +25,14 @@ class Least {
   std::int64_t negated_ = absent;
 };
 
-/// Like `Least`, but gives the greatest value too.
-class Extremes {
+/// Like `Minimum`, but gives the greatest value too.
+class MinMax {
  public:
-  Extremes() = default;
-  explicit Extremes(std::int64_t value) : least_(value), least_negated_(-value) {}
+  MinMax() = default;
+  explicit MinMax(std::int64_t value) : least_(value), least_negated_(-value) {}
 
   /// Gives no value for a negative one.
-  static Extremes if_known(std::int64_t value) { return value < 0 ? Extremes() : Extremes(value); }
+  static MinMax if_known(std::int64_t value) { return value < 0 ? MinMax() : MinMax(value); }
 
   bool empty() const noexcept { return least_.empty(); }
   std::int64_t least() const noexcept { return least_.value(); }
@@ -43,17 +43,17 @@ class Extremes {
   std::int64_t common() const noexcept { return empty() || differ() ? -1 : least(); }
 
  private:
-  Least least_;
-  Least least_negated_;
+  Minimum least_;
+  Minimum least_negated_;
 };
 
 /// What ranks say about their synchronised backward pass, so that a rank can tell whether it has
-/// skipped that step. See `ForwardSummary` and `BatchCheck`.
+/// skipped that step.
 struct PendingPass {
-  Extremes model{};
-  Extremes used_age{};
-  Least lost{};
-  Extremes sampler_step{};
+  MinMax model{};     ///< The replica's serial number.
+  MinMax used_age{};  ///< As in `ForwardSummary`, as is the next.
+  Minimum lost{};
+  MinMax sampler_step{};  ///< `BatchCheck::sampler_step`
   std::int64_t has_sample_count = 0;
   std::int64_t accumulates = 0;
   std::int64_t given_up = 0;  ///< Whether a rank has called `fail` for it.
@@ -63,10 +63,10 @@ struct PendingPass {
 /// a flag ends up set if any rank has set it. The comments name the class that uses each field.
 struct Announcement {
   // `JoinCoordinator`
-  Extremes operation{};
-  Extremes model{};
-  Least active_rank{};
-  Least time_waiting{};  ///< In microseconds, with the rank in the low bits.
+  MinMax operation{};
+  MinMax model{};
+  Minimum active_rank{};
+  Minimum time_waiting{};  ///< In microseconds, with the rank in the low bits.
   std::int64_t joined = 0;
   std::int64_t probing = 0;
   std::int64_t probe_has_failed = 0;
@@ -75,23 +75,23 @@ struct Announcement {
   std::int64_t has_sample_count = 0;
 
   // `ReplicaDivergenceCheck`
-  Extremes fingerprint{};
-  Extremes gpu_sample{};
+  MinMax fingerprint{};
+  MinMax gpu_snapshot{};
 
   // `BatchCheck`
-  Extremes batch{};
-  Extremes batch_sizes{};
+  MinMax batch{};
+  MinMax batch_sizes{};
   std::int64_t needs_equal_sizes = 0;
 
   // `SkipCheck`
-  PendingPass under_way{};
-  PendingPass beginning{};  ///< From the ranks that probe.
-  Extremes unused_passes{};
-  Least unused_age{};
+  PendingPass running_pass{};
+  PendingPass starting_pass{};  ///< From the ranks that probe.
+  MinMax unused_passes{};
+  Minimum unused_age{};
 
   std::int64_t has_repeated_gradients = 0;  ///< `RepeatedGradients`
-  Least discards{};                         ///< `Join`
-  Least full_buckets{};                     ///< `GpuOrder`
+  Minimum discards{};                       ///< `Join`
+  Minimum full_buckets{};                   ///< `GpuOrder`
 };
 
 }  // namespace cohort::detail::data_parallel

@@ -8,8 +8,8 @@
 
 namespace cohort::detail::data_parallel {
 
-/// Counts the program's collectives on a group, each of which shows that all ranks have come to one
-/// point. It leaves out those that can pair ranks in different steps, such as `SyncBatchNorm`'s.
+/// Counts the program's collectives on a group: each proves that the ranks were in the same step.
+/// Cohort's own, such as `SyncBatchNorm`'s, prove nothing of the kind and are left out.
 /// Only a change in the count has a meaning. Copies share their count.
 class CollectiveCounter {
  public:
@@ -31,7 +31,7 @@ class CollectiveCounter {
   std::int64_t count() const;
 
   /// Counts an optimizer's step, whose own collectives are internal.
-  void note_step() const { --*internal_; }
+  void count_step() const { --*internal_; }
 
  private:
   Group group_;

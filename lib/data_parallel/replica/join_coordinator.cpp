@@ -128,10 +128,10 @@ Announcement JoinCoordinator::exchange(const ReplicaOperation& operation, Announ
   } else {
     const auto microseconds =
         static_cast<std::int64_t>(std::min(time_waiting_.count() * 1e6, 0x1p40));
-    own.operation = Extremes(operation.key().first);
-    own.model = Extremes(operation.model);
-    own.active_rank = Least(group_.rank());
-    own.time_waiting = Least(microseconds << Weight::rank_bits | group_.rank());
+    own.operation = MinMax(operation.key().first);
+    own.model = MinMax(operation.model);
+    own.active_rank = Minimum(group_.rank());
+    own.time_waiting = Minimum(microseconds << Weight::rank_bits | group_.rank());
     own.probing = operation.kind == Kind::probe;
   }
   own.probe_has_failed = probe_has_failed_;

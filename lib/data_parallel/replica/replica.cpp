@@ -87,10 +87,10 @@ std::vector<std::shared_ptr<Replica>> Replica::all() {
   return found;
 }
 
-std::vector<std::shared_ptr<Replica>> Replica::peers() const { return replicas_on(group()); }
+std::vector<std::shared_ptr<Replica>> Replica::all_on_group() const { return replicas_on(group()); }
 
-std::shared_ptr<Replica> Replica::peer(std::int64_t serial) const {
-  for (const auto& replica : peers()) {
+std::shared_ptr<Replica> Replica::find_on_group(std::int64_t serial) const {
+  for (const auto& replica : all_on_group()) {
     if (replica->serial_ == serial) return replica;
   }
   fail<StateError>(
@@ -208,6 +208,7 @@ void Replica::enter_pass() {
 }
 
 void Replica::begin_pass() {
+  assert(!pass_ && no_sync_scopes_ >= 0);
   const CollectiveCounter::Internal internal(coordinator_.collectives());
   const bool synchronizes = no_sync_scopes_ == 0;
   for (ReplicaParticipant* each : participants_) each->before_pass(synchronizes);
@@ -292,12 +293,12 @@ void Replica::serve_pass(const Decision& decision) {
   finish_pass({.opens_window = false, .joined = true}, decision);
 }
 
-void Replica::refuse_pass(const PendingPass& theirs, const std::exception_ptr& error) {
+void Replica::fail_others_pass(const PendingPass& theirs, const std::exception_ptr& error) {
   model_->await_failed_pass();
   drop_gradients();
   refresh();
   reducer_->begin_idle(theirs.has_sample_count != 0);
-  request_pass({.has_sample_count = theirs.has_sample_count, .under_way = theirs});
+  request_pass({.has_sample_count = theirs.has_sample_count, .running_pass = theirs});
   reducer_->fail(error);
   reducer_->await_failure();
 }
@@ -312,12 +313,12 @@ Decision Replica::request(ReplicaOperation operation, Announcement own) {
   try {
     const Decision decision = coordinator_.request(operation, own, [&](const Decision& theirs) {
       note(theirs);
-      peer(theirs.operation.model)->serve(theirs);
+      find_on_group(theirs.operation.model)->serve(theirs);
     });
     note(decision);
     return decision;
   } catch (const MismatchError&) {
-    for (const auto& other : peers()) other->coordinator_.copy_conflict_from(coordinator_);
+    for (const auto& other : all_on_group()) other->coordinator_.copy_conflict_from(coordinator_);
     throw;
   }
 }

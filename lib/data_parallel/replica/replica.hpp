@@ -34,10 +34,10 @@ class Replica : public std::enable_shared_from_this<Replica> {
   static std::vector<std::shared_ptr<Replica>> all();
 
   /// The replicas on this one's group, itself included, from the first wrapped to the last.
-  std::vector<std::shared_ptr<Replica>> peers() const;
+  std::vector<std::shared_ptr<Replica>> all_on_group() const;
 
-  /// The one with this serial number. Throws `StateError` if this rank has destroyed it.
-  std::shared_ptr<Replica> peer(std::int64_t serial) const;
+  /// The one among them with this serial number. Throws `StateError` if this rank has destroyed it.
+  std::shared_ptr<Replica> find_on_group(std::int64_t serial) const;
 
   // Participants
 
@@ -108,7 +108,7 @@ class Replica : public std::enable_shared_from_this<Replica> {
   void serve_pass(const Decision& decision);
 
   /// Collective. Makes the other ranks' pass throw `error`, and drops the gradients as they do.
-  void refuse_pass(const PendingPass& theirs, const std::exception_ptr& error);
+  void fail_others_pass(const PendingPass& theirs, const std::exception_ptr& error);
 
   /// Collective. Returns when `operation` is next, and until then serves the other ranks'.
   Decision request(ReplicaOperation operation, Announcement own = {});

@@ -281,7 +281,7 @@ void Shard::run_step(const Decision& decision) {
     if (parameter->gradient().defined()) parameter->values().storage()->bump_version();
   }
   optimizer_->step(slice_gradients());
-  if (auto* const check = replica().find<ReplicaDivergenceCheck>()) check->trust_parameters();
+  if (auto* const check = replica().find<ReplicaDivergenceCheck>()) check->mark_writes_checked();
   if (decision.any_joined()) writes_when_equal_ = parameter_writes();
   if (reducer().placement() == GradientPlacement::unreduced) {
     step_in_shared_memory();
@@ -293,6 +293,7 @@ void Shard::run_step(const Decision& decision) {
 
 /// Reduces and updates one cache-sized part at a time, straight from and to all ranks' memory.
 void Shard::step_in_shared_memory() {
+  assert(std::ssize(all_gradients_) == replica().group().size());
   constexpr std::size_t part_bytes = 32 << 10;
   const Group& group = replica().group();
   const auto all = comm::exchange_values(channel_of(group), "ShardedOptimizer::step",
@@ -381,7 +382,7 @@ optim::Norm Shard::run_clip(const Decision& decision, double max_norm, optim::Cl
   // To learn that nothing needs clipping, the host would have to wait for a GPU.
   if (total.device() == Device::cpu && max_norm / (norm + 1e-6) >= 1) return norm;
   optim::clip_to(held, total, max_norm);
-  reducer().keep_own_slices();
+  reducer().mark_sharded();
   replica().publish_gradients();
   for (std::size_t i = 0; i < held.size(); ++i) {
     if (!slices_[i].slot && held[i].defined())

@@ -1,11 +1,11 @@
-#include "data_parallel/checks/gpu_sample.hpp"
+#include "data_parallel/checks/gpu_snapshot.hpp"
 
 #include "core/os/hash.hpp"
 #include "gpu/copy.hpp"
 
 namespace cohort::detail::data_parallel {
 
-GpuSample::GpuSample(std::span<const Tensor> tensors, std::uint64_t position)
+GpuSnapshot::GpuSnapshot(std::span<const Tensor> tensors, std::uint64_t position)
     : count_(tensors.size()), on_host_(gpu::allocate_pinned(count_ * sizeof(double))) {
   const Stream stream = cuda::current_stream();
   const Block gathered = gpu::allocate(count_ * sizeof(double), stream);
@@ -25,7 +25,7 @@ GpuSample::GpuSample(std::span<const Tensor> tensors, std::uint64_t position)
   arrived_.record(stream);
 }
 
-std::optional<std::int64_t> GpuSample::hash() const {
+std::optional<std::int64_t> GpuSnapshot::hash() const {
   if (!arrived_.ready()) return {};
   Hash hash;
   for (const std::uint64_t bits :
@@ -34,7 +34,7 @@ std::optional<std::int64_t> GpuSample::hash() const {
   return static_cast<std::int64_t>(hash.value() >> 1);
 }
 
-std::int64_t GpuSample::await_hash() const {
+std::int64_t GpuSnapshot::await_hash() const {
   arrived_.wait();
   return *hash();
 }

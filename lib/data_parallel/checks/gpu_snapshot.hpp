@@ -11,11 +11,11 @@
 namespace cohort::detail::data_parallel {
 
 /// One element of each of some tensors on the GPU, copied to the host asynchronously.
-class GpuSample {
+class GpuSnapshot {
  public:
   /// Queues the copies on the current stream. `position`, modulo its size, picks the element of
   /// each.
-  GpuSample(std::span<const Tensor> tensors, std::uint64_t position);
+  GpuSnapshot(std::span<const Tensor> tensors, std::uint64_t position);
 
   /// A hash of them that is not negative, once they have arrived. Never waits.
   std::optional<std::int64_t> hash() const;
