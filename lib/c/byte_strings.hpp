@@ -1,5 +1,6 @@
 #pragma once
 
+#include <iterator>
 #include <string>
 #include <vector>
 
@@ -15,11 +16,7 @@ struct ByteStrings {
   }
 
   explicit ByteStrings(std::string one)
-      : ByteStrings([&] {
-          std::vector<std::string> all;
-          all.push_back(std::move(one));
-          return all;
-        }()) {}
+      : ByteStrings(std::vector(std::move_iterator(&one), std::move_iterator(&one + 1))) {}
 
   std::vector<std::string> strings;
   std::vector<cohort_blob> list;

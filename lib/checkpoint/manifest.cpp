@@ -270,9 +270,7 @@ std::optional<std::int64_t> peek_sequence(const std::filesystem::path& folder) {
   constexpr std::string_view label = R"("id": ")";
   std::string head;
   try {
-    const io::InputFile file(folder / manifest_name);
-    head.resize(std::min<std::uint64_t>(file.size(), 128));
-    file.read(0, head.data(), head.size());
+    head = io::InputFile(folder / manifest_name).read_start(128);
   } catch (const IoError&) {
     return {};
   }
@@ -291,9 +289,7 @@ std::string read_manifest_text(const std::filesystem::path& folder) {
     if (file.size() > Manifest::max_bytes) {
       fail<IoError>("it has {} bytes, and the limit is {}", file.size(), Manifest::max_bytes);
     }
-    std::string text(file.size(), ' ');
-    file.read(0, text.data(), text.size());
-    return text;
+    return file.read_start(file.size());
   });
 }
 

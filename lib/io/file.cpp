@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <string_view>
@@ -61,6 +62,12 @@ void InputFile::read(std::uint64_t offset, void* data, std::size_t count) const 
     if (got == 0) fail<IoError>("it was truncated at byte {} while being read", offset + done);
     done += static_cast<std::size_t>(got);
   }
+}
+
+std::string InputFile::read_start(std::uint64_t limit) const {
+  std::string text(std::min(size_, limit), ' ');
+  read(0, text.data(), text.size());
+  return text;
 }
 
 OutputFile::OutputFile(const std::filesystem::path& path, Name name)

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <string>
 
 // These classes throw `IoError` with the cause alone; callers add the operation and the path.
 
@@ -34,6 +35,9 @@ class InputFile {
 
   /// Reads exactly `count` bytes.
   void read(std::uint64_t offset, void* data, std::size_t count) const;
+
+  /// The first `limit` bytes, or all of a shorter file.
+  std::string read_start(std::uint64_t limit) const;
 
  private:
   Descriptor descriptor_;

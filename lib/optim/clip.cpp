@@ -212,17 +212,19 @@ Norm clip_grad_norm(const std::vector<Gradient>& gradients, double max_norm,
   }
   check_scalable(gradients);
   Norm norm = norm_of("clip_grad_norm", gradients, options.norm_type);
-  if (options.error_if_nonfinite && !std::isfinite(static_cast<double>(norm))) {
-    fail<StateError>(
-        "clip_grad_norm: the norm of the gradients is {}; skip this step or lower the "
-        "learning rate",
-        static_cast<double>(norm));
-  }
+  if (options.error_if_nonfinite) detail::optim::require_finite_norm(norm);
   detail::optim::clip_to(gradients, norm.tensor(), max_norm);
   return norm;
 }
 
 }  // namespace cohort::optim
+
+void cohort::detail::optim::require_finite_norm(double norm) {
+  if (std::isfinite(norm)) return;
+  fail<StateError>(
+      "clip_grad_norm: the norm of the gradients is {}; skip this step or lower the learning rate",
+      norm);
+}
 
 void cohort::detail::optim::clip_to(const std::vector<Gradient>& gradients, const Tensor& norm,
                                     double max_norm) {

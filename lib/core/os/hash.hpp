@@ -18,6 +18,11 @@ class Hash {
 
   constexpr std::uint64_t value() const noexcept { return state_; }
 
+  /// 63 bits of it, for a field in which a negative number means that there is no hash.
+  constexpr std::int64_t non_negative() const noexcept {
+    return static_cast<std::int64_t>(state_ >> 1);
+  }
+
  private:
   template <class T>
   constexpr void add_one(const T& value) noexcept {

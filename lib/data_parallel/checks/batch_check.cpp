@@ -17,7 +17,7 @@ thread_local SampledBatch latest_batch;
 thread_local std::uint64_t latest_batch_number = 0;
 
 std::int64_t step_hash(const std::optional<SampledBatch>& batch) {
-  return batch ? static_cast<std::int64_t>(hash_of(batch->epoch, batch->step) >> 1) : -1;
+  return batch ? Hash().add(batch->epoch, batch->step).non_negative() : -1;
 }
 
 }  // namespace
@@ -77,7 +77,7 @@ void BatchCheck::announce_pass(Announcement& own) {
   const std::optional<std::int64_t> count = replica().sample_count();
   Hash hash;
   for (const std::int64_t size : sizes_) hash.add(size);
-  own.batch_sizes = MinMax(static_cast<std::int64_t>(hash.add(count.value_or(-1)).value() >> 1));
+  own.batch_sizes = MinMax(hash.add(count.value_or(-1)).non_negative());
   own.needs_equal_sizes = count ? count_is_stale_ : !replica().options().equal_rank_weights;
 }
 

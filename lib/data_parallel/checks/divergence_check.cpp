@@ -93,8 +93,6 @@ std::array<std::uint64_t, subjects.size()> hashes_of(const Tensor& parameter,
           hash_of(hash_all(update->gradient->values), hash_all(update->gradient->rows))};
 }
 
-std::int64_t non_negative(const Hash& hash) { return static_cast<std::int64_t>(hash.value() >> 1); }
-
 }  // namespace
 
 void ReplicaDivergenceCheck::note_new_parameter(const ParameterAdapter& parameter) {
@@ -150,7 +148,7 @@ std::int64_t ReplicaDivergenceCheck::step_fingerprint(Updates updates) const {
     hash.add(gradient_edits, record.scalings);
     if (gradient_edits != 0) add_elements(hash, update.gradient->values);
   }
-  return non_negative(hash);
+  return hash.non_negative();
 }
 
 // The checksum is queued before the pass's work, so the wait for it at the end is short.
@@ -191,7 +189,7 @@ std::int64_t ReplicaDivergenceCheck::reduction_fingerprint() const {
     }
   }
   if (gpu_checksum_) hash.add(gpu_checksum_->await_hash());
-  return non_negative(hash);
+  return hash.non_negative();
 }
 
 void ReplicaDivergenceCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {

@@ -58,8 +58,7 @@ ForwardSummary ForwardLog::summary() const {
     const std::int64_t age = now - entry.began;
     if (age == summary.used_age && entry.output != Output::alive) ++summary.lost;
     if (std::exchange(summary.unused_age, age) != age) summary.unused = age;
-    summary.unused =
-        static_cast<std::int64_t>(hash_of(summary.unused, entry.output == Output::thrown) >> 1);
+    summary.unused = Hash().add(summary.unused, entry.output == Output::thrown).non_negative();
   }
   return summary;
 }

@@ -31,7 +31,7 @@ std::optional<std::int64_t> GpuSnapshot::hash() const {
   for (const std::uint64_t bits :
        std::span(reinterpret_cast<std::uint64_t*>(on_host_.data.get()), count_))
     hash.add(bits);
-  return static_cast<std::int64_t>(hash.value() >> 1);
+  return hash.non_negative();
 }
 
 std::int64_t GpuSnapshot::await_hash() const {

@@ -13,9 +13,7 @@
 
 namespace cohort {
 
-using detail::data_parallel::ForwardLog;
-using detail::data_parallel::Replica;
-using detail::data_parallel::SkipCheck;
+using namespace detail::data_parallel;
 
 namespace {
 
@@ -39,9 +37,8 @@ Tensor tracked(const std::shared_ptr<Replica>& replica,
 std::shared_ptr<Replica> DistributedDataParallel::replicate(const Group& group,
                                                             const nn::Module& model,
                                                             const DataParallelOptions& options) {
-  return detail::data_parallel::make_replica(
-      group, std::make_unique<detail::data_parallel::ModuleAdapter>(model), options,
-      detail::data_parallel::BatchNormSync::layers_in(model));
+  return make_replica(group, std::make_unique<ModuleAdapter>(model), options,
+                      BatchNormSync::layers_in(model));
 }
 
 Tensor DistributedDataParallel::operator()(const Tensor& input) const {
@@ -66,7 +63,7 @@ Tensor DistributedDataParallel::track(const Tensor& output) const {
 
 void DistributedDataParallel::set_sample_count(std::optional<std::int64_t> count) const {
   replica_->set_sample_count(count);
-  replica_->find<detail::data_parallel::BatchCheck>()->note_new_sample_count();
+  replica_->find<BatchCheck>()->note_new_sample_count();
 }
 
 void DistributedDataParallel::fail(const std::exception_ptr& error) const {
@@ -84,26 +81,26 @@ DistributedDataParallel::NoSync::~NoSync() {
 }
 
 const nn::Module& DistributedDataParallel::module() const noexcept {
-  return detail::data_parallel::ModuleAdapter::module_of(*replica_);
+  return ModuleAdapter::module_of(*replica_);
 }
 
 DataParallelStatistics DistributedDataParallel::statistics() const {
-  const detail::data_parallel::JoinCoordinator& coordinator = replica_->coordinator();
+  const JoinCoordinator& coordinator = replica_->coordinator();
   DataParallelStatistics statistics{
       replica_->reducer().statistics(), {}, coordinator.slowest_rank()};
   statistics.time_waiting = coordinator.time_waiting();
-  for (const detail::data_parallel::ParameterAdapter* parameter : replica_->bucketed())
+  for (const ParameterAdapter* parameter : replica_->bucketed())
     statistics.parameter_names.push_back(parameter->name());
   return statistics;
 }
 
 std::optional<int> DistributedDataParallel::join_with(const std::vector<Stepped>& states) const {
-  const std::optional<int> root = replica_->find<detail::data_parallel::Join>()->join();
+  const std::optional<int> root = replica_->find<Join>()->join();
   if (!root) return root;
   const Group& group = replica_->group();
   for (const Stepped& stepped : states) {
     if (auto* const* optimizer = std::get_if<optim::Optimizer*>(&stepped)) {
-      detail::data_parallel::broadcast_optimizer(*replica_, **optimizer, *root);
+      broadcast_optimizer(*replica_, **optimizer, *root);
     } else if (auto* const* scheduler = std::get_if<optim::LrScheduler*>(&stepped)) {
       std::int64_t steps = (*scheduler)->step_count();
       broadcast(group, steps, *root);

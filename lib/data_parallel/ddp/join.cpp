@@ -8,12 +8,13 @@
 #include <cohort/tensor/serial.hpp>
 
 #include "data_parallel/replica/replica.hpp"
+#include "optim/saved_state.hpp"
 #include "tensor/access.hpp"
 
 namespace cohort::detail::data_parallel {
 namespace {
 
-void broadcast_bucketed_gradients(Replica& replica, int root, bool takes_roots) {
+void broadcast_bucketed_gradients(Replica& replica, int root, bool overwrites) {
   ReducerState& reducer = replica.reducer();
   const bool is_replicated = reducer.placement() == GradientPlacement::replicated;
   bool root_is_replicated = is_replicated;
@@ -22,7 +23,7 @@ void broadcast_bucketed_gradients(Replica& replica, int root, bool takes_roots) 
     held[i] = !reducer.window().is_open() && reducer.slot(i).held ? 1 : 0;
   broadcast_coalesced(replica.group(), {held, root_is_replicated}, root);
 
-  if (takes_roots && root_is_replicated && !is_replicated) reducer.clear();
+  if (overwrites && root_is_replicated && !is_replicated) reducer.clear();
   std::vector<Tensor> gradients(held.size());
   std::vector<View> views;
   for (std::size_t i = 0; i < held.size() && root_is_replicated; ++i) {
@@ -32,7 +33,7 @@ void broadcast_bucketed_gradients(Replica& replica, int root, bool takes_roots) 
     views.push_back(gradients[i].mutable_view());
   }
   broadcast_coalesced(replica.group(), views, root);
-  for (std::size_t i = 0; i < held.size() && takes_roots; ++i) {
+  for (std::size_t i = 0; i < held.size() && overwrites; ++i) {
     if (held[i] == 0 || root_is_replicated) replica.bucketed()[i]->set_gradient({gradients[i]});
   }
 }
@@ -115,8 +116,8 @@ void broadcast_gradients(Replica& replica, int root) {
   replica.refresh();
   const Group& group = replica.group();
   const bool accumulates = replica.reducer().window().is_open();
-  const bool takes_roots = group.rank() != root && !accumulates;
-  broadcast_bucketed_gradients(replica, root, takes_roots);
+  const bool overwrites = group.rank() != root && !accumulates;
+  broadcast_bucketed_gradients(replica, root, overwrites);
   for (ParameterAdapter* parameter : replica.parameters()) {
     if (parameter->slot()) continue;
     const Gradient own = group.rank() == root && !accumulates ? parameter->gradient() : Gradient{};
@@ -126,7 +127,7 @@ void broadcast_gradients(Replica& replica, int root) {
     broadcast_object(group, parts, root);
     for (NamedTensor& part : parts) part.tensor = part.tensor.to(parameter->values().device());
     parts.resize(2);
-    if (takes_roots) parameter->set_gradient({parts[0].tensor, parts[1].tensor});
+    if (overwrites) parameter->set_gradient({parts[0].tensor, parts[1].tensor});
   }
   replica.refresh();
 }
@@ -138,10 +139,9 @@ void broadcast_optimizer(const Replica& replica, optim::Optimizer& optimizer, in
       replicated.insert(&tensor::TensorAccess::data(parameter->values()));
   }
   const auto is_local = [&](const NamedTensor& entry) {
-    constexpr std::string_view prefix = "state.";  // The parameter's index follows.
-    if (!entry.name.starts_with(prefix)) return false;
-    const Tensor& parameter = optimizer.parameters()[std::stoul(entry.name.substr(prefix.size()))];
-    return !replicated.contains(&tensor::TensorAccess::data(parameter));
+    const std::optional<std::size_t> index = optim::parameter_in(entry.name);
+    return index &&
+           !replicated.contains(&tensor::TensorAccess::data(optimizer.parameters()[*index]));
   };
   const NamedTensors before = optimizer.state_dict();
   NamedTensors state = before;

@@ -146,7 +146,9 @@ void ReducerState::finish() {
   placement_ = goal_;
   ++totals_.reductions;
   totals_.bytes_reduced += plan_.bytes;
-  if (!std::exchange(order_is_known_, true)) replan();
+  if (std::exchange(order_is_known_, true)) return;
+  broadcast(launcher_->group(), arrivals_, 0);
+  lay_out_for(arrivals_);
 }
 
 void ReducerState::reduce_rest() {
@@ -265,17 +267,15 @@ void ReducerState::check_values(std::size_t index, const ConstView& values,
   }
 }
 
-void ReducerState::replan() {
-  broadcast(launcher_->group(), arrivals_, 0);
-  seen_order_ = arrivals_;
-  if (BucketPlan plan = make_plan(); plan.buckets != plan_.buckets) apply_plan(std::move(plan));
-}
-
 void ReducerState::resume_order(std::vector<std::size_t> order) {
   if (plan_is_fixed_) return;
   launcher_->discard();
+  order_is_known_ = !order.empty();
+  lay_out_for(std::move(order));
+}
+
+void ReducerState::lay_out_for(std::vector<std::size_t> order) {
   seen_order_ = std::move(order);
-  order_is_known_ = !seen_order_.empty();
   if (BucketPlan plan = make_plan(); plan.buckets != plan_.buckets) apply_plan(std::move(plan));
 }
 

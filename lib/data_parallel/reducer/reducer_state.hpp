@@ -90,7 +90,7 @@ class ReducerState {
   void start_pass(bool synchronizes);
   void complete(std::size_t index, const ConstView* values);
   void reduce_rest();
-  void replan();
+  void lay_out_for(std::vector<std::size_t> order);
   BucketPlan make_plan() const;
   void apply_plan(BucketPlan plan);
 

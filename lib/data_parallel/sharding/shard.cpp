@@ -193,7 +193,7 @@ Decision Shard::request(Kind kind, std::uint64_t arguments) {
   Hash hash;
   hash.add(arguments, parameters_.size(), reducer().placement());
   for (std::size_t i = 0; i < replica().bucketed().size(); ++i) hash.add(reducer().slot(i).held);
-  return replica().request({kind, 0, static_cast<std::int64_t>(hash.value() >> 1)});
+  return replica().request({kind, 0, hash.non_negative()});
 }
 
 void Shard::gather_gradients() {
@@ -349,12 +349,7 @@ optim::Norm Shard::clip(double max_norm, const optim::ClipOptions& options) {
   const auto bits = [](double value) { return std::bit_cast<std::uint64_t>(value); };
   const Decision decision = request(Kind::clip, hash_of(bits(max_norm), bits(options.norm_type)));
   optim::Norm norm = run_clip(decision, max_norm, options);
-  if (options.error_if_nonfinite && !std::isfinite(static_cast<double>(norm))) {
-    fail<StateError>(
-        "clip_grad_norm: the norm of the gradients is {}; skip this step or lower the learning "
-        "rate",
-        static_cast<double>(norm));
-  }
+  if (options.error_if_nonfinite) optim::require_finite_norm(norm);
   return norm;
 }
 

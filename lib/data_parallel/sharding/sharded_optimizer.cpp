@@ -5,14 +5,18 @@
 #include "data_parallel/sharding/shard.hpp"
 
 namespace cohort {
+
+using detail::data_parallel::DataParallelAccess;
+using detail::data_parallel::Shard;
+
 namespace {
 
 constexpr const char* slices_key = "slices";
 
 /// For each slice: its parameter or -1, its first element there, and its size.
-std::vector<std::int64_t> describe_slices(const detail::data_parallel::Shard& shard) {
+std::vector<std::int64_t> describe_slices(const Shard& shard) {
   std::vector<std::int64_t> all;
-  for (const detail::data_parallel::Shard::Slice& slice : shard.slices()) {
+  for (const Shard::Slice& slice : shard.slices()) {
     const std::int64_t parameter =
         slice.parameter ? static_cast<std::int64_t>(*slice.parameter) : -1;
     all.insert(all.end(), {parameter, slice.first, slice.values.numel()});
@@ -22,10 +26,8 @@ std::vector<std::int64_t> describe_slices(const detail::data_parallel::Shard& sh
 
 }  // namespace
 
-std::shared_ptr<detail::data_parallel::Shard> ShardedOptimizer::make_shard(
-    const DistributedDataParallel& ddp) {
-  return std::make_shared<detail::data_parallel::Shard>(
-      detail::data_parallel::DataParallelAccess::replica(ddp));
+std::shared_ptr<Shard> ShardedOptimizer::make_shard(const DistributedDataParallel& ddp) {
+  return std::make_shared<Shard>(DataParallelAccess::replica(ddp));
 }
 
 std::vector<Tensor> ShardedOptimizer::add_parameters(const std::vector<Tensor>& parameters) {
