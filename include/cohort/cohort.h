@@ -195,6 +195,11 @@ cohort_status cohort_group_mpi_comm(const cohort_group* group, MPI_Comm* comm);
 /** Whether a timeout or an abandoned operation has made the group unusable. */
 cohort_status cohort_group_is_broken(const cohort_group* group, bool* broken);
 
+/** For how many seconds this rank's operations on the group may stand still; INFINITY is no limit.
+ * Setting it is not collective. Groups that are made from this one afterwards start with it. */
+cohort_status cohort_group_timeout(const cohort_group* group, double* seconds);
+cohort_status cohort_group_set_timeout(const cohort_group* group, double seconds);
+
 /* ---- Collectives on arrays ---- */
 
 /* With a NULL `future`, each of these blocks. Otherwise it returns at once, and its arrays must
@@ -277,6 +282,17 @@ cohort_status cohort_wait(cohort_future* future, int* sender);
 
 /** Drives progress once, and tells whether cohort_wait would return at once. */
 cohort_status cohort_ready(const cohort_future* future, bool* ready);
+
+/** The same, but blocks for up to `seconds`. If the time runs out, the operation goes on. */
+cohort_status cohort_wait_for(const cohort_future* future, double seconds, bool* ready);
+
+/** Blocks until one of the futures is ready, and gives the index of the first that is. It skips
+ * NULL, so pass that future to cohort_wait and then put NULL in its place. */
+cohort_status cohort_wait_any(cohort_future* const* futures, int count, int* index);
+
+/** Withdraws a receive that no message has matched yet, and tells whether it did. If so, destroy
+ * the future; cohort_wait would give COHORT_ERROR_STATE. `cancelled` may be NULL. */
+cohort_status cohort_cancel(const cohort_future* future, bool* cancelled);
 
 /** Advances all pending operations. Call it now and then below MPI_THREAD_MULTIPLE. */
 cohort_status cohort_poll(void);

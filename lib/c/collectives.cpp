@@ -13,6 +13,10 @@ static_assert(COHORT_LOGICAL_XOR == static_cast<int>(ReduceOp::logical_xor) &&
               COHORT_ANY_SOURCE == any_source);
 
 struct PendingOperation {
+  FutureState& state() const {
+    return *(done.valid() ? state_or_null(done) : state_or_null(sender));
+  }
+
   Future<void> done{};
   Future<int> sender{};  ///< In place of `done`, for a receive.
 };
@@ -253,6 +257,30 @@ cohort_status cohort_ready(const cohort_future* future, bool* ready) {
     const PendingOperation& pending = get(future);
     *required(ready, "ready") =
         pending.done.valid() ? pending.done.ready() : pending.sender.ready();
+  });
+}
+
+cohort_status cohort_wait_for(const cohort_future* future, double seconds, bool* ready) {
+  return guarded(__func__, [&] {
+    required(ready, "ready");
+    *ready = get(future).state().wait_for(Duration(seconds));
+  });
+}
+
+cohort_status cohort_wait_any(cohort_future* const* futures, int count, int* index) {
+  return guarded(__func__, [&] {
+    *required(index, "index") = -1;
+    std::vector<detail::FutureState*> states;
+    for (const cohort_future* future : list_of(futures, count, "futures"))
+      states.push_back(future != nullptr ? &get(future).state() : nullptr);
+    *index = static_cast<int>(detail::wait_for_any(states));
+  });
+}
+
+cohort_status cohort_cancel(const cohort_future* future, bool* cancelled) {
+  return guarded(__func__, [&] {
+    const bool withdrawn = get(future).state().cancel();
+    if (cancelled != nullptr) *cancelled = withdrawn;
   });
 }
 

@@ -201,6 +201,14 @@ cohort_status cohort_group_is_broken(const cohort_group* group, bool* broken) {
   return query(__func__, group, &Group::is_broken, broken);
 }
 
+cohort_status cohort_group_timeout(const cohort_group* group, double* seconds) {
+  return guarded(__func__, [&] { *required(seconds, "seconds") = get(group).timeout().count(); });
+}
+
+cohort_status cohort_group_set_timeout(const cohort_group* group, double seconds) {
+  return guarded(__func__, [&] { get(group).set_timeout(Duration(seconds)); });
+}
+
 cohort_status cohort_group_split(const cohort_group* group, int color, int key,
                                  cohort_group** part) {
   return guarded_create(__func__, part,

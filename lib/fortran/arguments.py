@@ -36,7 +36,7 @@ DEFAULTS = {
 # What else may be left out. C then gets NULL, or no array.
 OPTIONAL = {
     *("options", "future", "sender", "loss", "norm", "found", "signals", "predictor_create.path"),
-    *("gather.output", "gatherv.output", "gatherv.counts", "scatter_object_list.list"),
+    *("cancelled", "gather.output", "gatherv.output", "gatherv.counts", "scatter_object_list.list"),
     *("scatter.input", "scatterv.input", "scatterv.counts"),
     *("trainer_fit_standardization.targets", "predictor_predict_with_gradient.outputs"),
 }
@@ -72,6 +72,7 @@ SCALARS = {
     "double": "real(c_double)",
 }
 ARRAY_LISTS = ("cohort_array*", "cohort_samples*")
+LISTS = (*ARRAY_LISTS, "cohort_blob*", "cohort_future**", "int*")
 
 # Dummy arguments are sorted by these, and otherwise keep C's order.
 LEADING, MIDDLE, TRAILING, RESULT = range(4)
@@ -117,7 +118,7 @@ def parameters_of(function: Function) -> list[Parameter]:
     found: list[Parameter] = []
     for each in function.parameters:
         last = found[-1].variable.type if found and not found[-1].count else ""
-        if last in (*ARRAY_LISTS, "cohort_blob*", "int*") and each.name.endswith("count"):
+        if last in LISTS and each.name.endswith("count"):
             found[-1] = Parameter(function, found[-1].variable, each)
         else:
             found.append(Parameter(function, each, None))

@@ -21,16 +21,17 @@ module cohort_f08
 
   public :: cohort_array, cohort_component, cohort_class_component, cohort_blob, cohort_destroy, &
       cohort_abort, cohort_version, cohort_group_is_null, cohort_wait, cohort_reducer_gradient, &
-      cohort_broadcast_object, cohort_broadcast_object_list
+      cohort_wait_any, cohort_broadcast_object, cohort_broadcast_object_list
   public :: cohort_last_error_rank, cohort_cuda_device_count, cohort_cuda_set_device, &
       cohort_runtime_create, cohort_runtime_start, cohort_runtime_world, cohort_runtime_group, &
       cohort_group_rank, cohort_group_size, cohort_group_local_rank, cohort_group_local_size, &
       cohort_group_split, cohort_group_subgroup, cohort_group_duplicate, cohort_group_translate, &
-      cohort_group_mpi_comm, cohort_group_is_broken, cohort_barrier, cohort_broadcast, &
-      cohort_all_reduce, cohort_reduce, cohort_broadcast_coalesced, cohort_all_reduce_coalesced, &
-      cohort_all_gather, cohort_gather, cohort_scatter, cohort_reduce_scatter, cohort_all_to_all, &
-      cohort_all_gatherv, cohort_gatherv, cohort_scatterv, cohort_reduce_scatterv, &
-      cohort_all_to_allv, cohort_send, cohort_recv, cohort_ready, cohort_poll, &
+      cohort_group_mpi_comm, cohort_group_is_broken, cohort_group_timeout, &
+      cohort_group_set_timeout, cohort_barrier, cohort_broadcast, cohort_all_reduce, &
+      cohort_reduce, cohort_broadcast_coalesced, cohort_all_reduce_coalesced, cohort_all_gather, &
+      cohort_gather, cohort_scatter, cohort_reduce_scatter, cohort_all_to_all, cohort_all_gatherv, &
+      cohort_gatherv, cohort_scatterv, cohort_reduce_scatterv, cohort_all_to_allv, cohort_send, &
+      cohort_recv, cohort_ready, cohort_wait_for, cohort_cancel, cohort_poll, &
       cohort_allocate_shared, cohort_all_gather_object, cohort_gather_object, &
       cohort_scatter_object_list, cohort_all_to_all_object_list, cohort_send_object, &
       cohort_recv_object, cohort_reducer_create, cohort_reducer_begin, cohort_reducer_begin_local, &
@@ -627,6 +628,19 @@ module cohort_f08
       integer(c_int8_t), target, optional :: broken
     end function
 
+    integer(c_int) function c_group_timeout(group, seconds) bind(C, name='cohort_group_timeout')
+      import
+      type(c_ptr), value :: group
+      real(c_double), target, optional :: seconds
+    end function
+
+    integer(c_int) function c_group_set_timeout(group, seconds) &
+        bind(C, name='cohort_group_set_timeout')
+      import
+      type(c_ptr), value :: group
+      real(c_double), value :: seconds
+    end function
+
     integer(c_int) function c_barrier(group, future) bind(C, name='cohort_barrier')
       import
       type(c_ptr), value :: group
@@ -813,6 +827,26 @@ module cohort_f08
       import
       type(c_ptr), value :: future
       integer(c_int8_t), target, optional :: ready
+    end function
+
+    integer(c_int) function c_wait_for(future, seconds, ready) bind(C, name='cohort_wait_for')
+      import
+      type(c_ptr), value :: future
+      real(c_double), value :: seconds
+      integer(c_int8_t), target, optional :: ready
+    end function
+
+    integer(c_int) function c_wait_any(futures, count, index) bind(C, name='cohort_wait_any')
+      import
+      type(c_ptr), intent(in), optional :: futures(*)
+      integer(c_int), value :: count
+      integer(c_int), target, optional :: index
+    end function
+
+    integer(c_int) function c_cancel(future, cancelled) bind(C, name='cohort_cancel')
+      import
+      type(c_ptr), value :: future
+      integer(c_int8_t), target, optional :: cancelled
     end function
 
     integer(c_int) function c_poll() bind(C, name='cohort_poll')
@@ -1453,6 +1487,18 @@ contains
     call finish(status, stat, errmsg)
   end subroutine
 
+  ! `index` counts from 1, and is 0 after an error.
+  recursive subroutine cohort_wait_any(futures, index, stat, errmsg)
+    type(cohort_future), intent(in) :: futures(:)
+    integer(c_int), intent(out) :: index
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    type(c_ptr) :: handles(size(futures))
+    handles = futures%handle
+    call finish(c_wait_any(handles, size(futures), index), stat, errmsg)
+    index = index + 1
+  end subroutine
+
   ! `index` counts from 1. With gradient_as_bucket_view, pass `data` to c_f_pointer.
   recursive subroutine cohort_reducer_gradient(reducer, index, data, stat, errmsg)
     type(cohort_reducer), intent(in) :: reducer
@@ -1998,6 +2044,27 @@ contains
     broken = broken_c /= 0
     call finish(status, stat, errmsg)
   end function
+
+  recursive function cohort_group_timeout(group, stat, errmsg) result(seconds)
+    type(cohort_group), intent(in) :: group
+    real(c_double) :: seconds
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    integer(c_int) :: status
+    seconds = -1
+    status = c_group_timeout(group%handle, seconds)
+    call finish(status, stat, errmsg)
+  end function
+
+  recursive subroutine cohort_group_set_timeout(group, seconds, stat, errmsg)
+    type(cohort_group), intent(in) :: group
+    real(c_double), intent(in) :: seconds
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    integer(c_int) :: status
+    status = c_group_set_timeout(group%handle, seconds)
+    call finish(status, stat, errmsg)
+  end subroutine
 
   recursive subroutine cohort_barrier(group, future, stat, errmsg)
     type(cohort_group), intent(in) :: group
@@ -4059,6 +4126,33 @@ contains
     ready = ready_c /= 0
     call finish(status, stat, errmsg)
   end function
+
+  recursive function cohort_wait_for(future, seconds, stat, errmsg) result(ready)
+    type(cohort_future), intent(in) :: future
+    real(c_double), intent(in) :: seconds
+    logical :: ready
+    integer(c_int8_t) :: ready_c
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    integer(c_int) :: status
+    ready_c = 0
+    status = c_wait_for(future%handle, seconds, ready_c)
+    ready = ready_c /= 0
+    call finish(status, stat, errmsg)
+  end function
+
+  recursive subroutine cohort_cancel(future, cancelled, stat, errmsg)
+    type(cohort_future), intent(in) :: future
+    logical, intent(out), optional :: cancelled
+    integer(c_int8_t) :: cancelled_c
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    integer(c_int) :: status
+    cancelled_c = 0
+    status = c_cancel(future%handle, cancelled_c)
+    if (present(cancelled)) cancelled = cancelled_c /= 0
+    call finish(status, stat, errmsg)
+  end subroutine
 
   recursive subroutine cohort_poll(stat, errmsg)
     integer(c_int), intent(out), optional :: stat

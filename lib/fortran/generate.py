@@ -25,7 +25,7 @@ C_ONLY = {
 # Functions that get only an interface to C. The template calls it.
 IN_TEMPLATE = {
     *("abort", "version", "last_error", "destroy", "wait", "reducer_gradient", "blobs_get"),
-    *("broadcast_object", "broadcast_object_list"),
+    *("wait_any", "broadcast_object", "broadcast_object_list"),
 }
 GLUE_STRUCTS = ("Operand", "List", "Facts")
 OTHER_TYPES = {

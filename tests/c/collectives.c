@@ -146,6 +146,45 @@ static void unequal_blocks(void) {
   for (int i = 0; i < rank * size; ++i) CHECK(from_each[i] == i / rank);
 }
 
+static void waiting_and_cancelling(void) {
+  int never = -1, got = -1, index = -2;
+  bool ready = true, cancelled = false;
+  cohort_future* futures[3] = {NULL, NULL, NULL};
+  FAILS(cohort_wait_any(futures, 3, &index), COHORT_ERROR_ARGUMENT, "has none among 3");
+  OK(cohort_recv(world, INTS(&never, 1), COHORT_ANY_SOURCE, 20, NULL, &futures[0]));
+  OK(cohort_recv(world, INTS(&got, 1), COHORT_ANY_SOURCE, 21, NULL, &futures[2]));
+  OK(cohort_wait_for(futures[0], 0.01, &ready));
+  CHECK(!ready);
+  FAILS(cohort_wait_for(futures[0], NAN, &ready), COHORT_ERROR_ARGUMENT, "not a number");
+  OK(cohort_send(world, INTS(&size, 1), (rank + 1) % size, 21, NULL));
+  OK(cohort_wait_any(futures, 3, &index));
+  CHECK(index == 2 && got == size);
+  OK(cohort_wait_for(futures[2], INFINITY, &ready));
+  OK(cohort_cancel(futures[2], &cancelled));
+  CHECK(ready && !cancelled);
+  OK(cohort_wait(futures[2], NULL));
+  FAILS(cohort_wait_any(futures, 3, &index), COHORT_ERROR_HANDLE, "destroyed");
+  OK(cohort_cancel(futures[0], &cancelled));
+  CHECK(cancelled && never == -1);
+  FAILS(cohort_wait(futures[0], NULL), COHORT_ERROR_STATE, "cancel");
+}
+
+static void a_timeout_for_one_group(void) {
+  cohort_group* own = NULL;
+  double seconds = 0;
+  OK(cohort_group_duplicate(world, &own));
+  FAILS(cohort_group_set_timeout(own, 0), COHORT_ERROR_ARGUMENT, "must be positive");
+  OK(cohort_group_set_timeout(own, 4000.5));
+  OK(cohort_group_timeout(own, &seconds));
+  CHECK(seconds == 4000.5);
+  OK(cohort_group_timeout(world, &seconds));
+  CHECK(seconds != 4000.5);
+  OK(cohort_group_set_timeout(own, INFINITY));
+  OK(cohort_group_timeout(own, &seconds));
+  CHECK(seconds == INFINITY);
+  OK(cohort_destroy(own));
+}
+
 static void messages(void) {
   const int next = (rank + 1) % size, previous = (rank + size - 1) % size;
   int got = -1, sender = -2;
@@ -196,6 +235,8 @@ void test_collectives(void) {
     unequal_blocks();
   }
   messages();
+  waiting_and_cancelling();
+  a_timeout_for_one_group();
   shared_memory();
 }
 

@@ -13,7 +13,34 @@ contains
     call blocks()
     call blocks(future)
     call blobs()
+    call waiting_and_cancelling()
     call shared_memory()
+  end subroutine
+
+  subroutine waiting_and_cancelling()
+    type(cohort_future) :: futures(3)
+    type(cohort_group) :: own
+    integer, asynchronous :: never, got
+    integer :: which
+    logical :: cancelled
+    call cohort_group_duplicate(world, own)
+    call cohort_group_set_timeout(own, 4000.5d0)
+    call check(cohort_group_timeout(own) == 4000.5d0, 'the timeout of one group')
+    call cohort_recv(own, never, cohort_any_source, tag=20, future=futures(1))
+    call cohort_recv(own, got, cohort_any_source, tag=21, future=futures(3))
+    call check(.not. cohort_wait_for(futures(1), 1d-2), 'the time runs out')
+    call cohort_send(own, ranks, modulo(me + 1, ranks), tag=21)
+    call cohort_wait_any(futures, which)
+    call check(which == 3, 'wait_any counts from 1')
+    call check(cohort_wait_for(futures(3), 0d0), 'the future is ready')
+    call cohort_wait(futures(3))
+    call cohort_cancel(futures(1), cancelled)
+    call check(cancelled .and. got == ranks, 'only the other receive is cancelled')
+    call cohort_destroy(futures(1))
+    call cohort_wait_any(futures, which, stat, errmsg)
+    call failed(cohort_error_argument, 'has none among 3')
+    call check(which == 0, 'an error gives no index')
+    call cohort_destroy(own)
   end subroutine
 
   subroutine groups()
