@@ -13,8 +13,6 @@ parse_suite_options 'gfortran flang ifx' "$@"
 
 install_packages "${test_packages[@]}"
 allow_mpirun
-# Otherwise Intel's run time ends the program on the SIGTERM that the stop request is tested with.
-export FOR_IGNORE_EXCEPTIONS=true
 
 failed=()
 for compiler in "${variants[@]}"; do

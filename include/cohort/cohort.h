@@ -505,6 +505,10 @@ enum { COHORT_STOP_EXIT_CODE = 75 };
  * that the program already has is still called. */
 cohort_status cohort_stop_create(const int* signals, int count, cohort_stop** stop);
 
+/** The same, but no earlier handler is called while it lives. Use it if that would end the process.
+ */
+cohort_status cohort_stop_create_unchained(const int* signals, int count, cohort_stop** stop);
+
 /** Each acts on this rank alone. With a valid handle, it is safe in a signal handler. */
 cohort_status cohort_stop_raise(cohort_stop* stop);
 cohort_status cohort_stop_reset(cohort_stop* stop);

@@ -8,16 +8,27 @@ static_assert(COHORT_STOP_EXIT_CODE == StopRequest::exit_code);
 
 COHORT_HANDLE(cohort_stop, StopRequest);
 
+namespace {
+
+void make_stop(cohort_stop** stop, const int* signals, int count, StopRequestOptions options) {
+  const auto list = list_of(signals, count, "signals");
+  options.signals.assign(list.begin(), list.end());
+  make(required(stop, "stop"), options);
+}
+
+}  // namespace
+
 }  // namespace cohort::detail::c
 
 using namespace cohort;
 using namespace cohort::detail::c;
 
 cohort_status cohort_stop_create(const int* signals, int count, cohort_stop** stop) {
-  return guarded_create(__func__, stop, [&] {
-    const auto list = list_of(signals, count, "signals");
-    make(required(stop, "stop"), StopRequestOptions{.signals = {list.begin(), list.end()}});
-  });
+  return guarded_create(__func__, stop, [&] { make_stop(stop, signals, count, {}); });
+}
+
+cohort_status cohort_stop_create_unchained(const int* signals, int count, cohort_stop** stop) {
+  return guarded_create(__func__, stop, [&] { make_stop(stop, signals, count, {.chain = false}); });
 }
 
 cohort_status cohort_stop_raise(cohort_stop* stop) {

@@ -641,14 +641,15 @@ cohort_status cohort_f08_group_mpi_comm(const cohort_group* group, Descriptor to
   return status != COHORT_OK ? status : cohort_comm_to_fortran(comm, (MPI_Fint*)to->base_addr);
 }
 
-/* The module's signals count down from -1, since the real numbers differ between systems. */
+/* The module's signals count down from -1, since the real numbers differ between systems. The
+ * handlers that Fortran run times install end the process, so none is called. */
 cohort_status cohort_f08_stop_create(const int* signals, int count, cohort_stop** stop) {
   const int named[] = {SIGUSR1, SIGUSR2, SIGTERM, SIGINT};
   int* const list = (int*)allocate(count, sizeof *list);
   for (int i = 0; i < count; ++i) {
     list[i] = signals[i] < 0 && signals[i] >= -4 ? named[-1 - signals[i]] : signals[i];
   }
-  const cohort_status status = cohort_stop_create(list, count, stop);
+  const cohort_status status = cohort_stop_create_unchained(list, count, stop);
   free(list);
   return status;
 }

@@ -20,7 +20,7 @@ HERE = Path(__file__).resolve().parent
 # Functions that Fortran has no use for.
 C_ONLY = {
     *("vector", "matrix", "ndarray", "on_gpu", "no_array", "check"),
-    *("comm_from_fortran", "comm_to_fortran", "trainer_create_in_group"),
+    *("comm_from_fortran", "comm_to_fortran", "trainer_create_in_group", "stop_create_unchained"),
 }
 # Functions that get only an interface to C. The template calls it.
 IN_TEMPLATE = {

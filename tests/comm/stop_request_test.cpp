@@ -1,10 +1,19 @@
 #include <cohort/comm/stop_request.hpp>
 
 #include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <thread>
 
 #include "support/mpi_test.hpp"
+
+// Has the name of the handler in Intel's Fortran run time, and ends the process as that does.
+void like_intel_fortran(int, siginfo_t*, void*) asm("for__signal_handler");
+[[gnu::visibility("default")]] void like_intel_fortran(int /*signal*/, siginfo_t* /*info*/,
+                                                       void* /*context*/) {
+  _exit(78);
+}
 
 namespace cohort {
 namespace {
@@ -121,6 +130,45 @@ TEST_F(Stop, ChainsToTheProgramsHandlerUnlessToldNotTo) {
   const StopRequest stop({.signals = {SIGUSR2}});
   std::raise(SIGUSR2);
   EXPECT_EQ(handled, SIGUSR2);
+}
+
+TEST_F(Stop, NeverCallsTheHandlerOfIntelFortran) {
+  install(like_intel_fortran);
+  {
+    const StopRequest stop({.signals = {SIGUSR2}});
+    std::raise(SIGUSR2);
+    EXPECT_TRUE(stop.is_raised());
+  }
+  EXPECT_EQ(current_action().sa_sigaction, like_intel_fortran);
+}
+
+/// The wait status of a child that is sent SIGUSR2 as soon as it exists. A second signal ends one
+/// that ignores it.
+int status_of_signalled_child() {
+  const pid_t child = fork();
+  if (child == 0) {
+    std::signal(SIGALRM, SIG_DFL);
+    alarm(20);
+    while (true) pause();
+  }
+  int status = 0;
+  EXPECT_TRUE(child > 0 && kill(child, SIGUSR2) == 0 && waitpid(child, &status, 0) == child);
+  return status;
+}
+
+TEST_F(Stop, AForkedChildGetsTheSignalAsIfThereWereNoRequest) {
+  {
+    const StopRequest stop({.signals = {SIGUSR2}});
+    const int status = status_of_signalled_child();
+    EXPECT_EQ(WTERMSIG(status), SIGUSR2);
+    EXPECT_FALSE(stop.is_raised());
+    std::raise(SIGUSR2);
+    EXPECT_TRUE(stop.is_raised());
+  }
+  std::signal(SIGUSR2, [](int /*signal*/) { _exit(7); });
+  const StopRequest stop({.signals = {SIGUSR2}, .chain = false});
+  const int status = status_of_signalled_child();
+  EXPECT_EQ(WEXITSTATUS(status), 7);
 }
 
 TEST_F(Stop, RequestsShareASignalAndEndInAnyOrder) {

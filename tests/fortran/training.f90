@@ -1,5 +1,5 @@
 module training
-  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_int, c_int64_t, c_ptr
+  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_funloc, c_funptr, c_int, c_int64_t, c_ptr
   use, intrinsic :: ieee_arithmetic, only: ieee_is_nan, ieee_quiet_nan, ieee_value
   use checks
   implicit none
@@ -14,6 +14,12 @@ module training
     integer(c_int) function raise(signal) bind(C)
       import
       integer(c_int), value :: signal
+    end function
+
+    type(c_funptr) function set_handler(signal, handler) bind(C, name='signal')
+      import
+      integer(c_int), value :: signal
+      type(c_funptr), value :: handler
     end function
   end interface
 
@@ -35,6 +41,7 @@ contains
     call pins_outlast_pruning(directory//'/pins')
     call saving_a_diverged_run(directory//'/diverged')
     call stopping_together()
+    call stopping_despite_a_fatal_handler()
     call surrogate(directory//'/surrogate')
   end subroutine
 
@@ -219,6 +226,26 @@ contains
       call check(stopping .eqv. modulo(step, 2) == 1, 'the stop request')
     end do
     call cohort_destroy(request)
+  end subroutine
+
+  ! Behaves as the handlers of Fortran run times do. Under ifx, the test above meets the real one.
+  subroutine end_process(signal) bind(C)
+    integer(c_int), value :: signal
+    if (signal /= 0) error stop 78
+  end subroutine
+
+  subroutine stopping_despite_a_fatal_handler()
+    integer(c_int), parameter :: sigterm = 15
+    type(cohort_stop) :: request
+    type(c_funptr) :: earlier
+    logical :: stopping
+    earlier = set_handler(sigterm, c_funloc(end_process))
+    call cohort_stop_create(request, [cohort_sigterm])
+    call check(raise(sigterm) == 0, 'raise')
+    call cohort_stop_agree(request, world, stopping)
+    call check(stopping, 'the request takes the place of a fatal handler')
+    call cohort_destroy(request)
+    earlier = set_handler(sigterm, earlier)
   end subroutine
 
   ! y = 2 u(1) - u(2) + 3 v + 1. As many samples as levels, so that only sample_dim tells which.

@@ -30,7 +30,8 @@ struct StopCause {
 ///       if (stop.agree(world)) { /* save */ return StopRequest::exit_code; }
 ///     }
 ///
-/// Several may live at once, also for one signal. See docs/slurm.md.
+/// Several may live at once, also for one signal. A forked child does not catch its signals. See
+/// docs/slurm.md.
 class StopRequest {
  public:
   /// For a program that stopped early and wants to be run again: `EX_TEMPFAIL`.

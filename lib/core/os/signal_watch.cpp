@@ -1,6 +1,7 @@
 #include "core/os/signal_watch.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -12,6 +13,11 @@
 #include "core/error/report.hpp"
 
 namespace cohort::detail::inline core {
+
+/// Intel's Fortran run time installs this for SIGTERM and SIGINT, and it ends the process. Its
+/// address is null in a program without that run time.
+[[gnu::weak]] void intel_fortran_handler(int, siginfo_t*, void*) asm("for__signal_handler");
+
 namespace {
 
 using PlainHandler = void (*)(int);
@@ -32,6 +38,7 @@ struct Layer {
 struct Slot {
   std::atomic<std::uint32_t> arrivals = 0;
   std::atomic<int> unchained_watches = 0;
+  std::atomic<pid_t> process = 0;  ///< The one that made the latest watch.
   /// The second goes on top of a handler that has replaced the first, and may still call it.
   std::array<Layer, 2> layers;
 
@@ -42,10 +49,18 @@ struct Slot {
 std::mutex mutex;
 std::array<Slot, NSIG> slots;
 
+bool uninstall(int signal, Slot& slot) noexcept;
+
 template <std::size_t Level>
 void handle(int signal, siginfo_t* info, void* context) {
   Slot& slot = slots[signal];
   Layer& layer = slot.layers[Level];
+  // A forked child gets the signal as if it had never been watched. A fork handler would come too
+  // late for one that the parent sends at once.
+  if (slot.process != ::getpid() && uninstall(signal, slot)) {
+    ::raise(signal);
+    return;
+  }
   ++slot.arrivals;
   // The program's handler may itself chain to this one.
   if (slot.unchained_watches > 0 || layer.chaining.exchange(true)) return;
@@ -73,7 +88,7 @@ Layer* layer_of(const struct sigaction& action, Slot& slot) noexcept {
   return nullptr;
 }
 
-void install(int signal, Slot& slot) {
+void install(int signal, Slot& slot, bool chain) {
   struct sigaction action = action_of(signal);
   if (layer_of(action, slot) != nullptr) return;
   const bool is_function = action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
@@ -82,12 +97,13 @@ void install(int signal, Slot& slot) {
   const std::size_t level = slot.layers[0].installed ? 1 : 0;
   Layer& layer = slot.layers[level];
   layer.previous = action;
-  layer.detailed = is_function && is_detailed ? action.sa_sigaction : nullptr;
-  layer.plain = is_function && !is_detailed ? action.sa_handler : nullptr;
+  const bool is_programs = is_function && action.sa_sigaction != intel_fortran_handler;
+  layer.detailed = is_programs && is_detailed ? action.sa_sigaction : nullptr;
+  layer.plain = is_programs && !is_detailed ? action.sa_handler : nullptr;
 
   // Reads and writes go on as if nothing had come, unless the program's handler interrupts them.
-  action.sa_flags =
-      SA_SIGINFO | (is_function ? action.sa_flags & (SA_RESTART | SA_ONSTACK) : SA_RESTART);
+  action.sa_flags = SA_SIGINFO | (is_programs && chain ? action.sa_flags & (SA_RESTART | SA_ONSTACK)
+                                                       : SA_RESTART);
   action.sa_sigaction = handlers[level];
   if (::sigaction(signal, &action, nullptr) != 0) {
     const int code = errno;
@@ -96,12 +112,13 @@ void install(int signal, Slot& slot) {
   layer.installed = true;
 }
 
-/// Leaves a handler that the program has installed since.
-void uninstall(int signal, Slot& slot) noexcept {
-  if (Layer* const layer = layer_of(action_of(signal), slot)) {
-    ::sigaction(signal, &layer->previous, nullptr);
-    layer->installed = false;
-  }
+/// Leaves a handler that the program has installed since, and then returns false.
+bool uninstall(int signal, Slot& slot) noexcept {
+  Layer* const layer = layer_of(action_of(signal), slot);
+  if (layer == nullptr) return false;
+  ::sigaction(signal, &layer->previous, nullptr);
+  layer->installed = false;
+  return true;
 }
 
 /// Blocks or unblocks `signal` on this thread, and returns whether it was blocked.
@@ -127,7 +144,8 @@ SignalWatch::SignalWatch(int signal, bool chain)
     : signal_(signal), chain_(chain), seen_(slots.at(signal).arrivals.load()) {
   const std::lock_guard lock(mutex);
   Slot& slot = slots[signal];
-  install(signal, slot);
+  slot.process = ::getpid();
+  install(signal, slot, chain);
   ++slot.watches;
   if (!chain) ++slot.unchained_watches;
   // This delivers a signal that the launcher has held back since the process started.

@@ -12,7 +12,8 @@ class SignalWatch {
   /// Whether a program can catch `signal` and go on.
   static bool can_watch(int signal) noexcept;
 
-  /// The handler that was there before is still called, unless a live watch has `chain` false.
+  /// The handler that was there before is still called, unless a live watch has `chain` false or
+  /// it is that of Intel's Fortran run time. A forked child has only that earlier handler.
   SignalWatch(int signal, bool chain);
   SignalWatch(const SignalWatch&) = delete;
   SignalWatch& operator=(const SignalWatch&) = delete;
