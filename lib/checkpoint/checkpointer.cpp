@@ -11,10 +11,10 @@
 
 namespace cohort {
 
+using namespace detail::checkpoint;
 using detail::fail;
-using detail::checkpoint::CollectiveSection;
-using detail::checkpoint::Directory;
 using detail::comm::Name;
+using detail::data_parallel::DataParallelAccess;
 
 struct Checkpointer::State {
   /// Collective. Checks that all ranks make this call with these arguments. The check uses the
@@ -23,8 +23,8 @@ struct Checkpointer::State {
                           const std::string& terms = "") const {
     const std::string description = (tag ? fmt::format("'{}'", *tag) : "") + terms;
     check_together(channel_of(group), operation, description, [&] {
-      detail::checkpoint::in_context(operation.text, [&] {
-        if (tag) detail::checkpoint::require_plain_name("a tag", *tag);
+      in_context(operation.text, [&] {
+        if (tag) require_plain_name("a tag", *tag);
       });
     });
     return {private_group, operation.text};
@@ -32,7 +32,7 @@ struct Checkpointer::State {
 
   std::string replicated_entries(const std::vector<std::string>& skipped = {}) const {
     std::string list;
-    for (const detail::checkpoint::Entry& entry : setup.entries) {
+    for (const Entry& entry : setup.entries) {
       if (entry.scope == StateScope::replicated && std::ranges::count(skipped, entry.name) == 0) {
         list += fmt::format("\nthe replicated entry '{}'", entry.name);
       }
@@ -52,7 +52,7 @@ struct Checkpointer::State {
   Group group;
   /// A duplicate of `group`, so that no message of a checkpoint matches one of the caller's.
   Group private_group;
-  detail::checkpoint::CheckpointSetup setup;
+  CheckpointSetup setup;
 };
 
 Checkpointer::Checkpointer(const Group& group, const std::filesystem::path& directory,
@@ -65,8 +65,7 @@ Checkpointer::Checkpointer(const Group& group, const std::filesystem::path& dire
                    if (options.keep_last < 0) {
                      fail("Checkpointer: keep_last is {}; 0 keeps all", options.keep_last);
                    }
-                   path = detail::checkpoint::in_context(
-                       "Checkpointer", [&] { return detail::checkpoint::normalized(directory); });
+                   path = in_context("Checkpointer", [&] { return normalized(directory); });
                  });
   state_ = std::make_unique<State>(State{group, group.duplicate(), {path, options}});
   if (options.default_generator) add("default_generator", default_generator());
@@ -78,12 +77,12 @@ Checkpointer::~Checkpointer() = default;
 
 void Checkpointer::add(std::string_view name, std::shared_ptr<Checkpointable> entry,
                        StateScope scope) {
-  std::vector<detail::checkpoint::Entry>& entries = state_->setup.entries;
-  detail::checkpoint::in_context("Checkpointer::add", [&] {
-    detail::checkpoint::require_plain_name("an entry's name", name);
+  std::vector<Entry>& entries = state_->setup.entries;
+  in_context("Checkpointer::add", [&] {
+    require_plain_name("an entry's name", name);
     if (name == "__metadata__") fail("safetensors reserves the name '{}'", name);
     if (!entry) fail("entry '{}' is null", name);
-    if (std::ranges::count(entries, name, &detail::checkpoint::Entry::name) != 0) {
+    if (std::ranges::count(entries, name, &Entry::name) != 0) {
       fail("there is an entry '{}' already", name);
     }
   });
@@ -91,60 +90,53 @@ void Checkpointer::add(std::string_view name, std::shared_ptr<Checkpointable> en
 }
 
 void Checkpointer::add(std::string_view name, const nn::Module& model, StateScope scope) {
-  add(name, detail::checkpoint::module_entry(model), scope);
+  add(name, module_entry(model), scope);
 }
 
 void Checkpointer::add(std::string_view name, const DistributedDataParallel& model,
                        StateScope scope) {
-  add(name, detail::checkpoint::replica_entry(model), scope);
+  add(name, replica_entry(model), scope);
 }
 
 void Checkpointer::add(std::string_view name, Reducer& reducer, StateScope scope) {
-  add(name,
-      detail::checkpoint::reducer_entry(detail::data_parallel::DataParallelAccess::state(reducer)),
-      scope);
+  add(name, reducer_entry(DataParallelAccess::state(reducer)), scope);
 }
 
 void Checkpointer::add(std::string_view name, optim::Optimizer& optimizer, StateScope scope) {
-  add(name, detail::checkpoint::optimizer_entry(optimizer), scope);
+  add(name, optimizer_entry(optimizer), scope);
 }
 
 void Checkpointer::add(std::string_view name, ShardedOptimizer& optimizer) {
-  add(name, detail::checkpoint::sharded_entry(
-                detail::data_parallel::DataParallelAccess::shard(optimizer)));
+  add(name, sharded_entry(DataParallelAccess::shard(optimizer)));
 }
 
 void Checkpointer::add(std::string_view name, const DistributedOptimizer& optimizer) {
-  add(name, detail::checkpoint::distributed_entry(optimizer), StateScope::per_rank);
+  add(name, distributed_entry(optimizer), StateScope::per_rank);
 }
 
 void Checkpointer::add(std::string_view name, const std::vector<rpc::RRef<Tensor>>& tensors) {
-  add(name, detail::checkpoint::remote_entry(tensors), StateScope::per_rank);
+  add(name, remote_entry(tensors), StateScope::per_rank);
 }
 
 void Checkpointer::add(std::string_view name, optim::LrScheduler& scheduler, StateScope scope) {
-  add(name, detail::checkpoint::scheduler_entry(scheduler), scope);
+  add(name, scheduler_entry(scheduler), scope);
 }
 
 void Checkpointer::add(std::string_view name, DistributedSampler& sampler, StateScope scope) {
-  add(name, detail::checkpoint::sampler_entry(sampler), scope);
+  add(name, sampler_entry(sampler), scope);
 }
 
 void Checkpointer::add(std::string_view name, Generator& generator, StateScope scope) {
-  add(name, detail::checkpoint::generator_entry(generator), scope);
-  state_->setup.entries.back().for_new_rank = detail::checkpoint::position_entry(generator);
+  add(name, generator_entry(generator), scope);
+  state_->setup.entries.back().for_new_rank = position_entry(generator);
 }
 
 void Checkpointer::add_tensor(std::string_view name, const Tensor& tensor, StateScope scope) {
-  add(name,
-      detail::checkpoint::tensor_entry(name, tensor, detail::checkpoint::TensorHolder::constant),
-      scope);
+  add(name, tensor_entry(name, tensor, TensorHolder::constant), scope);
 }
 
 void Checkpointer::add_tensor(std::string_view name, Tensor& variable, StateScope scope) {
-  add(name,
-      detail::checkpoint::tensor_entry(name, variable, detail::checkpoint::TensorHolder::variable),
-      scope);
+  add(name, tensor_entry(name, variable, TensorHolder::variable), scope);
 }
 
 CheckpointInfo Checkpointer::save(std::string_view tag, const SaveOptions& options) {

@@ -7,13 +7,11 @@
 namespace cohort {
 namespace {
 
-using detail::checkpoint::EntryReader;
-using detail::checkpoint::in_context;
+using namespace detail::checkpoint;
 
 constexpr const char* class_name = "CheckpointReader";
 
-detail::checkpoint::EntrySource source_of(const detail::checkpoint::StoredCheckpoint& stored,
-                                          std::string_view entry, int rank) {
+EntrySource source_of(const StoredCheckpoint& stored, std::string_view entry, int rank) {
   const bool per_rank = stored.entry(entry).per_rank;
   if (rank < 0 || rank >= stored.manifest().ranks()) {
     detail::fail("'{}' was saved by ranks 0 to {}, and not by {}", stored.folder().string(),
@@ -26,17 +24,14 @@ detail::checkpoint::EntrySource source_of(const detail::checkpoint::StoredCheckp
 }  // namespace
 
 std::vector<CheckpointInfo> list_checkpoints(const std::filesystem::path& directory) {
-  return in_context("list_checkpoints",
-                    [&] { return detail::checkpoint::Directory(directory, [] {}).list(); });
+  return in_context("list_checkpoints", [&] { return Directory(directory, [] {}).list(); });
 }
 
 CheckpointReader::CheckpointReader(const std::filesystem::path& path) {
   in_context(class_name, [&] {
-    const std::filesystem::path folder = detail::checkpoint::normalized(path);
-    stored_ = std::make_shared<detail::checkpoint::StoredCheckpoint>(
-        folder, detail::checkpoint::read_manifest_text(folder), [] {});
-    info_ = detail::checkpoint::info_of(folder, stored_->manifest(),
-                                        detail::checkpoint::is_pinned(folder));
+    const std::filesystem::path folder = normalized(path);
+    stored_ = std::make_shared<StoredCheckpoint>(folder, read_manifest_text(folder), [] {});
+    info_ = info_of(folder, stored_->manifest(), is_pinned(folder));
   });
 }
 
@@ -50,7 +45,7 @@ NamedTensors CheckpointReader::tensors(std::string_view entry, int rank) const {
   NamedTensors all;
   visit(entry, rank, [&](StateReader& in) {
     for (const std::string& key : in.keys()) all.push_back({key, in.get(key)});
-    const detail::checkpoint::StoredEntry& stored = stored_->entry(entry);
+    const StoredEntry& stored = stored_->entry(entry);
     if (all.empty() && stored.holders < info_.ranks) {
       detail::fail("rank {} did not hold it; the first that did is {}", rank, stored.first_holder);
     }
@@ -65,7 +60,7 @@ Tensor CheckpointReader::array(std::string_view entry, int rank) const {
 }
 
 void CheckpointReader::load(std::string_view entry, Checkpointable& target, int rank) const {
-  detail::checkpoint::StagedLoad staged;
+  StagedLoad staged;
   in_context(class_name, [&] {
     EntryReader(*stored_, entry, source_of(*stored_, entry, rank)).stage(target, staged);
     staged.require_consistent();
@@ -75,7 +70,7 @@ void CheckpointReader::load(std::string_view entry, Checkpointable& target, int 
 
 void CheckpointReader::visit(std::string_view entry, int rank,
                              const std::function<void(StateReader&)>& read) const {
-  detail::checkpoint::FunctionEntry visitor({}, read);
+  FunctionEntry visitor({}, read);
   load(entry, visitor, rank);
 }
 

@@ -6,25 +6,25 @@
 #include "optim/update.hpp"
 
 namespace cohort::optim {
+
+using namespace detail::optim;
+
 namespace {
 
-void run_adagrad(detail::optim::UpdateBatch* batch, const View& parameter,
-                 const GradientView& gradient, const AdagradState& state, std::int64_t step,
-                 const AdagradOptions& options) {
-  detail::optim::run_update<kernels::AdagradRule>(batch, "adagrad_update", options, step, parameter,
-                                                  gradient,
-                                                  detail::optim::Written{"sum", state.sum});
+void run_adagrad(UpdateBatch* batch, const View& parameter, const GradientView& gradient,
+                 const AdagradState& state, std::int64_t step, const AdagradOptions& options) {
+  run_update<kernels::AdagradRule>(batch, "adagrad_update", options, step, parameter, gradient,
+                                   Written{"sum", state.sum});
 }
 
 }  // namespace
 
 void AdagradOptions::validate() const {
-  detail::optim::require_non_negative("Adagrad", "lr", lr);
-  detail::optim::require_non_negative("Adagrad", "lr_decay", lr_decay);
-  detail::optim::require_non_negative("Adagrad", "weight_decay", weight_decay);
-  detail::optim::require_non_negative("Adagrad", "initial_accumulator_value",
-                                      initial_accumulator_value);
-  detail::optim::require_non_negative("Adagrad", "eps", eps);
+  require_non_negative("Adagrad", "lr", lr);
+  require_non_negative("Adagrad", "lr_decay", lr_decay);
+  require_non_negative("Adagrad", "weight_decay", weight_decay);
+  require_non_negative("Adagrad", "initial_accumulator_value", initial_accumulator_value);
+  require_non_negative("Adagrad", "eps", eps);
 }
 
 void adagrad_update(const View& parameter, const GradientView& gradient, const AdagradState& state,

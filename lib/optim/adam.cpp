@@ -6,13 +6,16 @@
 #include "optim/update.hpp"
 
 namespace cohort::optim {
+
+using namespace detail::optim;
+
 namespace {
 
 template <class Options>
 void validate_adam(std::string_view name, const Options& options) {
-  detail::optim::require_non_negative(name, "lr", options.lr);
-  detail::optim::require_non_negative(name, "eps", options.eps);
-  detail::optim::require_non_negative(name, "weight_decay", options.weight_decay);
+  require_non_negative(name, "lr", options.lr);
+  require_non_negative(name, "eps", options.eps);
+  require_non_negative(name, "weight_decay", options.weight_decay);
   const auto require_beta = [&](std::string_view option, double beta) {
     if (beta >= 0 && beta < 1) return;
     detail::fail("{}: {} must be at least 0 and below 1, not {}", name, option, beta);
@@ -33,18 +36,18 @@ AdamState state_from(std::span<const View> arrays) {
 }
 
 template <class Options>
-void run_adam(detail::optim::UpdateBatch* batch, std::string_view operation, const View& parameter,
+void run_adam(UpdateBatch* batch, std::string_view operation, const View& parameter,
               const GradientView& gradient, const AdamState& state, std::int64_t step,
               const Options& options) {
-  const detail::optim::Written mean{state_names[0], state.exp_avg};
-  const detail::optim::Written square{state_names[1], state.exp_avg_sq};
-  const detail::optim::Written peak{state_names[2], state.max_exp_avg_sq};
+  const Written mean{state_names[0], state.exp_avg};
+  const Written square{state_names[1], state.exp_avg_sq};
+  const Written peak{state_names[2], state.max_exp_avg_sq};
   if (options.amsgrad) {
-    detail::optim::run_update<kernels::AdamRule>(batch, operation, options, step, parameter,
-                                                 gradient, mean, square, peak);
+    run_update<kernels::AdamRule>(batch, operation, options, step, parameter, gradient, mean,
+                                  square, peak);
   } else {
-    detail::optim::run_update<kernels::AdamRule>(batch, operation, options, step, parameter,
-                                                 gradient, mean, square);
+    run_update<kernels::AdamRule>(batch, operation, options, step, parameter, gradient, mean,
+                                  square);
   }
 }
 

@@ -6,27 +6,28 @@
 #include "optim/update.hpp"
 
 namespace cohort::optim {
+
+using namespace detail::optim;
+
 namespace {
 
-void run_sgd(detail::optim::UpdateBatch* batch, const View& parameter, const GradientView& gradient,
+void run_sgd(UpdateBatch* batch, const View& parameter, const GradientView& gradient,
              const SgdState& state, std::int64_t step, const SgdOptions& options) {
   if (options.momentum == 0) {
-    detail::optim::run_update<kernels::SgdRule>(batch, "sgd_update", options, step, parameter,
-                                                gradient);
+    run_update<kernels::SgdRule>(batch, "sgd_update", options, step, parameter, gradient);
   } else {
-    detail::optim::run_update<kernels::SgdRule>(
-        batch, "sgd_update", options, step, parameter, gradient,
-        detail::optim::Written{"momentum_buffer", state.momentum_buffer});
+    run_update<kernels::SgdRule>(batch, "sgd_update", options, step, parameter, gradient,
+                                 Written{"momentum_buffer", state.momentum_buffer});
   }
 }
 
 }  // namespace
 
 void SgdOptions::validate() const {
-  detail::optim::require_non_negative("Sgd", "lr", lr);
-  detail::optim::require_non_negative("Sgd", "momentum", momentum);
-  detail::optim::require_non_negative("Sgd", "dampening", dampening);
-  detail::optim::require_non_negative("Sgd", "weight_decay", weight_decay);
+  require_non_negative("Sgd", "lr", lr);
+  require_non_negative("Sgd", "momentum", momentum);
+  require_non_negative("Sgd", "dampening", dampening);
+  require_non_negative("Sgd", "weight_decay", weight_decay);
   if (nesterov && (momentum == 0 || dampening != 0)) {
     detail::fail("Sgd: nesterov needs a momentum above 0 and no dampening, not {} and {}", momentum,
                  dampening);
