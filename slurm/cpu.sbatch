@@ -12,5 +12,5 @@ set -euo pipefail
 program=${BUILD_DIR:-build}/bin/train_fashion_mnist
 
 # Some versions of srun do not inherit --cpus-per-task. Each rank's BLAS uses the cores it is given.
-srun --mpi=pmix --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores --kill-on-bad-exit \
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores --kill-on-bad-exit \
   "$program" "$@"

@@ -15,5 +15,5 @@ program=${BUILD_DIR:-build}/bin/train_fashion_mnist
 
 # Each rank sees all of the job's GPUs on its node, which NCCL's direct transfers need, and Cohort
 # picks one by the rank's number there. --gpus-per-task would hide the others.
-srun --mpi=pmix --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores --kill-on-bad-exit \
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores --kill-on-bad-exit \
   "$program" --device cuda "$@"

@@ -21,5 +21,5 @@ cat >"$programs" <<END
 END
 
 # Only srun reads that file. Both programs get the arguments that follow it.
-srun --mpi=pmix --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores --kill-on-bad-exit \
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores --kill-on-bad-exit \
   --multi-prog "$programs" "$@"

@@ -28,7 +28,7 @@ echo "$(date '+%F %T') attempt $((restarts + 1)) on $SLURM_JOB_NODELIST"
 
 # In the background, since a trap does not run until a command in the foreground has ended.
 # --kill-on-bad-exit would take a stop for a crash, and leave a daemon in the next attempt's way.
-srun --mpi=pmix --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores \
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores \
   --kill-on-bad-exit=0 --wait=60 \
   "$program" --checkpoint "checkpoints/$SLURM_JOB_ID" "$@" &
 step=$!

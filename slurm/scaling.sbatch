@@ -31,7 +31,7 @@ for ranks in "${counts[@]}" "$most"; do
   samples=$batch
   if [[ $scaling == weak ]]; then samples=$((batch * ranks)); fi
   speed=$(
-    srun --mpi=pmix --nodes="$nodes" --ntasks="$ranks" \
+    srun --nodes="$nodes" --ntasks="$ranks" \
       --ntasks-per-node=$(((ranks + nodes - 1) / nodes)) \
       --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=cores --kill-on-bad-exit \
       "$program" --epochs 2 --batch-size "$samples" "$@" | awk '/^training speed:/ { print $3 }'

@@ -153,8 +153,9 @@ cohort_status cohort_runtime_create(MPI_Comm comm, const cohort_runtime_options*
 
 /** Collective over MPI_COMM_WORLD, for a program of its own. Starts MPI unless it is running, and
  * only in that case destroying the runtime is collective and finalises it; on several ranks,
- * SIGPIPE does not end the process until then. Gives OpenBLAS this rank's share of the cores,
- * unless the environment sets its thread count. */
+ * SIGPIPE does not end the process until then. Gives the BLAS this rank's share of the cores,
+ * unless the environment sets its thread count. Fails if the launcher has started several jobs of
+ * one rank: see docs/slurm.md. */
 cohort_status cohort_runtime_start(const cohort_runtime_options* options, cohort_runtime** runtime);
 
 /** A new handle to the group of the runtime's ranks. Not collective. */

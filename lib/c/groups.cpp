@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "comm/internal.hpp"
+#include "tensor/blas_threads.hpp"
 
 namespace cohort::detail::c {
 namespace {
@@ -129,9 +130,10 @@ cohort_status cohort_runtime_start(const cohort_runtime_options* options,
                                    cohort_runtime** runtime) {
   return guarded_create(__func__, runtime, [&] {
     if (comm::start_mpi(0, nullptr, {})) mpi_needs_owner = true;
+    comm::refuse_split_launch("runtime_start");
     const Runtime started = make_runtime(MPI_COMM_WORLD, options, runtime);
     comm::Channel& channel = channel_of(started.world());
-    comm::limit_blas_threads(channel.topology().core_share);
+    tensor::limit_blas_threads(channel.topology().core_share);
     comm::Communicator exit_comm;
     if (mpi_needs_owner.exchange(false)) {
       exit_comm = comm::Communicator::duplicate(MPI_COMM_WORLD, *channel.settings(), "Runtime");

@@ -13,6 +13,7 @@ target_sources(cohort PRIVATE
   memory/relocation.cpp
   os/doorbell.cpp
   os/environment.cpp
+  os/launcher.cpp
   os/prefetch.cpp
   os/signal_watch.cpp
   os/simd.cpp

@@ -10,6 +10,7 @@
 
 #include <fmt/core.h>
 
+#include <cohort/cohort.h>
 #include <cohort/autograd/ops.hpp>
 
 #include "jobs/scenario.hpp"
@@ -150,6 +151,24 @@ SCENARIO(floating_point_mode) {
   CHECK(!flushes_denormals());
   return finish();
 }
+
+SCENARIO(own_communicators) {
+  start_mpi();
+  check_all_reduce(Runtime(MPI_COMM_SELF).world());
+  check_all_reduce(Runtime(MPI_COMM_WORLD).world());
+  return finish();
+}
+
+SCENARIO(started_from_c) {
+  cohort_runtime* runtime = nullptr;
+  const cohort_status status = cohort_runtime_start(nullptr, &runtime);
+  say(status == COHORT_OK ? "done" : cohort_last_error());
+  cohort_destroy(runtime);
+  return status;
+}
+
+/// Stands for a rank of another job, whose child inherits the launcher's variables.
+SCENARIO(starts_a_program) { return std::system("/proc/$PPID/exe healthy; exit $?") == 0 ? 0 : 1; }
 
 SCENARIO(blas_threads) {
   void* const getter = dlsym(RTLD_DEFAULT, "openblas_get_num_threads");

@@ -201,6 +201,59 @@ class Process(JobTest):
         self.blas_threads("2")
         self.expect("^run: 3 threads$", times=RANKS)
 
+    def test_run_sets_the_threads_of_any_other_blas(self):
+        one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+        for setter, variable in [
+            ("MKL_Set_Num_Threads", "MKL_NUM_THREADS"),
+            ("bli_thread_set_num_threads", "BLIS_IC_NT"),
+            ("flexiblas_set_num_threads", "OPENBLAS_NUM_THREADS"),
+            ("armpl_set_num_threads", "OMP_NUM_THREADS"),
+            ("omp_set_num_threads", "OMP_NUM_THREADS"),
+        ]:
+            # In a build with the address sanitizer, its library would have to come first.
+            preload = [
+                f"LD_PRELOAD={os.environ['OTHER_BLAS']}/{setter}.so",
+                f"ASAN_OPTIONS={os.environ.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0",
+            ]
+            for value in None, "2":
+                variables = {"OMP_NUM_THREADS": None, variable: value}
+                wrapper = [*one_core, "env", *preload]
+                self.succeeds("healthy", ranks=1, launcher=[], wrapper=wrapper, **variables)
+                self.expect("^the BLAS has 1 threads$", times=0 if value else 1)
+
+
+class Launcher(JobTest):
+    """A process that is started alone with a launcher's variable is what a wrong launcher gives."""
+
+    def alone(self, scenario="healthy", **options):
+        self.succeeds(scenario, ranks=1, launcher=[], **options)
+
+    def test_run_refuses_several_jobs_of_one_rank(self):
+        for variable in "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE":
+            for wrapper in [], ["sh", "-c", '"$@"; exit $?', "sh"]:
+                self.fails("healthy", launcher=[], wrapper=wrapper, **{variable: "8"})
+                self.expect("run: the launcher started 8 processes.*COHORT_TASK_FARM=on", times=1)
+                self.expect("^done$", times=0)
+
+    def test_c_refuses_them_too(self):
+        self.start("started_from_c", launcher=[], SLURM_STEP_NUM_TASKS="8")
+        self.assertNotEqual(self.job.code, 0)
+        self.expect("runtime_start: the launcher started 8 processes")
+
+    def test_a_program_that_owns_mpi_is_warned_only_of_its_world(self):
+        self.alone("own_communicators", SLURM_STEP_NUM_TASKS="8")
+        self.expect("^cohort: warning: Runtime: the launcher started 8 processes", times=1)
+
+    def test_right_uses_pass_in_silence(self):
+        for scenario, variables in [
+            ("healthy", {"SLURM_NTASKS": "8", "SLURM_ARRAY_TASK_COUNT": "8"}),
+            ("healthy", {"SLURM_STEP_NUM_TASKS": "8", "COHORT_TASK_FARM": "on"}),
+            ("healthy", {"SLURM_STEP_NUM_TASKS": "8", "MV2_COMM_WORLD_SIZE": "1"}),
+            ("starts_a_program", {"SLURM_STEP_NUM_TASKS": "8"}),
+        ]:
+            self.alone(scenario, **variables)
+            self.expect_silence()
+
 
 class Settings(JobTest):
     def test_a_malformed_variable_is_reported_once(self):

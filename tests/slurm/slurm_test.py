@@ -105,6 +105,26 @@ class Scripts(SlurmTest):
         self.output_of(Job(self.folder, "-N2", "-n4", "--wrap", f"{command} --save mpirun"))
         self.assertEqual((self.folder / "srun").read_bytes(), (self.folder / "mpirun").read_bytes())
 
+    def test_the_site_or_the_user_chooses_the_mpi_plugin(self):
+        self.stand_in('echo "PMIx rank: ${PMIX_RANK:-none}"')
+        self.assertIn("PMIx rank: 3", self.output_of(self.submit("cpu")))
+        output = self.output_of(self.submit("cpu", SLURM_MPI_TYPE="none"))
+        self.assertEqual(output.count("PMIx rank: none"), 4, output)
+
+    def test_tasks_that_are_jobs_of_one_rank_are_refused(self):
+        # Open MPI would notice Slurm, where other MPIs start silently.
+        hide = "for v in $(env | grep -o '^SLURM_[A-Z_]*' | grep -v NUM_TASKS); do unset $v; done"
+        self.stand_in(f'{hide}; {self.trainer} "$@"')
+        job = self.submit("cpu", *RUN, SLURM_MPI_TYPE="none")
+        self.assertEqual(job.end(), ("FAILED", 0), job.output())
+        self.assertIn("the launcher started 4 processes", job.output())
+
+    def test_one_rank_may_run_in_a_batch_script(self):
+        # The variable is what a job gets that was submitted from within a step.
+        options = ["-n4", "--wrap", f"{self.trainer} {' '.join(map(str, RUN))}"]
+        for variables in {}, {"SLURM_STEP_NUM_TASKS": "4"}:
+            self.assertIn("test accuracy", self.output_of(Job(self.folder, *options, **variables)))
+
     def test_parameter_server(self):
         job = self.submit("parameter_server", *DATA, BUILD_DIR=str(PROGRAMS.parent))
         self.assertIn("trainers: 3, steps: 3, test accuracy", self.output_of(job))

@@ -28,9 +28,10 @@ int run(int argc, char** argv, const std::function<int(Group)>& body, const RunO
 /// 0 if it returns nothing.
 ///
 /// Starts MPI unless it is running, and only in that case finalises it and, on several ranks, keeps
-/// SIGPIPE from ending the process until then. Gives OpenBLAS this rank's share of the cores,
+/// SIGPIPE from ending the process until then. Gives the BLAS this rank's share of the cores,
 /// unless the environment sets its thread count. An exception that escapes on any rank ends the
-/// whole job with a non-zero code, and is printed with that rank.
+/// whole job with a non-zero code, and is printed with that rank. So does a launcher that has
+/// started several jobs of one rank: see docs/slurm.md.
 template <std::invocable<Group> Body>
 int run(int argc, char** argv, Body&& body, const RunOptions& options = {}) {
   const auto exit_code = [&body](Group world) -> int {

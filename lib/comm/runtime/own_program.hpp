@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include <cohort/comm/run.hpp>
 
 // Changes to the whole process. Cohort makes them only when it starts MPI or runs the program, as
@@ -16,7 +19,11 @@ void end_mpi();
 /// The part of `end_mpi` that is left to do when the program has finalised MPI itself.
 void restore_sigpipe() noexcept;
 
-/// Left alone, OpenBLAS starts a thread for every core in every rank.
-void limit_blas_threads(int threads);
+/// If the launcher has started several processes and MPI has made each a job of one rank, the
+/// sentences that say so, unless `COHORT_TASK_FARM` allows it. MPI must be running.
+std::optional<std::string> describe_split_launch();
+
+/// Throws `StateError` with those.
+void refuse_split_launch(const char* operation);
 
 }  // namespace cohort::detail::comm

@@ -1,7 +1,5 @@
 #include <cohort/comm/run.hpp>
 
-#include <dlfcn.h>
-
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -16,6 +14,8 @@
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
 #include "core/os/environment.hpp"
+#include "core/os/launcher.hpp"
+#include "tensor/blas_threads.hpp"
 
 namespace cohort::detail::comm {
 namespace {
@@ -87,9 +87,10 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
   std::exception_ptr failure;
   int exit_code = 0;
   try {
+    refuse_split_launch("run");
     const Group group = Runtime(MPI_COMM_WORLD, options.runtime).world();
     world = group;
-    limit_blas_threads(channel_of(group).topology().core_share);
+    tensor::limit_blas_threads(channel_of(group).topology().core_share);
     std::optional<FlushDenormals> flushing;
     if (read_environment().flush_denormals.value_or(options.flush_denormals)) flushing.emplace();
     exit_code = body(group);
@@ -97,8 +98,12 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
     failure = std::current_exception();
   }
   std::fflush(nullptr);
-  if (failure && !may_call_mpi()) report(message_of(failure));
-  require_mpi("run");  // The body may have finalised it.
+  try {
+    require_mpi("run");  // The body may have finalised it.
+  } catch (const StateError&) {
+    if (failure) report(message_of(failure));
+    throw;
+  }
   const bool any_failed =
       end_together(exit_comm.get(), world ? &channel_of(*world) : nullptr, failure);
   if (world) channel_of(*world).close();
@@ -107,13 +112,26 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
 
 }  // namespace
 
-void limit_blas_threads(int threads) {
-  for (const char* variable : {"OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"}) {
-    if (std::getenv(variable) != nullptr) return;
+std::optional<std::string> describe_split_launch() {
+  int ranks = 0;
+  {
+    const auto lock = lock_mpi();
+    check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &ranks), "MPI_Comm_size");
   }
-  if (void* const setter = dlsym(RTLD_DEFAULT, "openblas_set_num_threads")) {
-    reinterpret_cast<void (*)(int)>(setter)(threads);
-  }
+  if (ranks > 1 || read_environment().task_farm.value_or(false)) return {};
+  const int processes = launched_processes();
+  if (processes == 1) return {};
+  return fmt::format(
+      "the launcher started {} processes, but MPI has made each a job of one rank, so they would "
+      "work separately and overwrite each other's files. Use the mpirun of the MPI that the "
+      "program was built with, or give srun the right --mpi, such as pmix, pmi2 or cray_shasta. If "
+      "they are meant to be separate jobs, set COHORT_TASK_FARM=on",
+      processes);
+}
+
+void refuse_split_launch(const char* operation) {
+  require_mpi(operation);
+  if (const auto problem = describe_split_launch()) fail<StateError>("{}: {}", operation, *problem);
 }
 
 bool start_mpi(int argc, char** argv, const RunOptions& options) {

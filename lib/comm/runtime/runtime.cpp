@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "comm/runtime/bootstrap.hpp"
+#include "comm/runtime/own_program.hpp"
 #include "comm/runtime/tracing_hooks.hpp"
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
@@ -62,6 +63,9 @@ int rank_in_host(const Group& group) {
 
 Runtime::Runtime(MPI_Comm comm, const RuntimeOptions& options)
     : world_(adopt("Runtime", comm, resolve_settings(options))) {
+  // Only a warning, since how the job is launched is the host program's business.
+  if (const auto problem = comm == MPI_COMM_WORLD ? describe_split_launch() : std::nullopt)
+    warn("Runtime: " + *problem);
   gpu::prefer_device(rank_in_host(world_));
   tensor::set_random_rank(rank_in_job());
   trace::start(world_);

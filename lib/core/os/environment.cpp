@@ -131,6 +131,7 @@ constexpr std::array variables{
     Variable{"COHORT_THREAD_LEVEL", "single, funneled, serialized or multiple",
              assign<&E::thread_level, thread_level>},
     Variable{"COHORT_FLUSH_DENORMALS", a_flag, assign<&E::flush_denormals, flag>},
+    Variable{"COHORT_TASK_FARM", a_flag, assign<&E::task_farm, flag>},
     Variable{"COHORT_SIMD", "baseline, avx2 or avx512", assign<&E::simd, simd>},
 };
 

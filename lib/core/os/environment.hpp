@@ -26,6 +26,7 @@ struct Environment {
   std::optional<int> trace_events;
   std::optional<int> trace_ranks;
   std::optional<bool> flush_denormals;
+  std::optional<bool> task_farm;
   std::optional<int> thread_level;  ///< 0 (single) to 3 (multiple).
   std::optional<int> simd;          ///< 0 (baseline) to 2 (avx512).
 };
