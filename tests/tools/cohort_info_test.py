@@ -2,9 +2,10 @@
 
 import json
 import os
+import shlex
 import unittest
 
-from launching import WORK_DEADLINE, launch, main
+from launching import LAUNCHER, WORK_DEADLINE, launch, main
 
 PROGRAM = os.environ["PROGRAM"]
 BACKEND = os.environ["BACKEND"]
@@ -163,6 +164,19 @@ class Usage(InfoTest):
         report = self.report(launcher=[])
         self.assertEqual((report["ranks"], report["correct"]), (1, True))
         self.assertNotIn("launcher", report["advice"])
+
+    def test_it_reports_a_launcher_of_another_mpi(self):
+        report = self.report(launcher=[], SLURM_STEP_NUM_TASKS="8")
+        self.assertIn("started 8 processes", report["advice"]["launcher"])
+
+    def test_it_starts_a_job_at_each_thread_level(self):
+        report = self.report("--launcher", shlex.join(LAUNCHER), launcher=[])
+        self.assertEqual((report["ranks"], report["mpi"]["thread_level"]), (3, "multiple"))
+        self.assertEqual(set(report["mpi_ring"]), {"multiple", "serialized"})
+        for ring in report["mpi_ring"].values():
+            self.assertGreater(ring["bytes_per_second"], 0)
+        job = launch(PROGRAM, "--launcher", "false", launcher=[])
+        self.assertEqual((job.code, job.count("'false' failed to run a job")), (1, 1), job.output)
 
     def test_help_is_printed_once(self):
         job = launch(PROGRAM, "--help")

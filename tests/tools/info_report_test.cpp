@@ -98,6 +98,23 @@ TEST(Advice, NoticesALauncherOfAnotherMpi) {
   EXPECT_THAT(advice_for(job), HasSubstr("launcher: The launcher started 8 processes"));
 }
 
+TEST(Advice, NoticesThatThreadLevelMultipleLosesTheNetwork) {
+  Findings job = ideal_job();
+  job.serialized_ring = {"", 2e-6, 1e-4, 1 << 20, {}};
+  job.mpi_ring = {"", 3e-6, 1.1e-4, 1 << 20, {}};
+  EXPECT_EQ(advice_for(job), "");
+  job.mpi_ring.large_seconds = 8e-4;
+  EXPECT_THAT(advice_for(job), AllOf(HasSubstr("thread_level: "), HasSubstr("large ones 8.0 times"),
+                                     HasSubstr("COHORT_THREAD_LEVEL=serialized")));
+  job.mpi_ring = {"", 4e-5, 1e-4, 1 << 20, {}};
+  EXPECT_THAT(advice_for(job), HasSubstr("small messages took 20.0 times"));
+  Findings crowded = job;
+  for (Rank& rank : crowded.ranks) rank.processor.cores = {0};
+  EXPECT_THAT(advice_for(crowded), testing::Not(HasSubstr("thread_level")));
+  job.ranks.resize(4);  // One host, which needs no network.
+  EXPECT_EQ(advice_for(job), "");
+}
+
 TEST(Advice, RecommendsTheAllReduceOfMpiOnlyIfFasterAndRight) {
   Findings job = ideal_job();
   job.checks[1].large_seconds = 0.5e-3;

@@ -43,7 +43,7 @@ Text on_launcher(const Findings& findings) {
   if (findings.ranks.size() > 1 || findings.launched_processes <= 1) return {};
   return fmt::format(
       "The launcher started {} processes, but each is a job of its own. Use the mpirun that "
-      "belongs to {}, or give srun --mpi=pmix or --mpi=pmi2.",
+      "belongs to {}, or give srun the right --mpi, such as pmix, pmi2 or cray_shasta.",
       findings.launched_processes, findings.mpi_library);
 }
 
@@ -112,11 +112,29 @@ Text on_progress(const Findings& findings) {
   if (findings.thread_level != "multiple") {
     return fmt::format(
         "MPI's thread level is {}, {}. Unset COHORT_THREAD_LEVEL, or use an MPI that has "
-        "MPI_THREAD_MULTIPLE.",
+        "MPI_THREAD_MULTIPLE. That level can cost the fast network, which --launcher checks.",
         findings.thread_level, effect);
   }
   if (findings.progress_thread) return {};
   return fmt::format("The progress thread is off, {}. Unset COHORT_PROGRESS_THREAD.", effect);
+}
+
+/// Locks alone make `multiple` somewhat slower. Another transport makes it several times slower.
+Text on_thread_level(const Findings& findings) {
+  const auto needs_messages = [&](const Rank& rank) {
+    return rank.shared_memory.ranks < std::ssize(findings.ranks);
+  };
+  if (!findings.serialized_ring || std::ranges::none_of(findings.ranks, needs_messages)) return {};
+  if (on_oversubscription(findings)) return {};  // The times then show only the scheduler.
+  const double small = findings.mpi_ring.small_seconds / findings.serialized_ring->small_seconds;
+  const double large = findings.mpi_ring.large_seconds / findings.serialized_ring->large_seconds;
+  if (small < 3 && large < 1.5) return {};
+  return fmt::format(
+      "At thread level {}, MPI's small messages took {:.1f} times as long as at serialized, and "
+      "large ones {:.1f} times. MPI may have given up the fast network, as Open MPI does if its "
+      "UCX "
+      "lacks --enable-mt. Use an MPI without that limit, or set COHORT_THREAD_LEVEL=serialized.",
+      findings.thread_level, small, large);
 }
 
 Text on_simd(const Findings& findings) {
@@ -157,8 +175,8 @@ Text on_blas_threads(const Findings& findings) {
     if (rank.blas.threads <= rank.processor.core_share) return {};
     return fmt::format(
         "the BLAS has {} threads, which exceeds the rank's share of the cores. Set "
-        "OPENBLAS_NUM_THREADS={}.",
-        rank.blas.threads, rank.processor.core_share);
+        "{}={}.",
+        rank.blas.threads, rank.blas.threads_variable, rank.processor.core_share);
   });
 }
 
@@ -227,6 +245,7 @@ std::vector<Advice> advise(const Findings& findings) {
       {"binding", on_binding},
       {"idle_cores", on_idle_cores},
       {"progress", on_progress},
+      {"thread_level", on_thread_level},
       {"references", on_one_sided},
       {"simd", on_simd},
       {"blas_kernels", on_blas_kernels},

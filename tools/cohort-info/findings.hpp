@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,7 @@ struct Blas {
   int threads = 0;  ///< 0 if unknown.
   double gigaflops = 0;
   bool correct = true;
+  std::string threads_variable = "OPENBLAS_NUM_THREADS";
 };
 
 /// How an RPC agent would reach other ranks' tensors.
@@ -87,13 +89,17 @@ struct Findings {
   std::string mpi_standard;
   std::string thread_level;
   bool progress_thread = true;  ///< The setting, whatever the thread level.
-  int launched_processes = 0;   ///< What the launcher says, or 0.
+  int launched_processes = 1;
   int shared_memory_rank_limit = 0;
   std::vector<Rank> ranks;
   std::vector<CheckResult> checks;
+  /// Plain MPI's messages at the job's thread level, and in a job at the level `serialized`.
+  CheckResult mpi_ring;
+  std::optional<CheckResult> serialized_ring;
 
   bool all_correct() const {
-    return std::ranges::all_of(checks, [](const auto& one) { return one.wrong_ranks.empty(); }) &&
+    return mpi_ring.wrong_ranks.empty() &&
+           std::ranges::all_of(checks, [](const auto& one) { return one.wrong_ranks.empty(); }) &&
            std::ranges::all_of(ranks, [](const Rank& rank) { return rank.blas.correct; });
   }
 

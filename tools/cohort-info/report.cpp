@@ -97,9 +97,12 @@ Description describe_blas(const Rank& rank) {
   const Blas& blas = rank.blas;
   Description description{blas.library, {{"library", blas.library}, {"correct", blas.correct}}};
   if (!blas.kernels.empty()) {
-    description.text +=
-        fmt::format(", {} kernels, {}", blas.kernels, counted(blas.threads, "thread"));
-    description.fields.update({{"kernels", blas.kernels}, {"threads", blas.threads}});
+    description.text += fmt::format(", {} kernels", blas.kernels);
+    description.fields["kernels"] = blas.kernels;
+  }
+  if (blas.threads > 0) {
+    description.text += ", " + counted(blas.threads, "thread");
+    description.fields["threads"] = blas.threads;
   }
   if (!blas.correct) description.text += ", WRONG RESULTS";
   return description;
@@ -219,6 +222,20 @@ std::string check_as_text(const CheckResult& check) {
                      check.wrong_ranks.empty() ? "ok" : "WRONG on " + in_words(check.wrong_ranks));
 }
 
+std::string thread_levels_as_text(const Findings& findings) {
+  const auto line = [](const std::string& level, CheckResult ring) {
+    ring.name = "at level " + level;
+    return check_as_text(ring);
+  };
+  const std::string own =
+      "\nPlain MPI messages, in a ring\n" + line(findings.thread_level, findings.mpi_ring);
+  if (findings.serialized_ring) return own + line("serialized", *findings.serialized_ring);
+  if (findings.thread_level != "multiple" || count_hosts(findings) == 1) return own;
+  return own + paragraph(" ",
+                         "This level can cost the fast network. To compare it with serialized, run "
+                         "cohort-info --launcher 'YOUR MPIRUN OR SRUN'.");
+}
+
 Json section_as_json(const Section& section) {
   Json listed = Json::array();
   for (const Kind& kind : section.kinds) {
@@ -261,6 +278,7 @@ std::string as_text(const Findings& findings) {
   text += fmt::format("\n{:30}{:>12}{:>14}\n", "Self-check", "latency",
                       fmt::format("at {:.4g} MiB", static_cast<double>(bytes) / (1 << 20)));
   for (const CheckResult& check : findings.checks) text += check_as_text(check);
+  text += thread_levels_as_text(findings);
 
   const std::vector<Advice> advice = advise(findings);
   if (!advice.empty()) text += "\nTo do better\n";
@@ -287,6 +305,9 @@ std::string as_json(const Findings& findings) {
                     {"slowest_host", slowest.host}};
   json["checks"] = Json::array();
   for (const CheckResult& check : findings.checks) json["checks"].push_back(check_as_json(check));
+  json["mpi_ring"][findings.thread_level] = check_as_json(findings.mpi_ring);
+  if (findings.serialized_ring)
+    json["mpi_ring"]["serialized"] = check_as_json(*findings.serialized_ring);
   json["advice"] = Json::object();
   for (const Advice& piece : advise(findings)) json["advice"][piece.topic] = piece.text;
   // A host name or a path need not be UTF-8.

@@ -186,6 +186,18 @@ bool check_ring(Trial& t) {
   return t.is_from(t.output, previous);
 }
 
+bool check_sendrecv(Trial& t) {
+  const int previous = (t.rank + t.size - 1) % t.size;
+  const auto count = static_cast<int>(t.input.size());
+  t.time([&] {
+    check_mpi(
+        MPI_Sendrecv(t.input.data(), count, MPI_UINT32_T, (t.rank + 1) % t.size, 0, t.output.data(),
+                     count, MPI_UINT32_T, previous, 0, t.group.mpi_comm(), MPI_STATUS_IGNORE),
+        "MPI_Sendrecv");
+  });
+  return t.is_from(t.output, previous);
+}
+
 bool check_all_gather_object(Trial& t) {
   const Words first = t.block(t.input, 0);
   const std::vector<Word> mine(first.begin(), first.end());
@@ -265,6 +277,10 @@ std::optional<Group> with_mpi_all_reduce(const Group& world) {
 }
 
 }  // namespace
+
+CheckResult check_mpi_ring(const Group& world, std::size_t bytes) {
+  return measure(world, "MPI_Sendrecv, in a ring", check_sendrecv, bytes);
+}
 
 std::vector<CheckResult> check_collectives(const Group& world, std::size_t bytes) {
   std::vector<CheckResult> results{measure(world, "barrier", check_barrier, 0),

@@ -17,9 +17,11 @@
 
 #include "comm/internal.hpp"
 #include "core/error/report.hpp"
+#include "core/os/launcher.hpp"
 #include "core/os/simd.hpp"
 #include "gpu/gpu.hpp"
 #include "rpc/references/window.hpp"
+#include "tensor/blas_threads.hpp"
 
 namespace cohort::info {
 namespace {
@@ -90,7 +92,7 @@ SharedMemory inspect_shared_memory(const Group& world) {
 /// What a function of OpenBLAS returns, if that is the BLAS.
 template <class T>
 std::optional<T> ask_openblas(const char* function) {
-  void* const address = dlsym(RTLD_DEFAULT, function);
+  void* const address = detail::tensor::blas_function(function);
   if (address == nullptr) return {};
   return reinterpret_cast<T (*)()>(address)();
 }
@@ -143,10 +145,12 @@ Blas inspect_blas() {
     blas.library = words.substr(0, words.find(' ', words.find(' ') + 1));
     blas.kernels = ask_openblas<const char*>("openblas_get_corename").value_or("");
     blas.kernels_selectable = words.find("DYNAMIC_ARCH") != std::string::npos;
-    blas.threads = ask_openblas<int>("openblas_get_num_threads").value_or(0);
   } else {
     blas.library = blas_file();
   }
+  const auto [threads, variable] = detail::tensor::blas_threads();
+  blas.threads = threads;
+  blas.threads_variable = variable;
   measure_matmul(blas);
   return blas;
 }
@@ -200,12 +204,7 @@ void inspect_mpi(Findings& findings) {
                           : level == MPI_THREAD_FUNNELED   ? "funneled"
                                                            : "single";
 
-  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* size = std::getenv(variable)) {
-      findings.launched_processes = static_cast<int>(std::strtol(size, nullptr, 10));
-      break;
-    }
-  }
+  findings.launched_processes = detail::launched_processes();
 }
 
 }  // namespace
