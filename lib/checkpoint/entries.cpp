@@ -9,6 +9,7 @@
 #include "autograd/graph.hpp"
 #include "checkpoint/divergence.hpp"
 #include "checkpoint/function_entry.hpp"
+#include "data_parallel/ddp/epoch_order.hpp"
 #include "data_parallel/ddp/module_adapter.hpp"
 #include "data_parallel/ddp/new_parameters.hpp"
 #include "data_parallel/replica/access.hpp"
@@ -21,6 +22,7 @@ namespace {
 
 constexpr const char* order_key = ".bucket_order";
 constexpr const char* gradients_key = ".gradients";
+constexpr const char* feistel_key = "feistel";
 
 template <class T>
 T number(StateReader& in, std::string_view key) {
@@ -114,8 +116,12 @@ void load_sampler(StateReader& in, DistributedSampler& sampler) {
     fail("{} samples of the epoch were used, which is no step with a batch_size of {}", used,
          options.batch_size);
   }
-  in.on_commit([&sampler, epoch = count(in, "epoch"), step = used / options.batch_size] {
-    data_parallel::DataParallelAccess::restore(sampler, epoch, step);
+  // Without the key, the epoch was shuffled by a table however large it is, and must end that way.
+  using enum data_parallel::Shuffle;
+  const bool is_feistel = in.layout(feistel_key) && number<bool>(in, feistel_key);
+  const data_parallel::Shuffle shuffle = !options.shuffle ? none : is_feistel ? feistel : table;
+  in.on_commit([&sampler, epoch = count(in, "epoch"), step = used / options.batch_size, shuffle] {
+    data_parallel::DataParallelAccess::restore(sampler, epoch, step, shuffle);
   });
 }
 
@@ -224,6 +230,8 @@ std::shared_ptr<Checkpointable> sampler_entry(DistributedSampler& sampler) {
         out.put("sample_count", Tensor::from(sampler.sample_count()));
         out.put("shuffle", Tensor::from(sampler.options().shuffle));
         out.put("seed", Tensor::from(sampler.options().seed));
+        out.put(feistel_key, Tensor::from(data_parallel::DataParallelAccess::shuffle(sampler) ==
+                                          data_parallel::Shuffle::feistel));
       },
       [&sampler](StateReader& in) { load_sampler(in, sampler); });
 }

@@ -22,6 +22,7 @@ target_sources(cohort PRIVATE
   ddp/batch_norm_sync.cpp
   ddp/distributed_data_parallel.cpp
   ddp/distributed_sampler.cpp
+  ddp/epoch_order.cpp
   ddp/join.cpp
   ddp/make_replica.cpp
   ddp/module_adapter.cpp

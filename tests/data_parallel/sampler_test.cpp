@@ -53,6 +53,50 @@ TEST(Sampler, ShufflesBySeedAndEpoch) {
   EXPECT_EQ(global_order(world(), sampler), first);
 }
 
+TEST(Sampler, ALargeDataSetIsAlsoUsedOnceInTheOrderOfASingleRank) {
+  const Group alone = world().split(world().rank());
+  for (const std::int64_t count : {65'537, 131'072}) {
+    const SamplerOptions options{.batch_size = 9'001, .seed = 5};
+    DistributedSampler sampler(world(), count, options);
+    Samples order = global_order(world(), sampler);
+    EXPECT_TRUE(order == global_order(alone, DistributedSampler(alone, count, options)));
+    sampler.set_epoch(1);
+    EXPECT_FALSE(order == global_order(world(), sampler));
+
+    // About half of all neighbours ascend, and the first half of the epoch has half the low
+    // samples.
+    double ascents = 0;
+    double low = 0;
+    for (std::int64_t i = 0; i < count / 2; ++i) {
+      ascents += order[i] < order[i + 1] ? 1 : 0;
+      low += order[i] < count / 2 ? 1 : 0;
+    }
+    EXPECT_NEAR(ascents / static_cast<double>(count), 0.25, 0.005);
+    EXPECT_NEAR(low / static_cast<double>(count), 0.25, 0.005);
+
+    Samples all(count);
+    std::iota(all.begin(), all.end(), 0);
+    std::ranges::sort(order);
+    EXPECT_TRUE(order == all);
+  }
+}
+
+TEST(Sampler, NeedsNoMemoryForOtherSamplesAndKeepsEarlierShares) {
+  constexpr std::int64_t count = 4'000'000'000'000'000'000;
+  const DistributedSampler plain(world(), count, {.batch_size = world().size(), .shuffle = false});
+  const std::span<const std::int64_t> first = plain.batch(0);
+  for (std::int64_t step = 1; step < 2000; ++step)
+    ASSERT_THAT(plain.batch(step), testing::ElementsAre(step * world().size() + me()));
+  EXPECT_EQ(first.data(), plain.batch(0).data());
+  EXPECT_THAT(first, testing::ElementsAre(me()));
+
+  // Checkpoints rely on this order.
+  const DistributedSampler shuffled(world().split(me()), count, {.batch_size = 3, .seed = 7});
+  EXPECT_THAT(shuffled.batch(0),
+              testing::ElementsAre(2803888562362977324, 3783422326164139901, 870105449516283811));
+  EXPECT_EQ(shuffled.batch(shuffled.batch_count() - 1).size(), 1U);
+}
+
 TEST(Sampler, DropLastLeavesOutOnlyAShortBatch) {
   for (const auto& [count, kept] : {std::pair(23, 20), {20, 20}, {5, 5}}) {
     Samples expected = global_order(world(), DistributedSampler(world(), count, {.batch_size = 5}));

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
-#include <vector>
 
 #include <cohort/comm/group.hpp>
 
@@ -10,6 +10,7 @@ namespace cohort {
 
 namespace detail::data_parallel {
 struct DataParallelAccess;
+class EpochOrder;
 }  // namespace detail::data_parallel
 
 struct SamplerOptions {
@@ -42,7 +43,8 @@ class DistributedSampler {
   /// Steps in an epoch. Without `drop_last`, the last batch may be short.
   std::int64_t batch_count() const noexcept;
 
-  /// This rank's sample numbers for a step, valid until the epoch changes.
+  /// This rank's sample numbers for a step, valid until the epoch changes. The sampler holds only
+  /// the shares that it has returned in this epoch, or a table of at most 512 KiB.
   std::span<const std::int64_t> batch(std::int64_t step) const;
 
   // A loop that leaves the counting to the sampler resumes from a checkpoint in mid-epoch:
@@ -73,7 +75,7 @@ class DistributedSampler {
   std::int64_t sample_count_;
   std::int64_t epoch_ = 0;
   std::int64_t position_ = 0;
-  std::vector<std::int64_t> order_;
+  std::shared_ptr<detail::data_parallel::EpochOrder> order_;
 };
 
 }  // namespace cohort

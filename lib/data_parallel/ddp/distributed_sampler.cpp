@@ -1,16 +1,15 @@
 #include <cohort/data_parallel/distributed_sampler.hpp>
 
-#include <numeric>
-
-#include <cohort/tensor/random.hpp>
-
 #include "comm/internal.hpp"
 #include "core/error/report.hpp"
 #include "data_parallel/checks/batch_check.hpp"
+#include "data_parallel/ddp/epoch_order.hpp"
+#include "data_parallel/replica/access.hpp"
 
 namespace cohort {
 
 using detail::fail;
+using detail::data_parallel::EpochOrder;
 
 DistributedSampler::DistributedSampler(const Group& group, std::int64_t sample_count,
                                        const SamplerOptions& options)
@@ -62,14 +61,8 @@ void DistributedSampler::advance() {
 void DistributedSampler::begin_epoch(std::int64_t epoch) {
   epoch_ = epoch;
   position_ = 0;
-  if (options_.shuffle) {
-    // Stream 0 is left to the weights, which programs often draw from the same seed.
-    Generator generator(options_.seed, static_cast<std::uint64_t>(epoch_) + 1);
-    order_ = random_permutation(sample_count_, generator);
-  } else {
-    order_.resize(static_cast<std::size_t>(sample_count_));
-    std::iota(order_.begin(), order_.end(), 0);
-  }
+  order_ =
+      std::make_shared<EpochOrder>(*this, group_, EpochOrder::shuffle_for(sample_count_, options_));
 }
 
 std::int64_t DistributedSampler::batch_count() const noexcept {
@@ -81,16 +74,24 @@ std::span<const std::int64_t> DistributedSampler::batch(std::int64_t step) const
   if (step < 0 || step >= batch_count()) {
     fail("DistributedSampler::batch: there is no step {} in an epoch of {}", step, batch_count());
   }
-  const std::int64_t first = step * options_.batch_size;
-  const std::int64_t size = std::min(options_.batch_size, sample_count_ - first);
-  const std::int64_t ranks = group_.size();
-  const auto start_of = [&](std::int64_t rank) {
-    return order_.data() + first + rank * (size / ranks) + std::min(rank, size % ranks);
-  };
-  const std::span share(start_of(group_.rank()), start_of(group_.rank() + 1));
+  const std::span share = order_->share(step);
   detail::data_parallel::BatchCheck::note_sampled({channel_of(group_).topology().group_id, epoch_,
                                                    step, std::ssize(share), options_.batch_size});
   return share;
 }
 
+namespace detail::data_parallel {
+
+Shuffle DataParallelAccess::shuffle(const DistributedSampler& sampler) noexcept {
+  return sampler.order_->shuffle();
+}
+
+void DataParallelAccess::restore(DistributedSampler& sampler, std::int64_t epoch, std::int64_t step,
+                                 Shuffle shuffle) {
+  sampler.position_ = step;
+  if (std::exchange(sampler.epoch_, epoch) != epoch || shuffle != sampler.order_->shuffle())
+    sampler.order_ = std::make_shared<EpochOrder>(sampler, sampler.group_, shuffle);
+}
+
+}  // namespace detail::data_parallel
 }  // namespace cohort

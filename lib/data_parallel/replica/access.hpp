@@ -12,6 +12,8 @@
 
 namespace cohort::detail::data_parallel {
 
+enum class Shuffle : std::uint8_t;
+
 /// The way from the public classes to their implementations, for the rest of the library.
 struct DataParallelAccess {
   using Stepped = DistributedDataParallel::Stepped;
@@ -39,10 +41,9 @@ struct DataParallelAccess {
   static ReducerState& state(const Reducer& reducer) noexcept { return *reducer.state_; }
 
   /// Local, since a checkpoint may hold another position for each rank, or none.
-  static void restore(DistributedSampler& sampler, std::int64_t epoch, std::int64_t step) {
-    if (epoch != sampler.epoch_) sampler.begin_epoch(epoch);
-    sampler.position_ = step;
-  }
+  static void restore(DistributedSampler& sampler, std::int64_t epoch, std::int64_t step,
+                      Shuffle shuffle);
+  static Shuffle shuffle(const DistributedSampler& sampler) noexcept;
 };
 
 }  // namespace cohort::detail::data_parallel
