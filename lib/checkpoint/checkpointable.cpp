@@ -6,6 +6,7 @@
 #include "core/array/copy.hpp"
 #include "core/error/report.hpp"
 #include "gpu/copy.hpp"
+#include "nn/wrapper_prefixes.hpp"
 #include "tensor/value_checks.hpp"
 
 namespace cohort {
@@ -39,7 +40,10 @@ void StateWriter::put(std::string_view key, const ConstView& values) {
 }
 
 void StateReader::require(std::string_view key, const Layout& expected) {
-  if (const auto problem = describe_mismatch(key, layout(key), expected)) fail("{}", *problem);
+  const auto problem = describe_mismatch(key, layout(key), expected);
+  if (!problem) return;
+  const std::vector missing{std::string(key)};
+  fail("{}{}", *problem, layout(key) ? "" : detail::nn::wrapper_prefix_hint(missing, keys()));
 }
 
 Tensor StateReader::get(std::string_view key, const Layout& expected) {
@@ -66,9 +70,11 @@ void StateReader::restore(const NamedTensors& targets) {
     if (layout(name)) covered.insert(elements_of(target));
   }
   std::vector<std::string> problems;
+  std::vector<std::string> missing;
   for (const auto& [name, target] : targets) {
     if (!layout(name) && covered.contains(elements_of(target))) continue;
     unclaimed.erase(name);
+    if (!layout(name)) missing.push_back(name);
     if (detail::overlaps_itself(target.layout())) {
       fail("the elements of '{}' overlap one another, so it cannot be restored", name);
     }
@@ -84,6 +90,8 @@ void StateReader::restore(const NamedTensors& targets) {
       list += "\n  " + problems[i];
     if (problems.size() > most_shown)
       list += fmt::format("\n  and {} more", problems.size() - most_shown);
+    list += detail::nn::wrapper_prefix_hint(
+        missing, std::vector<std::string>(unclaimed.begin(), unclaimed.end()));
     fail(
         "what was saved does not fit; build the state as the job that saved it did:{}\n"
         "To load only a part in C++, as for a model with a new head, name the entry in "

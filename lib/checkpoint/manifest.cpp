@@ -10,6 +10,7 @@
 #include "checkpoint/context.hpp"
 #include "io/file.hpp"
 #include "io/json.hpp"
+#include "io/other_formats.hpp"
 
 namespace cohort::detail::checkpoint {
 namespace {
@@ -294,8 +295,10 @@ std::string read_manifest_text(const std::filesystem::path& folder) {
 }
 
 Manifest parse_manifest(const std::filesystem::path& folder, std::string_view text) {
-  return about(folder / manifest_name,
-               [&] { return parse_document(io::JsonValue::parse(text, manifest_format)); });
+  return about(folder / manifest_name, [&] {
+    if (!text.starts_with('{')) io::refuse_other_formats(text, "Put back the file that was saved");
+    return parse_document(io::JsonValue::parse(text, manifest_format));
+  });
 }
 
 }  // namespace cohort::detail::checkpoint

@@ -9,6 +9,7 @@
 
 #include "core/os/hash.hpp"
 #include "gpu/copy.hpp"
+#include "io/other_formats.hpp"
 #include "io/safetensors_header.hpp"
 #include "tensor/shape.hpp"
 
@@ -200,6 +201,8 @@ ShardReader::ShardReader(std::filesystem::path path, const ShardRecord& record, 
   about(path_, [&] {
     const std::uint64_t size = file_.emplace(path_).size();
     if (size != record.bytes) {
+      io::refuse_other_formats(file_->read_start(io::format_signature_bytes),
+                               "Put back the file that was saved");
       fail<IoError>("it {}: it has {} bytes, and the manifest says {}",
                     size < record.bytes ? "is truncated" : "has grown", size, record.bytes);
     }

@@ -5,6 +5,7 @@
 
 #include "core/error/report.hpp"
 #include "io/file.hpp"
+#include "io/other_formats.hpp"
 #include "io/safetensors_header.hpp"
 #include "tensor/shape.hpp"
 
@@ -30,6 +31,32 @@ auto with_context(std::string_view operation, const std::filesystem::path& path,
 class Reader {
  public:
   explicit Reader(const std::filesystem::path& path) : file_(path) {
+    try {
+      read_header();
+    } catch (const IoError&) {
+      detail::io::refuse_other_formats(
+          file_.read_start(detail::io::format_signature_bytes),
+          "Load it in Python, and write its tensors with safetensors.torch.save_file");
+      throw;
+    }
+  }
+
+  const SafetensorsHeader& header() const noexcept { return header_; }
+
+  Tensor read(const SafetensorsHeader::Entry& entry) const {
+    Tensor tensor = Tensor::empty(entry.shape, entry.dtype);
+    const std::span bytes(static_cast<std::uint8_t*>(tensor.mutable_view().data()),
+                          tensor.layout().nbytes());
+    file_.read(data_start_ + entry.begin, bytes.data(), bytes.size());
+    // NumPy takes any other byte for true, and writes it as it is. C++ may not read it as a bool.
+    if (entry.dtype == DType::boolean) {
+      for (std::uint8_t& byte : bytes) byte = byte != 0 ? 1 : 0;
+    }
+    return tensor;
+  }
+
+ private:
+  void read_header() {
     std::uint64_t length = 0;
     if (file_.size() < sizeof length) {
       fail<IoError>("it has {} bytes, too few for a safetensors file", file_.size());
@@ -51,21 +78,6 @@ class Reader {
     header_ = detail::io::parse_header(text, file_.size() - data_start_);
   }
 
-  const SafetensorsHeader& header() const noexcept { return header_; }
-
-  Tensor read(const SafetensorsHeader::Entry& entry) const {
-    Tensor tensor = Tensor::empty(entry.shape, entry.dtype);
-    const std::span bytes(static_cast<std::uint8_t*>(tensor.mutable_view().data()),
-                          tensor.layout().nbytes());
-    file_.read(data_start_ + entry.begin, bytes.data(), bytes.size());
-    // NumPy takes any other byte for true, and writes it as it is. C++ may not read it as a bool.
-    if (entry.dtype == DType::boolean) {
-      for (std::uint8_t& byte : bytes) byte = byte != 0 ? 1 : 0;
-    }
-    return tensor;
-  }
-
- private:
   detail::io::InputFile file_;
   SafetensorsHeader header_;
   std::uint64_t data_start_ = 0;

@@ -10,6 +10,7 @@
 #include "core/array/dispatch.hpp"
 #include "core/memory/relocation.hpp"
 #include "nn/access.hpp"
+#include "nn/wrapper_prefixes.hpp"
 #include "tensor/access.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/value_checks.hpp"
@@ -45,6 +46,8 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
   std::unordered_map<std::string_view, const Tensor*> by_name;
   for (const auto& [name, target] : targets) by_name.emplace(name, &target);
   std::string problems;
+  std::vector<std::string> missing;
+  std::vector<std::string> unexpected;
   std::unordered_set<std::string_view> seen;
   std::unordered_set<const detail::TensorData*> covered;
   std::vector<detail::tensor::PendingCopy> copies;
@@ -52,6 +55,7 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
     const auto found = by_name.find(name);
     if (found == by_name.end()) {
       problems += fmt::format("\n  \"{}\" is not in the model", name);
+      unexpected.push_back(name);
       continue;
     }
     const Tensor& target = *found->second;
@@ -74,10 +78,12 @@ std::string load_problems(const NamedTensors& targets, const NamedTensors& value
         names->first, names->second);
   }
   for (const auto& [name, target] : targets) {
-    if (!covered.contains(&detail::tensor::TensorAccess::data(target)))
-      problems += fmt::format("\n  \"{}\" is missing", name);
+    if (covered.contains(&detail::tensor::TensorAccess::data(target))) continue;
+    problems += fmt::format("\n  \"{}\" is missing", name);
+    missing.push_back(name);
   }
-  return problems;
+  // First, since the list may be hundreds of lines long.
+  return detail::nn::wrapper_prefix_hint(missing, unexpected) + problems;
 }
 
 /// Passes each tensor's values, and its gradient, through `change`. Handles to them follow, and

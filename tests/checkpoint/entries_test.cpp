@@ -1,5 +1,6 @@
 // What each kind of entry does, on the same ranks and on others, and when it does not fit.
 
+#include <fstream>
 #include <numeric>
 
 #include <cohort/data_parallel/distributed_sampler.hpp>
@@ -488,6 +489,81 @@ TEST_F(Entries, ASamplerNeedsTheSameDataButNotTheSameBatches) {
   EXPECT_REFUSED(ArgumentError, load_into({world(), 50, {.batch_size = 7}}), "20 samples");
   EXPECT_REFUSED(ArgumentError, load_into({world(), 50, {.batch_size = 10, .seed = 1}}),
                  "had 50 samples shuffled by seed 0");
+}
+
+TEST_F(Entries, ASamplerEndsItsEpochInTheOrderThatItWasSavedIn) {
+  constexpr std::int64_t count = 70'000;
+  const Group alone = world().split(world().rank());
+  const auto make = [&] {
+    return DistributedSampler(alone, count, {.batch_size = 10'000, .seed = 3});
+  };
+  const auto batch_of = [](const DistributedSampler& sampler) {
+    return std::vector(sampler.batch().begin(), sampler.batch().end());
+  };
+  // What the first release saved in step 4 of epoch 0, and the order that it had.
+  Checkpointer released(world(), directory);
+  released.add("sampler", detail::checkpoint::make_entry(
+                              [&](StateWriter& out) {
+                                out.put("epoch", Tensor::from(std::int64_t{0}));
+                                out.put("samples_used", Tensor::from(std::int64_t{40'000}));
+                                out.put("sample_count", Tensor::from(std::int64_t{count}));
+                                out.put("shuffle", Tensor::from(true));
+                                out.put("seed", Tensor::from(std::uint64_t{3}));
+                              },
+                              {}));
+  released.save("at-4");
+  Generator generator(3, 1);
+  const std::vector<std::int64_t> order = random_permutation(count, generator);
+
+  // Each step is a job of its own, which saves for the next.
+  DistributedSampler uninterrupted = make();
+  uninterrupted.set_epoch(1);
+  for (int step = 4; step < 9; ++step) {
+    DistributedSampler sampler = make();
+    Checkpointer checkpoints(world(), directory);
+    checkpoints.add("sampler", sampler);
+    checkpoints.load("at-" + std::to_string(step));
+    if (step < 7) {
+      const auto first = order.begin() + step * 10'000;
+      EXPECT_TRUE(batch_of(sampler) == std::vector(first, first + 10'000)) << step;
+    } else {
+      EXPECT_TRUE(batch_of(sampler) == batch_of(uninterrupted)) << step;
+      uninterrupted.advance();
+    }
+    sampler.advance();
+    checkpoints.save("at-" + std::to_string(step + 1));
+  }
+}
+
+TEST_F(Entries, AWrappersPrefixIsPointedOut) {
+  const nn::Linear layer(2, 2);
+  const nn::Module wrapper;
+  wrapper.register_module("_orig_mod", layer);
+  Checkpointer saving(world(), directory);
+  saving.add("model", wrapper);
+  saving.save("a");
+  Checkpointer loading(world(), directory);
+  loading.add("model", layer);
+  EXPECT_REFUSED(ArgumentError, loading.load("a"),
+                 "\"_orig_mod.weight\" differs from the model's \"weight\"");
+}
+
+TEST_F(Entries, AGitLfsPointerIsCalledWhatItIs) {
+  Checkpointer checkpoints(world(), directory);
+  checkpoints.add("model", nn::Linear(2, 2));
+  for (const std::string extension : {".safetensors", ".json"}) {
+    const std::string tag = extension.substr(1);
+    checkpoints.save(tag);
+    if (me() == 0) {
+      for (const auto& file : std::filesystem::directory_iterator(directory / tag)) {
+        if (file.path().extension() == extension)
+          std::ofstream(file.path()) << "version https://git-lfs.github.com/spec/v1\n";
+      }
+    }
+    barrier(world());
+    EXPECT_THAT(thrown_by<Error>([&] { checkpoints.load(tag); }),
+                testing::HasSubstr("it is a Git LFS pointer"));
+  }
 }
 
 TEST_F(Entries, ADistributedOptimizerResumesUnderAnotherPlacement) {

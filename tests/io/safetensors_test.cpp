@@ -83,6 +83,27 @@ class Safetensors : public testing::Test {
   const NamedTensors small{{"w", Tensor::from({1.0F, 2.0F})}};
 };
 
+TEST_F(Safetensors, AFileOfAnotherFormatIsCalledWhatItIs) {
+  const std::string zip = "PK\3\4" + std::string(26, '\0');
+  expect_refused(zip + "model/data.pkl", "that torch.save wrote. Load it in Python");
+  expect_refused(zip + "weight.npy", "NumPy .npz");
+  expect_refused(contents(FIXTURE_DIRECTORY "/torchscript/column.pt"), "torch.jit.save");
+  expect_refused(contents(FIXTURE_DIRECTORY "/torchscript/dropout.pt"), "torch.jit.save");
+  expect_refused("\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.",
+                 "legacy format of torch.save");
+  expect_refused("\x80\x04N.", "a Python pickle");
+  expect_refused("\x93NUMPY\x01\x00v\x00{'descr'"s, "NumPy .npy");
+  expect_refused("version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull");
+  expect_refused(R"({"metadata": {"total_size": 8}, "weight_map": {}})",
+                 "index of a sharded model");
+  expect_refused("<!doctype html>\n<html>", "a web page");
+
+  // This header's length starts as a pickle does.
+  const std::string file = file_with("{}" + std::string(0x280 - 2, ' '));
+  EXPECT_TRUE(load_bytes(file).empty());
+  expect_refused(file.substr(0, 100), "it is truncated");
+}
+
 TEST_F(Safetensors, ReadsWhatPyTorchWrote) {
   std::map<std::string, Tensor> tensors;
   for (const auto& [name, tensor] : load_safetensors(pytorch_file)) tensors[name] = tensor;

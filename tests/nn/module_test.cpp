@@ -151,6 +151,30 @@ TEST(Module, LoadingRefusesOnlyFiniteValuesThatOverflow) {
   EXPECT_TRUE(std::isnan(loaded(NAN, DType::float64, DType::float32)));
 }
 
+TEST(Module, LoadingPointsOutAWrappersPrefix) {
+  const auto error_for = [](const std::vector<std::string>& path, const std::string& saved) {
+    const nn::Module model;
+    nn::Module inner = model;
+    for (const std::string& name : path) inner = inner.register_module(name, nn::Module());
+    inner.register_buffer("w", Tensor::zeros({1}));
+    try {
+      model.load_state_dict({{saved, Tensor::ones({1})}});
+    } catch (const ArgumentError& error) {
+      return std::string(error.what());
+    }
+    return std::string();
+  };
+  const auto hint = testing::HasSubstr("only by a wrapper's prefix");
+  EXPECT_THAT(error_for({"fc"}, "module.fc.w"),
+              testing::HasSubstr("\"module.fc.w\" differs from the model's \"fc.w\""));
+  EXPECT_THAT(error_for({"module", "fc"}, "fc.w"), hint);
+  EXPECT_THAT(error_for({"fc"}, "_orig_mod.module.fc._orig_mod.w"), hint);
+  EXPECT_THAT(error_for({"module"}, "_orig_mod.w"), hint);
+  EXPECT_THAT(error_for({"fc"}, "submodule.fc.w"), testing::Not(hint));
+  EXPECT_THAT(error_for({"fc"}, "module.fc.v"), testing::Not(hint));
+  EXPECT_EQ(error_for({"module"}, "module.w"), "");
+}
+
 TEST(Module, LoadingCanSwapTheModelsOwnTensors) {
   const nn::LayerNorm norm(1);
   norm.load_state_dict({{"weight", norm.parameter("bias")}, {"bias", norm.parameter("weight")}});
