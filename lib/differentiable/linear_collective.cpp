@@ -67,7 +67,8 @@ std::int64_t total_of(const Counts& counts) {
 
 const char* LinearCollective::name() const noexcept { return name_of(called_as_).text; }
 
-LinearCollective::Agreement LinearCollective::agree(const Input& input, const LossWeight& weight) {
+LinearCollective::CheckResult LinearCollective::check_inputs(const Input& input,
+                                                             const LossWeight& weight) {
   static std::atomic<std::int64_t> applications = 0;
   const ConstView& view = input.view;
   Hash terms;
@@ -98,22 +99,22 @@ LinearCollective::Agreement LinearCollective::agree(const Input& input, const Lo
   serial_ = facts.serial;
   if (!is_adjoint()) plan(view, facts.rows == -facts.minus_rows);
 
-  Agreement agreement{.needs_gradient = facts.needs_gradient != 0};
+  CheckResult checked{.needs_gradient = facts.needs_gradient != 0};
   const std::int64_t fewest = -facts.minus_samples;
   if (fewest >= 0 && fewest != facts.samples) {
     const auto reach = static_cast<Reach>(facts.reach);
     if (reach == Reach::unknown) std::rethrow_exception(unknown_weights_error());
     if (reach == Reach::model) {
-      agreement.input_factor = static_cast<double>(samples) / static_cast<double>(facts.samples);
-      agreement.result_factor = samples == 0 ? 0 : 1 / agreement.input_factor;
+      checked.input_factor = static_cast<double>(samples) / static_cast<double>(facts.samples);
+      checked.result_factor = samples == 0 ? 0 : 1 / checked.input_factor;
     } else if (weight.if_unweighted != nullptr) {
       weight.if_unweighted();
     }
   }
   if (kind_ == Kind::all_gather && options_.op == ReduceOp::average) {
-    agreement.result_factor /= group_.size();
+    checked.result_factor /= group_.size();
   }
-  return agreement;
+  return checked;
 }
 
 std::string LinearCollective::describe(const ConstView& input) const {

@@ -36,7 +36,7 @@ class LinearCollective {
   };
 
   /// What the ranks have settled about one application.
-  struct Agreement {
+  struct CheckResult {
     bool needs_gradient = false;
     double input_factor = 1;
     double result_factor = 1;
@@ -49,7 +49,7 @@ class LinearCollective {
   const char* name() const noexcept;
 
   /// Collective. Checks the ranks' arguments, and finds the shape of the result.
-  Agreement agree(const Input& input, const LossWeight& weight);
+  CheckResult check_inputs(const Input& input, const LossWeight& weight);
 
   // These are for after `compare`.
   const Shape& result_shape() const noexcept { return result_shape_; }
@@ -90,11 +90,11 @@ Array apply_collective(LinearCollective collective, const Array& x, const LossWe
     gpu::fill(Output(zeros).view, 0);
     return zeros;
   };
-  const LinearCollective::Agreement agreement = collective.agree(x, weight);
+  const LinearCollective::CheckResult checked = collective.check_inputs(x, weight);
   Array result = Library::empty(x, collective.result_shape());
-  collective.run(scaled(x, agreement.input_factor), result);
-  result = scaled(result, agreement.result_factor);
-  if (!agreement.needs_gradient) return result;
+  collective.run(scaled(x, checked.input_factor), result);
+  result = scaled(result, checked.result_factor);
+  if (!checked.needs_gradient) return result;
   return Library::record(collective.adjoint(), std::move(result), x);
 }
 

@@ -8,7 +8,7 @@
 #include <cohort/core/device.hpp>
 
 /// A kernel cannot throw, and asking whether it met a bad index would make the host wait. So it
-/// leaves a note in pinned memory, which a later call turns into an error.
+/// records a `Fault` in pinned memory, which a later call turns into an error.
 namespace cohort::detail::gpu {
 
 struct Fault {
@@ -18,7 +18,7 @@ struct Fault {
   std::int64_t bound;
 };
 
-/// Lets one thread of a kernel leave the note. The first note stands.
+/// Lets one thread of a kernel record a fault. Only the first is kept.
 struct FaultReporter {
   Fault* fault;
   std::int64_t message;
@@ -36,8 +36,8 @@ FaultReporter fault_reporter(std::string_view operation, const std::string& mess
 /// failure stands.
 void report_failure(std::exception_ptr failure) noexcept;
 
-/// Throws a reported failure, or `ArgumentError` for a note, once each. It waits for the GPU only
-/// if there is a note.
+/// Throws a reported failure, or `ArgumentError` for a fault, once each. It waits for the GPU only
+/// if there is a fault.
 void throw_any_fault();
 
 /// Names a function that reports the failures of work which has just ended.

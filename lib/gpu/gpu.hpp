@@ -70,7 +70,7 @@ class Event {
   bool ready() const;
 
   /// Makes later work on `stream` wait for the latest record.
-  void hold_back(Stream stream) const;
+  void make_stream_wait(Stream stream) const;
 
   /// Blocks until it is ready, driving all other progress meanwhile.
   void wait() const;

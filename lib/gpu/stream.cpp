@@ -11,11 +11,11 @@ namespace cohort {
 namespace detail::gpu {
 
 OwnedStream::OwnedStream(Priority priority) : stream_(driver::create_stream(priority)) {
-  begin_loan(stream_);
+  register_stream(stream_);
 }
 
 OwnedStream::~OwnedStream() {
-  end_loan(stream_);
+  unregister_stream(stream_);
   driver::destroy_stream(stream_);
 }
 
@@ -28,7 +28,7 @@ void Event::record(Stream stream) {
 
 bool Event::ready() const { return !handle_ || driver::query_event(handle_.get()); }
 
-void Event::hold_back(Stream stream) const {
+void Event::make_stream_wait(Stream stream) const {
   if (handle_) driver::wait_for_event(stream, handle_.get());
 }
 
@@ -47,7 +47,7 @@ void order(Stream first, Stream then) {
   static auto* const event = new Event;
   const std::lock_guard lock(*mutex);
   event->record(first);
-  event->hold_back(then);
+  event->make_stream_wait(then);
 }
 
 void synchronize(Stream stream) {
@@ -83,13 +83,13 @@ StreamGuard::StreamGuard(Stream stream, const StreamGuardOptions& options)
         "pass one from cudaStreamCreate");
   }
   if (ordered_) gpu::order(outer_, stream_);
-  gpu::begin_loan(stream_);
+  gpu::register_stream(stream_);
   current() = stream_;
 }
 
 StreamGuard::~StreamGuard() {
   current() = outer_;
-  gpu::end_loan(stream_);
+  gpu::unregister_stream(stream_);
   try {
     if (ordered_) gpu::order(stream_, outer_);
   } catch (const DeviceError& error) {

@@ -9,28 +9,29 @@
 namespace cohort::detail::gpu {
 namespace {
 
-struct StreamUse {
+struct Registration {
   Stream stream;
   std::uint64_t number;
   int holders;
 };
 
-struct Loans {
-  std::vector<StreamUse>::iterator find(Stream stream) {
-    return std::ranges::find(open, stream, &StreamUse::stream);
+struct StreamRegistry {
+  std::vector<Registration>::iterator find(Stream stream) {
+    return std::ranges::find(open, stream, &Registration::stream);
   }
 
   bool has_ended(std::uint64_t number) const {
-    return number != 0 && std::ranges::find(open, number, &StreamUse::number) == open.end();
+    return number != 0 && std::ranges::find(open, number, &Registration::number) == open.end();
   }
 
   std::mutex mutex;
-  std::vector<StreamUse> open;
+  std::vector<Registration> open;
   std::uint64_t issued = 0;
 };
 
-Loans& loans() {
-  static auto* const instance = new Loans;  // Never destroyed: static tensors may outlive it.
+StreamRegistry& stream_registry() {
+  static auto* const instance =
+      new StreamRegistry;  // Never destroyed: static tensors may outlive it.
   return *instance;
 }
 
@@ -41,23 +42,23 @@ Stream reclaiming_stream() {
   return stream;
 }
 
-void begin_loan(Stream stream) {
+void register_stream(Stream stream) {
   if (stream == Stream{}) return;  // The default stream lives for ever.
-  Loans& all = loans();
+  StreamRegistry& all = stream_registry();
   const std::lock_guard lock(all.mutex);
-  if (const auto loan = all.find(stream); loan != all.open.end()) {
-    ++loan->holders;
+  if (const auto registration = all.find(stream); registration != all.open.end()) {
+    ++registration->holders;
   } else {
     all.open.push_back({stream, ++all.issued, 1});
   }
 }
 
-void end_loan(Stream stream) noexcept {
-  Loans& all = loans();
+void unregister_stream(Stream stream) noexcept {
+  StreamRegistry& all = stream_registry();
   const std::lock_guard lock(all.mutex);
-  const auto loan = all.find(stream);
-  if (loan == all.open.end() || --loan->holders > 0) return;
-  all.open.erase(loan);
+  const auto registration = all.find(stream);
+  if (registration == all.open.end() || --registration->holders > 0) return;
+  all.open.erase(registration);
   try {
     order(stream, reclaiming_stream());
   } catch (const DeviceError&) {
@@ -66,26 +67,26 @@ void end_loan(Stream stream) noexcept {
 }
 
 void StreamUses::add(Stream stream) {
-  Loans& all = loans();
+  StreamRegistry& all = stream_registry();
   const std::lock_guard lock(all.mutex);
-  const auto loan = all.find(stream);
-  const Use use{stream, loan == all.open.end() ? 0 : loan->number};
+  const auto registration = all.find(stream);
+  const Use use{stream, registration == all.open.end() ? 0 : registration->number};
   if (std::ranges::find(uses_, use) != uses_.end()) return;
   outlived_any_ |=
-      std::erase_if(uses_, [&](const Use& old) { return all.has_ended(old.loan); }) > 0;
+      std::erase_if(uses_, [&](const Use& old) { return all.has_ended(old.registration); }) > 0;
   uses_.push_back(use);
 }
 
 void StreamUses::finish(const void* last, void (*call)(const void*, Stream)) const {
-  Loans& all = loans();
+  StreamRegistry& all = stream_registry();
   const std::lock_guard lock(all.mutex);
   if (uses_.empty()) return;
-  if (uses_.size() == 1 && !outlived_any_ && !all.has_ended(uses_[0].loan)) {
+  if (uses_.size() == 1 && !outlived_any_ && !all.has_ended(uses_[0].registration)) {
     return call(last, uses_[0].stream);
   }
   // Making one of the streams wait for the others would hold up its work.
   for (const Use& use : uses_) {
-    if (!all.has_ended(use.loan)) order(use.stream, reclaiming_stream());
+    if (!all.has_ended(use.registration)) order(use.stream, reclaiming_stream());
   }
   call(last, reclaiming_stream());
 }

@@ -8,12 +8,11 @@
 namespace cohort::detail::gpu {
 
 // Memory is freed in stream order, but may outlive the streams that used it. So an `OwnedStream` or
-// a `StreamGuard` opens a loan: a period in which its stream is known to exist. When a stream's
-// last loan ends, `reclaiming_stream` waits for that stream's work, and takes its place from then
-// on.
+// a `StreamGuard` registers its stream for as long as that is known to exist. When the last one
+// unregisters it, `reclaiming_stream` waits for the stream's work, and then stands in for it.
 
-void begin_loan(Stream stream);
-void end_loan(Stream stream) noexcept;
+void register_stream(Stream stream);
+void unregister_stream(Stream stream) noexcept;
 
 /// A stream that is never destroyed. It runs nothing but waits and frees.
 Stream reclaiming_stream();
@@ -24,7 +23,7 @@ class StreamUses {
   void add(Stream stream);
 
   /// Calls `last(stream)` with a stream that is ordered after all of them, if there are any. No
-  /// loan ends meanwhile.
+  /// stream is unregistered meanwhile.
   template <class Last>
   void finish(const Last& last) const {
     finish(&last,
@@ -34,7 +33,7 @@ class StreamUses {
  private:
   struct Use {
     Stream stream;
-    std::uint64_t loan;  ///< Unlike a handle, never reused. Zero if the stream had no loan.
+    std::uint64_t registration;  ///< Unlike a handle, never reused. Zero if there was none.
 
     friend bool operator==(const Use&, const Use&) = default;
   };

@@ -84,7 +84,7 @@ void MessageCodec::fetch(IncomingMessage& incoming) {
   const int sender = incoming.message.source;
   const std::uint64_t tag = comm::first_message_tag + fetches_++ % tag_count_;
   comm::Link link = link_;
-  comm::Transfer transfer(link, static_cast<int>(tag));
+  comm::RequestSet transfer(link, static_cast<int>(tag));
   {
     const auto lock = comm::lock_mpi();
     transfer.receive(comm::pieces_of(incoming.arrays), sender);

@@ -52,7 +52,7 @@ class RendezvousTable {
     std::vector<comm::Bytes> arrays;
     std::vector<Block> copies;
     std::shared_ptr<const void> owner;
-    std::optional<comm::Transfer> transfer;
+    std::optional<comm::RequestSet> transfer;
     std::optional<int> caller;
   };
   using Map = std::map<std::uint64_t, Entry>;

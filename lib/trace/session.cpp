@@ -70,9 +70,9 @@ void Session::send(int rank, const Header& header, std::span<const Event> events
   endpoint_.send(rank, comm::bytes_of(header), comm::bytes_at(events.data(), events.size_bytes()));
 }
 
-void Session::send_to_file_ranks(Topic topic, std::int64_t value) {
+void Session::send_to_file_ranks(MessageKind kind, std::int64_t value) {
   for (int rank = first_rank_; rank < end_rank_; ++rank) {
-    if (rank != rank_) send(rank, {topic, request_, value});
+    if (rank != rank_) send(rank, {kind, request_, value});
   }
 }
 
@@ -80,25 +80,25 @@ void Session::on_message(comm::ReceivedBytes&& message) {
   const int source = message.source;
   Header header{};
   comm::copy_bytes(&header, message.bytes.data(), sizeof(header));
-  if (header.topic >= Topic::present && header.request != request_) return;
-  switch (header.topic) {
-    case Topic::probe:
+  if (header.kind >= MessageKind::present && header.request != request_) return;
+  switch (header.kind) {
+    case MessageKind::probe:
       writers_.insert(source);
       writers_changed_ = Clock::now();
-      return send(source, {Topic::present, header.request});
-    case Topic::finished:
+      return send(source, {MessageKind::present, header.request});
+    case MessageKind::finished:
       writers_.erase(source);
       writers_changed_ = Clock::now();
       saved_ |= sent_events_to_.erase(source) > 0 && header.value != 0;
       return;
-    case Topic::ended: ended_ = true; return;
-    case Topic::clock_request:
+    case MessageKind::ended: ended_ = true; return;
+    case MessageKind::clock_request:
       spin_until_ = Clock::now() + 5ms;
-      return send(source, {Topic::clock, header.request, now()});
-    case Topic::events_request: return send_events(source, header.request);
-    case Topic::present: present_.insert(source); return;
-    case Topic::clock:
-    case Topic::events:
+      return send(source, {MessageKind::clock, header.request, now()});
+    case MessageKind::events_request: return send_events(source, header.request);
+    case MessageKind::present: present_.insert(source); return;
+    case MessageKind::clock:
+    case MessageKind::events:
       message.bytes = message.bytes.subspan(sizeof(header));
       answer_ = {header, std::move(message)};
       return;
@@ -106,7 +106,7 @@ void Session::on_message(comm::ReceivedBytes&& message) {
 }
 
 void Session::send_events(int writer, std::uint64_t request) {
-  Header answer{Topic::events, request};
+  Header answer{MessageKind::events, request};
   gethostname(answer.host.data(), answer.host.size() - 1);
   sent_events_to_.insert(writer);
   try {
@@ -128,9 +128,9 @@ bool Session::wait(Clock::duration timeout, const std::function<bool()>& conditi
   }
 }
 
-std::optional<Session::Answer> Session::ask(int rank, Topic topic, Clock::duration timeout) {
+std::optional<Session::Answer> Session::ask(int rank, MessageKind kind, Clock::duration timeout) {
   answer_.reset();
-  send(rank, {topic, ++request_});
+  send(rank, {kind, ++request_});
   spin_until_ = Clock::now() + 50ms;
   wait(timeout, [this] { return answer_.has_value() || ended_; });
   return std::exchange(answer_, std::nullopt);
@@ -142,7 +142,7 @@ std::optional<ClockSample> Session::measure_clock(int rank, Clock::duration time
   std::optional<ClockSample> best;
   for (int trip = 0; trip < round_trips; ++trip) {
     const std::int64_t sent = now();
-    const auto answer = ask(rank, Topic::clock_request, timeout);
+    const auto answer = ask(rank, MessageKind::clock_request, timeout);
     if (!answer) return {};
     const std::int64_t half = (now() - sent + 1) / 2;
     if (!best || half < best->error) best = ClockSample{answer->header.value, sent + half, half};
@@ -191,7 +191,7 @@ std::optional<Alignment> Session::align(int rank, Clock::duration timeout) {
 void Session::probe(Clock::duration timeout) {
   present_ = {rank_};
   ++request_;
-  send_to_file_ranks(Topic::probe);
+  send_to_file_ranks(MessageKind::probe);
   spin_until_ = Clock::now() + 50ms;
   wait(timeout, [this] { return std::ssize(present_) == end_rank_ - first_rank_ || ended_; });
 }
@@ -205,7 +205,8 @@ void Session::write(Clock::duration probe_timeout, Clock::duration answer_timeou
     const auto job_rank = static_cast<int>(members_[rank].job_rank);
     const bool present = present_.contains(rank);
     const auto alignment = present ? align(rank, answer_timeout) : std::nullopt;
-    if (auto answer = alignment ? ask(rank, Topic::events_request, answer_timeout) : std::nullopt) {
+    if (auto answer =
+            alignment ? ask(rank, MessageKind::events_request, answer_timeout) : std::nullopt) {
       const comm::Bytes body = answer->body.bytes;
       const std::span events(reinterpret_cast<Event*>(body.data()), body.size() / sizeof(Event));
       timeline.add({job_rank, answer->header.host.data(), events,
@@ -228,19 +229,20 @@ void Session::write(Clock::duration probe_timeout, Clock::duration answer_timeou
 
 // The others are told even of a failure, or they would wait out their timeouts. If the file cannot
 // be written, they need not try.
-void Session::write_and_tell(Topic last_topic, Clock::duration probe_timeout,
+void Session::write_and_tell(MessageKind last_kind, Clock::duration probe_timeout,
                              Clock::duration answer_timeout) {
   try {
     write(probe_timeout, answer_timeout);
   } catch (const IoError& error) {
     warn(error.what());
   } catch (...) {
-    send_to_file_ranks(last_topic, 0);
+    send_to_file_ranks(last_kind, 0);
     throw;
   }
-  send_to_file_ranks(last_topic, 1);
+  send_to_file_ranks(last_kind, 1);
   spin_until_ = Clock::now() + 5ms;
-  wait(last_topic == Topic::ended ? answer_timeout : 100ms, [this] { return endpoint_.idle(); });
+  wait(last_kind == MessageKind::ended ? answer_timeout : 100ms,
+       [this] { return endpoint_.idle(); });
 }
 
 void Session::save() {
@@ -254,18 +256,14 @@ void Session::save() {
     return saved_ || ended_ ||
            (!has_other_writer() && Clock::now() >= std::max(start, writers_changed_) + delay);
   });
-  if (!saved_ && !ended_) write_and_tell(Topic::finished, short_timeout, long_timeout);
+  if (!saved_ && !ended_) write_and_tell(MessageKind::finished, short_timeout, long_timeout);
 }
 
 void Session::end() {
   if (path_.empty()) return;
   MPI_Request request = MPI_REQUEST_NULL;
   comm::check_mpi(MPI_Ibarrier(comm_.get(), &request), "MPI_Ibarrier");
-  const auto all_are_here = [&] {
-    int done = 0;
-    comm::check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-    return done != 0;
-  };
+  const auto all_are_here = [&] { return comm::has_completed(request); };
   // A late rank may be stuck, or merely have more to do. MPI_Finalize would wait for it as long.
   if (!wait(timeout_, all_are_here)) {
     try {
@@ -276,7 +274,7 @@ void Session::end() {
     wait(Clock::duration::max(), all_are_here);
   }
   const Clock::duration timeout = std::max(timeout_, long_timeout);
-  if (rank_ == first_rank_) return write_and_tell(Topic::ended, timeout, timeout);
+  if (rank_ == first_rank_) return write_and_tell(MessageKind::ended, timeout, timeout);
   wait(timeout + longest_write(), [this] { return ended_; });
 }
 

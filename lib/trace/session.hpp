@@ -69,7 +69,7 @@ class Session final : comm::Endpoint::Receiver {
   const std::vector<Member>& members() const noexcept { return members_; }
 
  private:
-  enum class Topic : std::uint64_t {
+  enum class MessageKind : std::uint64_t {
     probe,     ///< From a writer to all ranks of its file, as are the next two.
     finished,  ///< With a value of 0 if it has failed.
     ended,     ///< The file has been written for the last time.
@@ -81,7 +81,7 @@ class Session final : comm::Endpoint::Receiver {
   };
 
   struct Header {
-    Topic topic;
+    MessageKind kind;
     std::uint64_t request = 0;  ///< An answer repeats it, so that a late one is known as such.
     std::int64_t value = 0;     ///< A clock's reading, or a count of dropped events.
     std::array<char, 72> host{};
@@ -93,18 +93,18 @@ class Session final : comm::Endpoint::Receiver {
   };
 
   void send(int rank, const Header& header, std::span<const Event> events = {});
-  void send_to_file_ranks(Topic topic, std::int64_t value = 0);
+  void send_to_file_ranks(MessageKind kind, std::int64_t value = 0);
   void on_message(comm::ReceivedBytes&& message) override;
   void send_events(int writer, std::uint64_t request);
   bool wait(Clock::duration timeout, const std::function<bool()>& condition);
-  std::optional<Answer> ask(int rank, Topic topic, Clock::duration timeout);
+  std::optional<Answer> ask(int rank, MessageKind kind, Clock::duration timeout);
   std::optional<ClockSample> measure_clock(int rank, Clock::duration timeout);
   std::optional<Alignment> align(int rank, Clock::duration timeout);
   Clock::duration longest_write() const noexcept;
   bool has_other_writer() const noexcept;
   void probe(Clock::duration timeout);
   void write(Clock::duration probe_timeout, Clock::duration answer_timeout);
-  void write_and_tell(Topic last_topic, Clock::duration probe_timeout,
+  void write_and_tell(MessageKind last_kind, Clock::duration probe_timeout,
                       Clock::duration answer_timeout);
 
   comm::Communicator comm_;

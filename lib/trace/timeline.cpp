@@ -39,7 +39,8 @@ std::string microseconds(std::int64_t nanoseconds) {
 int process_of(int job_rank) { return job_rank + 1; }
 
 /// Puts a rank's events on tracks where they nest, which the format demands. A thread or fiber has
-/// its own; events that overlap others there, or go on apart, take the first lane that is free.
+/// its own; events that overlap others there, or go on apart, take the first asynchronous track
+/// that is free.
 class Tracks {
  public:
   /// Events come in the order of their beginnings, the longest first. Returns an index of `names`.
@@ -54,7 +55,7 @@ class Tracks {
         return stack.track;
       }
     }
-    return take_lane(event);
+    return place_async(event);
   }
 
   std::vector<std::string> names;
@@ -68,7 +69,7 @@ class Tracks {
     std::vector<std::int64_t> ends;
   };
 
-  struct Lanes {
+  struct AsyncTracks {
     LeastFirst<std::pair<std::int64_t, int>> busy;
     LeastFirst<int> free;
   };
@@ -83,23 +84,23 @@ class Tracks {
     return event.track == Track::thread ? fmt::format("thread {}", ++threads_) : "main thread";
   }
 
-  int take_lane(const Event& event) {
-    Lanes& lanes = lanes_[event.kind];
-    for (; !lanes.busy.empty() && lanes.busy.top().first <= event.begin; lanes.busy.pop()) {
-      lanes.free.push(lanes.busy.top().second);
+  int place_async(const Event& event) {
+    AsyncTracks& tracks = async_tracks_[event.kind];
+    for (; !tracks.busy.empty() && tracks.busy.top().first <= event.begin; tracks.busy.pop()) {
+      tracks.free.push(tracks.busy.top().second);
     }
-    if (lanes.free.empty()) {
-      lanes.free.push(add(fmt::format(
-          "asynchronous {} {}", categories[static_cast<int>(event.kind)], lanes.busy.size() + 1)));
+    if (tracks.free.empty()) {
+      tracks.free.push(add(fmt::format(
+          "asynchronous {} {}", categories[static_cast<int>(event.kind)], tracks.busy.size() + 1)));
     }
-    const int track = lanes.free.top();
-    lanes.free.pop();
-    lanes.busy.emplace(event.end, track);
+    const int track = tracks.free.top();
+    tracks.free.pop();
+    tracks.busy.emplace(event.end, track);
     return track;
   }
 
   std::map<std::pair<Track, std::uint64_t>, Stack> stacks_;
-  std::map<SpanKind, Lanes> lanes_;
+  std::map<SpanKind, AsyncTracks> async_tracks_;
   int threads_ = 0;
   int fibers_ = 0;
 };
@@ -129,21 +130,21 @@ std::int64_t Alignment::operator()(std::int64_t other_reading) const noexcept {
 
 Timeline::Timeline(std::string path)
     : path_(std::move(path)),
-      draft_(fmt::format("{}.{:08x}.partial", path_, std::random_device()())),
+      temporary_path_(fmt::format("{}.{:08x}.partial", path_, std::random_device()())),
       file_(nullptr, std::fclose) {
   if (struct stat status{}; stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     fail<IoError>("COHORT_TRACE: {} is not a regular file; name one, such as trace.json", path_);
   }
-  file_.reset(std::fopen(draft_.c_str(), "wxe"));
+  file_.reset(std::fopen(temporary_path_.c_str(), "wxe"));
   check(file_ != nullptr);
   write("{\"traceEvents\":[");
 }
 
 Timeline::~Timeline() {
-  if (!draft_.empty()) std::remove(draft_.c_str());
+  if (!temporary_path_.empty()) std::remove(temporary_path_.c_str());
 }
 
-void Timeline::add(const Part& part) {
+void Timeline::add(const RankEvents& part) {
   const int process = process_of(part.job_rank);
   const Alignment& alignment = part.alignment;
   name_process(part.job_rank, part.dropped == 0 ? fmt::format("on {}", part.host)
@@ -203,8 +204,8 @@ void Timeline::name_process(int job_rank, const std::string& remark) {
 void Timeline::commit() {
   write("\n]}\n");
   check(std::fclose(file_.release()) == 0);
-  check(std::rename(draft_.c_str(), path_.c_str()) == 0);
-  draft_.clear();
+  check(std::rename(temporary_path_.c_str(), path_.c_str()) == 0);
+  temporary_path_.clear();
 }
 
 void Timeline::put(const std::string& entry) {

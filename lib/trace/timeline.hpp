@@ -21,7 +21,7 @@ struct Alignment {
 };
 
 /// One rank's share of a timeline.
-struct Part {
+struct RankEvents {
   int job_rank;
   std::string host;
   std::span<Event> events;
@@ -39,7 +39,7 @@ class Timeline {
   ~Timeline();
 
   /// Changes the events and their order.
-  void add(const Part& part);
+  void add(const RankEvents& part);
 
   void add_missing(int job_rank);
   void commit();
@@ -52,7 +52,7 @@ class Timeline {
   void check(bool succeeded) const;
 
   std::string path_;
-  std::string draft_;
+  std::string temporary_path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
   bool empty_ = true;
   int next_track_ = 1 << 24;  ///< Perfetto needs ids that no other track or process has.

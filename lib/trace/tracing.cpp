@@ -27,7 +27,7 @@ constexpr comm::Name start_name = "Runtime";
 constexpr int default_capacity = 100'000;
 constexpr int default_ranks_a_file = 256;
 
-void rest(Clock::duration time) {
+void sleep_or_yield(Clock::duration time) {
   time > Clock::duration::zero() ? std::this_thread::sleep_for(time) : std::this_thread::yield();
 }
 
@@ -54,7 +54,7 @@ class Sessions final : public Pollable {
   /// Between the polls of a session that waits, with the locks held.
   void pause() {
     if (serve()) return;
-    rest(std::min<Clock::duration>(poll_interval_, 1ms));
+    sleep_or_yield(std::min<Clock::duration>(poll_interval_, 1ms));
   }
 
   bool poll(PollMode poll_mode) noexcept override {
@@ -75,7 +75,7 @@ class Sessions final : public Pollable {
     thread_ = start_quiet_thread([this] {
       while (!ending_) {
         poll(PollMode::thorough);
-        rest(poll_interval_);
+        sleep_or_yield(poll_interval_);
       }
     });
   }
@@ -153,13 +153,6 @@ void save_sessions() noexcept {
     sessions().for_each([](Session& session) { session.save(); });
 }
 
-int job_rank() {
-  int rank = 0;
-  const auto lock = comm::lock_mpi();
-  comm::check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank), "MPI_Comm_rank");
-  return rank;
-}
-
 /// A time namespace shifts the clock of some of a host's processes.
 std::uint64_t clock_identity() {
   struct stat status {};
@@ -186,18 +179,15 @@ std::uint64_t count_ranks(comm::Channel& channel, bool counts) {
   return total;
 }
 
-template <class T>
-void share(const Group& world, std::vector<T>& values, int root) {
+/// For a string, or a vector of plain bytes.
+template <class Values>
+Values broadcast_values(const Group& world, Values values, int root) {
   std::uint64_t count = values.size();
   broadcast(world, count, root);
   values.resize(count);
-  broadcast(world, View(values.data(), Layout(DType::uint8, {count * sizeof(T)})), root);
-}
-
-std::string shared(const Group& world, const std::string& text, int root) {
-  std::vector<char> characters(text.begin(), text.end());
-  share(world, characters, root);
-  return {characters.begin(), characters.end()};
+  const std::size_t bytes = count * sizeof(typename Values::value_type);
+  broadcast(world, View(values.data(), Layout(DType::uint8, {bytes})), root);
+  return values;
 }
 
 struct RankOptions {
@@ -265,11 +255,11 @@ void open_session(const Group& world, const std::string& pattern, std::vector<Me
     const auto place = std::ranges::upper_bound(list, session.id(), {}, &Session::id);
     list.insert(place, std::move(made));
   });
-  path = shared(world, path, 0);  // After this, every rank can answer for the session.
+  path = broadcast_values(world, path, 0);  // After this, every rank can answer for the session.
   std::vector<ClockSample> samples;
   if (world.rank() == 0)
     samples = sessions().locked([&](auto&) { return session.measure_clocks(); });
-  share(world, samples, 0);
+  samples = broadcast_values(world, std::move(samples), 0);
   sessions().locked([&](auto&) { session.begin(path, std::move(samples)); });
   if (comm::mpi_is_thread_safe() && settings.options.progress_thread) sessions().start_thread();
 }
@@ -279,7 +269,7 @@ void open_session(const Group& world, const std::string& pattern, std::vector<Me
 void prepare() {
   comm::at_mpi_finalize(end_sessions);
   comm::set_failure_callback(save_sessions);
-  set_job_rank(job_rank());
+  set_job_rank(comm::rank_in(MPI_COMM_WORLD));
   gpu::look_for_profiler();
 }
 
@@ -291,7 +281,7 @@ void start(const Group& world) {
   const std::vector<RankOptions> ranks = comm::exchange_values(
       channel, start_name,
       RankOptions{
-          {clock_identity(), job_rank()},
+          {clock_identity(), comm::rank_in(MPI_COMM_WORLD)},
           largest_session(),
           environment.trace ? environment.trace_events.value_or(default_capacity) : no_trace,
           environment.trace_ranks.value_or(default_ranks_a_file)});
@@ -302,8 +292,8 @@ void start(const Group& world) {
   const auto first = std::ranges::find_if(
       ranks, [](const RankOptions& options) { return options.capacity != no_trace; });
   const auto root = static_cast<int>(first - ranks.begin());
-  open_session(world, shared(world, environment.trace.value_or(""), root), std::move(members),
-               static_cast<int>(first->ranks_a_file));
+  open_session(world, broadcast_values(world, environment.trace.value_or(""), root),
+               std::move(members), static_cast<int>(first->ranks_a_file));
   start_recording(environment.trace_events.value_or(first->capacity));
 }
 

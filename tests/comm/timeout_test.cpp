@@ -16,7 +16,7 @@ using testing::Each;
 using testing::HasSubstr;
 
 /// The deadline also covers start-up, which on a loaded machine takes a while.
-Group hasty_group() { return Runtime(world().mpi_comm(), {.timeout = 2s}).world(); }
+Group short_timeout_group() { return Runtime(world().mpi_comm(), {.timeout = 2s}).world(); }
 
 void expect_timeout(const std::function<void()>& call, const std::vector<int>& missing,
                     const std::string& text) {
@@ -52,7 +52,7 @@ TEST(Timeout, NamesTheMissingRankAndLeavesBuffersAlone) {
       {"all_reduce_coalesced",
        [&](const Group& g) { return all_reduce_coalesced_async(g, {one}); }}};
   std::vector<Group> groups;
-  while (groups.size() < operations.size()) groups.push_back(hasty_group());
+  while (groups.size() < operations.size()) groups.push_back(short_timeout_group());
 
   if (world().rank() != 0) {
     std::vector<Future<void>> futures;
@@ -79,7 +79,7 @@ TEST(Timeout, NamesTheMissingRankAndLeavesBuffersAlone) {
 
 TEST(Timeout, NamesSeveralRanksThatAreStuckOutsideCohort) {
   REQUIRE_RANKS(3);
-  const Group group = hasty_group();
+  const Group group = short_timeout_group();
   const int last = world().size() - 1;
   std::vector<int> data(100000, 1);
   if (world().rank() != 1 && world().rank() != last) {
@@ -93,8 +93,8 @@ TEST(Timeout, NamesSeveralRanksThatAreStuckOutsideCohort) {
 
 TEST(Timeout, OfASendAndAReceive) {
   REQUIRE_RANKS(2);
-  const Group sending = hasty_group();
-  const Group receiving = hasty_group();
+  const Group sending = short_timeout_group();
+  const Group receiving = short_timeout_group();
   std::vector<int> data(100000, 1);
   int value = 1;
   if (world().rank() == 0) {
@@ -110,7 +110,7 @@ TEST(Timeout, OfASendAndAReceive) {
 
 TEST(Timeout, ReachesARankThatIsBusyWithMessages) {
   REQUIRE_RANKS(2);
-  const Group group = hasty_group();
+  const Group group = short_timeout_group();
   const auto keep_busy = [&] {
     const int value = 0;
     int copy = 0;
@@ -166,7 +166,7 @@ TEST(Lateness, IsOnlyWarnedOf) {
   int value = 1;
   testing::internal::CaptureStderr();
   if (world().rank() == 0) {
-    // Answers the roll call meanwhile, so that it need not run to its own deadline.
+    // Answers the liveness probe meanwhile, so that it need not run to its own deadline.
     for (const auto start = std::chrono::steady_clock::now();
          std::chrono::steady_clock::now() - start < 2s;) {
       poll();

@@ -106,7 +106,7 @@ TEST(Event, OrdersTwoStreams) {
   const Tensor source = filled(9);
   const Block landed = gpu::allocate_pinned(12);
   event.record({});
-  event.hold_back(side.get());
+  event.make_stream_wait(side.get());
   gpu::copy_bytes(landed.data.get(), source.view().data(), 12, side.get());
   event.record(side.get());
   event.wait();

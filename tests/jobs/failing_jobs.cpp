@@ -37,13 +37,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-const RunOptions impatient{.runtime = {.timeout = 1s, .warn_after = 300ms}};
+const RunOptions short_timeout{.runtime = {.timeout = 1s, .warn_after = 300ms}};
 
 /// Start-up on a busy machine may take longer than the scenario's own timeout.
-int run_impatient(void (*body)(const Group&)) {
+int run_with_short_timeout(void (*body)(const Group&)) {
   return run_job([&](const Group& world) {
     barrier(world);
-    body(Runtime(MPI_COMM_WORLD, impatient.runtime).world());
+    body(Runtime(MPI_COMM_WORLD, short_timeout.runtime).world());
   });
 }
 
@@ -92,7 +92,7 @@ SCENARIO(one_rank_skips_a_send) {
 }
 
 SCENARIO(one_rank_never_comes) {
-  return run_impatient([](const Group& group) {
+  return run_with_short_timeout([](const Group& group) {
     if (group.rank() == 3) hang();
     check_all_reduce(group);
   });
@@ -123,7 +123,7 @@ SCENARIO(one_rank_stops_during_a_transfer) {
 SCENARIO(timeout_is_caught) {
   return run_job([](const Group& world) {
     barrier(world);
-    const Group group = Runtime(MPI_COMM_WORLD, impatient.runtime).world();
+    const Group group = Runtime(MPI_COMM_WORLD, short_timeout.runtime).world();
     if (world.rank() != 3) say(message_thrown_by<TimeoutError>([&] { barrier(group); }));
     check_all_reduce(world);
     say("done");

@@ -22,7 +22,7 @@ void say(std::string_view line);
 
 std::size_t resident_bytes();
 
-/// Checks that an all-reduce too large to ride with its signature gives the right sums.
+/// Checks that an all-reduce too large to travel inline with its check gives the right sums.
 void check_all_reduce(const Group& group);
 
 /// The message of the `E` that `body` must throw.

@@ -34,7 +34,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-const RunOptions impatient{.runtime = {.timeout = 2s}};
+const RunOptions short_timeout{.runtime = {.timeout = 2s}};
 constexpr rpc::Function<int(int)> relay{"relay"};
 
 int next_rank(const Group& group) { return (group.rank() + 1) % group.size(); }
@@ -169,7 +169,7 @@ SCENARIO(one_after_another) {
 // The others reach MPI_Finalize, wait there for the timeout, and save what there is so far.
 SCENARIO(one_rank_finishes_late) {
   return host([](int rank) {
-    const Runtime runtime(MPI_COMM_WORLD, impatient.runtime);
+    const Runtime runtime(MPI_COMM_WORLD, short_timeout.runtime);
     const TraceRange range("work");
     while (rank == 0 && std::filesystem::file_size(std::getenv("COHORT_TRACE")) < 100) {
       poll();
@@ -254,10 +254,11 @@ bool has_warned(const char* path) {
   return false;
 }
 
-// Only rank 0 loses patience. Rank 3 stays until that has warned, in the file that WARNINGS names.
+// Only rank 0 has a short timeout. Rank 3 stays until that has warned, in the file that WARNINGS
+// names.
 SCENARIO(runs_out_of_memory_while_a_rank_is_late) {
   return host([](int rank) {
-    const Runtime runtime(MPI_COMM_WORLD, rank == 0 ? impatient.runtime : RuntimeOptions{});
+    const Runtime runtime(MPI_COMM_WORLD, rank == 0 ? short_timeout.runtime : RuntimeOptions{});
     for (int i = 0; i < 20'000 && rank == 1; ++i) const TraceRange range("work");
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) refuse_allocations_above(2 << 20);
@@ -316,7 +317,7 @@ SCENARIO(deadlock) {
         broadcast(world, value, 0);
         world.rank() == 0 ? void(recv(*other, value, 3, 5)) : all_reduce(world, value);
       },
-      impatient);
+      short_timeout);
 }
 
 // The others abort at once, which leaves no time after the error.
@@ -329,7 +330,7 @@ SCENARIO(rank_0_is_stuck) {
         message_thrown_by<TimeoutError>([&] { barrier(world); });
         MPI_Abort(MPI_COMM_WORLD, 3);
       },
-      impatient);
+      short_timeout);
 }
 
 SCENARIO(rank_0_is_stuck_inside_a_duplicate) {
@@ -340,7 +341,7 @@ SCENARIO(rank_0_is_stuck_inside_a_duplicate) {
         message_thrown_by<TimeoutError>([&] { world.duplicate(); });
         MPI_Abort(MPI_COMM_WORLD, 3);
       },
-      impatient);
+      short_timeout);
 }
 
 SCENARIO(calls_time_out) {

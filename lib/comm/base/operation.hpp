@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cassert>
 #include <exception>
 #include <optional>
 
@@ -37,7 +38,7 @@ struct MessageState {
   // These belong to `PendingMessages`.
   bool asleep = false;
   bool cancellable = false;  ///< Whether it is a receive that sleeps until a message matches.
-  std::size_t place = 0;
+  std::size_t index = 0;
 };
 
 /// A task in a channel: a collective, which runs after those before it, or a send or receive, which
@@ -59,9 +60,9 @@ class Operation {
   MessageState message;
   Operation* next = nullptr;
   trace::Span span;
-  std::uint64_t ticket = 0;   ///< For `trace::group_history`.
-  std::int64_t sequence = 0;  ///< A collective's place in its group, from 1.
-  bool blocking = false;      ///< Its span then ends on the caller's stack.
+  std::uint64_t history_index = 0;  ///< For `trace::group_history`.
+  std::int64_t sequence = 0;        ///< A collective's place in its group, from 1.
+  bool blocking = false;            ///< Its span then ends on the caller's stack.
   bool started = false;
   bool background = false;  ///< Whether the progress thread should serve it.
 
@@ -80,7 +81,10 @@ class OperationList {
     back_ = &operation;
   }
 
-  Operation& pop() noexcept { return *std::exchange(front_, front_->next); }
+  Operation& pop() noexcept {
+    assert(front_ != nullptr);
+    return *std::exchange(front_, front_->next);
+  }
 
  private:
   Operation* front_ = nullptr;

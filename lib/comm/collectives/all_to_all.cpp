@@ -28,7 +28,7 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
     const bool has_flat = sent == CheckRecord::any_shape || received == CheckRecord::any_shape;
     check.record.set_shape(has_flat ? CheckRecord::shapes_waived : sent);
   }
-  Balance balance(check, channel);
+  PairwiseSizeCheck size_check(check, channel);
   Operands arrays;
   Blocks outgoing;
   Blocks incoming;
@@ -44,8 +44,8 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
     incoming.cut(name, "output", output.view, arrays.out.bytes(), ranks, recv_counts, each);
     check_block_shapes(name, input.view, output.view, sent, received);
     for (int peer = 0; peer < ranks && !even; ++peer) {
-      balance.sends(peer, outgoing[peer].size());
-      balance.expects(peer, incoming[peer].size());
+      size_check.sends(peer, outgoing[peer].size());
+      size_check.expects(peer, incoming[peer].size());
     }
   });
   const std::size_t block = input.view.nbytes() / ranks;
@@ -55,7 +55,7 @@ Task all_to_all_task(Channel& channel, Name name, const Argument<ConstView>& inp
       check.inline_payload.payload = TwoPartSpan::without(arrays.in.bytes(), outgoing[me]);
   });
   co_await check.compare([&] { return to_string(input.view) + (even ? "" : ", with counts"); });
-  if (!balance.holds()) co_await balance.explain(channel, name, input.view.dtype());
+  if (!size_check.passed()) co_await size_check.throw_mismatch(channel, name, input.view.dtype());
 
   if (is_inline) {
     for (int peer = 0; peer < ranks; ++peer) {

@@ -53,7 +53,7 @@ Task gather_task(Channel& channel, Name name, const Argument<ConstView>& input,
   const BlockShapes shapes = block_shapes(channel, counts);
   check.record.set_shape(me == root ? shapes.of_both(input.view, output.view)
                                     : shapes.of_block(input.view));
-  Balance balance(check, channel);
+  PairwiseSizeCheck size_check(check, channel);
   Operands arrays;
   Blocks blocks;
   const bool is_inline = !counts && check.can_carry(input.view.nbytes(), &InlineLimits::from_each);
@@ -66,9 +66,9 @@ Task gather_task(Channel& channel, Name name, const Argument<ConstView>& input,
       if (!is_inline) blocks.set_only(me, channel.size(), arrays.in.bytes());
     }
     if (!counts) return;
-    balance.sends(root, input.view.nbytes());
+    size_check.sends(root, input.view.nbytes());
     for (int rank = 0; rank < channel.size() && me == root; ++rank)
-      balance.expects(rank, blocks[rank].size());
+      size_check.expects(rank, blocks[rank].size());
   });
   if (is_inline && me != root) check.inline_payload.payload = arrays.in.bytes();
   co_await check.compare([&] {
@@ -76,7 +76,7 @@ Task gather_task(Channel& channel, Name name, const Argument<ConstView>& input,
                        me == root ? describe_if_shaped("output", output.view) : "",
                        counts ? ", with counts" : "", root);
   });
-  if (!balance.holds()) co_await balance.explain(channel, name, input.view.dtype());
+  if (!size_check.passed()) co_await size_check.throw_mismatch(channel, name, input.view.dtype());
 
   if (!is_inline) {
     const LocalCopy own{blocks[me].data(), arrays.in.bytes()};

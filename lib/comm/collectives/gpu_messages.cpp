@@ -18,14 +18,15 @@ namespace {
 struct Readiness {
   std::uint64_t communicator = 0;  ///< The id of the communicator that it would use, or 0.
   std::uint64_t position = 0;      ///< That communicator's count of collective launches.
-  std::uint32_t has_turn = 0;
+  std::uint32_t has_ticket = 0;
   std::uint32_t has_room_for_pair = 0;
 };
 
 /// One end of a matched message.
-class End {
+class GpuMessage {
  public:
-  End(Channel& channel, Name name, const ConstView& array, Access access, StreamSync& stream_sync)
+  GpuMessage(Channel& channel, Name name, const ConstView& array, Access access,
+             StreamSync& stream_sync)
       : channel_(channel), name_(name), array_(array), access_(access), stream_sync_(stream_sync) {}
 
   Task send(int destination, std::uint64_t id) {
@@ -41,7 +42,7 @@ class End {
       co_await await_clear_to_send(channel_, name_, destination, id, answer);
     }
     const Block pinned = gpu::allocate_pinned(array_.nbytes());
-    through_side_stream([&](Bytes packed) { download(pinned, packed, comm_streams().side()); });
+    on_side_stream([&](Bytes packed) { download(pinned, packed, comm_streams().side()); });
     co_await catch_up_with(comm_streams().side());
     const Bytes bytes(pinned.data.get(), array_.nbytes());
     co_await channel_.matching().send_body(destination, id, IoVec(&bytes, 1));
@@ -64,7 +65,7 @@ class End {
   }
 
   void store(const Block& pinned) {
-    through_side_stream([&](Bytes packed) { upload(packed, pinned, comm_streams().side()); });
+    on_side_stream([&](Bytes packed) { upload(packed, pinned, comm_streams().side()); });
   }
 
   /// A failure here leaves the other end waiting, so it must break the group.
@@ -106,45 +107,44 @@ class End {
   Task try_nccl(const PeerInfo& mine, const PeerInfo& theirs) {
     const std::array peer_infos{mine, theirs};
     const std::array ranks{channel_.rank(), peer_};
-    if (const std::string staging_reason = why_no_nccl(peer_infos, ranks);
-        !staging_reason.empty()) {
-      if (peer_ != channel_.rank()) note_staging(channel_, staging_reason, std::ranges::min(ranks));
+    if (const std::string reason = why_no_nccl(peer_infos, ranks); !reason.empty()) {
+      if (peer_ != channel_.rank()) note_staging(channel_, reason, std::ranges::min(ranks));
       co_return;
     }
     // The process with the lower id takes its launch ticket first, so that waits form no cycle.
     leads_ = mine.process < theirs.process;
     if (!leads_) {
       co_await receive_control(bytes_of(peer_readiness_));
-      if (peer_readiness_.has_turn == 0) co_return;
+      if (peer_readiness_.has_ticket == 0) co_return;
     }
     const std::optional<LaunchTicket> ticket = LaunchTicket::for_message();
     if (ticket) co_await until([&ticket] { return ticket->is_first(); });
     if (!ticket || LaunchReservation::count() > 0) {
-      Readiness refusal;
-      co_await send_control(bytes_of(refusal));
+      Readiness no_ticket;
+      co_await send_control(bytes_of(no_ticket));
       co_return;
     }
-    path_ = SharedCommunicator::path_to(theirs.process);
-    Task body = agree_and_move(theirs.process);
+    path_ = SharedNcclCommunicator::path_to(theirs.process);
+    Task body = exchange_readiness_and_move(theirs.process);
     Task launches = channel_.gpu_routes().launching(channel_, path_.communicator, std::move(body));
     co_await launches;
   }
 
-  Task agree_and_move(std::uint64_t peer_process) {
+  Task exchange_readiness_and_move(std::uint64_t peer_process) {
     // The pair is in the group's order, so that a group of two can also use the pair's communicator
     // for collectives.
     const int own_place = channel_.rank() < peer_ ? 0 : 1;
     std::vector<std::uint64_t> processes(2, peer_process);
     processes[own_place] = process_id();
-    SharedCommunicator& pair = channel_.gpu_routes().pair(peer_, processes);
-    Readiness own{.has_turn = 1, .has_room_for_pair = pair.has_room_for_pair() ? 1U : 0U};
+    SharedNcclCommunicator& pair = channel_.gpu_routes().pair(peer_, processes);
+    Readiness own{.has_ticket = 1, .has_room_for_pair = pair.has_room_for_pair() ? 1U : 0U};
     if (path_.communicator) {
       own.communicator = path_.communicator->id();
       own.position = path_.communicator->position;
     }
     co_await send_control(bytes_of(own));
     if (leads_) co_await receive_control(bytes_of(peer_readiness_));
-    if (peer_readiness_.has_turn == 0) co_return;
+    if (peer_readiness_.has_ticket == 0) co_return;
 
     if (own.communicator == 0 || own.communicator != peer_readiness_.communicator) {
       path_ = {};
@@ -161,7 +161,7 @@ class End {
       co_await sharing;
       const auto made = comm_streams().connect(id, 2, own_place, channel_.settings());
       co_await until([&made] { return made->is_settled(); });
-      pair.set(made, processes, SharedCommunicator::Purpose::messages);
+      pair.set(made, processes, SharedNcclCommunicator::Purpose::messages);
       path_ = {made, 1 - own_place};
     } else if (own.position != peer_readiness_.position) {
       co_return;  // It would come before a bucket on one GPU, and after it on the other.
@@ -183,7 +183,7 @@ class End {
   }
 
   template <class Copy>
-  void through_side_stream(const Copy& copy) {
+  void on_side_stream(const Copy& copy) {
     const StreamScope scope(channel_, name_, stream_sync_, comm_streams().side());
     Staging staging(comm_streams().side());
     staging.open(name_, array_, array_.data(), Device::cuda, access_);
@@ -201,7 +201,7 @@ class End {
   std::uint64_t incoming_id_ = 0;
   bool leads_ = false;
   Readiness peer_readiness_;
-  SharedCommunicator::Path path_;
+  SharedNcclCommunicator::Path path_;
   bool moved_ = false;
 };
 
@@ -219,7 +219,7 @@ std::exception_ptr argument_error(Name name, const ConstView& array, Access acce
 
 Task send_from_gpu(Channel& channel, Name name, const Argument<ConstView>& data, int destination,
                    int tag, StreamSync* stream_sync) {
-  End end(channel, name, data.view, Access::read, *stream_sync);
+  GpuMessage end(channel, name, data.view, Access::read, *stream_sync);
   Outgoing message{.contents = contents_of(data.view),
                    .failure = argument_error(name, data.view, Access::read, *stream_sync)};
   if (data.view.numel() > 0) {
@@ -230,7 +230,7 @@ Task send_from_gpu(Channel& channel, Name name, const Argument<ConstView>& data,
 
 Task receive_on_gpu(Channel& channel, Name name, const Argument<View>& data, int source, int tag,
                     int* sender, StreamSync* stream_sync) {
-  End end(channel, name, data.view, Access::write, *stream_sync);
+  GpuMessage end(channel, name, data.view, Access::write, *stream_sync);
   Incoming message{.contents = contents_of(data.view),
                    .failure = argument_error(name, data.view, Access::write, *stream_sync)};
   message.accept = [&](Bytes head) {

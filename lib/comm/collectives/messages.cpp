@@ -50,8 +50,7 @@ Task send_when_asked(Channel& channel, Name name, int destination, std::uint64_t
 
 Task answer_request(Channel& channel, const MatchedMessage& matched, Kind kind,
                     std::string_view text) {
-  const MessageHeader header{.kind = kind, .id = matched.header.id};
-  co_await channel.matching().send(matched.source, header, Bytes(), text);
+  return channel.matching().send(matched.source, {.kind = kind, .id = matched.header.id}, {}, text);
 }
 
 }  // namespace
@@ -60,7 +59,7 @@ Task await_clear_to_send(Channel& channel, Name name, int destination, std::uint
                          MatchedMessage& answer) {
   co_await channel.matching().receive_answer(destination, id, answer);
   if (answer.header.kind == Kind::mismatch) fail<MismatchError>("{}: {}", name.text, answer.text);
-  if (answer.header.kind == Kind::refusal) {
+  if (answer.header.kind == Kind::failed_receive) {
     throw RemoteError(fmt::format("{}: rank {} failed: {}", name.text, destination, answer.text),
                       destination);
   }
@@ -147,7 +146,7 @@ Task receive_message(Channel& channel, Name name, int source, int tag, Incoming&
   if (failure) {
     const std::string text = message_of(failure);
     if (head_to_come || header.has_body)
-      co_await answer_request(channel, matched, Kind::refusal, text);
+      co_await answer_request(channel, matched, Kind::failed_receive, text);
     std::rethrow_exception(failure);
   }
   if (!header.has_body) co_return;

@@ -53,7 +53,7 @@ Task receive_task(Channel& channel, Name name, const Argument<View>& data, int s
 
 void send(const Group& group, const Input& data, int destination, int tag) {
   Channel& channel = channel_of(group);
-  if (const auto stream_sync = hand_over(data)) {
+  if (const auto stream_sync = make_stream_sync(data)) {
     return run_and_join(channel, "send", *stream_sync,
                         send_from_gpu(channel, "send", data, destination, tag, stream_sync.get()),
                         Peer{destination, tag});
@@ -63,7 +63,7 @@ void send(const Group& group, const Input& data, int destination, int tag) {
 
 Future<void> send_async(const Group& group, const AsyncInput& data, int destination, int tag) {
   const auto operation = AsyncOperation<void>::make(group, "send", Peer{destination, tag});
-  operation->stream_sync = hand_over(data);
+  operation->stream_sync = make_stream_sync(data);
   if (StreamSync* const stream_sync = operation->stream_sync.get()) {
     return operation->start(send_from_gpu, data, destination, tag, stream_sync);
   }
@@ -74,7 +74,7 @@ int recv(const Group& group, const Output& data, int source, int tag) {
   Channel& channel = channel_of(group);
   int sender = source;
   data.note_write({"recv"});
-  if (const auto stream_sync = hand_over(data)) {
+  if (const auto stream_sync = make_stream_sync(data)) {
     run_and_join(channel, "recv", *stream_sync,
                  receive_on_gpu(channel, "recv", data, source, tag, &sender, stream_sync.get()),
                  Peer{source, tag});
@@ -89,7 +89,7 @@ Future<int> recv_async(const Group& group, const AsyncOutput& data, int source, 
   data.note_write({"recv"});
   const auto operation = AsyncOperation<int>::make(group, "recv", Peer{source, tag});
   int* const sender = &operation->value.emplace(source);
-  operation->stream_sync = hand_over(data);
+  operation->stream_sync = make_stream_sync(data);
   if (StreamSync* const stream_sync = operation->stream_sync.get()) {
     return operation->start(receive_on_gpu, data, source, tag, sender, stream_sync);
   }

@@ -20,7 +20,7 @@ Task scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
   const BlockShapes shapes = block_shapes(channel, counts);
   check.record.set_shape(me == root ? shapes.of_both(output.view, input.view)
                                     : shapes.of_block(output.view));
-  Balance balance(check, channel);
+  PairwiseSizeCheck size_check(check, channel);
   Operands arrays;
   Blocks blocks;
   const bool is_inline =
@@ -36,16 +36,16 @@ Task scatter_task(Channel& channel, Name name, const Argument<ConstView>& input,
       if (!is_inline) blocks.set_only(me, channel.size(), arrays.out.bytes());
     }
     if (!counts) return;
-    balance.expects(root, share);
+    size_check.expects(root, share);
     for (int rank = 0; rank < channel.size() && me == root; ++rank)
-      balance.sends(rank, blocks[rank].size());
+      size_check.sends(rank, blocks[rank].size());
   });
   co_await check.compare([&] {
     return fmt::format("{}{}{}, root {}", to_string(output.view),
                        me == root ? describe_if_shaped("input", input.view) : "",
                        counts ? ", with counts" : "", root);
   });
-  if (!balance.holds()) co_await balance.explain(channel, name, output.view.dtype());
+  if (!size_check.passed()) co_await size_check.throw_mismatch(channel, name, output.view.dtype());
 
   const LocalCopy own{arrays.out.bytes().data(), me == root ? blocks[me] : Bytes()};
   if (!is_inline) {

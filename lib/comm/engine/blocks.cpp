@@ -123,39 +123,39 @@ std::string describe_counts(const MaybeCounts& counts) {
   return text;
 }
 
-Task Balance::explain(Channel& channel, Name name, DType dtype) {
-  struct Complaint {
+Task PairwiseSizeCheck::throw_mismatch(Channel& channel, Name name, DType dtype) {
+  struct Mismatch {
     std::int64_t sender = -1;
     std::uint64_t sent = 0;
     std::uint64_t expected = 0;
   };
   const int ranks = channel.size();
-  std::vector<std::uint64_t> told(ranks);
-  std::vector<std::uint64_t> heard(ranks);
-  for (const auto& entry : sent_) told[entry.first] = entry.second;
-  heard[rank_] = told[rank_];
+  std::vector<std::uint64_t> sent(ranks);
+  std::vector<std::uint64_t> announced(ranks);
+  for (const auto& entry : sent_) sent[entry.first] = entry.second;
+  announced[rank_] = sent[rank_];
   const Layout words(DType::uint64, Shape(ranks));
   Blocks outgoing;
   Blocks incoming;
-  outgoing.cut(name, "", words, bytes_at(told.data(), words.nbytes()), ranks, std::nullopt, 1);
-  incoming.cut(name, "", words, bytes_at(heard.data(), words.nbytes()), ranks, std::nullopt, 1);
+  outgoing.cut(name, "", words, bytes_at(sent.data(), words.nbytes()), ranks, std::nullopt, 1);
+  incoming.cut(name, "", words, bytes_at(announced.data(), words.nbytes()), ranks, std::nullopt, 1);
   co_await channel.backend().all_to_all(outgoing.messages(), incoming.messages());
 
-  std::vector<Complaint> complaints(ranks);
+  std::vector<Mismatch> mismatches(ranks);
   for (const auto& entry : expected_) {
-    if (heard[entry.first] == entry.second) continue;
-    complaints[rank_] = {entry.first, heard[entry.first], entry.second};
+    if (announced[entry.first] == entry.second) continue;
+    mismatches[rank_] = {entry.first, announced[entry.first], entry.second};
     break;
   }
-  co_await gather_equal_blocks(channel, complaints.data(), sizeof(Complaint));
+  co_await gather_equal_blocks(channel, mismatches.data(), sizeof(Mismatch));
 
   const auto first = std::ranges::max_element(
-      complaints, {}, [](const Complaint& complaint) { return complaint.sender >= 0; });
+      mismatches, {}, [](const Mismatch& mismatch) { return mismatch.sender >= 0; });
   channel.fail_in_step();
   fail<MismatchError>(
       "{}: the ranks disagree. Rank {} sends {} elements of {} to rank {}, which expects {}",
       name.text, first->sender, first->sent / size_of(dtype), to_string(dtype),
-      first - complaints.begin(), first->expected / size_of(dtype));
+      first - mismatches.begin(), first->expected / size_of(dtype));
 }
 
 }  // namespace cohort::detail::comm

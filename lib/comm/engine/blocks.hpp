@@ -69,30 +69,30 @@ std::string describe_counts(const MaybeCounts& counts);
 /// Checks that every sender and receiver agree on a size, at the price of one word: senders add a
 /// hash of (sender, receiver, size) to the check's sum over ranks, receivers subtract it, and it
 /// must end at zero. The size is hashed first: mixed only once, two errors could cancel.
-class Balance {
+class PairwiseSizeCheck {
  public:
-  explicit Balance(CollectiveCheck& check, const Channel& channel) noexcept
-      : call_(check), rank_(channel.rank()) {}
+  explicit PairwiseSizeCheck(CollectiveCheck& check, const Channel& channel) noexcept
+      : check_(check), rank_(channel.rank()) {}
 
   void sends(int peer, std::size_t bytes) { note(sent_, peer, bytes, hash_of(bytes, rank_, peer)); }
   void expects(int peer, std::size_t bytes) {
     note(expected_, peer, bytes, -hash_of(bytes, peer, rank_));
   }
 
-  bool holds() const noexcept { return call_.record.rank_sum == 0; }
+  bool passed() const noexcept { return check_.record.rank_sum == 0; }
 
   /// Throws `MismatchError` on all ranks, naming a pair that disagrees.
-  Task explain(Channel& channel, Name name, DType dtype);
+  Task throw_mismatch(Channel& channel, Name name, DType dtype);
 
  private:
   using Sizes = std::vector<std::pair<int, std::uint64_t>>;
 
   void note(Sizes& sizes, int peer, std::size_t bytes, std::uint64_t term) {
     sizes.emplace_back(peer, bytes);
-    call_.record.rank_sum += term;
+    check_.record.rank_sum += term;
   }
 
-  CollectiveCheck& call_;
+  CollectiveCheck& check_;
   int rank_;
   Sizes sent_;
   Sizes expected_;

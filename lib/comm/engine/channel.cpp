@@ -67,13 +67,11 @@ Channel::Channel(Communicator user_comm, Communicator private_comm,
       user_comm_(std::move(user_comm)),
       private_comm_(std::move(private_comm)),
       settings_(std::move(settings)),
+      link_{private_comm_.get(), rank_in(private_comm_.get()), ranks_in(private_comm_.get()),
+            settings_->options.max_message_bytes},
       health_(*settings_) {
   const auto lock = lock_mpi();
-  link_.comm = private_comm_.get();
-  link_.max_message_bytes = settings_->options.max_message_bytes;
   check_mpi(MPI_Comm_set_errhandler(link_.comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
-  check_mpi(MPI_Comm_rank(link_.comm, &link_.rank), "MPI_Comm_rank");
-  check_mpi(MPI_Comm_size(link_.comm, &link_.size), "MPI_Comm_size");
 }
 
 Channel::~Channel() { close(); }
@@ -82,6 +80,7 @@ void Channel::install(std::unique_ptr<Backend> backend, std::unique_ptr<FailureD
                       Communicator backend_comm) {
   backend_comm_ = std::move(backend_comm);
   const std::lock_guard lock(mutex_);
+  assert(queue_.collective() == nullptr);
   health_.install(std::move(detector));
   backend_ = std::move(backend);
   queue_.set_group_id(topology_.group_id);
@@ -240,7 +239,7 @@ bool Channel::watch() try {
   if (matching_ && !matching_->endpoint().uses_mpi()) {
     // This keeps the host program's own messages moving while we wait on shared memory.
     int flag = 0;
-    check_mpi(MPI_Iprobe(link_.rank, notice_tag, link_.comm, &flag, MPI_STATUS_IGNORE),
+    check_mpi(MPI_Iprobe(link_.rank, control_tag, link_.comm, &flag, MPI_STATUS_IGNORE),
               "MPI_Iprobe");
   }
 
@@ -297,6 +296,7 @@ bool Channel::has_exposed_memory() const noexcept {
 }
 
 void Channel::fail_operations() {
+  assert(health_.abort_reason());
   const AbortReason& reason = *health_.abort_reason();
   health_.report_failure(queue_.has_pending());
   if (has_exposed_memory()) {

@@ -20,7 +20,7 @@
 namespace cohort::detail::comm {
 
 class GpuRoutes;
-class SharedCommunicator;
+class SharedNcclCommunicator;
 
 /// Where a group's ranks are, as seen from one of them.
 struct Topology {
@@ -31,7 +31,7 @@ struct Topology {
   std::vector<int> sharing;             ///< The ranks that share memory with this one, and itself.
   std::string why_not_sharing;          ///< Empty unless shared memory is off or has failed.
   std::atomic<std::uint64_t> segments;  ///< How many have been mapped, which names the next.
-  std::shared_ptr<SharedCommunicator> nccl;
+  std::shared_ptr<SharedNcclCommunicator> nccl;
 };
 
 /// What stands behind a `Group`. Under one lock, it runs the operations of a `WorkQueue` on a

@@ -89,7 +89,7 @@ class AsyncOperation final : public ValueState<T>,
   template <class Body, class... Arguments>
   Task task_on_gpu(Body body, Arguments... arguments) {
     this->on_gpu = true;
-    if (!stream_sync) stream_sync = hand_over(arguments...);
+    if (!stream_sync) stream_sync = make_stream_sync(arguments...);
     stream_sync->keep(owners_of(arguments...));
     Task work = with_copies(*channel_, title_, body, std::move(arguments)...);
     if (peer) return work;

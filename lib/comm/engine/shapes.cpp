@@ -58,7 +58,7 @@ ShapeKey BlockShapes::key_within(const Shape& whole) const {
   return shape_key(block);
 }
 
-void refuse_block_shapes(Name name, const Layout& input, const Layout& output) {
+void throw_block_shape_error(Name name, const Layout& input, const Layout& output) {
   fail(
       "{}: the input is {} and the output {}, whose blocks differ in shape. Blocks are stacked or "
       "joined along the first dimension; {}",

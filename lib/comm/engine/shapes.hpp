@@ -55,13 +55,13 @@ class BlockShapes {
   Sizes sizes_;
 };
 
-[[noreturn]] void refuse_block_shapes(Name name, const Layout& input, const Layout& output);
+[[noreturn]] void throw_block_shape_error(Name name, const Layout& input, const Layout& output);
 
 /// Throws `ArgumentError` unless the keys of a rank's input and output, in either order, match.
 inline void check_block_shapes(Name name, const Layout& input, const Layout& output, ShapeKey a,
                                ShapeKey b) {
   if (a != b && a != CheckRecord::any_shape && b != CheckRecord::any_shape) {
-    refuse_block_shapes(name, input, output);
+    throw_block_shape_error(name, input, output);
   }
 }
 

@@ -13,9 +13,9 @@ namespace {
                                     std::optional<std::size_t> index) {
   try {
     std::rethrow_exception(error);
-  } catch (const ArgumentError& refusal) {
+  } catch (const ArgumentError& invalid) {
     if (!index) throw;
-    fail("{} (array {} of the list)", refusal.what(), *index);
+    fail("{} (array {} of the list)", invalid.what(), *index);
   }
 }
 

@@ -40,20 +40,21 @@ std::exception_ptr broken_group_error(const Operation& operation, const AbortRea
 void WorkQueue::push(Operation& operation) {
   if (operation.peer) {
     messages_.add(operation);
-    operation.ticket =
+    operation.history_index =
         trace::group_history.begin(trace::SpanKind::message, operation.name, operation.peer->rank,
                                    operation.peer->tag, label_);
   } else {
     collectives_.push(operation);
     operation.sequence = ++collectives_issued_;
-    operation.ticket = trace::group_history.begin(trace::SpanKind::collective, operation.name, -1,
-                                                  operation.sequence, label_);
+    operation.history_index = trace::group_history.begin(
+        trace::SpanKind::collective, operation.name, -1, operation.sequence, label_);
   }
   add_under_lock(pending_, 1);
   if (operation.background) ++background_;
 }
 
 void WorkQueue::mark_started(Operation& operation) const noexcept {
+  assert(!operation.started);
   operation.started = true;
   if (trace::is_on()) [[unlikely]]
     describe_start(operation, label_);
@@ -66,7 +67,7 @@ Operation* WorkQueue::any_unfinished() const noexcept {
 void WorkQueue::finish(Operation& operation, std::exception_ptr error) {
   operation.task = {};
   const auto outcome = error ? trace::Event::Outcome::failed : trace::Event::Outcome::done;
-  trace::group_history.finish(operation.ticket, outcome);
+  trace::group_history.finish(operation.history_index, outcome);
   if (operation.span && !operation.blocking) operation.span.end(outcome);
   operation.error = std::move(error);
   finished_.push(operation);
@@ -83,10 +84,12 @@ void WorkQueue::fail_all(const AbortReason& reason) {
 
 // One at a time, leaving the rest where a poll finds them: a continuation may wait for the next.
 void WorkQueue::complete_finished(std::unique_lock<std::mutex> lock) noexcept {
+  assert(lock.owns_lock());
   if (current_fiber() != nullptr) return;  // Others' continuations must not run inside a handler.
   while (has_finished()) {
     Operation& operation = finished_.pop();
     const bool last = !has_finished();
+    assert(has_pending());
     add_under_lock(pending_, -1);
     if (operation.background) --background_;
     lock.unlock();

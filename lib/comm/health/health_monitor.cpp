@@ -20,8 +20,8 @@ void call_failure_callback() noexcept {
 
 Clock::duration HealthMonitor::stalled_for() {
   const auto now = Clock::now();
-  if (!still_since_) still_since_ = now;
-  return now - *still_since_;
+  if (!stalled_since_) stalled_since_ = now;
+  return now - *stalled_since_;
 }
 
 // With more messages pending, they are checked less often, so that checking stays a small share of
@@ -32,9 +32,9 @@ std::optional<AbortReason> HealthMonitor::check_messages(std::span<Operation* co
   const auto now = Clock::now();
   if (now < check_messages_at_) return {};
   check_messages_at_ = now + std::chrono::microseconds(messages.size());
-  if (!still_since_) still_since_ = now;
+  if (!stalled_since_) stalled_since_ = now;
   for (Operation* const message : messages) {
-    auto reason = check_message(*message, *still_since_, *detector_, settings_);
+    auto reason = check_message(*message, *stalled_since_, *detector_, settings_);
     if (!reason) continue;
     if (!message->message.has_no_sender) return reason;
     failed.emplace_back(message, std::move(*reason));

@@ -39,7 +39,7 @@ class HealthMonitor {
     return !abort_reason_;
   }
 
-  void note_progress() noexcept { still_since_.reset(); }
+  void note_progress() noexcept { stalled_since_.reset(); }
   void note_collective_progress() noexcept { watchdog_.reset(); }
 
   /// Answers other ranks, and learns whether one of them has broken the group.
@@ -88,7 +88,7 @@ class HealthMonitor {
   std::unique_ptr<FailureDetector> detector_;
   Watchdog watchdog_;
   std::optional<AbortReason> abort_reason_;
-  std::optional<Clock::time_point> still_since_;  ///< When any operation was last seen to move.
+  std::optional<Clock::time_point> stalled_since_;  ///< When any operation was last seen to move.
   std::optional<Clock::time_point> warn_of_no_polls_at_;
   Clock::time_point check_messages_at_;
   std::atomic<int> abort_on_stall_ = 0;

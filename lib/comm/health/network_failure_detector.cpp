@@ -45,10 +45,10 @@ class NetworkFailureDetector final : public FailureDetector {
 
   std::optional<AbortReason> arrive(bool collective) override {
     if (collective) ++operation_;
-    // Busy loops look only now and then. MPI may need several polls to turn up a message that has
-    // long since reached this host.
-    if (const auto now = coarse_time(); now - last_look_ > 100ms) {
-      last_look_ = now;
+    // A busy loop of operations listens only now and then. MPI may need several polls to turn up a
+    // message that has long since reached this host.
+    if (const auto now = coarse_time(); now - last_listen_ > 100ms) {
+      last_listen_ = now;
       for (int look = 0; look < 16 && !abort_reason_; ++look) listen();
     }
     return abort_reason_;
@@ -57,11 +57,7 @@ class NetworkFailureDetector final : public FailureDetector {
   std::optional<AbortReason> listen() override {
     while (receive()) {
     }
-    sends_.remove_if([](InFlight& send) {
-      int done = 0;
-      check_mpi(MPI_Test(&send.request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-      return done != 0;
-    });
+    sends_.remove_if([](InFlight& send) { return has_completed(send.request); });
     return abort_reason_;
   }
 
@@ -141,7 +137,7 @@ class NetworkFailureDetector final : public FailureDetector {
 
   void send_to(int rank, const std::shared_ptr<const Wire>& wire) {
     sends_.push_back({wire});
-    check_mpi(MPI_Isend(wire->data(), static_cast<int>(wire->size()), MPI_BYTE, rank, notice_tag,
+    check_mpi(MPI_Isend(wire->data(), static_cast<int>(wire->size()), MPI_BYTE, rank, control_tag,
                         link_.comm, &sends_.back().request),
               "MPI_Isend");
   }
@@ -157,18 +153,17 @@ class NetworkFailureDetector final : public FailureDetector {
     MPI_Status status;
     int flag = 0;
     if (!receiving_) {
-      check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, notice_tag, link_.comm, &flag, &status), "MPI_Iprobe");
+      check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, control_tag, link_.comm, &flag, &status), "MPI_Iprobe");
       if (flag == 0) return false;
       int size = 0;
       check_mpi(MPI_Get_count(&status, MPI_BYTE, &size), "MPI_Get_count");
       const auto wire = std::make_shared<Wire>(size);
       receiving_ = InFlight{wire};
-      check_mpi(MPI_Irecv(wire->data(), size, MPI_BYTE, status.MPI_SOURCE, notice_tag, link_.comm,
+      check_mpi(MPI_Irecv(wire->data(), size, MPI_BYTE, status.MPI_SOURCE, control_tag, link_.comm,
                           &receiving_->request),
                 "MPI_Irecv");
     }
-    check_mpi(MPI_Test(&receiving_->request, &flag, &status), "MPI_Test");
-    if (flag == 0) return false;
+    if (!has_completed(receiving_->request, &status)) return false;
     handle(*std::exchange(receiving_, std::nullopt)->wire, status.MPI_SOURCE);
     return true;
   }
@@ -201,7 +196,7 @@ class NetworkFailureDetector final : public FailureDetector {
   std::uint64_t group_id_;
   const Settings& settings_;
   std::uint64_t operation_ = 0;
-  Clock::duration last_look_ = coarse_time();
+  Clock::duration last_listen_ = coarse_time();
   std::optional<Clock::time_point> last_probed_;
   std::vector<ControlKind> answers_;
   std::map<int, std::uint64_t> departures_;

@@ -44,7 +44,7 @@ std::optional<AbortReason> Watchdog::check(std::string_view operation, int group
   return {};
 }
 
-std::optional<AbortReason> check_message(Operation& operation, Clock::time_point still_since,
+std::optional<AbortReason> check_message(Operation& operation, Clock::time_point stalled_since,
                                          FailureDetector& detector, const Settings& settings) {
   MessageState& state = operation.message;
   const bool awaited = operation.blocking || state.waiters.load(std::memory_order_acquire) != 0;
@@ -62,7 +62,7 @@ std::optional<AbortReason> check_message(Operation& operation, Clock::time_point
   if (!awaited && !gone) return {};
 
   if (state.has_new_waiter.exchange(false) || !state.awaited_since) state.awaited_since = now;
-  const Clock::duration stalled = now - std::max(*state.awaited_since, still_since);
+  const Clock::duration stalled = now - std::max(*state.awaited_since, stalled_since);
   const bool overdue = stalled >= settings.timeout();
   if (!gone && !overdue && (state.warned || stalled < settings.warn_after())) return {};
 

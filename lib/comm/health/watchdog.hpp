@@ -31,10 +31,10 @@ class Watchdog {
 };
 
 /// The watchdog's check for a send or a receive, whose peer is known without a probe. Its time
-/// counts only while somebody waits for it, and from `still_since`, when anything in its group last
-/// moved. If the peer of an unmatched receive that nobody waits for has left, this sets
+/// counts only while somebody waits for it, and from `stalled_since`, when anything in its group
+/// last moved. If the peer of an unmatched receive that nobody waits for has left, this sets
 /// `has_no_sender`, and the reason concerns that receive alone.
-std::optional<AbortReason> check_message(Operation& operation, Clock::time_point still_since,
+std::optional<AbortReason> check_message(Operation& operation, Clock::time_point stalled_since,
                                          FailureDetector& detector, const Settings& settings);
 
 }  // namespace cohort::detail::comm

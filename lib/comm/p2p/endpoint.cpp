@@ -42,12 +42,6 @@ class MpiPermission {
   bool granted_ = true;
 };
 
-bool has_completed(MPI_Request& request) {
-  int done = 0;
-  check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-  return done != 0;
-}
-
 bool put_in_ring(MessageRing& ring, std::int32_t label, IoVec parts) noexcept {
   // Another rank may be writing, which takes only a moment.
   for (int tries = 0; tries < 8; ++tries) {
@@ -108,6 +102,7 @@ std::vector<int> Endpoint::contacts() const {
 }
 
 std::uint64_t Endpoint::send(int rank, Bytes first, Bytes second, Bytes third, Batching batching) {
+  assert(rank >= 0 && rank < link_.size);
   const StreamWord length = first.size() + second.size() + third.size();
   const std::array frame{bytes_of(length), first, second, third};
   const std::size_t bytes = sizeof(length) + length;

@@ -57,13 +57,13 @@ class Endpoint {
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint();
 
-  /// Sends the parts as one message, and returns a ticket for `has_sent`.
+  /// Sends the parts as one message, and returns the stream offset of its end, for `has_sent`.
   std::uint64_t send(int rank, Bytes first, Bytes second = {}, Bytes third = {},
                      Batching batching = Batching::never);
 
   /// Whether the message will arrive with no more help from this rank.
-  bool has_sent(int rank, std::uint64_t ticket) const noexcept {
-    return idle() || connections_[rank]->accepted - unsent_bytes(rank) >= ticket;
+  bool has_sent(int rank, std::uint64_t end_offset) const noexcept {
+    return idle() || connections_[rank]->accepted - unsent_bytes(rank) >= end_offset;
   }
 
   std::size_t unsent_bytes(int rank) const noexcept {

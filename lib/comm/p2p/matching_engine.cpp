@@ -124,11 +124,11 @@ Task MatchingEngine::send(int destination, MessageHeader header, Bytes payload,
       header.kind = MessageKind::deferred_payload;
     }
   }
-  const std::uint64_t ticket = transmit(destination, header, payload, words);
-  if (endpoint_.has_sent(destination, ticket)) co_return;
+  const std::uint64_t end_offset = transmit(destination, header, payload, words);
+  if (endpoint_.has_sent(destination, end_offset)) co_return;
   // Messages leave in order, so only the first is worth asking about.
   const WaitListEntry entry(unsent_messages_, destination, operations_);
-  co_await until([&] { return entry.is_first() && endpoint_.has_sent(destination, ticket); });
+  co_await until([&] { return entry.is_first() && endpoint_.has_sent(destination, end_offset); });
 }
 
 /// Sends the header alone, and waits until the payload may follow and its credit has been taken.
@@ -257,7 +257,7 @@ void MatchingEngine::on_message(ReceivedBytes&& received) {
 
 Task MatchingEngine::send_body(int destination, std::uint64_t id, IoVec pieces) {
   if (!endpoint_.is_neighbour(destination)) {
-    Transfer transfer(link_, transfer_tag(id));
+    RequestSet transfer(link_, transfer_tag(id));
     transfer.send(pieces, destination);
     co_await transfer.finish();
     co_return;
@@ -276,7 +276,7 @@ Task MatchingEngine::send_body(int destination, std::uint64_t id, IoVec pieces) 
 Task MatchingEngine::receive_body(const MatchedMessage& request, IoVec pieces) {
   const MessageHeader clear{.kind = MessageKind::clear_to_send, .id = request.header.id};
   if (!endpoint_.is_neighbour(request.source)) {
-    Transfer transfer(link_, transfer_tag(clear.id));
+    RequestSet transfer(link_, transfer_tag(clear.id));
     transfer.receive(pieces, request.source);
     co_await send(request.source, clear, Bytes(), "");
     co_await transfer.finish();

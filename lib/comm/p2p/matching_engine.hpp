@@ -21,7 +21,7 @@ struct MessageHeader {
     // Answers to a request to send, matched by its id.
     clear_to_send,
     mismatch,
-    refusal,
+    failed_receive,
     // Between matching engines.
     deferred_payload,
     payload_request,

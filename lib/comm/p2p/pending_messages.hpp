@@ -18,7 +18,7 @@ class PendingMessages {
   const std::vector<Operation*>& all() const noexcept { return all_; }
 
   void add(Operation& operation) {
-    operation.message.place = all_.size();
+    operation.message.index = all_.size();
     all_.push_back(&operation);
     awake_.push(operation);
   }
@@ -43,6 +43,7 @@ class PendingMessages {
   /// Call it within a step. The running operation gets no more steps until it is passed to `wake`,
   /// so its task must now suspend.
   Operation& put_to_sleep() noexcept {
+    assert(running_ != nullptr && !running_->message.asleep);
     running_->message.asleep = true;
     return *running_;
   }
@@ -72,10 +73,10 @@ class PendingMessages {
 
  private:
   void remove(const Operation& operation) noexcept {
-    const std::size_t place = operation.message.place;
-    assert(all_[place] == &operation);
-    all_[place] = all_.back();
-    all_[place]->message.place = place;
+    const std::size_t index = operation.message.index;
+    assert(all_[index] == &operation);
+    all_[index] = all_.back();
+    all_[index]->message.index = index;
     all_.pop_back();
   }
 

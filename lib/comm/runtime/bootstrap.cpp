@@ -128,7 +128,7 @@ void note_neighbours(Channel& channel, const std::vector<RankInfo>& all) {
   topology.group_id = all.front().random;
   std::vector<std::uint64_t> processes(all.size());
   std::ranges::transform(all, processes.begin(), &RankInfo::process);
-  topology.nccl = SharedCommunicator::of(processes);
+  topology.nccl = SharedNcclCommunicator::of(processes);
   topology.local_size = 0;
   std::int64_t on_my_cores = 0;
   for (int rank = 0; rank < channel.size(); ++rank) {

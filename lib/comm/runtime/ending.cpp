@@ -51,15 +51,12 @@ void wait_after_success(MPI_Request& request, Channel& world) {
 bool end_together(MPI_Comm comm, Channel* world, const std::exception_ptr& failure) {
   const std::string message = failure ? message_of(failure) : "";
   const std::uint64_t outcome = failure ? hash_of(message) : 0;
-  int rank = 0;
-  int size = 0;
-  std::vector<std::uint64_t> outcomes;
+  const int rank = rank_in(comm);
+  const int size = ranks_in(comm);
+  std::vector<std::uint64_t> outcomes(size);
   MPI_Request request = MPI_REQUEST_NULL;
   {
     const auto lock = lock_mpi();
-    check_mpi(MPI_Comm_rank(comm, &rank), "MPI_Comm_rank");
-    check_mpi(MPI_Comm_size(comm, &size), "MPI_Comm_size");
-    outcomes.resize(size);
     check_mpi(
         MPI_Iallgather(&outcome, 1, MPI_UINT64_T, outcomes.data(), 1, MPI_UINT64_T, comm, &request),
         "MPI_Iallgather");

@@ -12,7 +12,7 @@ using namespace detail;
 using namespace detail::comm;
 
 Group child_of(Channel& parent, Name name, Communicator comm) {
-  int rank = 0;
+  const int rank = rank_in(comm.get());
   {
     // The caller's traffic should fail the way that it does on the parent.
     const auto lock = lock_mpi();
@@ -20,7 +20,6 @@ Group child_of(Channel& parent, Name name, Communicator comm) {
     check_mpi(MPI_Comm_get_errhandler(parent.user_comm(), &handler), "MPI_Comm_get_errhandler");
     check_mpi(MPI_Comm_set_errhandler(comm.get(), handler), "MPI_Comm_set_errhandler");
     check_mpi(MPI_Errhandler_free(&handler), "MPI_Errhandler_free");
-    check_mpi(MPI_Comm_rank(comm.get(), &rank), "MPI_Comm_rank");
   }
   try {
     return GroupAccess::make(open_channel(name, std::move(comm), parent.settings()));
@@ -45,12 +44,12 @@ std::optional<Group> split_checked(Channel& channel, Name name, int color, int k
 }
 
 /// Owns the `MPI_Group` of a communicator.
-class Members {
+class MpiGroup {
  public:
-  explicit Members(MPI_Comm comm) { check_mpi(MPI_Comm_group(comm, &group_), "MPI_Comm_group"); }
-  Members(const Members&) = delete;
-  Members& operator=(const Members&) = delete;
-  ~Members() {
+  explicit MpiGroup(MPI_Comm comm) { check_mpi(MPI_Comm_group(comm, &group_), "MPI_Comm_group"); }
+  MpiGroup(const MpiGroup&) = delete;
+  MpiGroup& operator=(const MpiGroup&) = delete;
+  ~MpiGroup() {
     if (MPI_Group_free(&group_) != MPI_SUCCESS) warn("MPI_Group_free failed");
   }
 
@@ -126,8 +125,8 @@ std::optional<int> Group::translate(int rank, const Group& other) const {
   other.channel_->require_usable("translate");
   check_rank(*channel_, "translate", "rank", rank);
   const auto lock = lock_mpi();
-  const Members from(channel_->link().comm);
-  const Members to(other.channel_->link().comm);
+  const MpiGroup from(channel_->link().comm);
+  const MpiGroup to(other.channel_->link().comm);
   int translated = MPI_UNDEFINED;
   check_mpi(MPI_Group_translate_ranks(from.get(), 1, &rank, to.get(), &translated),
             "MPI_Group_translate_ranks");

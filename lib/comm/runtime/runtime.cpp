@@ -35,21 +35,9 @@ Group adopt(Name name, MPI_Comm comm, const std::shared_ptr<Settings>& settings)
       open_channel(name, Communicator::duplicate(comm, *settings, name.text), settings));
 }
 
-int rank_in_job() {
-  int rank = 0;
-  const auto lock = lock_mpi();
-  check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank), "MPI_Comm_rank");
-  return rank;
-}
-
 /// Runtimes on two halves of a host would each count from 0, so there the launcher knows better.
 int rank_in_host(const Group& group) {
-  int job_size = 0;
-  {
-    const auto lock = lock_mpi();
-    check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &job_size), "MPI_Comm_size");
-  }
-  if (group.size() == job_size) return group.local_rank();
+  if (group.size() == ranks_in(MPI_COMM_WORLD)) return group.local_rank();
   // Slurm's comes last: under mpirun, it describes the daemon that started the rank.
   for (const char* variable :
        {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"}) {
@@ -67,7 +55,7 @@ Runtime::Runtime(MPI_Comm comm, const RuntimeOptions& options)
   if (const auto problem = comm == MPI_COMM_WORLD ? describe_split_launch() : std::nullopt)
     warn("Runtime: " + *problem);
   gpu::prefer_device(rank_in_host(world_));
-  tensor::set_random_rank(rank_in_job());
+  tensor::set_random_rank(rank_in(MPI_COMM_WORLD));
   trace::start(world_);
 }
 

@@ -1,6 +1,7 @@
 #include <cohort/core/future.hpp>
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 
 #include <cohort/core/promise.hpp>
@@ -24,6 +25,7 @@ Continuations FutureState::publish(std::exception_ptr error) {
   Fiber* sleeper = nullptr;
   {
     const std::lock_guard lock(mutex_);
+    assert(!done());
     error_ = std::move(error);
     continuations.swap(continuations_);
     sleeper = std::exchange(sleepers_, nullptr);

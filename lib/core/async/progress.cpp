@@ -36,7 +36,7 @@ std::atomic<int> deep_sleepers = 0;
 std::atomic<bool> oversubscribed = false;
 std::atomic<std::uint64_t> polls = 0;
 
-void give_way(Clock::time_point now) noexcept {
+void yield_core(Clock::time_point now) noexcept {
   thread_local ContentionDetector contention;
   if (contention.holds_at(now)) return std::this_thread::sleep_for(1us);
   std::this_thread::yield();
@@ -119,10 +119,10 @@ PollMode Backoff::pause() noexcept {
   if (yields == 0) yielding_since_ = now;
   const auto waited = now - yielding_since_;
   if (waited < 5ms) {
-    give_way(now);
+    yield_core(now);
     return yields % 8 == 7 ? PollMode::thorough : PollMode::quick;
   }
-  if (!std::exchange(dozing_, true)) relieve_progress_thread(true);
+  if (!std::exchange(sleeping_, true)) pause_progress_thread(true);
   // Sleeping for a fraction of the time waited bounds the delay that sleep adds.
   if (sleep_ == Sleep::deep && waited / 64 > longest_sleep) {
     sleep_deeply();
@@ -132,9 +132,9 @@ PollMode Backoff::pause() noexcept {
   return PollMode::thorough;
 }
 
-void Backoff::stop_dozing() noexcept {
-  dozing_ = false;
-  relieve_progress_thread(false);
+void Backoff::stop_sleeping() noexcept {
+  sleeping_ = false;
+  pause_progress_thread(false);
 }
 
 }  // namespace cohort::detail::inline core

@@ -17,7 +17,7 @@ using Clock = std::chrono::steady_clock;
 /// How much work a poll does.
 enum class PollMode : std::uint8_t {
   quick,     ///< Only pending operations: the caller is spinning and latency counts.
-  thorough,  ///< Also deadlines, notices from other ranks, and MPI itself.
+  thorough,  ///< Also deadlines, control messages from other ranks, and MPI itself.
 };
 
 /// Something that needs polling. Higher layers register these, so any wait drives all of them.
@@ -75,14 +75,14 @@ class Backoff {
 
   void reset() noexcept {
     idle_polls_ = 0;
-    if (dozing_) stop_dozing();
+    if (sleeping_) stop_sleeping();
   }
 
  private:
-  void stop_dozing() noexcept;
+  void stop_sleeping() noexcept;
 
   Sleep sleep_;
-  bool dozing_ = false;
+  bool sleeping_ = false;
   std::int64_t idle_polls_ = 0;
   Clock::time_point yielding_since_;
 };

@@ -68,10 +68,10 @@ class ProgressThread {
     stopping_ = running_ = false;
   }
 
-  void relieve(bool relieved) noexcept {
+  void pause(bool paused) noexcept {
     const std::lock_guard lock(mutex_);
-    relievers_ += relieved ? 1 : -1;
-    if (relievers_ == 0) needed_.notify_one();
+    pauses_ += paused ? 1 : -1;
+    if (pauses_ == 0) needed_.notify_one();
   }
 
  private:
@@ -83,9 +83,9 @@ class ProgressThread {
     auto last_work = Clock::now();
     auto last_activity = last_work;
     while (!stopping_) {
-      if (relievers_ > 0) {
+      if (pauses_ > 0) {
         std::unique_lock lock(mutex_);
-        needed_.wait_for(lock, linger, [this] { return relievers_ == 0 || stopping_; });
+        needed_.wait_for(lock, linger, [this] { return pauses_ == 0 || stopping_; });
       }
       const std::uint64_t polls = poll_count();
       last_work - last_activity < linger ? std::this_thread::sleep_for(500us) : sleep_deeply();
@@ -116,7 +116,7 @@ class ProgressThread {
   }
 
   std::condition_variable needed_;
-  std::atomic<int> relievers_ = 0;
+  std::atomic<int> pauses_ = 0;
   std::mutex mutex_;
   std::thread thread_;
   bool running_ = false;
@@ -133,9 +133,7 @@ void request_progress_thread() {
 
 bool on_progress_thread() noexcept { return is_progress_thread; }
 
-void relieve_progress_thread(bool relieved) noexcept {
-  ProgressThread::instance().relieve(relieved);
-}
+void pause_progress_thread(bool paused) noexcept { ProgressThread::instance().pause(paused); }
 
 void stop_progress_thread() noexcept { ProgressThread::instance().stop(); }
 

@@ -14,25 +14,25 @@ namespace cohort::detail::trace {
 /// reads no clock, so threads that start operations at the same instant may lose or mix an entry.
 class History {
  public:
-  /// Returns a ticket for `finish`. `name` must last for ever; `number` is a collective's place in
+  /// Returns an index for `finish`. `name` must last for ever; `number` is a collective's place in
   /// its group, or a message's tag.
   std::uint64_t begin(SpanKind kind, const char* name, int peer, std::int64_t number = 0,
                       int group = 0) noexcept {
-    const std::uint64_t ticket = count_.load(relaxed);
-    count_.store(ticket + 1, relaxed);
-    Entry& entry = entries_[ticket % entries_.size()];
+    const std::uint64_t index = count_.load(relaxed);
+    count_.store(index + 1, relaxed);
+    Entry& entry = entries_[index % entries_.size()];
     entry.name.store(name, std::memory_order_release);  // Another thread may read its letters.
     entry.number.store(number, relaxed);
     entry.peer.store(peer, relaxed);
     entry.group.store(group, relaxed);
     entry.kind.store(kind, relaxed);
     entry.outcome.store(Event::Outcome::unfinished, relaxed);
-    return ticket;
+    return index;
   }
 
-  void finish(std::uint64_t ticket, Event::Outcome outcome) noexcept {
-    if (count_.load(relaxed) - ticket > entries_.size()) return;
-    entries_[ticket % entries_.size()].outcome.store(outcome, relaxed);
+  void finish(std::uint64_t index, Event::Outcome outcome) noexcept {
+    if (count_.load(relaxed) - index > entries_.size()) return;
+    entries_[index % entries_.size()].outcome.store(outcome, relaxed);
   }
 
   /// A line for each operation, each after a line break.

@@ -73,11 +73,11 @@ class GpuLauncher final : public BucketLauncher,
     poll_all(PollMode::quick);
     due_ = std::max(due_, std::min(ready, allowed));
     if (started_ == due_) return;
-    opened_.ready() ? issue() : postpone(shared_from_this());
+    opened_.ready() ? issue() : defer_launch(shared_from_this());
   }
 
   void issue() override {
-    withdraw(*this);
+    cancel_deferred_launch(*this);
     try {
       opened_.wait();
     } catch (const Error&) {
@@ -89,7 +89,7 @@ class GpuLauncher final : public BucketLauncher,
   // If the round has opened, other ranks may have launched buckets, and their GPUs wait for this
   // rank's. If it does not open soon, some rank is elsewhere, and none has launched any.
   void abandon(const Block& /*flags*/, const std::exception_ptr& cause) override {
-    withdraw(*this);
+    cancel_deferred_launch(*this);
     abandoned_ = cause;
     if (!reservation_) return;
     const auto deadline = Clock::now() + std::chrono::seconds(1);
@@ -141,7 +141,7 @@ class GpuLauncher final : public BucketLauncher,
     due_ = plan_->buckets.size();
     mark(due_);
     if (!failure) issue();
-    withdraw(*this);
+    cancel_deferred_launch(*this);
     while (started_ < due_ && !hook_) start_next(1);
     reservation_.reset();
   }
@@ -153,7 +153,7 @@ class GpuLauncher final : public BucketLauncher,
     const Stream stream = hook_ ? cuda::current_stream() : scaling_stream_->get();
     const View values =
         comm::gpu_view({block.data.get(), block.size}, plan_->buckets[index].dtype, stream);
-    full_[index].hold_back(stream);
+    full_[index].make_stream_wait(stream);
     // A small gradient times its share would underflow in 16 bits, so the transport weighs it once
     // it is widened. A share of 0 must also clear NaNs, which only the conversion here does.
     const bool weighs_widened = size_of(values.dtype()) == 2 && share != 0 && !hook_ &&

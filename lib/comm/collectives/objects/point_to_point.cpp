@@ -16,14 +16,14 @@ Contents contents_of(const TypeInfo& type) {
   return {.fingerprint = type.fingerprint, .type_name = type.name};
 }
 
-class Sending {
+class ObjectSend {
  public:
   /// Encodes at once. A failure is kept, to be told to the receiver.
-  Sending(const TypeInfo& type, ObjectSource object) noexcept
+  ObjectSend(const TypeInfo& type, ObjectSource object) noexcept
       : object_(std::move(object)), message_{.contents = contents_of(type)} {
     try {
-      outgoing_objects_.encode(1);
-      outgoing_objects_.for_each([this](std::size_t, const OutgoingObjects::Item& item) {
+      outgoing_.encode(1);
+      outgoing_.for_each([this](std::size_t, const OutgoingObjects::Item& item) {
         pieces_ = pieces_of(item.payloads);
         message_.head = item.head;
         message_.body = pieces_;
@@ -33,52 +33,52 @@ class Sending {
     }
   }
 
-  static Task run(Channel& channel, Name name, Sending* self, int destination, int tag) {
+  static Task run(Channel& channel, Name name, ObjectSend* self, int destination, int tag) {
     check_rank(channel, name, "destination", destination);
-    self->outgoing_objects_.set_sent(!self->message_.failure);
+    self->outgoing_.set_sent(!self->message_.failure);
     try {
       co_await send_message(channel, name, destination, tag, self->message_);
     } catch (const MismatchError&) {
-      self->outgoing_objects_.set_sent(false);
+      self->outgoing_.set_sent(false);
       throw;
     }
   }
 
  private:
   ObjectSource object_;
-  OutgoingObjects outgoing_objects_{object_};
+  OutgoingObjects outgoing_{object_};
   std::vector<Bytes> pieces_;
   Outgoing message_;
 };
 
-class Receiving {
+class ObjectReceive {
  public:
-  Receiving(const TypeInfo& type, ObjectSink sink)
+  ObjectReceive(const TypeInfo& type, ObjectSink sink)
       : sink_(std::move(sink)),
-        receive_context_{receive_name.text, type, sink_, 1},
+        context_{receive_name.text, type, sink_, 1},
         message_{.contents = contents_of(type)} {
     message_.accept = [this](Bytes head) {
       incoming_object_.emplace(message_.source, 0).head = head;
-      incoming_object_->claim_references(receive_context_);
-      return incoming_object_->place_body(receive_context_);
+      incoming_object_->claim_references(context_);
+      return incoming_object_->place_body(context_);
     };
   }
-  Receiving(const Receiving&) = delete;
-  Receiving& operator=(const Receiving&) = delete;
+  ObjectReceive(const ObjectReceive&) = delete;
+  ObjectReceive& operator=(const ObjectReceive&) = delete;
 
-  static Task run(Channel& channel, Name name, Receiving* self, int source, int tag) {
+  static Task run(Channel& channel, Name name, ObjectReceive* self, int source, int tag) {
     return receive_message(channel, name, source, tag, self->message_);
   }
 
   /// Decodes, outside the channel's lock, and returns the sender's rank.
   int finish() {
-    incoming_object_->open(receive_context_);
+    incoming_object_->open(context_);
     return incoming_object_->sender();
   }
 
  private:
   ObjectSink sink_;
-  ReceiveContext receive_context_;
+  ReceiveContext context_;
   Incoming message_;
   std::optional<IncomingObject> incoming_object_;
 };
@@ -88,33 +88,33 @@ class Receiving {
 void send_erased(const Group& group, const TypeInfo& type, const ObjectSource& object,
                  int destination, int tag) {
   Channel& channel = channel_of(group);
-  Sending sending(type, object);
-  channel.run(send_name.text, Sending::run(channel, send_name, &sending, destination, tag),
+  ObjectSend sending(type, object);
+  channel.run(send_name.text, ObjectSend::run(channel, send_name, &sending, destination, tag),
               Peer{destination, tag});
 }
 
 Future<void> send_erased_async(const Group& group, const TypeInfo& type, ObjectSource object,
                                int destination, int tag) {
-  auto sending = std::make_shared<Sending>(type, std::move(object));
+  auto sending = std::make_shared<ObjectSend>(type, std::move(object));
   const auto operation = AsyncOperation<void>::make(group, send_name, Peer{destination, tag});
-  const Future<void> sent = operation->start(Sending::run, sending.get(), destination, tag);
+  const Future<void> sent = operation->start(ObjectSend::run, sending.get(), destination, tag);
   return sent.then([sending]() mutable { sending.reset(); });
 }
 
 int receive_erased(const Group& group, const TypeInfo& type, const ObjectSink& sink, int source,
                    int tag) {
   Channel& channel = channel_of(group);
-  Receiving receiving(type, sink);
-  channel.run(receive_name.text, Receiving::run(channel, receive_name, &receiving, source, tag),
+  ObjectReceive receiving(type, sink);
+  channel.run(receive_name.text, ObjectReceive::run(channel, receive_name, &receiving, source, tag),
               Peer{source, tag});
   return receiving.finish();
 }
 
 Future<int> receive_erased_async(const Group& group, const TypeInfo& type, ObjectSink sink,
                                  int source, int tag) {
-  auto receiving = std::make_shared<Receiving>(type, std::move(sink));
+  auto receiving = std::make_shared<ObjectReceive>(type, std::move(sink));
   const auto operation = AsyncOperation<void>::make(group, receive_name, Peer{source, tag});
-  const Future<void> arrived = operation->start(Receiving::run, receiving.get(), source, tag);
+  const Future<void> arrived = operation->start(ObjectReceive::run, receiving.get(), source, tag);
   return arrived.then(
       [receiving]() mutable { return std::exchange(receiving, nullptr)->finish(); });
 }

@@ -87,33 +87,25 @@ void IncomingObject::take_own(const OutgoingObjects::Item& item) {
   payloads_.assign(item.payloads.begin(), item.payloads.end());
 }
 
-void IncomingObject::require_well_formed(const ReceiveContext& receive_context) const {
+void IncomingObject::claim_references(const ReceiveContext& context) {
   if (!is_well_formed(head)) {
     fail<DecodeError>(
         "{}: the message from rank {} is damaged: its {} bytes do not end in a list "
         "of payloads",
-        receive_context.operation, sender_, head.size());
+        context.operation, sender_, head.size());
   }
-}
-
-void IncomingObject::claim_references(const ReceiveContext& receive_context) {
-  require_well_formed(receive_context);
   stream_ = references_.claim(head.first(head.size() - list_bytes(payload_count(head))));
 }
 
-void IncomingObject::read_payload_list() {
+IoVec IncomingObject::place_body(const ReceiveContext& context) {
   payloads_.resize(payload_count(head));
   const Bytes list = head.last(list_bytes(payloads_.size()));
   for (std::size_t i = 0; i < payloads_.size(); ++i) {
     payloads_[i] = {size_at(list, 2 * i), size_at(list, 2 * i + 1)};
   }
-}
-
-IoVec IncomingObject::place_body(const ReceiveContext& receive_context) {
-  read_payload_list();
   if (payloads_.empty()) return {};
-  if (receive_context.type.fills_in_place) {
-    decode(receive_context);
+  if (context.type.fills_in_place) {
+    decode(context);
   } else {
     std::size_t total = 0;
     for (const Payload& payload : payloads_) total += round_up(payload.size, payload_alignment);
@@ -127,19 +119,19 @@ IoVec IncomingObject::place_body(const ReceiveContext& receive_context) {
   return pieces_;
 }
 
-void IncomingObject::open(const ReceiveContext& receive_context) {
-  if (!decoded_) decode(receive_context);
+void IncomingObject::open(const ReceiveContext& context) {
+  if (!decoded_) decode(context);
   // Back to the pool at once: a finished future may be kept for long.
   head_memory = {};
   body_memory_ = {};
   references_ = {};
 }
 
-void IncomingObject::decode(const ReceiveContext& receive_context) {
-  ObjectReader in(receive_context.operation, stream_, payloads_, sender_);
+void IncomingObject::decode(const ReceiveContext& context) {
+  ObjectReader in(context.operation, stream_, payloads_, sender_);
   in.set_references(references_);
   in.flag_histories();
-  receive_context.sink.decode(in, receive_context.sink.objects, index_, receive_context.count);
+  context.sink.decode(in, context.sink.objects, index_, context.count);
   decoded_ = true;
 }
 

@@ -87,14 +87,14 @@ class IncomingObject {
   void take_own(const OutgoingObjects::Item& item);
 
   /// Takes over the head's remote references, so that they are returned even if it is not opened.
-  void claim_references(const ReceiveContext& receive_context);
+  void claim_references(const ReceiveContext& context);
 
   /// After that: reads the head, and returns where the body must go: into the object itself where
   /// the type allows that, and otherwise into one buffer. Runs none of the user's `load` functions.
-  IoVec place_body(const ReceiveContext& receive_context);
+  IoVec place_body(const ReceiveContext& context);
 
   /// Finishes the object, once everything has arrived.
-  void open(const ReceiveContext& receive_context);
+  void open(const ReceiveContext& context);
 
   std::uint64_t head_bytes = 0;
   Bytes head;
@@ -102,9 +102,7 @@ class IncomingObject {
   bool head_arrived = false;
 
  private:
-  void require_well_formed(const ReceiveContext& receive_context) const;
-  void read_payload_list();
-  void decode(const ReceiveContext& receive_context);
+  void decode(const ReceiveContext& context);
 
   int sender_;
   std::size_t index_;

@@ -23,7 +23,7 @@ struct LaunchQueue {
   std::deque<QueueEntry> entries;
   std::uint64_t issued = 0;
   std::uint64_t reservations = 0;
-  std::weak_ptr<DeferredCollectives> postponed;
+  std::weak_ptr<DeferredCollectives> deferred;
 };
 
 LaunchQueue& launch_queue() {
@@ -32,9 +32,9 @@ LaunchQueue& launch_queue() {
   return *instance;
 }
 
-void issue_postponed(const DeferredCollectives* except) {
+void issue_deferred(const DeferredCollectives* except) {
   std::unique_lock lock(launch_queue().mutex);
-  const auto earlier = std::exchange(launch_queue().postponed, {}).lock();
+  const auto earlier = std::exchange(launch_queue().deferred, {}).lock();
   lock.unlock();
   if (earlier && earlier.get() != except) earlier->issue();
 }
@@ -42,7 +42,7 @@ void issue_postponed(const DeferredCollectives* except) {
 }  // namespace
 
 LaunchTicket LaunchTicket::for_collective() {
-  issue_postponed(nullptr);
+  issue_deferred(nullptr);
   const std::lock_guard lock(launch_queue().mutex);
   return LaunchTicket(launch_queue().join(true));
 }
@@ -89,16 +89,16 @@ std::uint64_t LaunchReservation::count() {
   return launch_queue().reservations;
 }
 
-void postpone(const std::shared_ptr<DeferredCollectives>& collectives) {
-  issue_postponed(collectives.get());
+void defer_launch(const std::shared_ptr<DeferredCollectives>& collectives) {
+  issue_deferred(collectives.get());
   const std::lock_guard lock(launch_queue().mutex);
-  launch_queue().postponed = collectives;
+  launch_queue().deferred = collectives;
 }
 
-void withdraw(const DeferredCollectives& collectives) {
+void cancel_deferred_launch(const DeferredCollectives& collectives) {
   std::unique_lock lock(launch_queue().mutex);
-  const auto held = launch_queue().postponed.lock();
-  if (held.get() == &collectives) launch_queue().postponed.reset();
+  const auto held = launch_queue().deferred.lock();
+  if (held.get() == &collectives) launch_queue().deferred.reset();
   lock.unlock();
 }
 

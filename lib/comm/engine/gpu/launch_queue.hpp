@@ -14,7 +14,7 @@ namespace cohort::detail::comm {
 /// Thread-safe.
 class LaunchTicket {
  public:
-  /// Joins the queue, behind any collectives that were postponed.
+  /// Joins the queue, behind any collectives that were deferred.
   static LaunchTicket for_collective();
 
   /// Joins the queue, unless it holds a collective or a `LaunchReservation` exists: such a
@@ -51,7 +51,7 @@ class LaunchReservation {
   static std::uint64_t count();
 };
 
-/// Collectives that were due, but are held back until the other ranks are known to have arrived.
+/// Collectives that were due, but are deferred until the other ranks are known to have arrived.
 class DeferredCollectives {
  public:
   /// Issues them after all, waiting if need be.
@@ -62,9 +62,9 @@ class DeferredCollectives {
 };
 
 /// Makes the next collective issue these first, so that the launch order does not depend on timing.
-void postpone(const std::shared_ptr<DeferredCollectives>& collectives);
+void defer_launch(const std::shared_ptr<DeferredCollectives>& collectives);
 
-/// Undoes `postpone`.
-void withdraw(const DeferredCollectives& collectives);
+/// Undoes `defer_launch`.
+void cancel_deferred_launch(const DeferredCollectives& collectives);
 
 }  // namespace cohort::detail::comm

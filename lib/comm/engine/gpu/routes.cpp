@@ -66,12 +66,11 @@ std::string why_no_nccl(std::span<const PeerInfo> peer_infos, std::span<const in
   return "";
 }
 
-void note_staging(const Channel& channel, const std::string& staging_reason, int reporting_rank) {
+void note_staging(const Channel& channel, const std::string& reason, int reporting_rank) {
   static std::atomic<bool> noted = false;
   if (!channel.settings()->options.nccl || noted.exchange(true)) return;
   if (channel.rank() != reporting_rank) return;
-  warn(fmt::format("GPU data goes through host memory, which is slower than NCCL: {}",
-                   staging_reason));
+  warn(fmt::format("GPU data goes through host memory, which is slower than NCCL: {}", reason));
 }
 
 InlinePayload GpuRoutes::inline_payload(const Settings& settings) {
@@ -109,9 +108,9 @@ Task GpuRoutes::make_transport(Channel& channel) {
   if (channel.size() > 1) {
     peer_infos[channel.rank()] = PeerInfo::find(*channel.settings());
     co_await gather_equal_blocks(channel, peer_infos.data(), sizeof(PeerInfo));
-    const std::string staging_reason = why_no_nccl(peer_infos);
-    if (!staging_reason.empty()) note_staging(channel, staging_reason, 0);
-    does_without_nccl_ = !staging_reason.empty();
+    const std::string reason = why_no_nccl(peer_infos);
+    if (!reason.empty()) note_staging(channel, reason, 0);
+    does_without_nccl_ = !reason.empty();
   }
   if (channel.size() == 1 || does_without_nccl_) {
     does_without_nccl_ = true;
@@ -124,13 +123,13 @@ Task GpuRoutes::make_transport(Channel& channel) {
   co_await until([&made] { return made->is_settled(); });
   std::vector<std::uint64_t> processes(peer_infos.size());
   std::ranges::transform(peer_infos, processes.begin(), &PeerInfo::process);
-  shared_->set(made, std::move(processes), SharedCommunicator::Purpose::collectives);
+  shared_->set(made, std::move(processes), SharedNcclCommunicator::Purpose::collectives);
   communicator_ = made;
 }
 
-SharedCommunicator& GpuRoutes::pair(int rank, std::span<const std::uint64_t> processes) {
-  std::shared_ptr<SharedCommunicator>& shared = pairs_[rank];
-  if (!shared) shared = SharedCommunicator::of(processes);
+SharedNcclCommunicator& GpuRoutes::pair(int rank, std::span<const std::uint64_t> processes) {
+  std::shared_ptr<SharedNcclCommunicator>& shared = pairs_[rank];
+  if (!shared) shared = SharedNcclCommunicator::of(processes);
   return *shared;
 }
 

@@ -30,7 +30,7 @@ std::string nccl_version_text(std::int64_t code);
 std::string why_no_nccl(std::span<const PeerInfo> peer_infos, std::span<const int> ranks = {});
 
 /// Every rank that falls back to staging calls this. Only `reporting_rank` warns, and only once.
-void note_staging(const Channel& channel, const std::string& staging_reason, int reporting_rank);
+void note_staging(const Channel& channel, const std::string& reason, int reporting_rank);
 
 /// How a group's GPUs reach each other. Nothing is set up until it is first needed.
 ///
@@ -39,7 +39,7 @@ void note_staging(const Channel& channel, const std::string& staging_reason, int
 /// has, and how many collective launches the rank has made on it.
 class GpuRoutes {
  public:
-  explicit GpuRoutes(std::shared_ptr<SharedCommunicator> shared) noexcept
+  explicit GpuRoutes(std::shared_ptr<SharedNcclCommunicator> shared) noexcept
       : shared_(std::move(shared)) {}
 
   /// What this rank adds to that check.
@@ -59,7 +59,7 @@ class GpuRoutes {
   bool has_competing_reservation() const noexcept { return competing_; }
 
   /// Where these two processes keep a communicator for their messages, if they need their own.
-  SharedCommunicator& pair(int rank, std::span<const std::uint64_t> processes);
+  SharedNcclCommunicator& pair(int rank, std::span<const std::uint64_t> processes);
 
   /// Runs `body`, which holds the launch ticket and may launch on what `communicator` is by then.
   /// If `body` fails on this rank alone, that communicator is out of step for good, and is aborted.
@@ -83,9 +83,9 @@ class GpuRoutes {
   void abandon(const std::exception_ptr& why) noexcept;
   bool holds_ticket() const noexcept { return launching_on_ == &communicator_; }
 
-  std::shared_ptr<SharedCommunicator> shared_;
+  std::shared_ptr<SharedNcclCommunicator> shared_;
   std::shared_ptr<NcclCommunicator> communicator_;
-  std::map<int, std::shared_ptr<SharedCommunicator>> pairs_;
+  std::map<int, std::shared_ptr<SharedNcclCommunicator>> pairs_;
   std::unique_ptr<Transport> transport_;
   std::shared_ptr<GpuStatus> status_ = std::make_shared<GpuStatus>();
   const std::shared_ptr<NcclCommunicator>* launching_on_ = nullptr;

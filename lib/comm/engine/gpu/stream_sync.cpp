@@ -21,7 +21,7 @@ Task with_ticket(Channel& channel, Name name, LaunchTicket ticket,
   co_await launches;
 }
 
-Task refuse(Channel& channel, Name name, std::exception_ptr error) {
+Task fail_collective(Channel& channel, Name name, std::exception_ptr error) {
   CollectiveCheck check(channel, name);
   check.prepare([&] { std::rethrow_exception(error); });
   co_await check.compare([] { return std::string("with no usable GPU"); });
@@ -40,7 +40,7 @@ void StreamSync::add(Stream stream) noexcept try {
 }
 
 void StreamSync::enter(Stream comm_stream) const {
-  for (const Source& source : sources_) source.ready.hold_back(comm_stream);
+  for (const Source& source : sources_) source.ready.make_stream_wait(comm_stream);
 }
 
 std::shared_ptr<const gpu::Event> StreamSync::leave(Stream comm_stream) {
@@ -53,7 +53,7 @@ std::shared_ptr<const gpu::Event> StreamSync::leave(Stream comm_stream) {
 void StreamSync::join() noexcept try {
   const std::lock_guard lock(mutex_);
   if (const auto done = std::exchange(done_, nullptr)) {
-    for (const Source& source : sources_) done->hold_back(source.stream);
+    for (const Source& source : sources_) done->make_stream_wait(source.stream);
   }
   arrays_.clear();
 } catch (const Error&) {
@@ -62,7 +62,7 @@ void StreamSync::join() noexcept try {
 
 Task on_comm_stream(Channel& channel, Name name, std::shared_ptr<StreamSync> stream_sync,
                     Task body) {
-  if (stream_sync->error()) return refuse(channel, name, stream_sync->error());
+  if (stream_sync->error()) return fail_collective(channel, name, stream_sync->error());
   return with_ticket(channel, name, LaunchTicket::for_collective(), std::move(stream_sync),
                      std::move(body));
 }

@@ -48,7 +48,7 @@ class StreamSync {
 
 /// Null if no argument is on a GPU.
 template <class... Arguments>
-std::shared_ptr<StreamSync> hand_over(const Arguments&... arguments) {
+std::shared_ptr<StreamSync> make_stream_sync(const Arguments&... arguments) {
   std::shared_ptr<StreamSync> stream_sync;
   [[maybe_unused]] const auto add_stream = [&stream_sync](const auto& view) {
     if (view.device() == Device::cpu) return;
@@ -86,7 +86,7 @@ void run_and_join(Channel& channel, Name name, StreamSync& stream_sync, Task tas
 template <class Body, class... Arguments>
 [[gnu::noinline]] void run_on_gpu(Channel& channel, Name name, Body body,
                                   const Arguments&... arguments) {
-  const std::shared_ptr<StreamSync> stream_sync = hand_over(arguments...);
+  const std::shared_ptr<StreamSync> stream_sync = make_stream_sync(arguments...);
   run_and_join(channel, name, *stream_sync,
                on_comm_stream(channel, name, stream_sync, body(channel, name, arguments...)));
 }

@@ -60,7 +60,7 @@ class Pipeline {
     for (std::size_t index = 0; index < count; ++index) {
       Bucket& bucket = buckets_[index % buckets_in_flight];
       pack_bucket(index + 1);
-      bucket.packed.hold_back(comm_streams().main());
+      bucket.packed.make_stream_wait(comm_streams().main());
       co_await move(bucket.memory);
       bucket.moved.record(comm_streams().main());
       unpack(bucket);
@@ -86,7 +86,7 @@ class Pipeline {
   }
 
   void unpack(Bucket& bucket) const {
-    bucket.moved.hold_back(comm_streams().side());
+    bucket.moved.make_stream_wait(comm_streams().side());
     if (!unpacks_) return;
     for (gpu::ArrayCopy& copy : bucket.packing) {
       copy = {gpu_view(bytes_at(copy.from.data(), copy.from.nbytes()), DType::uint8), copy.to};

@@ -13,13 +13,13 @@ namespace {
 
 constexpr int most_pairs = 2;
 
-struct SharedCommunicators {
+struct SharedNcclCommunicators {
   std::mutex mutex;  ///< Also guards the members of each.
-  std::map<std::uint64_t, std::weak_ptr<SharedCommunicator>> by_processes;
+  std::map<std::uint64_t, std::weak_ptr<SharedNcclCommunicator>> by_processes;
 };
 
-SharedCommunicators& shared_communicators() {
-  static auto* const instance = new SharedCommunicators;  // Never destroyed: MPI may end later.
+SharedNcclCommunicators& shared_communicators() {
+  static auto* const instance = new SharedNcclCommunicators;  // Never destroyed: MPI may end later.
   return *instance;
 }
 
@@ -30,7 +30,7 @@ std::uint64_t process_id() {
   return id;
 }
 
-std::shared_ptr<SharedCommunicator> SharedCommunicator::of(
+std::shared_ptr<SharedNcclCommunicator> SharedNcclCommunicator::of(
     std::span<const std::uint64_t> processes) {
   std::uint64_t key = 0;
   for (const std::uint64_t process : processes) key = hash_of(key, process);
@@ -38,37 +38,37 @@ std::shared_ptr<SharedCommunicator> SharedCommunicator::of(
   const std::lock_guard lock(mutex);
   std::erase_if(all, [](const auto& entry) { return entry.second.expired(); });
   auto shared = all[key].lock();
-  if (!shared) all[key] = shared = std::make_shared<SharedCommunicator>();
+  if (!shared) all[key] = shared = std::make_shared<SharedNcclCommunicator>();
   return shared;
 }
 
-std::shared_ptr<NcclCommunicator> SharedCommunicator::get() const {
+std::shared_ptr<NcclCommunicator> SharedNcclCommunicator::get() const {
   const std::lock_guard lock(shared_communicators().mutex);
   return is_usable() ? communicator_ : nullptr;
 }
 
-void SharedCommunicator::set(std::shared_ptr<NcclCommunicator> communicator,
-                             std::vector<std::uint64_t> processes, Purpose purpose) {
+void SharedNcclCommunicator::set(std::shared_ptr<NcclCommunicator> communicator,
+                                 std::vector<std::uint64_t> processes, Purpose purpose) {
   const std::lock_guard lock(shared_communicators().mutex);
   communicator_ = std::move(communicator);
   processes_ = std::move(processes);
   purpose_ = purpose;
 }
 
-void SharedCommunicator::forget() noexcept {
+void SharedNcclCommunicator::forget() noexcept {
   const std::lock_guard lock(shared_communicators().mutex);
   communicator_.reset();
 }
 
-SharedCommunicator::Path SharedCommunicator::path_to(std::uint64_t process) {
+SharedNcclCommunicator::Path SharedNcclCommunicator::path_to(std::uint64_t process) {
   // A pair's own communicator comes first, since it is made when the ends do not agree on another.
   // Then the largest, which is the least likely to be dropped.
-  const auto merit = [](const SharedCommunicator& shared) {
+  const auto merit = [](const SharedNcclCommunicator& shared) {
     return std::tuple(shared.purpose_, shared.processes_.size(), shared.communicator_->id());
   };
   auto& [mutex, all] = shared_communicators();
   const std::lock_guard lock(mutex);
-  std::shared_ptr<SharedCommunicator> best;
+  std::shared_ptr<SharedNcclCommunicator> best;
   Path path;
   for (const auto& [key, entry] : all) {
     const auto shared = entry.lock();
@@ -81,7 +81,7 @@ SharedCommunicator::Path SharedCommunicator::path_to(std::uint64_t process) {
   return path;
 }
 
-bool SharedCommunicator::has_room_for_pair() const {
+bool SharedNcclCommunicator::has_room_for_pair() const {
   const std::lock_guard lock(shared_communicators().mutex);
   const auto is_another_pair = [this](const auto& entry) {
     const auto shared = entry.second.lock();

@@ -15,7 +15,7 @@ std::uint64_t process_id();
 /// The one NCCL communicator of all groups that have the same processes in the same order, since
 /// each costs threads and hundreds of megabytes on the GPU. It lasts as long as any of those
 /// groups. Thread-safe, and it touches no GPU.
-class SharedCommunicator {
+class SharedNcclCommunicator {
  public:
   enum class Purpose : std::uint8_t { collectives, messages };
 
@@ -25,7 +25,7 @@ class SharedCommunicator {
     int peer = 0;  ///< Its rank in the communicator.
   };
 
-  static std::shared_ptr<SharedCommunicator> of(std::span<const std::uint64_t> processes);
+  static std::shared_ptr<SharedNcclCommunicator> of(std::span<const std::uint64_t> processes);
 
   /// Null if none has been made, or if it has been aborted.
   std::shared_ptr<NcclCommunicator> get() const;

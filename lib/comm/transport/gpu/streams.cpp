@@ -123,24 +123,22 @@ void CommStreams::abandon(const GpuStatus& group, NcclCommunicator* interrupted,
                           const std::exception_ptr& why) noexcept {
   poll(PollMode::thorough);
   const std::lock_guard lock(mutex_);
-  const auto its_own = [&](const PendingLaunch& pending_launch) {
-    return pending_launch.group.get() == &group;
-  };
+  const auto its_own = [&](const PendingLaunch& pending) { return pending.group.get() == &group; };
   if ((interrupted != nullptr && !interrupted->failure()) ||
       std::ranges::any_of(pending_launches_, its_own))
     abort_all(interrupted, why);
 }
 
 // What is queued behind a failed kernel may have read its garbage, so none of it is spared.
-void CommStreams::abort_all(NcclCommunicator* culprit, const std::exception_ptr& why) noexcept {
+void CommStreams::abort_all(NcclCommunicator* interrupted, const std::exception_ptr& why) noexcept {
   std::vector<NcclCommunicator*> all;
-  for (const PendingLaunch& pending_launch : pending_launches_) {
-    pending_launch.group->fail(why);
-    all.push_back(pending_launch.communicator.get());
+  for (const PendingLaunch& pending : pending_launches_) {
+    pending.group->fail(why);
+    all.push_back(pending.communicator.get());
   }
   // An abort waits for the whole GPU, and so for any kernel that it leaves running.
   if (launcher_) all.push_back(launcher_.get());
-  if (culprit != nullptr) all.push_back(culprit);
+  if (interrupted != nullptr) all.push_back(interrupted);
   // First, since a thread that waits for the GPU goes on as soon as the kernels end.
   if (!pending_launches_.empty()) {
     gpu::report_failure(why);

@@ -90,7 +90,7 @@ class CommStreams final : public Pollable {
 
   void retire_finished();
   void check_deadline(const PendingLaunch& oldest);
-  void abort_all(NcclCommunicator* culprit, const std::exception_ptr& why) noexcept;
+  void abort_all(NcclCommunicator* interrupted, const std::exception_ptr& why) noexcept;
 
   gpu::OwnedStream main_{gpu::Priority::high};
   gpu::OwnedStream side_{gpu::Priority::high};

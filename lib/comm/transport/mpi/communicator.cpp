@@ -33,10 +33,9 @@ Communicator Communicator::duplicate(MPI_Comm comm, Settings& settings,
                                      std::string_view operation) {
   const auto copy = std::make_shared<MPI_Comm>(MPI_COMM_NULL);
   MPI_Request request = MPI_REQUEST_NULL;
-  int rank = 0;
+  const int rank = rank_in(comm);
   {
     const auto lock = lock_mpi();
-    check_mpi(MPI_Comm_rank(comm, &rank), "MPI_Comm_rank");
     check_mpi(MPI_Comm_idup(comm, copy.get(), &request), "MPI_Comm_idup");
   }
   const Clock::duration timeout = settings.timeout();
@@ -73,13 +72,13 @@ void retire_communicator(Communicator comm) noexcept {
 
 bool wait_for(MPI_Request& request, Clock::duration timeout) {
   const auto start = Clock::now();
-  int done = 0;
+  bool done = false;
   wait_until([&] {
     const auto lock = lock_mpi();
-    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-    return done != 0 || Clock::now() - start > timeout;
+    done = has_completed(request);
+    return done || Clock::now() - start > timeout;
   });
-  return done != 0;
+  return done;
 }
 
 }  // namespace cohort::detail::comm

@@ -15,12 +15,12 @@ Task halve_and_double(Network& network, Bytes data, Reduction reduction) {
   const std::vector<int>& leaders = network.leaders;
   const int me = network.host_index();
   const auto core = static_cast<int>(std::bit_floor(leaders.size()));
-  Transfer transfer(network.link);
+  RequestSet transfer(network.link);
 
   // Hosts beyond a power of two hand their data to a partner, and get the result from it.
   if (me >= core) {
-    const ReducingStep hand_over{.outgoing = data, .destination = leaders[me - core]};
-    co_await exchange_and_reduce(network.link, reduction, hand_over);
+    const ReducingStep to_partner{.outgoing = data, .destination = leaders[me - core]};
+    co_await exchange_and_reduce(network.link, reduction, to_partner);
     transfer.receive(data, leaders[me - core]);
     co_await transfer.finish();
     co_return;
@@ -56,7 +56,7 @@ Task halve_and_double(Network& network, Bytes data, Reduction reduction) {
 Task sum_with_mpi(Network& network, Bytes data, DType dtype) {
   const std::size_t width = size_of(dtype);
   const std::size_t chunk = std::max(width, network.link.max_message_bytes / width * width);
-  Transfer transfer(network.link);
+  RequestSet transfer(network.link);
   for (std::size_t at = 0; at < data.size(); at += chunk) {
     const Bytes part = clip(data, at, chunk);
     check_mpi(MPI_Iallreduce(MPI_IN_PLACE, part.data(), static_cast<int>(part.size() / width),

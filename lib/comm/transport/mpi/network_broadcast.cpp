@@ -40,7 +40,7 @@ class Bucket {
   }
 
   Bytes bytes;
-  Transfer transfer;
+  RequestSet transfer;
 
  private:
   Cursor start_;

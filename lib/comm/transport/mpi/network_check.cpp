@@ -152,7 +152,9 @@ Task NetworkCheck::merge_leaders(const Reduction* reduction) {
   const std::vector<int>& leaders = network_.leaders;
   const int me = network_.host_index();
   const auto core = static_cast<int>(std::bit_floor(leaders.size()));
-  const auto exchanged = [this] { return finished(); };
+  const auto exchanged = [this] {
+    return has_completed(requests_[0]) && has_completed(requests_[1]);
+  };
 
   // Hosts beyond a power of two hand their check record to a partner, and get the outcome from it.
   if (me >= core) {
@@ -203,15 +205,6 @@ void NetworkCheck::start(int send_to, int receive_from) {
   check_mpi(MPI_Irecv(incoming_.block().data.get(), static_cast<int>(incoming_.block().size),
                       MPI_BYTE, receive_from, check_tag, comm, &requests_.back()),
             "MPI_Irecv");
-}
-
-bool NetworkCheck::finished() {
-  for (MPI_Request& request : requests_) {
-    int done = 0;
-    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-    if (done == 0) return false;
-  }
-  return true;
 }
 
 Bytes NetworkCheck::payload_of(int rank) {

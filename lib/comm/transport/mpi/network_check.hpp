@@ -48,7 +48,6 @@ class NetworkCheck {
   Task merge_leaders(const Reduction* reduction);
   Task spread_in_host();
   void start(int send_to, int receive_from);
-  bool finished();
 
   Network& network_;
   Message own_;

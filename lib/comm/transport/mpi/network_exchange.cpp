@@ -7,7 +7,7 @@ namespace {
 constexpr int peers_in_flight = 32;
 
 /// Waits for a transfer, making the local copy a piece at a time so that MPI keeps moving.
-Task finish_copying(Transfer& transfer, LocalCopy& own) {
+Task finish_copying(RequestSet& transfer, LocalCopy& own) {
   constexpr std::size_t piece = 256 << 10;
   for (std::size_t at = 0; at < own.from.size(); at += piece) {
     transfer.test();
@@ -22,7 +22,7 @@ Task finish_copying(Transfer& transfer, LocalCopy& own) {
 // Bruck's pattern: log P rounds, in each of which a rank doubles the run of blocks that it holds.
 // Blocks land where they belong, so nothing is staged or rotated.
 Task network_all_gather(Link& link, std::span<const IoVec> blocks, LocalCopy own) {
-  Transfer transfer(link);
+  RequestSet transfer(link);
   const int size = link.size;
   std::vector<Bytes> run;
   const auto run_from = [&](int first, int count) {
@@ -44,7 +44,7 @@ Task network_all_gather(Link& link, std::span<const IoVec> blocks, LocalCopy own
 }
 
 Task network_gather(Link& link, std::span<const IoVec> blocks, int root, LocalCopy own) {
-  Transfer transfer(link);
+  RequestSet transfer(link);
   if (link.rank != root) transfer.send(blocks[link.rank], root);
   for (int peer = 0; peer < link.size && link.rank == root; ++peer) {
     if (peer != root) transfer.receive(blocks[peer], peer);
@@ -53,7 +53,7 @@ Task network_gather(Link& link, std::span<const IoVec> blocks, int root, LocalCo
 }
 
 Task network_scatter(Link& link, std::span<const IoVec> blocks, int root, LocalCopy own) {
-  Transfer transfer(link);
+  RequestSet transfer(link);
   if (link.rank != root) transfer.receive(blocks[link.rank], root);
   for (int peer = 0; peer < link.size && link.rank == root; ++peer) {
     if (peer != root) transfer.send(blocks[peer], peer);
@@ -63,7 +63,7 @@ Task network_scatter(Link& link, std::span<const IoVec> blocks, int root, LocalC
 
 Task network_all_to_all(Link& link, std::span<const IoVec> outgoing,
                         std::span<const IoVec> incoming, LocalCopy own) {
-  Transfer transfer(link);
+  RequestSet transfer(link);
   for (int distance = 1; distance < link.size; ++distance) {
     const int source = (link.rank - distance + link.size) % link.size;
     const int destination = (link.rank + distance) % link.size;

@@ -41,6 +41,20 @@ void throw_mpi_error(int code, const char* call) {
   fail<MpiError>("{} failed with error {}: {}", call, code, text.data());
 }
 
+int rank_in(MPI_Comm comm) {
+  int rank = 0;
+  const auto lock = lock_mpi();
+  check_mpi(MPI_Comm_rank(comm, &rank), "MPI_Comm_rank");
+  return rank;
+}
+
+int ranks_in(MPI_Comm comm) {
+  int size = 0;
+  const auto lock = lock_mpi();
+  check_mpi(MPI_Comm_size(comm, &size), "MPI_Comm_size");
+  return size;
+}
+
 void require_mpi(std::string_view operation) {
   if (may_call_mpi()) return;
   int started = 0;

@@ -16,6 +16,17 @@ inline void check_mpi(int code, const char* call) {
   if (code != MPI_SUCCESS) throw_mpi_error(code, call);
 }
 
+/// The caller holds `lock_mpi`.
+inline bool has_completed(MPI_Request& request, MPI_Status* status = MPI_STATUS_IGNORE) {
+  int done = 0;
+  check_mpi(MPI_Test(&request, &done, status), "MPI_Test");
+  return done != 0;
+}
+
+/// These take `lock_mpi`.
+int rank_in(MPI_Comm comm);
+int ranks_in(MPI_Comm comm);
+
 /// Throws `StateError` unless MPI is running and this thread may call it.
 void require_mpi(std::string_view operation);
 

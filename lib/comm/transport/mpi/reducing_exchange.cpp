@@ -9,9 +9,9 @@ namespace cohort::detail::comm {
 Task exchange_and_reduce(Link& link, Reduction reduction, const ReducingStep& step) {
   constexpr std::size_t chunk = 512 << 10;
   const Block scratch = host_pool().allocate(std::min(step.own.size(), 2 * chunk));
-  Transfer even(link);
-  Transfer odd(link);
-  const auto transfer_of = [&](std::size_t at) -> Transfer& {
+  RequestSet even(link);
+  RequestSet odd(link);
+  const auto transfer_of = [&](std::size_t at) -> RequestSet& {
     return at / chunk % 2 == 0 ? even : odd;
   };
   const auto stage_of = [&](std::size_t at) {

@@ -1,5 +1,7 @@
 #include "comm/transport/mpi/transfer.hpp"
 
+#include <cassert>
+
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
 
@@ -8,7 +10,7 @@ namespace {
 
 // Larger pieces go alone, which lets MPI move them without a copy.
 constexpr std::size_t small_piece = 16 << 10;
-constexpr std::size_t bundle_bytes = 256 << 10;
+constexpr std::size_t most_indexed_bytes = 256 << 10;
 
 /// Owns the datatype of some pieces, at their absolute addresses. MPI keeps it while it is in use.
 class IndexedDatatype {
@@ -44,9 +46,9 @@ class IndexedDatatype {
 
 /// Passes on each piece that goes alone, and each run of pieces that shares a datatype. It looks
 /// only at the sizes of the pieces that are not empty, so both ends make the same messages.
-template <class Alone, class Bundled>
-void for_each_message(IoVec pieces, std::size_t max_message_bytes, Alone alone, Bundled bundled) {
-  const std::size_t limit = std::min(bundle_bytes, max_message_bytes);
+template <class Alone, class Indexed>
+void for_each_message(IoVec pieces, std::size_t max_message_bytes, Alone alone, Indexed indexed) {
+  const std::size_t limit = std::min(most_indexed_bytes, max_message_bytes);
   while (!pieces.empty()) {
     const std::size_t first = pieces.front().size();
     std::size_t count = 1;
@@ -55,25 +57,25 @@ void for_each_message(IoVec pieces, std::size_t max_message_bytes, Alone alone, 
            pieces[count].size() <= small_piece && bytes + pieces[count].size() <= limit) {
       bytes += pieces[count++].size();
     }
-    bytes == first ? alone(pieces.front()) : bundled(IndexedDatatype(pieces.first(count)));
+    bytes == first ? alone(pieces.front()) : indexed(IndexedDatatype(pieces.first(count)));
     pieces = pieces.subspan(count);
   }
 }
 
 }  // namespace
 
-Transfer::~Transfer() {
+RequestSet::~RequestSet() {
   if (!requests_.empty()) {
     abort_job("an operation failed while MPI was using its buffers, so the job cannot go on");
   }
 }
 
-MPI_Request* Transfer::add_request() {
+MPI_Request* RequestSet::add_request() {
   if (requests_.empty()) ++link_.open_transfers;
   return &requests_.emplace_back(MPI_REQUEST_NULL);
 }
 
-void Transfer::send(Bytes bytes, int peer) {
+void RequestSet::send(Bytes bytes, int peer) {
   for (std::size_t at = 0; at < bytes.size(); at += link_.max_message_bytes) {
     const Bytes part = clip(bytes, at, link_.max_message_bytes);
     check_mpi(MPI_Isend(part.data(), static_cast<int>(part.size()), MPI_BYTE, peer, tag_,
@@ -82,7 +84,7 @@ void Transfer::send(Bytes bytes, int peer) {
   }
 }
 
-void Transfer::receive(Bytes bytes, int peer) {
+void RequestSet::receive(Bytes bytes, int peer) {
   for (std::size_t at = 0; at < bytes.size(); at += link_.max_message_bytes) {
     const Bytes part = clip(bytes, at, link_.max_message_bytes);
     check_mpi(MPI_Irecv(part.data(), static_cast<int>(part.size()), MPI_BYTE, peer, tag_,
@@ -91,35 +93,34 @@ void Transfer::receive(Bytes bytes, int peer) {
   }
 }
 
-void Transfer::send(IoVec pieces, int peer) {
+void RequestSet::send(IoVec pieces, int peer) {
   for_each_message(
       pieces, link_.max_message_bytes, [&](Bytes piece) { send(piece, peer); },
-      [&](const IndexedDatatype& bundle) {
-        check_mpi(MPI_Isend(MPI_BOTTOM, 1, bundle.type(), peer, tag_, link_.comm, add_request()),
+      [&](const IndexedDatatype& datatype) {
+        check_mpi(MPI_Isend(MPI_BOTTOM, 1, datatype.type(), peer, tag_, link_.comm, add_request()),
                   "MPI_Isend");
       });
 }
 
-void Transfer::receive(IoVec pieces, int peer) {
+void RequestSet::receive(IoVec pieces, int peer) {
   for_each_message(
       pieces, link_.max_message_bytes, [&](Bytes piece) { receive(piece, peer); },
-      [&](const IndexedDatatype& bundle) {
-        check_mpi(MPI_Irecv(MPI_BOTTOM, 1, bundle.type(), peer, tag_, link_.comm, add_request()),
+      [&](const IndexedDatatype& datatype) {
+        check_mpi(MPI_Irecv(MPI_BOTTOM, 1, datatype.type(), peer, tag_, link_.comm, add_request()),
                   "MPI_Irecv");
       });
 }
 
-bool Transfer::test() {
+bool RequestSet::test() {
   if (requests_.empty()) return true;
   // One at a time, so that a poll's cost does not grow with the number of requests.
   for (; finished_ < requests_.size(); ++finished_) {
-    int done = 0;
-    check_mpi(MPI_Test(&requests_[finished_], &done, MPI_STATUS_IGNORE), "MPI_Test");
-    if (done == 0) return false;
+    if (!has_completed(requests_[finished_])) return false;
     Task::note_progress();
   }
   requests_.clear();
   finished_ = 0;
+  assert(link_.open_transfers > 0);
   --link_.open_transfers;
   return true;
 }

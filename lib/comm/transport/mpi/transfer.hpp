@@ -11,7 +11,7 @@
 namespace cohort::detail::comm {
 
 /// The tags on a group's private communicator.
-enum Tag : int { check_tag, data_tag, notice_tag, packet_tag, first_message_tag };
+enum Tag : int { check_tag, data_tag, control_tag, packet_tag, first_message_tag };
 
 /// A group's private communicator, as the algorithms see it.
 struct Link {
@@ -22,15 +22,15 @@ struct Link {
   int open_transfers = 0;
 };
 
-/// Messages in flight together, each split to fit MPI's `int` counts.
+/// The MPI requests of messages that are in flight together, each split to fit MPI's `int` counts.
 ///
 /// MPI cannot take a send back, so a transfer must finish: destroying an open one ends the job.
-class Transfer {
+class RequestSet {
  public:
-  explicit Transfer(Link& link, int tag = data_tag) noexcept : link_(link), tag_(tag) {}
-  Transfer(const Transfer&) = delete;
-  Transfer& operator=(const Transfer&) = delete;
-  ~Transfer();
+  explicit RequestSet(Link& link, int tag = data_tag) noexcept : link_(link), tag_(tag) {}
+  RequestSet(const RequestSet&) = delete;
+  RequestSet& operator=(const RequestSet&) = delete;
+  ~RequestSet();
 
   void send(Bytes bytes, int peer);
   void receive(Bytes bytes, int peer);
