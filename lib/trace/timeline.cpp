@@ -115,7 +115,7 @@ std::string arguments_of(const Event& event) {
   if (details.sequence >= 0) add("sequence", details.sequence);
   if (details.bytes >= 0) add("bytes", details.bytes);
   if (details.peer >= 0) add("peer", details.peer);
-  if (details.tag >= 0) add("tag", details.tag);
+  if (event.kind == SpanKind::message && details.group >= 0) add("tag", details.tag);
   if (details.bucket >= 0) add("bucket", details.bucket);
   if (event.outcome == Event::Outcome::failed) add("failed", true);
   if (event.outcome == Event::Outcome::unfinished) add("unfinished", true);

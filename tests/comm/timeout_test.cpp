@@ -126,6 +126,23 @@ TEST(Timeout, ReachesARankThatIsBusyWithMessages) {
   barrier(world());
 }
 
+detail::Task fail_in_mpi() {
+  co_await detail::until([] { return true; });
+  throw MpiError("the network card is gone");
+}
+
+TEST(Failure, OfAMessageIsNotBlamedOnAPendingCollective) {
+  REQUIRE_RANKS(2);
+  const Group group = world().duplicate();
+  if (group.rank() == 0) {
+    const Future<void> pending = barrier_async(group);
+    const detail::comm::Peer peer{1, 0};
+    EXPECT_THROW(channel_of(group).run("send", fail_in_mpi(), peer), MpiError);
+    expect_timeout([&] { pending.wait(); }, {0}, "broken by send: rank 0 failed midway");
+  }
+  barrier(world());
+}
+
 TEST(Departure, EndsAPolledReceiveAndLeavesTheGroupUsable) {
   REQUIRE_RANKS(2);
   const Group group = Runtime(world().mpi_comm(), {.timeout = 1h}).world();

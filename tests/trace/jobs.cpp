@@ -61,9 +61,9 @@ SCENARIO(collectives) {
     first.wait();
     second.wait();
     all_gather_object(world, std::string("word"));
-    const Future<int> arrival = recv_async(world, more, any_source, 7);
+    const Future<int> arrival = recv_async(world, more, any_source, -7);
     const std::vector<double> halo(10);
-    send(world, halo, next_rank(world), 7);
+    send(world, halo, next_rank(world), -7);
     arrival.wait();
     message_thrown_by<MismatchError>([&] { reduce(world, values, world.rank()); });
   });

@@ -69,7 +69,7 @@ class Contents(TraceTest):
             self.assertEqual([s.name for s in apart], ["broadcast", "all_reduce", "recv"])
             self.assertEqual([s.args["bytes"] for s in apart], [4000, 80, 80])
             send = timeline.only("send", rank)
-            self.assertEqual((send.args["peer"], send.args["tag"]), ((rank + 1) % 4, 7))
+            self.assertEqual((send.args["peer"], send.args["tag"]), ((rank + 1) % 4, -7))
         self.assertEqual([s.name for s in timeline.slices if "failed" in s.args], ["reduce"] * 4)
         places = Counter((s.args["group"], s.args["sequence"]) for s in timeline.find("all_reduce"))
         self.assertEqual(list(places.values()), [4, 4])

@@ -182,7 +182,7 @@ bool Channel::advance() {
     if (Task::progress() != before) health_.note_collective_progress();
     if (!queue_.messages().empty()) advance_messages();
   } catch (...) {
-    break_after_error(std::current_exception());
+    break_after_error(std::current_exception(), queue_.collective());
   }
   if (Task::progress() == before) return queue_.has_finished();
   health_.note_progress();
@@ -214,18 +214,24 @@ void Channel::advance_collectives() {
 }
 
 void Channel::advance_messages() {
-  // Receives are posted before the endpoint is polled, and resumed after.
-  if (queue_.messages().all().front()->started) matching_->poll(PollMode::quick);
+  Operation* running = queue_.messages().all().front();
   std::exception_ptr error;
-  queue_.messages().advance(
-      [&](Operation& operation) {
-        if (admit(operation) && !poll_task(operation)) return false;
-        error = operation.started ? operation.task.error()
-                                  : broken_group_error(operation, *health_.abort_reason());
-        if (error) rethrow_mpi_error(error);
-        return true;
-      },
-      [&](Operation& operation) { queue_.finish(operation, error); });
+  try {
+    // Receives are posted before the endpoint is polled, and resumed after.
+    if (running->started) matching_->poll(PollMode::quick);
+    queue_.messages().advance(
+        [&](Operation& operation) {
+          running = &operation;
+          if (admit(operation) && !poll_task(operation)) return false;
+          error = operation.started ? operation.task.error()
+                                    : broken_group_error(operation, *health_.abort_reason());
+          if (error) rethrow_mpi_error(error);
+          return true;
+        },
+        [&](Operation& operation) { queue_.finish(operation, error); });
+  } catch (...) {
+    break_after_error(std::current_exception(), running);
+  }
 }
 
 /// The part of a poll that is not urgent, and runs only in thorough polls. Returns whether any
@@ -257,7 +263,7 @@ bool Channel::watch() try {
   }
   return moved;
 } catch (...) {
-  break_after_error(std::current_exception());
+  break_after_error(std::current_exception(), queue_.any_unfinished());
   return false;
 }
 
@@ -309,8 +315,8 @@ void Channel::fail_operations() {
   queue_.fail_all(reason);
 }
 
-void Channel::break_after_error(const std::exception_ptr& error) noexcept {
-  Operation* const operation = queue_.any_unfinished();
+/// `operation`, if any, gets the error itself, and the others are told that it broke the group.
+void Channel::break_after_error(const std::exception_ptr& error, Operation* operation) noexcept {
   health_.abort(
       {fmt::format("{}: rank {} failed midway: {}", operation != nullptr ? operation->name : "poll",
                    rank(), message_of(error)),

@@ -116,7 +116,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   std::optional<AbortReason> check_deadlines();
   bool has_exposed_memory() const noexcept;
   void fail_operations();
-  void break_after_error(const std::exception_ptr& error) noexcept;
+  void break_after_error(const std::exception_ptr& error, Operation* operation) noexcept;
 
   std::mutex own_mutex_;
   std::mutex& mutex_;  ///< Shared by all channels where MPI is not thread-safe.

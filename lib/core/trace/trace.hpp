@@ -26,7 +26,7 @@ enum class SpanKind : std::uint8_t {
 /// Whether a span is part of what its thread or fiber does, or goes on beside that.
 enum class SpanNesting : std::uint8_t { here, apart };
 
-/// What is known of an event. A negative number is not known.
+/// What is known of an event. A negative number is not known, except that a tag may be negative.
 struct Details {
   std::int64_t bytes = -1;
   std::int64_t sequence = -1;  ///< Of a collective in its group.
