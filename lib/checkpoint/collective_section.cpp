@@ -32,7 +32,8 @@ CollectiveSection::CollectiveSection(const Group& group, const char* operation)
                          channel_of(group).settings()->warn_after()) /
                 4),
       heartbeat_([this] {
-        if (Clock::now() - last_round_ >= interval_) exchange_status({true, group_.size()});
+        if (std::chrono::steady_clock::now() - last_round_ >= interval_)
+          exchange_status({true, group_.size()});
       }) {}
 
 CollectiveSection::RoundStatus CollectiveSection::exchange_status(RoundStatus own) {
@@ -42,12 +43,12 @@ CollectiveSection::RoundStatus CollectiveSection::exchange_status(RoundStatus ow
   } catch (const TimeoutError& error) {
     throw TimeoutError(fmt::format("{}: {}", operation_, error.what()), error.missing_ranks());
   }
-  last_round_ = Clock::now();
+  last_round_ = std::chrono::steady_clock::now();
   return {least[0] == 0, least[1]};
 }
 
 void CollectiveSection::run(const std::function<void()>& work) {
-  last_round_ = Clock::now();
+  last_round_ = std::chrono::steady_clock::now();
   std::exception_ptr failure;
   try {
     in_context(operation_, work);

@@ -38,7 +38,7 @@ class CollectiveSection {
   Group group_;
   const char* operation_;
   Clock::duration interval_;
-  Clock::time_point last_round_;
+  std::chrono::steady_clock::time_point last_round_;
   Heartbeat heartbeat_;
 };
 

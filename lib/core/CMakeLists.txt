@@ -2,6 +2,7 @@ target_sources(cohort PRIVATE
   array/copy.cpp
   array/map.cpp
   array/view.cpp
+  async/clock.cpp
   async/fiber.cpp
   async/future.cpp
   async/progress.cpp

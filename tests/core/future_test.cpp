@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <ctime>
 #include <memory>
 #include <string>
 
@@ -102,6 +103,13 @@ TEST(Future, WarnsOfAnErrorThatNobodySaw) {
   testing::internal::CaptureStderr();
   std::make_shared<ValueState<void>>()->finish(std::make_exception_ptr(IoError("disk full")));
   EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("nobody saw: disk full"));
+}
+
+TEST(Clock, CountsAGapInWhichTheThreadComputes) {
+  const auto start = Clock::now();
+  for (const std::clock_t begun = std::clock(); std::clock() - begun < CLOCKS_PER_SEC;) {
+  }
+  EXPECT_GE(Clock::now() - start, std::chrono::milliseconds(900));
 }
 
 TEST(Progress, ABusySourceDoesNotPutOffDeadlines) {

@@ -1,6 +1,9 @@
 // Programs under `run` that go wrong. Unless one sets a timeout it has the default 30 minutes,
 // so a job that ends soon did not wait for that.
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <stdexcept>
@@ -187,6 +190,38 @@ SCENARIO(one_rank_alone_times_out_inside_a_duplicate) {
     misses_end_of_duplication = alone;
     say(message_thrown_by<TimeoutError>([&] { const rpc::Agent agent(runtime.world()); }));
     barrier(world);  // Rank 3 must not tell them by leaving.
+    say("done");
+  });
+}
+
+// As a scheduler does it: one rank after another, for longer than the timeout.
+SCENARIO(job_is_suspended) {
+  return run_job([](const Group& world) {
+    const Group messages = world.duplicate();
+    const std::vector<int> processes = all_gather_object(world, static_cast<int>(getpid()));
+    messages.set_timeout(3s);
+    world.set_timeout(3s);
+    int value = 0;
+    const Future<void> reduced = world.rank() == 1 ? Future<void>() : barrier_async(world);
+    if (world.rank() == 1) {
+      const pid_t scheduler = fork();
+      if (scheduler == 0) {
+        for (const int signal : {SIGSTOP, SIGCONT}) {
+          std::this_thread::sleep_for(signal == SIGSTOP ? 200ms : 4s);
+          for (const int process : processes) {
+            kill(process, signal);
+            std::this_thread::sleep_for(50ms);
+          }
+        }
+        _exit(0);
+      }
+      CHECK(waitpid(scheduler, nullptr, 0) == scheduler);
+      send(messages, value, 0);
+      barrier(world);
+    } else {
+      if (world.rank() == 0) recv(messages, value, 1);
+      reduced.wait();
+    }
     say("done");
   });
 }

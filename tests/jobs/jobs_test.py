@@ -121,6 +121,13 @@ class Endings(JobTest):
             self.fails(scenario, code=7)
             self.expect_silence()
 
+    def test_a_suspension_does_not_count(self):
+        for level, shared in ("multiple", "on"), ("single", "off"):
+            self.succeeds(
+                "job_is_suspended", COHORT_THREAD_LEVEL=level, COHORT_SHARED_MEMORY=shared
+            )
+            self.expect_silence()
+
     def test_a_caught_timeout_does_not_become_a_hang_in_finalize(self):
         self.fails("timeout_is_caught_but_the_rank_never_comes")
         self.expect("^barrier: timed out after 2 s waiting for rank 3 of 4", times=3)

@@ -120,7 +120,7 @@ bool Endpoint::joins_batch(Connection& connection, Batching batching) const noex
     connection.burst = 0;
     return false;
   }
-  const auto now = Clock::now();
+  const auto now = std::chrono::steady_clock::now();
   const bool soon = now - std::exchange(connection.last_send, now) < burst_gap_;
   connection.burst = soon ? std::min(connection.burst + 1, burst_length) : 0;
   return connection.burst == burst_length;

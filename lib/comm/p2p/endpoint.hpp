@@ -123,7 +123,7 @@ class Endpoint {
     std::uint64_t next_sequence = 0;
     bool is_active = false;  ///< Whether it is in `active_`.
     int burst = 0;
-    Clock::time_point last_send;
+    std::chrono::steady_clock::time_point last_send;
 
     /// A message of which only the start has arrived. It has no memory if it is being skipped.
     ReceivedBytes partial;

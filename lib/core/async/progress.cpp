@@ -36,11 +36,11 @@ std::atomic<int> deep_sleepers = 0;
 std::atomic<bool> oversubscribed = false;
 std::atomic<std::uint64_t> polls = 0;
 
-void yield_core(Clock::time_point now) noexcept {
+void yield_core(ContentionDetector::Time now) noexcept {
   thread_local ContentionDetector contention;
   if (contention.holds_at(now)) return std::this_thread::sleep_for(1us);
   std::this_thread::yield();
-  contention.note_yield(now, Clock::now());
+  contention.note_yield(now, std::chrono::steady_clock::now());
 }
 
 }  // namespace
@@ -115,7 +115,7 @@ PollMode Backoff::pause() noexcept {
   const std::int64_t spins = is_oversubscribed() ? 0 : 512;
   const std::int64_t yields = idle_polls_++ - spins;
   if (yields < 0) return PollMode::quick;
-  const auto now = Clock::now();
+  const auto now = std::chrono::steady_clock::now();
   if (yields == 0) yielding_since_ = now;
   const auto waited = now - yielding_since_;
   if (waited < 5ms) {
@@ -123,6 +123,7 @@ PollMode Backoff::pause() noexcept {
     return yields % 8 == 7 ? PollMode::thorough : PollMode::quick;
   }
   if (!std::exchange(sleeping_, true)) pause_progress_thread(true);
+  Clock::now();  // Or a wait without a deadline would look like a suspension.
   // Sleeping for a fraction of the time waited bounds the delay that sleep adds.
   if (sleep_ == Sleep::deep && waited / 64 > longest_sleep) {
     sleep_deeply();

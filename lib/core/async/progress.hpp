@@ -6,13 +6,12 @@
 
 #include <cohort/core/progress.hpp>
 
+#include "core/async/clock.hpp"
 #include "core/async/fiber.hpp"
 
 namespace cohort::detail::inline core {
 
 class Doorbell;
-
-using Clock = std::chrono::steady_clock;
 
 /// How much work a poll does.
 enum class PollMode : std::uint8_t {
@@ -84,7 +83,7 @@ class Backoff {
   Sleep sleep_;
   bool sleeping_ = false;
   std::int64_t idle_polls_ = 0;
-  Clock::time_point yielding_since_;
+  std::chrono::steady_clock::time_point yielding_since_;
 };
 
 /// However busy a thread is, it makes a thorough poll after this many quick steps, so that one

@@ -54,7 +54,7 @@ void place_here(Event& event) noexcept {
 }  // namespace
 
 std::int64_t now() noexcept {
-  return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 void start_recording(std::size_t capacity) {
