@@ -8,6 +8,7 @@ target_sources(cohort PRIVATE
   async/progress.cpp
   async/progress_thread.cpp
   async/task.cpp
+  async/trampoline.cpp
   async/wait_time.cpp
   error/report.cpp
   memory/memory.cpp

@@ -6,6 +6,7 @@
 #include <string>
 
 #include <cohort/core/future.hpp>
+#include <cohort/core/promise.hpp>
 
 #include "core/async/progress.hpp"
 #include "core/async/task.hpp"
@@ -103,6 +104,70 @@ TEST(Future, WarnsOfAnErrorThatNobodySaw) {
   testing::internal::CaptureStderr();
   std::make_shared<ValueState<void>>()->finish(std::make_exception_ptr(IoError("disk full")));
   EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("nobody saw: disk full"));
+}
+
+constexpr int million = 1'000'000;
+
+/// Each link adds one.
+Future<int> long_chain(Future<int> future) {
+  for (int i = 0; i < million; ++i) future = future.then([](int value) { return value + 1; });
+  return future;
+}
+
+TEST(Depth, AChainPassesAValue) {
+  const auto producer = Producer<int>::start(0);
+  const Future<int> last = long_chain(Future<int>(producer->state));
+  EXPECT_FALSE(last.cancel());
+  EXPECT_EQ(last.get(), million);
+}
+
+TEST(Depth, AChainPassesAnError) {
+  const Promise<int> promise;
+  const Future<int> last = long_chain(promise.future());
+  promise.set_error(std::make_exception_ptr(IoError("full")));
+  EXPECT_THROW(last.wait(), IoError);
+}
+
+TEST(Depth, AChainThatNeverRanIsFreed) {
+  const auto held = std::make_shared<int>();
+  static_cast<void>(
+      long_chain(Future<int>(std::make_shared<ValueState<int>>())).then([held](int) {}));
+  EXPECT_EQ(held.use_count(), 1);
+}
+
+TEST(Depth, FuturesThatHoldEachOtherAreFreed) {
+  const Promise<int> one;
+  one.set_value(1);
+  Future<int> total = one.future();
+  for (int i = 1; i < million; ++i) {
+    total = one.future().then([total](int value) { return total.get() + value; });
+  }
+  EXPECT_EQ(total.get(), million);
+}
+
+// As a combination of many futures is built: each continuation fulfils the next promise.
+TEST(Depth, PromisesFulfilEachOther) {
+  const Promise<int> first;
+  Future<int> last = first.future();
+  for (int i = 0; i < million; ++i) {
+    const Promise<int> next;
+    static_cast<void>(last.then([next](int value) { next.set_value(value + 1); }));
+    last = next.future();
+  }
+  first.set_value(0);
+  EXPECT_EQ(last.get(), million);
+}
+
+TEST(Depth, ContinuationsStartFurtherOnesAndWaitForThem) {
+  const Promise<void> done;
+  done.set_value();
+  int steps = 0;
+  std::function<void()> step = [&] {
+    if (steps < 1000) steps = done.future().then([&] { return steps; }).get();
+    if (++steps < million) static_cast<void>(done.future().then([&] { step(); }));
+  };
+  step();
+  EXPECT_EQ(steps, million);
 }
 
 TEST(Clock, CountsAGapInWhichTheThreadComputes) {

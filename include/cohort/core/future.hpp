@@ -30,6 +30,8 @@ class Fiber;
 
 namespace detail {
 
+class FutureHandle;
+
 using Continuations = std::vector<std::function<void()>>;
 
 /// What a future and its producer share, whatever the value's type.
@@ -54,8 +56,10 @@ class FutureState {
   [[nodiscard]] Continuations publish(std::exception_ptr error);
 
   /// Runs `continuation` now if the state is done, and otherwise in `finish`. Either way it runs
-  /// in the caller's `Context`.
-  void on_done(std::function<void()> continuation);
+  /// in the caller's `Context`. `self` points to this state, and lets a continuation that would
+  /// nest too deeply be put off.
+  void on_done(std::function<void()> continuation,
+               const std::shared_ptr<FutureState>& self = nullptr);
 
   /// Drives progress until done, then rethrows the error, if any.
   void wait();
@@ -68,6 +72,9 @@ class FutureState {
 
   /// See `Future::cancel`.
   virtual bool cancel() { return false; }
+
+  /// The state at the start of a chain of `then`, which lives as long as this one has a handle.
+  virtual FutureState& origin() noexcept { return *this; }
 
   bool has_continuations() const noexcept { return continued_; }
 
@@ -94,6 +101,9 @@ class FutureState {
   /// Called when the last handle goes, so that an operation on borrowed memory can end first.
   virtual void released() noexcept {}
 
+  /// Called after that. Gives up the handle on the state that this one follows, if any.
+  virtual FutureHandle take_source() noexcept;
+
  private:
   friend class FutureHandle;
 
@@ -101,6 +111,7 @@ class FutureState {
 
   std::mutex mutex_;
   Continuations continuations_;
+  std::weak_ptr<FutureState> weak_self_;  ///< Set by `then`, before the state is done.
   Fiber* sleepers_ = nullptr;
   std::exception_ptr error_;
   std::atomic<std::thread::id> continuing_thread_{std::thread::id()};
@@ -112,6 +123,10 @@ class FutureState {
 };
 
 void run_continuations(const Continuations& continuations);
+
+/// Finishes the state that the running continuation produces. Its own continuations run once that
+/// one has returned, so a chain takes no stack.
+void finish_link(const std::shared_ptr<FutureState>& link, std::exception_ptr error);
 
 /// See `cohort::wait_any`. Null stands for an empty future.
 std::size_t wait_for_any(std::span<FutureState* const> states);
@@ -135,7 +150,7 @@ class FutureHandle {
     return *this;
   }
   ~FutureHandle() {
-    if (state_ && --state_->handles_ == 0) state_->released();
+    if (state_ && --state_->handles_ == 0) release();
   }
 
   bool valid() const noexcept { return state_ != nullptr; }
@@ -146,6 +161,8 @@ class FutureHandle {
   bool ready() const;
 
  private:
+  void release() noexcept;
+
   std::shared_ptr<FutureState> state_;
 };
 
@@ -167,9 +184,9 @@ class ContinuedState : public ValueState<T> {
     if (this->on_gpu) stream_ = cuda::current_stream();
   }
 
+  /// Stores the value, or returns the error.
   template <class Source>
-  void run(ValueState<Source>& source) {
-    std::exception_ptr error;
+  std::exception_ptr run(ValueState<Source>& source) {
     try {
       std::exception_ptr source_error;
       if constexpr (std::is_null_pointer_v<OnError>) {
@@ -202,25 +219,28 @@ class ContinuedState : public ValueState<T> {
         if (!std::is_trivially_copyable_v<T>) this->set_untracked(source.is_untracked());
       }
     } catch (...) {
-      error = std::current_exception();
+      return std::current_exception();
     }
-    this->finish(error);
+    return nullptr;
   }
 
   void add_waiter(int count) noexcept override {
-    if (source_.valid()) source_.state()->add_waiter(count);
+    if (source_.valid()) origin_.add_waiter(count);
   }
 
   bool cancel() override {
-    if (!source_.state()->cancel()) return false;
+    if (!origin_.cancel()) return false;
     if (std::is_null_pointer_v<OnError>) this->ignore_error();
     return true;
   }
 
+  FutureState& origin() noexcept override { return origin_; }
+
  private:
-  void released() noexcept override { source_ = {}; }
+  FutureHandle take_source() noexcept override { return std::move(source_); }
 
   FutureHandle source_;
+  FutureState& origin_ = source_.state()->origin();
   Function function_;
   OnError on_error_;
   Stream stream_;
@@ -296,14 +316,18 @@ class [[nodiscard]] Future {
   /// thread that finishes the operation. An error skips `function`. It passes to the new future,
   /// or else as a `std::exception_ptr` to `on_error`, which returns what `function` would or
   /// throws. After an operation on a GPU, `function` runs on the stream that is current now, which
-  /// must exist until then.
+  /// must exist until then. docs/collectives.md covers continuations that nest deeply.
   template <class Function, class OnError = std::nullptr_t>
   auto then(Function function, OnError on_error = nullptr) const {
     using Result = std::decay_t<typename detail::ContinuationResult<Function, T>::type>;
-    auto next = std::make_shared<detail::ContinuedState<Result, Function, OnError>>(
-        handle_, std::move(function), std::move(on_error));
+    using Link = detail::ContinuedState<Result, Function, OnError>;
+    auto next = std::make_shared<Link>(handle_, std::move(function), std::move(on_error));
     Future<Result> result(next);
-    state().on_done([next, source = &state()] { next->run(*source); });
+    state().on_done(
+        [link = std::shared_ptr<detail::FutureState>(std::move(next)), source = &state()] {
+          detail::finish_link(link, static_cast<Link&>(*link).run(*source));
+        },
+        handle_.state());
     return result;
   }
 

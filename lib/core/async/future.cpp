@@ -9,6 +9,7 @@
 #include "core/async/fiber.hpp"
 #include "core/async/progress.hpp"
 #include "core/async/stateful_context.hpp"
+#include "core/async/trampoline.hpp"
 #include "core/async/wait_time.hpp"
 #include "core/error/report.hpp"
 
@@ -18,6 +19,8 @@ FutureState::~FutureState() {
   if (error_ && !error_seen_) {
     warn("a future was dropped with an error that nobody saw: " + message_of(error_));
   }
+  if (continuations_.empty()) return;
+  drop_or_defer(std::make_shared<Continuations>(std::move(continuations_)));
 }
 
 Continuations FutureState::publish(std::exception_ptr error) {
@@ -36,15 +39,11 @@ Continuations FutureState::publish(std::exception_ptr error) {
   return continuations;
 }
 
-void run_continuations(const Continuations& continuations) {
-  if (continuations.empty()) return;
-  const ContextScope none(nullptr);  // They have nothing to do with whoever finished the future.
-  for (const auto& continuation : continuations) continuation();
-}
+FutureHandle FutureState::take_source() noexcept { return {}; }
 
 void FutureState::finish(std::exception_ptr error) {
-  const Continuations continuations = publish(std::move(error));
-  run_continuations(continuations);
+  Continuations continuations = publish(std::move(error));
+  for (auto& continuation : continuations) run_or_defer(continuation, weak_self_);
   continuing_thread_.store({}, std::memory_order_release);
 }
 
@@ -54,16 +53,20 @@ bool FutureState::settled() const noexcept {
   return thread == std::thread::id() || thread == std::this_thread::get_id();
 }
 
-void FutureState::on_done(std::function<void()> continuation) {
+void FutureState::on_done(std::function<void()> continuation,
+                          const std::shared_ptr<FutureState>& self) {
   continued_ = true;
   if (auto context = effective_context()) {
     continuation = in_context(std::move(context), std::move(continuation));
   }
   {
     const std::lock_guard lock(mutex_);
-    if (!done()) return continuations_.push_back(std::move(continuation));
+    if (!done()) {
+      if (self) weak_self_ = self;
+      return continuations_.push_back(std::move(continuation));
+    }
   }
-  continuation();
+  run_or_defer(continuation, self);
 }
 
 void FutureState::sleep_until_done(Fiber& fiber) {
@@ -76,6 +79,8 @@ void FutureState::sleep_until_done(Fiber& fiber) {
 }
 
 void FutureState::wait() {
+  while (!done() && run_deferred_continuation()) {
+  }
   if (!done()) {
     add_waiter(1);
     if (Fiber* const fiber = current_fiber()) sleep_until_done(*fiber);
@@ -128,6 +133,16 @@ std::size_t wait_for_any(std::span<FutureState* const> states) {
 const std::shared_ptr<FutureState>& FutureHandle::state() const {
   if (!state_) fail<StateError>("the future is empty: it was default-constructed or moved from");
   return state_;
+}
+
+// A loop, since a chain of `then` may be longer than any stack.
+void FutureHandle::release() noexcept {
+  do {
+    state_->released();
+    FutureHandle source = state_->take_source();
+    auto dropped = std::exchange(state_, std::move(source.state_));
+    if (dropped.use_count() == 1) drop_or_defer(std::move(dropped));
+  } while (state_ && --state_->handles_ == 0);
 }
 
 bool FutureHandle::ready() const {

@@ -54,6 +54,7 @@ void register_pollable(const std::shared_ptr<Pollable>& source) {
 }
 
 bool poll_all(PollMode poll_mode) {
+  if (poll_mode == PollMode::thorough && run_deferred_continuation()) return true;
   if (Fiber* const fiber = current_fiber()) {
     fiber->yield(false);
     return false;

@@ -43,6 +43,10 @@ void register_pollable(const std::shared_ptr<Pollable>& source);
 /// On a fiber, this lets the thread under it poll instead, and returns false.
 bool poll_all(PollMode poll_mode);
 
+/// Runs one continuation that this thread or fiber has put off, and returns whether there was one.
+/// A wait may depend on it: see trampoline.hpp.
+bool run_deferred_continuation();
+
 bool any_wants_progress_thread();
 
 /// Sleeps for `longest_sleep`, or for longer if one doorbell would announce all work.
@@ -95,7 +99,9 @@ constexpr unsigned thorough_period = 1024;
 template <class Condition>
 void wait_until(const Condition& condition, Sleep sleep = Sleep::light) {
   if (Fiber* const fiber = current_fiber()) {
-    for (bool first = true; !condition(); first = false) fiber->yield(first);
+    for (bool first = true; !condition(); first = false) {
+      if (!run_deferred_continuation()) fiber->yield(first);
+    }
     return;
   }
   Backoff backoff(sleep);
