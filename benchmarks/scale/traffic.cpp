@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "comm/transport/mpi/transfer.hpp"
+
 namespace {
 
 struct Event {
@@ -31,6 +33,11 @@ struct Log {
   std::array<std::pair<MPI_Request, Event>, 1 << 10> receives{};
   std::size_t receive_count = 0;
 } journal;
+
+/// The failure detector sends only when a rank is late, which depends on the machine's load.
+bool is_counted(int peer, int tag) {
+  return journal.open && peer != MPI_PROC_NULL && tag != cohort::detail::comm::control_tag;
+}
 
 int count_collective(int code) {
   journal.traffic.collectives += journal.open ? 1 : 0;
@@ -70,7 +77,7 @@ std::int64_t longest_chain(const std::vector<std::vector<Event>>& logs) {
 
 int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
               MPI_Request* request) {
-  if (journal.open && to != MPI_PROC_NULL) {
+  if (is_counted(to, tag)) {
     int size = 0;
     PMPI_Type_size(type, &size);
     ++journal.traffic.messages;
@@ -84,7 +91,7 @@ int MPI_Irecv(void* data, int count, MPI_Datatype type, int from, int tag, MPI_C
               MPI_Request* request) {
   const int code = PMPI_Irecv(data, count, type, from, tag, comm, request);
   // An endpoint posts receives for any source ahead of time, and cancels those that are left.
-  if (journal.open && from != MPI_PROC_NULL && from != MPI_ANY_SOURCE) {
+  if (is_counted(from, tag) && from != MPI_ANY_SOURCE) {
     journal.receives.at(journal.receive_count++) = {*request, {0, from, tag}};
   }
   return code;

@@ -146,7 +146,7 @@ TEST(Failure, OfAMessageIsNotBlamedOnAPendingCollective) {
 TEST(Departure, EndsAPolledReceiveAndLeavesTheGroupUsable) {
   REQUIRE_RANKS(2);
   const Group group = Runtime(world().mpi_comm(), {.timeout = 1h}).world();
-  if (group.rank() == 1) channel_of(group).depart(true);
+  if (group.rank() == 1) channel_of(group).depart();
   if (group.rank() == 0) {
     int value = 0;
     Future<int> polled = recv_async(group, value, 1);
@@ -156,6 +156,39 @@ TEST(Departure, EndsAPolledReceiveAndLeavesTheGroupUsable) {
     EXPECT_TRUE(polled.cancel());
     EXPECT_FALSE(group.is_broken());
   }
+  barrier(world());
+}
+
+TEST(Departure, FromASubgroupEndsACollectiveAndAReceiveFromAnyRank) {
+  REQUIRE_RANKS(2);
+  const Group parent = Runtime(world().mpi_comm(), {.timeout = 1h}).world();
+  std::optional<Group> reducing = parent.split(0, parent.rank());
+  std::optional<Group> receiving = parent.split(0, parent.rank());
+  const int last = parent.size() - 1;
+  if (parent.rank() != 0) receiving.reset();
+  if (parent.rank() == last) reducing.reset();
+  if (reducing) {
+    expect_timeout([&] { barrier(*reducing); }, {last}, "finished with the group and will never");
+  }
+  if (receiving) {
+    int value = 0;
+    expect_timeout([&] { recv(*receiving, value, any_source); }, {},
+                   "all the others have finished");
+  }
+  barrier(world());
+}
+
+TEST(Departure, OfSomeRanksLeavesAReceiveFromAnyRankWaiting) {
+  REQUIRE_RANKS(3);
+  std::optional<Group> group = world().duplicate();
+  int value = 0;
+  if (group->rank() == 0) {
+    EXPECT_EQ(recv(*group, value, any_source), 2);
+  } else if (group->rank() == 2) {
+    std::this_thread::sleep_for(3500ms);  // Longer than it takes to act on a departure.
+    send(*group, value, 0);
+  }
+  group.reset();
   barrier(world());
 }
 

@@ -43,24 +43,22 @@ class FailureDetector {
   /// Answers other ranks, and returns a reason if one of them has announced it.
   virtual std::optional<AbortReason> listen() = 0;
 
-  /// Ranks that will never reach the current operation, as far as is known here.
-  virtual std::vector<int> departed() = 0;
+  // These two go by what is known here, and may ask other ranks once the caller has `waited` long.
 
-  /// Whether a rank is known to have finished with the group.
-  virtual bool has_left(int rank) const = 0;
+  /// Ranks that will never reach the current collective.
+  virtual std::vector<int> departed(std::chrono::nanoseconds waited) = 0;
 
-  /// Asks to be told when `rank` departs, for a detector whose `has_left` does not know of every
-  /// rank. May send that rank one message.
-  virtual void subscribe(int /*rank*/) {}
+  /// Whether `rank` has finished with the group. A negative one stands for all the other ranks, if
+  /// there are any.
+  virtual bool has_left(int rank, std::chrono::nanoseconds waited) = 0;
 
   virtual Task probe(LivenessProbe& result) = 0;
 
   virtual void announce(const AbortReason& reason) = 0;
 
-  /// Lets ranks that wait for this one know that it is gone for good. `lingering` means that the
-  /// others are behind and that this rank will keep polling MPI. Only then may the detector send
-  /// messages.
-  virtual void depart(bool lingering) = 0;
+  /// Lets ranks that wait for this one know that it is gone for good. Between hosts they ask, and
+  /// get their answer from `listen`.
+  virtual void depart() = 0;
 };
 
 }  // namespace cohort::detail::comm

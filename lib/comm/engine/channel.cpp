@@ -250,6 +250,7 @@ bool Channel::watch() try {
   }
 
   health_.listen();
+  answer_for_retired_communicators();
   if (health_.abort_reason()) health_.report_failure(queue_.has_pending());
   if (gpu_routes_) watch_gpu();
   if (queue_.any_unfinished() == nullptr) return moved;
@@ -346,9 +347,9 @@ bool Channel::is_broken() {
   return health_.abort_reason().has_value();
 }
 
-void Channel::depart(bool lingering) {
+void Channel::depart() {
   const std::lock_guard lock(mutex_);
-  if (!closed_ && !health_.abort_reason() && !queue_.has_pending()) health_.depart(lingering);
+  if (!closed_ && !health_.abort_reason() && !queue_.has_pending()) health_.depart();
 }
 
 void Channel::close() noexcept {
@@ -362,7 +363,7 @@ void Channel::close() noexcept {
   }
   if (closed_.exchange(true)) return;
   try {
-    if (may_call_mpi()) health_.depart(false);
+    health_.depart();
   } catch (const MpiError& error) {
     warn(error.what());
   }
@@ -376,7 +377,9 @@ void Channel::close() noexcept {
   if (gpu_routes_ && broken) gpu_routes_->abandon(*broken);
   gpu_routes_.reset();
   topology_.nccl.reset();
-  health_.install(nullptr);
+  std::unique_ptr<FailureDetector> detector = health_.install(nullptr);
+  // Within a host, the others read the departure from the segment.
+  if (broken || std::ssize(topology_.sharing) == size()) detector.reset();
   backend_.reset();
   matching_.reset();
   lock.unlock();
@@ -386,7 +389,7 @@ void Channel::close() noexcept {
     backend_comm_.release();
   }
   user_comm_ = {};
-  retire_communicator(std::move(private_comm_));
+  retire_communicator(std::move(private_comm_), std::move(detector));
   backend_comm_ = {};
 }
 

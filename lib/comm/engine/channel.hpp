@@ -97,7 +97,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   bool is_broken();
 
   /// See `FailureDetector::depart`.
-  void depart(bool lingering);
+  void depart();
 
   /// Ends pending operations and frees all MPI resources. Later calls throw `StateError`.
   void close() noexcept;

@@ -24,10 +24,10 @@ class HealthMonitor {
  public:
   explicit HealthMonitor(const Settings& settings) noexcept : settings_(settings) {}
 
-  /// With null, no other call may follow.
-  void install(std::unique_ptr<FailureDetector> detector) noexcept {
+  /// Returns the earlier detector. With null, no other call may follow.
+  std::unique_ptr<FailureDetector> install(std::unique_ptr<FailureDetector> detector) noexcept {
     watchdog_.reset();
-    detector_ = std::move(detector);
+    return std::exchange(detector_, std::move(detector));
   }
 
   /// Set once the group is broken.
@@ -77,7 +77,7 @@ class HealthMonitor {
   void report_failure(bool has_operations) noexcept;
 
   /// See `FailureDetector::depart`.
-  void depart(bool lingering) { detector_->depart(lingering); }
+  void depart() { detector_->depart(); }
 
   /// For a thread that waits but may not call MPI, and so can only explain the wait.
   void warn_unless_polled_soon();

@@ -1,9 +1,9 @@
 #include "comm/health/network_failure_detector.hpp"
 
 #include <ctime>
+#include <limits>
 #include <list>
 #include <map>
-#include <set>
 
 #include "comm/transport/mpi/process.hpp"
 
@@ -12,7 +12,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-enum class ControlKind : std::uint32_t { probe, present, absent, abort, departure, subscription };
+enum class ControlKind : std::uint32_t {
+  probe,
+  present,
+  absent,
+  abort,
+  departure,
+  departure_query
+};
 
 /// The missing ranks and the message of an abort follow it.
 struct ControlHeader {
@@ -45,11 +52,10 @@ class NetworkFailureDetector final : public FailureDetector {
 
   std::optional<AbortReason> arrive(bool collective) override {
     if (collective) ++operation_;
-    // A busy loop of operations listens only now and then. MPI may need several polls to turn up a
-    // message that has long since reached this host.
+    // A busy loop of operations listens only now and then.
     if (const auto now = coarse_time(); now - last_listen_ > 100ms) {
       last_listen_ = now;
-      for (int look = 0; look < 16 && !abort_reason_; ++look) listen();
+      listen_repeatedly();
     }
     return abort_reason_;
   }
@@ -61,7 +67,12 @@ class NetworkFailureDetector final : public FailureDetector {
     return abort_reason_;
   }
 
-  std::vector<int> departed() override {
+  std::vector<int> departed(std::chrono::nanoseconds waited) override {
+    // Asking the adjacent ranks is enough. If any rank stays, one that stays is adjacent to one
+    // that has left, and it announces the abort to the rest.
+    for (const int rank : {link_.rank - 1, link_.rank + 1}) {
+      if (rank >= 0 && rank < link_.size && is_time_to_ask(rank, waited)) ask(rank, operation_);
+    }
     std::vector<int> ranks;
     for (const auto& [rank, last_operation] : departures_) {
       if (last_operation < operation_) ranks.push_back(rank);
@@ -69,11 +80,18 @@ class NetworkFailureDetector final : public FailureDetector {
     return ranks;
   }
 
-  bool has_left(int rank) const override { return departures_.contains(rank); }
-
-  void subscribe(int rank) override {
-    if (subscribed_to_.insert(rank).second)
-      send_to(rank, encode(ControlKind::subscription, operation_));
+  bool has_left(int rank, std::chrono::nanoseconds waited) override {
+    constexpr auto at_any_point = std::numeric_limits<std::uint64_t>::max();
+    if (rank >= 0) {
+      if (is_time_to_ask(rank, waited)) ask(rank, at_any_point);
+      return departures_.contains(rank);
+    }
+    // One rank that stays settles the question, so ask more only as more have left.
+    std::size_t queries = is_time_to_ask(rank, waited) ? 8 * (departures_.size() + 1) : 0;
+    for (int other = 0; other < link_.size && queries > 0; ++other) {
+      if (ask(other, at_any_point)) --queries;
+    }
+    return link_.size > 1 && std::ssize(departures_) == link_.size - 1;
   }
 
   Task probe(LivenessProbe& result) override {
@@ -105,15 +123,11 @@ class NetworkFailureDetector final : public FailureDetector {
     for (const auto start = Clock::now(); !sends_.empty() && Clock::now() - start < 50ms;) listen();
   }
 
-  void depart(bool lingering) override {
-    listen();
-    if (!lingering) return;
-    // Telling the adjacent ranks is enough. If any rank stays, one that stays is adjacent to one
-    // that departs, and it announces the abort to the rest.
-    if (link_.rank > 0) subscribers_.insert(link_.rank - 1);
-    if (link_.rank + 1 < link_.size) subscribers_.insert(link_.rank + 1);
-    departure_ = encode(ControlKind::departure, operation_);
-    for (const int rank : subscribers_) send_to(rank, departure_);
+  // It sends nothing unasked: a message to a rank that has freed the communicator would reach the
+  // next one with its context.
+  void depart() override {
+    has_departed_ = true;
+    if (may_call_mpi()) listen_repeatedly();
   }
 
  private:
@@ -121,6 +135,29 @@ class NetworkFailureDetector final : public FailureDetector {
     std::shared_ptr<const Wire> wire;
     MPI_Request request = MPI_REQUEST_NULL;
   };
+
+  /// MPI may need several polls to turn up a message that has long since reached this host.
+  void listen_repeatedly() {
+    for (int polls = 0; polls < 16 && !abort_reason_; ++polls) listen();
+  }
+
+  /// Queries grow rarer, since they pile up at a rank that is busy outside Cohort.
+  bool is_time_to_ask(int rank, Clock::duration waited) {
+    if (waited < 1s) return false;
+    const auto now = Clock::now();
+    const auto [last, is_first] = asked_at_.try_emplace(rank, now);
+    if (!is_first && now - last->second < std::clamp<Clock::duration>(waited / 8, 1s, 10s))
+      return false;
+    last->second = now;
+    return true;
+  }
+
+  /// Asks `rank` to answer if it has left before collective `operation`. Returns whether it asked.
+  bool ask(int rank, std::uint64_t operation) {
+    if (rank == link_.rank || departures_.contains(rank)) return false;
+    send_to(rank, encode(ControlKind::departure_query, operation));
+    return true;
+  }
 
   std::shared_ptr<const Wire> encode(ControlKind kind, std::uint64_t operation,
                                      const AbortReason& reason = {}) const {
@@ -179,8 +216,10 @@ class NetworkFailureDetector final : public FailureDetector {
                      header.operation));
     } else if (header.kind == ControlKind::departure) {
       departures_[source] = header.operation;
-    } else if (header.kind == ControlKind::subscription) {
-      if (subscribers_.insert(source).second && departure_) send_to(source, departure_);
+    } else if (header.kind == ControlKind::departure_query) {
+      if (has_departed_ && operation_ < header.operation) {
+        send_to(source, encode(ControlKind::departure, operation_));
+      }
     } else if (header.kind != ControlKind::abort) {
       if (header.operation == operation_ && !answers_.empty()) answers_[source] = header.kind;
     } else if (!abort_reason_) {
@@ -200,9 +239,8 @@ class NetworkFailureDetector final : public FailureDetector {
   std::optional<Clock::time_point> last_probed_;
   std::vector<ControlKind> answers_;
   std::map<int, std::uint64_t> departures_;
-  std::set<int> subscribed_to_;
-  std::set<int> subscribers_;              ///< The ranks to tell when this one departs.
-  std::shared_ptr<const Wire> departure_;  ///< Set once this rank has departed.
+  std::map<int, Clock::time_point> asked_at_;
+  bool has_departed_ = false;
   std::optional<AbortReason> abort_reason_;
   std::list<InFlight> sends_;
   std::optional<InFlight> receiving_;

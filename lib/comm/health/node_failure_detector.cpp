@@ -34,13 +34,19 @@ class NodeFailureDetector final : public FailureDetector {
                        ranks_where([&](int rank) { return statuses_[rank].missing; })};
   }
 
-  std::vector<int> departed() override {
+  std::vector<int> departed(std::chrono::nanoseconds /*waited*/) override {
     // In this order: a rank may post its last round and leave between the two reads.
     return ranks_where(
         [&](int rank) { return statuses_[rank].departed && !host_->has_posted(rank); });
   }
 
-  bool has_left(int rank) const override { return statuses_[rank].departed; }
+  bool has_left(int rank, std::chrono::nanoseconds /*waited*/) override {
+    if (rank >= 0) return statuses_[rank].departed;
+    for (int other = 0; other < host_->size(); ++other) {
+      if (other != host_->rank() && !statuses_[other].departed) return false;
+    }
+    return host_->size() > 1;
+  }
 
   Task probe(LivenessProbe& result) override {
     result.missing = ranks_where([&](int rank) { return !host_->has_posted(rank); });
@@ -56,7 +62,7 @@ class NodeFailureDetector final : public FailureDetector {
     page_->published.store(true, std::memory_order_release);
   }
 
-  void depart(bool /*lingering*/) override { statuses_[host_->rank()].departed = true; }
+  void depart() override { statuses_[host_->rank()].departed = true; }
 
  private:
   template <class Predicate>

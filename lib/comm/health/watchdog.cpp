@@ -9,7 +9,9 @@ namespace cohort::detail::comm {
 
 std::optional<AbortReason> Watchdog::check(std::string_view operation, int group_size,
                                            FailureDetector& detector, const Settings& settings) {
-  if (const std::vector<int> gone = detector.departed(); !gone.empty()) {
+  if (!since_) since_ = Clock::now();
+  const Clock::duration stalled = Clock::now() - *since_;
+  if (const std::vector<int> gone = detector.departed(stalled); !gone.empty()) {
     return AbortReason{
         fmt::format("{}: {} of {} finished with the group and will never arrive. Every "
                     "rank must call the same collectives, the same number of times",
@@ -17,8 +19,6 @@ std::optional<AbortReason> Watchdog::check(std::string_view operation, int group
         gone};
   }
 
-  if (!since_) since_ = Clock::now();
-  const Clock::duration stalled = Clock::now() - *since_;
   const bool overdue = stalled >= settings.timeout();
   if (!probing_) {
     if (!overdue && (warned_ || stalled < settings.warn_after())) return {};
@@ -54,10 +54,10 @@ std::optional<AbortReason> check_message(Operation& operation, Clock::time_point
 
   const Peer& peer = *operation.peer;
   const bool known = peer.rank >= 0;
-  if (known && now - *state.pending_since > std::chrono::seconds(1)) detector.subscribe(peer.rank);
-  // Its last message may still be on the way.
-  const bool left = known && detector.has_left(peer.rank);
+  // A receive from any rank that nobody waits for may yet get a message from this one.
+  const bool left = (known || awaited) && detector.has_left(peer.rank, now - *state.pending_since);
   if (left && !state.peer_left_at) state.peer_left_at = now;
+  // Its last message may still be on the way.
   const bool gone = left && now - *state.peer_left_at > std::chrono::seconds(2);
   if (!awaited && !gone) return {};
 
@@ -71,9 +71,9 @@ std::optional<AbortReason> check_message(Operation& operation, Clock::time_point
       fmt::format("{} with tag {}", known ? in_words(missing) : "any rank", peer.tag);
   if (gone) {
     state.has_no_sender = !awaited && state.cancellable;
-    return AbortReason{
-        fmt::format("{}: waiting for {}, but it has finished with the group", operation.name, who),
-        missing};
+    return AbortReason{fmt::format("{}: waiting for {}, but {} finished with the group",
+                                   operation.name, who, known ? "it has" : "all the others have"),
+                       missing};
   }
   if (overdue) {
     return AbortReason{

@@ -36,9 +36,7 @@ void wait_after_success(MPI_Request& request, Channel& world) {
   const Clock::duration timeout = *settings.any_group_broken
                                       ? std::clamp<Clock::duration>(settings.timeout(), 10s, 5min)
                                       : Clock::duration::max();
-  world.depart(false);
-  if (wait_for(request, 1s)) return;
-  world.depart(true);
+  world.depart();
   if (wait_for(request, timeout)) return;
   abort_after_callback(
       fmt::format("rank {} has finished, but a group is broken and after {} some ranks have "

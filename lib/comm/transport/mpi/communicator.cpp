@@ -11,9 +11,13 @@ namespace cohort::detail::comm {
 namespace {
 
 struct Retired {
+  static constexpr std::size_t capacity = 32;
+
   std::mutex mutex;
-  std::array<Communicator, 32> ring;
+  std::array<Communicator, capacity> ring;
+  std::array<std::unique_ptr<FailureDetector>, capacity> detectors;
   std::size_t count = 0;
+  Clock::time_point next_answers;
 };
 
 Retired& retired() {
@@ -55,11 +59,13 @@ Communicator Communicator::duplicate(MPI_Comm comm, Settings& settings,
   return Communicator(*copy);
 }
 
-void retire_communicator(Communicator comm) noexcept {
+void retire_communicator(Communicator comm, std::unique_ptr<FailureDetector> detector) noexcept {
   {
     Retired& all = retired();
     const std::lock_guard lock(all.mutex);
-    std::swap(comm, all.ring[all.count++ % all.ring.size()]);
+    const std::size_t slot = all.count++ % Retired::capacity;
+    std::swap(comm, all.ring[slot]);
+    all.detectors[slot] = std::move(detector);
   }
   if (comm.get() == MPI_COMM_NULL || !may_call_mpi()) return;
   // With a message that nobody received, MPICH ends the job and Open MPI hands it to the next
@@ -68,6 +74,21 @@ void retire_communicator(Communicator comm) noexcept {
   int unread = 0;
   const int code = MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm.get(), &unread, MPI_STATUS_IGNORE);
   if (code != MPI_SUCCESS || unread != 0) comm.release();
+}
+
+void answer_for_retired_communicators() noexcept {
+  Retired& all = retired();
+  const std::unique_lock lock(all.mutex, std::try_to_lock);
+  if (!lock || all.count == 0 || Clock::now() < all.next_answers) return;
+  all.next_answers = Clock::now() + std::chrono::milliseconds(50);
+  for (std::unique_ptr<FailureDetector>& detector : all.detectors) {
+    try {
+      // Once the group is broken, all its ranks have been told.
+      if (detector && detector->listen()) detector.reset();
+    } catch (const MpiError&) {
+      detector.reset();  // The ranks that wait still have their deadline.
+    }
+  }
 }
 
 bool wait_for(MPI_Request& request, Clock::duration timeout) {

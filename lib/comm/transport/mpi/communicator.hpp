@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "comm/base/failure_detector.hpp"
 #include "comm/base/settings.hpp"
 #include "core/async/progress.hpp"
 
@@ -36,8 +37,13 @@ class Communicator {
 };
 
 /// Frees `comm` once many more have been retired. Other ranks may still send to it, and MPI would
-/// deliver that to the next communicator that takes its place.
-void retire_communicator(Communicator comm) noexcept;
+/// deliver that to the next communicator that takes its place. Until then `detector`, if any, tells
+/// those ranks that this one has left. Only its `listen` is called.
+void retire_communicator(Communicator comm,
+                         std::unique_ptr<FailureDetector> detector = nullptr) noexcept;
+
+/// Has those detectors listen, unless they just have. The caller holds `lock_mpi`.
+void answer_for_retired_communicators() noexcept;
 
 /// Drives progress until `request` completes, and returns false if `timeout` passes first.
 bool wait_for(MPI_Request& request, Clock::duration timeout);
