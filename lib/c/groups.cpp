@@ -51,18 +51,19 @@ std::atomic<bool> mpi_needs_owner = false;
 
 class RuntimeOwner {
  public:
-  explicit RuntimeOwner(const Runtime& runtime, comm::Communicator exit_comm = {})
-      : runtime_(runtime), exit_comm_(std::move(exit_comm)) {}
+  explicit RuntimeOwner(const Runtime& runtime,
+                        std::unique_ptr<comm::ExitBarrier> exit_barrier = {})
+      : runtime_(runtime), exit_barrier_(std::move(exit_barrier)) {}
   RuntimeOwner(const RuntimeOwner&) = delete;
   RuntimeOwner& operator=(const RuntimeOwner&) = delete;
 
   /// Ends as `run` does, so that ranks which still wait for this one learn that it has gone.
   ~RuntimeOwner() {
-    if (exit_comm_.get() == MPI_COMM_NULL) return;
+    if (!exit_barrier_) return;
     try {
       if (comm::may_call_mpi()) {
-        comm::end_together(exit_comm_.get(), &channel_of(runtime_.world()), nullptr);
-        exit_comm_ = {};
+        exit_barrier_->wait(&channel_of(runtime_.world()), nullptr);
+        exit_barrier_.reset();
         comm::end_mpi();
       }
     } catch (const std::exception& error) {
@@ -75,7 +76,7 @@ class RuntimeOwner {
 
  private:
   Runtime runtime_;
-  comm::Communicator exit_comm_;  ///< Null unless this finalises MPI.
+  std::unique_ptr<comm::ExitBarrier> exit_barrier_;  ///< Null unless this finalises MPI.
 };
 
 template <class T, class Value>
@@ -134,11 +135,11 @@ cohort_status cohort_runtime_start(const cohort_runtime_options* options,
     const Runtime started = make_runtime(MPI_COMM_WORLD, options, runtime);
     comm::Channel& channel = channel_of(started.world());
     tensor::limit_blas_threads(channel.topology().core_share);
-    comm::Communicator exit_comm;
+    std::unique_ptr<comm::ExitBarrier> exit_barrier;
     if (mpi_needs_owner.exchange(false)) {
-      exit_comm = comm::Communicator::duplicate(MPI_COMM_WORLD, *channel.settings(), "Runtime");
+      exit_barrier = std::make_unique<comm::ExitBarrier>(*channel.settings(), "Runtime");
     }
-    make(runtime, started, std::move(exit_comm));
+    make(runtime, started, std::move(exit_barrier));
   });
 }
 

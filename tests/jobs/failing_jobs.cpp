@@ -226,6 +226,25 @@ SCENARIO(job_is_suspended) {
   });
 }
 
+/// The other ranks finish at once.
+int run_with_rank_2_last(void (*last)()) {
+  const auto body = [&](const Group& world) {
+    barrier(world);
+    world.set_timeout(1s);
+    if (world.rank() == 2) last();
+    say("done");
+  };
+  return run_job(body, {.runtime = {.warn_after = 2s}});
+}
+
+SCENARIO(one_rank_is_stopped_before_the_end) {
+  return run_with_rank_2_last([] { std::raise(SIGSTOP); });
+}
+
+SCENARIO(one_rank_works_long_before_the_end) {
+  return run_with_rank_2_last([] { std::this_thread::sleep_for(7s); });
+}
+
 SCENARIO(one_rank_returns_a_code) {
   return run_job([](const Group& world) { return world.rank() == 3 ? 7 : 0; });
 }

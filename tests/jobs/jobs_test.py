@@ -121,6 +121,17 @@ class Endings(JobTest):
             self.fails(scenario, code=7)
             self.expect_silence()
 
+    def test_a_rank_that_is_stopped_before_the_end_is_named(self):
+        for level in "multiple", "single":
+            self.fails("one_rank_is_stopped_before_the_end", COHORT_THREAD_LEVEL=level)
+            self.expect("warning: rank . has finished, and has been waiting .* for rank 2 of 4")
+            self.expect("but rank 2 of 4 showed no sign of life for 5 s, so the job ends")
+
+    def test_a_rank_that_is_still_working_is_only_warned_of(self):
+        for level in "multiple", "single":
+            self.succeeds("one_rank_works_long_before_the_end", COHORT_THREAD_LEVEL=level)
+            self.expect("warning: rank . has finished, and has been waiting .* for rank 2 of 4")
+
     def test_a_suspension_does_not_count(self):
         for level, shared in ("multiple", "on"), ("single", "off"):
             self.succeeds(

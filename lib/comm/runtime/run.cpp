@@ -81,8 +81,7 @@ const struct RestoreOnUnload {
 
 int run_started(const std::function<int(Group)>& body, const RunOptions& options) {
   require_mpi("run");
-  const Communicator exit_comm =
-      Communicator::duplicate(MPI_COMM_WORLD, *resolve_settings(options.runtime), "run");
+  ExitBarrier exit_barrier(*resolve_settings(options.runtime), "run");
   std::optional<Group> world;
   std::exception_ptr failure;
   int exit_code = 0;
@@ -104,8 +103,7 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
     if (failure) report(message_of(failure));
     throw;
   }
-  const bool any_failed =
-      end_together(exit_comm.get(), world ? &channel_of(*world) : nullptr, failure);
+  const bool any_failed = exit_barrier.wait(world ? &channel_of(*world) : nullptr, failure);
   if (world) channel_of(*world).close();
   return any_failed && exit_code == 0 ? EXIT_FAILURE : exit_code;
 }
