@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "core/error/report.hpp"
+#include "core/os/never_destroyed.hpp"
 #include "gpu/driver.hpp"
 #include "gpu/stream_uses.hpp"
 
@@ -59,10 +60,7 @@ struct Pools {
   std::map<std::size_t, std::list<IdlePinned>> idle_pinned;  ///< By size, oldest first.
 };
 
-Pools& pools() {
-  static auto* const instance = new Pools;  // Never destroyed: static tensors may outlive it.
-  return *instance;
-}
+Pools& pools() { return never_destroyed<Pools>(); }
 
 /// The deleter of a block, through which `record_use` finds its streams.
 struct Release {
@@ -156,10 +154,7 @@ void review_pool() {
 
 void set_other_cache(void (*release)()) noexcept { release_other_cache = release; }
 
-Allocator& device_pool() {
-  static auto* const instance = new DevicePool;
-  return *instance;
-}
+Allocator& device_pool() { return never_destroyed<DevicePool>(); }
 
 Block allocate_pinned(std::size_t bytes) {
   const std::size_t size = std::bit_ceil(std::max<std::size_t>(bytes, 4096));

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/error/report.hpp"
+#include "core/os/never_destroyed.hpp"
 #include "gpu/driver.hpp"
 
 namespace cohort::detail::gpu {
@@ -29,11 +30,7 @@ struct StreamRegistry {
   std::uint64_t issued = 0;
 };
 
-StreamRegistry& stream_registry() {
-  static auto* const instance =
-      new StreamRegistry;  // Never destroyed: static tensors may outlive it.
-  return *instance;
-}
+StreamRegistry& stream_registry() { return never_destroyed<StreamRegistry>(); }
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include "core/async/progress_thread.hpp"
 #include "core/async/wait_time.hpp"
 #include "core/error/report.hpp"
+#include "core/os/never_destroyed.hpp"
 
 namespace cohort::detail::comm {
 namespace {
@@ -43,10 +44,7 @@ struct UnclosedEndpoints {
   std::vector<std::unique_ptr<MatchingEngine>> engines;
 };
 
-UnclosedEndpoints& unclosed_endpoints() {
-  static auto* const instance = new UnclosedEndpoints;  // Never destroyed: MPI may end in `atexit`.
-  return *instance;
-}
+UnclosedEndpoints& unclosed_endpoints() { return never_destroyed<UnclosedEndpoints>(); }
 
 }  // namespace
 

@@ -9,6 +9,7 @@
 #include "core/async/contention_detector.hpp"
 #include "core/async/progress_thread.hpp"
 #include "core/os/doorbell.hpp"
+#include "core/os/never_destroyed.hpp"
 
 namespace cohort::detail::inline core {
 namespace {
@@ -22,10 +23,7 @@ struct Registry {
   std::shared_ptr<const Sources> sources = std::make_shared<Sources>();
 };
 
-Registry& registry() {
-  static auto* const instance = new Registry;  // Never destroyed: static handles may still wait.
-  return *instance;
-}
+Registry& registry() { return never_destroyed<Registry>(); }
 
 std::shared_ptr<const Sources> current_sources() {
   const std::lock_guard lock(registry().mutex);

@@ -10,6 +10,7 @@
 #include <cohort/core/trace.hpp>
 
 #include "core/async/progress.hpp"
+#include "core/os/never_destroyed.hpp"
 
 namespace cohort::detail::trace {
 
@@ -31,10 +32,7 @@ struct Recorder {
   OpenEvent* newest_open = nullptr;
 };
 
-Recorder& recorder() {
-  static auto* const instance = new Recorder;  // Never destroyed: MPI may end in `atexit`.
-  return *instance;
-}
+Recorder& recorder() { return never_destroyed<Recorder>(); }
 
 std::atomic<const Profiler*> attached_profiler = nullptr;
 

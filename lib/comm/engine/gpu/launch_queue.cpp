@@ -5,6 +5,8 @@
 #include <deque>
 #include <mutex>
 
+#include "core/os/never_destroyed.hpp"
+
 namespace cohort::detail::comm {
 namespace {
 
@@ -26,11 +28,7 @@ struct LaunchQueue {
   std::weak_ptr<DeferredCollectives> deferred;
 };
 
-LaunchQueue& launch_queue() {
-  // Never destroyed: static futures may hold a launch ticket.
-  static auto* const instance = new LaunchQueue;
-  return *instance;
-}
+LaunchQueue& launch_queue() { return never_destroyed<LaunchQueue>(); }
 
 void issue_deferred(const DeferredCollectives* except) {
   std::unique_lock lock(launch_queue().mutex);

@@ -22,8 +22,8 @@ struct Bucket {
   gpu::Event moved;
 };
 
-/// The side stream packs and unpacks, and the main one moves. The former runs in order, so it packs
-/// a bucket only after it has unpacked what that memory held before.
+/// The side stream packs and unpacks, and the main one moves. The side stream runs in order, so it
+/// packs a bucket only after it has unpacked what that memory held before.
 class Pipeline {
  public:
   Pipeline(IoVec pieces, std::size_t limit, bool packs, bool unpacks)

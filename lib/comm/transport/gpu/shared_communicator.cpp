@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "core/os/hash.hpp"
+#include "core/os/never_destroyed.hpp"
 
 namespace cohort::detail::comm {
 namespace {
@@ -19,8 +20,7 @@ struct SharedNcclCommunicators {
 };
 
 SharedNcclCommunicators& shared_communicators() {
-  static auto* const instance = new SharedNcclCommunicators;  // Never destroyed: MPI may end later.
-  return *instance;
+  return never_destroyed<SharedNcclCommunicators>();
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "comm/base/wording.hpp"
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
+#include "core/os/never_destroyed.hpp"
 
 namespace cohort::detail::comm {
 namespace {
@@ -20,10 +21,7 @@ struct Retired {
   Clock::time_point next_answers;
 };
 
-Retired& retired() {
-  static auto* const instance = new Retired;  // Never destroyed: MPI may end in `atexit`.
-  return *instance;
-}
+Retired& retired() { return never_destroyed<Retired>(); }
 
 }  // namespace
 

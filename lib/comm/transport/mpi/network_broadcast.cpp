@@ -14,7 +14,7 @@ class Bucket {
  public:
   explicit Bucket(Link& link) : transfer(link) {}
 
-  /// Takes the next stretch of the message. Every rank cuts it at the same places.
+  /// Takes the next part of the message. Every rank cuts it at the same places.
   void take(Cursor& cursor, std::size_t limit) {
     start_ = cursor;
     packed_ = cursor.run().size() < std::min(limit, direct_bytes);
@@ -28,8 +28,8 @@ class Bucket {
       cursor.advance(part);
       size += part;
     }
-    if (stage_.size < size) stage_ = host_pool().allocate(size);
-    bytes = {stage_.data.get(), size};
+    if (staging_.size < size) staging_ = host_pool().allocate(size);
+    bytes = {staging_.data.get(), size};
   }
 
   void pack() {
@@ -44,7 +44,7 @@ class Bucket {
 
  private:
   Cursor start_;
-  Block stage_;
+  Block staging_;
   bool packed_ = false;
 };
 
@@ -69,7 +69,7 @@ struct Tree {
   std::vector<int> children;
 };
 
-Task relay(Link& link, const Tree& tree, IoVec data, std::size_t bucket_bytes) {
+Task forward_buckets(Link& link, const Tree& tree, IoVec data, std::size_t bucket_bytes) {
   Cursor cursor(data);
   Bucket first(link);
   Bucket second(link);
@@ -98,7 +98,7 @@ Task relay(Link& link, const Tree& tree, IoVec data, std::size_t bucket_bytes) {
 Task network_broadcast(Network& network, IoVec data, int root, std::size_t bucket_bytes) {
   const Tree tree(network, root);
   if (network.link.rank == tree.representative) {
-    co_await relay(network.link, tree, data, bucket_bytes);
+    co_await forward_buckets(network.link, tree, data, bucket_bytes);
   }
   const auto source = std::ranges::find(network.members, tree.representative);
   co_await host_broadcast(*network.host, data, static_cast<int>(source - network.members.begin()),

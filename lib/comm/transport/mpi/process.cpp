@@ -9,6 +9,7 @@
 
 #include "comm/transport/mpi/blocking_call_watchdog.hpp"
 #include "core/error/report.hpp"
+#include "core/os/never_destroyed.hpp"
 
 namespace cohort::detail::comm {
 namespace {
@@ -112,14 +113,12 @@ void at_mpi_finalize(void (*hook)()) {
 }
 
 void keep_forever(std::shared_ptr<const void> memory) noexcept {
-  static std::mutex mutex;
-  // A union's member is never destroyed, and MPI may use the memory until the process ends.
-  static union Kept {
-    Kept() : all() {}
-    ~Kept() {}  // NOLINT(modernize-use-equals-default): that would be deleted.
+  struct Kept {
+    std::mutex mutex;
     std::vector<std::shared_ptr<const void>> all;
-  } kept;
-  const std::lock_guard lock(mutex);
+  };
+  auto& kept = never_destroyed<Kept>();
+  const std::lock_guard lock(kept.mutex);
   kept.all.push_back(std::move(memory));
 }
 
