@@ -11,11 +11,6 @@ using detail::fail;
 
 namespace detail::autograd {
 
-Tensor LeafSink::destination(const Tensor& leaf) {
-  const auto hook = hook_of(leaf);
-  return hook && leaf.requires_grad() ? hook->destination(leaf) : Tensor();
-}
-
 void LeafSink::accept(const Tensor& leaf, Gradient gradient) {
   if (!gradient.defined() || !leaf.requires_grad()) return;
   if (gradient.values.dtype() != leaf.dtype()) {
@@ -34,7 +29,9 @@ void LeafSink::accept(const Tensor& leaf, Gradient gradient) {
 }
 
 void LeafSink::store(const Tensor& leaf, Gradient gradient) {
-  accumulate(leaf, std::move(gradient));
+  Leaf& state = leaf_state("backward", leaf);
+  const std::lock_guard lock(state.mutex);
+  accumulate(state.gradient, std::move(gradient), leaf.shape());
 }
 
 void require_history(const Tensor& root) {

@@ -37,13 +37,6 @@ void add_to(Gradient& sum, Gradient term, const Shape& shape) {
   }
 }
 
-/// For a gradient that must wait: the caller may free or reuse wrapped memory meanwhile.
-void copy_if_borrowed(Tensor& tensor) {
-  if (tensor.defined() && tensor.storage()->ownership() == Storage::Ownership::borrowed) {
-    tensor = tensor.clone();
-  }
-}
-
 const Edge& input_of(const Node& node, std::size_t input) {
   if (input >= node.inputs.size()) {
     fail("{}: backward names input {}, but {} were recorded", node.name, input, node.inputs.size());
@@ -88,7 +81,7 @@ std::vector<Tensor> Pass::reachable(const Edge& root) {
   return leaves;
 }
 
-void Pass::run(const Edge& root, Gradient seed, Sink& sink, std::size_t root_index) {
+void Pass::run(const Edge& root, Gradient seed, LeafSink& sink, std::size_t root_index) {
   if (Pass* const outer = thread_state().pass; outer != nullptr && !is_distributed_) {
     enclosing_ = outer->is_distributed_ ? outer : outer->enclosing_;
     is_nested_ = true;
@@ -104,13 +97,6 @@ void Pass::run(const Edge& root, Gradient seed, Sink& sink, std::size_t root_ind
     ready_.pop();
     run_node(node);
   }
-}
-
-std::vector<NestedGradient> Pass::take_nested_gradients() {
-  std::vector<NestedGradient> gradients;
-  gradients.reserve(nested_.size());
-  for (auto& entry : std::exchange(nested_, {})) gradients.push_back(std::move(entry.second));
-  return gradients;
 }
 
 void Pass::finish(std::exception_ptr error) {
@@ -145,8 +131,9 @@ void Pass::run_node(Node& node) {
 }
 
 Tensor Pass::destination(const Edge& edge) {
-  if (edge.leaf.defined() && marks_.at(edge.target()).uses == 1) {
-    Tensor offered = sink_->destination(edge.leaf);
+  if (edge.leaf.defined() && marks_.at(edge.target()).uses == 1 && edge.leaf.requires_grad()) {
+    const auto hook = hook_of(edge.leaf);
+    Tensor offered = hook ? hook->destination(edge.leaf) : Tensor();
     if (offered.defined()) {
       if (offered.dtype() != edge.dtype || offered.shape() != edge.shape ||
           !offered.is_contiguous()) {
@@ -176,8 +163,7 @@ void Pass::Mark::add(Gradient term, const Shape& shape) {
 }
 
 void Pass::add_in_fixed_order(const Edge& edge, std::size_t number, Mark& mark, Gradient gradient) {
-  copy_if_borrowed(gradient.values);
-  copy_if_borrowed(gradient.rows);
+  copy_if_borrowed(gradient);
   const auto combine = [&](Gradient left, Gradient right) {
     add_to(left, std::move(right), edge.shape);
     return left;
@@ -199,8 +185,7 @@ void Pass::deliver(const Edge& edge, std::size_t number, Gradient gradient) {
     mark.add(std::move(gradient), edge.shape);
   }
   if (complete && !edge.node) return accept(edge.leaf, std::exchange(mark.sum, {}));
-  copy_if_borrowed(mark.sum.values);
-  copy_if_borrowed(mark.sum.rows);
+  copy_if_borrowed(mark.sum);
   if (complete) schedule(*edge.node);
 }
 
@@ -208,8 +193,7 @@ void Pass::accept(const Tensor& leaf, Gradient gradient) {
   if (hook_error_ && hook_of(leaf)) std::rethrow_exception(hook_error_);
   if (enclosing_ != nullptr && gradient.defined() && leaf.requires_grad() && !hook_of(leaf)) {
     NestedGradient nested{leaf, gradient};
-    copy_if_borrowed(nested.gradient.values);
-    copy_if_borrowed(nested.gradient.rows);
+    copy_if_borrowed(nested.gradient);
     enclosing_->nested_.emplace(enclosing_->first_edge_, std::move(nested));
     if (!enclosing_->expose_grad(leaf)) return;
   }

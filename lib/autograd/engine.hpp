@@ -5,6 +5,7 @@
 #include <map>
 #include <queue>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "autograd/deferred_nodes.hpp"
@@ -14,23 +15,13 @@
 
 namespace cohort::detail::autograd {
 
-/// Where a pass sends the gradients of leaves.
-class Sink {
+/// Where a pass sends the gradients of leaves: by default to each leaf's hook, or into the leaf.
+class LeafSink {
  public:
-  virtual ~Sink() = default;
-
-  /// As `LeafHook::destination`.
-  virtual Tensor destination(const Tensor& leaf) = 0;
+  virtual ~LeafSink() = default;
 
   /// Called once for each leaf that the pass reaches, even if its gradient turns out absent.
-  virtual void accept(const Tensor& leaf, Gradient gradient) = 0;
-};
-
-/// The sink of an ordinary pass: each gradient goes to its leaf's hook, or into the leaf.
-class LeafSink : public Sink {
- public:
-  Tensor destination(const Tensor& leaf) override;
-  void accept(const Tensor& leaf, Gradient gradient) override;
+  virtual void accept(const Tensor& leaf, Gradient gradient);
 
  private:
   /// Takes the gradient of a leaf that has no hook.
@@ -66,10 +57,12 @@ class Pass {
 
   /// Runs every operation whose gradient is complete with this seed, latest first. The seed may be
   /// absent. A distributed pass must be told which root this is, counted from 0.
-  void run(const Edge& root, Gradient seed, Sink& sink, std::size_t root_index = 0);
+  void run(const Edge& root, Gradient seed, LeafSink& sink, std::size_t root_index = 0);
 
   /// What the passes within a distributed one have given to leaves, in an order that is fixed.
-  std::vector<NestedGradient> take_nested_gradients();
+  std::multimap<std::size_t, NestedGradient> take_nested_gradients() {
+    return std::exchange(nested_, {});
+  }
 
   /// Whether a backward function has started this pass.
   bool is_nested() const noexcept { return is_nested_; }
@@ -120,7 +113,7 @@ class Pass {
   std::pmr::vector<const Node*> unexplored_{arena_.get()};
   std::priority_queue<Node*, std::pmr::vector<Node*>, Earlier> ready_{arena_.get()};
   std::vector<std::function<void(PassEnd)>> callbacks_;
-  Sink* sink_ = nullptr;
+  LeafSink* sink_ = nullptr;
   std::size_t first_edge_ = 0;  ///< That of the node that is running.
   Pass* enclosing_ = nullptr;   ///< The distributed pass that this one runs within.
   bool is_nested_ = false;

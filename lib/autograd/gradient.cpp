@@ -82,6 +82,14 @@ Gradient moved(const Gradient& gradient, Device device) {
   return {kernels::sliced(values, 0, 0, std::ssize(numbers)), Tensor::from(numbers)};
 }
 
+void copy_if_borrowed(Gradient& gradient) {
+  for (Tensor* part : {&gradient.values, &gradient.rows}) {
+    if (part->defined() && part->storage()->ownership() == Storage::Ownership::borrowed) {
+      *part = part->clone();
+    }
+  }
+}
+
 void add_in_place(const Tensor& total, const Gradient& term) {
   if (term.is_sparse()) {
     kernels::scatter_add(total, term.values,

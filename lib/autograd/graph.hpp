@@ -110,9 +110,6 @@ Tensor record_builtin(std::string_view name, Tensor result, const std::vector<Te
 /// Adds to a stored gradient, keeping `gradient`'s memory if nobody else has it.
 void accumulate(Gradient& total, Gradient gradient, const Shape& shape);
 
-/// The same for the one that is stored in a leaf.
-void accumulate(const Tensor& leaf, Gradient gradient);
-
 /// Throws unless `gradient` fits a tensor of this dtype and shape.
 void check_gradient(std::string_view operation, const Gradient& gradient, DType dtype,
                     const Shape& shape);
@@ -122,6 +119,9 @@ void check_device(std::string_view operation, const Gradient& gradient, Device d
 
 /// The gradient on `device`. On the way to the host, a sparse one loses its padding.
 Gradient moved(const Gradient& gradient, Device device);
+
+/// For a gradient that is kept: its giver may free or reuse wrapped memory meanwhile.
+void copy_if_borrowed(Gradient& gradient);
 
 /// `total += term`, in place, for a contiguous dense total.
 void add_in_place(const Tensor& total, const Gradient& term);

@@ -146,12 +146,6 @@ void accumulate(Gradient& total, Gradient gradient, const Shape& shape) {
   }
 }
 
-void accumulate(const Tensor& leaf, Gradient gradient) {
-  Leaf& state = leaf_state("backward", leaf);
-  const std::lock_guard lock(state.mutex);
-  accumulate(state.gradient, std::move(gradient), leaf.shape());
-}
-
 }  // namespace detail::autograd
 
 namespace autograd {

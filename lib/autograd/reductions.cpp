@@ -35,9 +35,14 @@ Tensor squeezed(const Tensor& reduced, DimSet dims, const DimOptions& options) {
   return kernels::reshaped(reduced, shape);
 }
 
-/// Records a sum over `dims` that was divided by `divisor`.
-Tensor record_sum(std::string_view name, const Tensor& x, const Tensor& reduced, DimSet dims,
-                  std::int64_t divisor, const DimOptions& options) {
+enum class SumKind : std::uint8_t { sum, mean };
+
+Tensor sum_of(SumKind kind, const Tensor& x, DimSet dims, const DimOptions& options) {
+  const bool is_mean = kind == SumKind::mean;
+  const char* const name = is_mean ? "mean" : "sum";
+  detail::require_real(x.dtype(), name);
+  const Tensor reduced = is_mean ? kernels::mean_over(x, dims) : kernels::sum_over(x, dims);
+  const std::int64_t divisor = is_mean ? kernels::reduced_count(x.shape(), dims) : 1;
   Tensor result = squeezed(reduced, dims, options);
   if (!records(x)) return result;
   return record_builtin(
@@ -49,29 +54,18 @@ Tensor record_sum(std::string_view name, const Tensor& x, const Tensor& reduced,
       });
 }
 
-Tensor sum_of(const Tensor& x, DimSet dims, const DimOptions& options) {
-  detail::require_real(x.dtype(), "sum");
-  return record_sum("sum", x, kernels::sum_over(x, dims), dims, 1, options);
-}
-
-Tensor mean_of(const Tensor& x, DimSet dims, const DimOptions& options) {
-  detail::require_real(x.dtype(), "mean");
-  return record_sum("mean", x, kernels::mean_over(x, dims), dims,
-                    kernels::reduced_count(x.shape(), dims), options);
-}
-
 }  // namespace
 
-Tensor sum(const Tensor& x) { return sum_of(x, all_dims(x), {}); }
+Tensor sum(const Tensor& x) { return sum_of(SumKind::sum, x, all_dims(x), {}); }
 
 Tensor sum(const Tensor& x, const Dims& dims, const DimOptions& options) {
-  return sum_of(x, listed_dims("sum", x, dims), options);
+  return sum_of(SumKind::sum, x, listed_dims("sum", x, dims), options);
 }
 
-Tensor mean(const Tensor& x) { return mean_of(x, all_dims(x), {}); }
+Tensor mean(const Tensor& x) { return sum_of(SumKind::mean, x, all_dims(x), {}); }
 
 Tensor mean(const Tensor& x, const Dims& dims, const DimOptions& options) {
-  return mean_of(x, listed_dims("mean", x, dims), options);
+  return sum_of(SumKind::mean, x, listed_dims("mean", x, dims), options);
 }
 
 Tensor argmax(const Tensor& x, int dim, const DimOptions& options) {

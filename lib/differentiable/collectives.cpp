@@ -32,7 +32,7 @@ ModelSearch search_below_running_node() {
 /// A backward function may yet reach the model, with a pass of its own.
 void forbid_hidden_models() { thread_state().pass->forbid_nested_hooks(unknown_weights_error()); }
 
-struct OwnTensors {
+struct NativeTensors {
   static Tensor empty(const Tensor& like, const Shape& shape) {
     return Tensor::empty(shape, like.dtype(), like.device());
   }
@@ -44,7 +44,7 @@ struct OwnTensors {
         adjoint.name(), std::move(result), {operand}, [adjoint](Backward& pass) {
           LossWeight weight = loss_weight(search_below_running_node);
           weight.if_unweighted = forbid_hidden_models;
-          pass.give(0, apply_collective<OwnTensors>(adjoint, pass.gradient(), weight));
+          pass.give(0, apply_collective<NativeTensors>(adjoint, pass.gradient(), weight));
         });
   }
 };
@@ -52,30 +52,31 @@ struct OwnTensors {
 }  // namespace
 
 Tensor all_reduce(const Group& group, const Tensor& x, ReduceOp op) {
-  return apply_collective<OwnTensors>({group, LinearCollective::Kind::all_reduce, {.op = op}}, x);
+  return apply_collective<NativeTensors>({group, LinearCollective::Kind::all_reduce, {.op = op}},
+                                         x);
 }
 
 Tensor all_gather(const Group& group, const Tensor& x) {
-  return apply_collective<OwnTensors>({group, LinearCollective::Kind::all_gather, {}}, x);
+  return apply_collective<NativeTensors>({group, LinearCollective::Kind::all_gather, {}}, x);
 }
 
 Tensor reduce_scatter(const Group& group, const Tensor& x, ReduceOp op) {
-  return apply_collective<OwnTensors>({group, LinearCollective::Kind::reduce_scatter, {.op = op}},
-                                      x);
+  return apply_collective<NativeTensors>(
+      {group, LinearCollective::Kind::reduce_scatter, {.op = op}}, x);
 }
 
 Tensor all_to_all(const Group& group, const Tensor& x) {
-  return apply_collective<OwnTensors>({group, LinearCollective::Kind::all_to_all, {}}, x);
+  return apply_collective<NativeTensors>({group, LinearCollective::Kind::all_to_all, {}}, x);
 }
 
 Tensor all_to_all(const Group& group, const Tensor& x, const Counts& rows) {
-  return apply_collective<OwnTensors>({group, LinearCollective::Kind::all_to_all, {.rows = rows}},
-                                      x);
+  return apply_collective<NativeTensors>(
+      {group, LinearCollective::Kind::all_to_all, {.rows = rows}}, x);
 }
 
 Tensor broadcast(const Group& group, const Tensor& x, int root) {
-  return apply_collective<OwnTensors>({group, LinearCollective::Kind::broadcast, {.root = root}},
-                                      x);
+  return apply_collective<NativeTensors>({group, LinearCollective::Kind::broadcast, {.root = root}},
+                                         x);
 }
 
 }  // namespace cohort::autograd

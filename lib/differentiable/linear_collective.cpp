@@ -67,8 +67,7 @@ std::int64_t total_of(const Counts& counts) {
 
 const char* LinearCollective::name() const noexcept { return name_of(called_as_).text; }
 
-LinearCollective::CheckResult LinearCollective::check_inputs(const Input& input,
-                                                             const LossWeight& weight) {
+LinearCollective::Checked LinearCollective::check(const Input& input, const LossWeight& weight) {
   static std::atomic<std::int64_t> applications = 0;
   const ConstView& view = input.view;
   Hash terms;
@@ -99,7 +98,7 @@ LinearCollective::CheckResult LinearCollective::check_inputs(const Input& input,
   serial_ = facts.serial;
   if (!is_adjoint()) plan(view, facts.rows == -facts.minus_rows);
 
-  CheckResult checked{.needs_gradient = facts.needs_gradient != 0};
+  Checked checked{.needs_gradient = facts.needs_gradient != 0};
   const std::int64_t fewest = -facts.minus_samples;
   if (fewest >= 0 && fewest != facts.samples) {
     const auto reach = static_cast<Reach>(facts.reach);

@@ -35,8 +35,8 @@ class LinearCollective {
     std::optional<Counts> rows{};  ///< For an `all_to_all` of unequal shares.
   };
 
-  /// What the ranks have settled about one application.
-  struct CheckResult {
+  /// What `check` finds, which is consistent among the ranks.
+  struct Checked {
     bool needs_gradient = false;
     double input_factor = 1;
     double result_factor = 1;
@@ -49,9 +49,9 @@ class LinearCollective {
   const char* name() const noexcept;
 
   /// Collective. Checks the ranks' arguments, and finds the shape of the result.
-  CheckResult check_inputs(const Input& input, const LossWeight& weight);
+  Checked check(const Input& input, const LossWeight& weight);
 
-  // These are for after `compare`.
+  // These are for after `check`.
   const Shape& result_shape() const noexcept { return result_shape_; }
   void run(const Input& input, const Output& result) const;
   LinearCollective adjoint() const;
@@ -90,7 +90,7 @@ Array apply_collective(LinearCollective collective, const Array& x, const LossWe
     gpu::fill(Output(zeros).view, 0);
     return zeros;
   };
-  const LinearCollective::CheckResult checked = collective.check_inputs(x, weight);
+  const LinearCollective::Checked checked = collective.check(x, weight);
   Array result = Library::empty(x, collective.result_shape());
   collective.run(scaled(x, checked.input_factor), result);
   result = scaled(result, checked.result_factor);

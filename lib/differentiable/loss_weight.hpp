@@ -18,7 +18,7 @@ class Replica;
 
 namespace cohort::detail::differentiable {
 
-/// Whether a rank's gradient goes on to a wrapped model. The ranks go by the highest answer.
+/// Whether a rank's gradient goes on to a wrapped model. The ranks use the maximum of their values.
 enum class Reach : std::uint8_t { no_model, unknown, model };
 
 /// What one rank knows about the weight of its loss.

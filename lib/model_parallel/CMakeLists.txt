@@ -6,13 +6,13 @@ target_sources(cohort PRIVATE
   distributed_optimizer.cpp
   enable.cpp
   foreign_autograd.cpp
+  handler_pass.cpp
   local_engine.cpp
   native_engine.cpp
   open_contexts.cpp
   optimizer_kinds.cpp
   owned_optimizer.cpp
   part_gradient.cpp
-  participant.cpp
   local_pass.cpp
   read_tracking.cpp
   remote_module.cpp

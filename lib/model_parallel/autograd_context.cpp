@@ -7,13 +7,11 @@
 
 #include "autograd/engine.hpp"
 #include "core/error/report.hpp"
-#include "model_parallel/autograd_calls.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/coordinator.hpp"
+#include "model_parallel/enable.hpp"
 #include "model_parallel/native_engine.hpp"
-#include "model_parallel/participant.hpp"
-#include "model_parallel/tracking.hpp"
 #include "rpc/engine.hpp"
 
 namespace cohort {
@@ -133,19 +131,10 @@ AutogradStatistics autograd_statistics(const rpc::Agent& agent) {
   return Contexts::of("autograd_statistics", *engine_of(agent)).statistics();
 }
 
-bool detail::model_parallel::enable_autograd(rpc::Agent& agent) {
-  detail::rpc::Engine& engine = *engine_of(agent);
-  if (tracked_contexts(engine) != nullptr) return false;
-  if (engine.has_started()) {
-    fail<StateError>("enable_model_parallel: the agent has been started; call this before start");
-  }
-  const std::shared_ptr<Contexts> contexts = Contexts::open(agent);
-  start_tracking(agent, contexts);
-  define_backward_calls(engine, contexts);
+void detail::model_parallel::define_gradient_call(rpc::Engine& engine) {
   calls::define(engine, gradient_call, [](const rpc::RRef<Tensor>& leaf) {
     return dense_gradient(*ActiveContext::current("gradient").state, leaf.local_value());
   });
-  return true;
 }
 
 }  // namespace cohort

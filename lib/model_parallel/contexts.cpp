@@ -50,7 +50,7 @@ std::shared_ptr<ContextState> Contexts::create_as(std::uint64_t id) {
 
 // A call may come after the release, from a rank that has not had its own release yet. The state is
 // then made again, and that rank will send another release.
-std::shared_ptr<ContextState> Contexts::join(std::uint64_t id) {
+std::shared_ptr<ContextState> Contexts::find_or_add(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entries_[id];
   if (auto state = entry.state.lock()) return state;
@@ -126,8 +126,7 @@ AutogradStatistics Contexts::statistics() const {
 
 void require_context_of(const char* operation, const AutogradContext& context,
                         const rpc::Engine& engine) {
-  if (&ActiveContext::of(context_of(context).get())->state->contexts() !=
-      tracked_contexts(engine)) {
+  if (&state_of(context).contexts() != tracked_contexts(engine)) {
     fail("{}: the AutogradContext was made with another agent", operation);
   }
 }

@@ -45,7 +45,7 @@ class Contexts final : public rpc::Extension,
   static bool is_unowned(std::uint64_t id) noexcept { return (id & unowned_bit) != 0; }
 
   /// The state of the context that a call has brought, made if need be.
-  std::shared_ptr<ContextState> join(std::uint64_t id);
+  std::shared_ptr<ContextState> find_or_add(std::uint64_t id);
 
   /// Null if there is none.
   std::shared_ptr<ContextState> find(std::uint64_t id) const;

@@ -59,8 +59,8 @@ class Coordinator final : public LocalPass {
         by_sender[edge.sender].push_back(std::move(edge));
       }
       for (auto& [rank, edges] : by_sender) {
-        participants_.insert(rank);
-        marking_.push_back(ask(rank, mark_call, id_, options_, std::move(edges)));
+        other_ranks_.insert(rank);
+        marking_.push_back(call(rank, mark_call, id_, options_, std::move(edges)));
       }
       while (!marking_.empty()) add(collect(marking_, marking_.end() - 1));
     }
@@ -79,8 +79,8 @@ class Coordinator final : public LocalPass {
 
   void flush_outgoing() override {
     if (std::exchange(started_, true)) return send_outgoing();
-    for (const int rank : participants_) {
-      running_.push_back(ask(rank, run_call, id_, take_outgoing(rank)));
+    for (const int rank : other_ranks_) {
+      running_.push_back(call(rank, run_call, id_, take_outgoing(rank)));
     }
   }
 
@@ -95,19 +95,19 @@ class Coordinator final : public LocalPass {
       throw TimeoutError(
           fmt::format("backward: gradients that other ranks have sent did not arrive within {}",
                       comm::in_words(calls_->timeout())),
-          std::vector<int>(participants_.begin(), participants_.end()));
+          std::vector<int>(other_ranks_.begin(), other_ranks_.end()));
     });
   }
 
   void abort_everywhere() {
-    settle(marking_);  // A mark that came after the abort would start the pass anew.
-    for (const int rank : participants_) calls::post(*calls_, rank, abort_notice, id_);
-    settle(running_);
+    await_all(marking_);  // A mark that came after the abort would start the pass anew.
+    for (const int rank : other_ranks_) calls::post(*calls_, rank, abort_notice, id_);
+    await_all(running_);
   }
 
   template <class T, class... Parameters>
-  Pending<T> ask(int rank, const rpc::Function<Report<T>(Parameters...)>& function,
-                 calls::Plain<Parameters>... arguments) {
+  Pending<T> call(int rank, const rpc::Function<Report<T>(Parameters...)>& function,
+                  calls::Plain<Parameters>... arguments) {
     const calls::CallSpec spec =
         calls::spec_of(rank, function, {.timeout = calls_->timeout()}, calls::CallClass::system);
     return {rank, calls::call_async<Report<T>>(*calls_, spec, arguments...)};
@@ -126,7 +126,7 @@ class Coordinator final : public LocalPass {
   }
 
   template <class T>
-  static void settle(const std::vector<Pending<T>>& list) {
+  static void await_all(const std::vector<Pending<T>>& list) {
     for (const Pending<T>& pending : list) {
       shared_state_of(pending.report).ignore_error();
       wait_until([&] { return pending.done(); });
@@ -134,7 +134,7 @@ class Coordinator final : public LocalPass {
   }
 
   const std::shared_ptr<rpc::Engine> calls_;
-  std::set<int> participants_;
+  std::set<int> other_ranks_;
   std::vector<Pending<std::vector<CutEdge>>> marking_;
   std::vector<Pending<EdgeGradients>> running_;
   bool started_ = false;

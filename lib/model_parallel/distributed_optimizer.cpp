@@ -49,14 +49,14 @@ class OwnerCalls {
   }
 
   void call(int owner, Parameters... arguments) {
-    answers_.push_back(
+    replies_.push_back(
         calls::call_async<Result>(*engine_, calls::spec_of(owner, function_), arguments...));
   }
 
-  /// Waits for all, and throws the first error. The answers are in the order of the calls.
+  /// Waits for all, and throws the first error. The replies are in the order of the calls.
   const std::vector<Future<Result>>& finish() const {
-    wait_all(answers_);
-    return answers_;
+    wait_all(replies_);
+    return replies_;
   }
 
  private:
@@ -64,7 +64,7 @@ class OwnerCalls {
   rpc::Function<Result(Parameters...)> function_;
   ContextScope scope_;
   detail::model_parallel::OnHandlersStream stream_;  ///< This rank may be an owner.
-  std::vector<Future<Result>> answers_;
+  std::vector<Future<Result>> replies_;
 };
 
 }  // namespace
@@ -74,20 +74,20 @@ struct DistributedOptimizer::State {
       : engine(engine_of(agent)), kind(options) {}
 
   /// Has the listed owners make new optimizers, and adopts those only if all can.
-  void remake(Owners changed, std::map<int, NamedTensors> states) {
+  void rebuild_owners(Owners changed, std::map<int, NamedTensors> states) {
     OwnerCalls requests(engine, optimizer_calls::make);
     for (const auto& [rank, owner] : changed) {
       requests.call(rank, {kind.fingerprint, kind.name, owner.groups}, owner.optimizer,
                     std::move(states[rank]));
     }
-    auto answer = requests.finish().begin();
+    auto reply = requests.finish().begin();
     for (auto& [rank, owner] : changed) {
-      owners[rank] = {std::move(owner.groups), answer->get()};
-      ++answer;
+      owners[rank] = {std::move(owner.groups), reply->get()};
+      ++reply;
     }
   }
 
-  void require_ours(const rpc::RRef<Tensor>& parameter, std::size_t number) const {
+  void require_same_agent(const rpc::RRef<Tensor>& parameter, std::size_t number) const {
     if (!parameter.valid()) fail("{}: parameter {} is an empty reference", class_name, number);
     const auto& user_reference = *detail::reference_of(parameter).user_reference(class_name);
     if (detail::rpc::References::of(user_reference, class_name).engine() != engine.lock()) {
@@ -139,7 +139,7 @@ std::size_t DistributedOptimizer::add_encoded(const Parameters& parameters,
   Owners changed;
   std::size_t number = state.parameters.size();
   for (const rpc::RRef<Tensor>& parameter : parameters) {
-    state.require_ours(parameter, number);
+    state.require_same_agent(parameter, number);
     const auto [entry, is_new] = changed.try_emplace(parameter.owner());
     Owner& owner = entry->second;
     if (is_new) {
@@ -149,7 +149,7 @@ std::size_t DistributedOptimizer::add_encoded(const Parameters& parameters,
     owner.groups.back().parameters.push_back(parameter);
     owner.groups.back().numbers.push_back(number++);
   }
-  state.remake(std::move(changed), {});
+  state.rebuild_owners(std::move(changed), {});
 
   Parameters all = state.parameters;  // `parameters` may be that very list.
   all.insert(all.end(), parameters.begin(), parameters.end());
@@ -175,12 +175,12 @@ void DistributedOptimizer::step(const AutogradContext& context) {
 optim::Norm DistributedOptimizer::clip_grad_norm(const AutogradContext& context, double max_norm,
                                                  const optim::ClipOptions& options) {
   optim::clip_grad_norm(std::vector<Gradient>(), max_norm, options);  // Checks the arguments.
-  OwnerCalls measuring(state_->engine, optimizer_calls::norm, &context);
+  OwnerCalls norm_calls(state_->engine, optimizer_calls::norm, &context);
   for (const auto& [rank, owner] : state_->owners) {
-    measuring.call(rank, owner.optimizer, options.norm_type);
+    norm_calls.call(rank, owner.optimizer, options.norm_type);
   }
   std::vector<double> norms;
-  for (const Future<double>& answer : measuring.finish()) norms.push_back(answer.get());
+  for (const Future<double>& reply : norm_calls.finish()) norms.push_back(reply.get());
 
   // For every p, the norm of the whole is the norm of the owners' norms.
   const std::vector<Gradient> parts{{Tensor::from(norms)}};
@@ -189,11 +189,11 @@ optim::Norm DistributedOptimizer::clip_grad_norm(const AutogradContext& context,
   kernels::ClipFactor{max_norm}(factor, norm);
   if (factor == 1) return optim::Norm(norm);
 
-  OwnerCalls clipping(state_->engine, optimizer_calls::clip, &context);
+  OwnerCalls clip_calls(state_->engine, optimizer_calls::clip, &context);
   for (const auto& [rank, owner] : state_->owners) {
-    clipping.call(rank, owner.optimizer, norm, max_norm);
+    clip_calls.call(rank, owner.optimizer, norm, max_norm);
   }
-  clipping.finish();
+  clip_calls.finish();
   return optim::Norm(norm);
 }
 
@@ -246,8 +246,8 @@ NamedTensors DistributedOptimizer::state_dict() const {
   for (std::size_t group = 0; group < group_count(); ++group) {
     result.push_back({detail::optim::lr_key(group), Tensor::from(base_lr(group))});
   }
-  for (const Future<NamedTensors>& answer : requests.finish()) {
-    result.insert(result.end(), answer.get().begin(), answer.get().end());
+  for (const Future<NamedTensors>& reply : requests.finish()) {
+    result.insert(result.end(), reply.get().begin(), reply.get().end());
   }
   std::ranges::stable_sort(
       result, {}, [](const NamedTensor& entry) { return detail::optim::parameter_in(entry.name); });
@@ -267,9 +267,9 @@ void DistributedOptimizer::load_state_dict(const NamedTensors& state) {
   }
   saved.require_all_taken();
 
-  Owners afresh = state_->owners;
-  for (auto& [rank, owner] : afresh) owner.optimizer = {};
-  state_->remake(std::move(afresh), std::move(states));
+  Owners without_state = state_->owners;
+  for (auto& [rank, owner] : without_state) owner.optimizer = {};
+  state_->rebuild_owners(std::move(without_state), std::move(states));
   state_->base_lrs = std::move(lrs);
   state_->lr_factor = factor;
 }

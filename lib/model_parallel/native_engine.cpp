@@ -80,8 +80,8 @@ class NativeEngine final : public LocalEngine {
     pass_.finish(std::move(error));
     const Sink no_cuts;  // A nested pass refuses tensors from other ranks.
     ContextSink leaves(context_, no_cuts, site_);
-    for (auto& [leaf, gradient] : pass_.take_nested_gradients()) {
-      leaves.accept(leaf, std::move(gradient));
+    for (auto& [edge, nested] : pass_.take_nested_gradients()) {
+      leaves.accept(nested.leaf, std::move(nested.gradient));
     }
   }
 

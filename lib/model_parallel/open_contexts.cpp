@@ -31,9 +31,9 @@ struct ThreadRole {
 
 thread_local ThreadRole thread_role;
 
-/// The context that this thread joins, or null. Contexts of threads take priority over those of
+/// The context that this thread inherits, or null. Contexts of threads take priority over those of
 /// handlers, which other ranks may open and close at any time.
-std::shared_ptr<ContextState> find_joined(const OpenList& open, bool& is_ambiguous) {
+std::shared_ptr<ContextState> find_inherited(const OpenList& open, bool& is_ambiguous) {
   if (thread_role.makes_contexts) return nullptr;
   bool from_threads = thread_role.runs_program;
   for (const OpenContext* entry = open.newest; entry != nullptr; entry = entry->older) {
@@ -54,7 +54,7 @@ std::shared_ptr<Context> inherit_context() {
   if (open.newest == nullptr || !GradModes::current().are_on()) return nullptr;
   std::unique_lock lock(open.mutex);
   bool is_ambiguous = false;
-  if (const std::shared_ptr<ContextState> state = find_joined(open, is_ambiguous)) {
+  if (const std::shared_ptr<ContextState> state = find_inherited(open, is_ambiguous)) {
     lock.unlock();
     return std::make_shared<ActiveContext>(is_ambiguous ? state->contexts().create_unowned()
                                                         : state);

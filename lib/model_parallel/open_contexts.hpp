@@ -11,7 +11,7 @@
 // unowned context: a pass that depends on their results then throws, and does not lose their
 // gradients.
 //
-// A thread that has work of its own joins no context: see `UntrackedOrigin`.
+// A thread that has work of its own inherits no context: see `UntrackedOrigin`.
 
 namespace cohort::detail::model_parallel {
 
@@ -36,7 +36,7 @@ struct OpenContext {
 /// handler waits for work that it has passed to another thread.
 std::shared_ptr<void> note_handlers_promise(ContextState& state);
 
-/// What a thread inherits if it joins no context, although some may be waiting for it. Tensors that
+/// What a thread gets if it inherits no context, although some may be waiting for it. Tensors that
 /// arrive there without their history are marked with this. A pass in one of those contexts refuses
 /// them, and to any other pass they are ordinary leaves.
 struct UntrackedOrigin final : Context {
@@ -52,7 +52,7 @@ struct UntrackedOrigin final : Context {
 };
 
 /// Lets threads inherit open contexts. The calling thread runs the rank's own program, so it
-/// joins none of its handlers' contexts.
+/// inherits none of its handlers' contexts.
 void enable_inheritance();
 
 }  // namespace cohort::detail::model_parallel

@@ -1,11 +1,11 @@
-#include "model_parallel/optimizer_kinds.hpp"
-
 #include <map>
 #include <mutex>
 
 #include <cohort/optim/adagrad.hpp>
 #include <cohort/optim/adam.hpp>
 #include <cohort/optim/sgd.hpp>
+
+#include "model_parallel/owned_optimizer.hpp"
 
 namespace cohort::detail::model_parallel {
 namespace {

@@ -7,9 +7,8 @@
 #include "autograd/copy_on_write.hpp"
 #include "autograd/graph.hpp"
 #include "core/error/report.hpp"
+#include "model_parallel/enable.hpp"
 #include "model_parallel/foreign_autograd.hpp"
-#include "model_parallel/optimizer_kinds.hpp"
-#include "model_parallel/training_calls.hpp"
 #include "optim/clip.hpp"
 #include "optim/saved_state.hpp"
 

@@ -6,12 +6,16 @@
 #include <string>
 #include <vector>
 
+#include <cohort/model_parallel/distributed_optimizer.hpp>
 #include <cohort/optim/optimizer.hpp>
 #include <cohort/rpc/agent.hpp>
 
 // An owner's part of a `DistributedOptimizer`, and the calls that reach it.
 
 namespace cohort::detail::model_parallel {
+
+/// The built-in or registered algorithm whose options have this fingerprint, or null.
+GroupAdder find_optimizer(std::uint64_t fingerprint);
 
 /// One owner's part of a parameter group.
 struct OwnedGroup {

@@ -19,7 +19,7 @@ namespace {
 /// As of this rank's latest read. It stays true if the tensor is frozen afterwards.
 bool may_need_gradient(const Reference& source) {
   const rpc::Value& value = source.user_reference("to_here")->value();
-  return (value.requires_grad() || value.has_lost_history()) && is_real(value.placement().dtype);
+  return (value.requires_grad() || value.has_lost_history()) && is_real(value.info().dtype);
 }
 
 bool needs_gradient(const Reference& source) {
@@ -38,7 +38,7 @@ Tensor track_read(Tensor values, const Origin& origin, const rpc::Part& part) {
     return values;
   }
   // The cut is at a placeholder for the whole tensor, which takes one element of memory.
-  const Shape& shape = source.placement("to_here").shape;
+  const Shape& shape = source.info("to_here").shape;
   const Tensor whole = kernels::expanded(Tensor::empty({}, values.dtype()), shape);
   cut_at(whole, origin);
   // What counts is the grad mode where the read began, and it may end on another thread.

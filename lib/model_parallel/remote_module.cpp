@@ -9,8 +9,8 @@
 #include "core/async/fiber.hpp"
 #include "core/error/report.hpp"
 #include "model_parallel/contexts.hpp"
+#include "model_parallel/enable.hpp"
 #include "model_parallel/parameter_origin.hpp"
-#include "model_parallel/training_calls.hpp"
 #include "rpc/references/references.hpp"
 #include "rpc/references/user_reference.hpp"
 #include "tensor/access.hpp"
@@ -18,10 +18,10 @@
 namespace cohort::detail::model_parallel {
 
 /// A `RemoteModule` on its owner.
-struct HostedModule {
+struct OwnedModule {
   nn::Module module;
   std::shared_ptr<void> forward;
-  /// Tells the device, which may change. Undefined if the module has no parameters.
+  /// Gives the module's device, which may change. Undefined if the module has no parameters.
   Tensor first_parameter{};
   /// Kept so that a parameter always has the same reference. Only handlers use it.
   std::vector<RemoteModuleBase::NamedParameter> parameters{};
@@ -30,14 +30,14 @@ struct HostedModule {
 }  // namespace cohort::detail::model_parallel
 
 template <>
-inline constexpr bool cohort::rpc::stays_with_owner<cohort::detail::model_parallel::HostedModule> =
+inline constexpr bool cohort::rpc::stays_with_owner<cohort::detail::model_parallel::OwnedModule> =
     true;
 
 namespace cohort {
 namespace {
 
 using detail::Reference;
-using detail::model_parallel::HostedModule;
+using detail::model_parallel::OwnedModule;
 using NamedParameters = std::vector<RemoteModuleBase::NamedParameter>;
 
 constexpr const char* class_name = "RemoteModule";
@@ -47,8 +47,8 @@ constexpr rpc::Function<NamedTensors(Reference)> state_call{"cohort.module.state
 constexpr rpc::Function<void(Reference, NamedTensors)> load_call{"cohort.module.load"};
 constexpr rpc::Function<void(Reference, bool)> train_call{"cohort.module.train"};
 
-HostedModule& hosted(const Reference& reference) {
-  return *static_cast<HostedModule*>(reference.local_object(class_name));
+OwnedModule& owned_module(const Reference& reference) {
+  return *static_cast<OwnedModule*>(reference.local_object(class_name));
 }
 
 detail::rpc::References& references_of(const Reference& reference) {
@@ -56,17 +56,17 @@ detail::rpc::References& references_of(const Reference& reference) {
 }
 
 /// The references to the parameters that the module has now.
-NamedParameters list_parameters(rpc::Agent& agent, HostedModule& host) {
+NamedParameters list_parameters(rpc::Agent& agent, OwnedModule& owned) {
   std::unordered_map<const void*, rpc::RRef<Tensor>> known;
-  for (const auto& [name, parameter] : host.parameters) {
+  for (const auto& [name, parameter] : owned.parameters) {
     known.emplace(&detail::tensor::TensorAccess::data(parameter.local_value()), parameter);
   }
   NamedParameters listed;
-  for (const auto& [name, tensor] : host.module.named_parameters()) {
+  for (const auto& [name, tensor] : owned.module.named_parameters()) {
     const auto entry = known.find(&detail::tensor::TensorAccess::data(tensor));
     listed.push_back({name, entry != known.end() ? entry->second : agent.own(tensor)});
   }
-  host.parameters = listed;
+  owned.parameters = listed;
   return listed;
 }
 
@@ -78,74 +78,72 @@ std::vector<rpc::RRef<Tensor>> without_names(const NamedParameters& named) {
 }
 
 /// Reads each tensor under its lock. `write_all` would count as a write.
-NamedTensors copy_state(rpc::Agent& agent, const HostedModule& host) {
-  NamedTensors state = host.module.state_dict();
+NamedTensors copy_state(rpc::Agent& agent, const OwnedModule& owned) {
+  NamedTensors state = owned.module.state_dict();
   for (NamedTensor& entry : state) entry.tensor = agent.own(entry.tensor).to_here().to(Device::cpu);
   return state;
 }
 
 template <class Result, class... Parameters>
-Result ask_owner(const rpc::Function<Result(Reference, Parameters...)>& function,
-                 const Reference& module, const Parameters&... arguments) {
+Result call_owner(const rpc::Function<Result(Reference, Parameters...)>& function,
+                  const Reference& module, const Parameters&... arguments) {
   const detail::ContextScope no_context(nullptr);
   const auto engine = references_of(module).engine();
   return detail::calls::call<Result>(*engine, detail::calls::spec_of(module.owner(), function),
                                      module, arguments...);
 }
 
-/// The names of listed parameters, for as long as their references live. Thread-safe.
-class ParameterOrigins {
- public:
-  static ParameterOrigins& instance() {
-    static ParameterOrigins origins;
-    return origins;
-  }
-
-  void note(const Reference& module, const NamedParameters& parameters) {
-    const std::lock_guard lock(mutex_);
-    if (origins_.size() > 2 * size_after_pruning_) {
-      std::erase_if(origins_, [](const auto& item) { return item.first.expired(); });
-      size_after_pruning_ = origins_.size();
-    }
-    for (const auto& [name, parameter] : parameters)
-      origins_[detail::reference_of(parameter).user_reference(class_name)] = {module.id(), name};
-  }
-
-  std::optional<detail::model_parallel::ParameterOrigin> find(const rpc::RRef<Tensor>& parameter) {
-    const std::lock_guard lock(mutex_);
-    const auto found = origins_.find(detail::reference_of(parameter).user_reference(class_name));
-    if (found == origins_.end()) return {};
-    return found->second;
-  }
-
- private:
-  std::mutex mutex_;
+/// The names of listed parameters, for as long as their references live.
+struct ParameterOrigins {
+  std::mutex mutex;
   std::map<std::weak_ptr<detail::rpc::UserReference>, detail::model_parallel::ParameterOrigin,
            std::owner_less<>>
-      origins_;
-  std::size_t size_after_pruning_ = 0;
+      by_reference;
+  std::size_t size_after_pruning = 0;
 };
+
+ParameterOrigins& origins() {
+  static ParameterOrigins instance;
+  return instance;
+}
+
+void note_origins(const Reference& module, const NamedParameters& parameters) {
+  auto& [mutex, by_reference, size_after_pruning] = origins();
+  const std::lock_guard lock(mutex);
+  if (by_reference.size() > 2 * size_after_pruning) {
+    std::erase_if(by_reference, [](const auto& item) { return item.first.expired(); });
+    size_after_pruning = by_reference.size();
+  }
+  for (const auto& [name, parameter] : parameters)
+    by_reference[detail::reference_of(parameter).user_reference(class_name)] = {module.id(), name};
+}
 
 }  // namespace
 
 std::optional<detail::model_parallel::ParameterOrigin> detail::model_parallel::origin_of(
     const rpc::RRef<Tensor>& parameter) {
-  return parameter.valid() ? ParameterOrigins::instance().find(parameter) : std::nullopt;
+  if (!parameter.valid()) return {};
+  const std::lock_guard lock(origins().mutex);
+  const auto found =
+      origins().by_reference.find(reference_of(parameter).user_reference(class_name));
+  return found != origins().by_reference.end() ? std::optional(found->second) : std::nullopt;
 }
 
 void detail::model_parallel::define_module_calls(rpc::Agent& agent) {
-  agent.define(parameters_call,
-               [&agent](const Reference& self) { return list_parameters(agent, hosted(self)); });
+  agent.define(parameters_call, [&agent](const Reference& self) {
+    return list_parameters(agent, owned_module(self));
+  });
   agent.define(state_call,
-               [&agent](const Reference& self) { return copy_state(agent, hosted(self)); });
+               [&agent](const Reference& self) { return copy_state(agent, owned_module(self)); });
   agent.define(load_call, [&agent](const Reference& self, const NamedTensors& state) {
-    const rpc::WriteLock lock = rpc::write_all(without_names(list_parameters(agent, hosted(self))));
-    const nn::Module& module = hosted(self).module;
+    const rpc::WriteLock lock =
+        rpc::write_all(without_names(list_parameters(agent, owned_module(self))));
+    const nn::Module& module = owned_module(self).module;
     detail::autograd::copy_before_write(module.parameters());
     module.load_state_dict(state);
   });
   agent.define(train_call, [](const Reference& self, bool training) {
-    const nn::Module& module = hosted(self).module;
+    const nn::Module& module = owned_module(self).module;
     training ? module.train() : module.eval();
   });
 }
@@ -154,11 +152,11 @@ RemoteModuleBase::RemoteModuleBase(rpc::Agent& agent, const nn::Module& module,
                                    std::shared_ptr<void> forward, std::string forward_name)
     : forward_name_(std::move(forward_name)) {
   detail::model_parallel::Contexts::of(class_name, *engine_of(agent));
-  HostedModule host{module, std::move(forward)};
+  OwnedModule owned{module, std::move(forward)};
   // List the parameters now, since that moves them into the window, and later they may be in use.
-  const NamedParameters parameters = list_parameters(agent, host);
-  if (!parameters.empty()) host.first_parameter = parameters.front().parameter.local_value();
-  reference_ = detail::reference_of(agent.own(std::move(host)));
+  const NamedParameters parameters = list_parameters(agent, owned);
+  if (!parameters.empty()) owned.first_parameter = parameters.front().parameter.local_value();
+  reference_ = detail::reference_of(agent.own(std::move(owned)));
 }
 
 std::string RemoteModuleBase::new_forward_name() {
@@ -167,9 +165,9 @@ std::string RemoteModuleBase::new_forward_name() {
 }
 
 RemoteModuleBase::Target RemoteModuleBase::target_of(const Reference& reference) {
-  const HostedModule& host = hosted(reference);
-  return {host.forward.get(),
-          host.first_parameter.defined() ? host.first_parameter.device() : Device::cpu};
+  const OwnedModule& owned = owned_module(reference);
+  return {owned.forward.get(),
+          owned.first_parameter.defined() ? owned.first_parameter.device() : Device::cpu};
 }
 
 std::shared_ptr<detail::rpc::Engine> RemoteModuleBase::engine() const {
@@ -180,26 +178,26 @@ Reference RemoteModuleBase::new_result() const {
   return references_of(reference_).make_reference("forward_remote", owner());
 }
 
-nn::Module RemoteModuleBase::local_module() const { return hosted(reference_).module; }
+nn::Module RemoteModuleBase::local_module() const { return owned_module(reference_).module; }
 
 std::vector<rpc::RRef<Tensor>> RemoteModuleBase::parameters() const {
   return without_names(named_parameters());
 }
 
 NamedParameters RemoteModuleBase::named_parameters() const {
-  NamedParameters parameters = ask_owner(parameters_call, reference_);
-  ParameterOrigins::instance().note(reference_, parameters);
+  NamedParameters parameters = call_owner(parameters_call, reference_);
+  note_origins(reference_, parameters);
   return parameters;
 }
 
-NamedTensors RemoteModuleBase::state_dict() const { return ask_owner(state_call, reference_); }
+NamedTensors RemoteModuleBase::state_dict() const { return call_owner(state_call, reference_); }
 
 void RemoteModuleBase::load_state_dict(const NamedTensors& state) const {
-  ask_owner(load_call, reference_, state);
+  call_owner(load_call, reference_, state);
 }
 
-void RemoteModuleBase::train() const { ask_owner(train_call, reference_, true); }
+void RemoteModuleBase::train() const { call_owner(train_call, reference_, true); }
 
-void RemoteModuleBase::eval() const { ask_owner(train_call, reference_, false); }
+void RemoteModuleBase::eval() const { call_owner(train_call, reference_, false); }
 
 }  // namespace cohort

@@ -144,7 +144,7 @@ class ContextTracker final : public rpc::Tracker {
       const auto with_history = in.take<GradModes>();
       // A handler starts with both modes on, and its modes end with it.
       if (!with_history.are_on()) with_history.make_current();
-      const auto active = std::make_shared<ActiveContext>(contexts_->join(id), with_history);
+      const auto active = std::make_shared<ActiveContext>(contexts_->find_or_add(id), with_history);
       active->open.emplace(*active->state);
       context = active;
     }

@@ -71,8 +71,8 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     note_untracked_results();
     result.has_lost_history = header().records && header().drops_history && engine_.tracker_ &&
                               engine_.tracker_->needs_history(result);
-    const ValueInfo placement = engine_.result_store_->keep(kept_as_, std::move(result));
-    answer({&placement, encode_result<ValueInfo>});
+    const ValueInfo info = engine_.result_store_->keep(kept_as_, std::move(result));
+    answer({&info, encode_result<ValueInfo>});
   }
 
   void answer_later(FutureState& state, std::function<void(Request&)> deliver) {

@@ -313,8 +313,7 @@ TEST(Hook, EndOfPassCallbacksAllRunAndTheFirstErrorWins) {
 }
 
 TEST(Pass, WaitsForEveryAnnouncedRootAndFeedsItsOwnSink) {
-  struct Collector : detail::autograd::Sink {
-    Tensor destination(const Tensor& /*leaf*/) override { return {}; }
+  struct Collector : detail::autograd::LeafSink {
     void accept(const Tensor& /*leaf*/, Gradient gradient) override {
       got.push_back(gradient.values.item());
     }

@@ -116,10 +116,11 @@ class Layers(unittest.TestCase):
         self.assertFalse(found, "\n" + "\n".join(found))
 
     def test_the_backward_coordinator_sees_no_graph(self):
-        for stem in ("coordinator", "participant", "local_pass"):
-            for suffix in (".hpp", ".cpp"):
-                text = (ROOT / "lib" / "model_parallel" / (stem + suffix)).read_text()
-                self.assertNotIn("autograd", map(layer_of, INCLUDE.findall(text)), stem + suffix)
+        for stem in ("coordinator", "handler_pass", "local_pass"):
+            paths = list((ROOT / "lib" / "model_parallel").glob(stem + ".?pp"))
+            self.assertTrue(paths, stem)
+            for path in paths:
+                self.assertNotIn("autograd", map(layer_of, INCLUDE.findall(path.read_text())), path)
 
     def test_each_rule_catches_a_violation(self):
         for path, line, reason in [

@@ -46,9 +46,9 @@ TEST_F(HeapTest, BlocksNeverOverlapAndGapsJoinUp) {
 TEST_F(HeapTest, ALockSurvivesTheMoveOutOfTheHeap) {
   const Tensor tensor = Tensor::arange(4);
   const auto owner_lock = rpc::OwnerLock::of(tensor.storage());
-  ValueInfo placement;
-  ASSERT_TRUE(owner_lock->place(tensor, heap_, placement));
-  ASSERT_NE(placement.seqlock, 0U);
+  ValueInfo info;
+  ASSERT_TRUE(owner_lock->place(tensor, heap_, info));
+  ASSERT_NE(info.seqlock, 0U);
   rpc::LockAttempt first;
   ASSERT_TRUE(owner_lock->try_lock(first));
   const std::uint64_t version = tensor.storage()->version();

@@ -17,7 +17,7 @@ struct RankStatus {
 };
 
 static_assert(sizeof(StatusPage) <= 2048 && sizeof(RankStatus) == 2,
-              "NodeCommunicator::notice_bytes is too small");
+              "NodeCommunicator::status_page_bytes is too small");
 
 class NodeFailureDetector final : public FailureDetector {
  public:

@@ -35,7 +35,7 @@ class HostPool final : public Allocator {
   Block allocate(std::size_t bytes) override {
     if (bytes > class_size(class_count - 1)) out_of_memory(bytes);
     const std::size_t index = class_of(bytes);
-    const auto recycle = [this, index](std::byte* memory) { give_back(memory, index); };
+    const auto recycle = [this, index](std::byte* memory) { deallocate(memory, index); };
     return {{take(index), recycle}, bytes, Device::cpu};
   }
 
@@ -89,7 +89,7 @@ class HostPool final : public Allocator {
     return memory;
   }
 
-  void give_back(std::byte* memory, std::size_t index) noexcept {
+  void deallocate(std::byte* memory, std::size_t index) noexcept {
     const std::lock_guard lock(mutex_);
     free_[index] = new (memory) Link{free_[index]};
     statistics_.bytes_in_use -= class_size(index);

@@ -20,23 +20,23 @@ using TensorPromise = std::shared_ptr<ValueState<Tensor>>;
 
 std::optional<NodeTensor> find_on_node(const UserReference& user_reference) {
   const Window& window = user_reference.references()->window();
-  const ValueInfo& placement = user_reference.value().placement();
+  const ValueInfo& info = user_reference.value().info();
   const Window::NodePeer* const owner = window.node_peer(user_reference.owner());
-  if (owner == nullptr || placement.seqlock == 0) return {};
-  return NodeTensor(window, *owner, placement);
+  if (owner == nullptr || info.seqlock == 0) return {};
+  return NodeTensor(window, *owner, info);
 }
 
 /// Whether the tensor is on another host, and can be read through the window over the group.
 bool is_inter_node(const UserReference& user_reference) {
   const Window& window = user_reference.references()->window();
-  return window.spans_hosts() && user_reference.value().placement().seqlock != 0 &&
+  return window.spans_hosts() && user_reference.value().info().seqlock != 0 &&
          !user_reference.is_owner() && window.node_peer(user_reference.owner()) == nullptr;
 }
 
 /// Call this on the owner, under the lock. It checks the dtype, which `Module::to` can change.
 const Tensor& owned_tensor(const UserReference& user_reference) {
   const Tensor& tensor = user_reference.value().tensor();
-  const DType known = user_reference.value().placement().dtype;
+  const DType known = user_reference.value().info().dtype;
   if (tensor.dtype() != known) {
     fail<StateError>(
         "rpc: a tensor that rank {} owns has been converted from {} to {}. Convert it before "
@@ -52,46 +52,48 @@ struct RetryState {
   int retries = 0;
 };
 
-Attempt try_read(const UserReference& user_reference, const Selection& selection, RetryState& retry,
-                 Tensor& result) {
+AccessResult try_read(const UserReference& user_reference, const Selection& selection,
+                      RetryState& retry, Tensor& result) {
   if (user_reference.is_owner()) {
     OwnerLock& owner_lock = *user_reference.value().owner_lock();
-    if (!owner_lock.try_lock(retry.lock)) return Attempt::locked;
+    if (!owner_lock.try_lock(retry.lock)) return AccessResult::locked;
     const Unlock unlock(owner_lock);
     const Tensor& tensor = owned_tensor(user_reference);
     result = copy_out(tensor, selection);
     user_reference.value().note_requires_grad(tensor.requires_grad());
-    return Attempt::done;
+    return AccessResult::done;
   }
   const std::optional<NodeTensor> tensor = find_on_node(user_reference);
-  if (!tensor) return Attempt::ask_owner;
+  if (!tensor) return AccessResult::ask_owner;
   if (!result.defined()) result = empty_for(selection);
   const int earlier_retries = retry.retries;
-  const Attempt attempt = tensor->read(selection, bytes_in(result), retry.lock, retry.retries);
+  const AccessResult outcome = tensor->read(selection, bytes_in(result), retry.lock, retry.retries);
   References::Counters& counters = user_reference.references()->counters;
   if (retry.retries > earlier_retries) counters.read_retries += retry.retries - earlier_retries;
-  if (attempt == Attempt::done) ++counters.one_sided_reads;
+  if (outcome == AccessResult::done) ++counters.one_sided_reads;
   user_reference.value().note_requires_grad(tensor->requires_grad());
-  return attempt;
+  return outcome;
 }
 
 bool writes_directly(const UserReference& user_reference) {
   return user_reference.is_owner() || find_on_node(user_reference);
 }
 
-Attempt try_write(const UserReference& user_reference, PreparedUpdate& change, RetryState& retry) {
+AccessResult try_write(const UserReference& user_reference, PreparedUpdate& prepared,
+                       RetryState& retry) {
   if (user_reference.is_owner()) {
     OwnerLock& owner_lock = *user_reference.value().owner_lock();
-    if (!owner_lock.try_lock(retry.lock)) return Attempt::locked;
+    if (!owner_lock.try_lock(retry.lock)) return AccessResult::locked;
     const Unlock unlock(owner_lock);
     owner_lock.begin_write();
-    change.apply(owned_tensor(user_reference));
-    return Attempt::done;
+    prepared.apply(owned_tensor(user_reference));
+    return AccessResult::done;
   }
   const std::optional<NodeTensor> tensor = find_on_node(user_reference);
-  const Attempt attempt = tensor ? tensor->write(change, retry.lock) : Attempt::ask_owner;
-  if (attempt == Attempt::done) ++user_reference.references()->counters.one_sided_writes;
-  return attempt;
+  const AccessResult outcome =
+      tensor ? tensor->write(prepared, retry.lock) : AccessResult::ask_owner;
+  if (outcome == AccessResult::done) ++user_reference.references()->counters.one_sided_writes;
+  return outcome;
 }
 
 /// A read or write that may outlive its caller.
@@ -117,7 +119,7 @@ class Access : public PendingAccess, public std::enable_shared_from_this<Access>
   void finish(const std::exception_ptr& error) noexcept final {
     try {
       if (error) std::rethrow_exception(error);
-      if (attempt_ == Attempt::ask_owner) return ask_owner();
+      if (outcome_ == AccessResult::ask_owner) return ask_owner();
       promise_->value = std::move(result_);
     } catch (...) {
       return promise_->finish(std::current_exception());
@@ -141,7 +143,7 @@ class Access : public PendingAccess, public std::enable_shared_from_this<Access>
   const TensorPromise promise_;
   std::optional<Selection> selection_;
   RetryState retry_;
-  Attempt attempt_ = Attempt::locked;
+  AccessResult outcome_ = AccessResult::locked;
   Tensor result_;
 
  private:
@@ -167,15 +169,15 @@ class Read final : public Access {
 
   bool step() override {
     if (!inter_node_) {
-      attempt_ = try_read(user_reference_, *selection_, retry_, result_);
-      return attempt_ != Attempt::locked;
+      outcome_ = try_read(user_reference_, *selection_, retry_, result_);
+      return outcome_ != AccessResult::locked;
     }
     if (!inter_node_->poll()) return false;
     References::Counters& counters = user_reference_.references()->counters;
     counters.read_retries += inter_node_->retries();
     counters.one_sided_reads += inter_node_->succeeded() ? 1 : 0;
     user_reference_.value().note_requires_grad(inter_node_->requires_grad());
-    attempt_ = inter_node_->succeeded() ? Attempt::done : Attempt::ask_owner;
+    outcome_ = inter_node_->succeeded() ? AccessResult::done : AccessResult::ask_owner;
     return true;
   }
 
@@ -196,7 +198,7 @@ class Read final : public Access {
     if (!is_inter_node(user_reference_)) return;
     result_ = empty_for(*selection_);
     inter_node_.emplace(user_reference_.references()->window(), user_reference_.owner(),
-                        user_reference_.value().placement(), *selection_, bytes_in(result_));
+                        user_reference_.value().info(), *selection_, bytes_in(result_));
   }
 
   void ask_owner() override { call_to_read(reference_, part_, promise_); }
@@ -213,23 +215,23 @@ class Write final : public Access {
         update_(update) {}
 
   bool step() override {
-    attempt_ = change_ ? try_write(user_reference_, *change_, retry_) : Attempt::ask_owner;
-    if (attempt_ == Attempt::done) result_ = change_->take_old_values();
-    return attempt_ != Attempt::locked;
+    outcome_ = prepared_ ? try_write(user_reference_, *prepared_, retry_) : AccessResult::ask_owner;
+    if (outcome_ == AccessResult::done) result_ = prepared_->take_old_values();
+    return outcome_ != AccessResult::locked;
   }
 
  private:
   void prepare() override {
     check_update(operation_, *selection_, values_.layout(), update_);
     if (writes_directly(user_reference_))
-      change_.emplace(operation_, *selection_, values_.view(), update_);
+      prepared_.emplace(operation_, *selection_, values_.view(), update_);
   }
 
   void ask_owner() override { call_to_write(reference_, part_, values_, update_, promise_); }
 
   const Tensor values_;
   const Update update_;
-  std::optional<PreparedUpdate> change_;
+  std::optional<PreparedUpdate> prepared_;
 };
 
 Tensor read_now(const Reference& reference, const rpc::Part& part) {
@@ -240,7 +242,7 @@ Tensor read_now(const Reference& reference, const rpc::Part& part) {
     const References::Use use(user_reference, operation);
     const Selection selection(operation, require_tensor(operation, user_reference), part);
     Tensor result;
-    if (try_read(user_reference, selection, retry, result) == Attempt::done) return result;
+    if (try_read(user_reference, selection, retry, result) == AccessResult::done) return result;
   }
   return std::make_shared<Read>(operation, reference, part, retry)->start().get();
 }
@@ -262,12 +264,12 @@ References::ReadFinisher finisher_of(const References& references, const Referen
 }  // namespace
 
 const ValueInfo& require_tensor(const char* operation, const UserReference& user_reference) {
-  const ValueInfo& placement = user_reference.value().placement();
-  if (!placement.is_tensor) {
+  const ValueInfo& info = user_reference.value().info();
+  if (!info.is_tensor) {
     fail<StateError>("{}: the tensor that rank {} owns is undefined", operation,
                      user_reference.owner());
   }
-  return placement;
+  return info;
 }
 
 std::exception_ptr lock_timeout(const char* operation, const UserReference& user_reference) {
@@ -298,7 +300,7 @@ using namespace rpc;
 
 bool Reference::is_one_sided() const {
   constexpr const char* operation = "is_one_sided";
-  if (placement(operation).seqlock == 0) return false;
+  if (info(operation).seqlock == 0) return false;
   const References::Use use(*user_reference_, operation);
   if (user_reference_->is_owner()) return user_reference_->value().owner_lock()->is_in_heap();
   const std::optional<NodeTensor> tensor = find_on_node(*user_reference_);
@@ -331,9 +333,9 @@ Tensor Reference::write(const char* operation, const rpc::Part& part, const Cons
     const References::Use use(*user_reference_, operation);
     if (writes_directly(*user_reference_)) {
       const Selection selection(operation, require_tensor(operation, *user_reference_), part);
-      PreparedUpdate change(operation, selection, values, update);
-      if (try_write(*user_reference_, change, retry) == Attempt::done)
-        return change.take_old_values();
+      PreparedUpdate prepared(operation, selection, values, update);
+      if (try_write(*user_reference_, prepared, retry) == AccessResult::done)
+        return prepared.take_old_values();
     }
   }
   return std::make_shared<Write>(operation, *this, part, host_copy(values), update, retry)

@@ -20,7 +20,7 @@ References& enter(const char* operation, const Reference& reference);
 /// Calls `waiter` once the value is known, asking its owner if need be.
 void when_known(const Reference& reference, Value::Waiter waiter);
 
-/// The placement of a known value. Throws unless that is a defined tensor.
+/// The `ValueInfo` of a known value. Throws unless that is a defined tensor.
 const ValueInfo& require_tensor(const char* operation, const UserReference& user_reference);
 
 std::exception_ptr lock_timeout(const char* operation, const UserReference& user_reference);

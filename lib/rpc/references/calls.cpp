@@ -39,10 +39,6 @@ struct ReadSlot {
   }
 };
 
-}  // namespace
-
-namespace {
-
 // Each request carries a reference, whose weight keeps the value alive even after a timeout.
 constexpr rpc::Function<ValueInfo(Reference)> locate_call{"cohort.rref.locate"};
 constexpr rpc::Function<LockedValue(Reference)> fetch_call{"cohort.rref.fetch"};
@@ -75,16 +71,16 @@ References::Counters& counters_of(const Reference& reference) {
 // block the very call that makes the value.
 Future<ValueInfo> serve_locate(const Reference& reference) {
   ++counters_of(reference).served_requests;
-  const Promise<ValueInfo> placement;
-  when_known(reference, [reference, placement](const std::exception_ptr& error) {
+  const Promise<ValueInfo> info;
+  when_known(reference, [reference, info](const std::exception_ptr& error) {
     try {
       if (error) std::rethrow_exception(error);
-      placement.set_value(reference.placement("to_here"));
+      info.set_value(reference.info("to_here"));
     } catch (...) {
-      placement.set_error(std::current_exception());
+      info.set_error(std::current_exception());
     }
   });
-  return placement.future();
+  return info.future();
 }
 
 LockedValue serve_fetch(const Reference& reference) {
@@ -110,10 +106,6 @@ Future<Tensor> serve_write(const Reference& reference, rpc::Part part, Tensor va
   return start_write(operation, reference, std::move(part), std::move(values), update);
 }
 
-void note_failure(const Reference& reference, const std::string& cause) {
-  fail_creation(*reference.user_reference("remote"), cause);
-}
-
 /// Passes the outcome of `answer` to the reference's `Value`, or else to `on_error`.
 template <class OnError>
 void resolve_from(const Reference& reference, const Future<ValueInfo>& answer, OnError on_error) {
@@ -134,7 +126,9 @@ void define_reference_calls(Engine& engine, const std::shared_ptr<References>& r
   calls::define(engine, read_call, serve_read);
   calls::define(engine, fetch_call, serve_fetch);
   calls::define(engine, write_call, serve_write);
-  calls::define(engine, failure_notice, note_failure);
+  calls::define(engine, failure_notice, [](const Reference& reference, const std::string& cause) {
+    fail_creation(*reference.user_reference("remote"), cause);
+  });
   calls::define(engine, release_notice, [references](const std::vector<Release>& releases) {
     references->lifetimes().return_weight(releases);
   });
@@ -198,8 +192,8 @@ struct Codec<LockedValue> {
 };
 
 // Only the caller sees every way in which a creation can fail, such as a timeout.
-void await_creation(const Reference& reference, const Future<ValueInfo>& placement) {
-  resolve_from(reference, placement, [](const Reference& failed, const std::exception_ptr& error) {
+void await_creation(const Reference& reference, const Future<ValueInfo>& info) {
+  resolve_from(reference, info, [](const Reference& failed, const std::exception_ptr& error) {
     const UserReference& user_reference = *failed.user_reference("remote");
     user_reference.value().fail(error);
     if (user_reference.is_owner()) return;
@@ -219,7 +213,7 @@ void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
   when_known(reference, [=](const std::exception_ptr& error) {
     try {
       if (error) std::rethrow_exception(error);
-      reference.placement("to_here");
+      reference.info("to_here");
       if (!reference.is_owner()) ++counters_of(reference).message_reads;
       fetch();
     } catch (...) {
@@ -231,7 +225,7 @@ void start_fetch(const Reference& reference, std::shared_ptr<FutureState> state,
 void fetch_and_wait(const Reference& reference, const std::shared_ptr<FutureState>& state,
                     const calls::Sink& result) {
   enter("to_here", reference).require_started("to_here");
-  reference.placement("to_here");
+  reference.info("to_here");
   if (!reference.is_owner()) ++counters_of(reference).message_reads;
   call_owner<calls::call_and_wait>(fetch_call, state, result, reference);
 }

@@ -19,7 +19,7 @@ void define_reference_calls(Engine& engine, const std::shared_ptr<References>& r
 /// On the owner: fails a value that another rank's call was to make.
 void fail_creation(const UserReference& user_reference, const std::string& cause);
 
-/// Asks the owner for the placement, and gives the outcome to the reference's `Value`.
+/// Asks the owner for the `ValueInfo`, and gives the outcome to the reference's `Value`.
 void call_to_locate(const Reference& reference);
 
 // These finish `result`, unless they throw.

@@ -19,59 +19,59 @@ constexpr std::size_t line = 64;
 Heap::Heap(std::span<std::byte> memory) : memory_(memory) {
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
   const std::size_t first = comm::round_up(address + line, line) - address;
-  if (memory.size() >= first + line) add_gap(first, (memory.size() - first) / line * line);
+  if (memory.size() >= first + line) add_free(first, (memory.size() - first) / line * line);
 }
 
 std::optional<Block> Heap::allocate(std::size_t bytes) {
   if (bytes > memory_.size()) return {};
   const std::size_t size = comm::round_up(std::max<std::size_t>(bytes, 1), line);
-  const std::optional<std::size_t> offset = take(size);
+  const std::optional<std::size_t> offset = find_and_commit(size);
   if (!offset) return {};
   const auto release = [self = shared_from_this(), size](std::byte* address) {
-    self->give_back(self->offset_of(address), size);
+    self->deallocate(self->offset_of(address), size);
   };
   return Block{{memory_.data() + *offset, release}, bytes, Device::cpu};
 }
 
-std::optional<std::size_t> Heap::take(std::size_t size) {
+std::optional<std::size_t> Heap::find_and_commit(std::size_t size) {
   const std::lock_guard lock(mutex_);
-  const auto best = gaps_by_size_.lower_bound({size, 0});
-  if (closed_ || best == gaps_by_size_.end()) return {};
+  const auto best = free_by_size_.lower_bound({size, 0});
+  if (closed_ || best == free_by_size_.end()) return {};
   const auto [room, offset] = *best;
   if (!commit(offset + size)) return {};
-  remove_gap(gaps_.find(offset));
-  if (room > size) add_gap(offset + size, room - size);
+  remove_free(free_by_offset_.find(offset));
+  if (room > size) add_free(offset + size, room - size);
   in_use_ += size;
   return offset;
 }
 
-void Heap::give_back(std::size_t offset, std::size_t size) noexcept {
+void Heap::deallocate(std::size_t offset, std::size_t size) noexcept {
   const std::lock_guard lock(mutex_);
-  assert(size <= in_use_ && !gaps_.contains(offset));
+  assert(size <= in_use_ && !free_by_offset_.contains(offset));
   in_use_ -= size;
-  if (const auto after = gaps_.find(offset + size); after != gaps_.end()) {
+  if (const auto after = free_by_offset_.find(offset + size); after != free_by_offset_.end()) {
     size += after->second;
-    remove_gap(after);
+    remove_free(after);
   }
-  if (auto before = gaps_.lower_bound(offset); before != gaps_.begin()) {
+  if (auto before = free_by_offset_.lower_bound(offset); before != free_by_offset_.begin()) {
     --before;
     if (before->first + before->second == offset) {
       offset = before->first;
       size += before->second;
-      remove_gap(before);
+      remove_free(before);
     }
   }
-  add_gap(offset, size);
+  add_free(offset, size);
 }
 
-void Heap::add_gap(std::size_t offset, std::size_t size) {
-  gaps_.emplace(offset, size);
-  gaps_by_size_.emplace(size, offset);
+void Heap::add_free(std::size_t offset, std::size_t size) {
+  free_by_offset_.emplace(offset, size);
+  free_by_size_.emplace(size, offset);
 }
 
-void Heap::remove_gap(std::map<std::size_t, std::size_t>::iterator gap) noexcept {
-  gaps_by_size_.erase({gap->second, gap->first});
-  gaps_.erase(gap);
+void Heap::remove_free(std::map<std::size_t, std::size_t>::iterator range) noexcept {
+  free_by_size_.erase({range->second, range->first});
+  free_by_offset_.erase(range);
 }
 
 // Shared memory gets its pages at the first touch, which is a SIGBUS if the file system has filled

@@ -41,16 +41,16 @@ class Heap : public std::enable_shared_from_this<Heap> {
   std::vector<std::shared_ptr<Storage>> close();
 
  private:
-  std::optional<std::size_t> take(std::size_t size);
-  void give_back(std::size_t offset, std::size_t size) noexcept;
-  void add_gap(std::size_t offset, std::size_t size);
-  void remove_gap(std::map<std::size_t, std::size_t>::iterator gap) noexcept;
+  std::optional<std::size_t> find_and_commit(std::size_t size);
+  void deallocate(std::size_t offset, std::size_t size) noexcept;
+  void add_free(std::size_t offset, std::size_t size);
+  void remove_free(std::map<std::size_t, std::size_t>::iterator range) noexcept;
   bool commit(std::size_t end) noexcept;
 
   const std::span<std::byte> memory_;
   mutable std::mutex mutex_;
-  std::map<std::size_t, std::size_t> gaps_;                     ///< Sizes by offset.
-  std::set<std::pair<std::size_t, std::size_t>> gaps_by_size_;  ///< Size and offset.
+  std::map<std::size_t, std::size_t> free_by_offset_;           ///< Sizes by offset.
+  std::set<std::pair<std::size_t, std::size_t>> free_by_size_;  ///< Size and offset.
   std::map<const AccessGuard*, std::weak_ptr<Storage>> storages_;
   std::size_t committed_ = 0;
   std::size_t in_use_ = 0;

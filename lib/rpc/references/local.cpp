@@ -118,7 +118,7 @@ namespace cohort::detail {
 
 using namespace rpc;
 
-const ValueInfo& Reference::placement(const char* operation) const {
+const ValueInfo& Reference::info(const char* operation) const {
   References::of(*user_reference(operation), operation);
   if (!user_reference_->value().is_known()) {
     enter(operation, *this);
@@ -126,11 +126,11 @@ const ValueInfo& Reference::placement(const char* operation) const {
     when_known(*this, [arrival](const std::exception_ptr& error) { arrival->finish(error); });
     Future<void>(arrival).wait();
   }
-  return user_reference_->value().placement();
+  return user_reference_->value().info();
 }
 
-const ValueInfo& Reference::tensor_placement(const char* operation) const {
-  placement(operation);
+const ValueInfo& Reference::tensor_info(const char* operation) const {
+  info(operation);
   return require_tensor(operation, *user_reference_);
 }
 
@@ -142,7 +142,7 @@ void* Reference::local_object(const char* operation) const {
         "owner",
         operation, user_reference_->owner(), references.rank());
   }
-  placement(operation);
+  info(operation);
   return user_reference_->value().kept().object.get();
 }
 

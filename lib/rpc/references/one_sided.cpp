@@ -6,36 +6,37 @@
 namespace cohort::detail::rpc {
 namespace {
 
-constexpr int most_retries = 3;
-constexpr std::size_t most_requests = 256;
+constexpr int max_retries = 3;
+constexpr std::size_t max_requests = 256;
 
 }  // namespace
 
-Attempt NodeTensor::read(const Selection& selection, std::byte* to, LockAttempt& attempt,
-                         int& retries) const {
-  for (; retries < most_retries; ++retries) {
+AccessResult NodeTensor::read(const Selection& selection, std::byte* to, LockAttempt& attempt,
+                              int& retries) const {
+  for (; retries < max_retries; ++retries) {
     const std::uint64_t before = seqlock_.sequence();
-    if (SeqLock::is_invalidated(before)) return Attempt::ask_owner;
+    if (SeqLock::is_invalidated(before)) return AccessResult::ask_owner;
     if (!SeqLock::is_stable(before)) continue;
     get(selection, to);
     std::atomic_thread_fence(std::memory_order_acquire);
-    if (seqlock_.sequence() == before) return Attempt::done;
+    if (seqlock_.sequence() == before) return AccessResult::done;
   }
-  if (!attempt.try_lock(seqlock_)) return is_present() ? Attempt::locked : Attempt::ask_owner;
+  if (!attempt.try_lock(seqlock_))
+    return is_present() ? AccessResult::locked : AccessResult::ask_owner;
   const Unlock unlock(seqlock_);
-  if (!is_present()) return Attempt::ask_owner;
+  if (!is_present()) return AccessResult::ask_owner;
   get(selection, to);
-  return Attempt::done;
+  return AccessResult::done;
 }
 
-Attempt NodeTensor::write(PreparedUpdate& change, LockAttempt& attempt) const {
-  if (!is_present()) return Attempt::ask_owner;
-  if (!attempt.try_lock(seqlock_)) return Attempt::locked;
+AccessResult NodeTensor::write(PreparedUpdate& prepared, LockAttempt& attempt) const {
+  if (!is_present()) return AccessResult::ask_owner;
+  if (!attempt.try_lock(seqlock_)) return AccessResult::locked;
   const Unlock unlock(seqlock_);
-  if (!is_present()) return Attempt::ask_owner;
+  if (!is_present()) return AccessResult::ask_owner;
   seqlock_.begin_write();
-  change.apply(owner_.memory + elements_);
-  return Attempt::done;
+  prepared.apply(owner_.memory + elements_);
+  return AccessResult::done;
 }
 
 void NodeTensor::get(const Selection& selection, std::byte* to) const {
@@ -47,14 +48,9 @@ void NodeTensor::get(const Selection& selection, std::byte* to) const {
   window_.flush(owner_);
 }
 
-InterNodeRead::InterNodeRead(const Window& window, int owner, const ValueInfo& placement,
+InterNodeRead::InterNodeRead(const Window& window, int owner, const ValueInfo& info,
                              const Selection& selection, std::byte* to)
-    : window_(window),
-      owner_(owner),
-      placement_(placement),
-      selection_(selection),
-      to_(to),
-      task_(run()) {}
+    : window_(window), owner_(owner), info_(info), selection_(selection), to_(to), task_(run()) {}
 
 bool InterNodeRead::poll() {
   const auto lock = comm::lock_mpi();
@@ -66,7 +62,7 @@ bool InterNodeRead::poll() {
 // Gets are not ordered, so each stage ends before the next begins.
 Task InterNodeRead::run() {
   co_await get_sequence();
-  for (; retries_ < most_retries && !SeqLock::is_invalidated(sequence_); ++retries_) {
+  for (; retries_ < max_retries && !SeqLock::is_invalidated(sequence_); ++retries_) {
     const std::uint64_t before = sequence_;
     if (SeqLock::is_stable(before)) co_await get_elements();
     co_await get_sequence();
@@ -76,7 +72,7 @@ Task InterNodeRead::run() {
 }
 
 Task InterNodeRead::get_sequence() {
-  start(placement_.seqlock, &sequence_, sizeof(sequence_));
+  start(info_.seqlock, &sequence_, sizeof(sequence_));
   return complete();
 }
 
@@ -90,9 +86,9 @@ Task InterNodeRead::get_elements() {
       bytes += run_bytes;
     }
     for (std::size_t done = 0; done < bytes; done += window_.max_get_bytes()) {
-      start(placement_.elements + offset + done, to + done,
+      start(info_.elements + offset + done, to + done,
             std::min(window_.max_get_bytes(), bytes - done));
-      if (requests_.size() == most_requests) co_await complete();
+      if (requests_.size() == max_requests) co_await complete();
     }
   }
   co_await complete();

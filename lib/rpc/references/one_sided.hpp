@@ -12,7 +12,7 @@
 
 namespace cohort::detail::rpc {
 
-enum class Attempt : std::uint8_t {
+enum class AccessResult : std::uint8_t {
   done,
   locked,     ///< Try again later.
   ask_owner,  ///< Only a call will do.
@@ -21,20 +21,21 @@ enum class Attempt : std::uint8_t {
 /// A tensor in the heap of a rank on this host.
 class NodeTensor {
  public:
-  NodeTensor(const Window& window, const Window::NodePeer& owner, const ValueInfo& placement)
+  NodeTensor(const Window& window, const Window::NodePeer& owner, const ValueInfo& info)
       : window_(window),
         owner_(owner),
-        elements_(placement.elements),
-        seqlock_(*reinterpret_cast<SeqLock*>(owner.memory + placement.seqlock)) {}
+        elements_(info.elements),
+        seqlock_(*reinterpret_cast<SeqLock*>(owner.memory + info.seqlock)) {}
 
   bool is_present() const noexcept { return !SeqLock::is_invalidated(seqlock_.sequence()); }
   bool requires_grad() const noexcept { return SeqLock::requires_grad(seqlock_.sequence()); }
 
   /// Tries a few times without the lock, counting the failures in `retries`, and then takes the
   /// lock.
-  Attempt read(const Selection& selection, std::byte* to, LockAttempt& attempt, int& retries) const;
+  AccessResult read(const Selection& selection, std::byte* to, LockAttempt& attempt,
+                    int& retries) const;
 
-  Attempt write(PreparedUpdate& change, LockAttempt& attempt) const;
+  AccessResult write(PreparedUpdate& prepared, LockAttempt& attempt) const;
 
  private:
   void get(const Selection& selection, std::byte* to) const;
@@ -49,8 +50,8 @@ class NodeTensor {
 /// arguments must outlive it.
 class InterNodeRead {
  public:
-  InterNodeRead(const Window& window, int owner, const ValueInfo& placement,
-                const Selection& selection, std::byte* to);
+  InterNodeRead(const Window& window, int owner, const ValueInfo& info, const Selection& selection,
+                std::byte* to);
   InterNodeRead(const InterNodeRead&) = delete;
   InterNodeRead& operator=(const InterNodeRead&) = delete;
 
@@ -71,7 +72,7 @@ class InterNodeRead {
 
   const Window& window_;
   int owner_;
-  const ValueInfo& placement_;
+  const ValueInfo& info_;
   const Selection& selection_;
   std::byte* to_;
   std::vector<MPI_Request> requests_;

@@ -57,8 +57,7 @@ void OwnerLock::note_requires_grad() noexcept {
   seqlock_->note_requires_grad();
 }
 
-bool OwnerLock::place(const Tensor& tensor, const std::shared_ptr<Heap>& heap,
-                      ValueInfo& placement) {
+bool OwnerLock::place(const Tensor& tensor, const std::shared_ptr<Heap>& heap, ValueInfo& info) {
   if (!heap || !tensor.is_contiguous()) return true;
   const std::lock_guard lock(mutex_);
   if (!heap_ && is_free_to_move(*tensor.storage())) {
@@ -68,8 +67,8 @@ bool OwnerLock::place(const Tensor& tensor, const std::shared_ptr<Heap>& heap,
     if (!move_into(tensor.storage(), heap)) return false;
   }
   if (heap_ == heap && !SeqLock::is_invalidated(seqlock_->sequence())) {
-    placement.seqlock = heap->offset_of(seqlock_);
-    placement.elements = heap->offset_of(tensor.view().data());
+    info.seqlock = heap->offset_of(seqlock_);
+    info.elements = heap->offset_of(tensor.view().data());
   }
   return true;
 }

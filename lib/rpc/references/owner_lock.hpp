@@ -27,9 +27,9 @@ class OwnerLock final : public AccessGuard {
   void begin_write() noexcept;
   void unlock() noexcept;
 
-  /// Moves the tensor's storage into `heap` if it can, and then gives `placement` its offsets.
+  /// Moves the tensor's storage into `heap` if it can, and then gives `info` its offsets.
   /// Returns false only if the heap had no room.
-  bool place(const Tensor& tensor, const std::shared_ptr<Heap>& heap, ValueInfo& placement);
+  bool place(const Tensor& tensor, const std::shared_ptr<Heap>& heap, ValueInfo& info);
 
   bool is_in_heap() const noexcept;
 

@@ -1,5 +1,6 @@
 #include "rpc/references/references.hpp"
 
+#include <cassert>
 #include <map>
 #include <thread>
 
@@ -100,7 +101,8 @@ References::Use::Use(const UserReference& user_reference, const char* operation)
   if (!references_.try_enter()) refuse_ended(operation);
 }
 
-void References::check_started(const char* operation) {
+void References::require_started(const char* operation) {
+  if (started_.load(std::memory_order_relaxed)) return;
   if (!engine()->has_started()) {
     fail<StateError>("{}: the agent has not been started; call start first", operation);
   }
@@ -115,6 +117,7 @@ bool References::try_enter() noexcept {
 }
 
 void References::leave() noexcept {
+  assert(users_ > 0);
   if (--users_ == 0 && last_user_frees_ && last_user_frees_.exchange(false)) free_all();
 }
 
@@ -134,22 +137,22 @@ Reference References::make_reference(const char* operation, int owner) {
 
 ValueInfo References::keep(const Reference& reference, KeptValue result) {
   Value& value = reference.user_reference("remote")->value();
-  ValueInfo placement;
+  ValueInfo info;
   std::shared_ptr<OwnerLock> owner_lock;
   {
     const Use use(*reference.user_reference("remote"), "remote");
     const auto* const tensor = static_cast<const Tensor*>(result.object.get());
     if (result.is_tensor && tensor->defined()) {
-      placement = {true, tensor->requires_grad(), tensor->dtype(), tensor->shape()};
+      info = {true, tensor->requires_grad(), tensor->dtype(), tensor->shape()};
       owner_lock = OwnerLock::of(tensor->storage());
-      if (!owner_lock->place(*tensor, heap_, placement)) ++counters.heap_overflows;
+      if (!owner_lock->place(*tensor, heap_, info)) ++counters.heap_overflows;
     } else {
       owner_lock = result.storage ? OwnerLock::of(result.storage) : std::make_shared<OwnerLock>();
     }
   }
-  placement.has_lost_history = result.has_lost_history;
-  value.resolve(placement, std::move(result), std::move(owner_lock));
-  return value.placement();
+  info.has_lost_history = result.has_lost_history;
+  value.resolve(info, std::move(result), std::move(owner_lock));
+  return value.info();
 }
 
 void References::require_history(const char* operation, Value& value) const {

@@ -53,9 +53,7 @@ class References final : public Pollable,
   Reference make_reference(const char* operation, int owner);
 
   /// Throws `StateError` before `start`, when no reply would be read and no deadline noticed.
-  void require_started(const char* operation) {
-    if (!started_.load(std::memory_order_relaxed)) check_started(operation);
-  }
+  void require_started(const char* operation);
 
   /// Unique in the agent, and never 0.
   std::uint64_t new_id() noexcept { return ids_.fetch_add(1) * size_ + rank_ + 1; }
@@ -111,7 +109,6 @@ class References final : public Pollable,
   void give_up(Referent& reference, const std::string& cause) override;
 
  private:
-  void check_started(const char* operation);
   bool try_enter() noexcept;
   void leave() noexcept;
   void free_all() noexcept;

@@ -69,7 +69,7 @@ class SeqLock {
   std::atomic<std::uint64_t> sequence_ = 0;
   std::atomic<std::uint32_t> locked_ = 0;
   /// Whether an attempt to lock has failed since the lock was last taken.
-  std::atomic<std::uint32_t> wanted_ = 0;
+  std::atomic<std::uint32_t> contended_ = 0;
 };
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "processes share a seqlock");
@@ -79,15 +79,15 @@ static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "processes share 
 class LockAttempt {
  public:
   bool try_lock(SeqLock& seqlock) noexcept {
-    if (!waiting_ && seqlock.wanted_.load(std::memory_order_relaxed) != 0 && should_defer()) {
+    if (!waiting_ && seqlock.contended_.load(std::memory_order_relaxed) != 0 && should_defer()) {
       return false;
     }
     if (seqlock.locked_.exchange(1, std::memory_order_acquire) == 0) {
-      seqlock.wanted_.store(0, std::memory_order_relaxed);
+      seqlock.contended_.store(0, std::memory_order_relaxed);
       return true;
     }
     waiting_ = true;
-    seqlock.wanted_.store(1, std::memory_order_relaxed);
+    seqlock.contended_.store(1, std::memory_order_relaxed);
     return false;
   }
 

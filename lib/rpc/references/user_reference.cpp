@@ -37,11 +37,7 @@ ReferenceRecord UserReference::lend(int recipients) {
   return {agent_, id_, weight_.account(), weight_.lend(recipients), owner_};
 }
 
-namespace {
-
-enum Form : std::uint8_t { empty_form, bare_form, placed_form, form_count };
-
-}  // namespace
+enum ReferenceForm : std::uint8_t { empty_form, unresolved_form, resolved_form, form_count };
 
 }  // namespace cohort::detail::rpc
 
@@ -67,14 +63,14 @@ bool Reference::refers_to_same(const Reference& other) const noexcept {
          user_reference_->agent() == other.user_reference_->agent();
 }
 
-// The placement travels with the reference, so that even the recipient's first read is one-sided.
+// The `ValueInfo` travels with the reference, so that even the recipient's first read is one-sided.
 void Codec<Reference>::encode(ObjectWriter& out, const Reference& reference) {
   if (!reference.valid()) return out.write_number(empty_form);
   const Value& value = reference.user_reference_->value();
-  const bool placed = value.exists();
-  out.write_number(placed ? placed_form : bare_form);
+  const bool resolved = value.exists();
+  out.write_number(resolved ? resolved_form : unresolved_form);
   out.put_reference(*reference.user_reference_);
-  if (placed) out.put(value.placement());
+  if (resolved) out.put(value.info());
 }
 
 void Codec<Reference>::decode(ObjectReader& in, Reference& reference) {
@@ -85,9 +81,9 @@ void Codec<Reference>::decode(ObjectReader& in, Reference& reference) {
   auto user_reference = std::static_pointer_cast<UserReference>(in.references().referent(index));
   // Null in a process that has never had an agent.
   if (!user_reference) user_reference = References::claim(in.references().record(index));
-  if (form == placed_form) {
-    const auto placement = in.take<ValueInfo>();
-    if (!user_reference->is_owner()) user_reference->value().resolve(placement);
+  if (form == resolved_form) {
+    const auto info = in.take<ValueInfo>();
+    if (!user_reference->is_owner()) user_reference->value().resolve(info);
   }
   reference.user_reference_ = std::move(user_reference);
 }

@@ -2,12 +2,11 @@
 
 namespace cohort::detail::rpc {
 
-void Value::resolve(const ValueInfo& placement, KeptValue kept,
-                    std::shared_ptr<OwnerLock> owner_lock) {
+void Value::resolve(const ValueInfo& info, KeptValue kept, std::shared_ptr<OwnerLock> owner_lock) {
   std::unique_lock lock(mutex_);
   if (is_known()) return;
-  placement_ = placement;
-  has_lost_history_ = placement.has_lost_history;
+  info_ = info;
+  has_lost_history_ = info.has_lost_history;
   kept_ = std::move(kept);
   owner_lock_ = std::move(owner_lock);
   known_.store(true, std::memory_order_release);

@@ -14,8 +14,8 @@
 
 namespace cohort::detail::rpc {
 
-/// What a rank knows of a value: at first nothing, and then for good either its placement or why it
-/// could not be made. On the owner, it holds the value too. Thread-safe.
+/// What a rank knows of a value: at first nothing, and then for good either its `ValueInfo` or why
+/// it could not be made. On the owner, it holds the value too. Thread-safe.
 class Value {
  public:
   /// Gets null once the value is known, or else the error that ended the wait.
@@ -23,16 +23,16 @@ class Value {
 
   bool is_known() const noexcept { return known_.load(std::memory_order_acquire); }
 
-  /// Whether the value is known to exist: it has a placement, and no failure.
+  /// Whether the value is known to exist: it is known, and has not failed.
   bool exists() const noexcept { return is_known() && !failure_; }
 
   // The first of these two to be called decides.
 
-  void resolve(const ValueInfo& placement, KeptValue kept = {},
+  void resolve(const ValueInfo& info, KeptValue kept = {},
                std::shared_ptr<OwnerLock> owner_lock = {});
   void fail(std::exception_ptr failure);
 
-  /// Notes that the placement will arrive without a request.
+  /// Notes that the `ValueInfo` will arrive without a request.
   void expect_reply() noexcept { expected_ = true; }
 
   /// Calls `waiter` now or later. Returns true if the caller must ask the owner where it is.
@@ -49,7 +49,7 @@ class Value {
 
   /// Whether it is a tensor that this rank has known to require a gradient.
   bool requires_grad() const noexcept {
-    return exists() && (placement_.requires_grad || requires_grad_.load(std::memory_order_relaxed));
+    return exists() && (info_.requires_grad || requires_grad_.load(std::memory_order_relaxed));
   }
 
   /// See `KeptValue`. The owner clears it if the value has since been made a parameter.
@@ -62,10 +62,10 @@ class Value {
   // These need `is_known`.
 
   /// Throws the failure, if there was one.
-  const ValueInfo& placement() const {
+  const ValueInfo& info() const {
     assert(is_known());
     if (failure_) std::rethrow_exception(failure_);
-    return placement_;
+    return info_;
   }
   const KeptValue& kept() const noexcept { return kept_; }
   const Tensor& tensor() const noexcept { return *static_cast<const Tensor*>(kept_.object.get()); }
@@ -80,7 +80,7 @@ class Value {
   std::atomic<bool> requires_grad_ = false;
   std::atomic<bool> has_lost_history_ = false;
   std::vector<Waiter> waiters_;
-  ValueInfo placement_;
+  ValueInfo info_;
   std::exception_ptr failure_;
   KeptValue kept_;
   std::shared_ptr<OwnerLock> owner_lock_;

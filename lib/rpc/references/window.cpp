@@ -33,7 +33,7 @@ struct Window::RankInfo {
 namespace {
 
 constexpr std::size_t granule = std::size_t{64} << 10;
-constexpr std::size_t least_room = std::size_t{1} << 20;
+constexpr std::size_t min_heap_bytes = std::size_t{1} << 20;
 
 /// The free space where MPI backs a shared window. With too little, Open MPI 4 fails on one rank
 /// and leaves the others waiting, so this must be known before.
@@ -139,17 +139,17 @@ void Window::open_on_host(comm::Channel& channel, comm::Name name,
   for (const int rank : sharing) room = std::min(room, infos[rank].shared_room);
   room = room / 2 / channel.topology().local_size / granule * granule;
   const bool useful = sharing.size() > 1 || group_size_ == 1;
-  const bool possible = useful && room >= least_room;
+  const bool possible = useful && room >= min_heap_bytes;
 
   const bool made = allocate_on_host(channel, possible ? std::min(mine.bytes, room) : 0);
   if (made) std::memcpy(memory_.data(), &mine.nonce, sizeof(mine.nonce));
   const bool made_on_all = all_true(channel, name, made, &sharing);
-  bool sound = made_on_all;
+  bool verified = made_on_all;
   if (made_on_all) {
     const auto lock = comm::lock_mpi();
-    sound = begin_epoch(host_window_) && verify_node_peers(infos);
+    verified = begin_epoch(host_window_) && verify_node_peers(infos);
   }
-  if (all_true(channel, name, sound, &sharing)) {
+  if (all_true(channel, name, verified, &sharing)) {
     if (room < mine.bytes) {
       add_advice(
           fmt::format("The heap has only {} MiB a rank: make more room in /dev/shm.", room >> 20));

@@ -56,7 +56,7 @@ KeptValue keep_value(T value) {
   return kept;
 }
 
-/// A value's *placement*: what other ranks need to know of it once it exists.
+/// What other ranks need to know of a value once it exists.
 struct ValueInfo {
   bool is_tensor = false;      ///< False for an undefined tensor too.
   bool requires_grad = false;  ///< When the reference was made. Reads report later changes.
@@ -90,8 +90,8 @@ class Reference {
   std::uint64_t id() const;
 
   /// These wait until the value exists.
-  const ValueInfo& placement(const char* operation) const;
-  const ValueInfo& tensor_placement(const char* operation) const;
+  const ValueInfo& info(const char* operation) const;
+  const ValueInfo& tensor_info(const char* operation) const;
   void* local_object(const char* operation) const;
 
   /// `local_object` for the program's own computations. Inside an `AutogradContext` it throws if

@@ -33,7 +33,7 @@ void fetch_and_wait(const Reference& reference, const std::shared_ptr<FutureStat
                     const calls::Sink& result);
 
 /// Gives a new reference the outcome of the call that makes its value.
-void await_creation(const Reference& reference, const Future<ValueInfo>& placement);
+void await_creation(const Reference& reference, const Future<ValueInfo>& info);
 
 }  // namespace cohort::detail
 
@@ -68,7 +68,7 @@ class RRef {
   bool is_one_sided() const { return reference_.is_one_sided(); }
 
   /// Blocks until the value exists.
-  void wait() const { reference_.placement("wait"); }
+  void wait() const { reference_.info("wait"); }
 
   /// On the owner: the value itself, for as long as a reference to it lives. It takes no lock, so
   /// use `write` while other ranks may read or write it.
@@ -109,8 +109,8 @@ class RRef {
   // may change as soon as a call returns. Each operation is atomic as a whole; a blocking one has
   // taken effect when it returns, and asynchronous ones take effect in any order.
 
-  Shape shape() const requires is_tensor { return reference_.tensor_placement("shape").shape; }
-  DType dtype() const requires is_tensor { return reference_.tensor_placement("dtype").dtype; }
+  Shape shape() const requires is_tensor { return reference_.tensor_info("shape").shape; }
+  DType dtype() const requires is_tensor { return reference_.tensor_info("dtype").dtype; }
 
   /// A copy of some elements: see `slice`, `rows` and `element`.
   Tensor to_here(const Part& part) const requires is_tensor { return reference_.read(part); }

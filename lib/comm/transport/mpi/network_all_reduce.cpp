@@ -71,7 +71,7 @@ Task all_reduce_accumulators(Network& network, Bytes data, Reduction reduction, 
   NodeCommunicator& host = *network.host;
   {
     const NodeCommunicator::ExposedBuffer exposed(host, data);
-    co_await host_reduce(host, data, network.leads() ? data.data() : nullptr, reduction.partial(),
+    co_await node_reduce(host, data, network.leads() ? data.data() : nullptr, reduction.partial(),
                          weight);
   }
   if (network.leads()) {
@@ -83,7 +83,7 @@ Task all_reduce_accumulators(Network& network, Bytes data, Reduction reduction, 
     }
     if (reduction.divisor != 1) reduce_alone(reduction, data);
   }
-  co_await host_broadcast(host, IoVec(&data, 1), 0, host.buffer_bytes());
+  co_await node_broadcast(host, IoVec(&data, 1), 0, host.buffer_bytes());
 }
 
 }  // namespace

@@ -101,7 +101,7 @@ Task network_broadcast(Network& network, IoVec data, int root, std::size_t bucke
     co_await forward_buckets(network.link, tree, data, bucket_bytes);
   }
   const auto source = std::ranges::find(network.members, tree.representative);
-  co_await host_broadcast(*network.host, data, static_cast<int>(source - network.members.begin()),
+  co_await node_broadcast(*network.host, data, static_cast<int>(source - network.members.begin()),
                           bucket_bytes);
 }
 

@@ -103,8 +103,8 @@ NetworkCheck::~NetworkCheck() {
 InlineLimits NetworkCheck::inline_limits() const noexcept {
   const int ranks = network_.link.size;
   const std::size_t budget = payload_budget(ranks);
-  return {small_budget, std::min(budget, NodeCommunicator::least_buffer_bytes),
-          std::clamp(budget / ranks, least_payload, NodeCommunicator::least_buffer_bytes)};
+  return {small_budget, std::min(budget, NodeCommunicator::min_buffer_bytes),
+          std::clamp(budget / ranks, least_payload, NodeCommunicator::min_buffer_bytes)};
 }
 
 Task NetworkCheck::exchange_records(CheckRecord& record, const InlinePayload& inline_payload) {
@@ -194,7 +194,7 @@ Task NetworkCheck::spread_in_host() {
   }
   // Only the payloads of thousands of ranks outgrow a buffer.
   const Bytes rest = clip(own_.wire(), host.buffer_bytes(), own_.wire().size());
-  if (!rest.empty()) co_await host_broadcast(host, IoVec(&rest, 1), 0, host.buffer_bytes());
+  if (!rest.empty()) co_await node_broadcast(host, IoVec(&rest, 1), 0, host.buffer_bytes());
 }
 
 void NetworkCheck::start(int send_to, int receive_from) {

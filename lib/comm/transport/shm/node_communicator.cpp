@@ -1,5 +1,7 @@
 #include "comm/transport/shm/node_communicator.hpp"
 
+#include <cassert>
+
 #include "comm/transport/shm/shared_arrays.hpp"
 
 namespace cohort::detail::comm {
@@ -11,7 +13,7 @@ constexpr std::size_t page = 4096;
 std::size_t buffer_bytes_for(int size) {
   const auto ranks = static_cast<std::size_t>(size);
   return std::max(
-      std::clamp<std::size_t>(ranks * (16 << 10), NodeCommunicator::least_buffer_bytes, 512 << 10),
+      std::clamp<std::size_t>(ranks * (16 << 10), NodeCommunicator::min_buffer_bytes, 512 << 10),
       ranks * 64);
 }
 
@@ -21,21 +23,22 @@ std::size_t slot_bytes_for(int size) {
 
 }  // namespace
 
-std::size_t NodeCommunicator::notice_bytes(int size) noexcept {
+std::size_t NodeCommunicator::status_page_bytes(int size) noexcept {
   return round_up(page / 2 + 2 * static_cast<std::size_t>(size), page);
 }
 
 std::size_t NodeCommunicator::segment_bytes(int size) noexcept {
-  return notice_bytes(size) + (2 * slot_bytes_for(size) + sizeof(MessageRing)) * size;
+  return status_page_bytes(size) + (2 * slot_bytes_for(size) + sizeof(MessageRing)) * size;
 }
 
 NodeCommunicator::NodeCommunicator(std::shared_ptr<Segment> segment, int rank, int size)
     : segment_(std::move(segment)),
-      slots_(segment_->data() + notice_bytes(size)),
+      slots_(segment_->data() + status_page_bytes(size)),
       buffer_bytes_(buffer_bytes_for(size)),
       slot_bytes_(slot_bytes_for(size)),
       rank_(rank),
       size_(size) {
+  assert(rank < size && segment_->size() >= segment_bytes(size));
   scratch.sources.resize(size);
   scratch.destinations.reserve(size);
   scratch.weights.resize(size);
@@ -43,7 +46,7 @@ NodeCommunicator::NodeCommunicator(std::shared_ptr<Segment> segment, int rank, i
 }
 
 bool NodeCommunicator::has_exposed_memory() const noexcept {
-  return !lent_.empty() && find_shared(lent_).segment != 0;
+  return !exposed_.empty() && find_shared(exposed_).segment != 0;
 }
 
 bool NodeCommunicator::anyone_has_more() const noexcept {
@@ -54,6 +57,7 @@ bool NodeCommunicator::anyone_has_more() const noexcept {
 }
 
 void NodeCommunicator::put_record(const CheckRecord& record, const TwoPartSpan& payload) noexcept {
+  assert(payload.size() <= buffer_bytes_);
   const bool tiny = payload.size() <= own_.tiny_payload.size();
   payload.copy_to(tiny ? own_.tiny_payload.data() : send_buffer().data());
   // The posted header comes last: peers are polling it, and each of their reads takes its cache

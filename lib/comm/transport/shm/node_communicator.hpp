@@ -36,10 +36,10 @@ class NodeCommunicator {
   };
   static_assert(sizeof(Header) == 64 && std::atomic<std::uint64_t>::is_always_lock_free);
 
-  static constexpr std::size_t least_buffer_bytes = 128 << 10;
+  static constexpr std::size_t min_buffer_bytes = 128 << 10;
 
-  /// Bytes at the start of the segment that are left to the failure detector.
-  static std::size_t notice_bytes(int size) noexcept;
+  /// The failure detector's status page, at the start of the segment.
+  static std::size_t status_page_bytes(int size) noexcept;
 
   static std::size_t segment_bytes(int size) noexcept;
 
@@ -103,15 +103,15 @@ class NodeCommunicator {
   /// ranks may read and write it until the reduction ends, so it cannot be abandoned.
   class ExposedBuffer {
    public:
-    ExposedBuffer(NodeCommunicator& host, Bytes array) noexcept : host_(host) {
-      host.lent_ = array;
+    ExposedBuffer(NodeCommunicator& node, Bytes array) noexcept : node_(node) {
+      node.exposed_ = array;
     }
     ExposedBuffer(const ExposedBuffer&) = delete;
     ExposedBuffer& operator=(const ExposedBuffer&) = delete;
-    ~ExposedBuffer() { host_.lent_ = {}; }
+    ~ExposedBuffer() { node_.exposed_ = {}; }
 
    private:
-    NodeCommunicator& host_;
+    NodeCommunicator& node_;
   };
 
   bool has_exposed_memory() const noexcept;
@@ -141,7 +141,7 @@ class NodeCommunicator {
   /// peer's core, which takes as long as the exchange itself.
   Header own_{};
   std::shared_ptr<Segment> segment_;
-  Bytes lent_;
+  Bytes exposed_;
   std::byte* slots_;
   std::size_t buffer_bytes_;
   std::size_t slot_bytes_;

@@ -82,7 +82,7 @@ std::shared_ptr<Segment> Segment::attach(const std::string& path, std::size_t by
   std::shared_ptr<Segment> segment(new Segment);
   const File file(path, O_NOFOLLOW | (rank == 0 ? O_CREAT | O_EXCL : 0));
   if (rank == 0) segment->created_path_ = path;
-  segment->claim(file.descriptor(), bytes, rank, ranks, path);
+  segment->reserve_and_map(file.descriptor(), bytes, rank, ranks, path);
   return segment;
 }
 
@@ -92,7 +92,7 @@ std::shared_ptr<Segment> Segment::create_nameless(const std::string& directory, 
   File file(directory, O_TMPFILE);
   struct stat status {};
   if (fstat(file.descriptor(), &status) != 0) fail_to("examine a file in", directory, errno);
-  segment->claim(file.descriptor(), bytes, 0, ranks, directory);
+  segment->reserve_and_map(file.descriptor(), bytes, 0, ranks, directory);
   segment->address_ = {getpid(), file.release(), status.st_dev, status.st_ino};
   return segment;
 }
@@ -107,12 +107,12 @@ std::shared_ptr<Segment> Segment::attach(const Address& address, std::size_t byt
     fail_to("find", path, ENOENT);
   }
   std::shared_ptr<Segment> segment(new Segment);
-  segment->claim(File(path, 0).descriptor(), bytes, rank, ranks, path);
+  segment->reserve_and_map(File(path, 0).descriptor(), bytes, rank, ranks, path);
   return segment;
 }
 
-void Segment::claim(int descriptor, std::size_t bytes, int rank, int ranks,
-                    const std::string& path) {
+void Segment::reserve_and_map(int descriptor, std::size_t bytes, int rank, int ranks,
+                              const std::string& path) {
   if (rank == 0) {
     require_room(descriptor, bytes, path);
     if (ftruncate(descriptor, static_cast<off_t>(bytes)) != 0) fail_to("size", path, errno);

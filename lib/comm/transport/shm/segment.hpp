@@ -47,7 +47,8 @@ class Segment {
 
  private:
   Segment() = default;
-  void claim(int descriptor, std::size_t bytes, int rank, int ranks, const std::string& path);
+  void reserve_and_map(int descriptor, std::size_t bytes, int rank, int ranks,
+                       const std::string& path);
   void map(int descriptor, std::size_t bytes, const std::string& path);
 
   std::byte* data_ = nullptr;

@@ -1,10 +1,8 @@
-#include "model_parallel/participant.hpp"
-
 #include <cohort/rpc/erasure.hpp>
 
 #include "core/error/report.hpp"
 #include "model_parallel/context_state.hpp"
-#include "model_parallel/contexts.hpp"
+#include "model_parallel/enable.hpp"
 #include "model_parallel/local_pass.hpp"
 
 namespace cohort::detail::model_parallel {
@@ -14,9 +12,9 @@ using Reply = ValueState<Report<EdgeGradients>>;
 
 /// The part of a pass on any rank but the coordinator's. It runs in handlers, one at a time, and no
 /// handler stays suspended while it awaits gradients.
-class Participant final : public LocalPass {
+class HandlerPass final : public LocalPass {
  public:
-  Participant(ContextState& context, const PassId& id, const BackwardOptions& options)
+  HandlerPass(ContextState& context, const PassId& id, const BackwardOptions& options)
       : LocalPass(context, id, options, ExecutionSite::handlers) {}
 
   void receive(EdgeGradients gradients) override {
@@ -83,7 +81,7 @@ Report<std::vector<CutEdge>> serve_mark(const PassId& id, const BackwardOptions&
   ContextState& context = *ActiveContext::current("backward").state;
   std::shared_ptr<LocalPass> local_pass = context.find_pass(id.pass);
   if (!local_pass) {
-    local_pass = std::make_shared<Participant>(context, id, options);
+    local_pass = std::make_shared<HandlerPass>(context, id, options);
     context.add_pass(id.pass, local_pass);
   }
   try {
@@ -97,7 +95,7 @@ Future<Report<EdgeGradients>> serve_run(const PassId& id, EdgeGradients gradient
   const auto reply = std::make_shared<Reply>();
   Future<Report<EdgeGradients>> future(reply);
   if (const auto local_pass = ActiveContext::current("backward").state->find_pass(id.pass)) {
-    static_cast<Participant&>(*local_pass).run(std::move(gradients), reply);
+    static_cast<HandlerPass&>(*local_pass).run(std::move(gradients), reply);
   } else {
     reply->value.emplace();  // The abort has overtaken this call.
     reply->finish();
@@ -126,7 +124,7 @@ void define_backward_calls(rpc::Engine& engine, const std::shared_ptr<Contexts>&
   });
   calls::define(engine, abort_notice, [contexts](const PassId& id) {
     with_local_pass(*contexts, id,
-                    [](LocalPass& local_pass) { static_cast<Participant&>(local_pass).abort(); });
+                    [](LocalPass& local_pass) { static_cast<HandlerPass&>(local_pass).abort(); });
   });
 }
 
