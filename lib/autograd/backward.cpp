@@ -11,27 +11,28 @@ using detail::fail;
 
 namespace detail::autograd {
 
-void LeafSink::accept(const Tensor& leaf, Gradient gradient) {
+void LeafSink::accept(const Tensor& leaf, GradientSum gradient) {
   if (!gradient.defined() || !leaf.requires_grad()) return;
-  if (gradient.values.dtype() != leaf.dtype()) {
+  if (gradient.any_values().dtype() != leaf.dtype()) {
     fail<StateError>("backward: a leaf has changed from {} to {} since the forward pass",
-                     to_string(gradient.values.dtype()), to_string(leaf.layout()));
+                     to_string(gradient.any_values().dtype()), to_string(leaf.layout()));
   }
-  if (gradient.values.device() != leaf.device()) {
+  if (gradient.any_values().device() != leaf.device()) {
     fail<StateError>("backward: a leaf has moved from {} to {} since the forward pass",
-                     to_string(gradient.values.device()), to_string(leaf.device()));
+                     to_string(gradient.any_values().device()), to_string(leaf.device()));
   }
   if (const auto hook = hook_of(leaf)) {
-    hook->accept(leaf, {kernels::contiguous(gradient.values), gradient.rows});
+    const Gradient& total = gradient.total(leaf.shape());
+    hook->accept(leaf, {kernels::contiguous(total.values), total.rows});
   } else {
     store(leaf, std::move(gradient));
   }
 }
 
-void LeafSink::store(const Tensor& leaf, Gradient gradient) {
+void LeafSink::store(const Tensor& leaf, GradientSum gradient) {
   Leaf& state = leaf_state("backward", leaf);
   const std::lock_guard lock(state.mutex);
-  accumulate(state.gradient, std::move(gradient), leaf.shape());
+  state.gradient.accumulate(std::move(gradient), leaf.shape());
 }
 
 void require_history(const Tensor& root) {

@@ -26,17 +26,6 @@ class CurrentPassGuard {
   ThreadState outer_;
 };
 
-void add_to(Gradient& sum, Gradient term, const Shape& shape) {
-  if (!term.defined()) return;
-  if (!sum.defined()) {
-    sum = std::move(term);
-  } else if (!sum.is_sparse() && is_reusable(sum.values)) {
-    add_in_place(sum.values, term);
-  } else {
-    sum = add_gradients(sum, term, shape);
-  }
-}
-
 const Edge& input_of(const Node& node, std::size_t input) {
   if (input >= node.inputs.size()) {
     fail("{}: backward names input {}, but {} were recorded", node.name, input, node.inputs.size());
@@ -120,17 +109,18 @@ void Pass::run_node(Node& node) {
   const SnapshotReader snapshots;
   Mark& mark = marks_.at(&node);
   first_edge_ = mark.first_edge;
-  Backward step(*this, node, std::move(mark.sum.values));
+  Backward step(*this, node, std::move(mark.sum).dense_values());
   thread_state().node = &node;
   if (step.gradient().defined()) node.backward(step);
   if (!earlier_grads_.empty()) restore_grads();
   if (!options_.retain_graph) node.backward = nullptr;
   for (std::size_t input = 0; input < node.inputs.size(); ++input) {
-    if (!step.given_[input]) deliver(node.inputs[input], first_edge_ + input, {});
+    if (!step.given_[input]) deliver(node.inputs[input], first_edge_ + input, GradientSum());
   }
 }
 
-Tensor Pass::destination(const Edge& edge) {
+/// Undefined unless the edge's leaf has a hook that offers memory.
+Tensor Pass::hooks_destination(const Edge& edge) {
   if (edge.leaf.defined() && marks_.at(edge.target()).uses == 1 && edge.leaf.requires_grad()) {
     const auto hook = hook_of(edge.leaf);
     Tensor offered = hook ? hook->destination(edge.leaf) : Tensor();
@@ -145,55 +135,61 @@ Tensor Pass::destination(const Edge& edge) {
       return offered;
     }
   }
-  return Tensor::empty(edge.shape, edge.dtype, edge.device);
+  return {};
 }
 
-// Merging every small sparse term into one growing sum would take quadratic time.
-void Pass::Mark::add(Gradient term, const Shape& shape) {
-  const auto is_much_larger = [this](const Gradient& a, const Gradient& b) {
-    return delivered < uses && a.is_sparse() && b.is_sparse() &&
-           a.rows.numel() > 2 * b.rows.numel();
-  };
-  if (is_much_larger(sum, term)) partial_sums.push_back(std::exchange(sum, {}));
-  add_to(sum, std::move(term), shape);
-  for (; !partial_sums.empty() && !is_much_larger(partial_sums.back(), sum);
-       partial_sums.pop_back()) {
-    add_to(sum, std::move(partial_sums.back()), shape);
+void Pass::give_slice(Backward& step, const Slice& slice) {
+  if (!step.needs(0)) return;
+  const Edge& edge = step.node_.inputs.front();
+  if (Tensor whole = step.pass_.hooks_destination(edge); whole.defined()) {
+    whole.fill(0);
+    slice.of(whole).copy_from(step.gradient());
+    return step.give(0, std::move(whole));
   }
+  step.given_.front() = true;
+  step.pass_.deliver(edge, step.pass_.first_edge_, {slice, step.take_gradient()});
 }
 
-void Pass::add_in_fixed_order(const Edge& edge, std::size_t number, Mark& mark, Gradient gradient) {
-  copy_if_borrowed(gradient);
-  const auto combine = [&](Gradient left, Gradient right) {
-    add_to(left, std::move(right), edge.shape);
+void Pass::add_in_fixed_order(const Edge& edge, std::size_t number, Mark& mark,
+                              GradientSum gradient) {
+  gradient.copy_if_borrowed();
+  const auto combine = [&](GradientSum left, GradientSum right) {
+    left.add(std::move(right), edge.shape);
     return left;
   };
-  std::optional<Gradient> total =
+  std::optional<GradientSum> total =
       sums_[edge.target()].add(term_of_edge_[number], mark.uses, std::move(gradient), combine);
   if (total) mark.sum = std::move(*total);
 }
 
-void Pass::deliver(const Edge& edge, std::size_t number, Gradient gradient) {
+void Pass::deliver(const Edge& edge, std::size_t number, GradientSum gradient) {
   if (edge.target() == nullptr) return;
   Mark& mark = marks_.at(edge.target());
-  if (edge.node && gradient.is_sparse()) gradient = {to_dense(gradient, edge.shape)};
   assert(mark.delivered < mark.uses);
   const bool complete = ++mark.delivered >= mark.uses;
-  if (is_distributed_ && mark.uses > 2) {  // Two terms give one sum in either order.
+  if (is_distributed_ && mark.uses > 2) {
     add_in_fixed_order(edge, number, mark, std::move(gradient));
   } else {
-    mark.add(std::move(gradient), edge.shape);
+    // Two terms give one sum in either order, but partial ones may yet be added to a third.
+    if (is_distributed_ && term_of_edge_[number] == 0 && !gradient.is_dense() &&
+        !mark.sum.is_dense()) {
+      std::swap(mark.sum, gradient);
+    }
+    mark.sum.add(std::move(gradient), edge.shape);
   }
   if (complete && !edge.node) return accept(edge.leaf, std::exchange(mark.sum, {}));
-  copy_if_borrowed(mark.sum);
+  if (complete && mark.sum.defined() && !mark.sum.is_dense()) {
+    mark.sum = Gradient{to_dense(mark.sum.total(edge.shape), edge.shape)};
+  }
+  mark.sum.copy_if_borrowed();
   if (complete) schedule(*edge.node);
 }
 
-void Pass::accept(const Tensor& leaf, Gradient gradient) {
+void Pass::accept(const Tensor& leaf, GradientSum gradient) {
   if (hook_error_ && hook_of(leaf)) std::rethrow_exception(hook_error_);
   if (enclosing_ != nullptr && gradient.defined() && leaf.requires_grad() && !hook_of(leaf)) {
     NestedGradient nested{leaf, gradient};
-    copy_if_borrowed(nested.gradient);
+    nested.gradient.copy_if_borrowed();
     enclosing_->nested_.emplace(enclosing_->first_edge_, std::move(nested));
     if (!enclosing_->expose_grad(leaf)) return;
   }
@@ -239,7 +235,9 @@ Backward::Backward(Pass& pass, const Node& node, Tensor gradient)
 bool Backward::needs(std::size_t input) const { return input_of(node_, input).target() != nullptr; }
 
 Tensor Backward::destination(std::size_t input) {
-  return pass_.destination(input_of(node_, input));
+  const Edge& edge = input_of(node_, input);
+  const Tensor offered = pass_.hooks_destination(edge);
+  return offered.defined() ? offered : Tensor::empty(edge.shape, edge.dtype, edge.device);
 }
 
 void Backward::give(std::size_t input, Tensor gradient) {

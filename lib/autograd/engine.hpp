@@ -21,11 +21,11 @@ class LeafSink {
   virtual ~LeafSink() = default;
 
   /// Called once for each leaf that the pass reaches, even if its gradient turns out absent.
-  virtual void accept(const Tensor& leaf, Gradient gradient);
+  virtual void accept(const Tensor& leaf, GradientSum gradient);
 
  private:
   /// Takes the gradient of a leaf that has no hook.
-  virtual void store(const Tensor& leaf, Gradient gradient);
+  virtual void store(const Tensor& leaf, GradientSum gradient);
 };
 
 /// Throws unless `root` has a history or asks for a gradient.
@@ -39,7 +39,7 @@ enum class PassScope : std::uint8_t { local, caller, handlers };
 /// A leaf's gradient from a pass that a backward function has started, as for recomputation.
 struct NestedGradient {
   Tensor leaf;
-  Gradient gradient;
+  GradientSum gradient;
 };
 
 /// One backward pass, for one thread at a time. Its marks and partial sums are kept here, so passes
@@ -75,17 +75,17 @@ class Pass {
 
   void at_end(std::function<void(PassEnd)> callback) { callbacks_.push_back(std::move(callback)); }
 
+  /// `Backward::give` for the only input of a slice, whose gradient is zero elsewhere.
+  static void give_slice(Backward& step, const Slice& slice);
+
  private:
   friend class cohort::autograd::Backward;
 
   struct Mark {
-    void add(Gradient term, const Shape& shape);
-
     int uses = 0;
     int delivered = 0;
     std::size_t first_edge = 0;  ///< Of a node: the number of the edge to its first input.
-    Gradient sum;
-    std::vector<Gradient> partial_sums;  ///< Sparse, each under half the size of the one before.
+    GradientSum sum;
   };
 
   struct Earlier {
@@ -93,10 +93,10 @@ class Pass {
   };
 
   void run_node(Node& node);
-  Tensor destination(const Edge& edge);
-  void deliver(const Edge& edge, std::size_t number, Gradient gradient);
-  void add_in_fixed_order(const Edge& edge, std::size_t number, Mark& mark, Gradient gradient);
-  void accept(const Tensor& leaf, Gradient gradient);
+  Tensor hooks_destination(const Edge& edge);
+  void deliver(const Edge& edge, std::size_t number, GradientSum gradient);
+  void add_in_fixed_order(const Edge& edge, std::size_t number, Mark& mark, GradientSum gradient);
+  void accept(const Tensor& leaf, GradientSum gradient);
   bool expose_grad(const Tensor& leaf);
   void restore_grads();
   void schedule(Node& node);
@@ -123,7 +123,7 @@ class Pass {
   // Only in a distributed pass, where edges are numbered as they are marked.
   std::pmr::vector<int> term_of_edge_{arena_.get()};  ///< Which use of its target each edge is.
   std::pmr::vector<std::size_t> edge_of_root_{arena_.get()};
-  std::unordered_map<const Vertex*, PairwiseSum<Gradient>> sums_;
+  std::unordered_map<const Vertex*, PairwiseSum<GradientSum>> sums_;
   DeferredNodes<Node> deferred_;
   std::multimap<std::size_t, NestedGradient> nested_;  ///< By the node's first edge.
   std::vector<NestedGradient> earlier_grads_;          ///< Replaced by `expose_grad`.

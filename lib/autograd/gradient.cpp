@@ -28,19 +28,23 @@ void check_rows(std::string_view operation, const Tensor& rows, std::int64_t bou
   }
 }
 
-Gradient add_sparse(const Gradient& a, const Gradient& b, Shape shape) {
-  const auto [rows, slots] = kernels::distinct_rows(concatenate({a.rows, b.rows}), shape[0]);
+}  // namespace
+
+Gradient add_sparse(const std::vector<Gradient>& terms, Shape shape) {
+  std::vector<Tensor> listed;
+  listed.reserve(terms.size());
+  for (const Gradient& term : terms) listed.push_back(term.rows);
+  const auto [rows, slots] = kernels::distinct_rows(concatenate(listed), shape[0]);
   shape[0] = rows.numel();
-  const Tensor values = Tensor::zeros(shape, a.values.dtype(), a.values.device());
-  const std::int64_t from_a = a.rows.numel();
-  kernels::scatter_add(values, a.values,
-                       {.to = kernels::sliced(slots, 0, 0, from_a), .grouped = true});
-  kernels::scatter_add(values, b.values,
-                       {.to = kernels::sliced(slots, 0, from_a, b.rows.numel()), .grouped = true});
+  const Tensor values = Tensor::zeros(shape, terms.front().values.dtype(), rows.device());
+  std::int64_t begin = 0;
+  for (const Gradient& term : terms) {
+    const Tensor to = kernels::sliced(slots, 0, begin, term.rows.numel());
+    kernels::scatter_add(values, term.values, {.to = to, .grouped = true});
+    begin += to.numel();
+  }
   return {values, rows};
 }
-
-}  // namespace
 
 void check_gradient(std::string_view operation, const Gradient& gradient, DType dtype,
                     const Shape& shape) {
@@ -82,14 +86,6 @@ Gradient moved(const Gradient& gradient, Device device) {
   return {kernels::sliced(values, 0, 0, std::ssize(numbers)), Tensor::from(numbers)};
 }
 
-void copy_if_borrowed(Gradient& gradient) {
-  for (Tensor* part : {&gradient.values, &gradient.rows}) {
-    if (part->defined() && part->storage()->ownership() == Storage::Ownership::borrowed) {
-      *part = part->clone();
-    }
-  }
-}
-
 void add_in_place(const Tensor& total, const Gradient& term) {
   if (term.is_sparse()) {
     kernels::scatter_add(total, term.values,
@@ -111,7 +107,7 @@ Gradient add_gradients(const Gradient& a, const Gradient& b, const Shape& shape)
   check_gradient("add_gradients", a, dtype, shape);
   check_gradient("add_gradients", b, dtype, shape);
   check_device("add_gradients", b, a.values.device());
-  if (a.is_sparse() && b.is_sparse()) return add_sparse(a, b, shape);
+  if (a.is_sparse() && b.is_sparse()) return add_sparse({a, b}, shape);
   if (!a.is_sparse() && !b.is_sparse())
     return {kernels::mapped(kernels::Add{}, a.values, b.values)};
   const Tensor total = (a.is_sparse() ? b : a).values.clone();

@@ -11,6 +11,7 @@
 #include <cohort/autograd/grad_mode.hpp>
 #include <cohort/autograd/gradient.hpp>
 
+#include "autograd/gradient_sum.hpp"
 #include "core/error/namespaces.hpp"
 #include "tensor/access.hpp"
 
@@ -40,7 +41,7 @@ struct Leaf final : Vertex {
   std::shared_ptr<const void> untracked_origin;
 
   std::mutex mutex;  ///< Guards the rest, since passes on several threads may share a leaf.
-  Gradient gradient;
+  GradientSum gradient;
   std::weak_ptr<LeafHook> hook;
   OptimizerKind optimizer = OptimizerKind::none;  ///< Of the leaf's latest optimizer.
   bool bypassed = false;  ///< A gradient newer than `gradient` went only to a context.
@@ -101,14 +102,11 @@ void note_optimizer(const Tensor& leaf, OptimizerKind kind);
 
 /// For a gradient that goes to an `AutogradContext`. A local optimizer reads the leaf's own, so
 /// this adds it there too if `may_store`. Otherwise it makes that optimizer's next step throw.
-void share_with_local_optimizer(const Tensor& leaf, const Gradient& gradient, bool may_store);
+void share_with_local_optimizer(const Tensor& leaf, const GradientSum& gradient, bool may_store);
 
 /// `record` for an operation of Cohort's whose backward function starts no collective.
 Tensor record_builtin(std::string_view name, Tensor result, const std::vector<Tensor>& inputs,
                       std::function<void(Backward&)> backward);
-
-/// Adds to a stored gradient, keeping `gradient`'s memory if nobody else has it.
-void accumulate(Gradient& total, Gradient gradient, const Shape& shape);
 
 /// Throws unless `gradient` fits a tensor of this dtype and shape.
 void check_gradient(std::string_view operation, const Gradient& gradient, DType dtype,
@@ -120,10 +118,10 @@ void check_device(std::string_view operation, const Gradient& gradient, Device d
 /// The gradient on `device`. On the way to the host, a sparse one loses its padding.
 Gradient moved(const Gradient& gradient, Device device);
 
-/// For a gradient that is kept: its giver may free or reuse wrapped memory meanwhile.
-void copy_if_borrowed(Gradient& gradient);
+/// The sum of sparse gradients, from left to right.
+Gradient add_sparse(const std::vector<Gradient>& terms, Shape shape);
 
-/// `total += term`, in place, for a contiguous dense total.
+/// `total += term`, in place, for a dense total. It must be contiguous if `term` is sparse.
 void add_in_place(const Tensor& total, const Gradient& term);
 
 /// Whether the elements may be overwritten because no other handle can see them.

@@ -2,7 +2,6 @@
 
 #include "autograd/graph.hpp"
 #include "autograd/leaf.hpp"
-#include "core/array/copy.hpp"
 #include "core/array/dispatch.hpp"
 #include "tensor/access.hpp"
 
@@ -42,7 +41,7 @@ Gradient gradient_of(const Tensor& leaf) {
   Leaf* state = find_leaf(leaf);
   if (state == nullptr) return {};
   const std::lock_guard lock(state->mutex);
-  return state->gradient;
+  return state->gradient.total(leaf.shape());
 }
 
 void set_gradient(const Tensor& leaf, Gradient gradient) {
@@ -64,18 +63,6 @@ bool expects_sparse_gradient(const Tensor& leaf) {
 }
 
 namespace detail::autograd {
-namespace {
-
-/// A tensor that is the leaf's alone, and keeps no larger one alive.
-Tensor owned(Tensor tensor) {
-  if (!tensor.defined()) return tensor;
-  if (is_reusable(tensor) && tensor.layout().nbytes() == tensor.storage()->block().size) {
-    return tensor;
-  }
-  return tensor.clone();
-}
-
-}  // namespace
 
 Leaf* find_leaf(const Tensor& tensor) {
   auto* vertex = static_cast<Vertex*>(tensor::TensorAccess::data(tensor).autograd.get());
@@ -111,7 +98,7 @@ Gradient gradient_for(const Tensor& leaf, GradientUse use) {
         "step the result of context_gradient, or call zero_grad to go without that gradient",
         to_string(leaf.layout()));
   }
-  Gradient gradient = state->gradient;
+  Gradient gradient = state->gradient.total(leaf.shape());
   const std::shared_ptr<LeafHook> hook = state->hook.lock();
   lock.unlock();
   if (hook && gradient.defined()) hook->check_use(use);
@@ -125,24 +112,13 @@ void note_optimizer(const Tensor& leaf, OptimizerKind kind) {
   state->optimizer = kind;
 }
 
-void share_with_local_optimizer(const Tensor& leaf, const Gradient& gradient, bool may_store) {
+void share_with_local_optimizer(const Tensor& leaf, const GradientSum& gradient, bool may_store) {
   Leaf& state = leaf_state("backward", leaf);
   const std::lock_guard lock(state.mutex);
   if (may_store && state.optimizer == OptimizerKind::local) {
-    accumulate(state.gradient, gradient, leaf.shape());
+    state.gradient.accumulate(gradient, leaf.shape());
   } else {
     state.bypassed = true;
-  }
-}
-
-void accumulate(Gradient& total, Gradient gradient, const Shape& shape) {
-  if (!total.defined()) {
-    total = {owned(std::move(gradient.values)), owned(std::move(gradient.rows))};
-  } else if (!total.is_sparse() && total.values.is_contiguous() &&
-             !detail::spans_overlap(total.values.view(), gradient.values.view())) {
-    add_in_place(total.values, gradient);
-  } else {
-    total = add_gradients(total, gradient, shape);
   }
 }
 

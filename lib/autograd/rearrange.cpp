@@ -4,7 +4,7 @@
 
 #include <cohort/autograd/ops.hpp>
 
-#include "autograd/graph.hpp"
+#include "autograd/engine.hpp"
 #include "core/error/report.hpp"
 #include "gpu/copy.hpp"
 #include "tensor/shape.hpp"
@@ -70,13 +70,9 @@ Tensor slice(const Tensor& x, int dim, std::int64_t begin, std::int64_t end, std
   begin = resolve(begin);
   end = resolve(end);
   const std::int64_t count = end > begin ? (end - begin - 1) / step + 1 : 0;
-  return record_builtin(
-      "slice", kernels::sliced(x, dim, begin, count, step), {x}, [=](Backward& pass) {
-        Tensor gradient = pass.destination(0);
-        gradient.fill(0);
-        kernels::sliced(gradient, dim, begin, count, step).copy_from(pass.gradient());
-        pass.give(0, std::move(gradient));
-      });
+  const Slice range{dim, begin, count, step};
+  return record_builtin("slice", range.of(x), {x},
+                        [range](Backward& pass) { Pass::give_slice(pass, range); });
 }
 
 Tensor concatenate(const std::vector<Tensor>& parts, int dim) {

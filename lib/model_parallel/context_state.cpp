@@ -53,38 +53,39 @@ std::vector<History> ContextState::sent_before(const Origin& arrived) const {
 
 // The sum is made with no lock held, since work for a GPU may suspend a handler. Another pass may
 // store a total meanwhile, which is then added too.
-void ContextState::add_gradient(const Tensor& leaf, Gradient gradient) {
-  Gradient total;
-  autograd::accumulate(total, std::move(gradient), leaf.shape());
+void ContextState::add_gradient(const Tensor& leaf, autograd::GradientSum gradient) {
+  autograd::GradientSum total;
   while (true) {
-    Gradient earlier;
     {
       const std::lock_guard lock(mutex_);
-      Gradient& stored = totals_.try_emplace(&tensor::TensorAccess::data(leaf), Total{leaf, {}})
-                             .first->second.gradient;
-      if (!stored.defined()) {
+      autograd::GradientSum& stored = total_of(leaf);
+      if (!gradient.defined() && !stored.defined()) {
         stored = std::move(total);
         return;
       }
-      earlier = std::exchange(stored, {});
+      if (!gradient.defined()) gradient = std::move(total);
+      total = std::exchange(stored, {});
     }
-    autograd::accumulate(earlier, std::move(total), leaf.shape());
-    total = std::move(earlier);
+    total.accumulate(std::exchange(gradient, {}), leaf.shape());
   }
 }
 
 void ContextState::set_gradient(const Tensor& leaf, Gradient gradient) {
+  autograd::GradientSum other = std::move(gradient);  // The old one is freed without the lock.
   const std::lock_guard lock(mutex_);
-  std::swap(totals_.try_emplace(&tensor::TensorAccess::data(leaf), Total{leaf, {}})
-                .first->second.gradient,
-            gradient);
+  std::swap(total_of(leaf), other);
+}
+
+autograd::GradientSum& ContextState::total_of(const Tensor& leaf) {
+  return totals_.try_emplace(&tensor::TensorAccess::data(leaf), Total{leaf, {}})
+      .first->second.gradient;
 }
 
 Gradient ContextState::gradient(const Tensor& leaf) const {
   const TensorData* const key = &tensor::TensorAccess::data(leaf);
   const std::lock_guard lock(mutex_);
   const auto found = totals_.find(key);
-  return found != totals_.end() ? found->second.gradient : Gradient();
+  return found != totals_.end() ? found->second.gradient.total(leaf.shape()) : Gradient();
 }
 
 void ContextState::add_pass(std::uint64_t pass, std::shared_ptr<LocalPass> local_pass) {

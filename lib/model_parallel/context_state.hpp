@@ -8,6 +8,7 @@
 
 #include <cohort/model_parallel/autograd_context.hpp>
 
+#include "autograd/gradient_sum.hpp"
 #include "core/async/stateful_context.hpp"
 #include "core/memory/arena.hpp"
 #include "model_parallel/foreign_autograd.hpp"
@@ -47,7 +48,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   /// nothing else on this rank.
   std::vector<History> sent_before(const Origin& arrived) const;
 
-  void add_gradient(const Tensor& leaf, Gradient gradient);
+  void add_gradient(const Tensor& leaf, autograd::GradientSum gradient);
   void set_gradient(const Tensor& leaf, Gradient gradient);
   Gradient gradient(const Tensor& leaf) const;
 
@@ -68,8 +69,10 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
  private:
   struct Total {
     Tensor leaf;  ///< Keeps the key from being reused.
-    Gradient gradient;
+    mutable autograd::GradientSum gradient;
   };
+
+  autograd::GradientSum& total_of(const Tensor& leaf);
 
   const std::shared_ptr<Contexts> contexts_;
   const std::uint64_t id_;

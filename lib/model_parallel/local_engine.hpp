@@ -24,6 +24,8 @@ struct CutEdge {
   int sender = 0;
   /// For a one-sided read, of which the sender knows nothing: what was read.
   std::optional<Reference> source{};
+  /// Set if the gradient is of this part of the source only, and the owner puts it in its place.
+  std::optional<cohort::rpc::Part> part{};
 };
 
 /// How a tensor that keeps its history came to this rank.

@@ -7,6 +7,7 @@
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/contexts.hpp"
 #include "model_parallel/native_engine.hpp"
+#include "model_parallel/part_gradient.hpp"
 #include "rpc/references/references.hpp"
 #include "rpc/references/user_reference.hpp"
 
@@ -39,7 +40,7 @@ History LocalPass::find_history(const CutEdge& edge) const {
   const Tensor& source = *static_cast<const Tensor*>(edge.source->local_object("backward"));
   const rpc::UserReference& user_reference = *edge.source->user_reference("backward");
   user_reference.references()->require_history("backward", user_reference.value());
-  return history_of(source);
+  return history_of(edge.part ? placeholder_for_part(source, *edge.part) : source);
 }
 
 std::vector<CutEdge> LocalPass::mark(std::vector<CutEdge> edges) {

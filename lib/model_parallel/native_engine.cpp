@@ -29,14 +29,14 @@ class ContextSink final : public autograd::LeafSink {
   ContextSink(ContextState& context, const LocalEngine::Sink& cut, ExecutionSite site)
       : context_(context), cut_(cut), site_(site) {}
 
-  void accept(const Tensor& leaf, Gradient gradient) override {
+  void accept(const Tensor& leaf, autograd::GradientSum gradient) override {
     if (const Origin* const origin = origin_of(leaf))
-      return cut_(origin->edge, std::move(gradient));
+      return cut_(origin->edge, std::move(gradient.total(leaf.shape())));
     LeafSink::accept(leaf, std::move(gradient));
   }
 
  private:
-  void store(const Tensor& leaf, Gradient gradient) override {
+  void store(const Tensor& leaf, autograd::GradientSum gradient) override {
     // Another rank's pass could come at any point of this rank's own steps.
     autograd::share_with_local_optimizer(leaf, gradient,
                                          /*may_store=*/site_ == ExecutionSite::caller);

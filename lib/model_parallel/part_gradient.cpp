@@ -2,6 +2,10 @@
 
 #include <numeric>
 
+#include <cohort/autograd/ops.hpp>
+
+#include "autograd/graph.hpp"
+#include "core/async/fiber.hpp"
 #include "tensor/scatter.hpp"
 #include "tensor/shape.hpp"
 
@@ -22,17 +26,10 @@ Gradient of_rows(const Shape& shape, const rpc::Part& part, const Tensor& gradie
   return {sums, rows};
 }
 
-Gradient of_slice(const Shape& shape, const rpc::Part& part, Tensor gradient) {
-  const int dim = kernels::resolve_dim("to_here", shape, part.dim);
-  const std::int64_t count = part.end - part.begin;
-  if (dim == 0) {
-    std::vector<std::int64_t> rows(static_cast<std::size_t>(count));
-    std::iota(rows.begin(), rows.end(), part.begin);
-    return {std::move(gradient), Tensor::from(rows)};
-  }
-  const Tensor whole = Tensor::zeros(shape, gradient.dtype());
-  kernels::sliced(whole, dim, part.begin, count).copy_from(gradient);
-  return {whole};
+Gradient of_row_range(const rpc::Part& part, Tensor gradient) {
+  std::vector<std::int64_t> rows(static_cast<std::size_t>(part.end - part.begin));
+  std::iota(rows.begin(), rows.end(), part.begin);
+  return {std::move(gradient), Tensor::from(rows)};
 }
 
 Gradient of_element(const Shape& shape, std::int64_t index, Tensor gradient) {
@@ -42,15 +39,42 @@ Gradient of_element(const Shape& shape, std::int64_t index, Tensor gradient) {
   return {row, Tensor::from({index / row.numel()})};
 }
 
-}  // namespace
-
 Gradient gradient_of_whole(const Shape& shape, const rpc::Part& part, Tensor gradient) {
   switch (part.kind) {
     case rpc::Part::Kind::rows: return of_rows(shape, part, gradient);
-    case rpc::Part::Kind::slice: return of_slice(shape, part, std::move(gradient));
+    case rpc::Part::Kind::slice: return of_row_range(part, std::move(gradient));
     case rpc::Part::Kind::element: return of_element(shape, part.begin, std::move(gradient));
     default: return {std::move(gradient)};
   }
+}
+
+}  // namespace
+
+bool has_whole_rows(const Shape& shape, const rpc::Part& part) {
+  if (part.kind == rpc::Part::Kind::element) return shape.size() <= 1;
+  return part.kind != rpc::Part::Kind::slice ||
+         kernels::resolve_dim("to_here", shape, part.dim) == 0;
+}
+
+Tensor record_part(Tensor values, const Tensor& whole, const rpc::Part& part) {
+  // What counts is the grad mode where the read began, which may be on another thread or rank.
+  const ScopedValue<bool> recording(autograd::thread_state().grad_enabled, true);
+  return autograd::record_builtin(
+      "to_here", std::move(values), {whole},
+      [shape = whole.shape(), device = whole.device(), part](autograd::Backward& pass) {
+        Gradient gradient =
+            gradient_of_whole(shape, part, kernels::moved(pass.take_gradient(), Device::cpu));
+        pass.give(0,
+                  device == Device::cpu ? std::move(gradient) : autograd::moved(gradient, device));
+      });
+}
+
+Tensor placeholder_for_part(const Tensor& whole, const rpc::Part& part) {
+  if (part.kind == rpc::Part::Kind::element) {
+    return record_part(Tensor::empty({}, whole.dtype()), whole, part);
+  }
+  const ScopedValue<bool> recording(autograd::thread_state().grad_enabled, true);
+  return cohort::slice(whole, part.dim, part.begin, part.end);
 }
 
 }  // namespace cohort::detail::model_parallel

@@ -37,17 +37,15 @@ Tensor track_read(Tensor values, const Origin& origin, const rpc::Part& part) {
     cut_at(values, origin);
     return values;
   }
-  // The cut is at a placeholder for the whole tensor, which takes one element of memory.
+  // The cut is at a placeholder for what travels, which takes one element of memory.
   const Shape& shape = source.info("to_here").shape;
-  const Tensor whole = kernels::expanded(Tensor::empty({}, values.dtype()), shape);
-  cut_at(whole, origin);
-  // What counts is the grad mode where the read began, and it may end on another thread.
-  const ScopedValue<bool> recording(autograd::thread_state().grad_enabled, true);
-  return autograd::record_builtin(
-      "to_here", std::move(values), {whole}, [shape, part](autograd::Backward& pass) {
-        const Tensor gradient = kernels::moved(pass.take_gradient(), Device::cpu);
-        pass.give(0, gradient_of_whole(shape, part, gradient));
-      });
+  const bool as_rows = has_whole_rows(shape, part);
+  const Tensor sent =
+      kernels::expanded(Tensor::empty({}, values.dtype()), as_rows ? shape : values.shape());
+  Origin cut = origin;
+  if (!as_rows) cut.edge.part = part;
+  cut_at(sent, std::move(cut));
+  return record_part(std::move(values), sent, as_rows ? part : rpc::Part());
 }
 
 /// The origin of a read that starts here and now, if that is to be tracked.

@@ -32,6 +32,63 @@ TEST(Backward, AccumulatesAndNeedsTheGraphRetained) {
   EXPECT_EQ(x.grad().item(), 66);
 }
 
+std::size_t bytes_allocated_by(const std::function<void()>& work) {
+  const std::size_t before = memory_statistics().bytes_allocated;
+  work();
+  return memory_statistics().bytes_allocated - before;
+}
+
+TEST(Backward, SlicesCostTheirOwnSize) {
+  constexpr int columns = 100;
+  const Tensor table = Tensor::ones({1000, columns}).set_requires_grad();
+  const std::size_t bytes = table.layout().nbytes();
+  const Tensor expected = Tensor::ones({1000, 1}) * Tensor::arange(columns, DType::float32);
+  const auto loss_of = [](const Tensor& x, int j) { return sum(slice(x, 1, j, j + 1)) * j; };
+  const auto in_one_pass = [&](const Tensor& x) {
+    Tensor loss = Tensor::zeros({});
+    for (int j = 0; j < columns; ++j) loss = loss + loss_of(x, j);
+    return bytes_allocated_by([&] { loss.backward(); });
+  };
+  EXPECT_LT(in_one_pass(table), 5 * bytes);
+  EXPECT_EQ(values_of(table.grad()), values_of(expected));
+  EXPECT_LT(in_one_pass(table + 1), 5 * bytes);
+  EXPECT_EQ(values_of(table.grad()), values_of(expected * 2));
+
+  set_gradient(table, {});
+  const auto a_pass_each = [&] {
+    for (int j = 0; j < columns; ++j) loss_of(table, j).backward();
+  };
+  EXPECT_LT(bytes_allocated_by(a_pass_each), 5 * bytes);
+  EXPECT_EQ(values_of(table.grad()), values_of(expected));
+}
+
+TEST(Backward, ASliceKeepsNoneOfItsSeed) {
+  const Tensor x = leaf({1, 2, 3});
+  const Tensor seed = Tensor::from({5.});
+  slice(x, 0, 1, 2).backward(seed);
+  seed.fill(0);
+  EXPECT_EQ(values_of(x.grad()), (Values{0, 5, 0}));
+}
+
+TEST(Backward, ManySparsePassesCostTheirRowsAndReadingChangesNoBits) {
+  constexpr int rows = 1000;
+  const auto run = [](bool reads) {
+    const Tensor table = Tensor::zeros({rows, 64}).set_requires_grad();
+    for (int i = 0; i < 2 * rows; ++i) {
+      record("row", Tensor::zeros({}), {table}, [i](Backward& pass) {
+        const std::int64_t row = i % 2 == 0 ? i / 2 : i % 7;
+        pass.give(0, Gradient{Tensor::full({1, 64}, 1.0 / (i + 1)), Tensor::from({row})});
+      }).backward();
+      if (reads && i % 101 == 0) gradient_of(table);
+    }
+    EXPECT_TRUE(gradient_of(table).is_sparse());
+    return values_of(table.grad());
+  };
+  Values unread;
+  EXPECT_LT(bytes_allocated_by([&] { unread = run(false); }), sizeof(float) * 40 * rows * 64);
+  EXPECT_EQ(run(true), unread);
+}
+
 TEST(Backward, RefusesBadArguments) {
   const Tensor x = leaf({1, 2});
   EXPECT_REFUSED(ArgumentError, x.backward(), "float64[2] is not a single value");
@@ -314,8 +371,8 @@ TEST(Hook, EndOfPassCallbacksAllRunAndTheFirstErrorWins) {
 
 TEST(Pass, WaitsForEveryAnnouncedRootAndFeedsItsOwnSink) {
   struct Collector : detail::autograd::LeafSink {
-    void accept(const Tensor& /*leaf*/, Gradient gradient) override {
-      got.push_back(gradient.values.item());
+    void accept(const Tensor& /*leaf*/, detail::autograd::GradientSum gradient) override {
+      got.push_back(gradient.any_values().item());
     }
     Values got;
   } sink;

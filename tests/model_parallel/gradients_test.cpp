@@ -242,6 +242,70 @@ TEST_P(Gradients, OfOneRemoteCallTakeTwoRoundTrips) {
   EXPECT_EQ(agent.statistics().messages_sent - before, 2);
 }
 
+TEST_P(Gradients, OfPartsCostTheirOwnSize) {
+  constexpr int side = 200;
+  constexpr Function<Tensor(TensorRef)> plus_one{"plus_one"};
+  agent.define(plus_one, [](const TensorRef& x) { return x.local_value() + 1; });
+  agent.start();
+  const TensorRef table = share(Tensor::ones({side, side}).set_requires_grad())[last];
+  const Tensor numbers = Tensor::arange(side, DType::float32);
+
+  // A whole table for each part would be `side` tables.
+  const auto check = [&](const std::function<rpc::Part(int)>& part, const Tensor& expected,
+                         bool a_pass_each, bool of_a_result) {
+    barrier(world());
+    const std::size_t before = memory_statistics().bytes_allocated;
+    Tensor gradient;
+    if (rank == 0) {
+      const AutogradContext context(agent);
+      const TensorRef source = of_a_result ? agent.remote(last, plus_one, table) : table;
+      std::vector<Tensor> losses(side);
+      for (int i = 0; i < side; ++i) losses[i] = sum(source.to_here(part(i))) * i;
+      if (a_pass_each) {
+        for (const Tensor& loss : losses) context.backward(loss);
+      } else {
+        context.backward(losses);
+      }
+      gradient = context.gradient(table);
+    }
+    barrier(world());
+    EXPECT_LT(memory_statistics().bytes_allocated - before, sizeof(float) * 40 * side * side);
+    barrier(world());
+    if (rank == 0) {
+      EXPECT_EQ(values_of(gradient), values_of(Tensor::ones({side, side}) * expected));
+    }
+  };
+  const auto column = [](int i) { return rpc::slice(1, i, i + 1); };
+  const auto row = [](int i) { return rpc::rows({i}); };
+  for (const auto& [a_pass_each, of_a_result] :
+       {std::pair(false, false), {true, false}, {false, true}}) {
+    check(column, numbers, a_pass_each, of_a_result);
+    check(row, reshape(numbers, {side, 1}), a_pass_each, of_a_result);
+  }
+}
+
+TEST_P(Gradients, OfOverlappingPartsHaveTheSameBitsInAnyOrder) {
+  scramble();
+  agent.start();
+  const TensorRef table = share(Tensor::ones({3, 40}).set_requires_grad())[last];
+  Values first;
+  for (int run = 0; run < 4; ++run) {
+    const AutogradContext context(agent);
+    for (const int reads : {1, 2, 2, 9}) {
+      Tensor loss = Tensor::zeros({});
+      for (int i = 0; i < reads; ++i) {
+        const rpc::Part part = i == 4 ? rpc::element(3) : rpc::slice(1, i % 3, 4 + i);
+        loss = loss + sum(agent.call(i % size, twice, table.to_here(part))) / (3 + 7 * i + reads);
+      }
+      context.backward(loss);
+    }
+    const Values gradient = values_of(context.gradient(table));
+    if (run == 0) first = gradient;
+    EXPECT_EQ(gradient, first);
+  }
+  EXPECT_NEAR(first[11], 2.0 / (3 + 7 * 8 + 9), 1e-6);
+}
+
 TEST_P(Gradients, OfAVeryLongChainNeedNoDeepStack) {
   constexpr Function<Tensor(Tensor)> chain{"chain"};
   agent.define(chain, [](Tensor x) {

@@ -38,6 +38,7 @@ struct MemoryStatistics {
   std::size_t bytes_in_use = 0;
   std::size_t bytes_cached = 0;
   std::size_t system_allocations = 0;  ///< How often the pool has had to ask the system.
+  std::size_t bytes_allocated = 0;     ///< In all, including what has been freed since.
 };
 
 MemoryStatistics memory_statistics();

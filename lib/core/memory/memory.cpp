@@ -73,6 +73,7 @@ class HostPool final : public Allocator {
       memory = from_system(size);
     }
     statistics_.bytes_in_use += size;
+    statistics_.bytes_allocated += size;
     peak_ = std::max(peak_, statistics_.bytes_in_use);
     return static_cast<std::byte*>(memory);
   }
