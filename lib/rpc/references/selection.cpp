@@ -20,38 +20,35 @@ std::size_t product(const Shape& shape, int begin, int end) {
   return count;
 }
 
-/// Some bytes of a packed array, on its device and stream.
-template <class Void>
-BasicView<Void> run_of(const BasicView<Void>& packed, std::size_t offset, std::size_t bytes) {
-  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-  return {static_cast<Byte*>(packed.data()) + offset, Layout(DType::uint8, {bytes}),
-          packed.device(), packed.stream()};
-}
-
 // Work on a GPU first waits for the default stream, which a `WriteLock` has ordered after its
 // holder's writes. The work has ended before the lock is released.
 
-Tensor copy_out_on_device(const Tensor& tensor, const Selection& selection) {
-  gpu::order({}, cuda::current_stream());
-  const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
+Tensor copy_out_of_views(const Tensor& tensor, const Selection& selection) {
+  const bool on_host = tensor.device() == Device::cpu;
+  if (!on_host) gpu::order({}, cuda::current_stream());
   Tensor result = Tensor::empty(selection.layout().shape(), tensor.dtype(), tensor.device());
-  const ConstView from = packed.view();
   const View to = result.mutable_view();
-  const std::size_t bytes = selection.run_bytes();
-  std::vector<gpu::ArrayCopy> runs;
-  for (std::size_t run = 0; run < selection.run_count(); ++run) {
-    runs.push_back({run_of(to, run * bytes, bytes), run_of(from, selection.offset(run), bytes)});
-    if (runs.size() == 1024) gpu::copy_all(to.stream(), std::exchange(runs, {}));
+  auto* next = static_cast<std::byte*>(to.data());
+  std::vector<gpu::ArrayCopy> copies;
+  for (const Tensor& from : selection.views_of(tensor)) {
+    const Layout packed(from.dtype(), from.shape());
+    copies.push_back({View(next, packed, to.device(), to.stream()), from.view()});
+    next += packed.nbytes();
   }
-  gpu::copy_all(to.stream(), runs);
-  cuda::synchronize();
+  if (on_host) {
+    for (const gpu::ArrayCopy& copy : copies) gpu::copy(copy.to, copy.from);
+  } else {
+    gpu::copy_all(to.stream(), copies);
+    cuda::synchronize();
+  }
   return result;
 }
 
 }  // namespace
 
 Selection::Selection(const char* operation, const ValueInfo& tensor, const rpc::Part& part)
-    : layout_(part.kind == Kind::whole ? Layout(tensor.dtype, tensor.shape) : Layout()) {
+    : part_(part),
+      layout_(part.kind == Kind::whole ? Layout(tensor.dtype, tensor.shape) : Layout()) {
   switch (part.kind) {
     case Kind::slice: select_slice(operation, tensor, part); break;
     case Kind::rows: select_rows(operation, tensor, part); break;
@@ -107,6 +104,28 @@ void Selection::select_rows(const char* operation, const ValueInfo& tensor, cons
   rows_ = part.indices.data();
 }
 
+std::vector<Tensor> Selection::views_of(const Tensor& tensor) const {
+  if (count_ == 0) return {};
+  if (part_.kind == Kind::whole) return {tensor};
+  if (part_.kind == Kind::slice) {
+    const int dim = kernels::resolve_dim("to_here", tensor.shape(), part_.dim);
+    return {kernels::sliced(tensor, dim, part_.begin, part_.end - part_.begin)};
+  }
+  if (part_.kind == Kind::element) {
+    Tensor element = tensor;
+    std::int64_t index = part_.begin;
+    for (int dim = tensor.ndim() - 1; dim >= 0; --dim) {
+      element = kernels::sliced(element, dim, index % tensor.size(dim), 1);
+      index /= tensor.size(dim);
+    }
+    return {element};
+  }
+  std::vector<Tensor> rows;
+  rows.reserve(count_);
+  for (const std::int64_t row : part_.indices) rows.push_back(kernels::sliced(tensor, 0, row, 1));
+  return rows;
+}
+
 Tensor empty_for(const Selection& selection) {
   const Layout& layout = selection.layout();
   return {std::make_shared<Storage>(host_pool().allocate(layout.nbytes())), layout};
@@ -124,9 +143,10 @@ Tensor host_copy(const ConstView& values) {
 }
 
 Tensor copy_out(const Tensor& tensor, const Selection& selection) {
-  if (tensor.device() != Device::cpu) return copy_out_on_device(tensor, selection);
-  const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
-  const ConstView from = packed.view();
+  if (tensor.device() != Device::cpu || !tensor.is_contiguous()) {
+    return copy_out_of_views(tensor, selection);
+  }
+  const ConstView from = tensor.view();
   Tensor result = empty_for(selection);
   std::byte* to = bytes_in(result);
   const std::size_t bytes = selection.run_bytes();
@@ -177,11 +197,18 @@ void PreparedUpdate::apply(const Tensor& tensor) {
     values_ = bytes_in(converted_);
   }
   const bool on_host = tensor.device() == Device::cpu;
+  if (on_host && tensor.is_contiguous()) {
+    tensor.storage()->bump_version();
+    return apply(bytes_in(tensor));
+  }
+  if (overlaps_itself(tensor.layout())) {
+    fail(
+        "rpc: the strides {} of the owner's tensor make its elements overlap, so it cannot be "
+        "written",
+        to_string(tensor.layout().strides()));
+  }
   if (!on_host) gpu::order({}, cuda::current_stream());
-  const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
-  if (on_host) packed.storage()->bump_version();
-  on_host ? apply(bytes_in(packed)) : apply_on_device(packed.mutable_view());
-  if (!packed.is(tensor)) tensor.copy_from(packed);
+  apply_to_views(tensor);
   if (on_host) return;
   if (old_.defined()) old_ = kernels::moved(old_, tensor.device());
   cuda::synchronize();
@@ -199,13 +226,15 @@ void PreparedUpdate::apply_run(std::size_t run, std::byte* elements) {
 
 // The host does the arithmetic, so that every dtype and reduction gives the same bits as for a
 // tensor in host memory.
-void PreparedUpdate::apply_on_device(const View& packed) {
-  const Block stage = host_pool().allocate(selection_.run_bytes());
-  for (std::size_t run = 0; run < selection_.run_count(); ++run) {
-    const View place = run_of(packed, selection_.offset(run), selection_.run_bytes());
-    if (reduction_ || old_bytes_ != nullptr) gpu::pack(stage.data.get(), place);
-    apply_run(run, stage.data.get());
-    gpu::unpack(place, stage.data.get());
+void PreparedUpdate::apply_to_views(const Tensor& tensor) {
+  std::size_t run = 0;
+  for (const Tensor& view : selection_.views_of(tensor)) {
+    const Block stage = host_pool().allocate(Layout(view.dtype(), view.shape()).nbytes());
+    if (reduction_ || old_bytes_ != nullptr) gpu::pack(stage.data.get(), view.view());
+    for (std::size_t at = 0; at < stage.size; at += selection_.run_bytes()) {
+      apply_run(run++, stage.data.get() + at);
+    }
+    gpu::unpack(view.mutable_view(), stage.data.get());
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include <cohort/rpc/references/reference.hpp>
 
@@ -27,10 +28,14 @@ class Selection {
     return first_ + stride_ * (rows_ != nullptr ? static_cast<std::size_t>(rows_[run]) : run);
   }
 
+  /// The selected elements of a tensor with any strides, as views. Each holds equally many runs.
+  std::vector<Tensor> views_of(const Tensor& tensor) const;
+
  private:
   void select_slice(const char* operation, const ValueInfo& tensor, const rpc::Part& part);
   void select_rows(const char* operation, const ValueInfo& tensor, const rpc::Part& part);
 
+  const rpc::Part& part_;
   Layout layout_;
   std::size_t count_ = 1;
   std::size_t bytes_ = 0;
@@ -74,7 +79,7 @@ class PreparedUpdate {
 
  private:
   void apply_run(std::size_t run, std::byte* elements);
-  void apply_on_device(const View& packed);
+  void apply_to_views(const Tensor& tensor);
 
   const Selection& selection_;
   std::optional<comm::Reduction> reduction_;
