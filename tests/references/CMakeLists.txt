@@ -27,6 +27,7 @@ foreach(run shm:2 messages_polled:2)
 endforeach()
 cohort_add_driven_test(references_room SCRIPT room_test.py LABEL jobs RUNS shm:2
                        ENVIRONMENT PROGRAM=$<TARGET_FILE:references_test>)
+cohort_add_python_test(references_barriers SCRIPT barriers_test.py LABEL project)
 cohort_add_gpu_test(references_gpu SOURCES gpu_test.cpp RUNS shm:2)
 
 if(NOT COHORT_WITH_EXAMPLES)

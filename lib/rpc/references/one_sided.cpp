@@ -18,7 +18,7 @@ AccessResult NodeTensor::read(const Selection& selection, std::byte* to, LockAtt
     if (SeqLock::is_invalidated(before)) return AccessResult::ask_owner;
     if (!SeqLock::is_stable(before)) continue;
     get(selection, to);
-    std::atomic_thread_fence(std::memory_order_acquire);
+    load_barrier();
     if (seqlock_.sequence() == before) return AccessResult::done;
   }
   if (!attempt.try_lock(seqlock_))
@@ -109,6 +109,7 @@ Task InterNodeRead::complete() {
   co_await until(all_done);
   comm::check_mpi(code, "MPI_Testall");
   requests_.clear();
+  load_barrier();
 }
 
 }  // namespace cohort::detail::rpc

@@ -7,6 +7,7 @@
 
 #include "core/async/progress.hpp"
 #include "core/error/namespaces.hpp"
+#include "rpc/references/barriers.hpp"
 
 namespace cohort::detail::rpc {
 
@@ -41,17 +42,22 @@ class SeqLock {
   void begin_write() noexcept {
     assert(locked_ != 0);
     sequence_.fetch_or(1);
-    std::atomic_thread_fence(std::memory_order_release);
+    store_barrier();
   }
 
   /// Ends the write, if there is one.
   void unlock() noexcept {
     assert(locked_ != 0);
+    store_barrier();
     if (sequence() % 2 == 1) sequence_.fetch_add(1, std::memory_order_release);
     locked_.store(0, std::memory_order_release);
   }
 
-  void invalidate() noexcept { sequence_.fetch_or(invalidated); }
+  /// Readers see this before any store of whoever gets the value's memory next.
+  void invalidate() noexcept {
+    sequence_.fetch_or(invalidated);
+    store_barrier();
+  }
 
   /// Takes the state of `other`, so that whoever has locked that may unlock this one.
   void copy_from(const SeqLock& other) noexcept {
