@@ -61,6 +61,7 @@ target_sources(cohort PRIVATE
   transport/mpi/process.cpp
   transport/mpi/reducing_exchange.cpp
   transport/mpi/transfer.cpp
+  transport/shm/budget.cpp
   transport/shm/node_communicator.cpp
   transport/shm/node_copy.cpp
   transport/shm/node_reduce.cpp

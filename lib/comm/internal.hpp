@@ -15,6 +15,7 @@
 #include "comm/transport/mpi/communicator.hpp"
 #include "comm/transport/mpi/process.hpp"
 #include "comm/transport/mpi/transfer.hpp"
+#include "comm/transport/shm/budget.hpp"
 #include "comm/transport/shm/segment.hpp"
 #include "comm/transport/shm/shared_arrays.hpp"
 

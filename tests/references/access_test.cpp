@@ -3,7 +3,11 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 #include <fstream>
+#include <iostream>
+
+#include <cohort/comm/allocate_shared.hpp>
 
 #include "comm/engine/channel.hpp"
 #include "references/session.hpp"
@@ -254,13 +258,44 @@ TEST(Access, FallsBackToCallsWhileTheHeapIsFull) {
   EXPECT_EQ(s.share(Tensor::zeros({60 << 8}), s.last).is_one_sided(), s.reads_one_sided(s.last));
 }
 
-// room_test.py runs this with a small /dev/shm, and reads the advice.
+TEST(Access, PartsOfAStridedTensorCostTheirOwnSize) {
+  constexpr int side = 500;
+  Session s;
+  const Tensor values = Tensor::arange(std::int64_t{side} * side, DType::int32);
+  const Tensor columns(values.storage(), Layout(DType::int32, {side, side}, {1, side}));
+  const RRef<Tensor> own = s.agent.own(columns);
+  const std::size_t before = memory_statistics().bytes_allocated;
+  own.accumulate(rpc::rows({2, 2}), 10);
+  own.put(rpc::slice(1, 4, 5), -1);
+  EXPECT_EQ(own.to_here(rpc::element(2 * side + 3)).item<int>(), 3 * side + 22);
+  EXPECT_THAT(ints(own.to_here(rpc::slice(1, 4, 5))), Each(-1));
+  EXPECT_EQ(ints(own.to_here(rpc::rows({7, 1})))[side + 5], 5 * side + 1);
+  EXPECT_LT(memory_statistics().bytes_allocated - before, values.layout().nbytes() / 10);
+}
+
+// room_test.py runs these under various limits, and reads what they print.
+
 TEST(Room, TensorsOfAnySizeAreServed) {
   Session s;
   exercise(s.share(table(), 0));
   const RRef<Tensor> large = s.share(Tensor::ones({5 << 20}), 0);
   EXPECT_EQ(large.to_here(rpc::element((5 << 20) - 1)).item<int>(), 1);
   if (s.rank == 0) std::puts(s.statistics().advice.c_str());
+}
+
+TEST(Room, TheHeapAndSharedArraysLeaveMpiItsQuarter) {
+  Session s;
+  const Tensor buckets = allocate_shared(world(), {5 << 20});
+  std::vector<RRef<Tensor>> samples(200);
+  for (RRef<Tensor>& sample : samples) sample = s.agent.own(Tensor::full({1 << 15}, s.rank));
+  const std::vector<RRef<Tensor>> theirs = all_gather_object(world(), samples)[s.next];
+  for (const RRef<Tensor>& sample : theirs) {
+    EXPECT_EQ(sample.to_here(rpc::element(7)).item<int>(), s.next);
+  }
+  const auto one_sided = std::ranges::count_if(theirs, &RRef<Tensor>::is_one_sided);
+  std::cout << "shared: " << is_shared(buckets) << ", one-sided: " << one_sided
+            << ", MiB free: " << (std::filesystem::space("/dev/shm").available >> 20) << '\n';
+  barrier(world());
 }
 
 TEST(Access, FollowsAStorageThatMovesOutOfTheHeap) {

@@ -123,6 +123,8 @@ constexpr std::array variables{
     Variable{"COHORT_ONE_SIDED", a_flag, assign<&E::one_sided, flag>},
     Variable{"COHORT_HEAP_BYTES", "a size such as 64MiB or 8GiB",
              assign<&E::heap_bytes, many_bytes>},
+    Variable{"COHORT_PINNED_BYTES", "a size such as 64MiB or 8GiB",
+             assign<&E::pinned_bytes, many_bytes>},
     Variable{"COHORT_GPU_INDEX", "the number of a visible GPU, from 0", assign<&E::gpu, ordinal>},
     Variable{"COHORT_TRACE", "the name of a file, or off", assign_trace},
     Variable{"COHORT_TRACE_EVENTS", "an integer from 0 to 10000000",

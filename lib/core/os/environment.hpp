@@ -22,6 +22,7 @@ struct Environment {
   std::optional<int> gpu;
   std::optional<bool> one_sided;
   std::optional<std::size_t> heap_bytes;
+  std::optional<std::size_t> pinned_bytes;
   std::optional<std::string> trace;
   std::optional<int> trace_events;
   std::optional<int> trace_ranks;

@@ -29,8 +29,8 @@ std::optional<NodeTensor> find_on_node(const UserReference& user_reference) {
 /// Whether the tensor is on another host, and can be read through the window over the group.
 bool is_inter_node(const UserReference& user_reference) {
   const Window& window = user_reference.references()->window();
-  return window.spans_hosts() && user_reference.value().info().seqlock != 0 &&
-         !user_reference.is_owner() && window.node_peer(user_reference.owner()) == nullptr;
+  return user_reference.value().info().is_in_group_window && !user_reference.is_owner() &&
+         window.node_peer(user_reference.owner()) == nullptr;
 }
 
 /// Call this on the owner, under the lock. It checks the dtype, which `Module::to` can change.

@@ -1,11 +1,10 @@
 #include "rpc/references/heap.hpp"
 
-#include <sys/mman.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cassert>
-#include <cerrno>
 
 #include "comm/internal.hpp"
 
@@ -16,9 +15,11 @@ constexpr std::size_t line = 64;
 
 }  // namespace
 
-Heap::Heap(std::span<std::byte> memory) : memory_(memory) {
+Heap::Heap(std::span<std::byte> memory, std::string directory)
+    : memory_(memory), directory_(std::move(directory)) {
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
   const std::size_t first = comm::round_up(address + line, line) - address;
+  committed_ = first;
   if (memory.size() >= first + line) add_free(first, (memory.size() - first) / line * line);
 }
 
@@ -74,20 +75,23 @@ void Heap::remove_free(std::map<std::size_t, std::size_t>::iterator range) noexc
   free_by_offset_.erase(range);
 }
 
-// Shared memory gets its pages at the first touch, which is a SIGBUS if the file system has filled
-// up since. Asking for them turns that into a refusal, from Linux 5.14 on.
-bool Heap::commit(std::size_t end) noexcept {
+// Shared memory gets its pages at the first touch, which is a SIGBUS if the file system is full.
+// When a system call is the first to touch them, it fails instead.
+bool Heap::commit(std::size_t end) {
   if (end <= committed_) return true;
-  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack.
-  end = std::min(comm::round_up(end, std::size_t{256} << 10), memory_.size());
-  std::byte* const from = memory_.data() + committed_;
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(from) % sysconf(_SC_PAGESIZE);
-  if (madvise(from - lead, lead + end - committed_, populate_write) != 0 &&
-      (errno == EFAULT || errno == ENOMEM)) {
-    return false;
-  }
-  committed_ = end;
-  return true;
+  const std::size_t ahead = std::min(comm::round_up(end, std::size_t{256} << 10), memory_.size());
+  const int zeros = open("/dev/zero", O_RDONLY | O_CLOEXEC);
+  committed_ +=
+      comm::take_pages(directory_, ahead - committed_, [&](std::size_t at, std::size_t size) {
+        for (const std::size_t stop = at + size; at < stop;) {
+          const ssize_t count = read(zeros, &memory_[committed_ + at], stop - at);
+          if (count <= 0) return false;
+          at += count;
+        }
+        return true;
+      });
+  ::close(zeros);
+  return end <= committed_;
 }
 
 std::size_t Heap::bytes_in_use() const {

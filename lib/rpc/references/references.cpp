@@ -71,7 +71,9 @@ References::References(comm::Channel& channel, const std::shared_ptr<Engine>& en
       engine_(engine),
       window_(channel, agent_name, options.references),
       path_(window_.path()),
-      heap_(window_.memory().empty() ? nullptr : std::make_shared<Heap>(window_.memory())),
+      heap_(window_.memory().empty()
+                ? nullptr
+                : std::make_shared<Heap>(window_.memory(), window_.directory())),
       write_backlog_(options) {}
 
 std::shared_ptr<UserReference> References::claim(const ReferenceRecord& record) {
@@ -146,6 +148,9 @@ ValueInfo References::keep(const Reference& reference, KeptValue result) {
       info = {true, tensor->requires_grad(), tensor->dtype(), tensor->shape()};
       owner_lock = OwnerLock::of(tensor->storage());
       if (!owner_lock->place(*tensor, heap_, info)) ++counters.heap_overflows;
+      const std::uint64_t end =
+          std::max(info.seqlock + sizeof(SeqLock), info.elements + tensor->layout().nbytes());
+      info.is_in_group_window = info.seqlock != 0 && end <= window_.group_window_bytes();
     } else {
       owner_lock = result.storage ? OwnerLock::of(result.storage) : std::make_shared<OwnerLock>();
     }

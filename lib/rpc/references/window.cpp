@@ -1,16 +1,15 @@
 #include "rpc/references/window.hpp"
 
-#include <sys/statvfs.h>
-
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <random>
 
 #include "comm/internal.hpp"
 #include "core/error/report.hpp"
 #include "core/os/environment.hpp"
+#include "rpc/references/barriers.hpp"
 
 namespace cohort::rpc {
 
@@ -26,7 +25,11 @@ namespace cohort::detail::rpc {
 /// What each rank tells the others before any window is made.
 struct Window::RankInfo {
   std::uint64_t bytes;  ///< Of its heap. 0 if it wants no window.
+  // The most that its budget allows: as a rank's part of the host's window, as a heap without that
+  // window, and in the window over the group.
   std::uint64_t shared_room;
+  std::uint64_t private_room;
+  std::uint64_t exposed_room;
   std::uint64_t nonce;
 };
 
@@ -35,14 +38,29 @@ namespace {
 constexpr std::size_t granule = std::size_t{64} << 10;
 constexpr std::size_t min_heap_bytes = std::size_t{1} << 20;
 
-/// The free space where MPI backs a shared window. With too little, Open MPI 4 fails on one rank
-/// and leaves the others waiting, so this must be known before.
-std::uint64_t room_for_shared_windows() {
+std::uint64_t whole_granules(std::uint64_t bytes) { return bytes / granule * granule; }
+
+/// Where MPI backs a shared window.
+std::string window_directory() {
   const char* const chosen = std::getenv("OMPI_MCA_osc_sm_backing_directory");
-  struct statvfs status {};
-  if (statvfs(chosen != nullptr ? chosen : "/dev/shm", &status) != 0) return 0;
-  if (status.f_blocks == 0) return UINT64_MAX;  // It has no limit.
-  return status.f_bavail * status.f_frsize;
+  return chosen != nullptr ? chosen : "/dev/shm";
+}
+
+/// For each rank's part of the host's window. With too little room, Open MPI 4 fails on one rank
+/// and leaves the others waiting, so this must be known before.
+comm::Room room_for_shared_heap(const comm::Topology& topology) {
+  if (std::error_code error; !std::filesystem::is_directory(window_directory(), error)) {
+    return {0, window_directory()};
+  }
+  // All of a host's heaps fit in half of the room, so they cannot crowd out gradient buckets.
+  comm::Room room = comm::room_for_pages(window_directory());
+  room.bytes /= 2 * static_cast<std::uint64_t>(topology.local_size);
+  // MPI puts all parts in one file, with some state of its own for each.
+  comm::Room mapping = comm::room_for_shared_mapping();
+  mapping.bytes = std::max<std::uint64_t>(mapping.bytes / topology.sharing.size(), 2 * granule);
+  mapping.bytes -= 2 * granule;
+  room.restrict_to(mapping);
+  return room;
 }
 
 class Info {
@@ -79,6 +97,11 @@ void free_window(MPI_Win& window, Clock::duration timeout) {
   comm::check_mpi(MPI_Win_free(&window), "MPI_Win_free");
 }
 
+void write_nonce(std::byte* memory, std::uint64_t nonce) noexcept {
+  std::memcpy(memory, &nonce, sizeof(nonce));
+  store_barrier();
+}
+
 std::uint64_t first_word(const std::byte* memory) noexcept {
   std::uint64_t word = 0;
   std::memcpy(&word, memory, sizeof(word));
@@ -103,9 +126,17 @@ Window::Window(comm::Channel& channel, comm::Name name, const rpc::ReferenceOpti
   const bool wanted = environment.one_sided.value_or(options.one_sided);
   const std::size_t bytes =
       std::min(environment.heap_bytes.value_or(options.heap_bytes), std::size_t{1} << 46);
+  const comm::Room shared = room_for_shared_heap(channel.topology());
+  comm::Room exposed;
+  if (comm::windows_are_pinned()) {
+    exposed = {std::max(environment.pinned_bytes.value_or(options.pinned_bytes), granule),
+               "COHORT_PINNED_BYTES"};
+    exposed.restrict_to(comm::room_for_pinning(channel.topology().local_size));
+  }
   std::random_device entropy;
-  const RankInfo mine{wanted ? comm::round_up(bytes, granule) : 0, room_for_shared_windows(),
-                      hash_of(entropy(), entropy())};
+  const RankInfo mine{wanted ? comm::round_up(bytes, granule) : 0, whole_granules(shared.bytes),
+                      whole_granules(comm::room_for_private_mapping().bytes),
+                      whole_granules(exposed.bytes), hash_of(entropy(), entropy())};
   const std::vector<RankInfo> infos = comm::exchange_values(channel, name, mine);
 
   const auto refusal = std::ranges::find(infos, 0U, &RankInfo::bytes);
@@ -115,9 +146,14 @@ Window::Window(comm::Channel& channel, comm::Name name, const rpc::ReferenceOpti
         refusal - infos.begin()));
     return;
   }
-  open_on_host(channel, name, infos);
+  open_on_host(channel, name, infos, shared.limit);
   // Equal on all ranks: a host's ranks keep their window together or not at all.
   if (std::ssize(node_peers_) < group_size_) open_on_group(channel, name, infos);
+  if (spans_hosts() && group_window_bytes_ < memory_.size()) {
+    add_advice(fmt::format(
+        "Other hosts read only {} KiB of the heap one-sided, since MPI pins that: raise {}.",
+        group_window_bytes_ >> 10, exposed.limit));
+  }
 }
 
 Window::~Window() {
@@ -130,19 +166,26 @@ void Window::close() {
   private_memory_.reset();
 }
 
+std::string Window::directory() const {
+  return node_peers_.empty() ? std::string() : window_directory();
+}
+
 void Window::open_on_host(comm::Channel& channel, comm::Name name,
-                          const std::vector<RankInfo>& infos) {
+                          const std::vector<RankInfo>& infos, const std::string& limit) {
   const std::vector<int>& sharing = channel.topology().sharing;
   const RankInfo& mine = infos[channel.rank()];
-  // Half of the room is left for MPI's own segments, which take their pages lazily too.
-  std::uint64_t room = UINT64_MAX;
-  for (const int rank : sharing) room = std::min(room, infos[rank].shared_room);
-  room = room / 2 / channel.topology().local_size / granule * granule;
+  const auto room_of = [&](int rank) { return infos[rank].shared_room; };
+  const int tightest = std::ranges::min(sharing, {}, room_of);
+  const std::uint64_t room = room_of(tightest);
+  // Ranks with the same limits find slightly different room.
+  const std::string remedy = room >= mine.shared_room / 2
+                                 ? "raise " + limit
+                                 : fmt::format("raise the limits of rank {}", tightest);
   const bool useful = sharing.size() > 1 || group_size_ == 1;
   const bool possible = useful && room >= min_heap_bytes;
 
   const bool made = allocate_on_host(channel, possible ? std::min(mine.bytes, room) : 0);
-  if (made) std::memcpy(memory_.data(), &mine.nonce, sizeof(mine.nonce));
+  if (made) write_nonce(memory_.data(), mine.nonce);
   const bool made_on_all = all_true(channel, name, made, &sharing);
   bool verified = made_on_all;
   if (made_on_all) {
@@ -151,8 +194,7 @@ void Window::open_on_host(comm::Channel& channel, comm::Name name,
   }
   if (all_true(channel, name, verified, &sharing)) {
     if (room < mine.bytes) {
-      add_advice(
-          fmt::format("The heap has only {} MiB a rank: make more room in /dev/shm.", room >> 20));
+      add_advice(fmt::format("The heap has only {} MiB a rank: {}.", room >> 20, remedy));
     }
     return;
   }
@@ -162,7 +204,7 @@ void Window::open_on_host(comm::Channel& channel, comm::Name name,
   memory_ = {};
   node_peers_.clear();
   if (useful) {
-    add_advice(!possible      ? "There is no window within the host: make more room in /dev/shm."
+    add_advice(!possible      ? "There is no window within the host: " + remedy + "."
                : !made_on_all ? "MPI made no shared window within the host: with Open MPI, keep "
                                 "sm among the osc components."
                               : "MPI's shared window within the host failed its check.");
@@ -217,24 +259,36 @@ bool Window::verify_node_peers(const std::vector<RankInfo>& infos) const {
 void Window::open_on_group(comm::Channel& channel, comm::Name name,
                            const std::vector<RankInfo>& infos) {
   const RankInfo& mine = infos[channel.rank()];
+  const auto lacking = std::ranges::find_if(
+      infos, [](const RankInfo& info) { return info.private_room == 0 || info.exposed_room == 0; });
+  if (lacking != infos.end()) {
+    return add_advice(
+        fmt::format("There is no window between hosts: raise ulimit -l, -v or -d, or the memory "
+                    "limit, of rank {}.",
+                    lacking - infos.begin()));
+  }
   comm::check_together(channel, name, "", [&] {
     if (!memory_.empty()) return;
-    private_memory_ = comm::Segment::anonymous(mine.bytes);
+    private_memory_ = comm::Segment::anonymous(std::min(mine.bytes, mine.private_room));
     memory_ = {private_memory_->data(), private_memory_->size()};
-    std::memcpy(memory_.data(), &mine.nonce, sizeof(mine.nonce));
+    write_nonce(memory_.data(), mine.nonce);
   });
+  const std::size_t exposed = std::min<std::uint64_t>(memory_.size(), mine.exposed_room);
   bool made = false;
   bool unified = false;
   {
     const auto lock = comm::lock_mpi();
     const comm::BlockingCallWatchdog call_watchdog(name.text, "MPI_Win_create", timeout_);
-    made = MPI_Win_create(memory_.data(), static_cast<MPI_Aint>(memory_.size()), 1, MPI_INFO_NULL,
+    made = MPI_Win_create(memory_.data(), static_cast<MPI_Aint>(exposed), 1, MPI_INFO_NULL,
                           channel.link().comm, &group_window_) == MPI_SUCCESS;
     unified = made && begin_epoch(group_window_);
   }
 
   const bool made_on_all = all_true(channel, name, made);
-  if (made_on_all && all_true(channel, name, unified && verify_next_rank(channel, infos))) return;
+  if (made_on_all && all_true(channel, name, unified && verify_next_rank(channel, infos))) {
+    group_window_bytes_ = exposed;
+    return;
+  }
 
   if (made_on_all) {
     free_window(group_window_, timeout_);

@@ -41,6 +41,12 @@ class Window {
   /// which the windows were verified.
   std::span<std::byte> memory() const noexcept { return memory_; }
 
+  /// The file system that backs `memory`. Empty if that is private.
+  std::string directory() const;
+
+  /// How much of `memory`, from its start, the window over the group covers.
+  std::size_t group_window_bytes() const noexcept { return group_window_bytes_; }
+
   /// A rank in the host's window.
   struct NodePeer {
     int rank = 0;
@@ -70,7 +76,8 @@ class Window {
  private:
   struct RankInfo;
 
-  void open_on_host(comm::Channel& channel, comm::Name name, const std::vector<RankInfo>& infos);
+  void open_on_host(comm::Channel& channel, comm::Name name, const std::vector<RankInfo>& infos,
+                    const std::string& limit);
   void open_on_group(comm::Channel& channel, comm::Name name, const std::vector<RankInfo>& infos);
   bool allocate_on_host(comm::Channel& channel, std::size_t bytes);
   bool verify_node_peers(const std::vector<RankInfo>& infos) const;
@@ -84,6 +91,7 @@ class Window {
   MPI_Win group_window_ = MPI_WIN_NULL;
   std::shared_ptr<comm::Segment> private_memory_;  ///< Where there is no window on the host.
   std::span<std::byte> memory_;
+  std::size_t group_window_bytes_ = 0;
   std::vector<NodePeer> node_peers_;  ///< By rank.
   std::string advice_;
 };

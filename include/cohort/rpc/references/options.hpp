@@ -10,9 +10,10 @@ namespace cohort::rpc {
 struct ReferenceOptions {
   /// Whether to make a window. If any rank says no, all access is by messages.
   bool one_sided = true;
-  /// The most memory that this rank puts in the window. Pages are taken as tensors need them,
-  /// except on fabrics that page-lock a window.
+  /// The most memory that this rank puts in the window. Pages are taken as tensors need them.
   std::size_t heap_bytes = std::size_t{256} << 20;
+  /// On an RDMA fabric, how much of the heap other hosts can read one-sided. MPI pins it at once.
+  std::size_t pinned_bytes = std::size_t{8} << 20;
 };
 
 /// How a rank reaches the tensors that others own.

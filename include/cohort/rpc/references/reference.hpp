@@ -64,7 +64,8 @@ struct ValueInfo {
   Shape shape{};
   std::uint64_t seqlock = 0;  ///< Offsets in the owner's window. 0 if the value is not there.
   std::uint64_t elements = 0;
-  bool has_lost_history = false;  ///< As in `KeptValue`.
+  bool is_in_group_window = false;  ///< Whether other hosts can read it one-sided.
+  bool has_lost_history = false;    ///< As in `KeptValue`.
 };
 
 /// What a writer does with its values.

@@ -3,15 +3,14 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <system_error>
 #include <utility>
 
+#include "comm/transport/shm/budget.hpp"
 #include "core/error/report.hpp"
 
 namespace cohort::detail::comm {
@@ -40,14 +39,8 @@ class File {
   int descriptor_;
 };
 
-/// MPI's own segments take their pages lazily, and crash if we have taken them all.
-void require_room(int descriptor, std::size_t bytes, const std::string& path) {
-  struct statvfs status {};
-  if (fstatvfs(descriptor, &status) != 0 || status.f_blocks == 0) return;
-  const std::size_t spare = std::min<std::size_t>(status.f_blocks * status.f_frsize / 4, 256 << 20);
-  if (bytes + spare > status.f_bavail * status.f_frsize) {
-    fail_to(fmt::format("find room for {} bytes in", bytes).c_str(), path, ENOSPC);
-  }
+void require_room(const Room& room, std::size_t bytes) {
+  if (bytes > room.bytes) fail<IoError>("No space for {} bytes within {}", bytes, room.limit);
 }
 
 constexpr std::size_t huge_page = std::size_t{2} << 20;
@@ -113,15 +106,24 @@ std::shared_ptr<Segment> Segment::attach(const Address& address, std::size_t byt
 
 void Segment::reserve_and_map(int descriptor, std::size_t bytes, int rank, int ranks,
                               const std::string& path) {
+  require_room(room_for_shared_mapping(), bytes);
   if (rank == 0) {
-    require_room(descriptor, bytes, path);
+    require_room(room_for_pages(path), bytes);
     if (ftruncate(descriptor, static_cast<off_t>(bytes)) != 0) fail_to("size", path, errno);
   }
-  const auto begin = static_cast<off_t>(bytes / ranks * rank);
-  const auto length = static_cast<off_t>(bytes / ranks + (rank + 1 == ranks ? bytes % ranks : 0));
-  int error = EINTR;
-  while (error == EINTR) error = posix_fallocate(descriptor, begin, length);
-  if (error != 0) fail_to("reserve memory for", path, error);
+  const std::size_t begin = bytes / ranks * rank;
+  const std::size_t length = bytes / ranks + (rank + 1 == ranks ? bytes % ranks : 0);
+  int error = 0;
+  const auto reserve = [&](std::size_t offset, std::size_t size) {
+    do {
+      error =
+          posix_fallocate(descriptor, static_cast<off_t>(begin + offset), static_cast<off_t>(size));
+    } while (error == EINTR);
+    return error == 0;
+  };
+  if (take_pages(path, length, reserve) < length) {
+    fail_to("reserve memory for", path, error != 0 ? error : ENOSPC);
+  }
   map(descriptor, bytes, path);
   prefer_huge_pages(data_, begin, begin + length);
 }

@@ -11,8 +11,8 @@ namespace cohort::detail::comm {
 class Segment {
  public:
   /// Rank 0 creates a file of zeros; the other ranks, later, open it. Each reserves its share of
-  /// the pages, which puts them near its core, and makes a full file system an `IoError` here and
-  /// not a SIGBUS later.
+  /// the pages, which puts them near its core, and makes a lack of room in the budget an
+  /// `IoError` here and not a SIGBUS later.
   static std::shared_ptr<Segment> attach(const std::string& path, std::size_t bytes, int rank,
                                          int ranks);
 
