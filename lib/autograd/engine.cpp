@@ -229,6 +229,8 @@ namespace cohort::autograd {
 
 using namespace detail::autograd;
 
+using detail::fail;
+
 Backward::Backward(Pass& pass, const Node& node, Tensor gradient)
     : pass_(pass), node_(node), gradient_(std::move(gradient)), given_(node.inputs.size()) {}
 

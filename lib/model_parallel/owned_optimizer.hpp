@@ -10,6 +10,8 @@
 #include <cohort/optim/optimizer.hpp>
 #include <cohort/rpc/agent.hpp>
 
+#include "core/error/namespaces.hpp"
+
 // An owner's part of a `DistributedOptimizer`, and the calls that reach it.
 
 namespace cohort::detail::model_parallel {

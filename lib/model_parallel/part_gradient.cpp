@@ -3,9 +3,9 @@
 #include <numeric>
 
 #include <cohort/autograd/ops.hpp>
+#include <cohort/serial/codec.hpp>
 
 #include "autograd/graph.hpp"
-#include "core/async/fiber.hpp"
 #include "tensor/scatter.hpp"
 #include "tensor/shape.hpp"
 

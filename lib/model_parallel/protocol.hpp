@@ -6,6 +6,7 @@
 
 #include <cohort/rpc/function.hpp>
 
+#include "core/error/namespaces.hpp"
 #include "model_parallel/local_engine.hpp"
 
 // The messages of a backward pass. The coordinator, on the rank that calls `backward`, sends all
