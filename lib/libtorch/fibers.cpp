@@ -39,9 +39,9 @@ struct GpuState {
 class TorchState final : public detail::ForeignState {
  public:
   void enter() noexcept override {
-    threads_modes_.emplace();
-    at::ThreadLocalState::setThreadLocalState(own_modes_ ? *own_modes_ : *defaults);
-    threads_pass_ = torch::autograd::get_current_graph_task_id();
+    thread_modes_.emplace();
+    at::ThreadLocalState::setThreadLocalState(fiber_modes_ ? *fiber_modes_ : *defaults);
+    thread_graph_task_ = torch::autograd::get_current_graph_task_id();
     if (const int index = gpu_index; index >= 0 && !gpu_) {
       const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
       gpu_ = GpuState{device, c10::Stream(c10::Stream::DEFAULT, device)};
@@ -53,25 +53,25 @@ class TorchState final : public detail::ForeignState {
     if (gpu_) gpu_ = gpu_->exchange();
     if (finished) {
       gpu_.reset();
-      own_modes_.reset();
+      fiber_modes_.reset();
     } else {
-      own_modes_.emplace();
+      fiber_modes_.emplace();
     }
-    at::ThreadLocalState::setThreadLocalState(*threads_modes_);
-    threads_modes_.reset();
+    at::ThreadLocalState::setThreadLocalState(*thread_modes_);
+    thread_modes_.reset();
   }
 
   // A fiber that is inside a LibTorch pass cannot leave its thread, because the engine keeps its
   // queue and its depth in thread-local variables that nothing else can reach.
   bool holds_thread() const noexcept override {
-    return torch::autograd::get_current_graph_task_id() != threads_pass_;
+    return torch::autograd::get_current_graph_task_id() != thread_graph_task_;
   }
 
  private:
-  std::optional<at::ThreadLocalState> own_modes_;
-  std::optional<at::ThreadLocalState> threads_modes_;
+  std::optional<at::ThreadLocalState> fiber_modes_;
+  std::optional<at::ThreadLocalState> thread_modes_;
   std::optional<GpuState> gpu_;  ///< The thread's while the fiber runs, and otherwise the fiber's.
-  int threads_pass_ = -1;
+  int thread_graph_task_ = -1;
 };
 
 }  // namespace

@@ -124,7 +124,8 @@ class ContextTracker final : public rpc::Tracker {
     return scan.highest == TensorRole::value;
   }
 
-  std::unique_ptr<TensorHook> attach(Context& context, rpc::Hop hop, ObjectWriter& out) override {
+  std::unique_ptr<TensorHook> attach(Context& context, rpc::MessageInfo hop,
+                                     ObjectWriter& out) override {
     const ActiveContext* const active = ActiveContext::of(&context);
     if (hop.is_reply) {
       active->open.reset();
@@ -137,7 +138,7 @@ class ContextTracker final : public rpc::Tracker {
     return std::make_unique<EdgeHook>(*active->state, hop.peer, with_history);
   }
 
-  std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, rpc::Hop hop,
+  std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, rpc::MessageInfo hop,
                                     ObjectReader& in) override {
     if (!hop.is_reply) {
       const std::uint64_t id = in.read_number();

@@ -27,9 +27,7 @@ void Agent::start() { engine_->start(); }
 
 void Agent::shutdown(const ShutdownOptions& options) { engine_->shutdown(options); }
 
-const std::string& Agent::name_of(int rank) const {
-  return engine_->workers().name_of("name_of", rank);
-}
+const std::string& Agent::name_of(int rank) const { return engine_->workers().name_of(rank); }
 
 int Agent::rank_of(std::string_view name) const {
   return engine_->workers().rank_of("rank_of", name);

@@ -1,7 +1,5 @@
 #include "rpc/agent_endpoint.hpp"
 
-#include "comm/internal.hpp"
-
 namespace cohort::detail::rpc {
 namespace {
 
@@ -44,11 +42,11 @@ bool AgentEndpoint::send(int rank, const Header& header, std::span<const std::by
   {
     const std::lock_guard lock(mutex_);
     if (closed_ || (sealed_ && !is_control)) return false;
+    messages_sent_.store(messages_sent_ + 1, std::memory_order_release);
     endpoint_.send(
         rank, comm::bytes_of(header), comm::bytes_at(list.data(), list.size()),
         comm::bytes_at(stream.data(), stream.size()),
         is_urgent ? comm::Endpoint::Batching::never : comm::Endpoint::Batching::in_bursts);
-    ++messages_sent_;
   }
   if (!endpoint_.idle()) end_deep_sleep();
   return true;
@@ -76,11 +74,6 @@ void AgentEndpoint::close() {
   const auto mpi_lock = comm::lock_mpi();
   const std::lock_guard lock(mutex_);
   if (!std::exchange(closed_, true)) endpoint_.close();
-}
-
-std::uint64_t AgentEndpoint::messages_sent() const {
-  const std::lock_guard lock(mutex_);
-  return messages_sent_;
 }
 
 }  // namespace cohort::detail::rpc

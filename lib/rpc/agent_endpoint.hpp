@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <vector>
 
@@ -31,7 +32,7 @@ class AgentEndpoint {
   /// Stops using the communicator. The caller must not hold `lock_mpi`.
   void close();
 
-  std::uint64_t messages_sent() const;
+  std::uint64_t messages_sent() const noexcept { return messages_sent_; }
 
   /// For those members of `Endpoint` that need no lock.
   const comm::Endpoint& unlocked() const noexcept { return endpoint_; }
@@ -46,7 +47,7 @@ class AgentEndpoint {
  private:
   mutable std::mutex mutex_;
   mutable comm::Endpoint endpoint_;
-  std::uint64_t messages_sent_ = 0;
+  std::atomic<std::uint64_t> messages_sent_ = 0;  ///< Written under the lock.
   bool sealed_ = false;
   bool closed_ = false;
 };

@@ -1,5 +1,7 @@
 #include "rpc/call_table.hpp"
 
+#include <cassert>
+
 #include "core/trace/history.hpp"
 
 namespace cohort::detail::rpc {
@@ -23,10 +25,10 @@ void CallTable::Slot::end_span(trace::Event::Outcome outcome) noexcept {
   span.end(outcome);
 }
 
-CallTable::CallTable(int ranks, const rpc::AgentOptions& options, std::uint64_t flows)
+CallTable::CallTable(int ranks, const rpc::AgentOptions& options, std::uint64_t flow_seed)
     : max_calls_(options.max_pending_calls),
       max_bytes_(options.max_pending_bytes),
-      flows_(flows),
+      flow_seed_(flow_seed),
       loads_(2 * static_cast<std::size_t>(ranks)) {}
 
 std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string_view name,
@@ -44,30 +46,31 @@ std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string
   slot.id = (opened_ << 33) | (std::uint64_t{1} << 32) | free_.back();
   free_.pop_back();
   add(size_, 1);
-  if (call.charge > 0) {
-    add(loads_[window_of(call)].calls, 1);
-    add(loads_[window_of(call)].bytes, call.charge);
+  if (call.counted_bytes > 0) {
+    add(loads_[load_index(call)].calls, 1);
+    add(loads_[load_index(call)].bytes, call.counted_bytes);
   }
   const auto check = std::min(call.deadline, call.warn_at);
   if (check < next_check_.load(std::memory_order_relaxed)) next_check_ = check;
   slot.ticket = trace::call_history.begin(trace::SpanKind::call, call.name->c_str(), call.callee);
   if (span) [[unlikely]] {
-    span.describe([&](trace::Details& details) { details.flow = flow_of(flows_, slot.id); });
+    span.describe([&](trace::Details& details) { details.flow = flow_of(flow_seed_, slot.id); });
     slot.span = std::move(span);
   }
   slot.call = std::move(call);
   return slot.id;
 }
 
-inline void CallTable::remove_load(OpenCall& call) noexcept {
-  if (call.charge == 0) return;
-  add(loads_[window_of(call)].calls, minus_one);
-  add(loads_[window_of(call)].bytes, -std::exchange(call.charge, 0));
+inline void CallTable::release_credit(OpenCall& call) noexcept {
+  if (call.counted_bytes == 0) return;
+  assert(loads_[load_index(call)].bytes >= call.counted_bytes);
+  add(loads_[load_index(call)].calls, minus_one);
+  add(loads_[load_index(call)].bytes, -std::exchange(call.counted_bytes, 0));
 }
 
-void CallTable::note_answer(std::uint64_t id) {
+void CallTable::release_credit(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
-  if (Slot& slot = slots_[index_of(id)]; slot.id == id) remove_load(slot.call);
+  if (Slot& slot = slots_[index_of(id)]; slot.id == id) release_credit(slot.call);
 }
 
 void CallTable::note_resumed_reply(int callee) {
@@ -75,26 +78,26 @@ void CallTable::note_resumed_reply(int callee) {
   resumed_at_[callee] = Clock::now();
 }
 
-OpenCall CallTable::vacate(Slot& slot, trace::Event::Outcome outcome) {
+OpenCall CallTable::free_slot(Slot& slot, trace::Event::Outcome outcome) {
+  assert(slot.id != 0 && size_ > 0);
   slot.end_span(outcome);
   free_.push_back(index_of(std::exchange(slot.id, 0)));
   add(size_, minus_one);
-  remove_load(slot.call);
+  release_credit(slot.call);
   return std::move(slot.call);
 }
 
 std::optional<OpenCall> CallTable::find(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
   const Slot& slot = slots_[index_of(id)];
-  if (slot.id != id) return {};
-  return slot.call;
+  return slot.id == id ? std::optional(slot.call) : std::nullopt;
 }
 
 std::optional<OpenCall> CallTable::close(std::uint64_t id, trace::Event::Outcome outcome) {
   const std::lock_guard lock(mutex_);
   Slot& slot = slots_[index_of(id)];
   if (slot.id != id) return {};
-  return vacate(slot, outcome);
+  return free_slot(slot, outcome);
 }
 
 std::vector<OpenCall> CallTable::close_all(std::optional<int> callee) {
@@ -102,7 +105,7 @@ std::vector<OpenCall> CallTable::close_all(std::optional<int> callee) {
   const std::lock_guard lock(mutex_);
   for (Slot& slot : slots_) {
     if (slot.id == 0 || (callee && slot.call.callee != *callee)) continue;
-    closed.push_back(vacate(slot, trace::Event::Outcome::failed));
+    closed.push_back(free_slot(slot, trace::Event::Outcome::failed));
   }
   return closed;
 }

@@ -41,7 +41,7 @@ struct OpenCall {
   /// Whether the caller was outside any context with grad mode on, so that a history which the call
   /// drops must be reported.
   bool records = false;
-  std::size_t charge = 0;  ///< Its bytes, if they count towards back-pressure.
+  std::size_t counted_bytes = 0;  ///< Its bytes, if they count towards back-pressure.
   Clock::duration timeout{};
   Clock::time_point deadline = Clock::time_point::max();
   Clock::time_point warn_at = Clock::time_point::max();
@@ -57,12 +57,12 @@ inline std::uint64_t flow_of(std::uint64_t seed, std::uint64_t id) noexcept {
 /// A rank's open calls, their deadlines, and the load that they put on each callee. Thread-safe.
 class CallTable {
  public:
-  /// `flows` is this rank's seed for `flow_of`.
-  CallTable(int ranks, const rpc::AgentOptions& options, std::uint64_t flows);
+  /// `flow_seed` is this rank's seed for `flow_of`.
+  CallTable(int ranks, const rpc::AgentOptions& options, std::uint64_t flow_seed);
 
   /// Whether back-pressure lets `call` go.
   bool has_room(const OpenCall& call) const noexcept {
-    const Load& load = loads_[window_of(call)];
+    const Load& load = loads_[load_index(call)];
     return load.calls.load(std::memory_order_relaxed) < max_calls_ &&
            load.bytes.load(std::memory_order_relaxed) < max_bytes_;
   }
@@ -76,8 +76,8 @@ class CallTable {
   std::optional<OpenCall> find(std::uint64_t id);
   std::optional<OpenCall> close(std::uint64_t id, trace::Event::Outcome outcome);
 
-  /// For a call that has been answered but stays open: it no longer counts towards back-pressure.
-  void note_answer(std::uint64_t id);
+  /// Stops counting a call towards back-pressure. For one that is answered but stays open.
+  void release_credit(std::uint64_t id);
 
   /// A reply that this rank had postponed is being read. The other calls to `callee` may have been
   /// queued behind it, so those with the agent's timeout get that time anew.
@@ -112,16 +112,17 @@ class CallTable {
     std::atomic<std::size_t> bytes = 0;
   };
 
-  static std::size_t window_of(const OpenCall& call) noexcept {
+  /// Each callee has two loads: the program's calls, and its continuations'.
+  static std::size_t load_index(const OpenCall& call) noexcept {
     return 2 * static_cast<std::size_t>(call.callee) + (call.origin == CallOrigin::program ? 0 : 1);
   }
 
-  void remove_load(OpenCall& call) noexcept;
-  OpenCall vacate(Slot& slot, trace::Event::Outcome outcome);
+  void release_credit(OpenCall& call) noexcept;
+  OpenCall free_slot(Slot& slot, trace::Event::Outcome outcome);
 
   const std::size_t max_calls_;
   const std::size_t max_bytes_;
-  const std::uint64_t flows_;
+  const std::uint64_t flow_seed_;
 
   // The atomics change only under the lock.
   std::mutex mutex_;

@@ -63,8 +63,6 @@ trace::Event::Outcome outcome_of(bool succeeded) noexcept {
   return succeeded ? trace::Event::Outcome::done : trace::Event::Outcome::failed;
 }
 
-std::string title(std::string_view name) { return fmt::format("call \"{}\"", name); }
-
 }  // namespace
 
 class Engine::LargeReply final : public Job {
@@ -80,7 +78,7 @@ class Engine::LargeReply final : public Job {
     if (before && before->state && before->state->has_continuations() &&
         before->origin != CallOrigin::handler) {
       if (engine_.backlog_.is_full()) {
-        engine_.calls_.note_answer(id);
+        engine_.calls_.release_credit(id);
         was_postponed_ = true;
         return engine_.receivers_.postpone_current_job(before->callee);
       }
@@ -102,13 +100,14 @@ class Engine::LargeReply final : public Job {
 void Engine::require_serving(const CallSpec& spec) const {
   const Phase phase = phase_;
   if (phase > Phase::stopping) {
-    fail<StateError>("{}: the agent has been shut down", title(spec.name));
+    fail<StateError>("{}: the agent has been shut down", describe_call(spec.name));
   }
   if (spec.call_class == CallClass::system) return;
   if (phase == Phase::created) {
-    fail<StateError>("{}: the agent has not been started; call start first", title(spec.name));
+    fail<StateError>("{}: the agent has not been started; call start first",
+                     describe_call(spec.name));
   }
-  if (!comm::may_call_mpi()) comm::require_mpi(title(spec.name));
+  if (!comm::may_call_mpi()) comm::require_mpi(describe_call(spec.name));
 }
 
 void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
@@ -155,20 +154,20 @@ void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awa
   count_timeout(call);
   throw TimeoutError(
       fmt::format("{}: not sent, because for {} {}. If those wait for other calls, which may be "
-                  "held back too, raise "
-                  "max_pending_calls or max_pending_bytes",
-                  title(name), comm::in_words(call.timeout),
+                  "held back too, raise max_pending_calls or max_pending_bytes",
+                  describe_call(name), comm::in_words(call.timeout),
                   calls_.has_room(call)
                       ? "too many replies waited for their continuations"
                       : workers_.describe(call.callee) + " left too many earlier calls unanswered"),
       {call.callee});
 }
 
-std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
-                           std::shared_ptr<FutureState> state, const Sink& result, bool awaited) {
+void Engine::call(const CallSpec& spec, const Source& arguments, std::shared_ptr<FutureState> state,
+                  const Sink& result, bool awaited) {
   require_serving(spec);
   const int callee = workers_.rank_of("call", spec.callee);
   const std::shared_ptr<Context> context = tracker_ ? tracker_->context_of_call() : nullptr;
+  const FutureState& future = *state;
   OpenCall call{std::move(state), result, context,        nullptr,
                 &spec.signature,  callee, origin_of(spec)};
   if (!tracker_) {
@@ -200,16 +199,20 @@ std::uint64_t Engine::call(const CallSpec& spec, const Source& arguments,
   const auto hook = context ? tracker_->attach(*context, {callee, false}, message.out) : nullptr;
   if (spec.keep_as.object != nullptr) spec.keep_as.encode(message.out, spec.keep_as.object);
   message.write_value(hook.get());
-  if (is_limited) call.charge = message.out.size();
+  if (is_limited) call.counted_bytes = message.out.size();
   span.describe([&](trace::Details& details) {
     details.peer = callee;
     details.bytes = static_cast<std::int64_t>(message.out.size());
   });
   message.header.id =
       calls_.open(std::move(call), message.header.function, spec.name, std::move(span));
-  if (codec_.send(message)) return message.rendezvous_id;
-  calls_.close(message.header.id, outcome_of(false));
-  fail<StateError>("{}: the agent has been shut down", title(spec.name));
+  if (!codec_.send(message)) {
+    calls_.close(message.header.id, outcome_of(false));
+    fail<StateError>("{}: the agent has been shut down", describe_call(spec.name));
+  }
+  if (!awaited || message.rendezvous_id == 0) return;
+  wait_until(
+      [&] { return future.done() && codec_.rendezvous().try_release(message.rendezvous_id); });
 }
 
 void Engine::post(const CallSpec& spec, const Source& arguments) {
@@ -222,7 +225,7 @@ void Engine::post(const CallSpec& spec, const Source& arguments) {
   codec_.send(message);
 }
 
-void Engine::take_reply(Message message) {
+void Engine::on_reply(Message message) {
   if (message.header.arrays > 0 || message.header.has_gpu_tensors) {
     return receivers_.submit(std::make_shared<LargeReply>(*this, std::move(message)));
   }
@@ -255,16 +258,18 @@ std::exception_ptr Engine::read_reply(IncomingMessage& reply, const OpenCall& ca
   const std::string callee = workers_.describe(call.callee);
   if (header.kind == MessageKind::mismatched) {
     const std::string own = readable_name(*call.signature->type);
-    fail<MismatchError>("{}: it is {} here, but {} on {}. {}", title(*call.name), own, text, callee,
+    fail<MismatchError>("{}: it is {} here, but {} on {}. {}", describe_call(*call.name), own, text,
+                        callee,
                         own == text ? "The fields of a type in it differ between the programs"
                                     : "Declare it once, in a header that both sides include");
   }
-  throw RemoteError(header.kind == MessageKind::threw
-                        ? fmt::format("{} failed on {}: {}", title(*call.name), callee, text)
-                        : fmt::format("{}: {} has no such function; define it there before start. "
-                                      "It has {}",
-                                      title(*call.name), callee, text),
-                    call.callee);
+  throw RemoteError(
+      header.kind == MessageKind::threw
+          ? fmt::format("{} failed on {}: {}", describe_call(*call.name), callee, text)
+          : fmt::format("{}: {} has no such function; define it there before start. "
+                        "It has {}",
+                        describe_call(*call.name), callee, text),
+      call.callee);
 } catch (...) {
   return std::current_exception();
 }
@@ -281,12 +286,7 @@ void Engine::complete(const OpenCall& call, std::exception_ptr error, std::size_
 void Engine::fail_calls_to(int aborted_rank) {
   any_rank_aborted_ = true;
   for (const OpenCall& call : calls_.close_all(aborted_rank)) {
-    complete(call,
-             std::make_exception_ptr(RemoteError(
-                 fmt::format(
-                     "{}: {} has destroyed its agent without calling shutdown, or timed out in it",
-                     title(*call.name), workers_.describe(aborted_rank)),
-                 aborted_rank)));
+    fail_call<RemoteError>(call, describe_abort(aborted_rank), aborted_rank);
   }
 }
 
@@ -294,17 +294,17 @@ bool Engine::check_deadlines() {
   const CallTable::Overdue overdue = calls_.find_overdue();
   if (overdue.slow && Clock::now() - last_warning_.load() >= warn_after_) {
     last_warning_ = Clock::now();
-    warn(fmt::format("{} has been waiting {} for {}", title(*overdue.slow->name),
+    warn(fmt::format("{} has been waiting {} for {}", describe_call(*overdue.slow->name),
                      comm::in_words(warn_after_), workers_.describe(overdue.slow->callee)));
   }
   for (const OpenCall& call : overdue.expired) {
     count_timeout(call);
-    complete(call, std::make_exception_ptr(TimeoutError(
-                       fmt::format("{}: {} has not answered within {}, and may yet run it. Check "
-                                   "that its agent is started and polled, or raise the timeout",
-                                   title(*call.name), workers_.describe(call.callee),
-                                   comm::in_words(call.timeout)),
-                       {call.callee})));
+    fail_call<TimeoutError>(
+        call,
+        fmt::format("{} has not answered within {}, and may yet run it. Check "
+                    "that its agent is started and polled, or raise the timeout",
+                    workers_.describe(call.callee), comm::in_words(call.timeout)),
+        std::vector{call.callee});
   }
   return !overdue.expired.empty();
 }
@@ -329,10 +329,7 @@ void start_call(Engine& engine, const CallSpec& call, const Source& arguments,
 
 void call_and_wait(Engine& engine, const CallSpec& call, const Source& arguments,
                    const std::shared_ptr<FutureState>& state, const Sink& result) {
-  if (const std::uint64_t rendezvous_id = engine.call(call, arguments, state, result, true)) {
-    wait_until([&] { return state->done(); });
-    engine.reclaim(rendezvous_id);
-  }
+  engine.call(call, arguments, state, result, true);
   state->wait();
 }
 

@@ -1,7 +1,5 @@
 #include "rpc/codec.hpp"
 
-#include "comm/internal.hpp"
-
 namespace cohort::detail::rpc {
 
 void OutgoingMessage::write_value(TensorHook* hook, const Header* call) {
@@ -60,7 +58,7 @@ bool MessageCodec::send(OutgoingMessage& outgoing) {
   }
   const bool sent =
       endpoint_.send(outgoing.rank, outgoing.header, std::as_bytes(std::span(list)), out.stream());
-  if (!sent) rendezvous_.drop(outgoing.rendezvous_id);
+  if (!sent) rendezvous_.cancel(outgoing.rendezvous_id);
   out.set_sent(sent);
   return sent;
 }
@@ -102,11 +100,6 @@ void MessageCodec::discard(IncomingMessage& incoming) {
   if (incoming.rendezvous_id == 0) return;
   endpoint_.send(incoming.message.source,
                  {.kind = MessageKind::decline, .id = std::exchange(incoming.rendezvous_id, 0)});
-}
-
-void MessageCodec::take_rendezvous_answer(const Message& message) {
-  if (message.header.kind == MessageKind::decline) return rendezvous_.drop(message.header.id);
-  rendezvous_.accept(message.header.id, message.source, static_cast<int>(message.header.function));
 }
 
 bool MessageCodec::poll(std::vector<Message>& messages, PollMode poll_mode) {

@@ -83,9 +83,6 @@ class MessageCodec {
   /// Moves everything on, and adds what has arrived to `messages`. Returns whether anything moved.
   bool poll(std::vector<Message>& messages, PollMode poll_mode);
 
-  /// Acts on a `clear_to_send` or a `decline`.
-  void take_rendezvous_answer(const Message& message);
-
   bool idle() const noexcept { return endpoint_.unlocked().idle() && rendezvous_.idle(); }
 
   /// Whether at least `limit` bytes of replies and other messages wait to leave for `rank`.

@@ -21,7 +21,7 @@ Engines& engines() {
 }  // namespace
 
 void Engine::register_for_finalize() {
-  comm::at_mpi_finalize(end_all);
+  comm::at_mpi_finalize(abort_all);
   const std::lock_guard lock(engines().mutex);
   std::erase_if(engines().list, [](const auto& entry) { return entry.expired(); });
   engines().list.push_back(weak_from_this());
@@ -29,7 +29,7 @@ void Engine::register_for_finalize() {
 
 // Runs at MPI_Finalize. Ranks that are in `shutdown` must hear that this rank's agents have gone,
 // or they would wait for this rank while MPI_Finalize waits for them.
-void Engine::end_all() noexcept {
+void Engine::abort_all() noexcept {
   std::vector<std::shared_ptr<Engine>> open;
   {
     const std::lock_guard lock(engines().mutex);
@@ -61,14 +61,13 @@ void Engine::shutdown(const rpc::ShutdownOptions& options) {
     fail<StateError>("shutdown: another thread is already in it");
   }
   const auto began = Clock::now();
-  await_quiet(began, timeout);
+  await_termination(began, timeout);
   // Another thread may have sent more, as by dropping a reference. MPI must be left with no message
   // in flight, so stop sending and detect termination a second time.
   stop_serving();
-  in_last_detection_ = true;
-  await_quiet(began, timeout);
-  codec_.endpoint().close();
-  phase_ = Phase::ended;
+  in_final_detection_ = true;
+  await_termination(began, timeout);
+  close();
   handlers_.stop();
   receivers_.stop();
   {
@@ -81,17 +80,16 @@ void Engine::shutdown(const rpc::ShutdownOptions& options) {
   comm_ = {};
 }
 
-void Engine::await_quiet(Clock::time_point start, Clock::duration timeout) {
+void Engine::await_termination(Clock::time_point start, Clock::duration timeout) {
+  using Outcome = TerminationDetector::Outcome;
   const auto is_late = [&] {
     return timeout != Clock::duration::max() && Clock::now() - start > timeout;
   };
-  for (auto outcome = TerminationDetector::Outcome::undecided;
-       outcome != TerminationDetector::Outcome::quiet;) {
-    std::optional<TerminationDetector::Outcome> ended;
-    wait_until([&] { return (ended = advance_termination()).has_value() || is_late(); },
+  std::optional<Outcome> outcome;
+  do {
+    wait_until([&] { return (outcome = advance_termination()).has_value() || is_late(); },
                Sleep::deep);
-    outcome = ended.value_or(TerminationDetector::Outcome::undecided);
-    if (outcome == TerminationDetector::Outcome::undecided && is_late()) {
+    if (outcome.value_or(Outcome::undecided) == Outcome::undecided && is_late()) {
       trace::print_history();
       abort();
       throw TimeoutError(fmt::format(
@@ -100,22 +98,26 @@ void Engine::await_quiet(Clock::time_point start, Clock::duration timeout) {
     }
     // A round can end without a wait, and the messages that it missed need a poll.
     poll_all(PollMode::thorough);
-    if (outcome != TerminationDetector::Outcome::aborted) continue;
-    abandon();
-    codec_.endpoint().close();
-    phase_ = Phase::ended;
-    throw RemoteError(fmt::format("shutdown: {} has destroyed its agent without calling shutdown, "
-                                  "or timed out in it, so calls may have been lost",
-                                  workers_.describe(termination_.aborted_rank())),
-                      termination_.aborted_rank());
-  }
+  } while (outcome == Outcome::undecided);
+  if (outcome == Outcome::terminated) return;
+  abandon();
+  close();
+  const int rank = termination_.aborted_rank();
+  throw RemoteError(fmt::format("shutdown: {}, so calls may have been lost", describe_abort(rank)),
+                    rank);
 }
 
-// Work passes from each of these to the next, so testing them in this order misses none.
+// Whether this rank has no work, and can get some only from a message. Work passes from each of
+// these to the next, so testing them in this order misses none.
 bool Engine::is_passive() {
   const auto busy = [](const auto& extension) { return extension->busy(); };
   return receivers_.idle() && handlers_.idle() && calls_.size() == 0 && codec_.idle() &&
          (phase_ == Phase::sealed || std::ranges::none_of(extensions_, busy));
+}
+
+std::string Engine::describe_abort(int rank) const {
+  return workers_.describe(rank) +
+         " has destroyed its agent without calling shutdown, or timed out in it";
 }
 
 std::optional<TerminationDetector::Outcome> Engine::advance_termination() {
@@ -137,8 +139,7 @@ void Engine::stop_serving() noexcept {
   codec_.endpoint().seal();
   for (const OpenCall& call : calls_.close_all()) {
     if (call.state) call.state->ignore_error();
-    complete(call, std::make_exception_ptr(StateError(fmt::format(
-                       "call \"{}\": the agent ended before the reply came", *call.name))));
+    fail_call<StateError>(call, "the agent ended before the reply came");
   }
 }
 
@@ -161,25 +162,30 @@ bool Engine::abort() noexcept {
   try {
     const auto contacts = [](const comm::Endpoint& endpoint) { return endpoint.contacts(); };
     for (const int rank : codec_.endpoint().locked(contacts)) {
-      codec_.endpoint().send(rank, {.kind = MessageKind::gone});
+      codec_.endpoint().send(rank, {.kind = MessageKind::aborted});
     }
-    if (comm::may_call_mpi()) drain();
+    if (comm::may_call_mpi()) finish_abort();
   } catch (const MpiError& error) {
     warn(fmt::format("the other ranks cannot be told that an agent has gone: {}", error.what()));
   }
   return phase != Phase::created;
 }
 
-bool Engine::drain() {
+// An aborted engine joins one more round of termination detection, which tells all other ranks.
+bool Engine::finish_abort() {
   const std::unique_lock lock(termination_mutex_, std::try_to_lock);
   if (!lock || phase_ != Phase::aborted) return false;
   // The others may have finished with a round that this rank joined before it timed out.
   const auto outcome = advance_termination();
-  const bool finished = outcome == TerminationDetector::Outcome::quiet && in_last_detection_;
+  const bool finished = outcome == TerminationDetector::Outcome::terminated && in_final_detection_;
   if (outcome != TerminationDetector::Outcome::aborted && !finished) return false;
+  close();
+  return true;
+}
+
+void Engine::close() {
   codec_.endpoint().close();
   phase_ = Phase::ended;
-  return true;
 }
 
 }  // namespace cohort::detail::rpc

@@ -7,15 +7,13 @@
 namespace cohort::detail::rpc {
 namespace {
 
-constexpr std::size_t smallest_stack = 64 << 10;
-
 void validate(const rpc::AgentOptions& options) {
   if (options.timeout) checked_timeout("Agent", *options.timeout);
   if (options.max_pending_calls == 0 || options.max_pending_bytes == 0) {
     fail("Agent: max_pending_calls ({}) and max_pending_bytes ({}) must be positive",
          options.max_pending_calls, options.max_pending_bytes);
   }
-  if (options.stack_bytes < smallest_stack || options.stack_bytes > std::size_t{1} << 32) {
+  if (options.stack_bytes < std::size_t{64} << 10 || options.stack_bytes > std::size_t{1} << 32) {
     fail("Agent: stack_bytes is {}, but must be from 64 KiB to 4 GiB", options.stack_bytes);
   }
 }
@@ -73,10 +71,6 @@ void Engine::start() {
   mode_ == rpc::Mode::threaded ? request_progress_thread() : end_deep_sleep();
 }
 
-void Engine::add_extension(std::shared_ptr<Extension> extension) {
-  extensions_.push_back(std::move(extension));
-}
-
 rpc::AgentStatistics Engine::statistics() const {
   return {.calls_made = calls_.opened(),
           .calls_pending = calls_.size(),
@@ -89,31 +83,27 @@ rpc::AgentStatistics Engine::statistics() const {
 }
 
 bool Engine::wants_progress_thread() const noexcept {
-  const Phase phase = phase_;
-  return mode_ == rpc::Mode::threaded && phase != Phase::created && phase != Phase::ended;
+  return mode_ == rpc::Mode::threaded && is_active();
 }
 
-bool Engine::is_served_here() const noexcept {
-  const Phase phase = phase_;
-  return phase != Phase::created && phase != Phase::ended && comm::may_call_mpi() &&
+bool Engine::may_poll_here() const noexcept {
+  return is_active() && comm::may_call_mpi() &&
          (mode_ == rpc::Mode::threaded || !on_progress_thread());
 }
 
 Doorbell* Engine::doorbell() noexcept {
-  const Phase phase = phase_;
-  if (phase == Phase::created || phase == Phase::ended) return nullptr;
-  return &codec_.endpoint().unlocked().doorbell();
+  return is_active() ? &codec_.endpoint().unlocked().doorbell() : nullptr;
 }
 
 bool Engine::needs_polls() noexcept {
-  return is_served_here() &&
+  return may_poll_here() &&
          (codec_.needs_polls() || handlers_.needs_polls() || receivers_.needs_polls());
 }
 
 bool Engine::poll(PollMode poll_mode) noexcept try {
-  if (!is_served_here()) return false;
+  if (!may_poll_here()) return false;
   const bool moved = advance(poll_mode);
-  return (phase_ == Phase::aborted && poll_mode == PollMode::thorough && drain()) || moved;
+  return (phase_ == Phase::aborted && poll_mode == PollMode::thorough && finish_abort()) || moved;
 } catch (...) {
   // Only MPI or the allocator can have failed, and a message may be lost.
   comm::abort_job(fmt::format("rank {}: remote calls cannot go on: {}", link_.rank,
@@ -135,16 +125,19 @@ bool Engine::advance(PollMode poll_mode) {
 }
 
 void Engine::route(Message message) {
-  switch (message.header.kind) {
+  const Header& header = message.header;
+  switch (header.kind) {
     case MessageKind::call:
-    case MessageKind::post: return take_call(std::move(message));
+    case MessageKind::post: return on_call(std::move(message));
     case MessageKind::result:
     case MessageKind::threw:
     case MessageKind::undefined:
-    case MessageKind::mismatched: return take_reply(std::move(message));
+    case MessageKind::mismatched: return on_reply(std::move(message));
     case MessageKind::clear_to_send:
-    case MessageKind::decline: return codec_.take_rendezvous_answer(message);
-    case MessageKind::gone: return fail_calls_to(message.source);
+      return codec_.rendezvous().start_transfer(header.id, message.source,
+                                                static_cast<int>(header.function));
+    case MessageKind::decline: return codec_.rendezvous().cancel(header.id);
+    case MessageKind::aborted: return fail_calls_to(message.source);
   }
 }
 

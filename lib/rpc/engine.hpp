@@ -19,6 +19,10 @@
 
 namespace cohort::detail::rpc {
 
+inline std::string describe_call(std::string_view name) {
+  return "call \"" + std::string(name) + '"';
+}
+
 /// The implementation of an `Agent`. Every wait in the process polls it. Thread-safe, and no lock
 /// is held while the user's code runs.
 ///
@@ -38,7 +42,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   bool abort() noexcept;
 
   // Set these before `start`. The engine drops its extensions when it ends.
-  void add_extension(std::shared_ptr<Extension> extension);
+  void add_extension(std::shared_ptr<Extension> added) { extensions_.push_back(std::move(added)); }
   void set_result_store(std::shared_ptr<ResultStore> store) { result_store_ = std::move(store); }
   void set_tracker(std::shared_ptr<Tracker> tracker) { tracker_ = std::move(tracker); }
   const Tracker* tracker() const noexcept { return tracker_.get(); }
@@ -48,15 +52,12 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void add_handler(std::string_view name, const Signature& signature,
                    std::unique_ptr<Handler> handler);
 
-  /// Starts a call. Returns the rendezvous id of its large arrays, or 0 if it has none. `awaited`
-  /// means that the caller will now block for the reply.
-  std::uint64_t call(const CallSpec& spec, const Source& arguments,
-                     std::shared_ptr<FutureState> state, const Sink& result, bool awaited);
+  /// Starts a call. If it is `awaited`, the caller will block for the reply, and this returns only
+  /// when its arguments are no longer in use.
+  void call(const CallSpec& spec, const Source& arguments, std::shared_ptr<FutureState> state,
+            const Sink& result, bool awaited);
 
   void post(const CallSpec& spec, const Source& arguments);
-
-  /// See `RendezvousTable::reclaim`.
-  void reclaim(std::uint64_t rendezvous_id) { codec_.rendezvous().reclaim(rendezvous_id); }
 
   /// For tests: holds each message that arrives for a random time, which also reorders them.
   void scramble(std::uint64_t seed, Clock::duration longest_delay) {
@@ -86,7 +87,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
     created,
     serving,
     stopping,  ///< In `shutdown`, and still serving.
-    sealed,    ///< All calls have ended. New messages are dropped, and those in flight are drained.
+    sealed,    ///< All calls have ended. New messages are dropped; those in flight still arrive.
     aborted,   ///< The agent is gone, and the engine lives on to tell the other ranks.
     ended,
   };
@@ -99,7 +100,8 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   Engine(const Group& group, const rpc::AgentOptions& options, comm::Communicator comm);
 
-  bool is_served_here() const noexcept;
+  bool is_active() const noexcept { return phase_ != Phase::created && phase_ != Phase::ended; }
+  bool may_poll_here() const noexcept;
   bool advance(PollMode poll_mode);
   void route(Message message);
 
@@ -107,13 +109,18 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void set_deadline(OpenCall& call, const CallSpec& spec) const;
   void count_timeout(const OpenCall& call);
   void wait_for_room(const OpenCall& call, std::string_view name, bool awaited);
-  void take_reply(Message message);
+  void on_reply(Message message);
   std::exception_ptr read_reply(IncomingMessage& reply, const OpenCall& call) noexcept;
   void complete(const OpenCall& call, std::exception_ptr error, std::size_t reply_bytes = 0);
+  template <class E, class... Details>
+  void fail_call(const OpenCall& call, const std::string& cause, const Details&... details) {
+    complete(call,
+             std::make_exception_ptr(E(describe_call(*call.name) + ": " + cause, details...)));
+  }
   void fail_calls_to(int aborted_rank);
   bool check_deadlines();
 
-  void take_call(Message message);
+  void on_call(Message message);
   bool has_room_for_reply(int caller) {
     // A rank whose agent has gone will never take its replies.
     return !codec_.is_backlogged(caller, max_reply_bytes_) || any_rank_aborted_;
@@ -124,11 +131,13 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void register_for_finalize();
   bool is_passive();
   std::optional<TerminationDetector::Outcome> advance_termination();
-  void await_quiet(Clock::time_point start, Clock::duration timeout);
+  void await_termination(Clock::time_point start, Clock::duration timeout);
   void stop_serving() noexcept;
   void abandon() noexcept;
-  bool drain();
-  static void end_all() noexcept;
+  bool finish_abort();
+  void close();
+  std::string describe_abort(int rank) const;
+  static void abort_all() noexcept;
 
   comm::Communicator comm_;
   const comm::Link link_;
@@ -160,7 +169,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   std::atomic<std::uint64_t> calls_timed_out_ = 0;
   std::atomic<bool> default_timed_out_ = false;
   std::atomic<bool> any_rank_aborted_ = false;
-  std::atomic<bool> in_last_detection_ = false;
+  std::atomic<bool> in_final_detection_ = false;
   std::atomic<Clock::time_point> last_warning_{};
 };
 

@@ -8,8 +8,8 @@
 #include "core/async/fiber.hpp"
 #include "core/error/namespaces.hpp"
 
-// How other parts attach to an agent. They define and call functions of their own with `define`
-// and `post` of <cohort/rpc/erasure.hpp>.
+// How remote references and distributed autograd attach to an agent. They define and call functions
+// of their own with `define` and `post` of <cohort/rpc/erasure.hpp>.
 
 namespace cohort::detail::rpc {
 
@@ -43,8 +43,8 @@ class ResultStore {
   virtual void give_up(Referent& reference, const std::string& cause) = 0;
 };
 
-/// Which message a `Tracker` sees: a call or its reply, and the rank at the other end.
-struct Hop {
+/// The message that a `Tracker` is given: the rank at its other end, and whether it is a reply.
+struct MessageInfo {
   int peer;
   bool is_reply;
 };
@@ -71,11 +71,12 @@ class Tracker {
   virtual bool needs_history(const KeptValue& /*value*/) const { return false; }
 
   /// Writes whatever the peer needs to find its part of the context.
-  virtual std::unique_ptr<TensorHook> attach(Context& context, Hop hop, ObjectWriter& out) = 0;
+  virtual std::unique_ptr<TensorHook> attach(Context& context, MessageInfo info,
+                                             ObjectWriter& out) = 0;
 
   /// Reads what `attach` wrote. For a call it sets `context`, which is then current in the handler
   /// and goes with its reply. For a reply, `context` is the one that the call was made in.
-  virtual std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, Hop hop,
+  virtual std::unique_ptr<TensorHook> adopt(std::shared_ptr<Context>& context, MessageInfo info,
                                             ObjectReader& in) = 0;
 };
 

@@ -17,7 +17,7 @@ namespace cohort::detail::rpc {
 
 enum class MessageKind : std::uint8_t {
   call,
-  post,    ///< A call with no reply.
+  post,    ///< A one-way call, which has no reply.
   result,  ///< A reply with the result. The next three are replies with an error's text.
   threw,
   undefined,
@@ -26,7 +26,7 @@ enum class MessageKind : std::uint8_t {
   /// control messages, which have only a header.
   clear_to_send,
   decline,
-  gone,  ///< The sender's agent has been destroyed, and will answer nothing.
+  aborted,  ///< The sender's agent has been destroyed, and will answer nothing.
 };
 
 struct Header {

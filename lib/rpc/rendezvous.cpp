@@ -1,7 +1,6 @@
 #include "rpc/rendezvous.hpp"
 
-#include "comm/internal.hpp"
-#include "core/async/progress.hpp"
+#include <cassert>
 
 // An entry is destroyed outside the lock, because that runs the destructors of the user's objects.
 
@@ -33,33 +32,32 @@ std::size_t RendezvousTable::reply_bytes(int caller) {
   return reply_bytes_by_caller_[caller];
 }
 
-void RendezvousTable::accept(std::uint64_t id, int receiver, int tag) {
+void RendezvousTable::start_transfer(std::uint64_t id, int receiver, int tag) {
   const std::lock_guard lock(mutex_);
-  Entry& entry = moving_.insert(waiting_.extract(id)).position->second;
+  assert(waiting_.contains(id));
+  Entry& entry = sending_.insert(waiting_.extract(id)).position->second;
   ++transfers_;
   const auto mpi = comm::lock_mpi();
   entry.transfer.emplace(link_, tag).send(entry.arrays, receiver);
 }
 
-void RendezvousTable::drop(std::uint64_t id) {
+void RendezvousTable::cancel(std::uint64_t id) {
   Map::node_type dropped;
   const std::lock_guard lock(mutex_);
   dropped = waiting_.extract(id);
   if (dropped) count_reply(dropped.mapped(), -1);
 }
 
-void RendezvousTable::reclaim(std::uint64_t id) {
-  wait_until([&] {
-    const std::lock_guard lock(mutex_);
-    const auto entry = waiting_.find(id);
-    if (entry == waiting_.end()) return !moving_.contains(id);
-    for (comm::Bytes& array : entry->second.arrays) {
-      const Block& copy = entry->second.copies.emplace_back(host_pool().allocate(array.size()));
-      comm::copy_bytes(copy.data.get(), array.data(), array.size());
-      array = {copy.data.get(), array.size()};
-    }
-    return true;
-  });
+bool RendezvousTable::try_release(std::uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = waiting_.find(id);
+  if (entry == waiting_.end()) return !sending_.contains(id);
+  for (comm::Bytes& array : entry->second.arrays) {
+    const Block& copy = entry->second.copies.emplace_back(host_pool().allocate(array.size()));
+    comm::copy_bytes(copy.data.get(), array.data(), array.size());
+    array = {copy.data.get(), array.size()};
+  }
+  return true;
 }
 
 bool RendezvousTable::finish_transfers() {
@@ -67,11 +65,11 @@ bool RendezvousTable::finish_transfers() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return false;
   const auto mpi = comm::lock_mpi();
-  for (auto entry = moving_.begin(); entry != moving_.end();) {
+  for (auto entry = sending_.begin(); entry != sending_.end();) {
     const auto current = entry++;
     if (!current->second.transfer->test()) continue;
     count_reply(current->second, -1);
-    finished.insert(moving_.extract(current));
+    finished.insert(sending_.extract(current));
   }
   transfers_ -= finished.size();
   return !finished.empty();

@@ -22,20 +22,20 @@ class RendezvousTable {
  public:
   explicit RendezvousTable(const comm::Link& link) noexcept : link_(link) {}
 
-  /// `copies` and `owner` keep the arrays alive, or else the caller does until `reclaim`. Returns
-  /// an id that is not 0. `caller` is set if the message is a reply.
+  /// `copies` and `owner` keep the arrays alive, or else the caller does until `try_release`.
+  /// Returns an id that is not 0. `caller` is set if the message is a reply.
   std::uint64_t add(std::span<const Payload> arrays, std::vector<Block> copies,
                     std::shared_ptr<const void> owner, std::optional<int> caller);
 
-  /// Starts the transfer, once the receiver has said that it is clear to send.
-  void accept(std::uint64_t id, int receiver, int tag);
+  /// Call it when the receiver's clear to send arrives.
+  void start_transfer(std::uint64_t id, int receiver, int tag);
 
   /// Frees the arrays of a message that was declined or never sent.
-  void drop(std::uint64_t id);
+  void cancel(std::uint64_t id);
 
-  /// Returns once the caller's memory is free: after the transfer if that has begun, and otherwise
-  /// after copying the arrays.
-  void reclaim(std::uint64_t id);
+  /// Stops using the caller's memory, by copying the arrays if their transfer has not begun.
+  /// Returns false while it is under way.
+  bool try_release(std::uint64_t id);
 
   /// Returns whether any transfer finished.
   bool poll() { return !idle() && finish_transfers(); }
@@ -65,8 +65,8 @@ class RendezvousTable {
   std::mutex mutex_;
   std::map<int, std::size_t> reply_bytes_by_caller_;
   comm::Link link_;
-  Map waiting_;
-  Map moving_;
+  Map waiting_;  ///< For the receiver's answer.
+  Map sending_;
   std::uint64_t last_id_ = 0;
 };
 

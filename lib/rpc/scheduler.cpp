@@ -14,18 +14,19 @@ namespace cohort::detail::rpc {
 namespace {
 
 /// The most jobs that one poll starts or wakes, so that the thread gets back to its own wait.
-constexpr int jobs_a_turn = 64;
+constexpr int jobs_per_poll = 64;
 
-constexpr std::size_t most_spare = 64;
+constexpr std::size_t max_pooled = 64;
 
 }  // namespace
 
-class Scheduler::Runner final : public Fiber, public Stack {
+class Scheduler::JobFiber final : public Fiber, public Stack {
  public:
-  enum class Pause : std::uint8_t { finished, sleeping, yielded, yielded_in_place };
+  /// Why it last gave its thread back. `yielded_idle` means that it has made no progress.
+  enum class State : std::uint8_t { finished, sleeping, yielded, yielded_idle };
 
-  Runner(Scheduler& scheduler, std::size_t place)
-      : Stack(scheduler.stack_bytes_), index(place), owner(scheduler) {
+  JobFiber(Scheduler& scheduler, std::size_t position)
+      : Stack(scheduler.stack_bytes_), index(position), owner(scheduler) {
     if (fiber_needs().make_state != nullptr) foreign = fiber_needs().make_state();
   }
 
@@ -35,21 +36,21 @@ class Scheduler::Runner final : public Fiber, public Stack {
         if (!poll_all(PollMode::thorough)) std::this_thread::yield();
       });
     }
-    pause = moved ? Pause::yielded : Pause::yielded_in_place;
+    state = moved ? State::yielded : State::yielded_idle;
     leave();
   }
 
   void sleep() noexcept override {
-    if (holds_thread()) return as_thread([this] { wait_until([this] { return take_wake(); }); });
-    pause = Pause::sleeping;
+    if (holds_thread()) return as_thread([this] { wait_until([this] { return consume_wake(); }); });
+    state = State::sleeping;
     leave();
   }
 
   void wake() noexcept override { owner.wake(*this); }
 
   std::shared_ptr<Job> job;
-  Pause pause = Pause::finished;
-  std::size_t index;  ///< In `runners_`.
+  State state = State::finished;
+  std::size_t index;  ///< In `fibers_`.
   Scheduler& owner;
   std::unique_ptr<ForeignState> foreign;
 
@@ -65,7 +66,7 @@ class Scheduler::Runner final : public Fiber, public Stack {
     set_current_fiber(this);
   }
 
-  bool take_wake() noexcept {
+  bool consume_wake() noexcept {
     const std::lock_guard lock(owner.mutex_);
     return std::erase(owner.woken_, this) > 0;
   }
@@ -76,7 +77,7 @@ class Scheduler::Runner final : public Fiber, public Stack {
     caller = -1;
     has_untracked_result = false;
     while (!locals.empty()) std::exchange(locals, {});
-    pause = Pause::finished;
+    state = State::finished;
   }
 };
 
@@ -90,125 +91,126 @@ void Scheduler::submit(std::shared_ptr<Job> job) {
   enqueue(std::move(job));
 }
 
-Job& Scheduler::current_job() noexcept { return *static_cast<Runner*>(current_fiber())->job; }
+Job& Scheduler::current_job() noexcept { return *static_cast<JobFiber*>(current_fiber())->job; }
 
 void Scheduler::postpone_current_job(int rank) {
-  const auto& runner = *static_cast<const Runner*>(current_fiber());
-  assert(&runner.owner == this);
+  const auto& fiber = *static_cast<const JobFiber*>(current_fiber());
+  assert(&fiber.owner == this);
   ++unfinished_;
   const std::lock_guard lock(postponed_mutex_);
-  postponed_[rank].push_back(runner.job);
+  postponed_[rank].push_back(fiber.job);
   has_postponed_ = true;
 }
 
 void Scheduler::enqueue(std::shared_ptr<Job> job) {
   const std::lock_guard lock(mutex_);
   queued_.push_back(std::move(job));
-  wanted_.store(true, std::memory_order_relaxed);
+  has_work_.store(true, std::memory_order_relaxed);
 }
 
-void Scheduler::wake(Runner& runner) noexcept {
+void Scheduler::wake(JobFiber& fiber) noexcept {
   {
     const std::lock_guard lock(mutex_);
-    woken_.push_back(&runner);
-    wanted_ = true;
+    woken_.push_back(&fiber);
+    has_work_ = true;
   }
   end_deep_sleep();
 }
 
-bool Scheduler::take_turn() {
-  if (turn_taken_.load(std::memory_order_relaxed) || turn_taken_.exchange(true)) return false;
+bool Scheduler::run_ready_jobs() {
+  if (running_.load(std::memory_order_relaxed) || running_.exchange(true)) return false;
   bool moved = false;
-  revisited_.swap(yielded_);
-  for (Runner* const runner : revisited_) {
-    if (!stopped_) moved |= resume(*runner);
+  resuming_.swap(yielded_);
+  for (JobFiber* const fiber : resuming_) {
+    if (!stopped_) moved |= resume(*fiber);
   }
-  revisited_.clear();
-  for (int count = 0; count < jobs_a_turn && !stopped_; ++count) {
-    Runner* const runner = next_runner();
-    if (runner == nullptr) break;
-    resume(*runner);
+  resuming_.clear();
+  for (int count = 0; count < jobs_per_poll && !stopped_; ++count) {
+    JobFiber* const fiber = next_fiber();
+    if (fiber == nullptr) break;
+    resume(*fiber);
     moved = true;
   }
-  turn_taken_.store(false, std::memory_order_release);
+  running_.store(false, std::memory_order_release);
   return moved;
 }
 
-Scheduler::Runner* Scheduler::next_runner() {
+Scheduler::JobFiber* Scheduler::next_fiber() {
   const std::lock_guard lock(mutex_);
   if (!woken_.empty()) {
-    Runner* const runner = woken_.front();
+    JobFiber* const fiber = woken_.front();
     woken_.pop_front();
-    return runner;
+    return fiber;
   }
-  if (runners_.size() - spare_.size() < most_suspended) {
-    if (!held_.empty()) return runner_for(held_);
+  if (fibers_.size() - pool_.size() < most_suspended) {
+    if (!throttled_.empty()) return assign_fiber(throttled_);
   } else {
-    for (; !queued_.empty() && queued_.front()->can_be_held; queued_.pop_front()) {
-      held_.push_back(std::move(queued_.front()));
+    for (; !queued_.empty() && queued_.front()->is_top_level; queued_.pop_front()) {
+      throttled_.push_back(std::move(queued_.front()));
     }
-    if (!held_.empty() && !std::exchange(warned_of_suspended_, true)) {
+    if (!throttled_.empty() && !std::exchange(warned_of_suspended_, true)) {
       warn(
           fmt::format("{} handlers are suspended, so new calls wait until some finish. A handler "
                       "that returns a future, and does not wait for it, needs no stack",
                       most_suspended));
     }
   }
-  if (!queued_.empty()) return runner_for(queued_);
-  wanted_.store(!yielded_.empty(), std::memory_order_relaxed);
+  if (!queued_.empty()) return assign_fiber(queued_);
+  has_work_.store(!yielded_.empty(), std::memory_order_relaxed);
   return nullptr;
 }
 
-Scheduler::Runner* Scheduler::runner_for(std::deque<std::shared_ptr<Job>>& jobs) {
-  if (spare_.empty()) {
+Scheduler::JobFiber* Scheduler::assign_fiber(std::deque<std::shared_ptr<Job>>& jobs) {
+  if (pool_.empty()) {
     try {
-      runners_.push_back(std::make_unique<Runner>(*this, runners_.size()));
+      fibers_.push_back(std::make_unique<JobFiber>(*this, fibers_.size()));
     } catch (const Error& error) {
       if (!std::exchange(warned_, true)) {
         warn(fmt::format("calls must wait for one of {} suspended handlers to finish: {}",
-                         runners_.size(), error.what()));
+                         fibers_.size(), error.what()));
       }
       return nullptr;
     }
-    spare_.push_back(runners_.back().get());
+    pool_.push_back(fibers_.back().get());
   }
-  Runner* const runner = spare_.back();
-  spare_.pop_back();
-  runner->job = std::move(jobs.front());
+  JobFiber* const fiber = pool_.back();
+  pool_.pop_back();
+  fiber->job = std::move(jobs.front());
   jobs.pop_front();
-  return runner;
+  return fiber;
 }
 
-bool Scheduler::resume(Runner& runner) {
-  set_current_fiber(&runner);
-  if (runner.foreign) runner.foreign->enter();
-  runner.enter();
-  const Runner::Pause pause = runner.pause;
-  if (runner.foreign) runner.foreign->leave(pause == Runner::Pause::finished);
+bool Scheduler::resume(JobFiber& fiber) {
+  assert(running_ && fiber.job && current_fiber() == nullptr);
+  set_current_fiber(&fiber);
+  if (fiber.foreign) fiber.foreign->enter();
+  fiber.enter();
+  const JobFiber::State state = fiber.state;
+  if (fiber.foreign) fiber.foreign->leave(state == JobFiber::State::finished);
   set_current_fiber(nullptr);
-  if (pause == Runner::Pause::finished) {
-    if (spare_.size() < most_spare) {
-      spare_.push_back(&runner);
+  if (state == JobFiber::State::finished) {
+    if (pool_.size() < max_pooled) {
+      pool_.push_back(&fiber);
     } else {
-      runners_.back()->index = runner.index;
-      runners_[runner.index].swap(runners_.back());
-      runners_.pop_back();
+      fibers_.back()->index = fiber.index;
+      fibers_[fiber.index].swap(fibers_.back());
+      fibers_.pop_back();
     }
     --unfinished_;
-  } else if (pause != Runner::Pause::sleeping) {
-    yielded_.push_back(&runner);
+  } else if (state != JobFiber::State::sleeping) {
+    yielded_.push_back(&fiber);
   }
-  return pause != Runner::Pause::yielded_in_place;
+  return state != JobFiber::State::yielded_idle;
 }
 
 void Scheduler::stop() noexcept {
   if (stopped_.exchange(true)) return;
-  const auto* const running = static_cast<const Runner*>(current_fiber());
+  const auto* const running = static_cast<const JobFiber*>(current_fiber());
   if (running != nullptr && &running->owner == this) return;
-  while (turn_taken_.exchange(true)) std::this_thread::yield();
+  while (running_.exchange(true)) std::this_thread::yield();
   if (!idle()) return;
-  spare_.clear();
-  runners_.clear();
+  pool_.clear();
+  fibers_.clear();
 }
 
 }  // namespace cohort::detail::rpc

@@ -18,9 +18,8 @@ class Job {
 
   virtual void run() noexcept = 0;
 
-  /// Whether the job stays queued while `Scheduler::most_suspended` jobs are suspended. False for
-  /// any job that a suspended one may be waiting for.
-  bool can_be_held = false;
+  /// A call from a program, not from a handler. It stays queued while too many jobs are suspended.
+  bool is_top_level = false;
 };
 
 /// Runs jobs on pooled fibers, one at a time, on whichever thread polls. Thread-safe.
@@ -65,9 +64,9 @@ class Scheduler {
 
   /// Starts some jobs and resumes those that can go on, unless another thread is doing so. Returns
   /// whether any moved.
-  bool poll() { return wanted_.load(std::memory_order_relaxed) && take_turn(); }
+  bool poll() { return has_work_.load(std::memory_order_relaxed) && run_ready_jobs(); }
 
-  bool needs_polls() const noexcept { return (wanted_ || has_postponed_) && !stopped_; }
+  bool needs_polls() const noexcept { return (has_work_ || has_postponed_) && !stopped_; }
 
   /// Whether every job so far has finished.
   bool idle() const noexcept { return unfinished_ == 0; }
@@ -77,35 +76,35 @@ class Scheduler {
   void stop() noexcept;
 
  private:
-  class Runner;
+  class JobFiber;
 
   void enqueue(std::shared_ptr<Job> job);
-  bool take_turn();
-  Runner* next_runner();
-  Runner* runner_for(std::deque<std::shared_ptr<Job>>& jobs);
-  bool resume(Runner& runner);
-  void wake(Runner& runner) noexcept;
+  bool run_ready_jobs();
+  JobFiber* next_fiber();
+  JobFiber* assign_fiber(std::deque<std::shared_ptr<Job>>& jobs);
+  bool resume(JobFiber& fiber);
+  void wake(JobFiber& fiber) noexcept;
 
   const std::size_t stack_bytes_;
-  std::atomic<bool> wanted_ = false;
-  std::atomic<bool> turn_taken_ = false;
+  std::atomic<bool> has_work_ = false;
+  std::atomic<bool> running_ = false;
   std::atomic<bool> stopped_ = false;
   std::atomic<std::size_t> unfinished_ = 0;
 
   std::mutex mutex_;
   std::deque<std::shared_ptr<Job>> queued_;
-  std::deque<Runner*> woken_;
+  std::deque<JobFiber*> woken_;
 
   std::atomic<bool> has_postponed_ = false;
   std::mutex postponed_mutex_;
   std::map<int, std::deque<std::shared_ptr<Job>>> postponed_;  ///< None is empty.
 
-  // Only the thread that has set `turn_taken_` uses these.
-  std::deque<std::shared_ptr<Job>> held_;
-  std::vector<std::unique_ptr<Runner>> runners_;
-  std::vector<Runner*> spare_;
-  std::vector<Runner*> yielded_;
-  std::vector<Runner*> revisited_;
+  // Only the thread that has set `running_` uses these.
+  std::deque<std::shared_ptr<Job>> throttled_;
+  std::vector<std::unique_ptr<JobFiber>> fibers_;
+  std::vector<JobFiber*> pool_;
+  std::vector<JobFiber*> yielded_;
+  std::vector<JobFiber*> resuming_;
   bool warned_ = false;
   bool warned_of_suspended_ = false;
 };

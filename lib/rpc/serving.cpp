@@ -8,7 +8,6 @@
 #include "rpc/engine.hpp"
 
 namespace cohort::detail::rpc {
-
 namespace {
 
 std::string read_name(ObjectReader& in) {
@@ -23,19 +22,18 @@ std::string read_name(ObjectReader& in) {
 class Request final : public Job, public std::enable_shared_from_this<Request> {
  public:
   Request(Engine& engine, Message message) : engine_(engine), call_(std::move(message)) {
-    can_be_held = !header().nested;
+    is_top_level = !header().nested;
   }
 
   void run() noexcept override {
-    // Nested calls are never postponed, and nor are two other kinds. A blocking call adds only one
-    // reply for each of the caller's threads. A `remote` call has a tiny reply, and later handlers
-    // may wait for its value.
+    // Back-pressure on replies spares nested calls, which handlers wait for; blocking calls, which
+    // add one reply a thread; and `remote` calls, whose values later handlers may wait for.
     const bool may_postpone = !header().nested && !header().awaited && !keeps_result();
     if (may_postpone && !engine_.has_room_for_reply(caller())) {
       return engine_.handlers_.postpone_current_job(caller());
     }
     current_fiber()->caller = caller();
-    guarded([this] { serve(); });
+    catch_into_reply([this] { serve(); });
     scope_.reset();
   }
 
@@ -52,7 +50,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
         hook = engine_.tracker_->adopt(context_, {caller(), false}, in);
         scope_.emplace(context_);
       }
-      if (keeps_result()) kept_as_ = engine_.result_store_->read_reference(in);
+      if (keeps_result()) result_reference_ = engine_.result_store_->read_reference(in);
       call_.tensors.wrap(hook.get());
       arguments.decode(in, arguments.slot);
     });
@@ -71,7 +69,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     note_untracked_results();
     result.has_lost_history = header().records && header().drops_history && engine_.tracker_ &&
                               engine_.tracker_->needs_history(result);
-    const ValueInfo info = engine_.result_store_->keep(kept_as_, std::move(result));
+    const ValueInfo info = engine_.result_store_->keep(result_reference_, std::move(result));
     answer({&info, encode_result<ValueInfo>});
   }
 
@@ -79,7 +77,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     state.add_waiter(1);  // The caller waits for it, so a send or a receive needs its deadline.
     state.on_done([self = shared_from_this(), engine = engine_.shared_from_this(), &state,
                    deliver = std::move(deliver)] {
-      self->guarded([&] {
+      self->catch_into_reply([&] {
         state.wait();
         deliver(*self);
       });
@@ -98,26 +96,27 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   }
 
   template <class Body>
-  void guarded(Body body) noexcept {
+  void catch_into_reply(Body body) noexcept {
     try {
       body();
     } catch (...) {
-      refuse(MessageKind::threw, message_of(std::current_exception()));
+      reply_with_error(MessageKind::threw, message_of(std::current_exception()));
     }
   }
 
   void serve() {
-    // Find the reference first, so that `refuse` can fail it. A call to this rank itself needs none
-    // of that: the reply fails the reference, with the error's proper type.
+    // Find the reference first, so that `reply_with_error` can fail it. A call to this rank itself
+    // needs none of that: the reply fails the reference, with the error's proper type.
     if (keeps_result() && caller() != engine_.link_.rank) {
       ObjectReader in("call", call_.message.body);
       name_ = read_name(in);
-      promised_ = call_.references.referent(0);
+      result_referent_ = call_.references.referent(0);
     }
     const Engine::Definition* const definition = engine_.find_definition(header().function);
-    if (definition == nullptr) return refuse(MessageKind::undefined, engine_.defined_names());
+    if (definition == nullptr)
+      return reply_with_error(MessageKind::undefined, engine_.defined_names());
     if (definition->signature->fingerprint != header().signature) {
-      return refuse(MessageKind::mismatched, readable_name(*definition->signature->type));
+      return reply_with_error(MessageKind::mismatched, readable_name(*definition->signature->type));
     }
     engine_.calls_served_.fetch_add(1, std::memory_order_relaxed);
     trace::Span span(trace::SpanKind::handler, definition->name);
@@ -137,20 +136,20 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     trace::call_history.finish(ticket, trace::Event::Outcome::done);
   }
 
-  void refuse(MessageKind kind, const std::string& text) {
+  void reply_with_error(MessageKind kind, const std::string& text) {
     engine_.codec_.discard(call_);
-    // An undefined notice needs no warning. Its layer is not enabled on this rank, so the call
-    // before it has already failed.
+    // A one-way call of an undefined function needs no warning. Its layer is not enabled on this
+    // rank, so the call before it has already failed.
     if (header().kind == MessageKind::post && kind != MessageKind::undefined) {
       warn(fmt::format("a notice from rank {} failed: {}", caller(), text));
     }
     reply(kind, {&text, encode_result<std::string>});
-    if (!promised_) return;
+    if (!result_referent_) return;
     const std::string cause = kind == MessageKind::threw       ? text
                               : kind == MessageKind::undefined ? "it is not defined there"
                                                                : "its signature differs there";
-    engine_.result_store_->give_up(*promised_,
-                                   fmt::format("call \"{}\" from {} failed: {}", name_,
+    engine_.result_store_->give_up(*result_referent_,
+                                   fmt::format("{} from {} failed: {}", describe_call(name_),
                                                engine_.workers_.describe(caller()), cause));
   }
 
@@ -168,22 +167,22 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
 
   Engine& engine_;
   IncomingMessage call_;
-  Reference kept_as_;
-  /// What `kept_as_` refers to, known even if the arguments are never decoded.
-  std::shared_ptr<Referent> promised_;
+  Reference result_reference_;
+  /// What `result_reference_` refers to, known even if the arguments are never decoded.
+  std::shared_ptr<Referent> result_referent_;
   std::string name_;
   std::shared_ptr<Context> context_;
   std::optional<ContextScope> scope_;
 };
 
-void Engine::take_call(Message message) {
+void Engine::on_call(Message message) {
   if (phase_ <= Phase::stopping) {
     return handlers_.submit(std::make_shared<Request>(*this, std::move(message)));
   }
   IncomingMessage call(std::move(message));
   codec_.discard(call);
   if (phase_ == Phase::aborted)
-    codec_.endpoint().send(call.message.source, {.kind = MessageKind::gone});
+    codec_.endpoint().send(call.message.source, {.kind = MessageKind::aborted});
 }
 
 void Engine::add_handler(std::string_view name, const Signature& signature,
@@ -206,19 +205,13 @@ const Engine::Definition* Engine::find_definition(std::uint64_t function) {
 }
 
 std::string Engine::defined_names() {
-  constexpr std::size_t most_shown = 16;
   const std::lock_guard lock(definitions_mutex_);
-  std::vector<std::string_view> names;
+  std::vector<std::string> names;
   for (const auto& [function, definition] : definitions_) {
     if (!definition.name.starts_with("cohort.")) names.push_back(definition.name);
   }
-  if (names.empty()) return "none";
   std::ranges::sort(names);
-  std::string text;
-  for (std::size_t i = 0; i < std::min(names.size(), most_shown); ++i) {
-    text += fmt::format("{}\"{}\"", i == 0 ? "" : ", ", names[i]);
-  }
-  return names.size() > most_shown ? text + " and more" : text;
+  return list_names(names, 16);
 }
 
 }  // namespace cohort::detail::rpc

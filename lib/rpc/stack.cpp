@@ -57,7 +57,7 @@ Stack::Stack(std::size_t bytes) : bytes_(guard_bytes + comm::round_up(bytes, gua
                       std::generic_category().message(error));
   }
   memory_ = static_cast<std::byte*>(memory);
-  inside_ = context::make_fcontext(memory_ + bytes_, bytes_, [](context::transfer_t from) {
+  context_ = context::make_fcontext(memory_ + bytes_, bytes_, [](context::transfer_t from) {
     static_cast<Stack*>(from.data)->loop(from.fctx);
   });
   UNDER_ASAN(__lsan_register_root_region(memory_, bytes_));
@@ -78,33 +78,33 @@ Stack::~Stack() {
 void Stack::enter() noexcept {
   auto& thread_exceptions = *reinterpret_cast<Exceptions*>(abi::__cxa_get_globals());
   std::swap(thread_exceptions, exceptions_);
-  void* const inside = inside_;
+  void* const target = context_;
   UNDER_ASAN(void* fake_stack = nullptr);
   UNDER_ASAN(__sanitizer_start_switch_fiber(&fake_stack, memory_, bytes_));
-  UNDER_TSAN(sanitizer_.outside = __tsan_get_current_fiber());
+  UNDER_TSAN(sanitizer_.resumer = __tsan_get_current_fiber());
   UNDER_TSAN(__tsan_switch_to_fiber(sanitizer_.self, 0));
-  inside_ = context::jump_fcontext(inside, this).fctx;
+  context_ = context::jump_fcontext(target, this).fctx;
   UNDER_ASAN(__sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr));
   std::swap(thread_exceptions, exceptions_);
 }
 
 void Stack::leave() noexcept {
-  void* const outside = outside_;
+  void* const resumer = resumer_;
   UNDER_ASAN(__sanitizer_start_switch_fiber(ending_ ? nullptr : &sanitizer_.fake_stack,
-                                            sanitizer_.outside_bottom, sanitizer_.outside_bytes));
-  UNDER_TSAN(__tsan_switch_to_fiber(sanitizer_.outside, 0));
-  outside_ = context::jump_fcontext(outside, nullptr).fctx;
-  UNDER_ASAN(note_arrival());
+                                            sanitizer_.resumer_bottom, sanitizer_.resumer_bytes));
+  UNDER_TSAN(__tsan_switch_to_fiber(sanitizer_.resumer, 0));
+  resumer_ = context::jump_fcontext(resumer, nullptr).fctx;
+  UNDER_ASAN(finish_switch());
 }
 
-void Stack::note_arrival() noexcept {
-  UNDER_ASAN(__sanitizer_finish_switch_fiber(sanitizer_.fake_stack, &sanitizer_.outside_bottom,
-                                             &sanitizer_.outside_bytes));
+void Stack::finish_switch() noexcept {
+  UNDER_ASAN(__sanitizer_finish_switch_fiber(sanitizer_.fake_stack, &sanitizer_.resumer_bottom,
+                                             &sanitizer_.resumer_bytes));
 }
 
-void Stack::loop(void* outside) noexcept {
-  note_arrival();
-  outside_ = outside;
+void Stack::loop(void* resumer) noexcept {
+  finish_switch();
+  resumer_ = resumer;
   while (!ending_) {
     body();
     leave();

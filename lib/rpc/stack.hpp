@@ -7,7 +7,7 @@
 
 namespace cohort::detail::rpc {
 
-/// A call stack that threads take turns on, with its own record of exceptions in flight.
+/// A fiber's stack and its exceptions in flight. Any thread may run on it, one at a time.
 class Stack {
  public:
   /// Throws `Error` if the memory cannot be mapped.
@@ -33,23 +33,23 @@ class Stack {
     unsigned uncaught = 0;
   };
 
-  [[noreturn]] void loop(void* outside) noexcept;
-  void note_arrival() noexcept;
+  [[noreturn]] void loop(void* resumer) noexcept;
+  void finish_switch() noexcept;
 
   std::byte* memory_ = nullptr;
   std::size_t bytes_ = 0;
-  void* inside_ = nullptr;
-  void* outside_ = nullptr;
+  void* context_ = nullptr;
+  void* resumer_ = nullptr;
   Exceptions exceptions_;
   bool ending_ = false;
 
   /// What the sanitizers need in order to follow a switch.
   struct {
     void* self = nullptr;
-    void* outside = nullptr;
+    void* resumer = nullptr;
     void* fake_stack = nullptr;
-    const void* outside_bottom = nullptr;
-    std::size_t outside_bytes = 0;
+    const void* resumer_bottom = nullptr;
+    std::size_t resumer_bytes = 0;
   } sanitizer_;
 };
 

@@ -1,5 +1,6 @@
 #include "rpc/termination_detector.hpp"
 
+#include <cassert>
 #include <climits>
 #include <utility>
 
@@ -9,6 +10,7 @@ namespace cohort::detail::rpc {
 
 void TerminationDetector::join(std::uint64_t sent, std::uint64_t handled,
                                std::optional<int> aborted_rank) {
+  assert(!in_round_);
   counts_ = {sent, handled};
   aborted_rank_ = aborted_rank.value_or(INT_MAX);
   comm::check_mpi(MPI_Iallreduce(MPI_IN_PLACE, counts_.data(), 2, MPI_UINT64_T, MPI_SUM, comm_,
@@ -29,7 +31,7 @@ std::optional<TerminationDetector::Outcome> TerminationDetector::test() {
   in_round_ = false;
   if (aborted_rank_ != INT_MAX) return Outcome::aborted;
   const bool unchanged = std::exchange(previous_counts_, counts_) == counts_;
-  return unchanged && counts_[0] == counts_[1] ? Outcome::quiet : Outcome::undecided;
+  return unchanged && counts_[0] == counts_[1] ? Outcome::terminated : Outcome::undecided;
 }
 
 }  // namespace cohort::detail::rpc

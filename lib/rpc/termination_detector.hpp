@@ -10,14 +10,14 @@
 
 namespace cohort::detail::rpc {
 
-/// Finds the moment when all ranks are quiet for good, by counting messages in rounds.
+/// Detects that no rank has work left or can get any, by Mattern's four-counter method.
 ///
 /// A rank joins a round only while it has nothing to do, and only a message can give it more. If
 /// two rounds in a row count the same messages sent, and as many handled, then none was sent or in
 /// flight between them, and no rank can wake again. Call it under `lock_mpi`.
 class TerminationDetector {
  public:
-  enum class Outcome : std::uint8_t { undecided, quiet, aborted };
+  enum class Outcome : std::uint8_t { undecided, terminated, aborted };
 
   explicit TerminationDetector(MPI_Comm comm) noexcept : comm_(comm) {}
 

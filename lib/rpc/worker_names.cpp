@@ -1,7 +1,6 @@
 #include "rpc/worker_names.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include <cohort/comm/objects.hpp>
 
@@ -14,21 +13,22 @@ std::string default_name(int rank) { return "worker" + std::to_string(rank); }
 
 }  // namespace
 
-WorkerNames::WorkerNames(const Group& group, const std::string& own_name)
-    : names_(all_gather_object(group, own_name.empty() ? default_name(group.rank()) : own_name)),
-      by_name_(names_.size()) {
-  std::iota(by_name_.begin(), by_name_.end(), 0);
-  const auto name = [this](int rank) -> std::string_view { return names_[rank]; };
-  std::ranges::stable_sort(by_name_, {}, name);
-  const auto duplicate = std::ranges::adjacent_find(by_name_, {}, name);
-  if (duplicate != by_name_.end()) {
-    fail("Agent: ranks {} and {} are both called \"{}\"; give each worker its own name",
-         duplicate[0], duplicate[1], name(*duplicate));
+std::string list_names(std::span<const std::string> names, std::size_t most) {
+  std::string text = names.empty() ? "none" : "";
+  for (const std::string& name : names.first(std::min(names.size(), most))) {
+    text += fmt::format("{}\"{}\"", text.empty() ? "" : ", ", name);
   }
+  return names.size() > most ? text + " and more" : text;
 }
 
-const std::string& WorkerNames::name_of(std::string_view operation, int rank) const {
-  return names_[rank_of(operation, rank)];
+WorkerNames::WorkerNames(const Group& group, const std::string& own_name)
+    : names_(all_gather_object(group, own_name.empty() ? default_name(group.rank()) : own_name)) {
+  for (int rank = 0; rank < group.size(); ++rank) {
+    const auto [entry, is_new] = ranks_.emplace(names_[rank], rank);
+    if (is_new) continue;
+    fail("Agent: ranks {} and {} are both called \"{}\"; give each worker its own name",
+         entry->second, rank, names_[rank]);
+  }
 }
 
 int WorkerNames::rank_of(std::string_view operation, const rpc::Worker& worker) const {
@@ -38,15 +38,9 @@ int WorkerNames::rank_of(std::string_view operation, const rpc::Worker& worker) 
     fail("{}: there is no rank {} in the agent's group of {}", operation, worker.rank(),
          names_.size());
   }
-  const auto name = [this](int rank) -> std::string_view { return names_[rank]; };
-  const auto place = std::ranges::lower_bound(by_name_, *wanted, {}, name);
-  if (place != by_name_.end() && name(*place) == *wanted) return *place;
-  std::string known;
-  for (std::size_t rank = 0; rank < std::min<std::size_t>(names_.size(), 8); ++rank) {
-    known += fmt::format("{}\"{}\"", rank == 0 ? "" : ", ", names_[rank]);
-  }
-  fail("{}: no worker is called \"{}\"; the names are {}{}", operation, *wanted, known,
-       names_.size() > 8 ? " and more" : "");
+  if (const auto entry = ranks_.find(*wanted); entry != ranks_.end()) return entry->second;
+  fail("{}: no worker is called \"{}\"; the names are {}", operation, *wanted,
+       list_names(names_, 8));
 }
 
 std::string WorkerNames::describe(int rank) const {

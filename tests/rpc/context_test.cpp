@@ -6,7 +6,7 @@ namespace {
 
 using detail::Context;
 using detail::ContextScope;
-using detail::rpc::Hop;
+using detail::rpc::MessageInfo;
 
 IN_BOTH_MODES(Contexts);
 
@@ -23,16 +23,16 @@ int current_label() {
 
 class LabelTracker final : public detail::rpc::Tracker {
  public:
-  std::unique_ptr<detail::TensorHook> attach(Context& context, Hop /*hop*/,
+  std::unique_ptr<detail::TensorHook> attach(Context& context, MessageInfo /*info*/,
                                              detail::ObjectWriter& out) override {
     out.put(static_cast<Label&>(context).number);
     return std::make_unique<Counter>(*this);
   }
 
-  std::unique_ptr<detail::TensorHook> adopt(std::shared_ptr<Context>& context, Hop hop,
+  std::unique_ptr<detail::TensorHook> adopt(std::shared_ptr<Context>& context, MessageInfo info,
                                             detail::ObjectReader& in) override {
     const int number = in.take<int>();
-    if (!hop.is_reply) context = std::make_shared<Label>(number);
+    if (!info.is_reply) context = std::make_shared<Label>(number);
     EXPECT_EQ(static_cast<Label&>(*context).number, number);
     return std::make_unique<Counter>(*this);
   }
