@@ -1,6 +1,7 @@
 #include <cohort/rpc/agent.hpp>
 
 #include "core/error/report.hpp"
+#include "core/trace/history.hpp"
 #include "rpc/engine.hpp"
 #include "rpc/references/references.hpp"
 
@@ -17,9 +18,12 @@ Agent::Agent(const Group& group, const AgentOptions& options)
 }
 
 Agent::~Agent() {
-  if (engine_->abort() && std::uncaught_exceptions() == 0) {
+  if (!engine_->abort()) return;
+  if (std::uncaught_exceptions() == 0) {
     detail::warn(fmt::format(
         "rank {} destroyed an RPC agent without calling shutdown, so calls may be lost", rank()));
+  } else if (engine_->has_timed_out_calls()) {
+    detail::trace::print_history();  // Only now is it likely that nobody handles the timeout.
   }
 }
 

@@ -1,8 +1,10 @@
 #include "rpc/call_table.hpp"
 
+#include <algorithm>
 #include <cassert>
 
 #include "core/trace/history.hpp"
+#include "rpc/handler_thread.hpp"
 
 namespace cohort::detail::rpc {
 namespace {
@@ -46,6 +48,7 @@ std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string
   slot.id = (opened_ << 33) | (std::uint64_t{1} << 32) | free_.back();
   free_.pop_back();
   add(size_, 1);
+  if (call.is_short) begin_short_call();
   if (call.counted_bytes > 0) {
     add(loads_[load_index(call)].calls, 1);
     add(loads_[load_index(call)].bytes, call.counted_bytes);
@@ -84,6 +87,7 @@ OpenCall CallTable::free_slot(Slot& slot, trace::Event::Outcome outcome) {
   free_.push_back(index_of(std::exchange(slot.id, 0)));
   add(size_, minus_one);
   release_credit(slot.call);
+  if (slot.call.is_short) end_short_call();
   return std::move(slot.call);
 }
 
@@ -110,6 +114,23 @@ std::vector<OpenCall> CallTable::close_all(std::optional<int> callee) {
   return closed;
 }
 
+void CallTable::retire(std::uint64_t id) {
+  OpenCall retired;  // Destroyed outside the lock.
+  const std::lock_guard lock(mutex_);
+  Slot& slot = slots_[index_of(id)];
+  if (slot.id != id) return;
+  assert(!slot.call.state);
+  if (std::exchange(slot.call.is_short, false)) end_short_call();
+  if (!slot.call.context) retired = free_slot(slot, trace::Event::Outcome::failed);
+}
+
+bool CallTable::has_deadline() {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(slots_, [](const Slot& slot) {
+    return slot.id != 0 && slot.call.state && slot.call.deadline != Clock::time_point::max();
+  });
+}
+
 // Deadlines are seldom reached, so a scan now and then beats keeping them sorted.
 CallTable::Overdue CallTable::find_overdue() {
   Overdue overdue;
@@ -128,7 +149,8 @@ CallTable::Overdue CallTable::find_overdue() {
     }
     if (call.deadline <= now) {
       slot.end_span(trace::Event::Outcome::failed);
-      overdue.expired.push_back(call);
+      release_credit(call);
+      overdue.expired.emplace_back(slot.id, call);
       call.state.reset();
       continue;
     }

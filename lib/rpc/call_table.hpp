@@ -28,7 +28,7 @@ enum class CallOrigin : std::uint8_t {
   handler,
 };
 
-/// A call that this rank has made, until its reply arrives.
+/// A call that this rank has made, until its reply arrives or it times out.
 struct OpenCall {
   std::shared_ptr<FutureState> state;  ///< Null once the call has timed out.
   Sink result;
@@ -38,6 +38,8 @@ struct OpenCall {
   int callee = -1;
   CallOrigin origin = CallOrigin::program;
   bool has_own_timeout = false;
+  bool is_short = false;      ///< See `begin_short_call`.
+  bool keeps_result = false;  ///< Made by `Agent::remote`.
   /// Whether the caller was outside any context with grad mode on, so that a history which the call
   /// drops must be reported.
   bool records = false;
@@ -87,10 +89,18 @@ class CallTable {
   std::vector<OpenCall> close_all(std::optional<int> callee = {});
 
   struct Overdue {
-    std::vector<OpenCall> expired;  ///< They stay open, with no state, for their late replies.
-    std::optional<OpenCall> slow;   ///< One of those that have newly passed `warn_at`.
+    /// By id. Fail each, and then pass it to `retire`.
+    std::vector<std::pair<std::uint64_t, OpenCall>> expired;
+    std::optional<OpenCall> slow;  ///< One of those that have newly passed `warn_at`.
   };
   Overdue find_overdue();
+
+  /// Frees the slot of a call that has timed out. One with a context keeps it until the reply
+  /// comes, since the context must not end while the callee may still join it.
+  void retire(std::uint64_t id);
+
+  /// Whether any call has yet to reach its deadline.
+  bool has_deadline();
 
   std::size_t size() const noexcept { return size_; }
   std::uint64_t opened() const noexcept { return opened_; }

@@ -120,17 +120,25 @@ void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
   if (call.timeout == Clock::duration::max()) return;
   const auto now = Clock::now();
   call.deadline = now + call.timeout;
+  call.is_short = call.timeout < short_timeout_limit && current_fiber() == nullptr;
   if (!spec.options.timeout) call.warn_at = now + warn_after_;
 }
 
-// A program may use short timeouts of its own to poll. So the last operations are printed only at
-// the first timeout, and at the first of a call with the agent's timeout. Only the latter saves the
-// trace, which is slow.
+// A program may use short timeouts of its own to poll, so those do not save the trace, which is
+// slow.
 void Engine::count_timeout(const OpenCall& call) {
-  const bool first = calls_timed_out_++ == 0;
-  const bool first_by_default = !call.has_own_timeout && !default_timed_out_.exchange(true);
-  if (first || first_by_default) trace::print_history();
-  if (first_by_default && comm::may_call_mpi() && std::uncaught_exceptions() == 0) save_trace();
+  ++calls_timed_out_;
+  if (call.has_own_timeout || default_timed_out_.exchange(true)) return;
+  if (comm::may_call_mpi() && std::uncaught_exceptions() == 0) save_trace();
+}
+
+void Engine::warn_of_slow_call(std::string_view name, int callee) {
+  if (Clock::now() - last_warning_.load() < warn_after_ &&
+      last_warning_.load() != Clock::time_point())
+    return;
+  last_warning_ = Clock::now();
+  warn(fmt::format("{} has been waiting {} for {}", describe_call(name),
+                   comm::in_words(warn_after_), workers_.describe(callee)));
 }
 
 void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awaited) {
@@ -148,7 +156,16 @@ void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awa
       by_program ? nullptr : static_cast<ContinuationJob*>(&Scheduler::current_job());
   if (continuation != nullptr) continuation->set_backlogged(true);
   bool room = false;
-  wait_until([&] { return (room = has_room()) || Clock::now() >= call.deadline; });
+  const auto wait_for_room_until = [&](Clock::time_point end) {
+    wait_until([&] { return (room = has_room()) || Clock::now() >= end; });
+  };
+  if (call.is_short) begin_short_call();
+  wait_for_room_until(std::min(call.warn_at, call.deadline));
+  if (!room && call.warn_at < call.deadline) {
+    warn_of_slow_call(name, call.callee);
+    wait_for_room_until(call.deadline);
+  }
+  if (call.is_short) end_short_call();
   if (continuation != nullptr) continuation->set_backlogged(false);
   if (room) return;
   count_timeout(call);
@@ -177,6 +194,7 @@ void Engine::call(const CallSpec& spec, const Source& arguments, std::shared_ptr
     call.records = !awaited || current_fiber() != nullptr;
     call.untracked_hook = tracker_->untracked_hook();
   }
+  call.keeps_result = spec.keep_as.object != nullptr;
   set_deadline(call, spec);
   trace::Span span(trace::SpanKind::call, spec.name,
                    awaited ? trace::SpanNesting::here : trace::SpanNesting::apart);
@@ -188,7 +206,7 @@ void Engine::call(const CallSpec& spec, const Source& arguments, std::shared_ptr
                     .awaited = awaited,
                     .nested = call.origin != CallOrigin::program,
                     .has_context = context != nullptr,
-                    .keeps_result = spec.keep_as.object != nullptr,
+                    .keeps_result = call.keeps_result,
                     .records = call.records,
                     .function = hash_of(spec.name),
                     .signature = spec.signature.fingerprint};
@@ -211,8 +229,28 @@ void Engine::call(const CallSpec& spec, const Source& arguments, std::shared_ptr
     fail<StateError>("{}: the agent has been shut down", describe_call(spec.name));
   }
   if (!awaited || message.rendezvous_id == 0) return;
-  wait_until(
-      [&] { return future.done() && codec_.rendezvous().try_release(message.rendezvous_id); });
+  wait_until([&] { return future.done(); });
+  await_arguments(message.rendezvous_id, spec.name, callee);
+}
+
+// MPI cannot take a send back, and the caller may free the arrays as soon as the call returns.
+void Engine::await_arguments(std::uint64_t rendezvous_id, std::string_view name, int callee) {
+  if (codec_.rendezvous().try_release(rendezvous_id)) return;
+  const auto began = Clock::now();
+  const auto leave_within = [&](Clock::duration time) {
+    bool left = false;
+    wait_until([&] {
+      return (left = codec_.rendezvous().try_release(rendezvous_id)) || Clock::now() - began > time;
+    });
+    return left;
+  };
+  if (leave_within(std::min(warn_after_, group_timeout_))) return;
+  warn_of_slow_call(name, callee);
+  if (leave_within(group_timeout_)) return;
+  comm::abort_job(
+      fmt::format("{}: {} has not finished receiving the arguments after {}. MPI cannot take them "
+                  "back, so the job ends",
+                  describe_call(name), workers_.describe(callee), comm::in_words(group_timeout_)));
 }
 
 void Engine::post(const CallSpec& spec, const Source& arguments) {
@@ -277,13 +315,18 @@ std::exception_ptr Engine::read_reply(IncomingMessage& reply, const OpenCall& ca
 void Engine::complete(const OpenCall& call, std::exception_ptr error, std::size_t reply_bytes) {
   if (!call.state) return;
   if (phase_ > Phase::stopping) return call.state->finish(std::move(error));
+  // The continuation of a `remote` call is Cohort's own. It must report a timeout on time, even
+  // while a long handler runs.
+  const bool is_urgent = call.keeps_result && error && Clock::now() >= call.deadline;
+  Scheduler& scheduler = is_urgent ? receivers_ : handlers_;
   Continuations continuations = call.state->publish(std::move(error));
   if (continuations.empty()) return;
-  handlers_.submit(
+  scheduler.submit(
       std::make_shared<ContinuationJob>(call, std::move(continuations), backlog_, reply_bytes));
 }
 
 void Engine::fail_calls_to(int aborted_rank) {
+  has_aborted_[aborted_rank] = true;
   any_rank_aborted_ = true;
   for (const OpenCall& call : calls_.close_all(aborted_rank)) {
     fail_call<RemoteError>(call, describe_abort(aborted_rank), aborted_rank);
@@ -292,12 +335,8 @@ void Engine::fail_calls_to(int aborted_rank) {
 
 bool Engine::check_deadlines() {
   const CallTable::Overdue overdue = calls_.find_overdue();
-  if (overdue.slow && Clock::now() - last_warning_.load() >= warn_after_) {
-    last_warning_ = Clock::now();
-    warn(fmt::format("{} has been waiting {} for {}", describe_call(*overdue.slow->name),
-                     comm::in_words(warn_after_), workers_.describe(overdue.slow->callee)));
-  }
-  for (const OpenCall& call : overdue.expired) {
+  if (overdue.slow) warn_of_slow_call(*overdue.slow->name, overdue.slow->callee);
+  for (const auto& [id, call] : overdue.expired) {
     count_timeout(call);
     fail_call<TimeoutError>(
         call,
@@ -305,6 +344,7 @@ bool Engine::check_deadlines() {
                     "that its agent is started and polled, or raise the timeout",
                     workers_.describe(call.callee), comm::in_words(call.timeout)),
         std::vector{call.callee});
+    calls_.retire(id);
   }
   return !overdue.expired.empty();
 }

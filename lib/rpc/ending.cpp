@@ -11,11 +11,22 @@ namespace {
 struct Engines {
   std::mutex mutex;
   std::vector<std::weak_ptr<Engine>> list;
+  std::uint64_t steps = 0;  ///< Of all their schedulers, when they were last looked at.
+  Clock::time_point last_active;
 };
 
 Engines& engines() {
   static auto* const instance = new Engines;  // Never destroyed: MPI may end in `atexit`.
   return *instance;
+}
+
+std::vector<std::shared_ptr<Engine>> live_engines() {
+  std::vector<std::shared_ptr<Engine>> live;
+  const std::lock_guard lock(engines().mutex);
+  for (const auto& entry : engines().list) {
+    if (auto engine = entry.lock()) live.push_back(std::move(engine));
+  }
+  return live;
 }
 
 }  // namespace
@@ -30,20 +41,22 @@ void Engine::register_for_finalize() {
 // Runs at MPI_Finalize. Ranks that are in `shutdown` must hear that this rank's agents have gone,
 // or they would wait for this rank while MPI_Finalize waits for them.
 void Engine::abort_all() noexcept {
-  std::vector<std::shared_ptr<Engine>> open;
-  {
-    const std::lock_guard lock(engines().mutex);
-    for (const auto& entry : engines().list) {
-      if (auto engine = entry.lock()) open.push_back(std::move(engine));
-    }
-  }
+  const auto open = live_engines();
   for (const auto& engine : open) {
     if (engine->abort()) warn("MPI is being finalised before an RPC agent's shutdown");
   }
   for (const auto& engine : open) {
     const auto start = Clock::now();
-    wait_until(
-        [&] { return engine->phase_ == Phase::ended || Clock::now() - start > engine->timeout_; });
+    const auto ends_within = [&](Clock::duration time) {
+      wait_until([&] { return engine->phase_ == Phase::ended || Clock::now() - start > time; });
+      return engine->phase_ == Phase::ended;
+    };
+    const auto timeout = std::min(engine->timeout_, engine->group_timeout_);
+    if (engine->warn_after_ < timeout && !ends_within(engine->warn_after_)) {
+      warn(fmt::format("MPI_Finalize has been waiting {} for the other ranks to end an RPC agent",
+                       comm::in_words(engine->warn_after_)));
+    }
+    ends_within(timeout);
     engine->codec_.endpoint().close();
   }
 }
@@ -56,11 +69,14 @@ void Engine::shutdown(const rpc::ShutdownOptions& options) {
   if (phase_ >= Phase::aborted) return;
   comm::require_mpi("shutdown");
   if (phase_ == Phase::created) start();
+  process_idle_time(/*restart=*/true);
   Phase phase = Phase::serving;
   if (!phase_.compare_exchange_strong(phase, Phase::stopping)) {
     fail<StateError>("shutdown: another thread is already in it");
   }
   const auto began = Clock::now();
+  constexpr auto never = Clock::duration::max();
+  stalls_.start(began, timeout == never ? group_timeout_ : never);
   await_termination(began, timeout);
   // Another thread may have sent more, as by dropping a reference. MPI must be left with no message
   // in flight, so stop sending and detect termination a second time.
@@ -68,8 +84,7 @@ void Engine::shutdown(const rpc::ShutdownOptions& options) {
   in_final_detection_ = true;
   await_termination(began, timeout);
   close();
-  handlers_.stop();
-  receivers_.stop();
+  stop_schedulers();
   {
     decltype(definitions_) definitions;
     const std::lock_guard lock(definitions_mutex_);
@@ -85,16 +100,30 @@ void Engine::await_termination(Clock::time_point start, Clock::duration timeout)
   const auto is_late = [&] {
     return timeout != Clock::duration::max() && Clock::now() - start > timeout;
   };
+  // A server spins here between calls, so it reads no clock just after it has run a handler.
+  auto is_between_calls = [this, steps = handlers_.steps(), polls_left = 0]() mutable {
+    if (handlers_.steps() != steps) {
+      steps = handlers_.steps();
+      polls_left = 32;
+    }
+    return polls_left > 0 && --polls_left > 0;
+  };
   std::optional<Outcome> outcome;
   do {
-    wait_until([&] { return (outcome = advance_termination()).has_value() || is_late(); },
-               Sleep::deep);
+    wait_until(
+        [&] {
+          return (outcome = advance_termination()) || (!is_between_calls() && has_stalled()) ||
+                 is_late();
+        },
+        Sleep::deep);
+    if (outcome != Outcome::terminated && stalls_.stall()) {
+      fail_shutdown(*stalls_.stall());
+    }
     if (outcome.value_or(Outcome::undecided) == Outcome::undecided && is_late()) {
-      trace::print_history();
-      abort();
-      throw TimeoutError(fmt::format(
-          "shutdown: after {}, some rank has not called it or some call has not finished",
-          comm::in_words(timeout)));
+      fail_shutdown(
+          {fmt::format("after {}, some rank has not called it or some call has not finished",
+                       comm::in_words(timeout)),
+           {}});
     }
     // A round can end without a wait, and the messages that it missed need a poll.
     poll_all(PollMode::thorough);
@@ -107,11 +136,95 @@ void Engine::await_termination(Clock::time_point start, Clock::duration timeout)
                     rank);
 }
 
+void Engine::fail_shutdown(const Stall& stall) {
+  // A stall keeps the rounds of termination detection from ending, so they cannot tell the others.
+  for (int rank = 0; rank < link_.size && stalls_.found_here(); ++rank) {
+    codec_.endpoint().send(rank, {.kind = MessageKind::stall, .id = stall.ranks.size()},
+                           std::as_bytes(std::span(stall.ranks)),
+                           std::as_bytes(std::span(stall.cause)));
+  }
+  trace::print_history();
+  abort();
+  throw TimeoutError("shutdown: " + stall.cause, stall.ranks);
+}
+
+bool Engine::has_stalled() {
+  if (const std::optional<int> rank = stalls_.advance(Clock::now())) {
+    process_idle_time();  // It notices work only when it is called.
+    codec_.endpoint().send(*rank, {.kind = MessageKind::probe});
+  }
+  return stalls_.stall().has_value();
+}
+
+void Engine::on_liveness_message(const Message& message) {
+  const Header& header = message.header;
+  const auto text_from = [&](std::size_t offset) {
+    return std::string(reinterpret_cast<const char*>(message.body.data()) + offset,
+                       message.body.size() - offset);
+  };
+  if (header.kind == MessageKind::probe) {
+    const RankStatus own = status();
+    codec_.endpoint().send(message.source,
+                           {.kind = MessageKind::status,
+                            .id = static_cast<std::uint64_t>(own.idle.count()),
+                            .function = own.in_shutdown ? 1U : 0U},
+                           std::as_bytes(std::span(own.obstacle)));
+  } else if (header.kind == MessageKind::status) {
+    stalls_.on_status(
+        {Clock::duration(static_cast<Clock::rep>(header.id)), header.function != 0, text_from(0)});
+  } else {
+    std::vector<int> ranks(header.id);
+    comm::copy_bytes(ranks.data(), message.body.data(), header.id * sizeof(int));
+    stalls_.on_stall({text_from(header.id * sizeof(int)), std::move(ranks)});
+  }
+}
+
+RankStatus Engine::status() {
+  if (phase_ >= Phase::aborted) return {.idle = Clock::duration::max()};
+  if (in_shutdown()) {
+    RankStatus own{process_idle_time(), true};
+    if (const auto names = names_with_deferred_replies(); !names.empty()) {
+      own.obstacle =
+          fmt::format("has not answered a call of {}: give its promise a value or an error",
+                      list_names(names, 4));
+    } else if (!handlers_.idle()) {
+      own.obstacle = "has a handler or continuation that is still waiting";
+    }
+    return own;
+  }
+  // The shutdown of an agent with further ranks may be waiting for one of those, which is working.
+  for (const auto& other : live_engines()) {
+    if (other->in_shutdown() && workers_.includes(other->workers_)) {
+      return {
+          process_idle_time(), false,
+          "is in the shutdown of another agent: shut agents down in the same order on all ranks"};
+    }
+  }
+  return {};
+}
+
+// All agents count, since the handlers of one may wait for another. A call with a deadline counts
+// as work, because its timeout will move things on.
+Clock::duration Engine::process_idle_time(bool restart) {
+  bool active = restart;
+  std::uint64_t steps = 0;
+  for (const auto& engine : live_engines()) {
+    steps += engine->handlers_.steps() + engine->receivers_.steps();
+    active = active || engine->handlers_.is_running() || engine->calls_.has_deadline();
+  }
+  const std::lock_guard lock(engines().mutex);
+  const auto now = Clock::now();
+  if (std::exchange(engines().steps, steps) != steps || active) engines().last_active = now;
+  return now - engines().last_active;
+}
+
 // Whether this rank has no work, and can get some only from a message. Work passes from each of
-// these to the next, so testing them in this order misses none.
+// these to the next, so testing them in this order misses none. Once a rank has aborted, deferred
+// replies may be for that rank, and shutdown fails anyway.
 bool Engine::is_passive() {
   const auto busy = [](const auto& extension) { return extension->busy(); };
-  return receivers_.idle() && handlers_.idle() && calls_.size() == 0 && codec_.idle() &&
+  return receivers_.idle() && handlers_.idle() && calls_.size() == 0 &&
+         (any_rank_aborted_ || deferred_replies_ == 0) && codec_.idle() &&
          (phase_ == Phase::sealed || std::ranges::none_of(extensions_, busy));
 }
 
@@ -134,6 +247,12 @@ std::optional<TerminationDetector::Outcome> Engine::advance_termination() {
   return termination_.test();
 }
 
+void Engine::stop_schedulers() noexcept {
+  handlers_.stop(warn_after_);
+  receivers_.stop(warn_after_);
+  handler_thread_.stop();
+}
+
 void Engine::stop_serving() noexcept {
   if (phase_ != Phase::aborted) phase_ = Phase::sealed;
   codec_.endpoint().seal();
@@ -147,8 +266,7 @@ void Engine::stop_serving() noexcept {
 // engine is leaked, since MPI may still be using its memory and theirs.
 void Engine::abandon() noexcept {
   comm::keep_forever(shared_from_this());
-  handlers_.stop();
-  receivers_.stop();
+  stop_schedulers();
   stop_serving();
   for (const auto& extension : extensions_) extension->abandon();
 }

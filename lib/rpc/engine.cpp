@@ -49,9 +49,10 @@ Engine::Engine(const Group& group, const rpc::AgentOptions& options, comm::Commu
       link_{comm_.get(), group.rank(), group.size(), channel_of(group).link().max_message_bytes},
       identity_(
           hash_of(channel_of(group).topology().group_id, channel_of(group).collectives_issued())),
-      workers_(group, options.name),
       mode_(possible_mode(channel_of(group), options.mode)),
+      workers_(group, options.name, mode_ == rpc::Mode::polled),
       timeout_(checked_timeout("Agent", options.timeout.value_or(group.timeout()))),
+      group_timeout_(channel_of(group).settings()->timeout()),
       warn_after_(channel_of(group).settings()->warn_after()),
       max_reply_bytes_(options.max_pending_bytes),
       codec_(channel_of(group), link_, identity_),
@@ -59,7 +60,9 @@ Engine::Engine(const Group& group, const rpc::AgentOptions& options, comm::Commu
       backlog_(options),
       handlers_(options.stack_bytes),
       receivers_(options.stack_bytes),
-      termination_(comm_.get()) {}
+      termination_(comm_.get()),
+      stalls_(workers_, group.rank(), warn_after_),
+      has_aborted_(group.size()) {}
 
 void Engine::start() {
   Phase phase = Phase::created;
@@ -88,7 +91,7 @@ bool Engine::wants_progress_thread() const noexcept {
 
 bool Engine::may_poll_here() const noexcept {
   return is_active() && comm::may_call_mpi() &&
-         (mode_ == rpc::Mode::threaded || !on_progress_thread());
+         (mode_ == rpc::Mode::threaded || !on_background_thread());
 }
 
 Doorbell* Engine::doorbell() noexcept {
@@ -117,11 +120,20 @@ bool Engine::advance(PollMode poll_mode) {
   moved |= receivers_.release_postponed([this](int /*callee*/) { return !backlog_.is_full(); });
   for (Message& message : messages) route(std::move(message));
   if (!messages.empty()) messages_handled_ += messages.size();
-  if (poll_mode == PollMode::thorough) moved |= check_deadlines();
+  if (poll_mode == PollMode::thorough) {
+    moved |= check_deadlines();
+    handlers_.release_idle_memory();
+  }
   moved |= receivers_.poll();
-  moved |= handlers_.poll();
+  if (handlers_.is_ready()) moved |= run_handlers();
   if (moved) codec_.endpoint().flush();
   return moved;
+}
+
+bool Engine::run_handlers() {
+  const bool delegated =
+      mode_ == rpc::Mode::threaded && should_delegate_handlers() && handler_thread_.wake();
+  return !delegated && handlers_.poll();
 }
 
 void Engine::route(Message message) {
@@ -138,6 +150,9 @@ void Engine::route(Message message) {
                                                 static_cast<int>(header.function));
     case MessageKind::decline: return codec_.rendezvous().cancel(header.id);
     case MessageKind::aborted: return fail_calls_to(message.source);
+    case MessageKind::probe:
+    case MessageKind::status:
+    case MessageKind::stall: return on_liveness_message(message);
   }
 }
 

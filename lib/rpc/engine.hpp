@@ -12,8 +12,10 @@
 #include "rpc/call_table.hpp"
 #include "rpc/codec.hpp"
 #include "rpc/extension.hpp"
+#include "rpc/handler_thread.hpp"
 #include "rpc/reply_backlog.hpp"
 #include "rpc/scheduler.hpp"
+#include "rpc/stall_detector.hpp"
 #include "rpc/termination_detector.hpp"
 #include "rpc/worker_names.hpp"
 
@@ -47,6 +49,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void set_tracker(std::shared_ptr<Tracker> tracker) { tracker_ = std::move(tracker); }
   const Tracker* tracker() const noexcept { return tracker_.get(); }
   bool has_started() const noexcept { return phase_ != Phase::created; }
+  bool has_timed_out_calls() const noexcept { return calls_timed_out_ > 0; }
   bool is_serving() const noexcept { return phase_ == Phase::serving; }
 
   void add_handler(std::string_view name, const Signature& signature,
@@ -93,9 +96,11 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   };
 
   struct Definition {
-    const std::string& name;
-    const Signature* signature;
+    const std::string* name = nullptr;
+    const Signature* signature = nullptr;
     std::unique_ptr<Handler> handler;
+    /// Calls whose handler has returned a future that is not ready yet.
+    mutable std::atomic<std::size_t> deferred_replies = 0;
   };
 
   Engine(const Group& group, const rpc::AgentOptions& options, comm::Communicator comm);
@@ -103,12 +108,15 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   bool is_active() const noexcept { return phase_ != Phase::created && phase_ != Phase::ended; }
   bool may_poll_here() const noexcept;
   bool advance(PollMode poll_mode);
+  bool run_handlers();
   void route(Message message);
 
   void require_serving(const CallSpec& spec) const;
   void set_deadline(OpenCall& call, const CallSpec& spec) const;
   void count_timeout(const OpenCall& call);
   void wait_for_room(const OpenCall& call, std::string_view name, bool awaited);
+  void await_arguments(std::uint64_t rendezvous_id, std::string_view name, int callee);
+  void warn_of_slow_call(std::string_view name, int callee);
   void on_reply(Message message);
   std::exception_ptr read_reply(IncomingMessage& reply, const OpenCall& call) noexcept;
   void complete(const OpenCall& call, std::exception_ptr error, std::size_t reply_bytes = 0);
@@ -123,15 +131,23 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   void on_call(Message message);
   bool has_room_for_reply(int caller) {
     // A rank whose agent has gone will never take its replies.
-    return !codec_.is_backlogged(caller, max_reply_bytes_) || any_rank_aborted_;
+    return !codec_.is_backlogged(caller, max_reply_bytes_) || has_aborted_[caller];
   }
   const Definition* find_definition(std::uint64_t function);
   std::string defined_names();
+  std::vector<std::string> names_with_deferred_replies();
 
   void register_for_finalize();
   bool is_passive();
   std::optional<TerminationDetector::Outcome> advance_termination();
   void await_termination(Clock::time_point start, Clock::duration timeout);
+  bool in_shutdown() const noexcept { return phase_ == Phase::stopping || phase_ == Phase::sealed; }
+  bool has_stalled();
+  [[noreturn]] void fail_shutdown(const Stall& stall);
+  void on_liveness_message(const Message& message);
+  RankStatus status();
+  static Clock::duration process_idle_time(bool restart = false);
+  void stop_schedulers() noexcept;
   void stop_serving() noexcept;
   void abandon() noexcept;
   bool finish_abort();
@@ -142,9 +158,10 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   comm::Communicator comm_;
   const comm::Link link_;
   const std::uint64_t identity_;  ///< Identifies the agent. The same on all its ranks.
-  const WorkerNames workers_;
   const rpc::Mode mode_;
+  const WorkerNames workers_;
   const Clock::duration timeout_;
+  const Clock::duration group_timeout_;
   const Clock::duration warn_after_;
   const std::size_t max_reply_bytes_;
   std::atomic<Phase> phase_ = Phase::created;
@@ -162,8 +179,11 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
 
   std::mutex termination_mutex_;
   TerminationDetector termination_;
+  StallDetector stalls_;
+  std::vector<std::atomic<bool>> has_aborted_;  ///< By rank.
 
   std::atomic<std::uint64_t> messages_handled_ = 0;
+  std::atomic<std::size_t> deferred_replies_ = 0;  ///< The sum over all definitions.
   std::atomic<std::uint64_t> calls_served_ = 0;
   std::atomic<std::uint64_t> calls_held_back_ = 0;
   std::atomic<std::uint64_t> calls_timed_out_ = 0;
@@ -171,6 +191,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   std::atomic<bool> any_rank_aborted_ = false;
   std::atomic<bool> in_final_detection_ = false;
   std::atomic<Clock::time_point> last_warning_{};
+  HandlerThread handler_thread_{*this};  ///< Last, since it uses the other members.
 };
 
 /// `timeout` in the clock's units, where `no_timeout` is the maximum. Throws unless it is positive.

@@ -23,10 +23,13 @@ enum class MessageKind : std::uint8_t {
   undefined,
   mismatched,
   /// Asks for a message's large arrays, and gives the MPI tag. This kind and those after it are
-  /// control messages, which have only a header.
+  /// control messages, which hold no encoded value.
   clear_to_send,
   decline,
   aborted,  ///< The sender's agent has been destroyed, and will answer nothing.
+  probe,    ///< Asks for a `RankStatus`.
+  status,   ///< Its `idle` is in `id`, `in_shutdown` in `function`, and `obstacle` in the body.
+  stall,    ///< A `Stall`. The body is `id` ranks, and then the cause.
 };
 
 struct Header {

@@ -9,6 +9,7 @@
 #include "core/async/progress.hpp"
 #include "core/error/report.hpp"
 #include "rpc/stack.hpp"
+#include "rpc/stack_overflow.hpp"
 
 namespace cohort::detail::rpc {
 namespace {
@@ -16,7 +17,11 @@ namespace {
 /// The most jobs that one poll starts or wakes, so that the thread gets back to its own wait.
 constexpr int jobs_per_poll = 64;
 
-constexpr std::size_t max_pooled = 64;
+/// The most that one poll starts depth first. The calls that they make arrive only with later
+/// polls, oldest first, and must not pile up on the way.
+constexpr int depth_first_starts_per_poll = 4;
+
+constexpr std::size_t max_pooled = 256;
 
 }  // namespace
 
@@ -82,7 +87,10 @@ class Scheduler::JobFiber final : public Fiber, public Stack {
 };
 
 Scheduler::Scheduler(std::size_t stack_bytes)
-    : stack_bytes_(std::max(stack_bytes, fiber_needs().stack_bytes)) {}
+    : stack_bytes_(std::max(stack_bytes, fiber_needs().stack_bytes)),
+      max_stacks_(Stack::max_count(stack_bytes_)) {
+  report_stack_overflows();
+}
 
 Scheduler::~Scheduler() = default;
 
@@ -92,6 +100,8 @@ void Scheduler::submit(std::shared_ptr<Job> job) {
 }
 
 Job& Scheduler::current_job() noexcept { return *static_cast<JobFiber*>(current_fiber())->job; }
+
+const Stack* Scheduler::current_stack() noexcept { return static_cast<JobFiber*>(current_fiber()); }
 
 void Scheduler::postpone_current_job(int rank) {
   const auto& fiber = *static_cast<const JobFiber*>(current_fiber());
@@ -119,65 +129,111 @@ void Scheduler::wake(JobFiber& fiber) noexcept {
 
 bool Scheduler::run_ready_jobs() {
   if (running_.load(std::memory_order_relaxed) || running_.exchange(true)) return false;
+  prepare_thread_for_overflows();
   bool moved = false;
   resuming_.swap(yielded_);
   for (JobFiber* const fiber : resuming_) {
     if (!stopped_) moved |= resume(*fiber);
   }
   resuming_.clear();
-  for (int count = 0; count < jobs_per_poll && !stopped_; ++count) {
-    JobFiber* const fiber = next_fiber();
-    if (fiber == nullptr) break;
-    resume(*fiber);
+  const std::uint64_t last_start = depth_first_starts_ + depth_first_starts_per_poll;
+  for (int count = 0; count < jobs_per_poll && depth_first_starts_ < last_start && !stopped_;
+       ++count) {
+    std::unique_lock lock(mutex_);
+    if (!woken_.empty()) {
+      JobFiber* const fiber = woken_.front();
+      woken_.pop_front();
+      lock.unlock();
+      resume(*fiber);
+    } else {
+      std::shared_ptr<Job> job = next_job();
+      lock.unlock();
+      if (!job || !start(std::move(job))) break;
+    }
     moved = true;
   }
+  if (moved) steps_.store(steps() + 1, std::memory_order_relaxed);
   running_.store(false, std::memory_order_release);
   return moved;
 }
 
-Scheduler::JobFiber* Scheduler::next_fiber() {
-  const std::lock_guard lock(mutex_);
-  if (!woken_.empty()) {
-    JobFiber* const fiber = woken_.front();
-    woken_.pop_front();
-    return fiber;
-  }
-  if (fibers_.size() - pool_.size() < most_suspended) {
-    if (!throttled_.empty()) return assign_fiber(throttled_);
+// The caller holds `mutex_`.
+std::shared_ptr<Job> Scheduler::next_job() {
+  const auto take_front = [](auto& jobs) {
+    std::shared_ptr<Job> job = std::move(jobs.front());
+    jobs.pop_front();
+    return job;
+  };
+  const std::size_t suspended = fibers_.size() - pool_.size();
+  if (suspended <= std::min(most_suspended - 1, max_stacks_ * 3 / 5)) {
+    if (!throttled_.empty()) return take_front(throttled_);
   } else {
-    for (; !queued_.empty() && queued_.front()->is_top_level; queued_.pop_front()) {
-      throttled_.push_back(std::move(queued_.front()));
-    }
+    while (!queued_.empty() && queued_.front()->is_top_level)
+      throttled_.push_back(take_front(queued_));
     if (!throttled_.empty() && !std::exchange(warned_of_suspended_, true)) {
       warn(
           fmt::format("{} handlers are suspended, so new calls wait until some finish. A handler "
                       "that returns a future, and does not wait for it, needs no stack",
-                      most_suspended));
+                      suspended));
     }
   }
-  if (!queued_.empty()) return assign_fiber(queued_);
-  has_work_.store(!yielded_.empty(), std::memory_order_relaxed);
-  return nullptr;
+  if (queued_.empty()) {
+    has_work_.store(!yielded_.empty(), std::memory_order_relaxed);
+    return nullptr;
+  }
+  // Oldest first would unfold a recursion breadth first, with a stack for each call in its tree. So
+  // once stacks pile up, the newest nested call goes first. Now and then the oldest still does, so
+  // that an endless chain of calls starves nothing.
+  const bool depth_first = suspended > std::min(most_suspended, max_stacks_) / 32 &&
+                           !queued_.back()->is_top_level && ++depth_first_starts_ % 1024 != 0;
+  if (!depth_first) return take_front(queued_);
+  std::shared_ptr<Job> job = std::move(queued_.back());
+  queued_.pop_back();
+  return job;
 }
 
-Scheduler::JobFiber* Scheduler::assign_fiber(std::deque<std::shared_ptr<Job>>& jobs) {
-  if (pool_.empty()) {
-    try {
-      fibers_.push_back(std::make_unique<JobFiber>(*this, fibers_.size()));
-    } catch (const Error& error) {
-      if (!std::exchange(warned_, true)) {
-        warn(fmt::format("calls must wait for one of {} suspended handlers to finish: {}",
-                         fibers_.size(), error.what()));
-      }
-      return nullptr;
+// Returns false if the job has to stay queued.
+bool Scheduler::start(std::shared_ptr<Job> job) {
+  try {
+    if (pool_.empty()) grow_pool(*job);
+  } catch (const MemoryError& error) {
+    const std::string cause = fmt::format(
+        "{}, with {} handlers suspended. Have handlers return futures instead of waiting, lower "
+        "stack_bytes, or raise vm.max_map_count or ulimit -v",
+        error.what(), fibers_.size());
+    if (job->can_be_rejected) {
+      std::exchange(job, nullptr)->reject(cause);
+      --unfinished_;
+      return true;
     }
-    pool_.push_back(fibers_.back().get());
+    if (!std::exchange(warned_of_memory_, true)) warn("remote calls must wait: " + cause);
+    const std::lock_guard lock(mutex_);
+    queued_.push_front(std::move(job));
+    return false;
   }
-  JobFiber* const fiber = pool_.back();
+  JobFiber& fiber = *pool_.back();
   pool_.pop_back();
-  fiber->job = std::move(jobs.front());
-  jobs.pop_front();
-  return fiber;
+  fiber.job = std::move(job);
+  resume(fiber);
+  return true;
+}
+
+// Jobs that cannot be rejected may exceed the limit, since suspended handlers may wait for them.
+void Scheduler::grow_pool(const Job& job) {
+  if (job.can_be_rejected && !fibers_.empty() && Stack::count() >= max_stacks_) {
+    fail<MemoryError>("there is no room for another stack of {} bytes", stack_bytes_);
+  }
+  pool_.push_back(fibers_.emplace_back(std::make_unique<JobFiber>(*this, fibers_.size())).get());
+}
+
+void Scheduler::release_idle_memory() noexcept {
+  if (steps() == steps_at_release_.load(std::memory_order_relaxed)) return;
+  const auto now = Clock::now();
+  if (now - released_at_.load() < std::chrono::seconds(1) || running_.exchange(true)) return;
+  released_at_ = now;
+  steps_at_release_ = steps();
+  for (JobFiber* const fiber : pool_) fiber->release_pages();
+  running_.store(false, std::memory_order_release);
 }
 
 bool Scheduler::resume(JobFiber& fiber) {
@@ -189,7 +245,7 @@ bool Scheduler::resume(JobFiber& fiber) {
   if (fiber.foreign) fiber.foreign->leave(state == JobFiber::State::finished);
   set_current_fiber(nullptr);
   if (state == JobFiber::State::finished) {
-    if (pool_.size() < max_pooled) {
+    if (pool_.size() < std::min(max_pooled, max_stacks_ / 8 + 1)) {
       pool_.push_back(&fiber);
     } else {
       fibers_.back()->index = fiber.index;
@@ -203,11 +259,17 @@ bool Scheduler::resume(JobFiber& fiber) {
   return state != JobFiber::State::yielded_idle;
 }
 
-void Scheduler::stop() noexcept {
+void Scheduler::stop(Clock::duration warn_after) noexcept {
   if (stopped_.exchange(true)) return;
   const auto* const running = static_cast<const JobFiber*>(current_fiber());
   if (running != nullptr && &running->owner == this) return;
-  while (running_.exchange(true)) std::this_thread::yield();
+  const auto began = Clock::now();
+  for (bool warned = false; running_.exchange(true);) {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    if (Clock::now() - began > warn_after && !std::exchange(warned, true)) {
+      warn("an RPC agent cannot end until the handler that another thread is running returns");
+    }
+  }
   if (!idle()) return;
   pool_.clear();
   fibers_.clear();

@@ -5,11 +5,15 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
+#include "core/async/progress.hpp"
 #include "core/error/namespaces.hpp"
 
 namespace cohort::detail::rpc {
+
+class Stack;
 
 /// Work that may wait, and so needs a stack of its own.
 class Job {
@@ -18,6 +22,11 @@ class Job {
 
   virtual void run() noexcept = 0;
 
+  /// Ends the job without running it, for lack of a stack. Only if `can_be_rejected`.
+  virtual void reject(const std::string& /*cause*/) {}
+
+  bool can_be_rejected = false;
+
   /// A call from a program, not from a handler. It stays queued while too many jobs are suspended.
   bool is_top_level = false;
 };
@@ -25,8 +34,8 @@ class Job {
 /// Runs jobs on pooled fibers, one at a time, on whichever thread polls. Thread-safe.
 class Scheduler {
  public:
-  /// Enough for each of ten thousand ranks to wait in a handler. Each stack takes two of the 65,530
-  /// mappings that Linux gives a process by default, so half of those are left for nested calls.
+  /// With so many suspended jobs, top-level ones stay queued. It is enough for each of ten thousand
+  /// ranks to wait in a handler, and is lowered where it would leave nested calls too few stacks.
   static constexpr std::size_t most_suspended = 16384;
 
   explicit Scheduler(std::size_t stack_bytes);
@@ -38,6 +47,9 @@ class Scheduler {
 
   /// The job of this fiber, on any scheduler.
   static Job& current_job() noexcept;
+
+  /// The stack of this fiber, or null. A signal handler may call this.
+  static const Stack* current_stack() noexcept;
 
   /// Sets the running job aside under `rank`, to run again from its start after
   /// `release_postponed`. The job must then return, so it holds no stack meanwhile.
@@ -66,6 +78,20 @@ class Scheduler {
   /// whether any moved.
   bool poll() { return has_work_.load(std::memory_order_relaxed) && run_ready_jobs(); }
 
+  /// Whether `poll` would look for a job to run.
+  bool is_ready() const noexcept {
+    return has_work_.load(std::memory_order_relaxed) && !running_.load(std::memory_order_relaxed);
+  }
+
+  /// Whether a thread is running a job at this moment.
+  bool is_running() const noexcept { return running_ && !stopped_; }
+
+  /// Counts the polls in which a job has moved.
+  std::uint64_t steps() const noexcept { return steps_.load(std::memory_order_relaxed); }
+
+  /// Returns the pages of pooled stacks to the system, at most once a second.
+  void release_idle_memory() noexcept;
+
   bool needs_polls() const noexcept { return (has_work_ || has_postponed_) && !stopped_; }
 
   /// Whether every job so far has finished.
@@ -73,19 +99,24 @@ class Scheduler {
 
   /// Waits for the running job to finish or wait, and never runs another. Those that are suspended
   /// stay so, and may still be woken: the scheduler must then not be destroyed.
-  void stop() noexcept;
+  void stop(Clock::duration warn_after) noexcept;
 
  private:
   class JobFiber;
 
   void enqueue(std::shared_ptr<Job> job);
   bool run_ready_jobs();
-  JobFiber* next_fiber();
-  JobFiber* assign_fiber(std::deque<std::shared_ptr<Job>>& jobs);
+  std::shared_ptr<Job> next_job();
+  bool start(std::shared_ptr<Job> job);
+  void grow_pool(const Job& job);
   bool resume(JobFiber& fiber);
   void wake(JobFiber& fiber) noexcept;
 
   const std::size_t stack_bytes_;
+  const std::size_t max_stacks_;  ///< For the whole process.
+  std::atomic<std::uint64_t> steps_ = 0;
+  std::atomic<std::uint64_t> steps_at_release_ = 0;
+  std::atomic<Clock::time_point> released_at_{};
   std::atomic<bool> has_work_ = false;
   std::atomic<bool> running_ = false;
   std::atomic<bool> stopped_ = false;
@@ -105,7 +136,8 @@ class Scheduler {
   std::vector<JobFiber*> pool_;
   std::vector<JobFiber*> yielded_;
   std::vector<JobFiber*> resuming_;
-  bool warned_ = false;
+  std::uint64_t depth_first_starts_ = 0;
+  bool warned_of_memory_ = false;
   bool warned_of_suspended_ = false;
 };
 

@@ -16,6 +16,14 @@ std::string read_name(ObjectReader& in) {
   return name;
 }
 
+/// An error grows with each nested call that it passes through, and there may be thousands.
+std::string abridged(std::string text) {
+  constexpr std::size_t head = 1000;
+  constexpr std::size_t tail = 7000;
+  if (text.size() > head + tail) text.replace(head, text.size() - head - tail, " [...] ");
+  return text;
+}
+
 }  // namespace
 
 /// A call that has arrived, until it is answered.
@@ -23,6 +31,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
  public:
   Request(Engine& engine, Message message) : engine_(engine), call_(std::move(message)) {
     is_top_level = !header().nested;
+    can_be_rejected = header().kind == MessageKind::call;
   }
 
   void run() noexcept override {
@@ -36,6 +45,8 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     catch_into_reply([this] { serve(); });
     scope_.reset();
   }
+
+  void reject(const std::string& cause) override { reply_with_error(MessageKind::threw, cause); }
 
   bool keeps_result() const noexcept { return header().keeps_result; }
 
@@ -75,18 +86,27 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
 
   void answer_later(FutureState& state, std::function<void(Request&)> deliver) {
     state.add_waiter(1);  // The caller waits for it, so a send or a receive needs its deadline.
+    const bool is_deferred = !state.done() && header().kind == MessageKind::call;
+    if (is_deferred) count_deferred_reply(1);
     state.on_done([self = shared_from_this(), engine = engine_.shared_from_this(), &state,
-                   deliver = std::move(deliver)] {
+                   is_deferred, deliver = std::move(deliver)] {
       self->catch_into_reply([&] {
         state.wait();
         deliver(*self);
       });
+      if (is_deferred) self->count_deferred_reply(-1);
     });
   }
 
  private:
   const Header& header() const noexcept { return call_.message.header; }
   int caller() const noexcept { return call_.message.source; }
+
+  /// Shutdown must wait for the reply even if the caller has timed out and forgotten the call.
+  void count_deferred_reply(int change) noexcept {
+    definition_->deferred_replies += change;
+    engine_.deferred_replies_ += change;
+  }
 
   /// If the handler's own calls or reads have dropped a history, treat its result as if an argument
   /// had lost one.
@@ -99,6 +119,8 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
   void catch_into_reply(Body body) noexcept {
     try {
       body();
+    } catch (const RemoteError& error) {
+      reply_with_error(MessageKind::threw, abridged(error.what()));
     } catch (...) {
       reply_with_error(MessageKind::threw, message_of(std::current_exception()));
     }
@@ -118,15 +140,16 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     if (definition->signature->fingerprint != header().signature) {
       return reply_with_error(MessageKind::mismatched, readable_name(*definition->signature->type));
     }
+    definition_ = definition;
     engine_.calls_served_.fetch_add(1, std::memory_order_relaxed);
-    trace::Span span(trace::SpanKind::handler, definition->name);
+    trace::Span span(trace::SpanKind::handler, *definition->name);
     span.describe([&](trace::Details& details) {
       details.peer = caller();
       if (header().kind == MessageKind::post) return;
       details.flow = flow_of(hash_of(engine_.identity_, caller()), header().id);
     });
     const std::uint64_t ticket =
-        trace::call_history.begin(trace::SpanKind::handler, definition->name.c_str(), caller());
+        trace::call_history.begin(trace::SpanKind::handler, definition->name->c_str(), caller());
     try {
       definition->handler->serve(*this);
     } catch (...) {
@@ -167,6 +190,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
 
   Engine& engine_;
   IncomingMessage call_;
+  const Engine::Definition* definition_ = nullptr;
   Reference result_reference_;
   /// What `result_reference_` refers to, known even if the arguments are never decoded.
   std::shared_ptr<Referent> result_referent_;
@@ -191,11 +215,13 @@ void Engine::add_handler(std::string_view name, const Signature& signature,
   if (phase_ > Phase::stopping) {
     fail<StateError>("define \"{}\": the agent has been shut down", name);
   }
-  Definition definition{trace::lasting(name), &signature, std::move(handler)};
+  const std::string& lasting_name = trace::lasting(name);
   const std::lock_guard lock(definitions_mutex_);
-  if (!definitions_.try_emplace(hash_of(name), std::move(definition)).second) {
-    fail("define \"{}\": this agent already has a function of that name", name);
-  }
+  const auto [entry, is_new] = definitions_.try_emplace(hash_of(name));
+  if (!is_new) fail("define \"{}\": this agent already has a function of that name", name);
+  entry->second.name = &lasting_name;
+  entry->second.signature = &signature;
+  entry->second.handler = std::move(handler);
 }
 
 const Engine::Definition* Engine::find_definition(std::uint64_t function) {
@@ -208,10 +234,19 @@ std::string Engine::defined_names() {
   const std::lock_guard lock(definitions_mutex_);
   std::vector<std::string> names;
   for (const auto& [function, definition] : definitions_) {
-    if (!definition.name.starts_with("cohort.")) names.push_back(definition.name);
+    if (!definition.name->starts_with("cohort.")) names.push_back(*definition.name);
   }
   std::ranges::sort(names);
   return list_names(names, 16);
+}
+
+std::vector<std::string> Engine::names_with_deferred_replies() {
+  const std::lock_guard lock(definitions_mutex_);
+  std::vector<std::string> names;
+  for (const auto& [function, definition] : definitions_) {
+    if (definition.deferred_replies > 0) names.push_back(*definition.name);
+  }
+  return names;
 }
 
 }  // namespace cohort::detail::rpc

@@ -1,9 +1,11 @@
 #include "rpc/worker_names.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include <cohort/comm/objects.hpp>
 
+#include "comm/internal.hpp"
 #include "core/error/report.hpp"
 
 namespace cohort::detail::rpc {
@@ -21,8 +23,18 @@ std::string list_names(std::span<const std::string> names, std::size_t most) {
   return names.size() > most ? text + " and more" : text;
 }
 
-WorkerNames::WorkerNames(const Group& group, const std::string& own_name)
-    : names_(all_gather_object(group, own_name.empty() ? default_name(group.rank()) : own_name)) {
+WorkerNames::WorkerNames(const Group& group, const std::string& own_name, bool is_polled) {
+  std::tuple own{own_name.empty() ? default_name(group.rank()) : own_name, is_polled, 0};
+  {
+    const auto lock = comm::lock_mpi();
+    comm::check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &std::get<int>(own)), "MPI_Comm_rank");
+  }
+  for (auto& [name, polled, job_rank] : all_gather_object(group, own)) {
+    names_.push_back(std::move(name));
+    polled_.push_back(polled);
+    job_ranks_.push_back(job_rank);
+  }
+  std::ranges::sort(job_ranks_);
   for (int rank = 0; rank < group.size(); ++rank) {
     const auto [entry, is_new] = ranks_.emplace(names_[rank], rank);
     if (is_new) continue;
@@ -41,6 +53,10 @@ int WorkerNames::rank_of(std::string_view operation, const rpc::Worker& worker) 
   if (const auto entry = ranks_.find(*wanted); entry != ranks_.end()) return entry->second;
   fail("{}: no worker is called \"{}\"; the names are {}", operation, *wanted,
        list_names(names_, 8));
+}
+
+bool WorkerNames::includes(const WorkerNames& other) const {
+  return std::ranges::includes(job_ranks_, other.job_ranks_);
 }
 
 std::string WorkerNames::describe(int rank) const {

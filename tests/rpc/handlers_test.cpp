@@ -1,3 +1,6 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cohort/autograd/grad_mode.hpp>
 
 #include "core/async/progress_thread.hpp"
@@ -179,6 +182,68 @@ TEST_P(Handlers, ThatArePolledNeverRunOnTheProgressThread) {
   EXPECT_EQ(polled.statistics().calls_served, 0U);
   EXPECT_FALSE(answer.get());
   polled.shutdown();
+  agent.shutdown();
+}
+
+TEST_P(Handlers, ThatRecurseAsATreeNeedFewStacks) {
+  if (size > 1) GTEST_SKIP() << "one rank shows the order of the calls";
+  constexpr Function<int(int)> fibonacci{"fibonacci"};
+  std::size_t suspended = 0;
+  std::size_t most = 0;
+  agent.define(fibonacci, [&](int n) {
+    if (n < 2) return n;
+    most = std::max(most, ++suspended);
+    const Future<int> first = agent.call_async(rank, fibonacci, n - 1);
+    const int sum = agent.call_async(rank, fibonacci, n - 2).get() + first.get();
+    --suspended;
+    return sum;
+  });
+  agent.start();
+  EXPECT_EQ(agent.call(rank, fibonacci, 20), 6765);
+  EXPECT_LT(most, 2000U);  // Breadth first, it would be about 10,000.
+  agent.shutdown();
+}
+
+TEST_P(Handlers, HaveAThreadsStackAndGiveItsPagesBack) {
+  constexpr Function<void()> fill{"fill"};
+  std::atomic<std::uintptr_t> deep = 0;
+  agent.define(fill, [&] {
+    std::array<volatile char, std::size_t{6} << 20> work;
+    for (std::size_t i = 0; i < work.size(); i += 1024) work[i] = 1;
+    deep = reinterpret_cast<std::uintptr_t>(&work[1 << 20]);
+  });
+  agent.start();
+  agent.call(rank, fill);
+  const auto page = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
+  unsigned char resident = 1;
+  const auto start = detail::Clock::now();
+  wait_until([&] {
+    EXPECT_EQ(mincore(reinterpret_cast<void*>(deep / page * page), page, &resident), 0);
+    return resident % 2 == 0 || detail::Clock::now() - start > 20s;
+  });
+  EXPECT_EQ(resident % 2, 0);
+  agent.shutdown();
+}
+
+TEST_P(Handlers, ThatTakeLongDoNotDelayAShortTimeout) {
+  if (GetParam() == rpc::Mode::polled) GTEST_SKIP() << "needs a thread";
+  constexpr Function<int()> block{"block"};
+  std::atomic<int> timeouts = 0;
+  int started = 0;
+  agent.define(block, [&] {
+    const auto start = detail::Clock::now();
+    for (++started; timeouts < started && detail::Clock::now() - start < 20s;) {
+      std::this_thread::sleep_for(1ms);
+    }
+    EXPECT_GE(timeouts, started);
+    return 0;
+  });
+  agent.start();
+  EXPECT_THROW(agent.call(rank, {.timeout = 30ms}, block), TimeoutError);
+  ++timeouts;
+  EXPECT_EQ(agent.call(rank, add, 1, 2), 3);
+  EXPECT_THROW(agent.remote(rank, {.timeout = 30ms}, block).to_here(), TimeoutError);
+  ++timeouts;
   agent.shutdown();
 }
 

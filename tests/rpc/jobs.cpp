@@ -1,7 +1,12 @@
 // Whole programs with agents, for jobs_test.py to judge.
 
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <csignal>
+#include <fstream>
+#include <map>
 #include <thread>
 
 #include <cohort/rpc/agent.hpp>
@@ -99,6 +104,143 @@ SCENARIO(agent_outlives_mpi) {
   MPI_Finalize();
   message_thrown_by<StateError>([&] { agent.call(0, twice, 1); });
   return 0;
+}
+
+const RunOptions short_timeout{.runtime = {.timeout = 2s, .warn_after = 400ms}};
+
+SCENARIO(stopped_before_shutdown) {
+  return run_job(
+      [](const Group& world) {
+        rpc::Agent agent(world);
+        agent.start();
+        if (world.rank() == 1) std::raise(SIGSTOP);
+        agent.shutdown();
+      },
+      short_timeout);
+}
+
+SCENARIO(shutdowns_in_different_orders) {
+  return run_job(
+      [](const Group& world) {
+        rpc::Agent first(world);
+        rpc::Agent second(world);
+        first.start();
+        second.start();
+        (world.rank() == 1 ? second : first).shutdown();
+        (world.rank() == 1 ? first : second).shutdown();
+      },
+      short_timeout);
+}
+
+SCENARIO(mistyped_key) {
+  return run_job(
+      [](const Group& world) {
+        constexpr rpc::Function<double(std::string)> look_up{"look_up"};
+        std::map<std::string, Promise<double>> table;
+        rpc::Agent agent(world);
+        agent.define(look_up, [&](const std::string& key) { return table[key].future(); });
+        agent.start();
+        if (world.rank() == 0) {
+          message_thrown_by<TimeoutError>(
+              [&] { agent.call(1, {.timeout = 50ms}, look_up, "typo"); });
+        }
+        say(message_thrown_by<Error>([&] { agent.shutdown(); }));
+        say("done");
+      },
+      short_timeout);
+}
+
+/// Rank 0 makes no Cohort call for longer than the timeout. Rank 1 meanwhile waits for it in one
+/// shutdown, and the others wait for rank 1 in another.
+SCENARIO(client_computes) {
+  return run_job(
+      [](const Group& world) {
+        const Group pair = world.split(world.rank() < 2 ? 0 : 1);
+        const Group rest = world.split(world.rank() > 0 ? 0 : 1);
+        rpc::Agent inner(pair,
+                         {.mode = world.rank() == 0 ? rpc::Mode::polled : rpc::Mode::threaded});
+        rpc::Agent outer(rest);
+        inner.start();
+        outer.start();
+        if (world.rank() == 0) std::this_thread::sleep_for(2800ms);
+        inner.shutdown();
+        outer.shutdown();
+        say("done");
+      },
+      short_timeout);
+}
+
+SCENARIO(timeouts) {
+  return run_job([](const Group& world) {
+    const Promise<int> never;
+    rpc::Agent agent(world, {.timeout = 20ms});
+    agent.define(twice, [&](int) { return never.future(); });
+    agent.start();
+    message_thrown_by<TimeoutError>([&] { agent.call(0, twice, 1); });
+    message_thrown_by<TimeoutError>([&] { agent.call(0, {.timeout = 1ms}, twice, 1); });
+    std::fputs("handled\n", stderr);
+    agent.call(0, twice, 1);
+  });
+}
+
+/// Touches only the far end of a frame that is much larger than the stack.
+[[gnu::noinline]] int overflow(int index) {
+  std::array<volatile char, std::size_t{20} << 20> work;
+  work[index] = 1;
+  return work[index];
+}
+
+int overflow_a_stack(rpc::Mode mode) {
+  return run_job([mode](const Group& world) {
+    rpc::Agent agent(world, {.mode = mode, .stack_bytes = 1 << 20});
+    agent.define(twice, overflow);
+    agent.start();
+    const Future<int> result = agent.call_async(0, twice, 0);
+    if (mode == rpc::Mode::threaded) hang();
+    result.wait();
+  });
+}
+
+SCENARIO(overflow_in_a_wait) { return overflow_a_stack(rpc::Mode::polled); }
+
+SCENARIO(overflow_in_the_background) { return overflow_a_stack(rpc::Mode::threaded); }
+
+/// The program's own SIGSEGV handler makes a page accessible when a handler first touches it.
+SCENARIO(own_fault_handler) {
+  return run_job([](const Group& world) {
+    static void* const page = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct sigaction action {};
+    action.sa_flags = SA_SIGINFO;
+    action.sa_sigaction = [](int /*number*/, siginfo_t* info, void* /*context*/) {
+      if (info->si_addr != page) _exit(2);
+      mprotect(page, 1, PROT_READ);
+    };
+    sigaction(SIGSEGV, &action, nullptr);
+    rpc::Agent agent(world);
+    agent.define(twice, [](int value) { return value + *static_cast<volatile int*>(page); });
+    agent.start();
+    CHECK(agent.call(0, twice, 4) == 4);
+    agent.shutdown();
+    say("done");
+  });
+}
+
+SCENARIO(endless_recursion_in_little_address_space) {
+  return run_job([](const Group& world) {
+    std::size_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    const rlim_t bytes = 2 * pages * sysconf(_SC_PAGESIZE) + (rlim_t{2} << 30);
+    const rlimit limit{bytes, bytes};
+    CHECK(setrlimit(RLIMIT_AS, &limit) == 0);
+    rpc::Agent agent(world);
+    agent.define(twice,
+                 [&](int depth) { return depth == 0 ? 0 : agent.call(0, twice, depth - 1); });
+    agent.start();
+    say(message_thrown_by<RemoteError>([&] { agent.call(0, twice, -1); }));
+    CHECK(agent.call(0, twice, 20) == 0);
+    agent.shutdown();
+    say("done");
+  });
 }
 
 /// Both ranks flood each other, and keep no future.

@@ -11,6 +11,10 @@ from launching import LAUNCHER, WORK_DEADLINE, launch, main
 RANKS = 2
 
 
+def is_sanitized() -> bool:
+    return re.search(rb"__[at]san_init", Path(os.environ["JOB"]).read_bytes()) is not None
+
+
 class JobTest(unittest.TestCase):
     def succeeds(self, *command, ranks=RANKS, **options):
         job = launch(*command, **options)
@@ -33,7 +37,7 @@ class Programs(JobTest):
 
 
 class Endings(JobTest):
-    def test_only_a_slow_call_warns_and_shutdown_has_no_deadline(self):
+    def test_only_a_slow_call_warns_and_shutdown_waits_for_a_working_rank(self):
         through_file = 'f=$(mktemp); "$@" 2>"$f"; code=$?; cat "$f" >&2; rm "$f"; exit $code'
         job = self.succeeds("sh", "-c", through_file, "sh", os.environ["JOB"], "long_wait")
         self.assertEqual(job.count("^cohort: "), 1, job.output)
@@ -50,9 +54,61 @@ class Endings(JobTest):
                 self.assertIn("shutdown: rank 0 has destroyed its agent", job.stdout)
 
 
+class Stalls(JobTest):
+    """On three ranks."""
+
+    def stalls(self, scenario: str, cause: str) -> None:
+        job = launch(os.environ["JOB"], scenario)
+        self.assertNotEqual(job.code, 0, job.output)
+        self.assertRegex(job.stderr, f"warning: shutdown: .*{cause}")
+        self.assertRegex(job.stderr, f"error on .*: shutdown: .*{cause}")
+
+    def test_a_stopped_rank_is_named(self) -> None:
+        self.stalls("stopped_before_shutdown", "rank 1 has shown no life")
+
+    def test_shutdowns_in_different_orders_end(self) -> None:
+        self.stalls("shutdowns_in_different_orders", "is in the shutdown of another agent")
+
+    def test_a_promise_that_is_never_kept_is_named_on_all_ranks(self) -> None:
+        job = self.succeeds(os.environ["JOB"], "mistyped_key", ranks=3)
+        cause = 'shutdown: every rank is waiting.*rank 1 has not answered a call of "look_up"'
+        self.assertEqual(job.count(f"^cohort: warning: {cause}"), 1, job.output)
+        self.assertEqual(job.count(f"^{cause}"), 3, job.output)
+
+    def test_ranks_wait_for_a_client_that_computes(self) -> None:
+        job = self.succeeds(os.environ["JOB"], "client_computes", ranks=3)
+        self.assertIn("rank 0 has shown no life for 400 ms. Its agent is polled", job.stderr)
+        self.assertNotIn("every rank is waiting", job.stderr)
+
+
+class OneRank(JobTest):
+    def test_only_a_timeout_that_nobody_handles_prints_the_last_operations(self) -> None:
+        before, after = launch(os.environ["JOB"], "timeouts").stderr.split("handled\n")
+        self.assertNotIn("cohort: ", before)
+        self.assertIn("cohort: the last operations", after)
+
+    def test_a_stack_overflow_ends_the_job_with_a_message(self) -> None:
+        if is_sanitized():
+            self.skipTest("a sanitizer lays out frames and handles faults itself")
+        for scenario in "overflow_in_a_wait", "overflow_in_the_background":
+            with self.subTest(scenario):
+                job = launch(os.environ["JOB"], scenario)
+                self.assertNotEqual(job.code, 0, job.output)
+                self.assertIn("overflowed its stack of 1024 KiB. Raise stack_bytes", job.stderr)
+
+    def test_other_faults_reach_the_program(self) -> None:
+        self.succeeds(os.environ["JOB"], "own_fault_handler", ranks=1)
+
+    def test_a_call_that_can_get_no_stack_fails_alone(self) -> None:
+        if is_sanitized():
+            self.skipTest("a sanitizer needs more address space")
+        job = self.succeeds(os.environ["JOB"], "endless_recursion_in_little_address_space", ranks=1)
+        self.assertRegex(job.stdout, "no room for another stack.*ulimit -v")
+
+
 class Memory(JobTest):
     def test_a_million_calls_leave_it_flat(self):
-        if re.search(rb"__[at]san_init", Path(os.environ["JOB"]).read_bytes()):
+        if is_sanitized():
             self.skipTest("a sanitizer holds on to freed memory")
         job = self.succeeds(os.environ["JOB"], "million_calls", deadline=WORK_DEADLINE)
         lines = re.findall(r"^grew by (.*)", job.stdout, re.MULTILINE)

@@ -67,6 +67,53 @@ TEST_P(Load, ACalleeThatNeverCatchesUpGivesATimeout) {
   narrow.shutdown();
 }
 
+TEST_P(Load, CallsThatTimeOutMakeRoom) {
+  constexpr Function<void()> stall{"stall"};
+  Agent narrow(world(), {.mode = GetParam(), .max_pending_calls = 2});
+  const Promise<void> go;
+  narrow.define(stall, [&] { return go.future(); });
+  narrow.start();
+  for (int i = 0; i < 5; ++i) {
+    EXPECT_THAT(thrown_by<TimeoutError>([&] { narrow.call(next, {.timeout = 5ms}, stall); }),
+                HasSubstr("has not answered"));
+  }
+  wait_until([&] { return narrow.statistics().calls_pending == 0; });
+  barrier(world());
+  go.set_value();
+  narrow.shutdown();
+}
+
+TEST(Backlog, StaysBoundedAfterAnotherRankAborts) {
+  REQUIRE_RANKS(2);
+  constexpr Function<std::vector<char>()> fetch{"fetch"};
+  constexpr std::size_t bytes = 100'000;
+  std::optional<Agent> narrow;
+  narrow.emplace(world(),
+                 rpc::AgentOptions{.mode = rpc::Mode::polled, .max_pending_bytes = 4 * bytes});
+  int ahead = 0;
+  int most_ahead = 0;
+  narrow->define(fetch, [&] {
+    most_ahead = std::max(most_ahead, ++ahead);
+    return std::vector<char>(bytes);
+  });
+  narrow->start();
+  if (me() == 1) narrow.reset();
+  barrier(world());
+  if (me() == 0) {
+    EXPECT_THROW(narrow->call(1, fetch), RemoteError);
+    std::vector<Future<void>> calls(100);
+    for (auto& call : calls)
+      call = narrow->call_async(0, fetch).then([&](const auto&) { --ahead; });
+    wait_all(calls);
+    EXPECT_LE(most_ahead, 10);
+  }
+  barrier(world());
+  if (narrow) {
+    EXPECT_THROW(narrow->shutdown(), RemoteError);
+  }
+  barrier(world());
+}
+
 TEST(Backlog, RepliesWaitForSlowContinuations) {
   constexpr Function<std::vector<char>()> fetch{"fetch"};
   constexpr int count = 200;

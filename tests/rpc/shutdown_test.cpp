@@ -121,5 +121,26 @@ TEST_P(Shutdown, WithATimeoutEndsTheAgentAndTellsTheOthers) {
   barrier(world());
 }
 
+TEST_P(Shutdown, WaitsForAnAnswerThatTheCallerHasGivenUpOn) {
+  constexpr Function<void()> later{"later"};
+  std::atomic<bool> answered = false;
+  std::jthread worker;
+  agent.define(later, [&] {
+    const Promise<void> promise;
+    worker = std::jthread([&answered, promise] {
+      std::this_thread::sleep_for(100ms);
+      answered = true;
+      promise.set_value();
+    });
+    return promise.future();
+  });
+  agent.start();
+  agent.call_async(next, {.timeout = 1ms}, later)
+      .then([] {}, [](const std::exception_ptr&) {})
+      .wait();
+  agent.shutdown();
+  EXPECT_TRUE(answered);
+}
+
 }  // namespace
 }  // namespace cohort::test

@@ -219,11 +219,7 @@ class Failures(TraceTest):
 
     def test_polling_with_timeouts_leaves_the_account_of_a_real_one(self):
         self.start("calls_time_out")
-        self.assertEqual(
-            [lines[-1] for lines in self.histories(0)],
-            ['call "relay" to rank 1: failed', 'call "relay" to rank 2: failed'],
-        )
-        self.assertEqual(self.job.count("^cohort: "), 2, self.job.output)
+        self.assertEqual(self.job.count("^cohort: "), 0, self.job.output)
         self.assertEqual(self.job.stdout.split(), ["unsaved", "saved"])
         calls = Timeline(self.path).find("relay", 0)
         self.assertEqual(["failed" in s.args for s in calls], [True] * 5)

@@ -103,8 +103,8 @@ class Agent {
   }
 
   /// Collective. Serves calls until every rank is here and every call anywhere has finished.
-  /// Throws `TimeoutError`, and `RemoteError` if a rank destroyed its agent or timed out instead.
-  /// The agent has then ended too.
+  /// Throws `TimeoutError` if a rank shows no life or nothing moves any more, and `RemoteError` if
+  /// a rank destroyed its agent or timed out instead. The agent has then ended too.
   void shutdown(const ShutdownOptions& options = {});
 
   const Group& group() const noexcept { return group_; }

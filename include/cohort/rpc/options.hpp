@@ -8,6 +8,10 @@
 #include <cohort/comm/runtime.hpp>
 #include <cohort/rpc/references/options.hpp>
 
+namespace cohort::detail::calls {
+std::size_t default_stack_bytes() noexcept;
+}  // namespace cohort::detail::calls
+
 namespace cohort::rpc {
 
 /// Where an agent's handlers run.
@@ -31,8 +35,9 @@ struct AgentOptions {
   /// replies that wait to leave for one caller, and those that wait for their continuations.
   std::size_t max_pending_calls = 4096;
   std::size_t max_pending_bytes = std::size_t{64} << 20;
-  /// The stack of each handler. Pages that it never touches cost no memory.
-  std::size_t stack_bytes = std::size_t{1} << 20;
+  /// The stack of each handler. The default is a thread's: `ulimit -s`, and at least 8 MiB. Pages
+  /// that it never touches cost no memory.
+  std::size_t stack_bytes = detail::calls::default_stack_bytes();
   ReferenceOptions references{};
 };
 
@@ -42,15 +47,15 @@ struct CallOptions {
 };
 
 struct ShutdownOptions {
-  /// How long this rank serves and waits. There is no limit by default, since a server may spend
-  /// its whole life there.
+  /// How long this rank serves and waits. By default it waits for as long as any rank works, since
+  /// a server may spend its whole life there, and gives up after a stall of the group's timeout.
   Duration timeout = no_timeout;
 };
 
 /// What one rank's agent has done so far. Cohort's own calls count too.
 struct AgentStatistics {
   std::uint64_t calls_made = 0;
-  std::uint64_t calls_pending = 0;    ///< Made and not yet answered, those that timed out included.
+  std::uint64_t calls_pending = 0;    ///< Made, and neither answered nor timed out.
   std::uint64_t calls_held_back = 0;  ///< Those that had to wait because of back-pressure.
   std::uint64_t calls_timed_out = 0;
   std::uint64_t calls_served = 0;  ///< Handlers started.

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "core/async/progress.hpp"
+#include "core/error/namespaces.hpp"
+
+// A thread that runs a handler cannot return from its own wait until the handler ends or waits. So
+// while the program has a call with a short timeout, its threads leave the handlers of threaded
+// agents to a background thread. That costs each a thread switch, which longer timeouts are spared.
+
+namespace cohort::detail::rpc {
+
+constexpr std::chrono::seconds short_timeout_limit{10};
+
+/// Count the program's calls whose timeouts are below that limit, over all agents.
+void begin_short_call() noexcept;
+void end_short_call() noexcept;
+
+/// Whether this thread should leave handlers to a `HandlerThread` now.
+bool should_delegate_handlers() noexcept;
+
+/// Whether this is the progress thread or a `HandlerThread`.
+bool on_background_thread() noexcept;
+
+/// Polls an engine on request. The progress thread cannot do this, since it stands back while other
+/// threads poll. Thread-safe.
+class HandlerThread {
+ public:
+  explicit HandlerThread(Pollable& engine) noexcept : engine_(engine) {}
+  HandlerThread(const HandlerThread&) = delete;
+  HandlerThread& operator=(const HandlerThread&) = delete;
+  ~HandlerThread() { stop(); }
+
+  /// Has the thread poll until nothing moves, and starts it the first time. Returns false if there
+  /// can be no thread.
+  bool wake();
+
+  /// Ends the thread for good. If that thread calls this itself, the engine must live on.
+  void stop() noexcept;
+
+ private:
+  void serve();
+
+  Pollable& engine_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::thread thread_;
+  bool woken_ = false;
+  std::atomic<bool> stopped_ = false;
+};
+
+}  // namespace cohort::detail::rpc
