@@ -11,6 +11,7 @@ find_package(MPI 3.1 QUIET COMPONENTS CXX)
 find_package(fmt 8 QUIET CONFIG)
 find_package(nlohmann_json 3.9 QUIET CONFIG)
 find_path(COHORT_XXHASH_INCLUDE_DIR xxhash.h DOC "Where xxhash.h is; its library is not used")
+find_path(COHORT_PROTOZERO_INCLUDE_DIR protozero/pbf_builder.hpp DOC "Where protozero's folder is")
 find_package(Boost 1.71 QUIET CONFIG COMPONENTS context)
 find_package(cereal QUIET CONFIG)
 if(NOT TARGET cereal::cereal)
@@ -32,6 +33,8 @@ cohort_require(nlohmann_json_FOUND "nlohmann-json 3.9 or later" nlohmann-json3-d
                nlohmann_json_ROOT)
 cohort_require(COHORT_XXHASH_INCLUDE_DIR "xxHash 0.8 or later" libxxhash-dev
                COHORT_XXHASH_INCLUDE_DIR)
+cohort_require(COHORT_PROTOZERO_INCLUDE_DIR "protozero 1.7 or later" libprotozero-dev
+               COHORT_PROTOZERO_INCLUDE_DIR)
 cohort_require(Boost_FOUND "Boost.Context 1.71 or later" libboost-context-dev Boost_ROOT)
 cohort_require(cereal_FOUND "cereal 1.3.1 or later" libcereal-dev cereal_ROOT)
 if(cohort_missing)

@@ -13,7 +13,7 @@ jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
 example_packages=(
   g++:c++ cmake:cmake ninja-build:ninja openmpi-bin:mpirun libopenmpi-dev:mpicxx libopenblas-dev
   libfmt-dev nlohmann-json3-dev libcereal-dev libboost-context-dev libxxhash-dev
-  libcli11-dev zlib1g-dev
+  libprotozero-dev libcli11-dev zlib1g-dev
 )
 # shellcheck disable=SC2034  # for the scripts that source this file
 test_packages=(

@@ -1,15 +1,16 @@
 #!/usr/bin/env bash
-# Usage: scripts/fuzz.sh [decoder] [safetensors] [checkpoint] [SECONDS] [LIBFUZZER_OPTION]...
+# Usage: scripts/fuzz.sh [decoder] [safetensors] [checkpoint] [onnx] [SECONDS] [LIBFUZZER_OPTION]...
 #
 # Builds the named fuzz targets, or all, with clang, AddressSanitizer and UBSan, and runs each for
 # SECONDS (default: 60). Corpora and any failing input stay in build-fuzz/fuzz.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
-all_names=(decoder safetensors checkpoint)
+all_names=(decoder safetensors checkpoint onnx)
 declare -A seeds_of=(
   [safetensors]='tests/fixtures/io/pytorch.safetensors'
   [checkpoint]='tests/fixtures/checkpoint/version-1/*'
+  [onnx]='tests/fixtures/surrogate/residual.onnx'
 )
 
 names=() options=() seconds=60

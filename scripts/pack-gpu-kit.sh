@@ -13,7 +13,7 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then
 fi
 kit=$(cd "$start_dir" && realpath "${1:-kit.tar.xz}")
 have micromamba || die "this needs micromamba"
-install_packages dataset-fashion-mnist binutils:strip xz-utils:xz
+install_packages dataset-fashion-mnist binutils:strip xz-utils:xz libprotozero-dev
 prefix=$(mktemp --directory)/kit
 trap 'rm -rf "${prefix%/kit}"' EXIT
 
@@ -24,6 +24,8 @@ micromamba create --yes --quiet --always-copy --prefix "$prefix" --override-chan
   benchmark=1.9.5 libboost-devel=1.91.0
 
 cd "$prefix"
+# conda-forge has no protozero, which is only headers.
+cp -r /usr/include/protozero include
 # Of Boost, only the one library and its few headers are needed.
 find lib -maxdepth 1 -name 'libboost_*' ! -name 'libboost_context*' -delete
 find include/boost -mindepth 1 -maxdepth 1 -type d ! -name context ! -name config ! -name detail \

@@ -33,9 +33,12 @@ done
 
 torch_dir=$cache_dir/torch
 
-have_torch() { "$torch_dir/bin/python" -c 'import safetensors.torch' 2>/dev/null; }
+have_torch() {
+  "$torch_dir/bin/python" -c 'import safetensors.torch, onnxscript, onnxruntime' 2>/dev/null
+}
 
-# Provides a Python with PyTorch, for the tests that exchange files with it, and its LibTorch.
+# Provides a Python with PyTorch and ONNX, for the tests that exchange files with them, and the C++
+# libraries of PyTorch and ONNX Runtime.
 set_up_torch() {
   if have_torch; then
     say "Using the PyTorch in $torch_dir"
@@ -44,7 +47,10 @@ set_up_torch() {
     # An interrupted installation leaves a directory that micromamba refuses.
     rm -rf "$torch_dir"
     micromamba create --yes --quiet --prefix "$torch_dir" --override-channels \
-      --channel conda-forge pytorch-cpu safetensors numpy packaging
+      --channel conda-forge pytorch-cpu safetensors numpy packaging pip onnx onnxscript \
+      onnxruntime-cpp
+    # conda-forge's build may be for older Pythons only, and would then hold PyTorch back.
+    "$torch_dir/bin/python" -m pip install --quiet --root-user-action=ignore onnxruntime
   else
     say "No micromamba to install PyTorch with, so the tests that need it will be skipped"
     return

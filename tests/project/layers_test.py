@@ -27,6 +27,7 @@ ORDER = {
     "comm": ["base", "transport", "p2p", "health", "engine", "collectives", "runtime"],
     "comm/transport": ["shm", "mpi", "nccl", "gpu"],
     "data_parallel": ["reducer", "replica", "checks", "ddp", "sharding"],
+    "surrogate": ["graph", "cpu", "onnx", "model", "prediction training", "api"],
 }
 ROW_OF = {
     folder: {name: number for number, row in enumerate(rows) for name in row.split()}
@@ -36,7 +37,9 @@ LAYERS = ROW_OF[""]
 COMM_INTERNAL = "comm/internal.hpp"
 WITHOUT_MPI = {"core", "gpu", "serial", "tensor", "autograd", "nn", "optim", "io"}
 STRANGERS = {("rpc", "autograd"), ("data_parallel", "rpc")}
-PRIVATE_DEPENDENCY = re.compile(r"boost/|fmt/|nlohmann/|cblas|openblas|mkl|cuda|cublas|nccl|xxhash")
+PRIVATE_DEPENDENCY = re.compile(
+    r"boost/|fmt/|nlohmann/|protozero/|cblas|openblas|mkl|cuda|cublas|nccl|xxhash"
+)
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 

@@ -1,10 +1,10 @@
 cohort_add_mpi_test(surrogate_test
-  SOURCES description_test.cpp drift_test.cpp predicting_test.cpp trainer_test.cpp
+  SOURCES description_test.cpp drift_test.cpp onnx_training_test.cpp predicting_test.cpp trainer_test.cpp
   RUNS shm:1 shm:3 mpi:2 single:4)
 target_link_libraries(surrogate_test PRIVATE ${CMAKE_DL_LIBS})
 
 # MPI is never started in this one.
-cohort_add_test(predictor_test predictor_test.cpp)
+cohort_add_test(predictor_test kernels_test.cpp predictor_test.cpp)
 target_link_libraries(predictor_test PRIVATE Threads::Threads)
 
 foreach(simd baseline avx2)
@@ -14,5 +14,11 @@ foreach(simd baseline avx2)
   cohort_add_mpi_run(surrogate_test.${simd} shm:1 ${CMAKE_COMMAND} -E env COHORT_SIMD=${simd}
                      $<TARGET_FILE:surrogate_test> --gtest_filter=Predicting.*)
 endforeach()
+
+cohort_add_fuzzer(fuzz_onnx fuzz_onnx.cpp)
+
+cohort_test_program(run_models run_models.cpp)
+cohort_add_python_test(surrogate_onnx SCRIPT onnx_test.py LABEL pytorch TORCH TIMEOUT 300
+  ENVIRONMENT ${cohort_mpi_environment} PROGRAM=$<TARGET_FILE:run_models>)
 
 cohort_add_gpu_test(surrogate_gpu_test SOURCES gpu_test.cpp RUNS shm:3)

@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "surrogate/config.hpp"
+#include "surrogate/model/config.hpp"
 #include "surrogate/trainers.hpp"
 
 namespace cohort::test {

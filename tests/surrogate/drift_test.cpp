@@ -3,7 +3,7 @@
 #include <cmath>
 #include <functional>
 
-#include "surrogate/fields.hpp"
+#include "surrogate/model/fields.hpp"
 #include "surrogate/trainers.hpp"
 
 namespace cohort::test {

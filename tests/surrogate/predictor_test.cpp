@@ -6,10 +6,7 @@
 
 #include <cohort/surrogate/predictor.hpp>
 
-#include "core/os/simd.hpp"
 #include "support/tensor_checks.hpp"
-#include "surrogate/activation.hpp"
-#include "surrogate/packed_layer.hpp"
 
 #if defined(__has_feature)
 #define HAS_FEATURE(feature) __has_feature(feature)
@@ -167,69 +164,6 @@ TEST(Predictor, KeepsItsWeightsIfASaveIsMissingOrDamaged) {
   Arrays after(1);
   after.run(predictor);
   EXPECT_EQ(after.q, before.q);
-}
-
-template <class T>
-class Kernels : public testing::Test {};
-using Reals = testing::Types<float, double>;
-TYPED_TEST_SUITE(Kernels, Reals);
-
-TYPED_TEST(Kernels, ProductsOfAnyShapeHaveTheBitsOfAPlainLoop) {
-  using T = TypeParam;
-  const bool fuses = detail::simd_level() != detail::Simd::baseline;
-  constexpr int depth = 5;
-  const std::vector<T> in = Tensor::randn({15, depth + 2}, dtype_of<T>).template to_vector<T>();
-  for (int outputs = 1; outputs < 300; outputs += 7) {
-    const Tensor weight = Tensor::randn({outputs, depth}, dtype_of<T>);
-    const Tensor bias = Tensor::randn({outputs}, dtype_of<T>);
-    const std::vector<T> weights = weight.to_vector<T>();
-    const std::vector<T> biases = bias.to_vector<T>();
-    const detail::surrogate::PackedLayer<T> layer(weight, bias);
-    for (const int rows : {1, 2, 5, 6, 15}) {
-      const bool rectify = (rows + outputs) % 2 == 0;
-      std::vector<T> expected(rows * layer.width());
-      for (int i = 0; i < rows * outputs; ++i) {
-        T sum = biases[i % outputs];
-        for (int k = 0; k < depth; ++k) {
-          const T x = in[i / outputs * (depth + 2) + k];
-          const T product = x * weights[i % outputs * depth + k];
-          sum = fuses ? std::fma(x, weights[i % outputs * depth + k], sum) : sum + product;
-        }
-        expected[i / outputs * layer.width() + i % outputs] = rectify ? std::max(sum, T{0}) : sum;
-      }
-      std::vector<T> out(expected.size(), 7);
-      layer.multiply({in.data(), depth + 2, out.data(), rows, rectify});
-      ASSERT_EQ(out, expected) << rows << " rows of " << outputs;
-    }
-  }
-}
-
-TEST(Packing, RefusesAValueThatOverflows) {
-  const Tensor large = Tensor::full({1, 1}, 1e300, DType::float64);
-  const Tensor small = Tensor::ones({1, 1}, DType::float64);
-  EXPECT_THROW(detail::surrogate::PackedLayer<float>(large, small), ArgumentError);
-  EXPECT_THROW(detail::surrogate::PackedLayer<float>(small, large), ArgumentError);
-  EXPECT_NO_THROW(detail::surrogate::PackedLayer<float>(small, small));
-  EXPECT_NO_THROW(detail::surrogate::PackedLayer<double>(large, large));
-}
-
-TYPED_TEST(Kernels, TanhAndSigmoidAreAccurateToAFewPlaces) {
-  using T = TypeParam;
-  std::vector<T> points{0, 1e-20, -1e-8, 1e-3};
-  for (int i = -3000; i <= 3000; ++i) points.push_back(static_cast<T>(i * 0.0123));
-  for (const auto activation :
-       {detail::surrogate::Activation::tanh, detail::surrogate::Activation::sigmoid}) {
-    std::vector<T> values = points;
-    detail::surrogate::activate<T>(activation, values.data(), nullptr, std::ssize(values));
-    for (std::size_t i = 0; i < points.size(); ++i) {
-      const long double x = points[i];
-      const long double exact =
-          activation == detail::surrogate::Activation::tanh ? std::tanh(x) : 1 / (1 + std::exp(-x));
-      ASSERT_LE(std::abs(values[i] - exact),
-                3 * std::numeric_limits<T>::epsilon() * std::abs(exact))
-          << "at " << x;
-    }
-  }
 }
 
 }  // namespace

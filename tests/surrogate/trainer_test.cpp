@@ -6,7 +6,7 @@
 #include <cohort/nn/nn.hpp>
 #include <cohort/optim/optim.hpp>
 
-#include "surrogate/fields.hpp"
+#include "surrogate/model/fields.hpp"
 #include "surrogate/trainers.hpp"
 
 namespace cohort::test {

@@ -23,9 +23,12 @@ struct Field {
   std::string name;
   Shape shape;  ///< Of one sample, slowest dimension first. Empty for a scalar.
   Standardize standardize = Standardize::none;
+  /// As the model has it. The caller's arrays may be float32 or float64 whatever this is.
+  DType dtype = DType::float32;
 };
 
-/// What a surrogate's JSON description says of its model. docs/surrogates.md lists the keys.
+/// What a surrogate's JSON description, or a model's own file, says of the model.
+/// docs/surrogates.md lists the keys.
 struct Description {
   std::vector<Field> inputs;
   std::vector<Field> outputs;
@@ -33,7 +36,7 @@ struct Description {
   DType dtype = DType::float32;
   Device device = Device::cpu;
   std::uint64_t seed = 0;
-  /// The whole description, with its defaults filled in.
+  /// The whole description, with its defaults filled in. Empty for a model's own file.
   std::string json;
 };
 

@@ -51,8 +51,8 @@ struct ModelSource {
 /// Makes a model on this rank alone, without communicating. It throws if the source is unfit.
 using ModelFactory = std::function<std::unique_ptr<Model>(const ModelSource&)>;
 
-/// Lets descriptions ask for `kind`, replacing any earlier factory of that name. "dense" is built
-/// in and cannot be replaced; `cohort::libtorch` adds "torchscript". Thread-safe.
+/// Lets descriptions ask for `kind`, replacing any earlier factory of that name. "dense" and
+/// "onnx" are built in and cannot be replaced; `cohort::libtorch` adds "torchscript". Thread-safe.
 void register_model_kind(const std::string& kind, ModelFactory factory);
 
 }  // namespace cohort::surrogate

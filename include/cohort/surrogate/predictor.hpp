@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <string>
 
 #include <cohort/surrogate/description.hpp>
 #include <cohort/surrogate/samples.hpp>
@@ -25,10 +26,16 @@ struct PredictorOptions {
   int max_threads = 0;
 };
 
-/// Evaluates a trained surrogate on host arrays, in a solver's hot loop. It needs neither MPI nor a
-/// runtime, except to `receive`.
+/// What runs a predictor's model.
+struct EngineInfo {
+  std::string name;    ///< "native", or the kind of a model that runs through its own `forward`.
+  std::string reason;  ///< Why, for people to read.
+};
+
+/// Evaluates a trained surrogate or an ONNX model on host arrays, in a solver's hot loop. It needs
+/// neither MPI nor a runtime, except to `receive`.
 ///
-/// Any number of threads may call the const functions at once. For a dense model they take no
+/// Any number of threads may call the const functions at once. In the native engine they take no
 /// lock, allocate nothing and call no BLAS, and a sample's result does not depend on its batch.
 ///
 /// `load`, `update` and `receive` may run meanwhile: a call uses the old weights or the new ones
@@ -40,7 +47,7 @@ class Predictor {
   /// Without weights: it throws `StateError` until it is given some.
   explicit Predictor(const PredictorOptions& options = {});
 
-  /// With the weights of a save, or those that a trainer has now.
+  /// With the weights of a save or an ONNX file, or those that a trainer has now.
   explicit Predictor(const std::filesystem::path& path, const PredictorOptions& options = {});
   explicit Predictor(const Trainer& trainer, const PredictorOptions& options = {});
 
@@ -58,7 +65,7 @@ class Predictor {
                              const Fields& output_gradients,
                              const MutableFields& input_gradients) const;
 
-  /// Takes the weights that `Trainer::save` wrote to `path`.
+  /// Takes the weights that `Trainer::save` wrote to the directory `path`, or an ONNX file.
   void load(const std::filesystem::path& path);
 
   /// Takes the weights that a trainer in this process has now. Not collective, but no other thread
@@ -68,8 +75,12 @@ class Predictor {
   /// Collective, with `Trainer::publish` on the ranks that train. Takes the root's weights.
   void receive(const Group& group, int root);
 
-  /// A copy of the description that came with the weights.
+  /// A copy of the description that came with the weights. It has the names, shapes and types of
+  /// the fields, in the order in which calls take them.
   Description description() const;
+
+  /// Which engine was chosen for the present weights, and why.
+  EngineInfo engine() const;
 
   /// How many steps the weights had been trained for.
   std::int64_t step_count() const;

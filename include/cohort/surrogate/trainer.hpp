@@ -73,6 +73,10 @@ class Trainer {
   /// Collective. Resumes from a save of the same fields and model, on any number of ranks.
   void load(const std::filesystem::path& path);
 
+  /// Writes a dense or ONNX model as it is now, with its standardisation, as one ONNX file. Not
+  /// collective: every rank has the same model, so call it on one.
+  void export_onnx(const std::filesystem::path& path) const;
+
   /// Collective over `group`, in which each rank calls this or `Predictor::receive`. Sends the
   /// description, weights and statistics of `root`, which must be one of those that call this.
   void publish(const Group& group, int root) const;
