@@ -47,10 +47,10 @@ set_up_torch() {
     # An interrupted installation leaves a directory that micromamba refuses.
     rm -rf "$torch_dir"
     micromamba create --yes --quiet --prefix "$torch_dir" --override-channels \
-      --channel conda-forge pytorch-cpu safetensors numpy packaging pip onnx onnxscript \
-      onnxruntime-cpp
-    # conda-forge's build may be for older Pythons only, and would then hold PyTorch back.
-    "$torch_dir/bin/python" -m pip install --quiet --root-user-action=ignore onnxruntime
+      --channel conda-forge pytorch-cpu safetensors numpy packaging pip onnxruntime-cpp
+    # conda-forge's builds of these lag behind the Python that its PyTorch comes with.
+    "$torch_dir/bin/python" -m pip install --quiet --root-user-action=ignore \
+      onnx onnxscript onnxruntime
   else
     say "No micromamba to install PyTorch with, so the tests that need it will be skipped"
     return

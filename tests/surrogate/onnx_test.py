@@ -27,11 +27,11 @@ ROOT = Path(__file__).resolve().parents[2]
 SCRATCH = tempfile.TemporaryDirectory()
 FOLDER = Path(SCRATCH.name)
 RUNNER = subprocess.Popen(
-    [os.environ["PROGRAM"]], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    [os.environ["PROGRAM"]], stdin=subprocess.PIPE, stdout=subprocess.PIPE, errors="replace"
 )
 
 
-def tearDownModule() -> None:  # noqa: N802
+def tearDownModule() -> None:
     RUNNER.communicate()
     SCRATCH.cleanup()
     assert RUNNER.returncode == 0
@@ -128,10 +128,14 @@ def node_cases(operators: set[str]) -> list[tuple[str, onnx.ModelProto, list[Arr
             for info in infos
         ):
             continue
-        sets = case.data_sets[0] if case.data_sets else [
-            [onnx.load_tensor(path) for path in sorted(folder.glob(f"*_0/{role}_*.pb"))]
-            for role in ("input", "output")
-        ]
+        sets = (
+            case.data_sets[0]
+            if case.data_sets
+            else [
+                [onnx.load_tensor(path) for path in sorted(folder.glob(f"*_0/{role}_*.pb"))]
+                for role in ("input", "output")
+            ]
+        )
         inputs, outputs = ([np.asarray(tensor_of(value)) for value in part] for part in sets)
         if all(array.size > 0 for array in [*inputs[:1], *outputs]):
             cases.append((case.name, model, inputs, outputs))
@@ -143,8 +147,6 @@ class NodeTests(unittest.TestCase):
     LACKING = re.compile(
         "training_mode|training_dropout(?!_zero)|einsum_batch_diagonal|scatternd_.|batch_dim"
     )
-    # ONNX's expectations wrap around in 8 to 64 bits, and ours are exact.
-    WRAPPING = re.compile(r"_u?int(8|16)")
 
     @classmethod
     def setUpClass(cls) -> None:
@@ -160,10 +162,15 @@ class NodeTests(unittest.TestCase):
         self.assertEqual(set(re.findall(r"`(\w+)`", table)), self.operators)
 
     def test_each_passes_at_load_and_on_a_sample(self) -> None:
-        tested = {"SplitToSequence", "SequenceAt"}  # Their own tests give sequences; PyTorch's don't.
+        tested = {
+            "SplitToSequence",
+            "SequenceAt",
+        }  # Their own tests give sequences; PyTorch's don't.
         for name, model, inputs, outputs in self.cases:
             tested |= {node.op_type for node in model.graph.node}
-            reals = [i for i, a in enumerate(inputs) if a.dtype.kind in "fb"]
+            reals = [i for i, a in enumerate(inputs) if a.dtype.kind in "fb" and a.size > 0]
+            if outputs[0].dtype.kind in "iu":  # Integers are for constants.
+                reals = []
             choices = {(), tuple(reals[:1]), tuple(reals)}
             if re.search("range|test_if|_pad|dropout", name):  # Their parameters must be constants.
                 choices = {(), tuple(i for i in reals[:1] if inputs[i].ndim > 0)}
@@ -205,9 +212,11 @@ class NodeTests(unittest.TestCase):
 
     def test_gradients_match_differences(self) -> None:
         random = np.random.default_rng(0)
-        for name, model, inputs, _ in self.cases:
+        for name, model, inputs, outputs in self.cases:
             reals = [i for i, a in enumerate(inputs) if a.dtype == np.float32]
-            if not reals or re.search("range|test_if|_pad|dropout|cast|expanded|isinf|isnan", name):
+            if not reals or outputs[0].dtype != np.float32:
+                continue
+            if re.search("range|test_if|_pad|dropout|cast|expanded", name):
                 continue
             wide = with_constants(model, inputs, reals)
             for info in wide.graph.input:
@@ -228,7 +237,9 @@ class NodeTests(unittest.TestCase):
                     np.testing.assert_allclose(slope, change, 1e-4, 1e-5 * scale)
 
 
-def export(model: torch.nn.Module, shapes: list[tuple[int, ...]], batch: int, **options: Any) -> Path:
+def export(
+    model: torch.nn.Module, shapes: list[tuple[int, ...]], batch: int, **options: Any
+) -> Path:
     """With a batch of 0, its size is not fixed."""
     dtype = next(model.parameters()).dtype
     example = tuple(torch.randn(batch or 4, *shape, dtype=dtype) for shape in shapes)
@@ -311,7 +322,8 @@ class PyTorch(unittest.TestCase):
                 torch.manual_seed(0)
                 model = kind()
                 path = export(model, shapes, 0, dynamo=False, do_constant_folding=False)
-                onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights")
+                apart = {"location": "weights", "size_threshold": 0}
+                onnx.save(onnx.load(path), path, save_as_external_data=True, **apart)
                 x = [torch.randn(20, *shape) for shape in shapes]
                 y = [torch.randn_like(a) for a in listed(model(*x))]
                 trained = [p for name, p in model.named_parameters() if name != "token"]
@@ -389,9 +401,9 @@ class BadInput(unittest.TestCase):
         moving = ["y = Slice(x, back, far, zero, back)", "y = Gather(x, zero)", "y = Pad(x, pads)"]
         moving += ["y = Concat<axis = 0>(x, x)", "y = Tile(x, twice)", "y = Gemm<transA = 1>(x, x)"]
         moving += ["t = Transpose(x)  y = MatMul(x, t)", "t = Transpose(x)  y = Add(x, t)"]
-        moving += ["y = Mul(x, rows)", "t = Transpose(x)  s = Shape(x)  y = Reshape(t, s)"]
+        moving += ["y = Mul(x, rows)"]
         counting = ["s = Shape<end = 1>(x)  n = Cast<to = 1>(s)  y = Div(x, n)"]
-        counting += ["y = Reshape(x, turned)"]
+        counting += ["y = Reshape(x, turned)", "t = Transpose(x)  s = Shape(x)  y = Reshape(t, s)"]
         for batch, bodies in [
             ("N", combining + moving + counting),
             ("4", combining + moving),
@@ -399,7 +411,10 @@ class BadInput(unittest.TestCase):
         ]:
             for body in bodies:
                 graph = f"(float[{batch}, 4] x) => (float[] y) {constants} {{ {body} }}"
-                with self.subTest(graph), self.assertRaisesRegex(RefusedError, "^Arg.* node.*sample"):
+                with (
+                    self.subTest(graph),
+                    self.assertRaisesRegex(RefusedError, "^Arg.* node.*sample"),
+                ):
                     load(parsed(graph))
 
     def test_what_the_engine_lacks(self) -> None:

@@ -56,11 +56,11 @@ class Column(nn.Module):
     def forward(self, profiles: Tensor, scalar: Tensor) -> Tensor:
         h = torch.tanh(self.levels(profiles.transpose(1, 2)))
         h = (h * h.amax(dim=1, keepdim=True)).reshape(h.shape[0], -1)
-        safe = torch.log(profiles[:, 0, ::2].abs().clamp(min=0.1, max=2))
+        safe = torch.log(profiles[:, 0, ::2].abs().clamp(min=0.1, max=2.0))
         y = self.mix(torch.cat([h, safe], 1)) * torch.exp(scalar).unsqueeze(1)
         y = torch.where(y > 0, y**2, torch.zeros_like(y)) + y[:, [1, 0, 4, 4, 2, 9, 8, 7, 6, 5]]
         y[:, 2:4] = 0
-        y[:, 7] = torch.sin(y[:, 0]) + (1 + scalar**2) ** 0.3
+        y[:, 7] = torch.sin(h[:, 0]) + (1 + scalar**2) ** 0.3
         return y.view(-1, 2, 5).flip(2)
 
 

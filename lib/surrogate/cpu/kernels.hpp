@@ -27,6 +27,9 @@ struct Panels {
   std::int64_t last_stride;  ///< Between inputs in the last panel, if that is not a full one.
 };
 
+/// Constants repeat after no fewer numbers than this, so that loops over them are long.
+inline constexpr std::int64_t least_period = 128;
+
 /// An operand of an element-wise kernel: a tile, or constants that repeat every `period` and go on
 /// for a vector past it.
 template <class T>

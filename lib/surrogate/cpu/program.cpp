@@ -97,7 +97,8 @@ Program<T>::Program(const Graph& graph, PackedConstants<T>& constants)
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const Node& operand = graph.nodes[node.operands[i]];
       if (operand.op == Op::constant && reads_constants(node.op)) {
-        const std::int64_t period = graph.constants[operand.constant].values.size();
+        const std::int64_t size = graph.constants[operand.constant].values.size();
+        const std::int64_t period = (least_period + size - 1) / size * size;
         step.sources[i].constants = {constants.repeated(graph, operand.constant, period), period};
       } else {
         step.sources[i].offset = offset_of(node.operands[i]);

@@ -6,28 +6,38 @@
 namespace cohort::detail::surrogate {
 namespace {
 
-/// Reads an operand a vector at a time.
+/// A place in an operand.
 template <class T>
-class Cursor {
- public:
-  explicit Cursor(Operand<T> operand)
-      : values_(operand.values),
-        period_(operand.period > 0 ? operand.period : INT64_MAX),
-        step_(period_ > lanes<T> ? lanes<T> : lanes<T> % period_) {}
+struct Cursor {
+  COHORT_INLINE explicit Cursor(Operand<T> operand)
+      : next(operand.values), period(operand.period), left(period > 0 ? period : INT64_MAX) {}
 
-  COHORT_INLINE Vector<T> next() {
-    const Vector<T> x = load(values_ + position_);
-    position_ += step_;
-    if (position_ >= period_) position_ -= period_;
-    return x;
+  COHORT_INLINE void advance(std::int64_t count) {
+    next += count;
+    left -= count;
+    if (left > 0) return;
+    next -= period;
+    left += period;
   }
 
- private:
-  const T* values_;
-  std::int64_t period_;
-  std::int64_t step_;
-  std::int64_t position_ = 0;
+  const T* next;
+  std::int64_t period;
+  std::int64_t left;  ///< Until it repeats.
 };
+
+/// Stores `of` the operands' vectors, in stretches within which none of them starts again.
+template <class T, class Function, class... Cursors>
+COHORT_INLINE void map_operands(T* out, std::int64_t count, Function of, Cursors... operands) {
+  while (count > 0) {
+    std::int64_t length = count;
+    ((length = operands.left < length ? operands.left : length), ...);
+    std::int64_t i = 0;
+    for (; i < length; i += lanes<T>) store(out + i, of(load(operands.next + i)...));
+    (operands.advance(i), ...);
+    out += i;
+    count -= i;
+  }
+}
 
 template <class T>
 void unary_tile(Unary function, const T* in, T* out, std::int64_t count) {
@@ -79,9 +89,7 @@ template <class T>
 void binary_tile(Binary function, Operand<T> first, Operand<T> second, T* out, std::int64_t count) {
   using V = Vector<T>;
   const auto map = [=](auto of) {
-    Cursor<T> a(first);
-    Cursor<T> b(second);
-    for (std::int64_t i = 0; i < count; i += lanes<T>) store(out + i, of(a.next(), b.next()));
+    map_operands(out, count, of, Cursor<T>(first), Cursor<T>(second));
   };
   const auto map_each = [=](auto of) {
     for (std::int64_t i = 0, a = 0, b = 0; i < count; ++i) {
@@ -112,14 +120,10 @@ void binary_tile(Binary function, Operand<T> first, Operand<T> second, T* out, s
 template <class T>
 void select_tile(Operand<T> condition, Operand<T> first, Operand<T> second, T* out,
                  std::int64_t count) {
-  Cursor<T> flags(condition);
-  Cursor<T> a(first);
-  Cursor<T> b(second);
-  for (std::int64_t i = 0; i < count; i += lanes<T>) {
-    const Vector<T> if_set = a.next();
-    const Vector<T> if_clear = b.next();
-    store(out + i, flags.next() != 0 ? if_set : if_clear);
-  }
+  using V = Vector<T>;
+  map_operands(
+      out, count, [](V flags, V a, V b) { return flags != 0 ? a : b; }, Cursor<T>(condition),
+      Cursor<T>(first), Cursor<T>(second));
 }
 
 /// What a run writes past its end, the later ones overwrite.

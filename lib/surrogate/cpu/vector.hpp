@@ -13,7 +13,12 @@
 #include <cstdint>
 #include <type_traits>
 
+// Without optimisation, each inlined copy would take stack of its own.
+#if defined(__OPTIMIZE__)
 #define COHORT_INLINE [[gnu::always_inline]] inline
+#else
+#define COHORT_INLINE inline
+#endif
 
 namespace cohort::detail::surrogate {
 namespace {

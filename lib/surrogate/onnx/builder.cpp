@@ -23,11 +23,12 @@ bool is_comparison(Binary function) {
 Symbol combined_symbol(Binary function, double a, Symbol of_a, double b, Symbol of_b) {
   using enum Symbol;
   if (of_a == none && of_b == none) return none;
+  if (of_a == other || of_b == other) return other;
   const bool are_sizes = of_a == batch_size && of_b == batch_size;
   const Symbol symbol = of_a == none ? of_b : of_a;
   const bool has_plain = of_a == none || of_b == none;
   const double plain = of_a == none ? a : b;
-  const double other = of_a == none ? b : a;
+  const double factor = of_a == none ? b : a;
   const bool adds = function == Binary::add || function == Binary::subtract;
   if (symbol == sample_index) {
     if (has_plain && function == Binary::add && plain == 0) return symbol;
@@ -40,10 +41,11 @@ Symbol combined_symbol(Binary function, double a, Symbol of_a, double b, Symbol 
   } else if (function == Binary::divide && of_a == batch_size && of_b != sample_index &&
              std::fmod(a, b) == 0) {
     return are_sizes ? none : batch_size;
-  } else if (is_comparison(function) && (are_sizes || (has_plain && other > 0 && plain < other))) {
+  } else if (is_comparison(function) &&
+             (are_sizes || (has_plain && factor > 0 && plain < factor))) {
     return none;
   }
-  refuse_batch_size();
+  return other;
 }
 
 }  // namespace
@@ -389,12 +391,19 @@ Value Builder::cast(const Value& x, DType dtype) {
 
 Value Builder::apply(Unary function, const Value& x) {
   Value plain = x;
+  // Exporters take the magnitude of a shape, to turn -1 into 1.
   if (function == Unary::abs) plain.symbols.clear();
   Value result =
       compute({x.dtype, x.shape, x.batch_axis}, {plain},
               [&](Graph& graph, const auto& in) { return graph.apply(function, in[0]); });
   result.symbols = x.symbols;
   return result;
+}
+
+bool Builder::is_sigmoid_of(const Value& gate, const Value& x) const {
+  if (gate.is_constant() || gate.shape != x.shape || gate.batch_axis != x.batch_axis) return false;
+  const Node& node = graph_.nodes[gate.node];
+  return node.op == Op::unary && node.unary == Unary::sigmoid && node.operands[0] == x.node;
 }
 
 std::optional<Value> Builder::with_bias(const Value& product, const Value& bias) {
@@ -416,6 +425,10 @@ Value Builder::apply(Binary function, const Value& a, const Value& b) {
   if (function == Binary::add) {
     if (auto fused = with_bias(a, b)) return *fused;
     if (auto fused = with_bias(b, a)) return *fused;
+  }
+  if (function == Binary::multiply) {
+    if (is_sigmoid_of(b, a)) return apply(Unary::silu, a);
+    if (is_sigmoid_of(a, b)) return apply(Unary::silu, b);
   }
   std::vector operands{a, b};
   Value result = broadcast(operands);

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -19,6 +20,7 @@ enum class Symbol : std::uint8_t {
   none,
   batch_size,    ///< It is multiplied by the number of samples.
   sample_index,  ///< It is its sample's position in the batch.
+  other,         ///< In some other way, so that only its tensor's shape is of use.
 };
 
 /// An ONNX tensor, as it is for one sample. With N samples the extent of `batch_axis` is N times as
@@ -117,6 +119,7 @@ class Builder {
   Value compute(Value result, const std::vector<Value>& operands, const Emit& emit);
   Value with_node(Value result, NodeId node);
   ConstantId constant_of(const Value& x);
+  bool is_sigmoid_of(const Value& gate, const Value& x) const;
   std::optional<Value> with_bias(const Value& product, const Value& bias);
 
   Graph graph_;

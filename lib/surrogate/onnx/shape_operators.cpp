@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "core/error/report.hpp"
 #include "surrogate/onnx/operators.hpp"
@@ -378,15 +379,34 @@ Value gather_elements(Call& call) {
   return b.take({x}, positions, shape, x.batch_axis);
 }
 
+/// One sample's tuples, from those of a fixed batch that each have their sample's index in
+/// `column`.
+Value tuples_of_a_sample(Builder& builder, const Value& tuples, int column) {
+  const std::int64_t length = tuples.shape.back();
+  const std::int64_t per_sample = tuples.size() / builder.batch_size();
+  std::vector<double> values = tuples.values.to_vector();
+  for (std::int64_t i = column; i < tuples.size(); i += length) {
+    if (to_integer(std::exchange(values[i], 0)) != i / per_sample) return tuples;
+  }
+  Value one = builder.batched(constant(tuples.dtype, tuples.shape, std::move(values)), 0, 1);
+  one.symbols.resize(static_cast<std::size_t>(per_sample));
+  for (std::int64_t i = column; i < per_sample; i += length) one.symbols[i] = Symbol::sample_index;
+  return one;
+}
+
 /// The elements of the first input that the tuples in the second address, and their shape.
 std::pair<Integers, Extents> addressed(Call& call, Value& x) {
-  const Value& tuples = call[1];
+  Value tuples = call[1];
   if (!tuples.is_constant()) fail<Unsupported>("its indices depend on the samples' values");
   if (tuples.rank() == 0 || tuples.shape.back() < 1 || tuples.shape.back() > x.rank()) {
     fail<IoError>("its indices do not fit its input");
   }
   const auto length = static_cast<int>(tuples.shape.back());
   // Tuples may run through the batch, each addressing its own sample.
+  if (x.batch_axis != no_axis && x.batch_axis < length && tuples.rank() > 1 &&
+      call.builder.batch_size() > 1 && tuples.shape[0] == call.builder.batch_size()) {
+    tuples = tuples_of_a_sample(call.builder, tuples, x.batch_axis);
+  }
   const bool follows_batch = tuples.batch_axis != no_axis && !tuples.symbols.empty();
   if (follows_batch) {
     if (x.batch_axis == no_axis || x.batch_axis >= length || x.shape[x.batch_axis] != 1 ||
