@@ -26,8 +26,7 @@ if(COHORT_WITH_LIBTORCH)
   target_link_libraries(cohort_libtorch_benchmarks PRIVATE cohort::libtorch cohort_harness)
 endif()
 
-# Conda's ONNX Runtime lies beside its LibTorch, and needs the same C++ runtime.
-if(COHORT_WITH_LIBTORCH AND COHORT_TORCH_PYTHON)
+if(COHORT_TORCH_PYTHON)
   cmake_path(GET COHORT_TORCH_PYTHON PARENT_PATH python_bin)
   find_path(COHORT_ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h HINTS ${python_bin}/../include
             PATH_SUFFIXES onnxruntime onnxruntime/core/session)
@@ -37,8 +36,11 @@ if(COHORT_ONNXRUNTIME_INCLUDE_DIR AND COHORT_ONNXRUNTIME_LIBRARY)
   add_executable(cohort_onnx_benchmarks onnx.cpp)
   cohort_target_defaults(cohort_onnx_benchmarks)
   target_include_directories(cohort_onnx_benchmarks SYSTEM PRIVATE ${COHORT_ONNXRUNTIME_INCLUDE_DIR})
-  target_link_libraries(cohort_onnx_benchmarks PRIVATE cohort::libtorch cohort_harness
-                                                       ${COHORT_ONNXRUNTIME_LIBRARY})
+  # Conda's build needs the newer C++ runtime that lies beside it.
+  cmake_path(GET COHORT_ONNXRUNTIME_LIBRARY PARENT_PATH onnxruntime_lib)
+  file(GLOB runtime ${onnxruntime_lib}/libstdc++.so.6)
+  target_link_libraries(cohort_onnx_benchmarks PRIVATE cohort_harness ${COHORT_ONNXRUNTIME_LIBRARY}
+                                                       ${runtime})
 endif()
 
 add_executable(idleness_benchmark idleness.cpp)

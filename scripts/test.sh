@@ -50,7 +50,7 @@ set_up_torch() {
       --channel conda-forge pytorch-cpu safetensors numpy packaging pip onnxruntime-cpp
     # conda-forge's builds of these lag behind the Python that its PyTorch comes with.
     "$torch_dir/bin/python" -m pip install --quiet --root-user-action=ignore \
-      onnx onnxscript onnxruntime
+      onnx==1.24.0 onnxscript==0.7.2 onnxruntime==1.32.0
   else
     say "No micromamba to install PyTorch with, so the tests that need it will be skipped"
     return

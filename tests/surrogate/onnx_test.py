@@ -116,14 +116,21 @@ def with_constants(model: onnx.ModelProto, arrays: Sequence[Array], fields: Sequ
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
 
 
+def operators_in(graph: onnx.GraphProto) -> set[str]:
+    branches = [operators_in(a.g) for node in graph.node for a in node.attribute]
+    return {node.op_type for node in graph.node}.union(*branches)
+
+
 def node_cases(operators: set[str]) -> list[tuple[str, onnx.ModelProto, list[Array], list[Array]]]:
     """ONNX's tests of these operators, on tensors that have elements and ordinary types."""
     cases = []
     for case in load_model_tests(kind="node"):
+        if "attention" in case.name:  # These large expansions are no operator's own tests.
+            continue
         folder = Path(case.model_dir or "")
         model = case.model or onnx.load(folder / "model.onnx")
         infos = [*model.graph.input, *model.graph.output]
-        if any(node.op_type not in operators for node in model.graph.node) or any(
+        if not operators_in(model.graph) <= operators or any(
             info.type.tensor_type.elem_type not in {1, 2, 3, 4, 5, 6, 7, 9, 11, 12, 13}
             for info in infos
         ):
@@ -145,7 +152,8 @@ def node_cases(operators: set[str]) -> list[tuple[str, onnx.ModelProto, list[Arr
 class NodeTests(unittest.TestCase):
     # What docs/onnx.md says that the operators lack.
     LACKING = re.compile(
-        "training_mode|training_dropout(?!_zero)|einsum_batch_diagonal|scatternd_.|batch_dim"
+        "training_mode|training_dropout(?!_zero)|einsum_batch_diagonal|scatternd_.|batch_dim|selected_kv"
+        "|scatter_elements_(mean|with_duplicate|with_reduction)"
     )
 
     @classmethod
@@ -395,7 +403,8 @@ class BadInput(unittest.TestCase):
     def test_samples_that_meet(self) -> None:
         constants = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] back = {-1},
             int64[1] far = {-99}, int64 first = {0}, int64[2] turned = {4, -1},
-            int64[4] pads = {1, 0, 0, 0}, int64[2] twice = {2, 1}, float[4, 1] rows = {1, 2, 3, 4}>"""
+            int64[4] pads = {1, 0, 0, 0}, int64[2] twice = {2, 1},
+            float[4, 1] rows = {1, 2, 3, 4}>"""
         combining = ["y = Softmax<axis = 0>(x)", "m = ReduceMean(x, zero)  y = Sub(x, m)"]
         combining += ["y = ReduceMax(x)", "y = CumSum(x, first)"]
         moving = ["y = Slice(x, back, far, zero, back)", "y = Gather(x, zero)", "y = Pad(x, pads)"]

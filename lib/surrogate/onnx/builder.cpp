@@ -477,7 +477,6 @@ Value Builder::reduce(Binary function, const Value& x, const Dims& axes) {
   const auto is_reduced = [&](int axis) { return std::ranges::count(axes, axis) > 0; };
   // A batch of one too: its file was most likely meant for larger ones.
   if (is_reduced(x.batch_axis)) fail<MixesSamples>("it combines the samples of a batch");
-  if (x.size() == 0) fail<Unsupported>("it has a tensor with no elements");
   Value result{x.dtype, x.shape, x.batch_axis};
   Dims order;
   for (const bool reduced : {false, true}) {
@@ -486,6 +485,11 @@ Value Builder::reduce(Binary function, const Value& x, const Dims& axes) {
       order.push_back(axis);
       if (reduced) result.shape[axis] = 1;
     }
+  }
+  if (x.size() == 0) {
+    const double extreme = function == Binary::min ? HUGE_VAL : -HUGE_VAL;
+    const double neutral = function == Binary::add ? 0 : function == Binary::multiply ? 1 : extreme;
+    return expand(constant(x.dtype, {}, {neutral}), result.shape, result.batch_axis);
   }
   const std::int64_t count = result.size();
   Value runs = viewed(permute(x, order), {count, x.size() / count}, no_axis);

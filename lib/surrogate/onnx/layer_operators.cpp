@@ -128,15 +128,25 @@ Value matrix_product(Builder& builder, const Value& a, const Value& b) {
                   broadcast_labels(std::max(a.rank(), b.rank()) - 2) + rows + columns);
 }
 
+Dims axes_from(int first, int rank) {
+  Dims axes;
+  for (int axis = first; axis < rank; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 Value gemm(Call& call) {
   Builder& b = call.builder;
   const auto matrix = [&](std::size_t input, std::string_view transposes) {
-    if (call[input].rank() != 2) fail<IoError>("input {} must be a matrix", input);
-    return call.integer(transposes, 0) != 0 ? b.permute(call[input], {1, 0}) : call[input];
+    const Value& x = call[input];
+    if (call.integer(transposes, 0) == 0 || x.rank() < 2) return x;
+    Dims order = axes_from(0, x.rank());
+    std::swap(order[x.rank() - 2], order.back());
+    return b.permute(x, order);
   };
   const auto scaled = [&](const Value& x, double factor) {
     return factor == 1 ? x : b.apply(Binary::multiply, x, factor);
   };
+  if (call[1].rank() != 2) fail<IoError>("input 1 must be a matrix");
   const Value left = matrix(0, "transA");
   Value product = scaled(matrix_product(b, left, matrix(1, "transB")), call.number("alpha", 1));
   const double beta = call.number("beta", 1);
@@ -188,12 +198,6 @@ Value einsum(Call& call) {
   return contract(call.builder, operands[0], operands[1], out);
 }
 
-Dims axes_from(int first, int rank) {
-  Dims axes;
-  for (int axis = first; axis < rank; ++axis) axes.push_back(axis);
-  return axes;
-}
-
 template <Binary Function>
 Value reduced(Builder& b, const Value& x, const Dims& axes) {
   return b.reduce(Function, x, axes);
@@ -201,7 +205,7 @@ Value reduced(Builder& b, const Value& x, const Dims& axes) {
 
 Value mean_over(Builder& b, const Value& x, const Dims& axes) {
   const Value sum = b.reduce(Binary::add, x, axes);
-  const std::int64_t count = x.size() / sum.size();
+  const std::int64_t count = x.size() / std::max<std::int64_t>(sum.size(), 1);
   return b.apply(Binary::divide, sum, static_cast<double>(count));
 }
 

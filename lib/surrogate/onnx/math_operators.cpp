@@ -86,6 +86,16 @@ Value power(Call& call) {
   return exponent.values[0] < 0 ? b.apply(Binary::divide, 1.0, result) : result;
 }
 
+/// ELU is this function below zero.
+Value exp_minus_one(Call& call) {
+  Builder& b = call.builder;
+  const Value& x = call[0];
+  const Value mirrored = b.apply(Binary::elu, b.apply(Binary::multiply, x, -1.0), -1.0);
+  return b.select(b.apply(Binary::less, 0.0, x),
+                  b.apply(Binary::multiply, mirrored, b.apply(Unary::exp, x)),
+                  b.apply(Binary::elu, x, 1.0));
+}
+
 Value modulo(Call& call) {
   Builder& b = call.builder;
   const Value rest = b.apply(Binary::fmod, call[0], call[1]);
@@ -165,6 +175,7 @@ Operators math_operators() {
       {"Min", variadic_operator<min>},
       {"Max", variadic_operator<max>},
       {"Clip", clip},
+      {"Expm1", exp_minus_one},
       {"Gelu", gelu},
       {"IsInf", is_infinite},
       {"Mod", modulo},

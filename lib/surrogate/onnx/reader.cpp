@@ -216,9 +216,11 @@ std::optional<std::uint64_t> external_number(const TensorProto& tensor, std::str
 
 std::int64_t elements_in(const TensorProto& tensor) {
   double count = 1;
+  double span = 1;  // Strides are products of the extents, even in an empty tensor.
   for (const std::int64_t extent : tensor.dims) {
     count *= static_cast<double>(extent);
-    if (extent < 0 || count >= 0x1p31) {
+    span *= static_cast<double>(std::max<std::int64_t>(extent, 1));
+    if (extent < 0 || span >= 0x1p31) {
       fail<IoError>("tensor '{}' must have from 0 to 2^31 - 1 elements", tensor.name);
     }
   }

@@ -250,6 +250,7 @@ Value tile(Call& call) {
 }
 
 std::vector<Value> split_along(Builder& builder, const Value& x, int axis, const Integers& sizes) {
+  builder.reserve({sizes.size(), sizeof(Value) / sizeof(double)});
   std::vector<Value> parts;
   std::int64_t first = 0;
   for (const std::int64_t size : sizes) {
@@ -358,10 +359,11 @@ Value gather_operator(Call& call) {
   return viewed(picked, shape, x.batch_axis + (x.batch_axis > axis ? call[1].rank() - 1 : 0));
 }
 
-Value gather_elements(Call& call) {
+/// The elements of the first input that the indices in the second address, and their shape.
+std::pair<Integers, Extents> addressed_along_axis(Call& call, Value& x) {
   Builder& b = call.builder;
-  const int axis = call.axis(call[0].rank(), 0);
-  const Value x = b.across(call[0], axis);
+  const int axis = call.axis(x.rank(), 0);
+  x = b.across(x, axis);
   if (call[1].rank() != x.rank()) fail<IoError>("its operands differ in rank");
   if (x.batch_axis != no_axis) {
     call.inputs[1] = b.batched(call[1], x.batch_axis, x.shape[x.batch_axis]);
@@ -376,7 +378,7 @@ Value gather_elements(Call& call) {
   Integers positions = b.positions(shape, strides);
   const Integers indices = wrapped_indices(call, 1, x.shape[axis]);
   for (std::size_t i = 0; i < positions.size(); ++i) positions[i] += indices[i] * stride;
-  return b.take({x}, positions, shape, x.batch_axis);
+  return {positions, {shape, x.batch_axis}};
 }
 
 /// One sample's tuples, from those of a fixed batch that each have their sample's index in
@@ -394,8 +396,9 @@ Value tuples_of_a_sample(Builder& builder, const Value& tuples, int column) {
   return one;
 }
 
-/// The elements of the first input that the tuples in the second address, and their shape.
-std::pair<Integers, Extents> addressed(Call& call, Value& x) {
+/// The same for tuples of indices.
+std::pair<Integers, Extents> addressed_by_tuples(Call& call, Value& x) {
+  if (call.integer("batch_dims", 0) != 0) fail<Unsupported>("it has batch_dims");
   Value tuples = call[1];
   if (!tuples.is_constant()) fail<Unsupported>("its indices depend on the samples' values");
   if (tuples.rank() == 0 || tuples.shape.back() < 1 || tuples.shape.back() > x.rank()) {
@@ -441,18 +444,19 @@ std::pair<Integers, Extents> addressed(Call& call, Value& x) {
   return {positions, result};
 }
 
-Value gather_nd(Call& call) {
-  if (call.integer("batch_dims", 0) != 0) fail<Unsupported>("it has batch_dims");
+template <auto Addressed>
+Value gather_by(Call& call) {
   Value x = call[0];
-  const auto [positions, extents] = addressed(call, x);
+  const auto [positions, extents] = Addressed(call, x);
   return call.builder.take({x}, positions, extents.shape, extents.batch_axis);
 }
 
-Value scatter_nd(Call& call) {
+template <auto Addressed>
+Value scatter_by(Call& call) {
   if (call.text("reduction", "none") != "none") fail<Unsupported>("it has a reduction");
   Builder& b = call.builder;
   Value x = call[0];
-  const auto [targets, extents] = addressed(call, x);
+  const auto [targets, extents] = Addressed(call, x);
   Value updates = call[2];
   if (updates.rank() != extents.shape.size()) fail<IoError>("its updates do not fit its indices");
   if (extents.batch_axis != no_axis) {
@@ -479,9 +483,13 @@ Value pad(Call& call) {
   if (std::ssize(pads) != 2 * axes.size()) fail<IoError>("it needs two pads for each axis");
   for (int i = 0; i < axes.size(); ++i) {
     const auto axis = static_cast<int>(axes[i]);
-    const std::int64_t extent = x.shape[axis];
-    if (pads[i] == 0 && pads[axes.size() + i] == 0) continue;
-    if (extent == 0) fail<Unsupported>("it has a tensor with no elements");
+    const std::int64_t before = pads[i];
+    const std::int64_t after = pads[axes.size() + i];
+    if (before == 0 && after == 0) continue;
+    // Negative pads crop first.
+    const std::int64_t first = std::max<std::int64_t>(-before, 0);
+    const std::int64_t extent = x.shape[axis] - first + std::min<std::int64_t>(after, 0);
+    if (extent <= 0 && mode != "constant") fail<Unsupported>("it has a tensor with no elements");
     const auto source = [&](std::int64_t index) -> std::int64_t {
       if (mode == "constant") return index < extent ? index : -1;
       if (mode == "edge") return std::clamp<std::int64_t>(index, 0, extent - 1);
@@ -493,8 +501,11 @@ Value pad(Call& call) {
     };
     x = call.builder.across(x, axis);
     Integers indices(
-        static_cast<std::size_t>(call.builder.reserve({pads[i] + extent + pads[axes.size() + i]})));
-    for (std::int64_t j = 0; j < std::ssize(indices); ++j) indices[j] = source(j - pads[i]);
+        static_cast<std::size_t>(call.builder.reserve({before + x.shape[axis] + after})));
+    for (std::int64_t j = 0; j < std::ssize(indices); ++j) {
+      const std::int64_t index = source(j - before - first);
+      indices[j] = index < 0 ? index : first + index;
+    }
     x = call.builder.pick(x, axis, indices, constant(x.dtype, {}, {value}));
   }
   return x;
@@ -530,9 +541,10 @@ Operators shape_operators() {
       {"SequenceAt", sequence_at},
       {"Slice", slice_operator},
       {"Gather", gather_operator},
-      {"GatherElements", gather_elements},
-      {"GatherND", gather_nd},
-      {"ScatterND", scatter_nd},
+      {"GatherElements", gather_by<addressed_along_axis>},
+      {"GatherND", gather_by<addressed_by_tuples>},
+      {"ScatterElements", scatter_by<addressed_along_axis>},
+      {"ScatterND", scatter_by<addressed_by_tuples>},
       {"Pad", pad},
   };
 }
