@@ -6,7 +6,7 @@ add_library(cohort_libtorch
   fibers.cpp
   gradients.cpp
   model_parallel.cpp
-  own_passes.cpp
+  builtin_engine.cpp
   saved_values.cpp
   serial.cpp
   storage_adapter.cpp

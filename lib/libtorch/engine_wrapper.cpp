@@ -2,7 +2,7 @@
 
 #include <torch/csrc/autograd/engine.h>
 
-#include "libtorch/own_passes.hpp"
+#include "libtorch/builtin_engine.hpp"
 #include "libtorch/saved_values.hpp"
 
 namespace cohort::detail::libtorch {

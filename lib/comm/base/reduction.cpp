@@ -105,7 +105,8 @@ void reduce(const Reduction& reduction, std::span<const std::byte* const> source
   combine_loop(reduction.dtype, reduction.op, weighted)(
       {destinations[0], destinations.size() == 2 ? destinations[1] : nullptr, sources[0],
        sources[1], static_cast<std::int64_t>(bytes / size_of(reduction.dtype)),
-       weighted ? weights[0] : 1, weighted ? weights[1] : 1, claims_pay() ? foreign : nullptr});
+       weighted ? weights[0] : 1, weighted ? weights[1] : 1,
+       write_prefetch_helps() ? foreign : nullptr});
 }
 
 void reduce_pair(const Reduction& reduction, std::byte* to, const std::byte* a, const std::byte* b,

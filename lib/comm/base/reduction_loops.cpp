@@ -15,20 +15,21 @@ void run(const Combination& arrays, Body body) {
   auto* to = reinterpret_cast<T*>(arrays.to);
   auto* also = reinterpret_cast<T*>(arrays.also != nullptr ? arrays.also : arrays.to);
   const std::int64_t count = arrays.count;
-  const std::byte* const claimed = arrays.claimed;
+  const std::byte* const prefetched = arrays.prefetched;
   vectorized([=] {
     std::int64_t done = 0;
     // Other types are too rare to repay the code.
-    if (std::is_floating_point_v<T> && claimed != nullptr) {
+    if (std::is_floating_point_v<T> && prefetched != nullptr) {
       const auto line = [=](std::size_t at) {
         const std::size_t first = at / sizeof(T);
         // Unrolled early, GCC would forget that the elements are independent.
 #pragma GCC unroll 1
         COHORT_INDEPENDENT
-        for (std::size_t i = 0; i < claimed_line_bytes / sizeof(T); ++i)
+        for (std::size_t i = 0; i < prefetched_line_bytes / sizeof(T); ++i)
           also[first + i] = to[first + i] = body(a[first + i], b[first + i]);
       };
-      done = static_cast<std::int64_t>(claim_lines(claimed, count * sizeof(T), line) / sizeof(T));
+      done = static_cast<std::int64_t>(prefetch_each_line(prefetched, count * sizeof(T), line) /
+                                       sizeof(T));
     }
     COHORT_INDEPENDENT
     for (std::int64_t i = done; i < count; ++i) also[i] = to[i] = body(a[i], b[i]);

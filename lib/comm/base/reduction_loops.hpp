@@ -17,7 +17,7 @@ struct Combination {
   std::int64_t count;
   double a_weight = 1;
   double b_weight = 1;
-  const std::byte* claimed = nullptr;  ///< An array to pass to `claim_lines`, if any.
+  const std::byte* prefetched = nullptr;  ///< An array to pass to `prefetch_each_line`, if any.
 };
 
 using CombineLoop = void (*)(const Combination&);

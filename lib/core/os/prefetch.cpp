@@ -6,7 +6,7 @@
 
 namespace cohort::detail::inline core {
 
-bool claims_pay() noexcept {
+bool write_prefetch_helps() noexcept {
 #if defined(__x86_64__)
   static const bool intel = (__builtin_cpu_init(), __builtin_cpu_is("intel") != 0);
   return intel;
@@ -17,10 +17,11 @@ bool claims_pay() noexcept {
 
 void copy_claiming(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   std::size_t done = 0;
-  if (claims_pay()) {
+  if (write_prefetch_helps()) {
     vectorized([=, &done] {
-      done = claim_lines(
-          from, size, [=](std::size_t at) { std::memcpy(to + at, from + at, claimed_line_bytes); });
+      done = prefetch_each_line(from, size, [=](std::size_t at) {
+        std::memcpy(to + at, from + at, prefetched_line_bytes);
+      });
     });
   }
   if (done < size) std::memcpy(to + done, from + done, size - done);

@@ -14,22 +14,24 @@ inline void prefetch_to_write(const void* address) noexcept {
 #endif
 }
 
-/// To claim a cache line is to prefetch it for writing. This says whether that pays for memory
-/// which another core wrote last, and which this core reads and then writes. Intel's cores share
-/// such a line at the read, and must ask for it again at the write.
-bool claims_pay() noexcept;
+/// Whether to prefetch for writing memory which another core wrote last, and which this core reads
+/// and then writes. Intel's cores share such a line at the read, and must ask for it again at the
+/// write.
+bool write_prefetch_helps() noexcept;
 
-inline constexpr std::size_t claimed_line_bytes = 64;
+inline constexpr std::size_t prefetched_line_bytes = 64;
 
-/// Calls `use` with the offset of each line, a while after claiming it. Returns the offset of the
-/// rest, which is left to the caller. Nothing beyond `size` is claimed: another core may need it.
+/// Calls `use` with the offset of each line, a while after prefetching it for writing. Returns the
+/// offset of the rest, which is left to the caller. Nothing beyond `size` is prefetched: another
+/// core may need it.
 template <class Use>
-std::size_t claim_lines(const std::byte* memory, std::size_t size, Use use) noexcept {
-  constexpr std::size_t ahead = 16 * claimed_line_bytes;  // About what a core can wait for at once.
+std::size_t prefetch_each_line(const std::byte* memory, std::size_t size, Use use) noexcept {
+  // About what a core can wait for at once.
+  constexpr std::size_t ahead = 16 * prefetched_line_bytes;
   if (size < ahead) return 0;
-  for (std::size_t at = 0; at < ahead; at += claimed_line_bytes) prefetch_to_write(memory + at);
+  for (std::size_t at = 0; at < ahead; at += prefetched_line_bytes) prefetch_to_write(memory + at);
   std::size_t at = 0;
-  for (; at + ahead + claimed_line_bytes <= size; at += claimed_line_bytes) {
+  for (; at + ahead + prefetched_line_bytes <= size; at += prefetched_line_bytes) {
     prefetch_to_write(memory + at + ahead);
     use(at);
   }

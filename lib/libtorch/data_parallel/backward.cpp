@@ -274,9 +274,9 @@ void BackwardHooks::deliver(data_parallel::Replica& replica, const TorchParamete
         adapter.name());
   }
   const Gradient converted = adapter.convert(gradient);
-  join_streams(gradient);
+  sync_streams(gradient);
   replica.accept_gradient(adapter, converted);
-  join_streams(gradient);  // LibTorch reuses the gradient's memory in its own stream's order.
+  sync_streams(gradient);  // LibTorch reuses the gradient's memory in its own stream's order.
 }
 
 std::shared_ptr<data_parallel::Replica> BackwardHooks::replica_of(const at::Tensor& parameter) {

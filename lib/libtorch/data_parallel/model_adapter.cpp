@@ -121,7 +121,7 @@ NamedTensors TorchModel::named_buffers() const {
 }
 
 void TorchModel::commit_buffers() {
-  for (const Buffer& buffer : buffers_) join_streams(buffer.tensor);
+  for (const Buffer& buffer : buffers_) sync_streams(buffer.tensor);
 }
 
 void TorchModel::await_failed_pass() {

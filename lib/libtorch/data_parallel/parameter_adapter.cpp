@@ -80,7 +80,7 @@ std::string describe_form(const at::Tensor& tensor) {
   return tensor.is_cpu() ? form : form + " on a GPU";
 }
 
-void join_streams(const at::Tensor& tensor) {
+void sync_streams(const at::Tensor& tensor) {
   if (tensor.is_cpu()) return;
   const Stream theirs = libtorch::current_stream(tensor.device());
   gpu::order(theirs, cuda::current_stream());
@@ -164,7 +164,7 @@ void TorchParameter::make_master_copy() {
   std::ranges::copy(c10::contiguous_strides(sizes_), packed_strides_.begin());
   exact_ = at::empty_strided(sizes_, packed_strides_, options_.dtype(wide_type_of(parameter_)));
   exact_.copy_(parameter_);
-  join_streams(parameter_);
+  sync_streams(parameter_);
   bind_values();
 }
 
@@ -194,7 +194,7 @@ void TorchParameter::restore_sharded_storage() {
   } else {
     storage.relocate(default_allocator(values().device()).allocate(storage.block().size));
     address_ = storage.block().data.get();
-    join_streams(parameter_);
+    sync_streams(parameter_);
   }
   moved_ = packed_at(address_, parameter_.scalar_type(), storage.block());
   moved_.copy_(parameter_);
@@ -203,7 +203,7 @@ void TorchParameter::restore_sharded_storage() {
 
 void TorchParameter::refresh_values() {
   require_same_form();
-  join_streams(parameter_);
+  sync_streams(parameter_);
   if (has_master_copy()) {
     merge_edits(exact_, parameter_);
   } else if (parameter_.const_data_ptr() != address_) {
@@ -212,13 +212,13 @@ void TorchParameter::refresh_values() {
   }
   values().storage()->bump_version();  // Not every write raises LibTorch's, so assume one.
   version_ = values().storage()->version();
-  join_streams(parameter_);
+  sync_streams(parameter_);
 }
 
 void TorchParameter::commit_values() {
   const Storage& storage = *values().storage();
   const Block& block = storage.block();
-  join_streams(parameter_);
+  sync_streams(parameter_);
   if (block.data.get() != address_) {
     // Views of the parameter, and graphs that have saved it, hold this storage and so follow.
     exact_.storage().set_data_ptr_noswap({block.data.get(), new Block(block),
@@ -232,7 +232,7 @@ void TorchParameter::commit_values() {
   if (!has_master_copy()) return parameter_.unsafeGetTensorImpl()->bump_version();
   const c10::NoGradGuard no_grad;
   parameter_.copy_(exact_);
-  join_streams(parameter_);
+  sync_streams(parameter_);
 }
 
 // The gradient
@@ -241,7 +241,7 @@ void TorchParameter::refresh() {
   refresh_values();
   if (!index() && !is_sharded_) return;
   refresh_gradient();
-  join_streams(parameter_);
+  sync_streams(parameter_);
 }
 
 Gradient TorchParameter::convert(const at::Tensor& gradient) const {
@@ -312,19 +312,19 @@ void TorchParameter::release_view() {
 }
 
 void TorchParameter::set_gradient(const Gradient& gradient) {
-  join_streams(parameter_);
+  sync_streams(parameter_);
   if (gradient.defined() && !gradient.is_sparse())
     return publish(gradient.values, gradient.values.storage()->block());
   gradient_ = gradient;
   parameter_.mutable_grad() =
       gradient.defined() ? sparse_tensor(gradient, parameter_) : at::Tensor();
   release_view();
-  join_streams(parameter_);
+  sync_streams(parameter_);
 }
 
 void TorchParameter::set_bucket_gradient(const Tensor& gradient,
                                          const data_parallel::ReducerState& reducer) {
-  join_streams(parameter_);
+  sync_streams(parameter_);
   // The view holds all the buckets: a second owner of this gradient's own block would make the
   // reducer think that the program has kept the gradient.
   if (reducer.placement() == data_parallel::GradientPlacement::replicated)
@@ -360,7 +360,7 @@ void TorchParameter::publish(const Tensor& gradient, const Block& owner) {
   } else {
     if (!rounded_.defined()) rounded_ = at::empty_strided(sizes_, packed_strides_, options_);
     published = rounded_.copy_(view_);
-    join_streams(parameter_);
+    sync_streams(parameter_);
   }
   published_version_ = published._version();
 }

@@ -96,6 +96,6 @@ std::string describe_form(const at::Tensor& tensor);
 
 /// Makes Cohort's current stream and LibTorch's for this tensor wait for each other. It does
 /// nothing if they are one, as by default, or if the tensor is in host memory.
-void join_streams(const at::Tensor& tensor);
+void sync_streams(const at::Tensor& tensor);
 
 }  // namespace cohort::detail::libtorch

@@ -1,4 +1,4 @@
-#include "libtorch/own_passes.hpp"
+#include "libtorch/builtin_engine.hpp"
 
 #include <algorithm>
 #include <map>
