@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <ctime>
 #include <memory>
 #include <string>
@@ -106,68 +108,144 @@ TEST(Future, WarnsOfAnErrorThatNobodySaw) {
   EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("nobody saw: disk full"));
 }
 
-constexpr int million = 1'000'000;
+constexpr int links = 30'000;
+
+/// Notes how deep a stack has grown, so that a test need not be long enough to overflow it.
+class StackMeter {
+ public:
+  [[gnu::noinline]] void note() { lowest_ = std::min(lowest_, position()); }
+
+  /// A pointer whose last copy calls `note`.
+  std::shared_ptr<void> on_destruction() {
+    return {this, [](StackMeter* meter) { meter->note(); }};
+  }
+
+  /// Recursion would take more than this for all links, even in an optimised build.
+  bool stayed_shallow() const { return lowest_ < start_ && start_ - lowest_ < bound; }
+
+ private:
+  static constexpr std::uintptr_t bound = 400 << 10;
+
+  static std::uintptr_t position() {
+    return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
+  }
+
+  std::uintptr_t start_ = position();
+  std::uintptr_t lowest_ = start_;
+};
 
 /// Each link adds one.
-Future<int> long_chain(Future<int> future) {
-  for (int i = 0; i < million; ++i) future = future.then([](int value) { return value + 1; });
+Future<int> long_chain(Future<int> future, StackMeter& stack) {
+  for (int i = 0; i < links; ++i) {
+    future = future.then([&stack, held = stack.on_destruction()](int value) {
+      stack.note();
+      return value + 1;
+    });
+  }
   return future;
 }
 
 TEST(Depth, AChainPassesAValue) {
   const auto producer = Producer<int>::start(0);
-  const Future<int> last = long_chain(Future<int>(producer->state));
+  StackMeter stack;
+  Future<int> last = long_chain(Future<int>(producer->state), stack);
   EXPECT_FALSE(last.cancel());
-  EXPECT_EQ(last.get(), million);
+  EXPECT_EQ(last.get(), links);
+  last = {};
+  EXPECT_TRUE(stack.stayed_shallow());
 }
 
 TEST(Depth, AChainPassesAnError) {
+  StackMeter stack;
   const Promise<int> promise;
-  const Future<int> last = long_chain(promise.future());
+  const Future<int> last = long_chain(promise.future(), stack)
+                               .then([](int) { return 0; },
+                                     [&](const std::exception_ptr& error) -> int {
+                                       stack.note();
+                                       std::rethrow_exception(error);
+                                     });
   promise.set_error(std::make_exception_ptr(IoError("full")));
   EXPECT_THROW(last.wait(), IoError);
+  EXPECT_TRUE(stack.stayed_shallow());
 }
 
 TEST(Depth, AChainThatNeverRanIsFreed) {
+  StackMeter stack;
   const auto held = std::make_shared<int>();
   static_cast<void>(
-      long_chain(Future<int>(std::make_shared<ValueState<int>>())).then([held](int) {}));
+      long_chain(Future<int>(std::make_shared<ValueState<int>>()), stack).then([held](int) {}));
   EXPECT_EQ(held.use_count(), 1);
+  EXPECT_TRUE(stack.stayed_shallow());
 }
 
 TEST(Depth, FuturesThatHoldEachOtherAreFreed) {
+  StackMeter stack;
   const Promise<int> one;
   one.set_value(1);
   Future<int> total = one.future();
-  for (int i = 1; i < million; ++i) {
-    total = one.future().then([total](int value) { return total.get() + value; });
+  for (int i = 1; i < links; ++i) {
+    total = one.future().then(
+        [total, held = stack.on_destruction()](int value) { return total.get() + value; });
   }
-  EXPECT_EQ(total.get(), million);
+  EXPECT_EQ(total.get(), links);
+  total = {};
+  EXPECT_TRUE(stack.stayed_shallow());
 }
 
 // As a combination of many futures is built: each continuation fulfils the next promise.
 TEST(Depth, PromisesFulfilEachOther) {
+  StackMeter stack;
   const Promise<int> first;
   Future<int> last = first.future();
-  for (int i = 0; i < million; ++i) {
+  for (int i = 0; i < links; ++i) {
     const Promise<int> next;
-    static_cast<void>(last.then([next](int value) { next.set_value(value + 1); }));
+    static_cast<void>(last.then([&stack, next](int value) {
+      stack.note();
+      next.set_value(value + 1);
+    }));
     last = next.future();
   }
   first.set_value(0);
-  EXPECT_EQ(last.get(), million);
+  EXPECT_EQ(last.get(), links);
+  EXPECT_TRUE(stack.stayed_shallow());
 }
 
 TEST(Depth, ContinuationsStartFurtherOnesAndWaitForThem) {
   const Promise<void> done;
   done.set_value();
+  StackMeter stack;
   int steps = 0;
   std::function<void()> step = [&] {
+    stack.note();
     if (steps < 1000) steps = done.future().then([&] { return steps; }).get();
-    if (++steps < million) static_cast<void>(done.future().then([&] { step(); }));
+    if (++steps < links) static_cast<void>(done.future().then([&] { step(); }));
   };
   step();
-  EXPECT_EQ(steps, million);
+  EXPECT_EQ(steps, links);
+  EXPECT_TRUE(stack.stayed_shallow());
+}
+
+// What a job leaves among its fiber's locals is freed, and the next job must allocate it again.
+TEST(Depth, AFiberKeepsNothingOfItsLevels) {
+  struct IdleFiber final : Fiber {
+    void yield(bool /*moved*/) noexcept override {}
+    void sleep() noexcept override {}
+    void wake() noexcept override {}
+  } fiber;
+  const Promise<void> done;
+  done.set_value();
+  StackMeter stack;
+  int steps = 0;
+  std::function<void()> step = [&] {
+    stack.note();
+    if (++steps < links) static_cast<void>(done.future().then([&] { step(); }));
+  };
+  set_current_fiber(&fiber);
+  step();
+  set_current_fiber(nullptr);
+  EXPECT_EQ(steps, links);
+  EXPECT_TRUE(stack.stayed_shallow());
+  EXPECT_TRUE(fiber.locals.empty());
 }
 
 TEST(Clock, CountsAGapInWhichTheThreadComputes) {

@@ -1,5 +1,6 @@
 #include "core/async/trampoline.hpp"
 
+#include <algorithm>
 #include <cassert>
 #include <list>
 
@@ -13,7 +14,12 @@ namespace {
 template <class Item>
 class NestingLevel {
  public:
-  static NestingLevel* innermost() { return fiber_local<NestingLevel*>(); }
+  static NestingLevel* innermost() {
+    Fiber* const fiber = current_fiber();
+    if (fiber == nullptr) return on_thread;
+    const auto entry = entry_in(*fiber);
+    return entry != fiber->locals.end() ? static_cast<NestingLevel*>(entry->second.get()) : nullptr;
+  }
 
   /// The innermost level if no other may be opened, or else null.
   static NestingLevel* at_limit() {
@@ -21,17 +27,38 @@ class NestingLevel {
     return level != nullptr && level->depth_ >= deepest_nesting ? level : nullptr;
   }
 
-  NestingLevel() = default;
+  NestingLevel() { set_innermost(this); }
   NestingLevel(const NestingLevel&) = delete;
   NestingLevel& operator=(const NestingLevel&) = delete;
-  ~NestingLevel() { innermost_ = outer_; }
+  ~NestingLevel() { set_innermost(outer_); }
 
   std::list<Item> deferred;
   std::vector<Item> chained;  ///< What follows the running continuation, the next one last.
 
  private:
-  NestingLevel*& innermost_ = fiber_local<NestingLevel*>();
-  NestingLevel* outer_ = std::exchange(innermost_, this);
+  static decltype(Fiber::locals)::iterator entry_in(Fiber& fiber) {
+    return std::ranges::find_if(fiber.locals,
+                                [](const auto& entry) { return entry.first == &key; });
+  }
+
+  // `fiber_local` would allocate in every job. This entry owns nothing and goes with the outermost
+  // level, so the fiber keeps the list's memory for its next job.
+  static void set_innermost(NestingLevel* level) {
+    Fiber* const fiber = current_fiber();
+    if (fiber == nullptr) {
+      on_thread = level;
+      return;
+    }
+    if (const auto entry = entry_in(*fiber); entry != fiber->locals.end())
+      fiber->locals.erase(entry);
+    if (level == nullptr) return;
+    fiber->locals.emplace_back(&key, std::shared_ptr<void>(std::shared_ptr<void>(), level));
+  }
+
+  static inline char key = 0;
+  static inline thread_local NestingLevel* on_thread = nullptr;
+
+  NestingLevel* outer_ = innermost();
   int depth_ = outer_ != nullptr ? outer_->depth_ + 1 : 1;
 };
 
