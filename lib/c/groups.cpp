@@ -62,9 +62,10 @@ class RuntimeOwner {
     if (!exit_barrier_) return;
     try {
       if (comm::may_call_mpi()) {
-        exit_barrier_->wait(&channel_of(runtime_.world()), nullptr);
+        comm::Channel& world = channel_of(runtime_.world());
+        exit_barrier_->wait(&world, nullptr);
         exit_barrier_.reset();
-        comm::end_mpi();
+        comm::end_mpi(*world.settings(), "destroy");
       }
     } catch (const std::exception& error) {
       warn(error.what());

@@ -6,10 +6,12 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <stdexcept>
 #include <thread>
 #include <vector>
 
+#include <cohort/cohort.h>
 #include <cohort/rpc/agent.hpp>
 
 #include "jobs/scenario.hpp"
@@ -226,23 +228,52 @@ SCENARIO(job_is_suspended) {
   });
 }
 
-/// The other ranks finish at once.
-int run_with_rank_2_last(void (*last)()) {
+SCENARIO(one_rank_is_stopped_before_the_end) {
   const auto body = [&](const Group& world) {
     barrier(world);
     world.set_timeout(1s);
-    if (world.rank() == 2) last();
+    if (world.rank() == 2) std::raise(SIGSTOP);
     say("done");
   };
   return run_job(body, {.runtime = {.warn_after = 2s}});
 }
 
-SCENARIO(one_rank_is_stopped_before_the_end) {
-  return run_with_rank_2_last([] { std::raise(SIGSTOP); });
+// Rank 2 waits for a child process, and rank 3 inside MPI.
+SCENARIO(two_ranks_work_long_before_the_end) {
+  const auto body = [&](const Group& world) {
+    barrier(world);
+    world.set_timeout(1s);
+    if (world.rank() == 2) {
+      CHECK(std::system("sleep 7") == 0);
+      MPI_Send(nullptr, 0, MPI_BYTE, 3, 0, MPI_COMM_WORLD);
+    }
+    if (world.rank() == 3) MPI_Recv(nullptr, 0, MPI_BYTE, 2, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    say("done");
+  };
+  return run_job(body, {.runtime = {.warn_after = 2s}});
 }
 
-SCENARIO(one_rank_works_long_before_the_end) {
-  return run_with_rank_2_last([] { std::this_thread::sleep_for(7s); });
+SCENARIO(one_rank_is_stopped_inside_finalize) {
+  const auto stop = [](MPI_Comm, int, void*, void*) { return std::raise(SIGSTOP); };
+  const auto body = [&](const Group& world) {
+    if (world.rank() != 2) return;
+    int key = 0;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, stop, &key, nullptr);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
+  };
+  return run_job(body, {.runtime = {.timeout = 5s, .warn_after = 2s}});
+}
+
+// The handler is older than Cohort's own, so it runs after them.
+SCENARIO(runtime_ends_in_an_exit_handler) {
+  static cohort_runtime* runtime = nullptr;
+  std::atexit([] { cohort_destroy(runtime); });
+  CHECK(cohort_runtime_start(nullptr, &runtime) == COHORT_OK);
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  if (rank == 2) std::this_thread::sleep_for(7s);
+  say("done");
+  return 0;
 }
 
 SCENARIO(one_rank_returns_a_code) {

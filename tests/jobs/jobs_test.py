@@ -5,6 +5,8 @@ import signal
 import subprocess
 import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from launching import LAUNCHER, launch, main, on_private_tmpfs
@@ -116,33 +118,65 @@ class Failures(JobTest):
 
 
 class Endings(JobTest):
+    """These jobs mostly sleep, so each test runs its own side by side."""
+
+    def at_once(self, *checks):
+        """Each check gets a JobTest of its own."""
+        with ThreadPoolExecutor(len(checks)) as pool:
+            for result in [pool.submit(check, JobTest()) for check in checks]:
+                with self.subTest():
+                    result.result()
+
     def test_the_exit_code_is_the_body_s(self):
         for scenario in "all_ranks_return_a_code", "one_rank_returns_a_code":
             self.fails(scenario, code=7)
             self.expect_silence()
 
-    def test_a_rank_that_is_stopped_before_the_end_is_named(self):
-        for level in "multiple", "single":
-            self.fails("one_rank_is_stopped_before_the_end", COHORT_THREAD_LEVEL=level)
-            self.expect("warning: rank . has finished, and has been waiting .* for rank 2 of 4")
-            self.expect("but rank 2 of 4 showed no sign of life for 5 s, so the job ends")
+    def test_a_rank_that_never_comes_ends_the_job(self):
+        def stopped_before_the_end(job, level):
+            job.fails("one_rank_is_stopped_before_the_end", COHORT_THREAD_LEVEL=level)
+            job.expect("warning: rank . has finished, and has been waiting .* for rank 2 of 4")
+            job.expect("but rank 2 of 4 showed no sign of life for 5 s, so the job ends")
 
-    def test_a_rank_that_is_still_working_is_only_warned_of(self):
-        for level in "multiple", "single":
-            self.succeeds("one_rank_works_long_before_the_end", COHORT_THREAD_LEVEL=level)
-            self.expect("warning: rank . has finished, and has been waiting .* for rank 2 of 4")
+        def stopped_inside_finalize(job):
+            job.start("one_rank_is_stopped_inside_finalize")
+            # The process ends without MPI, so MPICH's launcher may report the ranks that it kills.
+            job.assertIn(job.job.code, (1, signal.SIGKILL), job.job.output)
+            job.expect("^cohort: warning: run has been waiting 2 s inside MPI_Finalize")
+            job.expect("^cohort: run: timed out after 5 s inside MPI_Finalize")
 
-    def test_a_suspension_does_not_count(self):
-        for level, shared in ("multiple", "on"), ("single", "off"):
-            self.succeeds(
-                "job_is_suspended", COHORT_THREAD_LEVEL=level, COHORT_SHARED_MEMORY=shared
-            )
-            self.expect_silence()
+        def after_a_caught_timeout(job):
+            job.fails("timeout_is_caught_but_the_rank_never_comes")
+            job.expect("^barrier: timed out after 2 s waiting for rank 3 of 4", times=3)
+            job.expect("has finished, but a group is broken .* so the job ends")
 
-    def test_a_caught_timeout_does_not_become_a_hang_in_finalize(self):
-        self.fails("timeout_is_caught_but_the_rank_never_comes")
-        self.expect("^barrier: timed out after 2 s waiting for rank 3 of 4", times=3)
-        self.expect("has finished, but a group is broken .* so the job ends")
+        self.at_once(
+            partial(stopped_before_the_end, level="multiple"),
+            partial(stopped_before_the_end, level="single"),
+            stopped_inside_finalize,
+            after_a_caught_timeout,
+        )
+
+    def test_a_healthy_job_is_not_ended(self):
+        def still_working(job, level):
+            job.succeeds("two_ranks_work_long_before_the_end", COHORT_THREAD_LEVEL=level)
+            job.expect("warning: rank . has finished, and has been waiting .* for ranks 2, 3 of 4")
+
+        def waiting_in_an_exit_handler(job):
+            job.succeeds("runtime_ends_in_an_exit_handler", COHORT_WARN_AFTER="2")
+            job.expect("warning: rank . has finished, and has been waiting .* for rank 2 of 4")
+
+        def suspended(job, level, shared):
+            job.succeeds("job_is_suspended", COHORT_THREAD_LEVEL=level, COHORT_SHARED_MEMORY=shared)
+            job.expect_silence()
+
+        self.at_once(
+            partial(still_working, level="multiple"),
+            partial(still_working, level="single"),
+            waiting_in_an_exit_handler,
+            partial(suspended, level="multiple", shared="on"),
+            partial(suspended, level="single", shared="off"),
+        )
 
 
 class Guest(JobTest):

@@ -71,7 +71,7 @@ class NetworkFailureDetector final : public FailureDetector {
     // Asking the adjacent ranks is enough. If any rank stays, one that stays is adjacent to one
     // that has left, and it announces the abort to the rest.
     for (const int rank : {link_.rank - 1, link_.rank + 1}) {
-      if (rank >= 0 && rank < link_.size && is_time_to_ask(rank, waited)) ask(rank, operation_);
+      if (rank >= 0 && rank < link_.size && is_time_to_ask(rank, waited, 1)) ask(rank, operation_);
     }
     std::vector<int> ranks;
     for (const auto& [rank, last_operation] : departures_) {
@@ -82,12 +82,14 @@ class NetworkFailureDetector final : public FailureDetector {
 
   bool has_left(int rank, std::chrono::nanoseconds waited) override {
     constexpr auto at_any_point = std::numeric_limits<std::uint64_t>::max();
+    // All ranks may be waiting for the same one, which should get at most 256 queries a second.
+    const int slowdown = (link_.size + 255) / 256;
     if (rank >= 0) {
-      if (is_time_to_ask(rank, waited)) ask(rank, at_any_point);
+      if (is_time_to_ask(rank, waited, slowdown)) ask(rank, at_any_point);
       return departures_.contains(rank);
     }
     // One rank that stays settles the question, so ask more only as more have left.
-    std::size_t queries = is_time_to_ask(rank, waited) ? 8 * (departures_.size() + 1) : 0;
+    std::size_t queries = is_time_to_ask(rank, waited, slowdown) ? 8 * (departures_.size() + 1) : 0;
     for (int other = 0; other < link_.size && queries > 0; ++other) {
       if (ask(other, at_any_point)) --queries;
     }
@@ -142,12 +144,12 @@ class NetworkFailureDetector final : public FailureDetector {
   }
 
   /// Queries grow rarer, since they pile up at a rank that is busy outside Cohort.
-  bool is_time_to_ask(int rank, Clock::duration waited) {
-    if (waited < 1s) return false;
+  bool is_time_to_ask(int rank, Clock::duration waited, int slowdown) {
+    if (waited < slowdown * 1s) return false;
     const auto now = Clock::now();
     const auto [last, is_first] = asked_at_.try_emplace(rank, now);
-    if (!is_first && now - last->second < std::clamp<Clock::duration>(waited / 8, 1s, 10s))
-      return false;
+    const auto interval = slowdown * std::clamp<Clock::duration>(waited / 8, 1s, 10s);
+    if (!is_first && now - last->second < interval) return false;
     last->second = now;
     return true;
   }

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cstdlib>
 #include <fstream>
 
@@ -40,16 +41,17 @@ Clock::duration grace_for(const std::exception_ptr& failure) {
 
 constexpr std::uint64_t exit_endpoint_id = 0x65786974;
 
-/// Guards each barrier's endpoint and answers, and `mpi_is_ending`. Take it after `lock_mpi`.
+/// Guards each barrier's endpoint and answers, and `heartbeats_stopped`. Take it after `lock_mpi`.
 constinit std::mutex exit_mutex;
-constinit bool mpi_is_ending = false;
+constinit bool heartbeats_stopped = false;
 constinit std::atomic<pid_t> exit_process = 0;
 
-/// A program may finalise MPI, or exit, while a barrier exists.
+/// A program may finalise MPI, or exit, while a barrier exists. It may still wait at the barrier in
+/// an exit handler, and the waiting thread then answers.
 void stop_heartbeats() {
   if (getpid() != exit_process) return;  // A forked child may have inherited the mutex locked.
   const std::lock_guard lock(exit_mutex);
-  mpi_is_ending = true;
+  heartbeats_stopped = true;
 }
 
 std::uint64_t find_pid_space() {
@@ -60,16 +62,33 @@ std::uint64_t find_pid_space() {
 
 }  // namespace
 
-ExitBarrier::ExitBarrier(Settings& settings, std::string_view operation)
-    : comm_(Communicator::duplicate(MPI_COMM_WORLD, settings, operation)),
+ExitBarrier::ExitBarrier(Communicator comm, const Settings& settings)
+    : comm_(std::move(comm)),
       link_{comm_.get(), rank_in(comm_.get()), ranks_in(comm_.get()), 1024},
       endpoint_(link_, exit_endpoint_id, {}),
       answers_(link_.size) {
   exit_process = getpid();
   at_mpi_finalize(stop_heartbeats);
-  const bool threaded = link_.size > 1 && mpi_is_thread_safe() && settings.options.progress_thread;
+  if (link_.size == 1 || !mpi_is_thread_safe() || !settings.options.progress_thread) return;
+  std::atexit(stop_heartbeats);
+  heartbeat_ = start_quiet_thread([this, destroyed = destroyed_.get_future().share()] {
+    try {
+      while (destroyed.wait_for(Clock::longest_gap / 4) == std::future_status::timeout) {
+        Clock::now();  // So that only a suspension leaves a gap.
+        const std::lock_guard lock(exit_mutex);
+        if (heartbeats_stopped) return;
+        answer_probes();
+      }
+    } catch (const std::exception& error) {
+      warn(fmt::format("this rank can no longer show that it is alive: {}", error.what()));
+    }
+  });
+}
+
+ExitBarrier::ExitBarrier(Settings& settings, std::string_view operation)
+    : ExitBarrier(Communicator::duplicate(MPI_COMM_WORLD, settings, operation), settings) {
   const auto processes = std::make_shared<std::vector<Process>>(link_.size);
-  (*processes)[link_.rank] = {find_pid_space(), getpid(), threaded ? 1 : 0};
+  (*processes)[link_.rank] = {find_pid_space(), getpid(), heartbeat_.joinable() ? 1 : 0};
   MPI_Request request = MPI_REQUEST_NULL;
   {
     const auto lock = lock_mpi();
@@ -84,18 +103,6 @@ ExitBarrier::ExitBarrier(Settings& settings, std::string_view operation)
                        in_words(settings.timeout()));
   }
   processes_ = std::move(*processes);
-  if (!threaded) return;
-  std::atexit(stop_heartbeats);
-  heartbeat_ = start_quiet_thread([this, destroyed = destroyed_.get_future().share()] {
-    try {
-      while (destroyed.wait_for(Clock::longest_gap / 4) == std::future_status::timeout) {
-        Clock::now();  // So that only a suspension leaves a gap.
-        answer_probes();
-      }
-    } catch (const std::exception& error) {
-      warn(fmt::format("this rank can no longer show that it is alive: {}", error.what()));
-    }
-  });
 }
 
 ExitBarrier::~ExitBarrier() {
@@ -108,10 +115,14 @@ ExitBarrier::~ExitBarrier() {
   retire_communicator(std::move(comm_));
 }
 
+/// Waiting ranks start to probe in stages, each twice as large as the one before, and stop when
+/// they hear from an earlier rank. The stage comes from a hash, so that the first stage with any
+/// waiting rank has only a few, whichever ranks have finished.
+std::pair<unsigned, int> ExitBarrier::probing_order(int rank) const noexcept {
+  return {static_cast<unsigned>(std::bit_width(hash_of(rank) % link_.size)), rank};
+}
+
 void ExitBarrier::answer_probes() {
-  const auto mpi_lock = lock_mpi();
-  const std::lock_guard lock(exit_mutex);
-  if (mpi_is_ending) return;
   endpoint_.flush();
   while (endpoint_.receive(*this, PollMode::thorough)) {
   }
@@ -124,7 +135,7 @@ void ExitBarrier::on_message(ReceivedBytes&& received) {
     answers_[received.source] = message;
     return;
   }
-  if (received.source < link_.rank) probed_from_below_ = Clock::now();
+  if (probing_order(received.source) < probing_order(link_.rank)) probed_by_earlier_ = Clock::now();
   const Message answer = finished_ ? Message::finished : Message::working;
   endpoint_.send(received.source, bytes_of(answer));
 }
@@ -157,24 +168,26 @@ void ExitBarrier::wait_after_success(MPI_Request& request, Channel& world) {
   const auto broken_limit = std::clamp<Clock::duration>(settings.timeout(), 10s, 5min);
   const auto interval = std::clamp<Clock::duration>(
       std::min(settings.timeout(), settings.warn_after()) / 4, 500ms, 15s);
+  // A stage must have time to reach all ranks, to which it may have no connections yet.
+  const Clock::duration delay = interval / 8 * probing_order(link_.rank).first;
   world.depart();
   const auto start = Clock::now();
   std::vector<Clock::time_point> alive_at(link_.size, start);
   bool probing = false;
   bool warned = false;
-  for (auto next = start + interval + announcement_delay(link_.rank);;
-       next = Clock::now() + interval) {
+  for (auto next = start + interval + delay;; next = Clock::now() + interval) {
     bool done = false;
     wait_until([&] {
+      const auto mpi_lock = lock_mpi();
+      const std::lock_guard lock(exit_mutex);
       answer_probes();
-      const auto lock = lock_mpi();
       done = has_completed(request);
       return done || Clock::now() >= next;
     });
     if (done) return;
 
     const auto now = Clock::now();
-    const bool was_probing = std::exchange(probing, probed_from_below_.load() < now - 3 * interval);
+    const bool was_probing = std::exchange(probing, probed_by_earlier_.load() < now - 3 * interval);
     const bool expects_answers = was_probing && probing;
     const std::vector<Message> answers = take_answers_and_probe(probing);
     std::vector<int> missing;

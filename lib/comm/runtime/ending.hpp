@@ -3,6 +3,7 @@
 #include <exception>
 #include <future>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "comm/engine/channel.hpp"
@@ -12,8 +13,8 @@ namespace cohort::detail::comm {
 /// Where the ranks of a job that Cohort owns wait for each other before `MPI_Finalize`, which would
 /// wait in silence and for ever.
 ///
-/// Others may have work left for any length of time, so there is no deadline. Instead, the lowest
-/// waiting rank probes all ranks, and ends the job if one shows no sign of life for the timeout.
+/// Others may have work left for any length of time, so there is no deadline. Instead, one of the
+/// waiting ranks probes all ranks, and ends the job if one shows no sign of life for the timeout.
 /// A heartbeat thread answers for a rank that is working. Where MPI allows no such thread, silence
 /// proves nothing, and waiting ranks look for stopped processes on their own host.
 class ExitBarrier final : Endpoint::Receiver {
@@ -37,9 +38,14 @@ class ExitBarrier final : Endpoint::Receiver {
     std::int32_t has_heartbeat;
   };
 
+  /// Starts the heartbeat thread. The destructor then stops it if the other constructor throws.
+  ExitBarrier(Communicator comm, const Settings& settings);
+
+  std::pair<unsigned, int> probing_order(int rank) const noexcept;
   void wait_after_success(MPI_Request& request, Channel& world);
   std::vector<Message> take_answers_and_probe(bool probe);
   bool is_stopped(int rank) const;
+  /// The caller holds `lock_mpi` and the mutex.
   void answer_probes();
   void on_message(ReceivedBytes&& received) override;
 
@@ -47,7 +53,7 @@ class ExitBarrier final : Endpoint::Receiver {
   const Link link_;
   std::vector<Process> processes_;
   std::atomic<bool> finished_ = false;
-  std::atomic<Clock::time_point> probed_from_below_{Clock::time_point::min()};
+  std::atomic<Clock::time_point> probed_by_earlier_{Clock::time_point::min()};
   std::promise<void> destroyed_;
   std::thread heartbeat_;
 

@@ -5,6 +5,8 @@
 
 #include <cohort/comm/run.hpp>
 
+#include "comm/base/settings.hpp"
+
 // Changes to the whole process. Cohort makes them only when it starts MPI or runs the program, as
 // `run` does, and never as a library inside another program.
 
@@ -13,8 +15,8 @@ namespace cohort::detail::comm {
 /// Starts MPI and returns true, unless it has been started before. `argv` may be null.
 bool start_mpi(int argc, char** argv, const RunOptions& options);
 
-/// Undoes a `start_mpi` that returned true.
-void end_mpi();
+/// Undoes a `start_mpi` that returned true. If that takes longer than the timeout, the job ends.
+void end_mpi(const Settings& settings, const char* operation);
 
 /// The part of `end_mpi` that is left to do when the program has finalised MPI itself.
 void restore_sigpipe() noexcept;

@@ -11,6 +11,7 @@
 
 #include "comm/runtime/ending.hpp"
 #include "comm/runtime/own_program.hpp"
+#include "comm/transport/mpi/blocking_call_watchdog.hpp"
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
 #include "core/os/environment.hpp"
@@ -80,9 +81,13 @@ const struct RestoreOnUnload {
   ~RestoreOnUnload() { restore_sigpipe(); }
 } restore_on_unload;
 
-int run_started(const std::function<int(Group)>& body, const RunOptions& options) {
-  require_mpi("run");
-  ExitBarrier exit_barrier(*resolve_settings(options.runtime), "run");
+/// Called by the last of Cohort's hooks in `MPI_Finalize`. The others have deadlines of their own,
+/// and may rightly take long, as to write a trace.
+const std::function<void()>* after_finalize_hooks = nullptr;
+
+int run_started(const std::function<int(Group)>& body, const RunOptions& options,
+                Settings& settings) {
+  ExitBarrier exit_barrier(settings, "run");
   std::optional<Group> world;
   std::exception_ptr failure;
   int exit_code = 0;
@@ -113,12 +118,7 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
 }  // namespace
 
 std::optional<std::string> describe_split_launch() {
-  int ranks = 0;
-  {
-    const auto lock = lock_mpi();
-    check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &ranks), "MPI_Comm_size");
-  }
-  if (ranks > 1 || read_environment().task_farm.value_or(false)) return {};
+  if (ranks_in(MPI_COMM_WORLD) > 1 || read_environment().task_farm.value_or(false)) return {};
   const int processes = launched_processes();
   if (processes == 1) return {};
   return fmt::format(
@@ -143,17 +143,28 @@ bool start_mpi(int argc, char** argv, const RunOptions& options) {
   check_mpi(MPI_Init_thread(has_arguments ? &argc : nullptr, has_arguments ? &argv : nullptr,
                             wanted_thread_level(options), &provided),
             "MPI_Init_thread");
-  int ranks = 0;
-  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &ranks), "MPI_Comm_size");
+  require_mpi("MPI_Init_thread");
+  at_mpi_finalize([] {
+    if (after_finalize_hooks != nullptr) (*after_finalize_hooks)();
+  });
   // Open MPI's write to a dead peer would kill this rank, which the launcher might then blame.
-  if (ranks > 1) replace_sigpipe_action(SIG_DFL, do_nothing);
+  if (ranks_in(MPI_COMM_WORLD) > 1) replace_sigpipe_action(SIG_DFL, do_nothing);
   return true;
 }
 
 void restore_sigpipe() noexcept { replace_sigpipe_action(do_nothing, SIG_DFL); }
 
-void end_mpi() {
+void end_mpi(const Settings& settings, const char* operation) {
+  // The ranks can no longer choose one of them to warn, so log P of them do.
+  const int rank = rank_in(MPI_COMM_WORLD);
+  const auto warn_after = (rank & (rank - 1)) == 0 ? settings.warn_after() : Clock::duration::max();
+  std::optional<BlockingCallWatchdog> watchdog;
+  const std::function<void()> start_watchdog = [&] {
+    watchdog.emplace(operation, "MPI_Finalize", settings.timeout(), warn_after);
+  };
+  after_finalize_hooks = &start_watchdog;
   const int outcome = MPI_Finalize();
+  after_finalize_hooks = nullptr;
   restore_sigpipe();
   check_mpi(outcome, "MPI_Finalize");
 }
@@ -167,8 +178,11 @@ using namespace comm;
 int run(int argc, char** argv, const std::function<int(Group)>& body, const RunOptions& options) {
   const bool started = start_mpi(argc, argv, options);
   int exit_code = EXIT_FAILURE;
+  std::shared_ptr<Settings> settings;
   try {
-    exit_code = run_started(body, options);
+    require_mpi("run");
+    settings = resolve_settings(options.runtime);
+    exit_code = run_started(body, options, *settings);
   } catch (const StateError& error) {
     report(error.what());  // MPI has ended, so there is no job left to abort.
     if (started) restore_sigpipe();
@@ -176,7 +190,7 @@ int run(int argc, char** argv, const std::function<int(Group)>& body, const RunO
   } catch (const Error& error) {
     abort_job(error.what());
   }
-  if (started) end_mpi();
+  if (started) end_mpi(*settings, "run");
   return exit_code;
 }
 

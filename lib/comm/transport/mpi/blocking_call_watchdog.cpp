@@ -24,33 +24,37 @@ Clock::duration limit_for(Clock::duration timeout) {
 }  // namespace
 
 BlockingCallWatchdog::BlockingCallWatchdog(std::string_view operation, std::string_view call,
-                                           Clock::duration timeout)
+                                           Clock::duration timeout, Clock::duration warn_after)
     : BlockingCallWatchdog(
           limit_for(timeout),
           fmt::format("{}: timed out after {} inside {}, which cannot be abandoned, so the "
                       "job ends. A rank or the network has stopped since all ranks arrived; "
                       "if they are only slow, raise the timeout (COHORT_TIMEOUT)",
                       operation, in_words(limit_for(timeout)), call),
-          EXIT_FAILURE) {}
+          EXIT_FAILURE, warn_after,
+          fmt::format("{} has been waiting {} inside {}", operation, in_words(warn_after), call)) {}
 
 BlockingCallWatchdog::BlockingCallWatchdog(Clock::duration limit, std::string message,
-                                           int exit_code) {
+                                           int exit_code, Clock::duration warn_after,
+                                           std::string warning) {
   int level = MPI_THREAD_SINGLE;
   if (MPI_Query_thread(&level) != MPI_SUCCESS || level == MPI_THREAD_SINGLE) return;
-  thread_ = start_quiet_thread(
-      [cleared = cleared_.get_future().share(), limit, message = std::move(message), exit_code] {
-        // In steps, so that time in which the whole job was suspended does not count.
-        constexpr auto step = 250ms;
-        for (auto left = limit; left > 0s; left -= step) {
-          if (cleared.wait_for(step) == std::future_status::ready) return;
-        }
-        if (!message.empty()) {
-          report(message);
-          trace::print_history();
-          std::fflush(nullptr);
-        }
-        std::_Exit(exit_code);
-      });
+  thread_ = start_quiet_thread([cleared = cleared_.get_future().share(), limit,
+                                message = std::move(message), exit_code, warn_after,
+                                warning = std::move(warning)] {
+    // In steps, so that time in which the whole job was suspended does not count.
+    constexpr auto step = 250ms;
+    for (Clock::duration waited = 0s; waited < limit; waited += step) {
+      if (waited >= warn_after && waited - step < warn_after) warn(warning);
+      if (cleared.wait_for(step) == std::future_status::ready) return;
+    }
+    if (!message.empty()) {
+      report(message);
+      trace::print_history();
+      std::fflush(nullptr);
+    }
+    std::_Exit(exit_code);
+  });
 }
 
 BlockingCallWatchdog::~BlockingCallWatchdog() {

@@ -15,10 +15,13 @@ namespace cohort::detail::comm {
 class BlockingCallWatchdog {
  public:
   /// For a collective `call` that all ranks are known to have reached, with the group's timeout.
-  BlockingCallWatchdog(std::string_view operation, std::string_view call, Clock::duration timeout);
+  BlockingCallWatchdog(std::string_view operation, std::string_view call, Clock::duration timeout,
+                       Clock::duration warn_after = Clock::duration::max());
 
   /// An empty message is not printed.
-  BlockingCallWatchdog(Clock::duration limit, std::string message, int exit_code);
+  BlockingCallWatchdog(Clock::duration limit, std::string message, int exit_code,
+                       Clock::duration warn_after = Clock::duration::max(),
+                       std::string warning = {});
 
   BlockingCallWatchdog(const BlockingCallWatchdog&) = delete;
   BlockingCallWatchdog& operator=(const BlockingCallWatchdog&) = delete;
