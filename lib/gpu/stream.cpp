@@ -3,12 +3,26 @@
 #include "core/async/fiber.hpp"
 #include "core/async/progress.hpp"
 #include "core/error/report.hpp"
+#include "core/os/environment.hpp"
 #include "gpu/driver.hpp"
 #include "gpu/fault.hpp"
 #include "gpu/stream_uses.hpp"
 
 namespace cohort {
 namespace detail::gpu {
+namespace {
+
+/// A wait for the GPU belongs to no runtime, so only the environment can set this.
+Clock::duration gpu_warn_after() {
+  constexpr std::chrono::seconds by_default(60);
+  try {
+    return read_environment().warn_after.value_or(by_default);
+  } catch (const ArgumentError&) {
+    return by_default;  // A runtime reports it.
+  }
+}
+
+}  // namespace
 
 OwnedStream::OwnedStream(Priority priority) : stream_(driver::create_stream(priority)) {
   register_stream(stream_);
@@ -35,7 +49,24 @@ void Event::make_stream_wait(Stream stream) const {
 void Event::wait() const {
   if (!handle_) return;
   // Blocking in CUDA would starve MPI, and miss the failure of a collective that the stream awaits.
-  wait_until([this] { return ready(); });
+  const auto start = Clock::now();
+  const auto is_ready_within = [&](Clock::duration time) {
+    bool done = false;
+    wait_until([&] {
+      done = ready();
+      return done || Clock::now() - start >= time;
+    });
+    return done;
+  };
+  // A short wait is spared reading the environment. A long one has no deadline, since a kernel may
+  // run for any time, and a collective has its own.
+  if (!is_ready_within(std::chrono::milliseconds(100)) && !is_ready_within(gpu_warn_after())) {
+    warn(fmt::format(
+        "this process has been waiting {:.3g} s for a stream of the GPU. Unless its kernels take "
+        "that long, one of them hangs or waits for another rank",
+        std::chrono::duration<double>(Clock::now() - start).count()));
+    is_ready_within(Clock::duration::max());
+  }
   // This returns at once. It shows the wait to profilers and to the memory pool.
   driver::synchronize_event(handle_.get());
 }

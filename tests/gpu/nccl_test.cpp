@@ -3,6 +3,8 @@
 #include "simulator/nccl.hpp"
 
 #include <cstdlib>
+#include <optional>
+#include <thread>
 
 #include "comm/engine/channel.hpp"
 #include "comm/transport/nccl/communicator.hpp"
@@ -159,6 +161,33 @@ TEST(NcclFailures, TheResultOfAKernelThatEndsInAnErrorIsNeverRead) {
               HasSubstr("injected network failure"));
   clear_aftermath("injected network failure");
   expect_world_works();
+}
+
+TEST(NcclFailures, ALongWaitForAStreamWarnsAndGoesOn) {
+  /// Ends the stall well into the wait, however slowly this thread runs.
+  struct Release : detail::Pollable {
+    bool poll(detail::PollMode /*poll_mode*/) noexcept override {
+      if (std::this_thread::get_id() != waiter) return false;
+      if (!since) since = detail::Clock::now();
+      if (detail::Clock::now() - *since > 200ms && ++late_polls == 20) nccl::set_stalled(false);
+      return false;
+    }
+    std::thread::id waiter = std::this_thread::get_id();
+    std::optional<detail::Clock::time_point> since;
+    int late_polls = 0;
+  };
+  const Group group = connected_group();
+  const Tensor data = filled(2, 1);
+  nccl::set_stalled(true);
+  all_reduce(group, data);
+  const auto release = std::make_shared<Release>();
+  detail::register_pollable(release);
+  setenv("COHORT_WARN_AFTER", "0.2", 1);
+  testing::internal::CaptureStderr();
+  cuda::synchronize();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("s for a stream of the GPU"));
+  unsetenv("COHORT_WARN_AFTER");
+  EXPECT_THAT(data.to_vector<float>(), Each(ranks()));
 }
 
 /// Freeing or aborting any communicator waits for the kernels of all the others.
