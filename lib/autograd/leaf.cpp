@@ -57,12 +57,12 @@ void set_gradient(const Tensor& leaf, Gradient gradient) {
   state.bypassed = false;
 }
 
+namespace detail::autograd {
+
 bool expects_sparse_gradient(const Tensor& leaf) {
   const Leaf* state = find_leaf(leaf);
   return state != nullptr && state->expects_sparse;
 }
-
-namespace detail::autograd {
 
 Leaf* find_leaf(const Tensor& tensor) {
   auto* vertex = static_cast<Vertex*>(tensor::TensorAccess::data(tensor).autograd.get());

@@ -86,8 +86,8 @@ TEST(Layers, ManySparseLookupsOfUnequalSizeAddUp) {
 
 TEST(Layers, SparseGradientsHoldOnlyTheRowsUsed) {
   const nn::Embedding table(1000, 1, {.sparse = true});
-  EXPECT_TRUE(expects_sparse_gradient(table.weight()));
-  EXPECT_FALSE(expects_sparse_gradient(nn::Embedding(2, 1).weight()));
+  EXPECT_TRUE(detail::autograd::expects_sparse_gradient(table.weight()));
+  EXPECT_FALSE(detail::autograd::expects_sparse_gradient(nn::Embedding(2, 1).weight()));
   (sum(table(Tensor::from({900, 7, 900}))) + sum(table(Tensor::from({7, 8})))).backward();
   sum(table(Tensor::from({3, 900}))).backward();
   EXPECT_EQ(values_of(gradient_of(table.weight()).rows), (Values{3, 7, 8, 900}));

@@ -64,7 +64,7 @@ class ModuleParameter final : public ParameterAdapter {
 
   bool is_trainable() const override { return values().requires_grad(); }
   void set_trainable(bool trainable) override { values().set_requires_grad(trainable); }
-  bool has_sparse_gradients() const override { return expects_sparse_gradient(values()); }
+  bool has_sparse_gradients() const override { return autograd::expects_sparse_gradient(values()); }
   Gradient gradient() const override { return gradient_of(values()); }
   void set_gradient(const Gradient& gradient) override { cohort::set_gradient(values(), gradient); }
 

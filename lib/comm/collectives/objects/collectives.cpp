@@ -17,7 +17,7 @@ namespace cohort::detail {
 using namespace comm;
 
 // Named, because GCC 13 crashes on `with_copies` for a type of this unit's unnamed namespace.
-inline namespace objects {
+namespace comm::inline objects {
 
 enum class Route : std::uint8_t { all_gather, gather, broadcast, scatter, all_to_all };
 
@@ -323,7 +323,7 @@ Task exchange_task(Channel& channel, Name, ObjectExchange* exchange) {
   return exchange->run(channel);
 }
 
-}  // namespace objects
+}  // namespace comm::inline objects
 
 void exchange_objects(const Group& group, const ObjectCall& call, const ObjectSink& sink) {
   Channel& channel = channel_of(group);

@@ -7,7 +7,7 @@ namespace cohort::detail {
 using namespace comm;
 
 // Named, because GCC 13 crashes on `with_copies` for a type of this unit's unnamed namespace.
-inline namespace objects {
+namespace comm::inline objects {
 
 constexpr Name send_name = "send_object";
 constexpr Name receive_name = "recv_object";
@@ -83,7 +83,7 @@ class ObjectReceive {
   std::optional<IncomingObject> incoming_object_;
 };
 
-}  // namespace objects
+}  // namespace comm::inline objects
 
 void send_erased(const Group& group, const TypeInfo& type, const ObjectSource& object,
                  int destination, int tag) {
