@@ -41,6 +41,18 @@ PRIVATE_DEPENDENCY = re.compile(
     r"boost/|fmt/|nlohmann/|protozero/|cblas|openblas|mkl|cuda|cublas|nccl|xxhash"
 )
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
+# A private namespace, unless all that it holds is forward declarations.
+PRIVATE_NAMESPACE = re.compile(
+    r"^\s*namespace (?:cohort::)?detail::(?:inline )?(\w+)[\w: ]* \{"
+    r"(?!(?:\s*(?:class|struct) \w+;)*\s*\})",
+    re.MULTILINE,
+)
+# Where a private namespace is opened outside its layer.
+OPENED_ELSEWHERE = {
+    "lib/core/error/namespaces.hpp": set(LAYERS),  # Lets each see its public namespace.
+    "lib/core/trace/": {"trace"},  # Recording, which every layer does.
+    "lib/comm/runtime/tracing_hooks.hpp": {"trace"},  # Declares what that layer defines.
+}
 
 
 def folders_of(path):
@@ -110,6 +122,14 @@ def violations(path, text):
     return [f"{path} includes {header}: {reason}" for header, reason in found if reason]
 
 
+def foreign_namespaces(path, text):
+    """The other layers whose private namespaces the file at `path` opens."""
+    allowed = {layer_of(path)}.union(
+        *(layers for place, layers in OPENED_ELSEWHERE.items() if path.startswith(place))
+    )
+    return sorted(set(PRIVATE_NAMESPACE.findall(text)).intersection(LAYERS) - allowed)
+
+
 class Layers(unittest.TestCase):
     def test_the_library_keeps_to_them(self):
         tops = ("include", "lib", "tools")
@@ -117,6 +137,19 @@ class Layers(unittest.TestCase):
         self.assertIn(ROOT / "lib" / "tensor" / "tensor.cpp", files)
         found = [v for f in files for v in violations(str(f.relative_to(ROOT)), f.read_text())]
         self.assertFalse(found, "\n" + "\n".join(found))
+
+    def test_a_file_opens_only_its_own_layers_namespace(self):
+        for path in (ROOT / "lib").rglob("*.[ch]*"):
+            name = str(path.relative_to(ROOT))
+            self.assertEqual(foreign_namespaces(name, path.read_text()), [], name)
+        for text, layers in [
+            ("namespace cohort::detail::nn {\nint f();\n}", []),
+            ("namespace cohort::detail::rpc {\nclass Engine;\n}", []),
+            ("namespace cohort::detail::rpc {\nclass Engine;\nint f();\n}", ["rpc"]),
+            ("namespace detail::gpu::driver {\nstruct A {};\n}", ["gpu"]),
+            ("namespace cohort::detail::inline core {\nint f();\n}", ["core"]),
+        ]:
+            self.assertEqual(foreign_namespaces("lib/nn/a.cpp", text), layers, text)
 
     def test_the_backward_coordinator_sees_no_graph(self):
         for stem in ("coordinator", "handler_pass", "local_pass"):
