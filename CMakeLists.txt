@@ -30,6 +30,7 @@ include(cmake/Targets.cmake)
 include(cmake/Unity.cmake)
 include(cmake/Kernels.cmake)
 include(cmake/Languages.cmake)
+include(cmake/Exports.cmake)
 
 add_subdirectory(lib)
 if(COHORT_INSTALL)

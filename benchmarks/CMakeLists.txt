@@ -1,6 +1,6 @@
 add_library(cohort_harness OBJECT harness.cpp)
 cohort_target_defaults(cohort_harness)
-target_link_libraries(cohort_harness PUBLIC cohort::cohort benchmark::benchmark)
+target_link_libraries(cohort_harness PUBLIC cohort_static benchmark::benchmark)
 
 add_executable(cohort_benchmarks all_reduce.cpp collectives.cpp probe.cpp references.cpp
                                  training.cpp)
@@ -23,7 +23,7 @@ if(COHORT_WITH_LIBTORCH)
   # A program of its own, since LibTorch may bring another BLAS.
   add_executable(cohort_libtorch_benchmarks libtorch_training.cpp predictor.cpp)
   cohort_target_defaults(cohort_libtorch_benchmarks)
-  target_link_libraries(cohort_libtorch_benchmarks PRIVATE cohort::libtorch cohort_harness)
+  target_link_libraries(cohort_libtorch_benchmarks PRIVATE cohort_libtorch_static cohort_harness)
 endif()
 
 if(COHORT_TORCH_PYTHON)

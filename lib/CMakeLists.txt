@@ -30,6 +30,7 @@ endforeach()
 add_subdirectory(c)
 cohort_build_device_objects()
 cohort_join_sources(cohort)
+cohort_limit_exports(cohort)
 
 if(COHORT_WITH_FORTRAN)
   add_subdirectory(fortran)

@@ -28,12 +28,15 @@ if(cohort_libtorch_has_cuda AND COHORT_WITH_CUDA)
   target_include_directories(cohort_libtorch SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 
+add_subdirectory(data_parallel)
+cohort_join_sources(cohort_libtorch)
+cohort_limit_exports(cohort_libtorch)
+
 # A C or Fortran program names nothing in this library, and the linker would leave startup.cpp out.
 if(BUILD_SHARED_LIBS)
   target_link_options(cohort_libtorch INTERFACE
     "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:$<TARGET_NAME:cohort_libtorch>>,--pop-state")
+  target_link_options(cohort_libtorch_static INTERFACE LINKER:--undefined=cohort_libtorch_started)
 else()
   target_link_options(cohort_libtorch INTERFACE LINKER:--undefined=cohort_libtorch_started)
 endif()
-add_subdirectory(data_parallel)
-cohort_join_sources(cohort_libtorch)

@@ -76,7 +76,9 @@ endif()
 
 if(COHORT_WITH_EXAMPLES)
   cohort_add_mpi_test(burgers_adjoint_test SOURCES adjoint_test.cpp RUNS shm:1 shm:2 shm:3)
-  target_link_libraries(burgers_adjoint_test PRIVATE burgers_solver)
+  # The objects alone, since that library may bring a shared Cohort with it.
+  target_sources(burgers_adjoint_test PRIVATE $<TARGET_OBJECTS:burgers_solver>)
+  target_include_directories(burgers_adjoint_test PRIVATE ${PROJECT_SOURCE_DIR}/mpi_examples/burgers)
 endif()
 
 if(COHORT_WITH_EXAMPLES)

@@ -48,6 +48,10 @@ foreach(component fortran libtorch)
     string(APPEND components " ${component}")
   endif()
 endforeach()
+set(archives $<TARGET_FILE:cohort_static>)
+if(TARGET cohort::libtorch)
+  string(APPEND archives |$<TARGET_FILE:cohort_libtorch_static>)
+endif()
 get_target_property(library_type cohort TYPE)
 foreach(class ThisKind OtherKind)
   string(REGEX REPLACE "([a-z])([A-Z])" "\\1_\\2" name project.package.${class})
@@ -59,7 +63,7 @@ foreach(class ThisKind OtherKind)
   cohort_add_python_test(${name} SCRIPT tarball_test.py CASES ${class} LABEL project TIMEOUT 1500
     ENVIRONMENT ${environment} "COMPONENTS=${components}" LIBRARY_TYPE=${library_type}
                 VERSION=${PROJECT_VERSION} "CPACK=${CMAKE_CPACK_COMMAND}"
-                "LIBTORCH_ROOT=${cohort_libtorch_prefix}")
+                "LIBTORCH_ROOT=${cohort_libtorch_prefix}" "NM=${CMAKE_NM}" "ARCHIVES=${archives}")
 endforeach()
 
 # header_test(<name> <class of headers_test.py> <target whose users' flags apply> <compiler>)

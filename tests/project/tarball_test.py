@@ -6,6 +6,7 @@ import shutil
 import unittest
 from pathlib import Path
 
+import exports
 from building import BUILD_DIR, CMAKE, CONFIG, HERE, ROOT, Workspace
 
 COMPONENTS = os.environ["COMPONENTS"].split()
@@ -91,6 +92,14 @@ class EitherKind:
             header = self.call("readelf", "--dynamic", self.libraries / files[1])
             self.assertRegex(header, rf"SONAME.*\[{files[1]}\]")
             self.assertNotIn(str(BUILD_DIR), header)
+
+    def test_shared_libraries_export_the_public_interface_alone(self):
+        if not self.shared:
+            self.skipTest("the other tarball has the shared libraries")
+        archives = [Path(archive) for archive in os.environ["ARCHIVES"].split("|")]
+        libraries = [self.libraries / f"lib{name}.so" for name in ("cohort", "cohort_libtorch")]
+        found = exports.faults(dict(zip(libraries, archives, strict=False)))
+        self.assertFalse(found, "\n" + "\n".join(found[:40]))
 
     def test_cxx_by_cmake(self):
         self.assertIn(LINE_IN_CXX, self.launch(self.by_cmake(HERE / "consumer")))

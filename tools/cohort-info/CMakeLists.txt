@@ -6,7 +6,7 @@ target_include_directories(cohort_info PUBLIC ${PROJECT_SOURCE_DIR}/tools
                                        PRIVATE ${PROJECT_SOURCE_DIR}/lib)
 target_compile_definitions(cohort_info PRIVATE PROJECT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(cohort_info
-  PUBLIC cohort::cohort
+  PUBLIC cohort_static
   PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 # These are slow to optimise and run once.
 set_source_files_properties(advice.cpp command.cpp report.cpp survey.cpp thread_levels.cpp
