@@ -122,7 +122,7 @@ def violations(path, text):
     return [f"{path} includes {header}: {reason}" for header, reason in found if reason]
 
 
-def foreign_namespaces(path, text):
+def foreign_namespaces(path: str, text: str) -> list[str]:
     """The other layers whose private namespaces the file at `path` opens."""
     allowed = {layer_of(path)}.union(
         *(layers for place, layers in OPENED_ELSEWHERE.items() if path.startswith(place))
