@@ -107,7 +107,7 @@ std::int64_t Channel::collectives_issued() {
 
 inline void Channel::enqueue(Operation& operation) {
   if (closed_) require_usable(operation.name);
-  if (!operation.peer) refuse_in_handler(operation.name);
+  if (!operation.peer) require_outside_handler(operation.name);
   queue_.push(operation);
 }
 

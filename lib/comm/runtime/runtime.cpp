@@ -18,7 +18,7 @@ using namespace detail::comm;
 
 Group adopt(Name name, MPI_Comm comm, const std::shared_ptr<Settings>& settings) {
   require_mpi(name.text);
-  refuse_in_handler(name.text);
+  require_outside_handler(name.text);
   if (comm == MPI_COMM_NULL) {
     fail("{}: the communicator is MPI_COMM_NULL; only its members may pass one", name.text);
   }

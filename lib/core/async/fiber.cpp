@@ -56,7 +56,7 @@ ContextScope::~ContextScope() {
   *link = outer_;
 }
 
-void refuse_in_handler(const char* collective) {
+void require_outside_handler(const char* collective) {
   const Fiber* const fiber = current_fiber();
   if (fiber == nullptr || fiber->caller < 0) return;
   fail<StateError>(

@@ -78,7 +78,7 @@ Fiber* current_fiber() noexcept;
 void set_current_fiber(Fiber* fiber) noexcept;
 
 /// Throws `StateError` inside an RPC handler, where a collective has no place in any order.
-void refuse_in_handler(const char* collective);
+void require_outside_handler(const char* collective);
 
 /// The `T` of this fiber, or else of this thread. Each handler and continuation starts with a new
 /// one, and the reference stays valid across waits.

@@ -59,10 +59,10 @@ class StagedReduction {
       : node_(node),
         input_(input),
         output_(output),
-        chunk_bytes_(node.chunk_bytes_per_rank() * node.size()) {}
+        part_bytes_(node.chunk_bytes_per_rank() * node.size()) {}
 
-  std::size_t chunk_count() const noexcept {
-    return (input_.size() + chunk_bytes_ - 1) / chunk_bytes_;
+  std::size_t part_count() const noexcept {
+    return (input_.size() + part_bytes_ - 1) / part_bytes_;
   }
 
   /// Takes the results of part `index` - 2 of the input from the send buffer, and then fills that
@@ -99,7 +99,7 @@ class StagedReduction {
 
  private:
   Bytes share(std::size_t index, int rank) const noexcept {
-    return share_of(clip(input_, index * chunk_bytes_, chunk_bytes_), rank, node_.size());
+    return share_of(clip(input_, index * part_bytes_, part_bytes_), rank, node_.size());
   }
   std::byte* output_for(Bytes part) const noexcept {
     return output_ + (part.data() - input_.data());
@@ -108,7 +108,7 @@ class StagedReduction {
   NodeCommunicator& node_;
   Bytes input_;
   std::byte* output_;
-  std::size_t chunk_bytes_;
+  std::size_t part_bytes_;
 };
 
 }  // namespace
@@ -150,12 +150,12 @@ Task node_reduce(NodeCommunicator& node, Bytes input, std::byte* output, Reducti
     staged.exchange(0);
     co_await node.round();
   }
-  for (std::size_t index = 0; index < staged.chunk_count(); ++index) {
+  for (std::size_t index = 0; index < staged.part_count(); ++index) {
     staged.reduce_share(index, reduction, weights);
     staged.exchange(index + 1);
     co_await node.round();
   }
-  staged.exchange(staged.chunk_count() + 1);
+  staged.exchange(staged.part_count() + 1);
 }
 
 Task node_reduce_scatter(NodeCommunicator& node, std::span<const Bytes> blocks, std::byte* output,
