@@ -71,8 +71,9 @@ std::size_t Stack::max_count(std::size_t bytes) {
   std::ifstream("/proc/sys/vm/max_map_count") >> mappings;
   const std::size_t by_mappings = mappings / 8 * 7 / 2;  // A stack and its guard take one each.
   const std::size_t by_addresses = soft_limit(RLIMIT_AS) / 2 / (bytes + guard_bytes_for(bytes));
+  const std::size_t by_data = soft_limit(RLIMIT_DATA) / 2 / bytes;
   // Some systems allow any number of mappings, and endless recursion must not use up the memory.
-  return std::clamp<std::size_t>(std::min(by_mappings, by_addresses), 1, 1 << 18);
+  return std::clamp<std::size_t>(std::min({by_mappings, by_addresses, by_data}), 1, 1 << 18);
 }
 
 std::size_t Stack::count() noexcept { return stack_count; }

@@ -69,12 +69,16 @@ std::vector<Cgroup> find_limited_cgroups() {
 std::uint64_t room_in(const Cgroup& cgroup) {
   const std::uint64_t limit = number_in(cgroup.directory / cgroup.version->limit);
   std::uint64_t used = number_in(cgroup.directory / cgroup.version->usage);
-  // The kernel drops cached files to make room.
+  if (used == unlimited) used = 0;  // Some sandboxes show only the limit.
+  // The kernel drops cached files and directory entries to make room.
   const std::string prefix = cgroup.version->stat_prefix;
   std::ifstream statistics(cgroup.directory / "memory.stat");
   std::string key;
   for (std::uint64_t bytes = 0; statistics >> key >> bytes;) {
-    if (key == prefix + "active_file" || key == prefix + "inactive_file") used = minus(used, bytes);
+    if (key == prefix + "active_file" || key == prefix + "inactive_file" ||
+        key == "slab_reclaimable") {
+      used = minus(used, bytes);
+    }
   }
   return usable(limit, minus(limit, used));
 }
