@@ -138,16 +138,23 @@ Tensor Pass::hooks_destination(const Edge& edge) {
   return {};
 }
 
+Tensor Pass::offered_destination(Backward& step) {
+  return step.pass_.hooks_destination(step.node_.inputs.front());
+}
+
+void Pass::give_part(Backward& step, GradientSum part) {
+  step.given_.front() = true;
+  step.pass_.deliver(step.node_.inputs.front(), step.pass_.first_edge_, std::move(part));
+}
+
 void Pass::give_slice(Backward& step, const Slice& slice) {
   if (!step.needs(0)) return;
-  const Edge& edge = step.node_.inputs.front();
-  if (Tensor whole = step.pass_.hooks_destination(edge); whole.defined()) {
+  if (Tensor whole = offered_destination(step); whole.defined()) {
     whole.fill(0);
     slice.of(whole).copy_from(step.gradient());
     return step.give(0, std::move(whole));
   }
-  step.given_.front() = true;
-  step.pass_.deliver(edge, step.pass_.first_edge_, {slice, step.take_gradient()});
+  give_part(step, {slice, step.take_gradient()});
 }
 
 void Pass::add_in_fixed_order(const Edge& edge, std::size_t number, Mark& mark,

@@ -75,7 +75,11 @@ class Pass {
 
   void at_end(std::function<void(PassEnd)> callback) { callbacks_.push_back(std::move(callback)); }
 
-  /// `Backward::give` for the only input of a slice, whose gradient is zero elsewhere.
+  // These are for a node with one input, which needs a gradient that is mostly zeros.
+
+  /// The memory that the input's hook offers, if any. The gradient must then be written there.
+  static Tensor offered_destination(Backward& step);
+  static void give_part(Backward& step, GradientSum part);
   static void give_slice(Backward& step, const Slice& slice);
 
  private:

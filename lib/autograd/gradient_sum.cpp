@@ -35,10 +35,18 @@ Tensor Slice::of(const Tensor& whole) const {
   return kernels::sliced(whole, dim, begin, count, step);
 }
 
+GradientSum::GradientSum(Term part)
+    : pending_elements_(part.gradient.values.numel()), has_part_of_dense_(true) {
+  assert(part.is_part_of_dense);
+  clone_if_borrowed(part.gradient);
+  pending_.push_back(std::move(part));
+}
+
 GradientSum::GradientSum(const Slice& slice, Tensor values)
-    : pending_elements_(values.numel()), has_slices_(true) {
-  pending_.push_back({{std::move(values)}, slice});
-  clone_if_borrowed(pending_.back().gradient);
+    : GradientSum(Term{Gradient{std::move(values)}, slice, true}) {}
+
+GradientSum GradientSum::dense_with_rows(Gradient sparse) {
+  return GradientSum(Term{std::move(sparse), std::nullopt, true});
 }
 
 /// Moves each term out, and passes it to `visit`.
@@ -84,11 +92,11 @@ void GradientSum::add_term(Term term, const Shape& shape) {
     return;
   }
   clone_if_borrowed(term.gradient);
-  has_slices_ |= term.slice.has_value();
+  has_part_of_dense_ |= term.is_part_of_dense;
   pending_elements_ += term.gradient.values.numel();
   pending_.push_back(std::move(term));
   if (is_dense() ||
-      pending_elements_ >= (has_slices_ ? element_count(shape) : sum_.values.numel())) {
+      pending_elements_ >= (has_part_of_dense_ ? element_count(shape) : sum_.values.numel())) {
     total(shape);
   }
 }
@@ -100,7 +108,7 @@ void GradientSum::add_into(const Tensor& dense, const Term& term) {
 
 Gradient& GradientSum::total(const Shape& shape) {
   if (pending_.empty()) return sum_;
-  if (is_dense() || has_slices_) {
+  if (is_dense() || has_part_of_dense_) {
     const Tensor& like = any_values();
     Tensor dense =
         is_dense() ? sum_.values.clone() : Tensor::zeros(shape, like.dtype(), like.device());

@@ -33,6 +33,9 @@ class GradientSum {
   /// A dense gradient that is zero outside `slice`.
   GradientSum(const Slice& slice, Tensor values);
 
+  /// A dense gradient that is zero outside the rows of `sparse`.
+  static GradientSum dense_with_rows(Gradient sparse);
+
   bool defined() const noexcept { return sum_.defined() || !pending_.empty(); }
   bool is_dense() const noexcept { return sum_.defined() && !sum_.is_sparse(); }
 
@@ -61,7 +64,10 @@ class GradientSum {
   struct Term {
     Gradient gradient;
     std::optional<Slice> slice{};
+    bool is_part_of_dense = false;  ///< Whether it makes the total dense.
   };
+
+  explicit GradientSum(Term part);
 
   template <class Visitor>
   void for_each_term(const Visitor& visit);
@@ -71,7 +77,7 @@ class GradientSum {
   Gradient sum_;
   std::vector<Term> pending_;  ///< Empty if `sum_` is dense.
   std::int64_t pending_elements_ = 0;
-  bool has_slices_ = false;  ///< Among `pending_`.
+  bool has_part_of_dense_ = false;  ///< Among `pending_`.
 };
 
 }  // namespace cohort::detail::autograd

@@ -6,7 +6,7 @@
 
 #include <cohort/autograd/ops.hpp>
 
-#include "autograd/graph.hpp"
+#include "autograd/engine.hpp"
 #include "nn/embedding_kernels.hpp"
 #include "nn/layer_kernels.hpp"
 #include "tensor/elementwise.hpp"
@@ -42,17 +42,24 @@ void check_table(std::string_view layer, const Tensor& table, const Tensor& indi
 template <class Options>
 void give_rows(Backward& pass, std::int64_t table_rows, const Tensor& values,
                const RowMapping& mapping, const Options& options) {
-  if (options.sparse) {
-    auto [rows, slots] = kernels::distinct_rows(mapping.to, table_rows);
-    Tensor sums = Tensor::zeros({rows.numel(), values.size(1)}, values.dtype(), values.device());
-    kernels::scatter_add(sums, values, {.to = slots, .from = mapping.from});
-    pass.give(0, Gradient{std::move(sums), std::move(rows)});
-  } else {
-    Tensor sums = pass.destination(0);
-    sums.fill(0);
-    kernels::scatter_add(sums, values, mapping);
-    pass.give(0, std::move(sums));
+  using detail::autograd::Pass;
+  if (!pass.needs(0)) return;
+  if (!options.sparse) {
+    // Filling a small table costs less than finding the distinct rows.
+    const bool is_small = table_rows <= 8 * mapping.to.numel();
+    Tensor whole = is_small ? pass.destination(0) : Pass::offered_destination(pass);
+    if (whole.defined()) {
+      whole.fill(0);
+      kernels::scatter_add(whole, values, mapping);
+      return pass.give(0, std::move(whole));
+    }
   }
+  auto [rows, slots] = kernels::distinct_rows(mapping.to, table_rows);
+  Tensor sums = Tensor::zeros({rows.numel(), values.size(1)}, values.dtype(), values.device());
+  kernels::scatter_add(sums, values, {.to = slots, .from = mapping.from});
+  Gradient touched{std::move(sums), std::move(rows)};
+  if (options.sparse) return pass.give(0, std::move(touched));
+  Pass::give_part(pass, detail::autograd::GradientSum::dense_with_rows(std::move(touched)));
 }
 
 struct Bags {

@@ -84,6 +84,42 @@ TEST(Layers, ManySparseLookupsOfUnequalSizeAddUp) {
   }
 }
 
+TEST(Embedding, DenseLookupsCostTheirOwnRows) {
+  constexpr std::int64_t rows = 20'000;
+  constexpr std::int64_t lookups = 50;
+  const nn::Embedding table(rows, 4);
+  const auto loss_of = [&](std::int64_t i) {
+    return sum(table(Tensor::from(std::vector<std::int64_t>{i, 100, i}))) * static_cast<double>(i);
+  };
+  const auto expect_passes = [&](double passes) {
+    std::vector<double> expected(rows * 4);
+    for (std::int64_t i = 0; i < lookups * 4; ++i) {
+      const auto row = static_cast<int>(i / 4);
+      expected[i] = passes * 2 * row;
+      expected[400 + i % 4] += passes * row;
+    }
+    EXPECT_FALSE(gradient_of(table.weight()).is_sparse());
+    EXPECT_EQ(values_of(table.weight().grad()), expected);
+  };
+  const auto allocated = [] { return memory_statistics().bytes_allocated; };
+  const std::size_t limit = 3 * table.weight().layout().nbytes();
+
+  std::size_t before = allocated();
+  for (std::int64_t i = 0; i < lookups; ++i) loss_of(i).backward();
+  EXPECT_LT(allocated() - before, limit);
+  expect_passes(1);
+
+  before = allocated();
+  Tensor loss = Tensor::zeros({});
+  for (std::int64_t i = 0; i < lookups; ++i) loss = loss + loss_of(i);
+  loss.backward();
+  EXPECT_LT(allocated() - before, limit);
+  expect_passes(2);
+
+  sum(table(Tensor::zeros({0}, DType::int64))).backward();
+  expect_passes(2);
+}
+
 TEST(Layers, SparseGradientsHoldOnlyTheRowsUsed) {
   const nn::Embedding table(1000, 1, {.sparse = true});
   EXPECT_TRUE(detail::autograd::expects_sparse_gradient(table.weight()));
