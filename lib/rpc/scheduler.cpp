@@ -9,7 +9,6 @@
 #include "core/async/progress.hpp"
 #include "core/error/report.hpp"
 #include "rpc/stack.hpp"
-#include "rpc/stack_overflow.hpp"
 
 namespace cohort::detail::rpc {
 namespace {
@@ -88,9 +87,7 @@ class Scheduler::JobFiber final : public Fiber, public Stack {
 
 Scheduler::Scheduler(std::size_t stack_bytes)
     : stack_bytes_(std::max(stack_bytes, fiber_needs().stack_bytes)),
-      max_stacks_(Stack::max_count(stack_bytes_)) {
-  report_stack_overflows();
-}
+      max_stacks_(Stack::max_count(stack_bytes_)) {}
 
 Scheduler::~Scheduler() = default;
 
@@ -129,7 +126,7 @@ void Scheduler::wake(JobFiber& fiber) noexcept {
 
 bool Scheduler::run_ready_jobs() {
   if (running_.load(std::memory_order_relaxed) || running_.exchange(true)) return false;
-  prepare_thread_for_overflows();
+  OverflowReporter::prepare_thread();
   bool moved = false;
   resuming_.swap(yielded_);
   for (JobFiber* const fiber : resuming_) {
@@ -270,6 +267,7 @@ void Scheduler::stop(Clock::duration warn_after) noexcept {
       warn("an RPC agent cannot end until the handler that another thread is running returns");
     }
   }
+  overflow_reporter_.reset();
   if (!idle()) return;
   pool_.clear();
   fibers_.clear();

@@ -5,11 +5,13 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/async/progress.hpp"
 #include "core/error/namespaces.hpp"
+#include "rpc/stack_overflow.hpp"
 
 namespace cohort::detail::rpc {
 
@@ -113,7 +115,8 @@ class Scheduler {
   void wake(JobFiber& fiber) noexcept;
 
   const std::size_t stack_bytes_;
-  const std::size_t max_stacks_;  ///< For the whole process.
+  const std::size_t max_stacks_;                                      ///< For the whole process.
+  std::optional<OverflowReporter> overflow_reporter_{std::in_place};  ///< Until `stop`.
   std::atomic<std::uint64_t> steps_ = 0;
   std::atomic<std::uint64_t> steps_at_release_ = 0;
   std::atomic<Clock::time_point> released_at_{};

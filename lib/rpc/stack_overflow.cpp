@@ -6,10 +6,11 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <mutex>
+#include <utility>
 
 #include <fmt/core.h>
 
-#include "core/os/fault_handling.hpp"
 #include "rpc/handler_thread.hpp"
 #include "rpc/scheduler.hpp"
 #include "rpc/stack.hpp"
@@ -18,7 +19,9 @@ namespace cohort::detail::rpc {
 namespace {
 
 struct sigaction previous_action {};
-std::atomic<bool> handles_faults = false;
+constinit std::mutex reporters_mutex;
+int reporter_count = 0;
+bool is_installed = false;
 
 void print_overflow(const Stack& stack) noexcept {
   std::array<char, 256> text{};
@@ -49,15 +52,6 @@ void on_fault(int number, siginfo_t* info, void* context) {
   (previous_action.sa_flags & SA_SIGINFO) != 0 ? previous_action.sa_sigaction(number, info, context)
                                                : previous(number);
 }
-
-/// The handler's code goes when a program unloads Cohort.
-const struct RestoreFaultAction {
-  ~RestoreFaultAction() {
-    struct sigaction action {};
-    sigaction(SIGSEGV, nullptr, &action);
-    if (action.sa_sigaction == on_fault) sigaction(SIGSEGV, &previous_action, nullptr);
-  }
-} restore_fault_action;
 
 /// A thread's alternate stack for signal handlers, unless it has one already.
 class SignalStack {
@@ -91,8 +85,10 @@ class SignalStack {
 
 }  // namespace
 
-void report_stack_overflows() noexcept {
-  if (!may_handle_faults || handles_faults.exchange(true)) return;
+OverflowReporter::OverflowReporter() noexcept {
+  const std::lock_guard lock(reporters_mutex);
+  ++reporter_count;
+  if (std::exchange(is_installed, true)) return;
   sigaction(SIGSEGV, nullptr, &previous_action);
   struct sigaction action = previous_action;
   action.sa_sigaction = on_fault;
@@ -100,9 +96,17 @@ void report_stack_overflows() noexcept {
   sigaction(SIGSEGV, &action, nullptr);
 }
 
-void prepare_thread_for_overflows() noexcept {
-  if (!handles_faults.load(std::memory_order_relaxed)) return;
-  thread_local const SignalStack stack;
+OverflowReporter::~OverflowReporter() {
+  const std::lock_guard lock(reporters_mutex);
+  if (--reporter_count > 0) return;
+  struct sigaction action {};
+  sigaction(SIGSEGV, nullptr, &action);
+  // A later handler may pass its faults on to this one, so installing it again could make a cycle.
+  if (action.sa_sigaction != on_fault) return;
+  sigaction(SIGSEGV, &previous_action, nullptr);
+  is_installed = false;
 }
+
+void OverflowReporter::prepare_thread() noexcept { thread_local const SignalStack stack; }
 
 }  // namespace cohort::detail::rpc

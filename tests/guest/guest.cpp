@@ -75,8 +75,8 @@ void use_remote_calls(const Group& world) {
   agent.define(filled, [](int value) { return Tensor::full({1}, value); });
   agent.start();
   const Tensor value = agent.remote((world.rank() + 1) % world.size(), filled, 5).to_here();
+  agent.shutdown();  // It gives the solver its action for SIGSEGV back.
   host_check("a remote reference", value.item() == 5);
-  agent.shutdown();
 }
 
 void use_trainer(const Group& world, const std::string& activation, const fs::path& directory) {

@@ -190,20 +190,26 @@ SCENARIO(timeouts) {
   return work[index];
 }
 
-int overflow_a_stack(rpc::Mode mode) {
-  return run_job([mode](const Group& world) {
-    rpc::Agent agent(world, {.mode = mode, .stack_bytes = 1 << 20});
-    agent.define(twice, overflow);
-    agent.start();
-    const Future<int> result = agent.call_async(0, twice, 0);
-    if (mode == rpc::Mode::threaded) hang();
-    result.wait();
-  });
+void overflow_a_stack(const Group& world, rpc::Mode mode) {
+  rpc::Agent agent(world, {.mode = mode, .stack_bytes = 1 << 20});
+  agent.define(twice, overflow);
+  agent.start();
+  const Future<int> result = agent.call_async(0, twice, 0);
+  if (mode == rpc::Mode::threaded) hang();
+  result.wait();
 }
 
-SCENARIO(overflow_in_a_wait) { return overflow_a_stack(rpc::Mode::polled); }
+SCENARIO(overflow_in_the_background) {
+  return run_job([](const Group& world) { overflow_a_stack(world, rpc::Mode::threaded); });
+}
 
-SCENARIO(overflow_in_the_background) { return overflow_a_stack(rpc::Mode::threaded); }
+SCENARIO(overflow_in_a_later_agent_of_a_runtime) {
+  MPI_Init(nullptr, nullptr);
+  const Runtime runtime(MPI_COMM_WORLD);
+  rpc::Agent(runtime.world()).shutdown();
+  overflow_a_stack(runtime.world(), rpc::Mode::polled);
+  return 0;
+}
 
 /// The program's own SIGSEGV handler makes a page accessible when a handler first touches it.
 SCENARIO(own_fault_handler) {
@@ -221,6 +227,9 @@ SCENARIO(own_fault_handler) {
     agent.start();
     CHECK(agent.call(0, twice, 4) == 4);
     agent.shutdown();
+    struct sigaction after {};
+    sigaction(SIGSEGV, nullptr, &after);
+    CHECK(after.sa_sigaction == action.sa_sigaction);
     say("done");
   });
 }

@@ -90,7 +90,7 @@ class OneRank(JobTest):
     def test_a_stack_overflow_ends_the_job_with_a_message(self) -> None:
         if is_sanitized():
             self.skipTest("a sanitizer lays out frames and handles faults itself")
-        for scenario in "overflow_in_a_wait", "overflow_in_the_background":
+        for scenario in "overflow_in_the_background", "overflow_in_a_later_agent_of_a_runtime":
             with self.subTest(scenario):
                 job = launch(os.environ["JOB"], scenario)
                 self.assertNotEqual(job.code, 0, job.output)

@@ -15,7 +15,6 @@
 #include "comm/transport/mpi/process.hpp"
 #include "core/error/report.hpp"
 #include "core/os/environment.hpp"
-#include "core/os/fault_handling.hpp"
 #include "core/os/launcher.hpp"
 #include "tensor/blas_threads.hpp"
 
@@ -98,7 +97,6 @@ int run_started(const std::function<int(Group)>& body, const RunOptions& options
     tensor::limit_blas_threads(channel_of(group).topology().core_share);
     std::optional<FlushDenormals> flushing;
     if (read_environment().flush_denormals.value_or(options.flush_denormals)) flushing.emplace();
-    may_handle_faults = true;
     exit_code = body(group);
   } catch (...) {
     failure = std::current_exception();
