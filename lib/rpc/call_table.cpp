@@ -48,7 +48,7 @@ std::uint64_t CallTable::open(OpenCall call, std::uint64_t function, std::string
   slot.id = (opened_ << 33) | (std::uint64_t{1} << 32) | free_.back();
   free_.pop_back();
   add(size_, 1);
-  if (call.is_short) begin_short_call();
+  if (call.is_punctual) begin_punctual_call();
   if (call.counted_bytes > 0) {
     add(loads_[load_index(call)].calls, 1);
     add(loads_[load_index(call)].bytes, call.counted_bytes);
@@ -87,7 +87,7 @@ OpenCall CallTable::free_slot(Slot& slot, trace::Event::Outcome outcome) {
   free_.push_back(index_of(std::exchange(slot.id, 0)));
   add(size_, minus_one);
   release_credit(slot.call);
-  if (slot.call.is_short) end_short_call();
+  if (slot.call.is_punctual) end_punctual_call();
   return std::move(slot.call);
 }
 
@@ -120,7 +120,7 @@ void CallTable::retire(std::uint64_t id) {
   Slot& slot = slots_[index_of(id)];
   if (slot.id != id) return;
   assert(!slot.call.state);
-  if (std::exchange(slot.call.is_short, false)) end_short_call();
+  if (std::exchange(slot.call.is_punctual, false)) end_punctual_call();
   if (!slot.call.context) retired = free_slot(slot, trace::Event::Outcome::failed);
 }
 

@@ -38,7 +38,7 @@ struct OpenCall {
   int callee = -1;
   CallOrigin origin = CallOrigin::program;
   bool has_own_timeout = false;
-  bool is_short = false;      ///< See `begin_short_call`.
+  bool is_punctual = false;   ///< See `begin_punctual_call`.
   bool keeps_result = false;  ///< Made by `Agent::remote`.
   /// Whether the caller was outside any context with grad mode on, so that a history which the call
   /// drops must be reported.

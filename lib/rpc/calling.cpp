@@ -49,6 +49,22 @@ class ContinuationJob final : public Job {
   std::optional<ReplyBacklog::Entry> entry_;
 };
 
+/// Counts a punctual call that is not in the call table yet.
+class PunctualWait {
+ public:
+  explicit PunctualWait(const OpenCall& call) noexcept : counts_(call.is_punctual) {
+    if (counts_) begin_punctual_call();
+  }
+  PunctualWait(const PunctualWait&) = delete;
+  PunctualWait& operator=(const PunctualWait&) = delete;
+  ~PunctualWait() {
+    if (counts_) end_punctual_call();
+  }
+
+ private:
+  bool counts_;
+};
+
 CallOrigin origin_of(const CallSpec& spec) noexcept {
   if (spec.call_class == CallClass::system) return CallOrigin::handler;
   const Fiber* const fiber = current_fiber();
@@ -120,7 +136,10 @@ void Engine::set_deadline(OpenCall& call, const CallSpec& spec) const {
   if (call.timeout == Clock::duration::max()) return;
   const auto now = Clock::now();
   call.deadline = now + call.timeout;
-  call.is_short = call.timeout < short_timeout_limit && current_fiber() == nullptr;
+  // Cohort's own calls only pass the agent's timeout on.
+  const bool is_chosen =
+      has_own_timeout_ || (call.has_own_timeout && spec.call_class == CallClass::user);
+  call.is_punctual = is_chosen && current_fiber() == nullptr;
   if (!spec.options.timeout) call.warn_at = now + warn_after_;
 }
 
@@ -145,6 +164,7 @@ void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awa
   const bool by_program = call.origin == CallOrigin::program;
   // Without this, a loop of calls that never wait would check no deadlines and never poll MPI.
   if (by_program && calls_.opened() % thorough_period == thorough_period - 1) {
+    const PunctualWait punctual(call);
     poll_all(PollMode::thorough);
   }
   const auto has_room = [&] {
@@ -159,13 +179,12 @@ void Engine::wait_for_room(const OpenCall& call, std::string_view name, bool awa
   const auto wait_for_room_until = [&](Clock::time_point end) {
     wait_until([&] { return (room = has_room()) || Clock::now() >= end; });
   };
-  if (call.is_short) begin_short_call();
+  const PunctualWait punctual(call);
   wait_for_room_until(std::min(call.warn_at, call.deadline));
   if (!room && call.warn_at < call.deadline) {
     warn_of_slow_call(name, call.callee);
     wait_for_room_until(call.deadline);
   }
-  if (call.is_short) end_short_call();
   if (continuation != nullptr) continuation->set_backlogged(false);
   if (room) return;
   count_timeout(call);

@@ -52,6 +52,7 @@ Engine::Engine(const Group& group, const rpc::AgentOptions& options, comm::Commu
       mode_(possible_mode(channel_of(group), options.mode)),
       workers_(group, options.name, mode_ == rpc::Mode::polled),
       timeout_(checked_timeout("Agent", options.timeout.value_or(group.timeout()))),
+      has_own_timeout_(options.timeout.has_value()),
       group_timeout_(channel_of(group).settings()->timeout()),
       warn_after_(channel_of(group).settings()->warn_after()),
       max_reply_bytes_(options.max_pending_bytes),

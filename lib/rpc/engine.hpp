@@ -161,6 +161,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   const rpc::Mode mode_;
   const WorkerNames workers_;
   const Clock::duration timeout_;
+  const bool has_own_timeout_;  ///< As opposed to the group's.
   const Clock::duration group_timeout_;
   const Clock::duration warn_after_;
   const std::size_t max_reply_bytes_;

@@ -10,23 +10,24 @@ namespace cohort::detail::rpc {
 namespace {
 
 thread_local bool is_handler_thread = false;
-std::atomic<std::size_t> short_calls = 0;
+std::atomic<std::size_t> punctual_calls = 0;
 std::atomic<std::uint64_t> delegate_until_poll = 0;
 
 }  // namespace
 
-void begin_short_call() noexcept { ++short_calls; }
+void begin_punctual_call() noexcept { ++punctual_calls; }
 
 // The thread that waits for the call notices its end only after the poll that it is in, or the
 // next.
-void end_short_call() noexcept {
-  assert(short_calls > 0);
+void end_punctual_call() noexcept {
+  assert(punctual_calls > 0);
   delegate_until_poll.store(poll_count() + 8, std::memory_order_relaxed);
-  --short_calls;
+  --punctual_calls;
 }
 
 bool should_delegate_handlers() noexcept {
-  return (short_calls > 0 || poll_count() < delegate_until_poll.load(std::memory_order_relaxed)) &&
+  return (punctual_calls > 0 ||
+          poll_count() < delegate_until_poll.load(std::memory_order_relaxed)) &&
          !on_background_thread();
 }
 

@@ -9,16 +9,15 @@
 #include "core/error/namespaces.hpp"
 
 // A thread that runs a handler cannot return from its own wait until the handler ends or waits. So
-// while the program has a call with a short timeout, its threads leave the handlers of threaded
-// agents to a background thread. That costs each a thread switch, which longer timeouts are spared.
+// while the program has a punctual call, which is one with a timeout of its choosing, its threads
+// leave the handlers of threaded agents to a background thread. That costs each a thread switch,
+// which calls with the group's timeout are spared.
 
 namespace cohort::detail::rpc {
 
-constexpr std::chrono::seconds short_timeout_limit{10};
-
-/// Count the program's calls whose timeouts are below that limit, over all agents.
-void begin_short_call() noexcept;
-void end_short_call() noexcept;
+/// Count the punctual calls of all agents.
+void begin_punctual_call() noexcept;
+void end_punctual_call() noexcept;
 
 /// Whether this thread should leave handlers to a `HandlerThread` now.
 bool should_delegate_handlers() noexcept;

@@ -225,6 +225,25 @@ TEST_P(Handlers, HaveAThreadsStackAndGiveItsPagesBack) {
   agent.shutdown();
 }
 
+TEST_P(Handlers, LeaveTheCallersThreadDuringACallWithATimeoutOfAnyLength) {
+  if (GetParam() == rpc::Mode::polled) GTEST_SKIP() << "needs a thread";
+  constexpr Function<bool()> runs_on_caller{"runs_on_caller"};
+  const auto handler = [caller = std::this_thread::get_id()] {
+    return std::this_thread::get_id() == caller;
+  };
+  Agent patient(world(), {.timeout = 1h});
+  agent.define(runs_on_caller, handler);
+  patient.define(runs_on_caller, handler);
+  agent.start();
+  patient.start();
+  for (int i = 0; i < 20; ++i) {
+    EXPECT_FALSE(agent.call(rank, {.timeout = 1h}, runs_on_caller));
+    EXPECT_FALSE(patient.call(rank, runs_on_caller));
+  }
+  patient.shutdown();
+  agent.shutdown();
+}
+
 TEST_P(Handlers, ThatTakeLongDoNotDelayAShortTimeout) {
   if (GetParam() == rpc::Mode::polled) GTEST_SKIP() << "needs a thread";
   constexpr Function<int()> block{"block"};
