@@ -42,7 +42,8 @@ bool AgentEndpoint::send(int rank, const Header& header, std::span<const std::by
   {
     const std::lock_guard lock(mutex_);
     if (closed_ || (sealed_ && !is_control)) return false;
-    messages_sent_.store(messages_sent_ + 1, std::memory_order_release);
+    auto& count = is_liveness(header.kind) ? liveness_messages_sent_ : messages_sent_;
+    count.store(count + 1, std::memory_order_release);
     endpoint_.send(
         rank, comm::bytes_of(header), comm::bytes_at(list.data(), list.size()),
         comm::bytes_at(stream.data(), stream.size()),

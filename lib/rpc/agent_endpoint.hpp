@@ -32,7 +32,9 @@ class AgentEndpoint {
   /// Stops using the communicator. The caller must not hold `lock_mpi`.
   void close();
 
+  /// These count apart: see `is_liveness`.
   std::uint64_t messages_sent() const noexcept { return messages_sent_; }
+  std::uint64_t liveness_messages_sent() const noexcept { return liveness_messages_sent_; }
 
   /// For those members of `Endpoint` that need no lock.
   const comm::Endpoint& unlocked() const noexcept { return endpoint_; }
@@ -48,6 +50,7 @@ class AgentEndpoint {
   mutable std::mutex mutex_;
   mutable comm::Endpoint endpoint_;
   std::atomic<std::uint64_t> messages_sent_ = 0;  ///< Written under the lock.
+  std::atomic<std::uint64_t> liveness_messages_sent_ = 0;
   bool sealed_ = false;
   bool closed_ = false;
 };

@@ -81,6 +81,7 @@ void Engine::shutdown(const rpc::ShutdownOptions& options) {
   // Another thread may have sent more, as by dropping a reference. MPI must be left with no message
   // in flight, so stop sending and detect termination a second time.
   stop_serving();
+  stalls_.stop_probing();
   in_final_detection_ = true;
   await_termination(began, timeout);
   close();
@@ -204,13 +205,15 @@ RankStatus Engine::status() {
 }
 
 // All agents count, since the handlers of one may wait for another. A call with a deadline counts
-// as work, because its timeout will move things on.
-Clock::duration Engine::process_idle_time(bool restart) {
+// as work, because its timeout will move things on. So does any call of an agent with further
+// ranks, which may be working on it.
+Clock::duration Engine::process_idle_time(bool restart) const {
   bool active = restart;
   std::uint64_t steps = 0;
   for (const auto& engine : live_engines()) {
     steps += engine->handlers_.steps() + engine->receivers_.steps();
-    active = active || engine->handlers_.is_running() || engine->calls_.has_deadline();
+    active = active || engine->handlers_.is_running() || engine->calls_.has_deadline() ||
+             (engine->calls_.size() > 0 && !workers_.includes(engine->workers_));
   }
   const std::lock_guard lock(engines().mutex);
   const auto now = Clock::now();
@@ -237,9 +240,12 @@ std::optional<TerminationDetector::Outcome> Engine::advance_termination() {
   if (!termination_.in_round()) {
     const bool aborted = phase_ == Phase::aborted;
     // Read this count before testing for work, so that no message that it counts has work left.
-    const std::uint64_t handled = messages_handled_;
+    std::uint64_t handled = messages_handled_;
     if (!aborted && !is_passive()) return {};
-    const std::uint64_t sent = codec_.endpoint().messages_sent();
+    // Probes count only once they have stopped, or with many ranks no two rounds would agree.
+    if (in_final_detection_) handled += liveness_messages_handled_;
+    std::uint64_t sent = codec_.endpoint().messages_sent();
+    if (in_final_detection_) sent += codec_.endpoint().liveness_messages_sent();
     const auto lock = comm::lock_mpi();
     termination_.join(sent, handled, aborted ? std::optional(link_.rank) : std::nullopt);
   }

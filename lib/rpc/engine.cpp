@@ -119,8 +119,17 @@ bool Engine::advance(PollMode poll_mode) {
   bool moved = codec_.poll(messages, poll_mode);
   moved |= handlers_.release_postponed([this](int caller) { return has_room_for_reply(caller); });
   moved |= receivers_.release_postponed([this](int /*callee*/) { return !backlog_.is_full(); });
-  for (Message& message : messages) route(std::move(message));
-  if (!messages.empty()) messages_handled_ += messages.size();
+  std::uint64_t handled = 0;
+  for (Message& message : messages) {
+    const bool counts_apart = is_liveness(message.header.kind);
+    route(std::move(message));
+    if (counts_apart) {
+      ++liveness_messages_handled_;
+    } else {
+      ++handled;
+    }
+  }
+  if (handled > 0) messages_handled_ += handled;
   if (poll_mode == PollMode::thorough) {
     moved |= check_deadlines();
     handlers_.release_idle_memory();
@@ -134,7 +143,9 @@ bool Engine::advance(PollMode poll_mode) {
 bool Engine::run_handlers() {
   const bool delegated =
       mode_ == rpc::Mode::threaded && should_delegate_handlers() && handler_thread_.wake();
-  return !delegated && handlers_.poll();
+  if (delegated) return false;
+  if (on_progress_thread()) handler_thread_.start();
+  return handlers_.poll();
 }
 
 void Engine::route(Message message) {

@@ -146,7 +146,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   [[noreturn]] void fail_shutdown(const Stall& stall);
   void on_liveness_message(const Message& message);
   RankStatus status();
-  static Clock::duration process_idle_time(bool restart = false);
+  Clock::duration process_idle_time(bool restart = false) const;
   void stop_schedulers() noexcept;
   void stop_serving() noexcept;
   void abandon() noexcept;
@@ -184,7 +184,8 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   std::vector<std::atomic<bool>> has_aborted_;  ///< By rank.
 
   std::atomic<std::uint64_t> messages_handled_ = 0;
-  std::atomic<std::size_t> deferred_replies_ = 0;  ///< The sum over all definitions.
+  std::atomic<std::uint64_t> liveness_messages_handled_ = 0;  ///< Not among the above.
+  std::atomic<std::size_t> deferred_replies_ = 0;             ///< The sum over all definitions.
   std::atomic<std::uint64_t> calls_served_ = 0;
   std::atomic<std::uint64_t> calls_held_back_ = 0;
   std::atomic<std::uint64_t> calls_timed_out_ = 0;
@@ -192,7 +193,7 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   std::atomic<bool> any_rank_aborted_ = false;
   std::atomic<bool> in_final_detection_ = false;
   std::atomic<Clock::time_point> last_warning_{};
-  HandlerThread handler_thread_{*this};  ///< Last, since it uses the other members.
+  HandlerThread handler_thread_{*this, handlers_};  ///< Last, since it uses the other members.
 };
 
 /// `timeout` in the clock's units, where `no_timeout` is the maximum. Throws unless it is positive.

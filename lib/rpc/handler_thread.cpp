@@ -33,11 +33,16 @@ bool should_delegate_handlers() noexcept {
 
 bool on_background_thread() noexcept { return is_handler_thread || on_progress_thread(); }
 
+bool HandlerThread::start() {
+  const std::lock_guard lock(mutex_);
+  if (!thread_.joinable() && !stopped_) thread_ = start_quiet_thread([this] { serve(); });
+  return thread_.joinable();
+}
+
 bool HandlerThread::wake() {
+  if (!start()) return false;
   {
     const std::lock_guard lock(mutex_);
-    if (!thread_.joinable() && !stopped_) thread_ = start_quiet_thread([this] { serve(); });
-    if (!thread_.joinable()) return false;
     woken_ = true;
   }
   changed_.notify_one();
@@ -60,9 +65,15 @@ void HandlerThread::stop() noexcept {
 void HandlerThread::serve() {
   is_handler_thread = true;
   while (!stopped_) {
-    if (engine_.poll(PollMode::quick)) continue;
+    const std::uint64_t polls = poll_count();
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return std::exchange(woken_, false) || stopped_; });
+    const bool woken = changed_.wait_for(lock, std::chrono::milliseconds(100), [this] {
+      return std::exchange(woken_, false) || stopped_;
+    });
+    lock.unlock();
+    if (!woken && (!handlers_.is_running() || poll_count() != polls)) continue;
+    PollMode poll_mode = woken ? PollMode::quick : PollMode::thorough;
+    while (!stopped_ && engine_.poll(poll_mode)) poll_mode = PollMode::quick;
   }
 }
 

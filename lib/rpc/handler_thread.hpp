@@ -7,6 +7,7 @@
 
 #include "core/async/progress.hpp"
 #include "core/error/namespaces.hpp"
+#include "rpc/scheduler.hpp"
 
 // A thread that runs a handler cannot return from its own wait until the handler ends or waits. So
 // while the program has a punctual call, which is one with a timeout of its choosing, its threads
@@ -26,16 +27,20 @@ bool should_delegate_handlers() noexcept;
 bool on_background_thread() noexcept;
 
 /// Polls an engine on request. The progress thread cannot do this, since it stands back while other
-/// threads poll. Thread-safe.
+/// threads poll. It also polls while one of `handlers` holds the only thread that did, so that the
+/// rank still shows life. Thread-safe.
 class HandlerThread {
  public:
-  explicit HandlerThread(Pollable& engine) noexcept : engine_(engine) {}
+  HandlerThread(Pollable& engine, const Scheduler& handlers) noexcept
+      : engine_(engine), handlers_(handlers) {}
   HandlerThread(const HandlerThread&) = delete;
   HandlerThread& operator=(const HandlerThread&) = delete;
   ~HandlerThread() { stop(); }
 
-  /// Has the thread poll until nothing moves, and starts it the first time. Returns false if there
-  /// can be no thread.
+  /// Starts the thread, unless it runs. Returns false if there can be no thread.
+  bool start();
+
+  /// The same, and has the thread poll until nothing moves.
   bool wake();
 
   /// Ends the thread for good. If that thread calls this itself, the engine must live on.
@@ -45,6 +50,7 @@ class HandlerThread {
   void serve();
 
   Pollable& engine_;
+  const Scheduler& handlers_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::thread thread_;

@@ -32,6 +32,9 @@ enum class MessageKind : std::uint8_t {
   stall,    ///< A `Stall`. The body is `id` ranks, and then the cause.
 };
 
+/// Whether it belongs to stall detection, and so gives its receiver no work.
+constexpr bool is_liveness(MessageKind kind) noexcept { return kind >= MessageKind::probe; }
+
 struct Header {
   MessageKind kind = MessageKind::call;
   bool awaited : 1 = false;  ///< The caller is blocked, so neither call nor reply joins a batch.

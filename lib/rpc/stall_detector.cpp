@@ -17,6 +17,13 @@ void StallDetector::start(Clock::time_point now, Clock::duration timeout) {
   next_probe_ = now + interval_;
 }
 
+void StallDetector::stop_probing() noexcept {
+  is_probing_ = false;
+  silence_.emplace();
+  target_ = rank_;  // Stands for all, since it is unknown which rank is late.
+  warned_of_rank_ = -1;
+}
+
 void StallDetector::on_status(RankStatus status) {
   const std::lock_guard lock(mutex_);
   received_status_ = std::move(status);
@@ -35,7 +42,7 @@ std::optional<int> StallDetector::advance(Clock::time_point now) {
   if (has_message_) {
     const std::lock_guard lock(mutex_);
     has_message_ = false;
-    if (received_status_) judge_status(*received_status_, now);
+    if (received_status_ && is_probing_) judge_status(*received_status_, now);
     received_status_.reset();
     if (!stall_) stall_ = received_stall_;
   }
@@ -53,16 +60,22 @@ std::optional<int> StallDetector::advance(Clock::time_point now) {
 // A polled rank cannot answer while it computes, so its silence proves nothing.
 void StallDetector::judge_silence() {
   const auto describe = [this](Clock::duration time) {
+    if (!is_probing_) {
+      return fmt::format(
+          "all calls have ended, but some rank has not confirmed that for {}. It is stopped or cut "
+          "off",
+          comm::in_words(time));
+    }
     return fmt::format(
         "{} has shown no life for {}. {}", workers_.describe(target_), comm::in_words(time),
         workers_.is_polled(target_)
             ? "Its agent is polled, so it may only be computing; to limit the wait, give shutdown "
               "a timeout"
-            : "It is stopped or cut off, is stuck in a handler, or has not started its agent");
+            : "It is stopped or cut off, or has not started its agent");
   };
-  if (*silence_ >= timeout_ && !workers_.is_polled(target_)) {
-    stall_ = Stall{describe(timeout_), {target_}};
-    found_here_ = true;
+  if (*silence_ >= timeout_ && !(is_probing_ && workers_.is_polled(target_))) {
+    stall_ = Stall{describe(timeout_), is_probing_ ? std::vector{target_} : std::vector<int>()};
+    found_here_ = is_probing_;  // Otherwise each rank finds it by itself.
   } else if (*silence_ >= warn_after_ && std::exchange(warned_of_rank_, target_) != target_) {
     warn("shutdown: " + describe(warn_after_));
   }

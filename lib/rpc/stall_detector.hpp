@@ -43,6 +43,10 @@ class StallDetector {
   /// A stall gets a warning after `warn_after`, and is reported after `timeout`.
   void start(Clock::time_point now, Clock::duration timeout);
 
+  /// For the last step of a shutdown, after which no message may be in flight. All work has ended
+  /// by then, so it is a stall if that step takes as long as the timeout.
+  void stop_probing() noexcept;
+
   /// Returns the rank to send a probe to, if one is due.
   std::optional<int> advance(Clock::time_point now);
 
@@ -66,6 +70,7 @@ class StallDetector {
   Clock::duration timeout_{};
   Clock::duration interval_{};
 
+  bool is_probing_ = true;
   int target_;
   Clock::time_point last_advance_;
   Clock::time_point next_probe_;

@@ -18,6 +18,7 @@ endfunction()
 rpc_job_test(Programs shm:2)
 rpc_job_test(Endings mpi:2)
 rpc_job_test(Stalls hybrid:3)
+rpc_job_test(LongHandlers hybrid:4)
 rpc_job_test(OneRank shm:1)
 rpc_job_test(Memory shm:2 mpi:2)
 

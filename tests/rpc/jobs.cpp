@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <fstream>
 #include <map>
@@ -168,6 +169,98 @@ SCENARIO(client_computes) {
         say("done");
       },
       short_timeout);
+}
+
+/// For longer than the timeout, rank 2's only thread in Cohort runs a handler. Ranks 0 and 1 wait
+/// for it in a shutdown that it is not part of, and rank 3 in one that it is part of.
+SCENARIO(long_handler_in_the_background) {
+  return run_job(
+      [](const Group& world) {
+        std::atomic<bool> has_worked = false;
+        rpc::Agent all(world);
+        rpc::Agent inner(world.split(world.rank() < 2 ? 0 : 1));
+        all.define(twice, [&](int value) {
+          std::this_thread::sleep_for(3s);
+          has_worked = true;
+          return 2 * value;
+        });
+        inner.define(twice,
+                     [&](int value) { return all.call(2, {.timeout = no_timeout}, twice, value); });
+        all.start();
+        inner.start();
+        const Future<int> result = world.rank() == 0
+                                       ? inner.call_async(1, {.timeout = no_timeout}, twice, 4)
+                                       : Future<int>();
+        while (world.rank() == 2 && !has_worked) std::this_thread::sleep_for(10ms);
+        inner.shutdown();
+        all.shutdown();
+        CHECK(world.rank() != 0 || result.get() == 8);
+        say("done");
+      },
+      short_timeout);
+}
+
+SCENARIO(no_room) {
+  return run_job(
+      [](const Group& world) {
+        const Promise<int> answer;
+        rpc::Agent agent(world, {.timeout = 500ms, .max_pending_calls = 1});
+        agent.define(twice, [&](int) { return answer.future(); });
+        agent.start();
+        const Future<int> first = agent.call_async(0, {.timeout = no_timeout}, twice, 1);
+        say(message_thrown_by<TimeoutError>([&] { agent.call(0, twice, 2); }));
+        answer.set_value(2);
+        agent.shutdown();
+        say("done");
+      },
+      short_timeout);
+}
+
+/// The handler runs until the agent has warned. For that, standard error must be a file.
+SCENARIO(destroyed_during_a_handler) {
+  return run_job(
+      [](const Group& world) {
+        std::atomic<bool> has_begun = false;
+        rpc::Agent agent(world);
+        agent.define(twice, [&](int value) {
+          const off_t printed = lseek(STDERR_FILENO, 0, SEEK_CUR);
+          has_begun = true;
+          while (lseek(STDERR_FILENO, 0, SEEK_CUR) == printed) std::this_thread::sleep_for(10ms);
+          say("done");
+          return value;
+        });
+        agent.start();
+        (void)agent.call_async(0, {.timeout = no_timeout}, twice, 1);
+        while (!has_begun) std::this_thread::sleep_for(1ms);
+      },
+      short_timeout);
+}
+
+/// Rank 1 asks for a call's array and then stops polling. Until it has, a handler keeps rank 0 from
+/// sending the array.
+SCENARIO(arguments_stuck_in_flight) {
+  return run_job(
+      [](const Group& world) {
+        constexpr rpc::Function<void(std::vector<char>)> take{"take"};
+        constexpr rpc::Function<void()> hold{"hold"};
+        const std::vector<char> array(std::size_t{16} << 20);
+        rpc::Agent agent(world);
+        agent.define(take, [](const std::vector<char>&) {});
+        agent.define(hold, [] {
+          MPI_Barrier(MPI_COMM_WORLD);
+          MPI_Recv(nullptr, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        });
+        agent.start();
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (world.rank() == 1) (void)agent.call_async(0, hold);
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (world.rank() == 0) agent.call(1, {.timeout = 500ms}, take, array);
+        MPI_Barrier(MPI_COMM_WORLD);
+        while (agent.statistics().calls_served == 0) poll();
+        MPI_Send(nullptr, 0, MPI_INT, 0, 0, MPI_COMM_WORLD);
+        hang();
+      },
+      {.runtime = {.timeout = 2s, .warn_after = 400ms, .progress_thread = false}});
 }
 
 SCENARIO(timeouts) {

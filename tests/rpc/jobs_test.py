@@ -10,6 +10,9 @@ from launching import LAUNCHER, WORK_DEADLINE, launch, main
 
 RANKS = 2
 
+# Runs a command with a file for its standard error, in which it can see its own warnings.
+THROUGH_FILE = ["sh", "-c", 'f=$(mktemp); "$@" 2>"$f"; c=$?; cat "$f" >&2; rm "$f"; exit $c', "sh"]
+
 
 def is_sanitized() -> bool:
     return re.search(rb"__[at]san_init", Path(os.environ["JOB"]).read_bytes()) is not None
@@ -38,8 +41,7 @@ class Programs(JobTest):
 
 class Endings(JobTest):
     def test_only_a_slow_call_warns_and_shutdown_waits_for_a_working_rank(self):
-        through_file = 'f=$(mktemp); "$@" 2>"$f"; code=$?; cat "$f" >&2; rm "$f"; exit $code'
-        job = self.succeeds("sh", "-c", through_file, "sh", os.environ["JOB"], "long_wait")
+        job = self.succeeds(*THROUGH_FILE, os.environ["JOB"], "long_wait")
         self.assertEqual(job.count("^cohort: "), 1, job.output)
         self.assertIn('call "twice" has been waiting 1 s for rank 1', job.stderr)
 
@@ -52,6 +54,17 @@ class Endings(JobTest):
                 job = self.succeeds(os.environ["JOB"], scenario)
                 self.assertEqual(job.count(f"^cohort: .*{warning}"), 1, job.output)
                 self.assertIn("shutdown: rank 0 has destroyed its agent", job.stdout)
+
+    def test_arguments_that_are_stuck_in_flight_warn_and_end_the_job(self) -> None:
+        job = launch(os.environ["JOB"], "arguments_stuck_in_flight")
+        self.assertNotEqual(job.code, 0, job.output)
+        self.assertIn('call "take" has been waiting 400 ms for rank 1', job.stderr)
+        self.assertIn("rank 1 has not finished receiving the arguments after 2 s", job.stderr)
+
+
+class LongHandlers(JobTest):
+    def test_shutdown_waits_for_them_for_longer_than_the_timeout(self) -> None:
+        self.succeeds(os.environ["JOB"], "long_handler_in_the_background", ranks=4)
 
 
 class Stalls(JobTest):
@@ -82,6 +95,15 @@ class Stalls(JobTest):
 
 
 class OneRank(JobTest):
+    def test_a_wait_for_room_warns(self) -> None:
+        job = self.succeeds(os.environ["JOB"], "no_room", ranks=1)
+        self.assertIn('call "twice" has been waiting 400 ms for rank 0', job.stderr)
+        self.assertIn("not sent, because for 500 ms rank 0 left too many", job.stdout)
+
+    def test_a_wait_for_a_running_handler_warns(self) -> None:
+        job = self.succeeds(*THROUGH_FILE, os.environ["JOB"], "destroyed_during_a_handler", ranks=1)
+        self.assertIn("cannot end until the handler that another thread is running", job.stderr)
+
     def test_only_a_timeout_that_nobody_handles_prints_the_last_operations(self) -> None:
         before, after = launch(os.environ["JOB"], "timeouts").stderr.split("handled\n")
         self.assertNotIn("cohort: ", before)
