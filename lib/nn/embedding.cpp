@@ -45,8 +45,9 @@ void give_rows(Backward& pass, std::int64_t table_rows, const Tensor& values,
   using detail::autograd::Pass;
   if (!pass.needs(0)) return;
   if (!options.sparse) {
-    // Filling a small table costs less than finding the distinct rows.
-    const bool is_small = table_rows <= 8 * mapping.to.numel();
+    // Finding the distinct rows costs about as much as filling 1,024 elements for each entry.
+    const std::int64_t width = values.size(1);
+    const bool is_small = table_rows * width <= mapping.to.numel() * (2 * width + 1024);
     Tensor whole = is_small ? pass.destination(0) : Pass::offered_destination(pass);
     if (whole.defined()) {
       whole.fill(0);

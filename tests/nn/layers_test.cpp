@@ -84,7 +84,7 @@ TEST(Layers, ManySparseLookupsOfUnequalSizeAddUp) {
   }
 }
 
-TEST(Embedding, DenseLookupsCostTheirOwnRows) {
+TEST(Layers, DenseLookupsCostTheirOwnRows) {
   constexpr std::int64_t rows = 20'000;
   constexpr std::int64_t lookups = 50;
   const nn::Embedding table(rows, 4);
