@@ -2,11 +2,11 @@
 
 #include <cohort/rpc/agent.hpp>
 
-#include "core/async/progress_thread.hpp"
 #include "core/error/report.hpp"
 #include "model_parallel/context_state.hpp"
 #include "model_parallel/tracking.hpp"
 #include "rpc/engine.hpp"
+#include "rpc/handler_thread.hpp"
 
 namespace cohort::detail::model_parallel {
 namespace {
@@ -86,7 +86,7 @@ void Contexts::forget(std::uint64_t id, const std::pmr::set<int>& callees) {
 
 // Releases are sent by the next wait, so that sending overlaps with whatever it is waiting for.
 bool Contexts::poll(PollMode /*poll_mode*/) noexcept {
-  if (!has_releases_.load(std::memory_order_relaxed) || (polled_ && on_progress_thread())) {
+  if (!has_releases_.load(std::memory_order_relaxed) || (polled_ && rpc::on_background_thread())) {
     return false;
   }
   decltype(releases_) releases;

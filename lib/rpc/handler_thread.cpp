@@ -10,6 +10,8 @@ namespace cohort::detail::rpc {
 namespace {
 
 thread_local bool is_handler_thread = false;
+/// Whether this thread polls in place of one that a handler holds, and so must stay free itself.
+thread_local bool is_watching = false;
 std::atomic<std::size_t> punctual_calls = 0;
 std::atomic<std::uint64_t> delegate_until_poll = 0;
 
@@ -26,6 +28,7 @@ void end_punctual_call() noexcept {
 }
 
 bool should_delegate_handlers() noexcept {
+  if (is_watching) return true;
   return (punctual_calls > 0 ||
           poll_count() < delegate_until_poll.load(std::memory_order_relaxed)) &&
          !on_background_thread();
@@ -71,9 +74,15 @@ void HandlerThread::serve() {
       return std::exchange(woken_, false) || stopped_;
     });
     lock.unlock();
-    if (!woken && (!handlers_.is_running() || poll_count() != polls)) continue;
-    PollMode poll_mode = woken ? PollMode::quick : PollMode::thorough;
-    while (!stopped_ && engine_.poll(poll_mode)) poll_mode = PollMode::quick;
+    if (woken) {
+      while (!stopped_ && engine_.poll(PollMode::quick)) {
+      }
+    } else if (handlers_.is_running() && poll_count() == polls) {
+      is_watching = true;
+      while (poll_all(PollMode::thorough) && handlers_.is_running()) {
+      }
+      is_watching = false;
+    }
   }
 }
 

@@ -27,8 +27,8 @@ bool should_delegate_handlers() noexcept;
 bool on_background_thread() noexcept;
 
 /// Polls an engine on request. The progress thread cannot do this, since it stands back while other
-/// threads poll. It also polls while one of `handlers` holds the only thread that did, so that the
-/// rank still shows life. Thread-safe.
+/// threads poll. It also polls everything while one of `handlers` holds the only thread that did,
+/// so that the rank still shows life. Thread-safe.
 class HandlerThread {
  public:
   HandlerThread(Pollable& engine, const Scheduler& handlers) noexcept

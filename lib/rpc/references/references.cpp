@@ -10,6 +10,7 @@
 #include "core/async/progress_thread.hpp"
 #include "core/error/report.hpp"
 #include "rpc/engine.hpp"
+#include "rpc/handler_thread.hpp"
 #include "rpc/references/access.hpp"
 #include "rpc/references/calls.hpp"
 #include "rpc/references/user_reference.hpp"
@@ -187,7 +188,7 @@ std::shared_ptr<Engine> References::engine() const {
 
 bool References::poll(PollMode poll_mode) noexcept {
   if (pending_.empty() && !lifetimes_.has_outgoing()) return false;
-  if (!comm::may_call_mpi() || (polled_ && on_progress_thread()) || !try_enter()) return false;
+  if (!comm::may_call_mpi() || (polled_ && on_background_thread()) || !try_enter()) return false;
   bool moved = false;
   try {
     moved = pending_.poll(poll_mode);
