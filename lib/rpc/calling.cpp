@@ -96,7 +96,7 @@ class Engine::LargeReply final : public Job {
       if (engine_.backlog_.is_full()) {
         engine_.calls_.release_credit(id);
         was_postponed_ = true;
-        return engine_.receivers_.postpone_current_job(before->callee);
+        return engine_.reply_scheduler_.postpone_current_job(before->callee);
       }
       if (was_postponed_) engine_.calls_.note_resumed_reply(before->callee);
       entry.emplace(engine_.backlog_, reply_.size());
@@ -284,7 +284,7 @@ void Engine::post(const CallSpec& spec, const Source& arguments) {
 
 void Engine::on_reply(Message message) {
   if (message.header.arrays > 0 || message.header.has_gpu_tensors) {
-    return receivers_.submit(std::make_shared<LargeReply>(*this, std::move(message)));
+    return reply_scheduler_.submit(std::make_shared<LargeReply>(*this, std::move(message)));
   }
   IncomingMessage reply(std::move(message));
   const Header& header = reply.message.header;
@@ -337,7 +337,7 @@ void Engine::complete(const OpenCall& call, std::exception_ptr error, std::size_
   // The continuation of a `remote` call is Cohort's own. It must report a timeout on time, even
   // while a long handler runs.
   const bool is_urgent = call.keeps_result && error && Clock::now() >= call.deadline;
-  Scheduler& scheduler = is_urgent ? receivers_ : handlers_;
+  Scheduler& scheduler = is_urgent ? reply_scheduler_ : handler_scheduler_;
   Continuations continuations = call.state->publish(std::move(error));
   if (continuations.empty()) return;
   scheduler.submit(

@@ -102,9 +102,9 @@ void Engine::await_termination(Clock::time_point start, Clock::duration timeout)
     return timeout != Clock::duration::max() && Clock::now() - start > timeout;
   };
   // A server spins here between calls, so it reads no clock just after it has run a handler.
-  auto is_between_calls = [this, steps = handlers_.steps(), polls_left = 0]() mutable {
-    if (handlers_.steps() != steps) {
-      steps = handlers_.steps();
+  auto is_between_calls = [this, steps = handler_scheduler_.steps(), polls_left = 0]() mutable {
+    if (handler_scheduler_.steps() != steps) {
+      steps = handler_scheduler_.steps();
       polls_left = 32;
     }
     return polls_left > 0 && --polls_left > 0;
@@ -188,7 +188,7 @@ RankStatus Engine::status() {
       own.obstacle =
           fmt::format("has not answered a call of {}: give its promise a value or an error",
                       list_names(names, 4));
-    } else if (!handlers_.idle()) {
+    } else if (!handler_scheduler_.idle()) {
       own.obstacle = "has a handler or continuation that is still waiting";
     }
     return own;
@@ -211,8 +211,8 @@ Clock::duration Engine::process_idle_time(bool restart) const {
   bool active = restart;
   std::uint64_t steps = 0;
   for (const auto& engine : live_engines()) {
-    steps += engine->handlers_.steps() + engine->receivers_.steps();
-    active = active || engine->handlers_.is_running() || engine->calls_.has_deadline() ||
+    steps += engine->handler_scheduler_.steps() + engine->reply_scheduler_.steps();
+    active = active || engine->handler_scheduler_.is_running() || engine->calls_.has_deadline() ||
              (engine->calls_.size() > 0 && !workers_.includes(engine->workers_));
   }
   const std::lock_guard lock(engines().mutex);
@@ -226,7 +226,7 @@ Clock::duration Engine::process_idle_time(bool restart) const {
 // replies may be for that rank, and shutdown fails anyway.
 bool Engine::is_passive() {
   const auto busy = [](const auto& extension) { return extension->busy(); };
-  return receivers_.idle() && handlers_.idle() && calls_.size() == 0 &&
+  return reply_scheduler_.idle() && handler_scheduler_.idle() && calls_.size() == 0 &&
          (any_rank_aborted_ || deferred_replies_ == 0) && codec_.idle() &&
          (phase_ == Phase::sealed || std::ranges::none_of(extensions_, busy));
 }
@@ -254,8 +254,8 @@ std::optional<TerminationDetector::Outcome> Engine::advance_termination() {
 }
 
 void Engine::stop_schedulers() noexcept {
-  handlers_.stop(warn_after_);
-  receivers_.stop(warn_after_);
+  handler_scheduler_.stop(warn_after_);
+  reply_scheduler_.stop(warn_after_);
   handler_thread_.stop();
 }
 

@@ -59,8 +59,8 @@ Engine::Engine(const Group& group, const rpc::AgentOptions& options, comm::Commu
       codec_(channel_of(group), link_, identity_),
       calls_(group.size(), options, hash_of(identity_, group.rank())),
       backlog_(options),
-      handlers_(options.stack_bytes),
-      receivers_(options.stack_bytes),
+      handler_scheduler_(options.stack_bytes),
+      reply_scheduler_(options.stack_bytes),
       termination_(comm_.get()),
       stalls_(workers_, group.rank(), warn_after_),
       has_aborted_(group.size()) {}
@@ -100,8 +100,8 @@ Doorbell* Engine::doorbell() noexcept {
 }
 
 bool Engine::needs_polls() noexcept {
-  return may_poll_here() &&
-         (codec_.needs_polls() || handlers_.needs_polls() || receivers_.needs_polls());
+  return may_poll_here() && (codec_.needs_polls() || handler_scheduler_.needs_polls() ||
+                             reply_scheduler_.needs_polls());
 }
 
 bool Engine::poll(PollMode poll_mode) noexcept try {
@@ -117,8 +117,10 @@ bool Engine::poll(PollMode poll_mode) noexcept try {
 bool Engine::advance(PollMode poll_mode) {
   std::vector<Message> messages;
   bool moved = codec_.poll(messages, poll_mode);
-  moved |= handlers_.release_postponed([this](int caller) { return has_room_for_reply(caller); });
-  moved |= receivers_.release_postponed([this](int /*callee*/) { return !backlog_.is_full(); });
+  moved |= handler_scheduler_.release_postponed(
+      [this](int caller) { return has_room_for_reply(caller); });
+  moved |=
+      reply_scheduler_.release_postponed([this](int /*callee*/) { return !backlog_.is_full(); });
   std::uint64_t handled = 0;
   for (Message& message : messages) {
     const bool counts_apart = is_liveness(message.header.kind);
@@ -132,10 +134,10 @@ bool Engine::advance(PollMode poll_mode) {
   if (handled > 0) messages_handled_ += handled;
   if (poll_mode == PollMode::thorough) {
     moved |= check_deadlines();
-    handlers_.release_idle_memory();
+    handler_scheduler_.release_idle_memory();
   }
-  moved |= receivers_.poll();
-  if (handlers_.is_ready()) moved |= run_handlers();
+  moved |= reply_scheduler_.poll();
+  if (handler_scheduler_.is_ready()) moved |= run_handlers();
   if (moved) codec_.endpoint().flush();
   return moved;
 }
@@ -145,7 +147,7 @@ bool Engine::run_handlers() {
       mode_ == rpc::Mode::threaded && should_delegate_handlers() && handler_thread_.wake();
   if (delegated) return false;
   if (on_progress_thread()) handler_thread_.start();
-  return handlers_.poll();
+  return handler_scheduler_.poll();
 }
 
 void Engine::route(Message message) {

@@ -169,8 +169,8 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   MessageCodec codec_;
   CallTable calls_;
   ReplyBacklog backlog_;
-  Scheduler handlers_;   ///< Runs the user's code.
-  Scheduler receivers_;  ///< Fetches large results, which need not wait for a slow handler.
+  Scheduler handler_scheduler_;  ///< Runs the user's code.
+  Scheduler reply_scheduler_;    ///< Fetches large results, which need not wait for a slow handler.
   std::shared_ptr<ResultStore> result_store_;
   std::shared_ptr<Tracker> tracker_;
   std::vector<std::shared_ptr<Extension>> extensions_;
@@ -193,7 +193,8 @@ class Engine final : public Pollable, public std::enable_shared_from_this<Engine
   std::atomic<bool> any_rank_aborted_ = false;
   std::atomic<bool> in_final_detection_ = false;
   std::atomic<Clock::time_point> last_warning_{};
-  HandlerThread handler_thread_{*this, handlers_};  ///< Last, since it uses the other members.
+  /// Last, since it uses the other members.
+  HandlerThread handler_thread_{*this, handler_scheduler_};
 };
 
 /// `timeout` in the clock's units, where `no_timeout` is the maximum. Throws unless it is positive.

@@ -77,9 +77,9 @@ void HandlerThread::serve() {
     if (woken) {
       while (!stopped_ && engine_.poll(PollMode::quick)) {
       }
-    } else if (handlers_.is_running() && poll_count() == polls) {
+    } else if (handler_scheduler_.is_running() && poll_count() == polls) {
       is_watching = true;
-      while (poll_all(PollMode::thorough) && handlers_.is_running()) {
+      while (poll_all(PollMode::thorough) && handler_scheduler_.is_running()) {
       }
       is_watching = false;
     }

@@ -32,7 +32,7 @@ bool on_background_thread() noexcept;
 class HandlerThread {
  public:
   HandlerThread(Pollable& engine, const Scheduler& handlers) noexcept
-      : engine_(engine), handlers_(handlers) {}
+      : engine_(engine), handler_scheduler_(handlers) {}
   HandlerThread(const HandlerThread&) = delete;
   HandlerThread& operator=(const HandlerThread&) = delete;
   ~HandlerThread() { stop(); }
@@ -50,7 +50,7 @@ class HandlerThread {
   void serve();
 
   Pollable& engine_;
-  const Scheduler& handlers_;
+  const Scheduler& handler_scheduler_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::thread thread_;

@@ -39,7 +39,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
     // add one reply a thread; and `remote` calls, whose values later handlers may wait for.
     const bool may_postpone = !header().nested && !header().awaited && !keeps_result();
     if (may_postpone && !engine_.has_room_for_reply(caller())) {
-      return engine_.handlers_.postpone_current_job(caller());
+      return engine_.handler_scheduler_.postpone_current_job(caller());
     }
     current_fiber()->caller = caller();
     catch_into_reply([this] { serve(); });
@@ -201,7 +201,7 @@ class Request final : public Job, public std::enable_shared_from_this<Request> {
 
 void Engine::on_call(Message message) {
   if (phase_ <= Phase::stopping) {
-    return handlers_.submit(std::make_shared<Request>(*this, std::move(message)));
+    return handler_scheduler_.submit(std::make_shared<Request>(*this, std::move(message)));
   }
   IncomingMessage call(std::move(message));
   codec_.discard(call);

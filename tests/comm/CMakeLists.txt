@@ -4,7 +4,7 @@ cohort_test_settings(comm_suites)
 # The serial references handle millions of elements.
 set_source_files_properties(random_arrays.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
-cohort_add_test(claiming_test claiming_test.cpp)
+cohort_add_test(write_prefetch_test write_prefetch_test.cpp)
 
 find_package(Eigen3 QUIET CONFIG)
 if(NOT TARGET Eigen3::Eigen)

@@ -151,7 +151,7 @@ Task PairwiseSizeCheck::throw_mismatch(Channel& channel, Name name, DType dtype)
 
   const auto first = std::ranges::max_element(
       mismatches, {}, [](const Mismatch& mismatch) { return mismatch.sender >= 0; });
-  channel.fail_in_step();
+  channel.fail_on_all_ranks();
   fail<MismatchError>(
       "{}: the ranks disagree. Rank {} sends {} elements of {} to rank {}, which expects {}",
       name.text, first->sender, first->sent / size_of(dtype), to_string(dtype),

@@ -206,7 +206,7 @@ void Channel::advance_collectives() {
     }
     if (!poll_task(*operation)) return;
     const std::exception_ptr error = operation->task.error();
-    if (error && !std::exchange(failing_in_step_, false)) std::rethrow_exception(error);
+    if (error && !std::exchange(failing_on_all_ranks_, false)) std::rethrow_exception(error);
     queue_.finish_collective(error);
   }
 }

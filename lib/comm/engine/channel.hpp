@@ -68,8 +68,8 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
 
   /// Marks the running collective's coming exception as one that all ranks throw at the same point.
   /// Any other exception leaves the ranks out of step, and breaks the group.
-  void fail_in_step() noexcept { failing_in_step_ = true; }
-  bool is_failing_in_step() const noexcept { return failing_in_step_; }
+  void fail_on_all_ranks() noexcept { failing_on_all_ranks_ = true; }
+  bool is_failing_in_step() const noexcept { return failing_on_all_ranks_; }
 
   /// Queues a task and waits for it. One with a `peer` is a send or a receive.
   void run(const char* name, Task task, const std::optional<Peer>& peer = {});
@@ -132,7 +132,7 @@ class Channel final : public Pollable, public std::enable_shared_from_this<Chann
   std::unique_ptr<MatchingEngine> matching_;
   std::unique_ptr<GpuRoutes> gpu_routes_;
   unsigned blocking_calls_ = 0;
-  bool failing_in_step_ = false;
+  bool failing_on_all_ranks_ = false;
   std::atomic<bool> closed_ = false;
 };
 

@@ -109,7 +109,7 @@ Task throw_check_failure(Channel& channel, Name name, const CheckRecord& outcome
   const bool only_shapes_differ =
       !outcome.mismatched && outcome.shape() == CheckRecord::different_shapes;
   if (!outcome.mismatched && !only_shapes_differ) {
-    channel.fail_in_step();
+    channel.fail_on_all_ranks();
     if (failure) std::rethrow_exception(failure);
     throw RemoteError(fmt::format("{}: {}", name.text, failure_text), failed_rank);
   }
@@ -121,7 +121,7 @@ Task throw_check_failure(Channel& channel, Name name, const CheckRecord& outcome
     co_await broadcast_text(channel, variants[i].description, reporting_rank,
                             outcomes[reporting_rank].description_bytes);
   }
-  channel.fail_in_step();
+  channel.fail_on_all_ranks();
   std::string text = mismatch_text(name, variants);
   if (outcome.failed) text += "\n  " + failure_text;
   if (only_shapes_differ) text += fmt::format("\n  The shapes differ; {}", shape_remedy);

@@ -15,7 +15,7 @@ bool write_prefetch_helps() noexcept {
 #endif
 }
 
-void copy_claiming(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+void copy_with_write_prefetch(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   std::size_t done = 0;
   if (write_prefetch_helps()) {
     vectorized([=, &done] {

@@ -39,6 +39,6 @@ std::size_t prefetch_each_line(const std::byte* memory, std::size_t size, Use us
 }
 
 /// `memcpy`, from memory that this core writes next.
-void copy_claiming(std::byte* to, const std::byte* from, std::size_t size) noexcept;
+void copy_with_write_prefetch(std::byte* to, const std::byte* from, std::size_t size) noexcept;
 
 }  // namespace cohort::detail::inline core

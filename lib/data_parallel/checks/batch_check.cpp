@@ -81,7 +81,7 @@ void BatchCheck::announce_pass(Announcement& own) {
   own.needs_equal_sizes = count ? count_is_stale_ : !replica().options().equal_rank_weights;
 }
 
-void BatchCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
+void BatchCheck::after_reduction(const ReplicaPass& pass, const Decision& decision) {
   const Group& group = replica().group();
   if (decision.all.batch.differ()) {
     refuse_difference(

@@ -42,7 +42,7 @@ class BatchCheck final : public ReplicaParticipant {
   void begin_pass(const ReplicaPass& pass) override;
   void end_backward(const ReplicaPass& pass, autograd::PassEnd end) override;
   void announce_pass(Announcement& own) override;
-  void end_pass(const ReplicaPass& pass, const Decision& decision) override;
+  void after_reduction(const ReplicaPass& pass, const Decision& decision) override;
 
  private:
   std::uint64_t latest_taken_;

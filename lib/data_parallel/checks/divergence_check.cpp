@@ -192,7 +192,7 @@ std::int64_t ReplicaDivergenceCheck::reduction_fingerprint() const {
   return hash.non_negative();
 }
 
-void ReplicaDivergenceCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
+void ReplicaDivergenceCheck::after_reduction(const ReplicaPass& pass, const Decision& decision) {
   for (Record& record : records_) record.scalings = 0;
   if (!pass.synchronizes) return;
   const Announcement& all = decision.all;

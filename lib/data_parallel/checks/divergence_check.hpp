@@ -33,7 +33,7 @@ class ReplicaDivergenceCheck final : public ReplicaParticipant, public optim::St
 
   void begin_pass(const ReplicaPass& pass) override;
   void announce_pass(Announcement& own) override;
-  void end_pass(const ReplicaPass& pass, const Decision& decision) override;
+  void after_reduction(const ReplicaPass& pass, const Decision& decision) override;
   bool serve(const Decision& decision) override;
   void note_new_parameter(const ParameterAdapter& parameter) override;
   void note_caught_up() override;

@@ -104,7 +104,7 @@ void SkipCheck::announce_pass(Announcement& own) {
   own.unused_age = announced_.unused_age < 0 ? Minimum() : Minimum(announced_.unused_age);
 }
 
-void SkipCheck::end_pass(const ReplicaPass& pass, const Decision& decision) {
+void SkipCheck::after_reduction(const ReplicaPass& pass, const Decision& decision) {
   const Announcement& all = decision.all;
   if (!all.unused_passes.differ() || all.running_pass.sampler_step.common() >= 0) return;
   // No rank can be a step ahead if a collective of the program lies between the unused passes and

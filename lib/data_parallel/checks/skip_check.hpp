@@ -31,7 +31,7 @@ class SkipCheck final : public ReplicaParticipant {
   void before_pass(bool synchronizes) override;
   void end_backward(const ReplicaPass& pass, autograd::PassEnd end) override;
   void announce_pass(Announcement& own) override;
-  void end_pass(const ReplicaPass& pass, const Decision& decision) override;
+  void after_reduction(const ReplicaPass& pass, const Decision& decision) override;
   void before_request(const ReplicaOperation& operation, Announcement& own) override;
   void note_decision(const Decision& decision) override;
   void before_join() override;

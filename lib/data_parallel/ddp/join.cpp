@@ -47,7 +47,7 @@ void Join::count_discard() {
 
 void Join::announce_pass(Announcement& own) { own.discards = Minimum(std::exchange(discards_, 0)); }
 
-void Join::end_pass(const ReplicaPass& pass, const Decision& /*decision*/) {
+void Join::after_reduction(const ReplicaPass& pass, const Decision& /*decision*/) {
   has_accumulated_ = !pass.synchronizes && replica().has_gradients();
 }
 

@@ -23,7 +23,7 @@ class Join final : public ReplicaParticipant {
 
   void before_pass(bool /*synchronizes*/) override { count_discard(); }
   void announce_pass(Announcement& own) override;
-  void end_pass(const ReplicaPass& pass, const Decision& decision) override;
+  void after_reduction(const ReplicaPass& pass, const Decision& decision) override;
   void note_decision(const Decision& decision) override;
   bool serve(const Decision& decision) override;
 

@@ -22,7 +22,7 @@ class BufferSync final : public ReplicaParticipant {
  public:
   using ReplicaParticipant::ReplicaParticipant;
 
-  void end_pass(const ReplicaPass& pass, const Decision& decision) override {
+  void after_reduction(const ReplicaPass& pass, const Decision& decision) override {
     if (!pass.synchronizes) return;
     // Not counted as a write: a constant buffer may be saved in a graph that is still to be used.
     std::vector<View> views;

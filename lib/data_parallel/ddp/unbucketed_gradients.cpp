@@ -124,7 +124,7 @@ bool UnbucketedGradients::take_gradient(const ParameterAdapter& parameter,
   return true;
 }
 
-void UnbucketedGradients::end_pass(const ReplicaPass& pass, const Decision& /*decision*/) {
+void UnbucketedGradients::after_reduction(const ReplicaPass& pass, const Decision& /*decision*/) {
   if (accumulators_.empty()) return;
   const AccumulationWindow& window = replica().reducer().window();
   const double share = pass.synchronizes ? share_of_mean(replica()) : 1;
@@ -155,7 +155,7 @@ bool RepeatedGradients::take_gradient(const ParameterAdapter& parameter, const G
   return true;
 }
 
-void RepeatedGradients::end_pass(const ReplicaPass& /*pass*/, const Decision& decision) {
+void RepeatedGradients::after_reduction(const ReplicaPass& /*pass*/, const Decision& decision) {
   if (decision.all.has_repeated_gradients != 0) reduce();
   if (sums_.empty()) return;
   // Adding is also right if a sharded step has yet to reduce the buckets: all ranks then add the

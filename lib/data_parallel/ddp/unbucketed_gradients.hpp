@@ -18,7 +18,7 @@ class UnbucketedGradients final : public ReplicaParticipant {
 
   void begin_pass(const ReplicaPass& pass) override;
   bool take_gradient(const ParameterAdapter& parameter, const Gradient& gradient) override;
-  void end_pass(const ReplicaPass& pass, const Decision& decision) override;
+  void after_reduction(const ReplicaPass& pass, const Decision& decision) override;
   void note_new_parameter(const ParameterAdapter& parameter) override;
 
  private:
@@ -38,7 +38,7 @@ class RepeatedGradients final : public ReplicaParticipant {
 
   bool take_gradient(const ParameterAdapter& parameter, const Gradient& gradient) override;
   void announce_pass(Announcement& own) override { own.has_repeated_gradients = !sums_.empty(); }
-  void end_pass(const ReplicaPass& pass, const Decision& decision) override;
+  void after_reduction(const ReplicaPass& pass, const Decision& decision) override;
   void note_dropped_gradients() override { sums_.clear(); }
 
  private:

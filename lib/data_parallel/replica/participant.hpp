@@ -23,7 +23,7 @@ class ReplicaParticipant {
   ReplicaParticipant& operator=(const ReplicaParticipant&) = delete;
   virtual ~ReplicaParticipant() = default;
 
-  // The events of a backward pass, in their order. A joined rank has only `end_pass`.
+  // The events of a backward pass, in their order. A joined rank has only `after_reduction`.
 
   /// Comes before the reducer's pass, and so may request operations.
   virtual void before_pass(bool /*synchronizes*/) {}
@@ -41,7 +41,7 @@ class ReplicaParticipant {
   virtual void announce_pass(Announcement& /*own*/) {}
 
   /// The buckets are done. Collective if the pass synchronises; otherwise `decision` is empty.
-  virtual void end_pass(const ReplicaPass& /*pass*/, const Decision& /*decision*/) {}
+  virtual void after_reduction(const ReplicaPass& /*pass*/, const Decision& /*decision*/) {}
 
   // Operations, such as a pass, a step or a batch norm.
 

@@ -281,7 +281,7 @@ Decision Replica::request_pass(const Announcement& own) try {
 void Replica::finish_pass(const ReplicaPass& pass, const Decision& decision) try {
   reducer_->finish();
   publish_gradients();
-  for (ReplicaParticipant* each : participants_) each->end_pass(pass, decision);
+  for (ReplicaParticipant* each : participants_) each->after_reduction(pass, decision);
   for (ParameterAdapter* parameter : parameters_) parameter->mark_gradient();
 } catch (...) {
   drop_gradients();

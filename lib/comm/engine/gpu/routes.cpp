@@ -92,7 +92,7 @@ Task GpuRoutes::connect(Channel& channel, Name name) {
   }
   if (state_.id == 0 || state_.id != ~state_.not_id) return make_transport(channel);
   if (state_.position != ~state_.not_position) {
-    channel.fail_in_step();
+    channel.fail_on_all_ranks();
     fail<MismatchError>(
         "{}: some ranks have launched {} more GPU collectives before it than others. All ranks "
         "must issue them in one order, even across groups. If this one is within a backward pass "

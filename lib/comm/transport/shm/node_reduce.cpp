@@ -73,7 +73,7 @@ class StagedReduction {
       std::byte* const rank_chunk = node_.rank_chunk(node_.send_buffer(), peer).data();
       if (index >= 2 && output_ != nullptr) {
         const Bytes done = share(index - 2, peer);
-        copy_claiming(output_for(done), rank_chunk, done.size());
+        copy_with_write_prefetch(output_for(done), rank_chunk, done.size());
       }
       const Bytes next = share(index, peer);
       copy_bytes(rank_chunk, next.data(), next.size());

@@ -12,7 +12,7 @@
 namespace cohort::test {
 namespace {
 
-TEST(Claiming, ReducesEachElementOnceAtAnyLengthAndAlignment) {
+TEST(WritePrefetch, ReducesEachElementOnceAtAnyLengthAndAlignment) {
   for (int count = 0; count < 400; ++count) {
     std::vector<float> ours(count + 2, 1);
     std::vector<float> theirs(count + 2);
@@ -28,14 +28,14 @@ TEST(Claiming, ReducesEachElementOnceAtAnyLengthAndAlignment) {
   }
 }
 
-TEST(Claiming, CopiesAnyLength) {
+TEST(WritePrefetch, CopiesAnyLength) {
   std::vector<std::byte> from(1300);
   for (std::size_t i = 0; i < from.size(); ++i) from[i] = static_cast<std::byte>(1 + i % 251);
   for (std::size_t size = 0; size < from.size(); ++size) {
     std::vector<std::byte> to(from.size());
     std::vector<std::byte> expected(from.size());
     std::copy_n(&from[1], size, expected.begin());
-    detail::copy_claiming(to.data(), &from[1], size);
+    detail::copy_with_write_prefetch(to.data(), &from[1], size);
     ASSERT_EQ(to, expected) << size;
   }
 }
