@@ -324,10 +324,11 @@ std::pair<ModelFiles::Contents, std::string_view> ModelFiles::external_data(
     fail<IoError>("tensor '{}' is in another file, which cannot be found from here", tensor.name);
   }
   const fs::path name = location->second;
-  // Links are followed first, so that none leads out either.
+  // Links are followed first, so that none leads out either. That stops at a part that does not
+  // exist, so "absent/../link" must become "link" beforehand.
   std::error_code error;
   const fs::path folder = fs::weakly_canonical(*folder_, error);
-  const fs::path path = fs::weakly_canonical(folder / name, error);
+  const fs::path path = fs::weakly_canonical(folder / name.lexically_normal(), error);
   const fs::path inside = path.lexically_relative(folder);
   if (error || name.is_absolute() || location->second.find('\0') != std::string_view::npos ||
       inside.empty() || *inside.begin() == "..") {
@@ -352,6 +353,12 @@ std::pair<ModelFiles::Contents, std::string_view> ModelFiles::external_data(
         path.string(), contents->size(), tensor.name, length, offset);
   }
   return {contents, std::string_view(*contents).substr(offset, length)};
+}
+
+std::int64_t ModelFiles::bytes_read() const noexcept {
+  std::int64_t total = std::ssize(*bytes_);
+  for (const auto& [path, contents] : weights_) total += contents ? std::ssize(*contents) : 0;
+  return total;
 }
 
 Array ModelFiles::values_of(const TensorProto& tensor) {
@@ -405,8 +412,14 @@ std::string ModelFiles::with_weights_embedded() {
     for_each_field<decltype(changed)>(bytes, keeps, &message);
     return message;
   };
+  const auto embed_attributes = [&](std::string_view node) {
+    return rewrite(node, NodeField::attribute, [&](std::string_view attribute) {
+      return rewrite(attribute, AttributeField::t, embed_tensor);
+    });
+  };
   return rewrite(*bytes_, ModelField::graph, [&](std::string_view graph) {
-    return rewrite(graph, GraphField::initializer, embed_tensor);
+    return rewrite(rewrite(graph, GraphField::node, embed_attributes), GraphField::initializer,
+                   embed_tensor);
   });
 }
 

@@ -97,6 +97,8 @@ class ModelFiles {
   static ModelFiles from_bytes(std::string bytes);
 
   std::string_view bytes() const noexcept { return *bytes_; }
+  /// Of the model, and of the weights files that it has needed so far.
+  std::int64_t bytes_read() const noexcept;
 
   /// The values of a tensor in these bytes. They keep their file's contents alive.
   Array values_of(const TensorProto& tensor);
