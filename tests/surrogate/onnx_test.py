@@ -24,7 +24,8 @@ from torch_models import MODELS, Residual
 
 Array = Any
 ROOT = Path(__file__).resolve().parents[2]
-SCRATCH = tempfile.TemporaryDirectory()
+# The runner saves thousands of small files, and on a disk it would wait for each.
+SCRATCH = tempfile.TemporaryDirectory(dir="/dev/shm")
 FOLDER = Path(SCRATCH.name)
 RUNNER = subprocess.Popen(
     [os.environ["PROGRAM"]], stdin=subprocess.PIPE, stdout=subprocess.PIPE, errors="replace"
@@ -80,7 +81,7 @@ def assert_close(actual: Sequence[Array], expected: Sequence[Array], tolerance: 
 
 
 def parsed(graph: str, opset: int = 18, functions: str = "") -> onnx.ModelProto:
-    header = f'<ir_version: 9, opset_import: ["" : {opset}, "local" : 1]>'
+    header = f'<ir_version: 9, opset_import: ["" : {opset}, "local" : 1, "ai.onnx.ml" : 3]>'
     return onnx.parser.parse_model(f"{header} model {graph} {functions}")
 
 
@@ -152,8 +153,8 @@ def node_cases(operators: set[str]) -> list[tuple[str, onnx.ModelProto, list[Arr
 class NodeTests(unittest.TestCase):
     # What docs/onnx.md says that the operators lack.
     LACKING = re.compile(
-        "training_mode|training_dropout(?!_zero)|einsum_batch_diagonal|scatternd_.|batch_dim|selected_kv"
-        "|scatter_elements_(mean|with_duplicate|with_reduction)"
+        "training_mode|training_dropout(?!_zero)|einsum_batch_diagonal|batch_dim|selected_kv"
+        "|scatter.*_mean"
     )
 
     @classmethod
@@ -167,13 +168,11 @@ class NodeTests(unittest.TestCase):
     def test_the_manual_lists_the_operators(self) -> None:
         section = (ROOT / "docs/onnx.md").read_text().split("## Operators")[1].split("\n## ")[0]
         table = "".join(line for line in section.splitlines() if line.startswith("|"))
-        self.assertEqual(set(re.findall(r"`(\w+)`", table)), self.operators)
+        self.assertEqual(set(re.findall(r"`([\w.]+)`", table)), self.operators)
 
     def test_each_passes_at_load_and_on_a_sample(self) -> None:
-        tested = {
-            "SplitToSequence",
-            "SequenceAt",
-        }  # Their own tests give sequences; PyTorch's don't.
+        # ONNX's tests of these give sequences, or it has none. The classes below test them.
+        tested = {name for name in self.operators if re.search("Sequence|Erfc|ai.onnx.ml", name)}
         for name, model, inputs, outputs in self.cases:
             tested |= {node.op_type for node in model.graph.node}
             reals = [i for i, a in enumerate(inputs) if a.dtype.kind in "fb" and a.size > 0]
@@ -330,7 +329,7 @@ class PyTorch(unittest.TestCase):
                 torch.manual_seed(0)
                 model = kind()
                 path = export(model, shapes, 0, dynamo=False, do_constant_folding=False)
-                apart = {"location": "weights", "size_threshold": 0}
+                apart = {"location": "weights", "size_threshold": 0, "convert_attribute": True}
                 onnx.save(onnx.load(path), path, save_as_external_data=True, **apart)
                 x = [torch.randn(20, *shape) for shape in shapes]
                 y = [torch.randn_like(a) for a in listed(model(*x))]
@@ -393,6 +392,72 @@ class OtherExporters(unittest.TestCase):
             h = local.Block<slope = 0.3>(x)  y = local.Block<slope = 0.5>(h) }"""
         self.check(parsed(graph, functions=function), (3,))
 
+    def test_gelu_as_keras_writes_it(self) -> None:
+        load(parsed("(float[N, 3] x) => (float[N, 3] y) { y = Erfc(x) }"))
+        x = torch.linspace(-4, 4, 15).view(5, 3)
+        assert_close(predict([x.numpy()])[0], [x.erfc().numpy()], 1e-6)
+
+    def test_a_pipeline_as_scikit_learn_writes_it(self) -> None:
+        graph = """(float[N, 3] x) => (float[N, 2] y) <int64[3] columns = {2, 0, 2}> {
+            s = ai.onnx.ml.Scaler<offset = [1.0, 2.0, 3.0], scale = [0.5, 2.0, 4.0]>(x)
+            f = ai.onnx.ml.ArrayFeatureExtractor(s, columns)
+            y = ai.onnx.ml.LinearRegressor<targets = 2, intercepts = [1.0, -1.0],
+                                           coefficients = [1.0, 2.0, 3.0, 4.0, 5.0, 7.0]>(f) }"""
+        self.check(parsed(graph), (3,))
+
+    def test_updates_of_columns_as_jax_writes_them(self) -> None:
+        """Each element has a tuple of indices, and they are added to the samples or to zeros."""
+        for batch in ("N", "5"):
+            for target in ("Identity(x)", "ConstantOfShape(shape)"):
+                graph = f"""(float[{batch}, 5] x) => (float[{batch}, 5] y)
+                    <int64 zero = {{0}}, int64 one = {{1}}, int64[1] flat = {{-1}},
+                     int64[2] pairs = {{-1, 2}}, int64[3] rows = {{-1, 1, 1}},
+                     int64[1, 5, 1] columns = {{3, 1, 3, 0, 3}}, int64[1] last = {{2}}> {{
+                    shape = Shape(x)  wide = Unsqueeze(x, last)  all = Shape(wide)
+                    n = Gather(shape, zero)  r = Range(zero, n, one)  each = Reshape(r, rows)
+                    i = Expand(each, all)  j = Expand(columns, all)  ij = Concat<axis = 2>(i, j)
+                    tuples = Reshape(ij, pairs)  updates = Reshape(x, flat)  target = {target}
+                    y = ScatterND<reduction = "add">(target, tuples, updates) }}"""
+                with self.subTest(batch=batch, target=target):
+                    self.check(parsed(graph), (5,))
+
+    def test_columns_written_to_zeros_in_a_batch_as_large_as_they_are(self) -> None:
+        for body in [
+            "t = Transpose(x)  u = ScatterND(zeros, order, t)  y = Transpose(u)",
+            "t = Transpose(order)  i = Expand(t, s)  y = ScatterElements<axis = 1>(zeros, i, x)",
+        ]:
+            graph = f"""(float[5, 5] x) => (float[5, 5] y)
+                <int64[5, 1] order = {{3, 1, 4, 0, 2}}> {{
+                s = Shape(x)  zeros = ConstantOfShape(s)  {body} }}"""
+            self.check(parsed(graph), (5,))
+
+    def test_operands_mapped_as_in_hstack(self) -> None:
+        graph = """(float[N, 3] x) => (float[N, 6] y) <int64 zero = {0}, int64 one = {1}> {
+            n = Neg(x)  both = SequenceConstruct(x, n)
+            all = SequenceMap<body = each (float[N, 3] a) => (float[N, 3] b) { b = Exp(a) }>(both)
+            p = SequenceAt(all, one)  q = SequenceAt(all, zero)  y = Concat<axis = 1>(p, q) }"""
+        self.check(parsed(graph), (3,))
+
+    def test_a_quadratic_form(self) -> None:
+        graph = """(float[N, 2] x) => (float[N] y) <float[2, 2] q = {1, 2, 3, 5}> {
+            y = Einsum<equation = "bi,ij,bj->b">(x, q, x) }"""
+        self.check(parsed(graph), (2,))
+
+    def test_counts_of_flags(self) -> None:
+        graph = """(float[N, 4] x) => (float[N, 1] y)
+            <float zero = {0}, int64[1] one = {1}, int64 factor = {3}> {
+            flags = Greater(x, zero)  ones = Cast<to = 7>(flags)  count = ReduceSum(ones, one)
+            more = Mul(count, factor)  less = Sub(more, one)  y = Cast<to = 1>(less) }"""
+        self.check(parsed(graph), (4,))
+        for old, new in [("{3}", "{5000000}"), ("Mul", "Div"), ("7>(flags)", "7>(x)")]:
+            with self.assertRaisesRegex(RefusedError, "^Arg.*samples in int64"):
+                load(parsed(graph.replace(old, new)))
+
+    def test_the_gradient_of_a_speed_at_rest_is_zero(self) -> None:
+        load(parsed("(float[N, 2] x) => (float[N, 1] y) { y = ReduceL2<axes = [1]>(x) }", 13))
+        y, dx = predict([np.array([[0, 0], [3, 4]])], [np.ones((2, 1))])
+        assert_close(y + dx, [np.array([[0], [5]]), np.array([[0, 0], [0.6, 0.8]])], 1e-6)
+
     def test_a_model_of_one_vector(self) -> None:
         graph = "(float[2] x) => (float[1] y) <float[1, 2] w = {3, 4}> { y = MatMul(w, x) }"
         load(parsed(graph))
@@ -438,6 +503,17 @@ class BadInput(unittest.TestCase):
         with self.assertRaisesRegex(RefusedError, "^IoError.*limit of 16"):
             load(parsed("(float[N] x) => (float[N] y) { y = local.F(x) }", functions=endless))
 
+    def test_a_small_file_cannot_ask_for_any_memory(self) -> None:
+        constants = """<int64[1] zero = {0}, int64[1] one = {1}, int64[2] square = {1000, 1000}>"""
+        copies = "w{0} = Identity(w)  y{0} = MatMul(x, w{0})"
+        slices = "y{0} = Slice(x, zero, one, one)"
+        for width, repeated, message in [(1000, copies, "copies"), (4000000, slices, "values")]:
+            body = "  ".join(repeated.format(i) for i in range(200))
+            graph = f"""(float[N, {width}] x) => (float[] y0) {constants} {{
+                w = ConstantOfShape(square)  {body} }}"""
+            with self.assertRaisesRegex(RefusedError, f"^Arg.*{message}.*limit of"):
+                load(parsed(graph))
+
     def test_damaged_files(self) -> None:
         path = FOLDER / "damaged.onnx"
         with self.assertRaisesRegex(RefusedError, "^IoError.*No such file"):
@@ -462,6 +538,7 @@ class BadInput(unittest.TestCase):
             ("short", "is truncated"),
             ("../outside", "not within"),
             ("link", "not within"),
+            ("absent/../link", "not within"),
             (str(FOLDER / "outside"), "not within"),
         ]:
             model = parsed("(float[N, 2] x) => (float[N, 2] y) { y = Add(x, w) }")

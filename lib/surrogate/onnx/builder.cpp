@@ -48,6 +48,30 @@ Symbol combined_symbol(Binary function, double a, Symbol of_a, double b, Symbol 
   return other;
 }
 
+/// A bound on a node's magnitude, given those of the earlier nodes. It is infinite unless the node
+/// is of a kind that keeps integers whole.
+double magnitude_bound(const Graph& graph, const Node& node, const std::vector<double>& bounds) {
+  double largest = 0;
+  if (node.op == Op::constant) {
+    const Array& values = graph.constants[node.constant].values;
+    for (std::int64_t i = 0; i < values.size(); ++i) {
+      largest = std::max(largest, std::abs(values[i]));
+    }
+  }
+  for (const NodeId operand : node.operands) largest = std::max(largest, bounds[operand]);
+  if (node.op == Op::constant || node.op == Op::gather || node.op == Op::select) return largest;
+  if (node.op != Op::binary && node.op != Op::reduce) return HUGE_VAL;
+  if (is_comparison(node.binary)) return 1;
+  if (node.binary == Binary::min || node.binary == Binary::max) return largest;
+  const double a = bounds[node.operands.front()];
+  const double b = bounds[node.operands.back()];
+  if (node.op == Op::reduce) {
+    return a * static_cast<double>(graph.width(node.operands[0])) / static_cast<double>(node.width);
+  }
+  if (node.binary == Binary::add || node.binary == Binary::subtract) return a + b;
+  return node.binary == Binary::multiply && largest < HUGE_VAL ? a * b : HUGE_VAL;
+}
+
 }  // namespace
 
 std::int64_t to_integer(double value) {
@@ -90,6 +114,9 @@ Value unsqueezed(const Value& x, int axis) {
 }
 
 std::int64_t Builder::reserve(const Shape& shape) {
+  if (std::ssize(graph_.nodes) > 8 * limits_.nodes) {
+    fail<Unsupported>("the model has more nodes than the limit of {}", limits_.nodes);
+  }
   // An empty tensor's other extents count, since loops run over them.
   double count = 1;
   for (const std::int64_t extent : shape) {
@@ -109,9 +136,19 @@ Value Builder::input(DType dtype, const Shape& shape, int batch_axis) {
   return apply(Binary::equal, apply(Binary::equal, x, 0.0), 0.0);
 }
 
+double Builder::largest_magnitude(NodeId id) {
+  while (std::ssize(magnitudes_) <= id) {
+    magnitudes_.push_back(magnitude_bound(graph_, graph_.nodes[magnitudes_.size()], magnitudes_));
+  }
+  return magnitudes_[id];
+}
+
 Value Builder::with_node(Value result, NodeId node) {
   const DType dtype = result.dtype;
-  if (dtype != DType::float32 && dtype != DType::float64 && dtype != DType::boolean) {
+  // Integers that come from flags, such as counts, are exact in float32 while they are small.
+  const bool is_exact =
+      (dtype == DType::int32 || dtype == DType::int64) && largest_magnitude(node) <= 0x1p24;
+  if (dtype != DType::float32 && dtype != DType::float64 && dtype != DType::boolean && !is_exact) {
     fail<Unsupported>("it has samples in {}", to_string(dtype));
   }
   if (dtype == DType::float64) widest_ = dtype;
@@ -143,7 +180,8 @@ Value Builder::across(Value x, int axis) const {
 Value Builder::batched(Value x, int axis, std::int64_t extent) {
   if (x.batch_axis != axis) {
     x = across(x, x.batch_axis == no_axis ? axis : x.batch_axis);
-    if (batch_size_ > 1 && x.is_constant() && x.shape[axis] == extent * batch_size_) {
+    if (batch_size_ > 1 && x.is_constant() && x.shape[axis] % batch_size_ == 0 &&
+        x.shape[axis] / batch_size_ == extent) {
       const Value first = slice(x, axis, 0, extent);
       Integers again(static_cast<std::size_t>(reserve({x.shape[axis]})));
       for (std::int64_t i = 0; i < x.shape[axis]; ++i) again[i] = i % extent;
@@ -166,6 +204,8 @@ Value Builder::take(const std::vector<Value>& sources, const Integers& indices, 
   if (!std::ranges::all_of(sources, &Value::is_constant)) {
     std::vector<NodeId> operands;
     for (const Value& source : sources) {
+      // The gradient by a source is as large as it is, however few of its elements are picked.
+      if (!source.is_constant()) reserve(source.shape);
       if (source.size() > 0) operands.push_back(node_of(source));
     }
     result.node = graph_.gather(std::move(operands), Indices(indices.begin(), indices.end()));
@@ -379,9 +419,11 @@ Value Builder::cast(const Value& x, DType dtype) {
   }
   Value result = x;
   result.dtype = dtype;
-  // Flags are exact in any type. Arithmetic on them as integers is refused when it comes.
-  if (!x.symbols.empty() || (!is_floating(x.dtype) && !x.is_constant() && is_integer(dtype))) {
-    return result;
+  if (!x.symbols.empty()) return result;
+  if (!x.is_constant() && is_integer(dtype)) {
+    if (is_floating(x.dtype)) fail<Unsupported>("it has samples in {}", to_string(dtype));
+    // Flags are exact in any type.
+    if (x.dtype == DType::boolean) return result;
   }
   if (dtype == DType::float32 && x.dtype == DType::float64) return apply(Unary::to_float32, result);
   if (!x.is_constant()) return with_node(result, x.node);
@@ -417,6 +459,7 @@ std::optional<Value> Builder::with_bias(const Value& product, const Value& bias)
     return {};
   }
   Layer layer = node.layer;
+  reserve(product.shape);
   layer.bias = constant_of(viewed(trainable(bias), {layer.width}, no_axis));
   return with_node(product, graph_.linear(node.operands[0], layer));
 }

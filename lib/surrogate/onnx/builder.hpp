@@ -118,6 +118,7 @@ class Builder {
   Value broadcast(std::vector<Value>& operands);
   Value compute(Value result, const std::vector<Value>& operands, const Emit& emit);
   Value with_node(Value result, NodeId node);
+  double largest_magnitude(NodeId id);
   ConstantId constant_of(const Value& x);
   bool is_sigmoid_of(const Value& gate, const Value& x) const;
   std::optional<Value> with_bias(const Value& product, const Value& bias);
@@ -127,6 +128,7 @@ class Builder {
   Limits limits_;
   std::int64_t reserved_ = 0;
   DType widest_ = DType::float32;
+  std::vector<double> magnitudes_;  ///< Bounds on the first nodes' values.
   std::map<std::tuple<const void*, std::int64_t, std::int64_t, std::string>, ConstantId> constants_;
 };
 

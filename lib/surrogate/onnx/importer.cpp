@@ -12,6 +12,7 @@ namespace {
 /// Earlier opsets broadcast by other rules.
 constexpr std::int64_t first_opset = 7;
 constexpr std::string_view branch_operator = "If";
+constexpr std::string_view map_operator = "SequenceMap";
 
 Operators all_operators() {
   Operators operators = math_operators();
@@ -82,16 +83,35 @@ class Importer {
     }
     result.graph = std::move(builder_.graph());
     result.dtype = builder_.widest_dtype();
-    std::set<std::string> names;
+    require_few_copies(result.graph);
+    std::map<std::string, int> repeats;
     for (Constant& constant : result.graph.constants) {
-      while (!constant.parameter.empty() && !names.insert(constant.parameter).second) {
-        constant.parameter += '\'';
-      }
+      std::string& name = constant.parameter;
+      while (!name.empty() && repeats[name]++ > 0) name += fmt::format("'{}", repeats[name]);
     }
     return result;
   }
 
  private:
+  /// A file can use the same bytes under many names and shapes, and the engine copies each.
+  void require_few_copies(const Graph& graph) const {
+    std::int64_t count = 0;
+    std::set<std::tuple<ConstantId, std::int64_t, bool>> layouts;
+    std::set<ConstantId> packed;
+    for (const Constant& constant : graph.constants) count += constant.values.size();
+    for (const Node& node : graph.nodes) {
+      const Layer& layer = node.layer;
+      if (node.op == Op::linear &&
+          layouts.emplace(layer.weight, layer.depth, layer.is_depth_first).second &&
+          !packed.insert(layer.weight).second) {
+        count += layer.depth * layer.width;
+      }
+    }
+    if (count > files_.bytes_read() + limits_.elements) {
+      fail<Unsupported>("copies of its weights pass the limit of {} elements", limits_.elements);
+    }
+  }
+
   Value input(const ValueInfoProto& info) {
     Shape shape = *info.dims;
     int batch_axis = no_axis;
@@ -154,7 +174,7 @@ class Importer {
   }
 
   void run_node(const NodeProto& node, Scope& scope) {
-    if (++node_count_ > limits_.nodes || std::ssize(builder_.graph().nodes) > 8 * limits_.nodes) {
+    if (++node_count_ > limits_.nodes) {
       fail<Unsupported>("the model has more nodes than the limit of {}", limits_.nodes);
     }
     if (std::ssize(node.inputs) > limits_.operands) {
@@ -174,11 +194,17 @@ class Importer {
         call.attributes.push_back({attribute.name, {}, given->numbers, given->bytes});
       }
     }
+    // A function's attributes are parsed again for each call, so the file's size is no bound.
+    for (const AttributeProto& attribute : call.attributes) {
+      if (scope.depth > 0) builder_.reserve({attribute.bytes.size() + attribute.numbers.size()});
+    }
     std::vector<Value> results = results_of(node, call, scope);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
       if (i >= results.size()) fail<Unsupported>("the native engine lacks its output {}", i);
       if (results[i].name.empty()) results[i].name = node.outputs[i];
+      // Unlike its numbers, these are copied with a value.
+      builder_.reserve({(results[i].name.size() + results[i].symbols.size()) / sizeof(double)});
       scope.values[node.outputs[i]] = std::move(results[i]);
     }
   }
@@ -188,9 +214,12 @@ class Importer {
       return run_function(found->second, call, scope);
     }
     if (node.op_type == branch_operator) return run_branch(call, scope);
+    if (node.op_type == map_operator) return run_on_each(call, scope);
     const auto found = operators_.find(node.op_type);
     if (found == operators_.end()) fail<Unsupported>("the native engine lacks this operator");
-    if (scope.opset < first_opset) fail<Unsupported>("its opset, {}, is too old", scope.opset);
+    if (scope.opset < first_opset && !node.op_type.starts_with("ai.onnx.ml.")) {
+      fail<Unsupported>("its opset, {}, is too old", scope.opset);
+    }
     std::vector<Value> results{found->second(call)};
     for (const AttributeProto& attribute : call.attributes) {
       if (std::ranges::count(call.asked, attribute.name) == 0) {
@@ -224,9 +253,32 @@ class Importer {
 
   /// Exporters branch on shapes, which are known at load.
   std::vector<Value> run_branch(Call& call, const Scope& outer) {
-    const GraphProto graph =
-        parse_graph(call.text(call.scalar(0) != 0 ? "then_branch" : "else_branch", {}));
+    return run_subgraph(call.text(call.scalar(0) != 0 ? "then_branch" : "else_branch", {}), {},
+                        outer);
+  }
+
+  /// PyTorch's `hstack` and its like map over their operands.
+  std::vector<Value> run_on_each(Call& call, const Scope& outer) {
+    if (call.inputs.size() != 1 || call.output_count != 1) {
+      fail<Unsupported>("it has more than one input or output");
+    }
+    const std::string_view body = call.text("body", {});
+    std::vector<Value> results;
+    for (const Value& item : call.sequence(0)) {
+      const std::vector<Value> outputs = run_subgraph(body, {item}, outer);
+      if (outputs.size() != 1) fail<IoError>("its body must have one output");
+      results.push_back(outputs.front());
+    }
+    return {sequence_of(builder_, std::move(results))};
+  }
+
+  std::vector<Value> run_subgraph(std::string_view bytes, const std::vector<Value>& inputs,
+                                  const Scope& outer) {
+    builder_.reserve({bytes.size()});
+    const GraphProto graph = parse_graph(bytes);
+    if (graph.inputs.size() < inputs.size()) fail<IoError>("its body lacks an input");
     Scope scope{outer.opset, outer.depth + 1, &outer, outer.attributes, outer.omitted};
+    for (std::size_t i = 0; i < inputs.size(); ++i) scope.values[graph.inputs[i].name] = inputs[i];
     run_graph(graph, scope);
     std::vector<Value> results;
     results.reserve(graph.outputs.size());
@@ -245,9 +297,9 @@ class Importer {
 
 /// A missing operator is the plainest reason to give, so it is looked for first.
 void require_operators(const ModelProto& model) {
-  const Operators operators = all_operators();
+  const std::vector<std::string_view> names = operator_names();
   for (const NodeProto& node : model.graph.nodes) {
-    if (!operators.contains(node.op_type) && node.op_type != branch_operator &&
+    if (!std::ranges::binary_search(names, std::string_view(node.op_type)) &&
         !model.functions.contains(node.op_type)) {
       fail<Unsupported>("{}: the native engine lacks this operator", node_in_words(node));
     }
@@ -300,7 +352,7 @@ ImportedModel import_model(ModelFiles& files, const Limits& limits) {
 }
 
 std::vector<std::string_view> operator_names() {
-  std::vector<std::string_view> names{branch_operator};
+  std::vector<std::string_view> names{branch_operator, map_operator};
   for (const auto& entry : all_operators()) names.push_back(entry.first);
   std::ranges::sort(names);
   return names;

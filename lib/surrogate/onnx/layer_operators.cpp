@@ -157,7 +157,6 @@ Value gemm(Call& call) {
 Value einsum(Call& call) {
   std::string equation(call.text("equation", ""));
   std::erase(equation, ' ');
-  if (call.inputs.size() > 2) fail<Unsupported>("it has more than two operands");
   const auto labels_of = [](std::string term, int ellipsis_rank) {
     if (const std::size_t dots = term.find("..."); dots != std::string::npos) {
       term.replace(dots, 3, broadcast_labels(ellipsis_rank));
@@ -195,7 +194,20 @@ Value einsum(Call& call) {
     fail<IoError>("its equation does not fit its operands");
   }
   if (operands.size() == 1) operands.push_back({constant(call[0].dtype, {}, {1}), ""});
-  return contract(call.builder, operands[0], operands[1], out);
+  // From the left, keeping the labels that the result or a later operand has.
+  Labelled left = operands[0];
+  for (std::size_t i = 1; i + 1 < operands.size(); ++i) {
+    std::string later = out;
+    for (std::size_t j = i + 1; j < operands.size(); ++j) later += operands[j].labels;
+    std::string kept;
+    for (const char label : left.labels + operands[i].labels) {
+      if (later.find(label) != std::string::npos && kept.find(label) == std::string::npos) {
+        kept += label;
+      }
+    }
+    left = {contract(call.builder, left, operands[i], kept), kept};
+  }
+  return contract(call.builder, left, operands.back(), out);
 }
 
 template <Binary Function>
@@ -218,7 +230,10 @@ Value l1_norm(Builder& b, const Value& x, const Dims& axes) {
 }
 
 Value l2_norm(Builder& b, const Value& x, const Dims& axes) {
-  return b.apply(Unary::sqrt, sum_of_squares(b, x, axes));
+  const Value sum = sum_of_squares(b, x, axes);
+  // At zero the root's gradient is infinite, and this choice drops it, as PyTorch does.
+  const Value is_zero = b.apply(Binary::equal, sum, 0.0);
+  return b.apply(Unary::sqrt, b.select(is_zero, constant(sum.dtype, {}, {0}), sum));
 }
 
 Value log_of_sum(Builder& b, const Value& x, const Dims& axes) {
@@ -356,6 +371,32 @@ Value cumulative_sum(Call& call) {
   return x;
 }
 
+/// The operators that scikit-learn's exporter writes hold their numbers in attributes.
+Value listed_in(Call& call, std::string_view name, double fallback) {
+  const AttributeProto* const found = call.attribute(name);
+  if (found == nullptr) return constant(DType::float32, {1}, {fallback});
+  Value list = constant(DType::float32, {found->numbers.size()}, found->numbers);
+  list.name = name;
+  return list;
+}
+
+Value feature_scaler(Call& call) {
+  Builder& b = call.builder;
+  const Value centred = b.apply(Binary::subtract, call[0], listed_in(call, "offset", 0));
+  return b.cast(b.apply(Binary::multiply, centred, listed_in(call, "scale", 1)), DType::float32);
+}
+
+Value linear_regressor(Call& call) {
+  Builder& b = call.builder;
+  if (call.text("post_transform", "NONE") != "NONE") fail<Unsupported>("it has a post_transform");
+  const Value x = call[0].rank() == 1 ? unsqueezed(call[0], 0) : call[0];
+  const Value coefficients = listed_in(call, "coefficients", 0);
+  const std::int64_t targets = std::max<std::int64_t>(call.integer("targets", 1), 1);
+  const Value weight = viewed(coefficients, {targets, coefficients.size() / targets}, no_axis);
+  const Value product = matrix_product(b, x, b.permute(weight, {1, 0}));
+  return b.cast(b.apply(Binary::add, product, listed_in(call, "intercepts", 0)), DType::float32);
+}
+
 }  // namespace
 
 Operators layer_operators() {
@@ -385,6 +426,8 @@ Operators layer_operators() {
        [](Call& c) { return affine_by_channel(c, standardized(c, axes_from(2, c[0].rank()))); }},
       {"LpNormalization", lp_norm},
       {"Dropout", dropout},
+      {"ai.onnx.ml.Scaler", feature_scaler},
+      {"ai.onnx.ml.LinearRegressor", linear_regressor},
   };
 }
 

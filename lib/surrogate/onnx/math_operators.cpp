@@ -185,6 +185,9 @@ Operators math_operators() {
       {"CastLike", [](Call& c) { return cast_to(c, c[1].dtype); }},
       {"Neg", [](Call& c) { return c.builder.apply(multiply, c[0], -1.0); }},
       {"Reciprocal", [](Call& c) { return c.builder.apply(divide, 1.0, c[0]); }},
+      // No opset has it, but Keras writes it for GELU.
+      {"Erfc",
+       [](Call& c) { return c.builder.apply(subtract, 1.0, c.builder.apply(Unary::erf, c[0])); }},
       {"Not", [](Call& c) { return negation(c.builder, c[0]); }},
       {"Xor", [](Call& c) { return negation(c.builder, c.builder.apply(equal, c[0], c[1])); }},
       {"IsNaN", [](Call& c) { return negation(c.builder, c.builder.apply(equal, c[0], c[0])); }},

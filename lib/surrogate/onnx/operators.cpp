@@ -18,6 +18,11 @@ std::vector<Value> Call::all() const {
   return values;
 }
 
+const std::vector<Value>& Call::sequence(std::size_t input) const {
+  if (!has(input) || !inputs[input]->items) fail<IoError>("input {} must be a sequence", input);
+  return *inputs[input]->items;
+}
+
 std::vector<double> Call::numbers(std::size_t input) const {
   const Value& x = (*this)[input];
   if (!x.is_constant()) fail<Unsupported>("input {} depends on the samples' values", input);
@@ -76,6 +81,14 @@ Value value_of(const TensorProto& tensor, ModelFiles& files) {
           .shape = tensor.dims,
           .values = files.values_of(tensor),
           .name = std::string(tensor.name)};
+}
+
+Value sequence_of(Builder& builder, std::vector<Value> tensors) {
+  for (const Value& x : tensors) {
+    if (x.items) fail<IoError>("a sequence cannot hold another");
+    builder.reserve({(sizeof(Value) + x.name.size() + x.symbols.size()) / sizeof(double)});
+  }
+  return {.items = std::make_shared<const std::vector<Value>>(std::move(tensors))};
 }
 
 Dims axes_in(const Integers& axes, int rank) {

@@ -16,6 +16,7 @@ struct Call {
   /// A tensor that is required.
   const Value& operator[](std::size_t input) const;
   std::vector<Value> all() const;
+  const std::vector<Value>& sequence(std::size_t input) const;
 
   /// The numbers of an input that must be known at load, and not depend on the batch.
   std::vector<double> numbers(std::size_t input) const;
@@ -49,6 +50,8 @@ Operators layer_operators();
 Operators shape_operators();
 
 Value value_of(const TensorProto& tensor, ModelFiles& files);
+
+Value sequence_of(Builder& builder, std::vector<Value> tensors);
 
 /// Counts negative axes from the end, and refuses repeats.
 Dims axes_in(const Integers& axes, int rank);

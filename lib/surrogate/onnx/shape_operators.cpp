@@ -289,17 +289,17 @@ Value split_to_sequence(Call& call) {
   const bool squeezes = call.integer("keepdims", 1) == 0 && !call.has(1);
   Integers sizes = call.list("split", 1).value_or(Integers{1});
   if (!call.has(1) || call[1].rank() == 0) {
-    const std::int64_t chunk = std::max<std::int64_t>(sizes.at(0), 1);
+    if (sizes.size() != 1) fail<IoError>("'split' must be one number");
+    const std::int64_t chunk = std::max<std::int64_t>(sizes[0], 1);
     sizes = chunk_sizes(call.builder, x.shape[axis], chunk, (x.shape[axis] + chunk - 1) / chunk);
   }
   std::vector<Value> parts = split_along(call.builder, x, axis, sizes);
   for (Value& part : parts) part = squeezes ? squeezed(call.builder, part, {axis}) : part;
-  return {.items = std::make_shared<const std::vector<Value>>(std::move(parts))};
+  return sequence_of(call.builder, std::move(parts));
 }
 
 Value sequence_at(Call& call) {
-  if (!call.has(0) || !call.inputs[0]->items) fail<IoError>("input 0 must be a sequence");
-  const std::vector<Value>& items = *call.inputs[0]->items;
+  const std::vector<Value>& items = call.sequence(0);
   return items[wrap_index(to_integer(call.scalar(1)), std::ssize(items), "position")];
 }
 
@@ -359,10 +359,71 @@ Value gather_operator(Call& call) {
   return viewed(picked, shape, x.batch_axis + (x.batch_axis > axis ? call[1].rank() - 1 : 0));
 }
 
+Value feature_extractor(Call& call) {
+  const Value x = call[0].rank() < 2 ? unsqueezed(call[0], 0) : call[0];
+  return call.builder.pick(x, x.rank() - 1, wrapped_indices(call, 1, x.shape.back()));
+}
+
+/// Of a constant, such as a mask that picks columns.
+Value non_zero(Call& call) {
+  const std::vector<double> values = call.numbers(0);
+  const Shape& shape = call[0].shape;
+  const Strides strides = row_major_strides(shape);
+  const Shape result{shape.size(), std::ssize(values) - std::ranges::count(values, 0)};
+  call.builder.reserve(result);
+  std::vector<double> indices;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+      const std::int64_t index = i / strides[axis] % shape[axis];
+      if (values[i] != 0) indices.push_back(static_cast<double>(index));
+    }
+  }
+  return constant(DType::int64, result, std::move(indices));
+}
+
+/// Each matrix of `x` with zeros, except on the diagonals from `lowest` to `highest`.
+Value banded(Builder& builder, Value x, std::int64_t lowest, std::int64_t highest) {
+  if (x.rank() < 2) fail<IoError>("its input must have two dimensions or more");
+  for (const int axis : {x.rank() - 2, x.rank() - 1}) x = builder.across(x, axis);
+  Integers positions = builder.positions(x.shape, row_major_strides(x.shape));
+  const std::int64_t columns = x.shape.back();
+  for (std::int64_t& i : positions) {
+    const std::int64_t diagonal = i % columns - i / columns % x.shape[x.rank() - 2];
+    if (diagonal < lowest || diagonal > highest) i = std::ssize(positions);
+  }
+  return builder.take({x, constant(x.dtype, {}, {0})}, positions, x.shape, x.batch_axis);
+}
+
+Value triangle(Call& call) {
+  const std::int64_t k = call.has(1) ? to_integer(call.scalar(1)) : 0;
+  const bool is_upper = call.integer("upper", 1) != 0;
+  return banded(call.builder, call[0], is_upper ? k : INT64_MIN, is_upper ? INT64_MAX : k);
+}
+
+Value eye_like(Call& call) {
+  const Value& x = call[0];
+  const bool has_dtype = call.attribute("dtype") != nullptr;
+  const Value one = constant(has_dtype ? dtype_from(call.integer("dtype")) : x.dtype, {}, {1});
+  const std::int64_t k = call.integer("k", 0);
+  return banded(call.builder, call.builder.expand(one, x.shape, x.batch_axis), k, k);
+}
+
+/// With a fixed batch, an array of zeros is a plain constant until a scatter writes samples to it.
+bool gains_batch(const Call& call, const Value& x) {
+  return call.builder.batch_size() > 1 && x.is_constant() && x.batch_axis == no_axis &&
+         call.has(2) && call[2].batch_axis != no_axis;
+}
+
+Value with_batch(Builder& builder, const Value& x, int axis) {
+  if (axis >= x.rank()) fail<IoError>("its updates do not fit its indices");
+  return builder.batched(x, axis, x.shape[axis] / builder.batch_size());
+}
+
 /// The elements of the first input that the indices in the second address, and their shape.
 std::pair<Integers, Extents> addressed_along_axis(Call& call, Value& x) {
   Builder& b = call.builder;
   const int axis = call.axis(x.rank(), 0);
+  if (gains_batch(call, x)) x = with_batch(b, x, call[2].batch_axis);
   x = b.across(x, axis);
   if (call[1].rank() != x.rank()) fail<IoError>("its operands differ in rank");
   if (x.batch_axis != no_axis) {
@@ -390,7 +451,8 @@ Value tuples_of_a_sample(Builder& builder, const Value& tuples, int column) {
   for (std::int64_t i = column; i < tuples.size(); i += length) {
     if (to_integer(std::exchange(values[i], 0)) != i / per_sample) return tuples;
   }
-  Value one = builder.batched(constant(tuples.dtype, tuples.shape, std::move(values)), 0, 1);
+  Value one = builder.batched(constant(tuples.dtype, tuples.shape, std::move(values)), 0,
+                              tuples.shape[0] / builder.batch_size());
   one.symbols.resize(static_cast<std::size_t>(per_sample));
   for (std::int64_t i = column; i < per_sample; i += length) one.symbols[i] = Symbol::sample_index;
   return one;
@@ -405,15 +467,19 @@ std::pair<Integers, Extents> addressed_by_tuples(Call& call, Value& x) {
     fail<IoError>("its indices do not fit its input");
   }
   const auto length = static_cast<int>(tuples.shape.back());
+  if (gains_batch(call, x)) {
+    const int inner_axis = call[2].batch_axis - (tuples.rank() - 1);
+    x = with_batch(call.builder, x, inner_axis < 0 ? 0 : length + inner_axis);
+  }
   // Tuples may run through the batch, each addressing its own sample.
   if (x.batch_axis != no_axis && x.batch_axis < length && tuples.rank() > 1 &&
-      call.builder.batch_size() > 1 && tuples.shape[0] == call.builder.batch_size()) {
+      call.builder.batch_size() > 1 && tuples.shape[0] % call.builder.batch_size() == 0) {
     tuples = tuples_of_a_sample(call.builder, tuples, x.batch_axis);
   }
   const bool follows_batch = tuples.batch_axis != no_axis && !tuples.symbols.empty();
   if (follows_batch) {
     if (x.batch_axis == no_axis || x.batch_axis >= length || x.shape[x.batch_axis] != 1 ||
-        tuples.batch_axis == tuples.rank() - 1 || tuples.shape[tuples.batch_axis] != 1) {
+        tuples.batch_axis == tuples.rank() - 1) {
       fail<MixesSamples>("it works across the samples of a batch");
     }
   } else {
@@ -451,9 +517,36 @@ Value gather_by(Call& call) {
   return call.builder.take({x}, positions, extents.shape, extents.batch_axis);
 }
 
+/// The function that a scatter's reduction names, and the number that leaves others as they are.
+std::pair<Binary, double> scatter_reduction(std::string_view name) {
+  if (name == "add") return {Binary::add, 0};
+  if (name == "mul") return {Binary::multiply, 1};
+  if (name == "min") return {Binary::min, HUGE_VAL};
+  if (name != "max") fail<Unsupported>("its reduction is '{}'", name);
+  return {Binary::max, -HUGE_VAL};
+}
+
+/// In rounds, each of which has at most one update for each element.
+Value scatter_reducing(Builder& builder, Value x, const Integers& targets, const Value& updates,
+                       std::string_view reduction) {
+  const auto [function, neutral] = scatter_reduction(reduction);
+  const std::int64_t none = std::ssize(targets);
+  Integers used(static_cast<std::size_t>(builder.reserve(x.shape)));
+  std::vector<Integers> rounds;
+  for (std::int64_t i = 0; i < none; ++i) {
+    const std::int64_t round = used[targets[i]]++;
+    if (round == std::ssize(rounds)) rounds.emplace_back(builder.reserve(x.shape), none);
+    rounds[round][targets[i]] = i;
+  }
+  const std::vector sources{updates, constant(x.dtype, {}, {neutral})};
+  for (const Integers& round : rounds) {
+    x = builder.apply(function, x, builder.take(sources, round, x.shape, x.batch_axis));
+  }
+  return x;
+}
+
 template <auto Addressed>
 Value scatter_by(Call& call) {
-  if (call.text("reduction", "none") != "none") fail<Unsupported>("it has a reduction");
   Builder& b = call.builder;
   Value x = call[0];
   const auto [targets, extents] = Addressed(call, x);
@@ -465,6 +558,9 @@ Value scatter_by(Call& call) {
     updates = b.across(updates, updates.batch_axis);
   }
   if (updates.shape != extents.shape) fail<IoError>("its updates do not fit its indices");
+  if (const std::string_view name = call.text("reduction", "none"); name != "none") {
+    return scatter_reducing(b, x, targets, updates, name);
+  }
   Integers positions = b.positions(x.shape, row_major_strides(x.shape));
   for (std::int64_t i = 0; i < std::ssize(targets); ++i) {
     positions[targets[i]] = std::ssize(positions) + i;
@@ -538,6 +634,7 @@ Operators shape_operators() {
       {"Concat", [](Call& c) { return c.builder.concatenate(c.all(), c.axis(c[0].rank())); }},
       {"Split", split},
       {"SplitToSequence", split_to_sequence},
+      {"SequenceConstruct", [](Call& c) { return sequence_of(c.builder, c.all()); }},
       {"SequenceAt", sequence_at},
       {"Slice", slice_operator},
       {"Gather", gather_operator},
@@ -546,6 +643,10 @@ Operators shape_operators() {
       {"ScatterElements", scatter_by<addressed_along_axis>},
       {"ScatterND", scatter_by<addressed_by_tuples>},
       {"Pad", pad},
+      {"NonZero", non_zero},
+      {"Trilu", triangle},
+      {"EyeLike", eye_like},
+      {"ai.onnx.ml.ArrayFeatureExtractor", feature_extractor},
   };
 }
 
