@@ -6,6 +6,7 @@
 #include <cohort/autograd/ops.hpp>
 
 #include "autograd/unary.hpp"
+#include "core/error/report.hpp"
 #include "nn/layer_kernels.hpp"
 #include "nn/running_statistics.hpp"
 #include "tensor/reduce.hpp"
@@ -76,6 +77,7 @@ void track_statistics(const Module& layer, const BatchNormOptions& options, cons
 namespace cohort::nn {
 
 using namespace detail::nn;
+using detail::fail;
 
 BatchNorm1d::BatchNorm1d(std::int64_t features, const BatchNormOptions& options)
     : features_(features), options_(options) {

@@ -10,6 +10,7 @@
 #include "comm/engine/gpu/routes.hpp"
 #include "comm/engine/staging.hpp"
 #include "comm/transport/gpu/streams.hpp"
+#include "core/error/report.hpp"
 
 namespace cohort::detail::comm {
 namespace {

@@ -5,6 +5,8 @@
 #include <memory>
 #include <string_view>
 
+#include <cohort/core/view.hpp>
+
 #include "comm/engine/collective_check.hpp"
 
 // The protocol behind sends and receives. A small message is eager: it goes whole. A large one goes
