@@ -1,9 +1,10 @@
 #include <cohort/serial/serial.hpp>
 
-#include <cxxabi.h>
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "core/error/report.hpp"
 
@@ -14,22 +15,48 @@ namespace {
 /// struct within a type that has functions is not in the fingerprint, so nothing else would tell.
 constexpr std::uint64_t boost_struct_mark = 1;
 
+/// An entry in the Itanium C++ ABI's list of a class's bases, which only libstdc++ declares.
+struct BaseInfo {
+  const std::type_info* type;
+  std::ptrdiff_t offset_and_flags;
+
+  bool is_virtual() const { return (offset_and_flags & 1) != 0; }
+  std::ptrdiff_t offset() const { return offset_and_flags >> 8; }
+};
+
+struct FirstBase {};
+struct SecondBase {};
+struct WithOneBase : FirstBase {};
+struct WithListOfBases : FirstBase, SecondBase {};
+
+/// Whether the ABI describes both classes with one subclass of `std::type_info`.
+bool described_alike(const std::type_info& a, const std::type_info& b) {
+  return typeid(a) == typeid(b);
+}
+
+/// The member of that subclass at `offset` from its first.
+template <class T>
+T read_type_info(const std::type_info& type, std::size_t offset) {
+  std::array<std::byte, sizeof(T)> bytes{};
+  std::copy_n(reinterpret_cast<const std::byte*>(&type + 1) + offset, bytes.size(), bytes.data());
+  return std::bit_cast<T>(bytes);
+}
+
 /// Whether `derived` has a direct base of type `base` at `offset`. A virtual one does not count,
-/// since another base's function may pass it too. Only libstdc++ declares the ABI's lists of bases.
-bool has_direct_base([[maybe_unused]] const std::type_info& derived,
-                     [[maybe_unused]] const std::type_info& base,
-                     [[maybe_unused]] std::ptrdiff_t offset) noexcept {
-#ifdef __GLIBCXX__
-  if (const auto* single = dynamic_cast<const abi::__si_class_type_info*>(&derived)) {
-    return offset == 0 && *single->__base_type == base;
+/// since another base's function may pass it too.
+bool has_direct_base(const std::type_info& derived, const std::type_info& base,
+                     std::ptrdiff_t offset) noexcept {
+  if (described_alike(derived, typeid(WithOneBase))) {
+    return offset == 0 && *read_type_info<const std::type_info*>(derived, 0) == base;
   }
-  if (const auto* several = dynamic_cast<const abi::__vmi_class_type_info*>(&derived)) {
-    const abi::__base_class_type_info* const bases = several->__base_info;
-    return std::any_of(bases, bases + several->__base_count, [&](const auto& direct) {
-      return !direct.__is_virtual_p() && direct.__offset() == offset && *direct.__base_type == base;
-    });
+  if (!described_alike(derived, typeid(WithListOfBases))) return false;
+  // The members are a word of flags, the count, and the list.
+  const auto count = read_type_info<unsigned>(derived, sizeof(unsigned));
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto each =
+        read_type_info<BaseInfo>(derived, 2 * sizeof(unsigned) + i * sizeof(BaseInfo));
+    if (!each.is_virtual() && each.offset() == offset && *each.type == base) return true;
   }
-#endif
   return false;
 }
 
