@@ -13,8 +13,8 @@ namespace {
 constexpr std::size_t chunk = (128 << 10) / sizeof(float);
 constexpr std::size_t header_bytes = 128;
 
-std::atomic_ref<std::uint64_t> round_at(std::byte* base) {
-  return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(base));
+std::atomic<std::uint64_t>& round_at(std::byte* base) {
+  return *reinterpret_cast<std::atomic<std::uint64_t>*>(base);
 }
 
 float* floats_at(std::byte* base, std::size_t offset) {

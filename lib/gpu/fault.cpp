@@ -28,7 +28,7 @@ std::atomic<void (*)() noexcept> inspector = nullptr;
 
 bool has_note(Faults& all) {
   const std::lock_guard lock(all.mutex);
-  return all.note != nullptr && std::atomic_ref(all.note->message).load() != 0;
+  return all.note != nullptr && __atomic_load_n(&all.note->message, __ATOMIC_SEQ_CST) != 0;
 }
 
 }  // namespace

@@ -42,6 +42,13 @@
 #define UNDER_TSAN(statement)
 #endif
 
+#ifdef _LIBCPPABI_VERSION
+// The Itanium C++ ABI requires this function. libc++abi has it, but does not declare it.
+namespace __cxxabiv1 {                 // NOLINT(bugprone-reserved-identifier)
+extern "C" void* __cxa_get_globals();  // NOLINT(bugprone-reserved-identifier)
+}  // namespace __cxxabiv1
+#endif
+
 namespace cohort::detail::rpc {
 namespace {
 

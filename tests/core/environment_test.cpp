@@ -21,6 +21,7 @@ Environment with(const char* name, const char* value) {
 TEST(Environment, TakesValuesAsPeopleTypeThem) {
   EXPECT_EQ(with("COHORT_TIMEOUT", "90").timeout, 90s);
   EXPECT_EQ(with("COHORT_TIMEOUT", " 1.5 min\r").timeout, 90s);
+  EXPECT_EQ(with("COHORT_TIMEOUT", "2e3ms").timeout, 2s);
   EXPECT_EQ(with("COHORT_TIMEOUT", "250MS").timeout, 250ms);
   EXPECT_EQ(with("COHORT_WARN_AFTER", "never").warn_after, std::chrono::nanoseconds::max());
   EXPECT_EQ(with("COHORT_TIMEOUT", "").timeout, std::nullopt);
@@ -35,7 +36,8 @@ TEST(Environment, TakesValuesAsPeopleTypeThem) {
 }
 
 TEST(Environment, RefusesWhatItCouldMisread) {
-  for (const char* value : {"soon", "0", "-5", "10m", "1,5", "nan", "00:30:00"}) {
+  for (const char* value :
+       {"soon", "0", "-5", "10m", "1,5", "nan", "00:30:00", "1e999", "0x10", "1-2", "1e"}) {
     EXPECT_THROW(with("COHORT_TIMEOUT", value), ArgumentError) << value;
   }
   EXPECT_THROW(with("COHORT_MAX_MESSAGE_BYTES", "2GiB"), ArgumentError);

@@ -27,7 +27,11 @@ bool can_receive_from_any_source() {
 }  // namespace
 
 SharedBytes allocate_bytes(std::size_t size) {
+#ifdef __cpp_lib_smart_ptr_for_overwrite
   return std::make_shared_for_overwrite<std::byte[]>(size);  // NOLINT(modernize-avoid-c-arrays)
+#else
+  return SharedBytes(new std::byte[size]);  // GCC 11 needs a second allocation, for the count.
+#endif
 }
 
 ReceivePool::ReceivePool(const Link& link, std::uint64_t endpoint_id, std::size_t packet_bytes)

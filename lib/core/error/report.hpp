@@ -6,6 +6,9 @@
 #include <utility>
 
 #include <fmt/core.h>
+#if FMT_VERSION < 90000
+#include <fmt/format.h>  // Fails to compile later in a unit, once that has formatted a string.
+#endif
 
 #include <cohort/core/device.hpp>
 #include <cohort/core/error.hpp>

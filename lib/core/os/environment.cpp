@@ -6,10 +6,11 @@
 #include <array>
 #include <atomic>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <initializer_list>
+#include <locale>
+#include <sstream>
 #include <string_view>
 
 #include "core/error/report.hpp"
@@ -35,11 +36,14 @@ std::string lower(Text text) {
 /// A positive number followed by one of `units`.
 std::optional<double> quantity(Text text, std::initializer_list<Unit> units) {
   const std::string plain = lower(text);
+  const std::size_t length = std::min(plain.find_first_not_of("0123456789.e+-"), plain.size());
+  // libc++ has no `from_chars` for reals before release 20.
+  std::istringstream digits(plain.substr(0, length));
+  digits.imbue(std::locale::classic());
   double number = 0;
-  const auto [rest, error] = std::from_chars(plain.data(), plain.data() + plain.size(), number);
-  if (error != std::errc() || !std::isfinite(number) || number <= 0) return {};
+  if (!(digits >> number) || !digits.eof() || number <= 0) return {};
   for (const Unit& unit : units) {
-    if (unit.suffix == rest) return number * unit.factor;
+    if (unit.suffix == Text(plain).substr(length)) return number * unit.factor;
   }
   return {};
 }

@@ -1,5 +1,6 @@
 #include "core/trace/trace.hpp"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <exception>
@@ -43,7 +44,7 @@ void place_here(Event& event) noexcept {
     event.track_id = reinterpret_cast<std::uintptr_t>(fiber);
     return;
   }
-  thread_local const pid_t thread = gettid();
+  thread_local const auto thread = static_cast<pid_t>(syscall(SYS_gettid));
   thread_local const bool is_main = thread == getpid();
   event.track = is_main ? Event::Track::main_thread : Event::Track::thread;
   event.track_id = thread;
