@@ -1,13 +1,12 @@
 // A data-parallel training step, beside the same step alone and its matrix products alone.
 
-#include <cblas.h>
-
 #include <memory>
 
 #include <cohort/cohort.hpp>
 
 #include "harness.hpp"
 #include "networks.hpp"
+#include "tensor/cblas.hpp"
 
 namespace cohort::bench {
 namespace {

@@ -5,27 +5,40 @@ include(CheckCXXSourceCompiles)
 
 set(COHORT_CBLAS_LIBRARIES "" CACHE STRING "Libraries that provide CBLAS; searched for if empty")
 
-# Sets <result> to whether a matrix product compiles against <cblas.h> and links with <libraries>.
+# Sets <result> to whether a matrix product compiles and links with <libraries>.
 function(cohort_check_cblas result libraries)
+  if(libraries MATCHES "ilp64")
+    message(FATAL_ERROR "Cohort calls BLAS with 32-bit integers, but ${libraries} takes 64-bit "
+                        "ones. Choose its lp64 form, as with BLA_VENDOR=Intel10_64lp.")
+  endif()
+  set(header cblas.h)
+  set(CMAKE_REQUIRED_DEFINITIONS "")
+  if(libraries MATCHES "mkl_(rt|intel|gf)" OR (NOT libraries AND CMAKE_CXX_FLAGS MATCHES "-qmkl"))
+    set(header mkl_cblas.h)
+    set(CMAKE_REQUIRED_DEFINITIONS -DCOHORT_CBLAS_IS_MKL)
+  endif()
+  set(cohort_cblas_definitions "${CMAKE_REQUIRED_DEFINITIONS}" CACHE INTERNAL "")
+
   set(hints "")
   foreach(library IN LISTS libraries)
     cmake_path(GET library PARENT_PATH directory)
     if(IS_ABSOLUTE "${directory}")
-      list(APPEND hints "${directory}/../include")
+      list(APPEND hints "${directory}/../include" "${directory}/../../include")
     endif()
   endforeach()
-  find_path(COHORT_CBLAS_INCLUDE_DIR cblas.h HINTS ${hints} PATH_SUFFIXES openblas flexiblas blis
-            DOC "The directory that holds cblas.h")
+  find_path(COHORT_CBLAS_INCLUDE_DIR ${header} HINTS ${hints}
+            PATH_SUFFIXES openblas flexiblas blis mkl
+            DOC "The directory that holds cblas.h or mkl_cblas.h")
 
   # Compiler wrappers such as Cray's supply the header by themselves.
-  set(CMAKE_REQUIRED_INCLUDES "")
+  set(CMAKE_REQUIRED_INCLUDES ${PROJECT_SOURCE_DIR}/lib)
   if(COHORT_CBLAS_INCLUDE_DIR)
-    set(CMAKE_REQUIRED_INCLUDES ${COHORT_CBLAS_INCLUDE_DIR})
+    list(APPEND CMAKE_REQUIRED_INCLUDES ${COHORT_CBLAS_INCLUDE_DIR})
   endif()
   set(CMAKE_REQUIRED_LIBRARIES ${libraries} Threads::Threads)
   set(CMAKE_REQUIRED_QUIET ON)
   check_cxx_source_compiles([[
-    #include <cblas.h>
+    #include "tensor/cblas.hpp"
     int main() {
       float s = 1;
       double d = 1;
@@ -46,6 +59,7 @@ function(cohort_search_cblas result libraries)
   else()
     set(vendors OpenBLAS All)
   endif()
+  set(BLA_SIZEOF_INTEGER 4)
   set(works OFF)
   foreach(BLA_VENDOR IN LISTS vendors)
     find_package(BLAS QUIET)
@@ -79,6 +93,7 @@ endif()
 if(cohort_cblas_found)
   add_library(cohort::cblas INTERFACE IMPORTED)
   target_link_libraries(cohort::cblas INTERFACE ${cohort_cblas_libraries})
+  target_compile_definitions(cohort::cblas INTERFACE ${cohort_cblas_definitions})
   if(COHORT_CBLAS_INCLUDE_DIR)
     target_include_directories(cohort::cblas INTERFACE ${COHORT_CBLAS_INCLUDE_DIR})
   endif()

@@ -12,9 +12,14 @@ find_package(fmt 8 QUIET CONFIG)
 find_package(nlohmann_json 3.9 QUIET CONFIG)
 find_path(COHORT_XXHASH_INCLUDE_DIR xxhash.h DOC "Where xxhash.h is; its library is not used")
 find_path(COHORT_PROTOZERO_INCLUDE_DIR protozero/pbf_builder.hpp DOC "Where protozero's folder is")
-find_package(Boost 1.71 QUIET CONFIG COMPONENTS context)
+if(POLICY CMP0167)
+  cmake_policy(SET CMP0167 OLD)  # RHEL's Boost has no CMake package, so this needs FindBoost.
+endif()
+find_package(Boost 1.66 QUIET COMPONENTS context)
 find_package(cereal QUIET CONFIG)
-if(NOT TARGET cereal::cereal)
+if(TARGET cereal::cereal)
+  include(${CMAKE_CURRENT_LIST_DIR}/package/repair-cereal.cmake)
+else()
   set(cereal_FOUND OFF)  # Older releases are found, but have no such target.
 endif()
 include(${CMAKE_CURRENT_LIST_DIR}/Cblas.cmake)
@@ -26,7 +31,7 @@ macro(cohort_require found description package hint)
   endif()
 endmacro()
 cohort_require(MPI_CXX_FOUND "MPI 3.1 or later" libopenmpi-dev MPI_CXX_COMPILER)
-cohort_require(cohort_cblas_found "a BLAS with cblas.h" libopenblas-dev
+cohort_require(cohort_cblas_found "a BLAS with cblas.h, or MKL" libopenblas-dev
                "COHORT_CBLAS_LIBRARIES and COHORT_CBLAS_INCLUDE_DIR")
 cohort_require(fmt_FOUND "fmt 8 or later" libfmt-dev fmt_ROOT)
 cohort_require(nlohmann_json_FOUND "nlohmann-json 3.9 or later" nlohmann-json3-dev
@@ -35,7 +40,7 @@ cohort_require(COHORT_XXHASH_INCLUDE_DIR "xxHash 0.8 or later" libxxhash-dev
                COHORT_XXHASH_INCLUDE_DIR)
 cohort_require(COHORT_PROTOZERO_INCLUDE_DIR "protozero 1.7 or later" libprotozero-dev
                COHORT_PROTOZERO_INCLUDE_DIR)
-cohort_require(Boost_FOUND "Boost.Context 1.71 or later" libboost-context-dev Boost_ROOT)
+cohort_require(Boost_FOUND "Boost.Context 1.66 or later" libboost-context-dev Boost_ROOT)
 cohort_require(cereal_FOUND "cereal 1.3.1 or later" libcereal-dev cereal_ROOT)
 if(cohort_missing)
   message(FATAL_ERROR "Cohort needs these, and did not find them:\n${cohort_missing}")
@@ -125,7 +130,7 @@ function(cohort_print_summary)
       "  cereal         ${cereal_VERSION} (${cereal_DIR})"
       "  CUDA           ${cohort_status_CUDA}"
       "  NCCL           ${cohort_status_NCCL}"
-      "  Boost.Context  ${Boost_VERSION} (${Boost_DIR})"
+      "  Boost.Context  ${Boost_VERSION} (${Boost_INCLUDE_DIRS})"
       "  Fortran        ${cohort_status_FORTRAN}"
       "  LibTorch       ${cohort_status_LIBTORCH}"
       "  Examples       ${cohort_status_EXAMPLES}"

@@ -57,7 +57,8 @@ cohort_install_library(cohort cohort)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/cohort TYPE INCLUDE PATTERN libtorch EXCLUDE)
 cohort_install_configured(cohort-config.cmake)
 cohort_install_configured(cohort.cmake)
-install(FILES ${templates}/mpi-abi.cmake DESTINATION ${package_directory})
+install(FILES ${templates}/mpi-abi.cmake ${templates}/repair-cereal.cmake
+        DESTINATION ${package_directory})
 write_basic_package_version_file(package/cohort-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/package/cohort-config-version.cmake
         DESTINATION ${package_directory})

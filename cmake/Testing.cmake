@@ -1,5 +1,12 @@
 include(${CMAKE_CURRENT_LIST_DIR}/PythonTests.cmake)
 
+set(cohort_serial_timeout 120)
+set(cohort_mpi_timeout 180)
+if(CMAKE_CROSSCOMPILING_EMULATOR)  # qemu-user takes about ten times as long.
+  set(cohort_serial_timeout 1200)
+  set(cohort_mpi_timeout 1800)
+endif()
+
 # Lets a target see GoogleTest, the library's private headers and tests/support.
 function(cohort_test_settings name)
   cohort_target_defaults(${name})
@@ -9,6 +16,7 @@ function(cohort_test_settings name)
   target_compile_definitions(${name} PRIVATE FIXTURE_DIRECTORY="${PROJECT_SOURCE_DIR}/tests/fixtures")
   # Test code is not worth optimising, and compiles several times faster without.
   target_compile_options(${name} PRIVATE -O0)
+  cohort_disable_warning(${name} dangling-else)  # GoogleTest's macros hide an else.
 endfunction()
 
 function(cohort_test_program name)
@@ -21,7 +29,7 @@ function(cohort_add_test name)
   cohort_test_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES LABELS serial TIMEOUT 120)
+  set_tests_properties(${name} PROPERTIES LABELS serial TIMEOUT ${cohort_serial_timeout})
 endfunction()
 
 # cohort_add_fuzzer(<name> <source>): the libFuzzer program that scripts/fuzz.sh builds with clang.
@@ -104,7 +112,7 @@ function(cohort_add_mpi_run name run)
   cohort_parse_run(${run})
   add_test(NAME ${name}.${backend}.${ranks} COMMAND ${launcher} ${ARGN})
   set_tests_properties(${name}.${backend}.${ranks} PROPERTIES ENVIRONMENT "${environment}"
-    LABELS ${backend} PROCESSORS ${processes} SKIP_RETURN_CODE 77 TIMEOUT 180)
+    LABELS ${backend} PROCESSORS ${processes} SKIP_RETURN_CODE 77 TIMEOUT ${cohort_mpi_timeout})
   if(backend STREQUAL "nccl")
     set_tests_properties(${name}.nccl.${ranks} PROPERTIES
                          FAIL_REGULAR_EXPRESSION "GPU data goes through host memory")

@@ -16,12 +16,7 @@ target_link_libraries(cohort
 
 # A parent project with no build type would otherwise get kernels that are not optimised.
 target_compile_options(cohort PRIVATE $<$<CONFIG:>:-O3>)
-
-# Without fused multiply-adds, every instruction set gives the same bits. The other flags let loops
-# with square roots and selects vectorise, and change no result.
-# A parent's -ffast-math, which is also Intel's default, would remove the checks for NaN.
-target_compile_options(cohort PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno
-                                      -fno-trapping-math -fno-semantic-interposition)
+target_compile_options(cohort PRIVATE ${cohort_library_options})
 
 foreach(layer core gpu serial tensor autograd comm trace nn optim io rpc rpc/references
               data_parallel model_parallel checkpoint differentiable surrogate)

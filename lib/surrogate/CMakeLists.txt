@@ -47,4 +47,4 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
 endif()
 # An option keeps it out of the unity build, where its short local names would meet others.
 set_source_files_properties(cpu/kernels_baseline.cpp TARGET_DIRECTORY cohort
-                            PROPERTIES COMPILE_OPTIONS -fno-math-errno)
+                            PROPERTIES COMPILE_OPTIONS "${cohort_library_options}")

@@ -1,13 +1,12 @@
 #include "tensor/gemm.hpp"
 
-#include <cblas.h>
-
 #include <algorithm>
 #include <limits>
 #include <utility>
 
 #include "core/array/dispatch.hpp"
 #include "gpu/driver.hpp"
+#include "tensor/cblas.hpp"
 #include "tensor/shape.hpp"
 
 namespace cohort::kernels {

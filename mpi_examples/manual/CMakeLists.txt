@@ -18,7 +18,7 @@ endif()
 
 find_package(OpenMP QUIET COMPONENTS CXX)
 manual_program(surrogate $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
-target_compile_options(manual_surrogate PRIVATE -Wno-unknown-pragmas)
+cohort_disable_warning(manual_surrogate unknown-pragmas)
 
 foreach(example collectives adjoint surrogate)
   if(COHORT_WITH_C)

@@ -1,6 +1,3 @@
-# GoogleTest's macros hide an else.
-add_compile_options(-Wno-dangling-else)
-
 add_library(checkpoint_faults OBJECT faults.cpp)
 cohort_test_settings(checkpoint_faults)
 

@@ -18,8 +18,6 @@ cohort_add_mpi_test(comm_test
   RUNS shm:1 shm:2 shm:3 shm:4 shm:16 mpi:2 mpi:3 mpi:5 hybrid:4 hybrid:7 offload:5 single:3
        hosts:2+2 hosts:2+1 hosts:interleaved)
 target_link_libraries(comm_test PRIVATE Eigen3::Eigen)
-# GoogleTest's macros hide an else.
-target_compile_options(comm_test PRIVATE -Wno-dangling-else)
 
 cohort_add_mpi_test(timeout_test SOURCES timeout_test.cpp
   RUNS shm:2 shm:4 mpi:3 hybrid:5 single:3 hosts:2+1)

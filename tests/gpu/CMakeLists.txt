@@ -1,6 +1,3 @@
-# GoogleTest's macros hide an else.
-add_compile_options(-Wno-dangling-else)
-
 cohort_add_gpu_test(device_test SOURCES copy_test.cpp stream_test.cpp)
 cohort_add_gpu_test(compute_test SOURCES operations_test.cpp training_test.cpp)
 cohort_add_gpu_test(simulator_test SOURCES simulator_test.cpp SIMULATED_ONLY)

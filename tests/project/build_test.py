@@ -78,6 +78,33 @@ class MissingDependencies(BuildTest):
         self.assertIn("libfmt-dev", output)
         self.assertIn("a BLAS with cblas.h", output)
 
+    def test_a_blas_with_64_bit_integers_is_refused(self):
+        output = self.configure(ROOT, "-DCOHORT_CBLAS_LIBRARIES=mkl_intel_ilp64", succeeds=False)
+        self.assertIn("Cohort calls BLAS with 32-bit integers", output)
+
+    def test_a_compiler_that_is_too_old_is_named(self):
+        as_gcc_8 = ["-DCMAKE_CXX_COMPILER=g++", "-DCMAKE_CXX_FLAGS=-U__GNUC__ -D__GNUC__=8"]
+        output = " ".join(self.configure(ROOT, *as_gcc_8, succeeds=False).split())
+        self.assertRegex(output, r"needs GCC 11, .* but the compiler is GNU 8\.")
+
+    def test_a_standard_library_that_is_too_old_is_named(self):
+        stand_in = "#include_next <coroutine>\n#undef _GLIBCXX_RELEASE\n#define _GLIBCXX_RELEASE 10"
+        (self.folder / "coroutine").write_text(stand_in + "\n")
+        output = self.configure(ROOT, f"-DCMAKE_CXX_FLAGS=-isystem {self.folder}", succeeds=False)
+        self.assertIn("libstdc++ of GCC 11", " ".join(output.split()))
+
+    def test_rhels_boost_without_a_cmake_package_is_found(self):
+        self.configure(CONSUMER, f"-DCOHORT_CHECKOUT={ROOT}", "-DBoost_NO_BOOST_CMAKE=ON")
+        cache = (self.build_dir / "CMakeCache.txt").read_text()
+        self.assertRegex(cache, "Boost_CONTEXT_LIBRARY_RELEASE:FILEPATH=.*libboost_context")
+
+    def test_ubuntus_cereal_with_a_wrong_folder_is_accepted(self):
+        (self.folder / "cereal-config.cmake").write_text(
+            "add_library(cereal::cereal INTERFACE IMPORTED)\n"
+            "target_include_directories(cereal::cereal INTERFACE /include)\n"
+        )
+        self.configure(CONSUMER, f"-DCOHORT_CHECKOUT={ROOT}", f"-Dcereal_DIR={self.folder}")
+
     def test_a_cereal_that_is_too_old_is_named(self):
         (self.folder / "cereal-config.cmake").write_text("add_library(cereal INTERFACE IMPORTED)\n")
         output = self.configure(ROOT, f"-Dcereal_DIR={self.folder}", succeeds=False)

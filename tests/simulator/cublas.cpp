@@ -1,6 +1,5 @@
 // The part of cuBLAS that Cohort calls, computed by the host's BLAS, and what loads it.
 
-#include <cblas.h>
 #include <cublas_v2.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "gpu/cuda/libraries.hpp"
 #include "simulator/machine.hpp"
+#include "tensor/cblas.hpp"
 
 namespace cohort::simulator {
 namespace {

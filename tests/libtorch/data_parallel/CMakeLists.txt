@@ -5,7 +5,6 @@ cohort_add_libtorch_test(libtorch_data_parallel_test
 if(NOT COHORT_WITH_LIBTORCH)
   return()
 endif()
-target_compile_options(libtorch_data_parallel_test PRIVATE -Wno-dangling-else)
 
 cohort_mpi_command(launcher 2)
 list(JOIN launcher "|" launcher)
