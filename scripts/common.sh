@@ -120,14 +120,14 @@ install_without_services() (
   done
 )
 
-# install_from_conda PREFIX PACKAGE, unless it is there already.
+# install_from_conda PREFIX PACKAGE..., unless they are there already.
 install_from_conda() {
   [[ -f $1/installed ]] && return
-  have micromamba || die "micromamba is needed to install $2, and is not on the PATH"
-  say "Installing $2 from conda-forge into $1"
+  have micromamba || die "micromamba is needed to install ${*:2}, and is not on the PATH"
+  say "Installing ${*:2} from conda-forge into $1"
   # An interrupted installation leaves a directory that micromamba refuses.
   rm -rf "$1"
-  micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "$2"
+  micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
   touch "$1/installed"
 }
 
