@@ -84,6 +84,8 @@ set_up_aarch64() {
   fi
   local lib=$prefix/usr/lib/aarch64-linux-gnu
   export CXX=aarch64-linux-gnu-g++ QEMU_LD_PREFIX=$prefix
+  # qemu-user lacks process_vm_readv, with which Open MPI 4 and 5 would reach other ranks' memory.
+  export OMPI_MCA_btl_vader_single_copy_mechanism=emulated OMPI_MCA_smsc=^cma
   # With this GCC would fuse multiplies and adds, if the build let it, and so change pinned results.
   flags+=" -O1 -fexpensive-optimizations"
   options+=(-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_SYSROOT="$prefix"
