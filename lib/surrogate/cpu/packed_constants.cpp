@@ -65,7 +65,7 @@ const T* PackedConstants<T>::repeated(const Graph& graph, ConstantId constant, s
   const T*& found = repeated_[{constant, count}];
   if (found != nullptr) return found;
   T* const packed = memory_.emplace_back(allocate_aligned<T>(count)).get();
-  const Array zero(std::vector{0.0});
+  const Array zero(std::vector<double>{0.0});
   const Array& values = constant == no_constant ? zero : graph.constants[constant].values;
   for (std::int64_t i = 0; i < count + slack_count<T>; ++i) {
     packed[i] = static_cast<T>(values[i % values.size()]);
