@@ -2,6 +2,8 @@
 
 #include <cohort/checkpoint/checkpointer.hpp>
 
+#include "core/error/namespaces.hpp"
+
 // The entries for Cohort's own kinds of state. Their keys are part of the format.
 
 namespace cohort::detail::data_parallel {

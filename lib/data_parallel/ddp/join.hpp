@@ -45,6 +45,6 @@ class Join final : public ReplicaParticipant {
 void broadcast_gradients(Replica& replica, int root);
 
 /// Collective. Gives `optimizer` the root's rates, and its state for the models on the group.
-void broadcast_optimizer(const Replica& replica, optim::Optimizer& optimizer, int root);
+void broadcast_optimizer(const Replica& replica, cohort::optim::Optimizer& optimizer, int root);
 
 }  // namespace cohort::detail::data_parallel

@@ -13,10 +13,10 @@ namespace cohort::detail::data_parallel {
 /// One of Cohort's own modules as the model of a replica.
 class ModuleAdapter final : public ModelAdapter {
  public:
-  explicit ModuleAdapter(const nn::Module& module) : module_(module) { update(); }
+  explicit ModuleAdapter(const cohort::nn::Module& module) : module_(module) { update(); }
 
   /// The replica's model must be a `ModuleAdapter`.
-  static const nn::Module& module_of(const Replica& replica) noexcept;
+  static const cohort::nn::Module& module_of(const Replica& replica) noexcept;
 
   /// The replica that reduces this parameter's gradient, if there is one.
   static std::shared_ptr<Replica> replica_of(const Tensor& parameter);
@@ -26,7 +26,7 @@ class ModuleAdapter final : public ModelAdapter {
   NamedTensors named_buffers() const override { return module_.named_buffers(); }
 
  private:
-  nn::Module module_;
+  cohort::nn::Module module_;
   std::map<const TensorData*, std::unique_ptr<ParameterAdapter>> adapters_;
 };
 

@@ -10,7 +10,6 @@ namespace cohort {
 namespace {
 
 using namespace detail;
-using namespace detail::data_parallel;
 
 /// Scratch and arithmetic on the bucket's device.
 struct Workspace {
