@@ -8,6 +8,7 @@ target_sources(cohort PRIVATE
   graph/array.cpp
   graph/gradient.cpp
   graph/graph.cpp
+  model/array_wording.cpp
   model/config.cpp
   model/dense_model.cpp
   model/description_object.cpp

@@ -325,7 +325,8 @@ TEST(Drift, AKindThatCannotBeAdjustedThrowsOnceTheDataIsFarAway) {
   growing.train_with_outlier(&Batch::p, -9999, 5e-6);
   growing.train(5e-6);
   growing.train(1, 7);
-  EXPECT_REFUSED(StateError, growing.train(1), "Call fit_standardization with typical samples");
+  EXPECT_REFUSED(StateError, growing.train(1),
+                 "Call Trainer::fit_standardization with typical samples");
   EXPECT_EQ(growing.trainer.step_count(), 30);
   growing.train(5e-6);
 

@@ -8,6 +8,7 @@ namespace cohort::test {
 namespace {
 
 using surrogate::one_sample;
+using surrogate::sample_dims;
 
 Trainer trained(const std::string& dtype, const std::string& activation,
                 const std::string& hidden) {
@@ -56,6 +57,92 @@ TEST(Predicting, ASamplesResultDependsOnNeitherItsBatchNorItsLayout) {
   predictor.predict({{t, -1}, {p_then_rain, 0}}, {{q, -1}, {p_then_rain, 0}});
   EXPECT_TRUE(is_near(transpose(q), cast(batch.q, DType::float32), 0));
   EXPECT_TRUE(is_near(Tensor::from(p_then_rain), batch.rain, 0));
+}
+
+/// The samples of `flat` on a grid of `ny` rows with a halo, as dimensions `y` and `x` of an array.
+Tensor on_grid(const Tensor& flat, std::int64_t ny, int y, int x, std::int64_t halo) {
+  const std::int64_t nx = flat.size(0) / ny;
+  const Strides packed = row_major_strides(flat.shape());
+  Shape shape;
+  Strides strides;
+  for (int dim = 0, next = 1; dim <= flat.shape().size(); ++dim) {
+    const int from = dim == y || dim == x ? 0 : next++;
+    shape.push_back(dim == y ? ny : dim == x ? nx : flat.size(from));
+    strides.push_back(dim == y ? nx * packed[0] : packed[from]);
+  }
+  Shape padded = shape;
+  padded[x] += 2 * halo;
+  Tensor grid = slice(Tensor::zeros(padded, flat.dtype()), x, halo, halo + nx);
+  grid.copy_from(Tensor::from(ConstView(flat.view().data(), {flat.dtype(), shape, strides})));
+  return grid;
+}
+
+TEST(Predicting, GridsGiveTheBitsOfAListOfSamples) {
+  constexpr int ny = 7;
+  for (const char* const model : {"float32", "float64"}) {
+    for (const char* const standardize : {"none", "element"}) {
+      const std::string description = fmt::format(
+          R"({{"inputs": [{{"name": "x", "shape": 14, "standardize": "{0}"}}], "dtype": "{1}",
+               "outputs": [{{"name": "y", "shape": 9, "standardize": "{0}"}}]}})",
+          standardize, model);
+      for (const DType dtype : {DType::float32, DType::float64}) {
+        const Tensor x = Tensor::randn({ny * 19, 14}, dtype) * 3 + 1;
+        const Tensor by_y = Tensor::randn({ny * 19, 9}, dtype);
+        const Tensor y = by_y.clone();
+        const Tensor by_x = x.clone();
+        Trainer trainer = Trainer::from_json(world(), description);
+        trainer.train({x, 0}, {by_y, 0});
+        const Predictor predictor(trainer);
+        predictor.predict_with_gradient({x, 0}, {y, 0}, {by_y, 0}, {by_x, 0});
+        for (const auto& where : {std::array{0, 1, 1}, {0, 2, 2}, {1, 2, 0}, {1, 2, 1}}) {
+          const auto grid = [&](const Tensor& flat) {
+            return on_grid(flat, ny, where[0], where[1], where[2]);
+          };
+          const int dims = sample_dims(where[0], where[1]);
+          const Tensor y_grid = grid(y * 0);
+          const Tensor by_x_grid = grid(x * 0);
+          predictor.predict_with_gradient({grid(x), dims}, {y_grid, dims}, {grid(by_y), dims},
+                                          {by_x_grid, dims});
+          EXPECT_TRUE(is_near(y_grid, grid(y), 0));
+          EXPECT_TRUE(is_near(by_x_grid, grid(by_x), 0));
+        }
+      }
+    }
+  }
+}
+
+TEST(Predicting, ATrainerTakesGridsAsItTakesLists) {
+  Trainer on_lists = Trainer::from_json(world(), described());
+  Trainer on_grids = Trainer::from_json(world(), described());
+  const Batch list = Batch::drawn(20, world().rank());
+  const Tensor t = on_grid(list.t, 4, 0, 3, 1);
+  const Tensor p = on_grid(list.p, 4, 0, 1, 2);
+  const Tensor q = on_grid(list.q, 4, 1, 2, 1);
+  const std::vector<surrogate::Samples> inputs{{t, sample_dims(0, 3)}, {p, sample_dims(0, 1)}};
+  const auto train = [&] {
+    return on_grids.train(inputs, {{q, sample_dims(1, 2)}, {list.rain, 0}});
+  };
+  for (int step = 0; step < 3; ++step) EXPECT_EQ(train(), list.train(on_lists));
+  const Batch expected = list.predicted_by(on_lists);
+  on_grids.predict(inputs, {{q, sample_dims(1, 2)}, {list.rain, 0}});
+  EXPECT_TRUE(is_near(q, on_grid(expected.q, 4, 1, 2, 0), 0));
+  slice(slice(p, 0, 2, 3), 1, 3, 4).fill(NAN);
+  EXPECT_REFUSED(ArgumentError, train(), "input 'p' has nan at [2, 3] of its array");
+}
+
+TEST(Predicting, AStencilOnAGridMayRunInPlace) {
+  constexpr int n = 30;
+  const Predictor predictor(Trainer::from_json(world(), R"({"inputs": [{"name": "x", "shape": 3}],
+                                      "outputs": [{"name": "y"}]})"));
+  for (const int step : {1, n + 2}) {
+    Values u = values_of(Tensor::randn({n + 2, n + 2}));
+    const ConstView x(u.data(), {n, n, 3}, {n + 2, 1, step});
+    const View y(&u[step], {n, n}, {n + 2, 1});
+    Values expected(y.numel());
+    predictor.predict({x, sample_dims(0, 1)}, {expected, 0});
+    predictor.predict({x, sample_dims(0, 1)}, {y, sample_dims(0, 1)});
+    EXPECT_EQ(values_of(Tensor::from(y)), expected) << step;
+  }
 }
 
 TEST(Predicting, OutputsMayOverwriteOtherSamplesInputs) {

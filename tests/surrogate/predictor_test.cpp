@@ -44,6 +44,7 @@ namespace {
 
 using surrogate::one_sample;
 using surrogate::Predictor;
+using surrogate::sample_dims;
 
 const char* const fixture = FIXTURE_DIRECTORY "/surrogate/save";
 
@@ -127,6 +128,54 @@ TEST(Predictor, NeedsNoHeapAndLittleStackEvenInAThreadsFirstCall) {
   }
 }
 
+TEST(Predictor, UpdatesAGridInPlaceWithoutAllocating) {
+  constexpr int nx = 37;
+  constexpr int ny = 9;
+  const Predictor predictor(fixture);
+  Arrays expected(1);
+  expected.run(predictor);
+  // As state(nx + 2, 7, ny) in Fortran: t, and then p. The outputs take the first five levels.
+  constexpr int row = nx + 2;
+  Values state(ny * 7 * row);
+  for (std::size_t i = 0; i < state.size(); ++i) {
+    state[i] = i / row % 7 < 6 ? expected.t[i / row % 7] : expected.p[0];
+  }
+  const View t(&state[1], {ny, 2, 3, nx}, {7 * row, 3 * row, row, 1});
+  const View p(&state[1 + 6 * row], {ny, nx}, {7 * row, 1});
+  const View q(&state[1], {ny, 4, nx}, {7 * row, row, 1});
+  const View rain(&state[1 + 4 * row], p);
+  const int before = allocations;
+  constexpr int ends = sample_dims(0, -1);
+  predictor.predict({{t, ends}, {p, ends}}, {{q, ends}, {rain, ends}});
+  EXPECT_EQ(allocations, before);
+  for (std::size_t i = 0; i < state.size(); ++i) {
+    const std::size_t level = i / row % 7;
+    const bool is_halo = i % row == 0 || i % row == row - 1;
+    if (level < 4) {
+      ASSERT_EQ(state[i], is_halo ? expected.t[level] : expected.q[level]) << i;
+    }
+  }
+}
+
+TEST(Predictor, NeverGuessesWhichDimensionsCountSamples) {
+  Arrays arrays(12);
+  const Predictor predictor(fixture);
+  const auto predict = [&](const Shape& t, int t_dims, const Shape& q, int q_dims) {
+    predictor.predict({{View(arrays.t.data(), t), t_dims}, {arrays.p, 0}},
+                      {{View(arrays.q.data(), q), q_dims}, {arrays.rain, 0}});
+  };
+  constexpr int first = sample_dims(0, 1);
+  predict({3, 4, 2, 3}, first, {3, 4, 4}, first);
+  EXPECT_REFUSED(ArgumentError, predict({3, 4, 2, 3}, first, {3, 4, 4}, 0),
+                 "fit with surrogate::sample_dims(0, 1) or surrogate::sample_dims(0, 2)");
+  EXPECT_REFUSED(ArgumentError, predict({3, 4, 2, 3}, first, {4, 3, 4}, first),
+                 "output 'q' form a grid of [4, 3], but those of input 't' form one of [3, 4]");
+  for (const int bad : {sample_dims(0, 0), sample_dims(0, -2), sample_dims(0, 2),
+                        sample_dims(0, -3), sample_dims(0, 99)}) {
+    EXPECT_REFUSED(ArgumentError, predict({12, 2, 3}, 0, {12, 4}, bad), "each once");
+  }
+}
+
 TEST(Predictor, RefusesMisuse) {
   Arrays arrays(2);
   Predictor predictor;
@@ -140,7 +189,8 @@ TEST(Predictor, RefusesMisuse) {
   const View q(arrays.q.data(), {2, 4});
   EXPECT_REFUSED(ArgumentError, predict(t, 3, q), "It would fit with sample_dim 0");
   EXPECT_REFUSED(ArgumentError, predict(t, one_sample, q), "float64[2, 2, 3] as one sample");
-  EXPECT_REFUSED(ArgumentError, predict(View(arrays.t.data(), {2, 3}), 0, q), "say one_sample");
+  EXPECT_REFUSED(ArgumentError, predict(View(arrays.t.data(), {2, 3}), 0, q),
+                 "say surrogate::one_sample");
   EXPECT_REFUSED(ArgumentError, predict(View(nullptr, t), 0, q), "null pointer");
   EXPECT_REFUSED(ArgumentError, predict(t, 0, View(arrays.q.data(), {2, 4}, {0, 1})), "overlap");
   EXPECT_EQ(arrays.q, Values(8));

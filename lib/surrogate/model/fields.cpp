@@ -6,43 +6,33 @@
 #include "core/array/copy.hpp"
 #include "core/error/report.hpp"
 #include "gpu/copy.hpp"
+#include "surrogate/model/array_wording.hpp"
 
 namespace cohort::detail::surrogate {
 namespace {
 
 using surrogate::Field;
-using surrogate::one_sample;
 
-/// What the caller may have meant by an array that does not fit.
-std::string hint(const Field& field, const Layout& array, int sample_dim) {
-  for (int dim = 0; dim < array.ndim(); ++dim) {
-    if (!place(field.shape, array, dim)) continue;
-    return fmt::format("It would fit with sample_dim {}, which is dimension {} in Fortran", dim,
-                       array.ndim() - dim);
+Dims select_dims(const Dims& values, unsigned dims) {
+  Dims selected;
+  for (int dim = 0; dim < values.size(); ++dim) {
+    if (has_dim(dims, dim)) selected.push_back(values[dim]);
   }
-  if (place(field.shape, array, one_sample)) return "If it is a single sample, say one_sample";
-  Shape reversed = field.shape;
-  std::ranges::reverse(reversed);
-  if (place(reversed, array, sample_dim)) {
-    return "A description lists the slowest dimension first, which is the reverse of Fortran";
-  }
-  return "Its other dimensions must be the field's shape";
+  return selected;
 }
 
 [[noreturn, gnu::cold]] void refuse_shape(std::string_view operation, std::string_view role,
                                           const Field& field, const Layout& array, int sample_dim) {
-  fail("{}: {} '{}' has the shape {}, but its array is {} {}. {}", operation, role, field.name,
-       to_string(field.shape), to_string(array),
-       sample_dim == one_sample ? "as one sample" : fmt::format("with sample_dim {}", sample_dim),
-       hint(field, array, sample_dim));
+  fail("{}: {} '{}' {}", operation, role, field.name,
+       ArrayWording(sample_dim).mismatch(field, array));
 }
 
 [[noreturn, gnu::cold]] void refuse_count(std::string_view operation, std::string_view role,
                                           const std::vector<Field>& fields, std::size_t given) {
   std::string names;
   for (const Field& field : fields) names += fmt::format(" '{}'", field.name);
-  fail("{}: there are {} {} arrays, but the description needs one for each of{}", operation, given,
-       role, names);
+  fail("{}: there are {} {} arrays, but the model needs one for each of{}", operation, given, role,
+       names);
 }
 
 /// True only where an overlap is certain, since strided arrays may interleave without one.
@@ -78,6 +68,36 @@ Tensor find_tensor(const NamedTensors& tensors, std::string_view name, const Sha
   return found->tensor;
 }
 
+Layout samples_first_layout(const Shape& shape, const Layout& array, int sample_dim) {
+  const Placement placement = *place(shape, array, sample_dim);
+  if (!placement.has_several_sample_dims()) {
+    return {array.dtype(), with_samples(placement.samples, shape),
+            with_samples(placement.sample_stride, placement.strides)};
+  }
+  Shape extents = select_dims(array.shape(), placement.sample_dims);
+  Strides strides = select_dims(array.strides(), placement.sample_dims);
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] == 1) continue;
+    extents.push_back(shape[dim]);
+    strides.push_back(placement.strides[dim]);
+  }
+  return {array.dtype(), extents, strides};
+}
+
+// Grids of nx × ny and ny × nx have as many samples, but would pair the wrong ones.
+void ArrayCheck::require_same_grid(const Grid& grid, int sample_dim) {
+  if (first_grid_.field == nullptr) first_grid_ = grid;
+  const Shape extents = select_dims(grid.array->shape(), grid.sample_dims);
+  const Shape first = select_dims(first_grid_.array->shape(), first_grid_.sample_dims);
+  if (extents == first) return;
+  const ArrayWording wording(sample_dim);
+  fail(
+      "{}: the samples of {} '{}' form a grid of {}, but those of {} '{}' form one of {}. Sample "
+      "dimensions must have the same extents in the same order",
+      operation_, grid.role, grid.field->name, wording.shape(extents), first_grid_.role,
+      first_grid_.field->name, wording.shape(first));
+}
+
 template <class ViewType>
 ArrayCheck& ArrayCheck::add(std::string_view role, const std::vector<Field>& fields,
                             const surrogate::BasicFields<ViewType>& arrays) {
@@ -91,7 +111,8 @@ ArrayCheck& ArrayCheck::add(std::string_view role, const std::vector<Field>& fie
     const ViewType& view = arrays.all()[i].view;
     const int sample_dim = arrays.all()[i].sample_dim;
     const auto refuse = [&](std::string_view problem) {
-      fail("{}: {} '{}', which is {}, {}", operation_, role, field.name, to_string(view), problem);
+      fail("{}: {} '{}', which is {}, {}", operation_, role, field.name,
+           ArrayWording(sample_dim).layout(view), problem);
     };
     if (view.dtype() != DType::float32 && view.dtype() != DType::float64) {
       refuse("must be float32 or float64");
@@ -121,6 +142,9 @@ ArrayCheck& ArrayCheck::add(std::string_view role, const std::vector<Field>& fie
       fail("{}: {} '{}' has {} samples, but {} '{}' has {}", operation_, role, field.name,
            placement->samples, first_role_, first_->name, samples_);
     }
+    if (placement->has_several_sample_dims() && samples_ > 0) {
+      require_same_grid({role, &field, &view, placement->sample_dims}, sample_dim);
+    }
   }
   if constexpr (std::is_same_v<ViewType, View>) written_ = arrays.all();
   return *this;
@@ -140,10 +164,9 @@ void require_finite(std::string_view operation, std::string_view role,
     gpu::copy(View(values.data(), view.shape()), view);
     const auto bad = std::ranges::find_if(values, [](double x) { return !std::isfinite(x); });
     if (bad == values.end()) continue;
-    const std::int64_t size = element_count(fields[i].shape);
-    const std::int64_t index = bad - values.begin();
-    fail("{}: {} '{}' has {} at element {} of sample {}, counting from 0. Leave that sample out",
-         operation, role, fields[i].name, *bad, index % size, index / size);
+    const surrogate::Samples& array = arrays.all()[i];
+    fail("{}: {} '{}' has {} at {}. Leave that sample out", operation, role, fields[i].name, *bad,
+         ArrayWording(array.sample_dim).position(fields[i], array.view, bad - values.begin()));
   }
 }
 

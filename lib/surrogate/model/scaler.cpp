@@ -143,11 +143,16 @@ Tensor Scaler::read(const surrogate::Samples& array, DType dtype, Device device)
   const ConstView view = samples_first(field_, array);
   Tensor values = Tensor::empty(view.shape(), dtype, device);
   if (view.numel() > 0) gpu::copy(values.mutable_view(), view);
-  return values;
+  const Shape shape =
+      with_samples(place(field_.shape, array.view, array.sample_dim)->samples, field_.shape);
+  return view.shape() == shape ? values : reshape(values, shape);
 }
 
 void Scaler::write(const Tensor& values, const surrogate::MutableSamples& array) const {
-  gpu::copy(samples_first(field_, array), values.view());
+  const View view = samples_first(field_, array);
+  const Tensor shaped =
+      values.shape() == view.shape() ? values : reshape(values.detach(), view.shape());
+  gpu::copy(view, shaped.view());
 }
 
 Tensor Scaler::standardized(const surrogate::Samples& array) const {
@@ -195,7 +200,7 @@ void Scalers::require_fitted(std::string_view operation) const {
   if (are_fitted()) return;
   fail<StateError>(
       "{}: the description standardises fields, but the trainer has seen no samples to fit them "
-      "to. Call its fit_standardization or train first",
+      "to. Call Trainer::fit_standardization or Trainer::train first",
       operation);
 }
 

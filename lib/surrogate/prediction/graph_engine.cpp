@@ -8,6 +8,7 @@
 #include "surrogate/model/fields.hpp"
 #include "surrogate/prediction/engine.hpp"
 #include "surrogate/prediction/overlap.hpp"
+#include "surrogate/prediction/transpose.hpp"
 
 namespace cohort::detail::surrogate {
 namespace {
@@ -61,9 +62,10 @@ void move_element(T& inner, Outer& outer, double shift, double factor) {
   }
 }
 
+/// Moves `rows` samples that lie evenly spaced from `array` on.
 template <bool Scales, class T, class Outer>
-void move_field(const Tile<T>& tile, const Columns& columns, Outer* array,
-                const Placement& placement) {
+void move_rows(T* values, std::int64_t rows, const Columns& columns, Outer* array,
+               const Placement& placement) {
   // A run is a line along the field's last dimensions, as far as they have one stride.
   const Shape& shape = columns.shape;
   std::int64_t length = 1;
@@ -73,19 +75,18 @@ void move_field(const Tile<T>& tile, const Columns& columns, Outer* array,
     if (length == 1) step = placement.strides[outer_dims - 1];
     if (shape[outer_dims - 1] > 1 && placement.strides[outer_dims - 1] != step * length) break;
   }
-  std::int64_t rows = tile.rows;
   const std::int64_t inner_stride = columns.size;
   const std::int64_t outer_stride = placement.sample_stride;
   if (!Scales && step == 1 && length == inner_stride && outer_stride == length) {
     length *= std::exchange(rows, 1);
   }
   for (std::int64_t element = 0; element < columns.size; element += length) {
-    Outer* outer = array + tile.first * outer_stride;
+    Outer* outer = array;
     std::int64_t run = element == 0 ? 0 : element / length;
     for (int dim = outer_dims - 1; run > 0; run /= shape[dim--]) {
       outer += run % shape[dim] * placement.strides[dim];
     }
-    T* const inner = tile.values + element;
+    T* const inner = values + element;
     const double* const shifts = Scales ? columns.shifts.data() + element : nullptr;
     const double* const factors = Scales ? columns.factors.data() + element : nullptr;
     if (step == 1 && length >= 8) {
@@ -100,14 +101,62 @@ void move_field(const Tile<T>& tile, const Columns& columns, Outer* array,
       });
       continue;
     }
-    for (std::int64_t i = 0; i < length; ++i) {
+    // Whole blocks are transposed in registers, and the loop below takes the edges.
+    const bool transposes = outer_stride == 1 && rows >= block_size && length >= block_size;
+    const std::int64_t block_rows = transposes ? rows - rows % block_size : 0;
+    const std::int64_t block_length = length - length % block_size;
+    if (transposes) {
+      vectorized([=] {
+        move_transposed<Scales>(inner, inner_stride, outer, step, block_rows, block_length, shifts,
+                                factors);
+      });
+    }
+    for (std::int64_t i = block_rows == rows ? block_length : 0; i < length; ++i) {
       const double shift = Scales ? shifts[i] : 0;
       const double factor = Scales ? factors[i] : 1;
-      for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t row = i < block_length ? block_rows : 0; row < rows; ++row) {
         move_element<Scales>(inner[row * inner_stride + i], outer[row * outer_stride + i * step],
                              shift, factor);
       }
     }
+  }
+}
+
+/// Evenly spaced samples: where the first is in the array, and how many there are.
+struct SampleRun {
+  std::int64_t offset = 0;
+  std::int64_t length = 0;
+};
+
+/// The run that starts at `sample`. It spans the last sample dimensions, as far as they have one
+/// stride.
+SampleRun run_from(std::int64_t sample, const Layout& array, const Placement& placement) {
+  SampleRun run;
+  std::int64_t whole = 1;
+  bool is_even = true;
+  std::int64_t rest = sample;
+  for (int dim = array.ndim() - 1; dim >= 0; --dim) {
+    if (!has_dim(placement.sample_dims, dim)) continue;
+    run.offset += rest % array.shape()[dim] * array.strides()[dim];
+    rest /= array.shape()[dim];
+    is_even = is_even && array.strides()[dim] == whole * placement.sample_stride;
+    if (is_even) whole *= array.shape()[dim];
+  }
+  run.length = whole - sample % whole;
+  return run;
+}
+
+template <bool Scales, class T, class Outer>
+void move_field(const Tile<T>& tile, const Columns& columns, Outer* array, const Layout& layout,
+                const Placement& placement) {
+  for (std::int64_t row = 0; row < tile.rows;) {
+    const SampleRun run = placement.has_several_sample_dims()
+                              ? run_from(tile.first + row, layout, placement)
+                              : SampleRun{tile.first * placement.sample_stride, tile.rows};
+    const std::int64_t rows = std::min(run.length, tile.rows - row);
+    move_rows<Scales>(tile.values + row * columns.size, rows, columns, array + run.offset,
+                      placement);
+    row += rows;
   }
 }
 
@@ -123,8 +172,8 @@ void move_fields(const Tile<T>& tile, const std::int64_t* offsets, const std::ve
     const std::optional placement = place(columns.shape, view, arrays.all()[i].sample_dim);
     const Tile<T> field{tile.values + offsets[i], tile.first, tile.rows};
     const auto move = [&](auto* array) {
-      if (columns.shifts.empty()) return move_field<false>(field, columns, array, *placement);
-      move_field<true>(field, columns, array, *placement);
+      if (columns.shifts.empty()) return move_field<false>(field, columns, array, view, *placement);
+      move_field<true>(field, columns, array, view, *placement);
     };
     if (view.dtype() == DType::float32) {
       move(static_cast<Float*>(view.data()));

@@ -28,8 +28,10 @@ std::string fields_in_words(const surrogate::Description& description) {
 PredictorState::Lease::Lease(const PredictorState& state, std::string_view operation)
     : state_(state), engine_(state.current_.load()) {
   if (engine_ == nullptr) {
-    fail<StateError>("{}: the predictor has no weights yet; call load, update or receive first",
-                     operation);
+    fail<StateError>(
+        "{}: the predictor has no weights yet; call Predictor::load, Predictor::update or "
+        "Predictor::receive first",
+        operation);
   }
   std::vector<Slot>& slots = state.slots_;
   const auto take = [&](Slot& slot) {

@@ -98,8 +98,8 @@ std::optional<double> StatisticsFollower::add(std::string_view operation, const 
     fail<StateError>(
         "{}: training has stalled, so this step was not taken. For {} or more batches in a row, "
         "some element (now one of '{}') has lain too far from its statistics to be trained on, as "
-        "when a front crosses a field at rest. Call fit_standardization with typical samples "
-        "before the first step, or give the field \"standardize\": \"field\"",
+        "when a front crosses a field at rest. Call Trainer::fit_standardization with typical "
+        "samples before the first step, or give the field \"standardize\": \"field\"",
         operation, most_skipped_blocks, scalers[farthest].field().name);
   }
   return weight;
@@ -119,8 +119,8 @@ void StatisticsFollower::require_near(std::string_view operation, const Scalers&
           "{}: the first batch gave '{}' a mean of {:.3g} and a deviation of {:.3g}{}, but the "
           "data "
           "now needs {:.3g} and {:.3g}, so this step was not taken. Only a dense model can be "
-          "adjusted to new statistics. Call fit_standardization with typical samples before the "
-          "first step, or start training once the data is typical",
+          "adjusted to new statistics. Call Trainer::fit_standardization with typical samples "
+          "before the first step, or start training once the data is typical",
           operation, scalers[i].field().name, used.mean, std::sqrt(used.variance),
           statistics.pools() > 1 ? fmt::format(" at index {}", pool) : "", data.mean,
           std::sqrt(data.variance));
