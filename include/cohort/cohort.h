@@ -522,13 +522,38 @@ cohort_status cohort_stop_agree(const cohort_stop* stop, const cohort_group* gro
 /** In place of a sample dimension: the array is one sample. */
 enum { COHORT_ONE_SAMPLE = INT32_MIN };
 
-/** One field's values: a float32 or float64 array, which need only last for the call, and its
- * dimension that counts the samples. A negative one counts from the end. Calls take a list of
- * these, in the order of the description's fields. */
+/** In place of a sample dimension: several, in any order. With dimensions 1 and 2, t[nlev][ny][nx]
+ * is ny * nx columns. Any complaint is left to the call that uses the result. */
+int cohort_sample_dims(const int* dims, int count);
+
+/** The same for a Fortran array whose dimensions were reversed. These count as they do in Fortran,
+ * and so do the errors about the array. */
+int cohort_sample_dims_from_fortran(const int* dims, int count);
+
+/** One field's values: an array, which need only last for the call, and its dimension that counts
+ * the samples. A negative one counts from the end. Calls take a list of these, in the order of the
+ * model's fields. */
 typedef struct cohort_samples {
   cohort_array array;
   int sample_dim;
 } cohort_samples;
+
+/** An input or an output of a model. */
+typedef struct cohort_field {
+  const char* name;
+  cohort_dtype dtype; /**< As the model has it. Either real type will do for a real field. */
+  int ndim;
+  int64_t shape[COHORT_MAX_DIMS]; /**< Of one sample, slowest dimension first. */
+} cohort_field;
+
+/** A model's fields, in the order in which calls take them. The lists and the names last until the
+ * trainer or predictor is destroyed. */
+typedef struct cohort_fields {
+  const cohort_field* inputs;
+  const cohort_field* outputs;
+  int input_count;
+  int output_count;
+} cohort_fields;
 
 /** Collective. `description` is JSON text if it starts with '{' or a comment, and otherwise the
  * path of a file that holds it: see docs/surrogates.md. */
@@ -562,6 +587,7 @@ cohort_status cohort_trainer_predict(cohort_trainer* trainer, const cohort_sampl
                                      int input_count, const cohort_samples* outputs,
                                      int output_count);
 cohort_status cohort_trainer_step_count(const cohort_trainer* trainer, int64_t* steps);
+cohort_status cohort_trainer_fields(const cohort_trainer* trainer, cohort_fields* fields);
 
 /** The next step's learning rate. Setting it is collective, with one value on all ranks, and
  * replaces the description's rate and schedule. */
@@ -571,6 +597,9 @@ cohort_status cohort_trainer_set_lr(cohort_trainer* trainer, double lr);
 /** Collective. `path` is a directory, which any number of ranks can load. */
 cohort_status cohort_trainer_save(const cohort_trainer* trainer, const char* path);
 cohort_status cohort_trainer_load(cohort_trainer* trainer, const char* path);
+
+/** Not collective. Writes a dense or ONNX model, with its standardisation, as one ONNX file. */
+cohort_status cohort_trainer_export_onnx(const cohort_trainer* trainer, const char* path);
 
 /** Collective over `group`, whose other ranks call this or cohort_predictor_receive. */
 cohort_status cohort_trainer_publish(const cohort_trainer* trainer, const cohort_group* group,
@@ -583,12 +612,12 @@ typedef struct cohort_predictor_options {
 #define COHORT_PREDICTOR_DEFAULTS \
   { sizeof(cohort_predictor_options), 0 }
 
-/** With the weights of a save, or with none yet if `path` is NULL. It needs no MPI. */
+/** From a save or a model's file, or with no weights yet if `path` is NULL. It needs no MPI. */
 cohort_status cohort_predictor_create(const char* path, const cohort_predictor_options* options,
                                       cohort_predictor** predictor);
 
-/** On host arrays, from any number of threads at once. For a dense model, and up to 32 fields in a
- * list, it takes no lock and allocates nothing. */
+/** On host arrays, from any number of threads at once. In the native engine, with up to 32 fields
+ * in a list, it takes no lock and allocates nothing. */
 cohort_status cohort_predictor_predict(const cohort_predictor* predictor,
                                        const cohort_samples* inputs, int input_count,
                                        const cohort_samples* outputs, int output_count);
@@ -600,7 +629,7 @@ cohort_status cohort_predictor_predict_with_gradient(
     const cohort_samples* outputs, int output_count, const cohort_samples* output_gradients,
     int output_gradient_count, const cohort_samples* input_gradients, int input_gradient_count);
 
-/** Each takes new weights, even while other threads predict: from a save, from a trainer in this
+/** Each takes new weights, even while other threads predict: from a path, from a trainer in this
  * process, or, collectively, from cohort_trainer_publish. */
 cohort_status cohort_predictor_load(cohort_predictor* predictor, const char* path);
 cohort_status cohort_predictor_update(cohort_predictor* predictor, const cohort_trainer* trainer);
@@ -609,6 +638,12 @@ cohort_status cohort_predictor_receive(cohort_predictor* predictor, const cohort
 
 /** How many steps its weights had been trained for. */
 cohort_status cohort_predictor_step_count(const cohort_predictor* predictor, int64_t* steps);
+cohort_status cohort_predictor_fields(const cohort_predictor* predictor, cohort_fields* fields);
+
+/** The engine that runs the present weights, and why it was chosen. Either may be NULL. The strings
+ * last until the predictor is destroyed. */
+cohort_status cohort_predictor_engine(const cohort_predictor* predictor, const char** name,
+                                      const char** reason);
 
 #ifdef __cplusplus
 }

@@ -1,9 +1,11 @@
 #include "c/errors.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 #include <cohort/comm/save_trace.hpp>
 #include <cohort/serial/codec.hpp>
@@ -48,13 +50,38 @@ int blamed_rank(const std::exception& error) noexcept {
   return timeout && !timeout->missing_ranks().empty() ? timeout->missing_ranks().front() : -1;
 }
 
+/// The surrogate's C++ names, and C's and Fortran's. The first that fits is taken.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 7> c_names{{
+    {"Trainer::from_json", "cohort_trainer_create"},
+    {"Trainer::from_file", "cohort_trainer_create"},
+    {"Trainer::", "cohort_trainer_"},
+    {"Predictor::description", "cohort_predictor_fields"},
+    {"Predictor::", "cohort_predictor_"},
+    {"surrogate::one_sample", "COHORT_ONE_SAMPLE"},
+    {"surrogate::sample_dims", "cohort_sample_dims of "},
+}};
+
 void set_message(std::string_view function, std::string_view text) noexcept {
-  // The library's message may start with the same operation, without the prefix.
-  const std::string_view operation = function.substr(function.find('_') + 1);
-  if (text.starts_with(operation) && text.substr(operation.size()).starts_with(": ")) {
-    text.remove_prefix(operation.size() + 2);
+  // The library's message may start with its own name for the operation.
+  const std::string_view head = text.substr(0, text.find(": "));
+  const bool is_surrogate = (head.starts_with("Trainer::") || head.starts_with("Predictor")) &&
+                            head.find(' ') == std::string_view::npos;
+  if (head != text && (is_surrogate || head == function.substr(function.find('_') + 1))) {
+    text.remove_prefix(head.size() + 2);
   }
-  std::snprintf(last.message.data(), last.message.size(), "%s: %s", function.data(), text.data());
+  std::size_t size = 0;
+  const auto append = [&](std::string_view part) {
+    size += part.copy(last.message.data() + size, last.message.size() - 1 - size);
+  };
+  append(function);
+  append(": ");
+  while (!text.empty()) {
+    const auto name = std::ranges::find_if(  // NOLINT(readability-qualified-auto)
+        c_names, [&](const auto& names) { return text.starts_with(names.first); });
+    append(name != c_names.end() ? name->second : text.substr(0, 1));
+    text.remove_prefix(name != c_names.end() ? name->first.size() : 1);
+  }
+  last.message[size] = '\0';
 }
 
 }  // namespace

@@ -6,15 +6,44 @@
 
 #include "c/arrays.hpp"
 #include "c/groups.hpp"
+#include "c/query_results.hpp"
 
 namespace cohort::detail::c {
 
-COHORT_HANDLE(cohort_trainer, surrogate::Trainer);
-COHORT_HANDLE(cohort_predictor, surrogate::Predictor);
+template <class Object>
+struct WithQueryResults : Object {
+  explicit WithQueryResults(Object object) : Object(std::move(object)) {}
+
+  QueryResults results;
+};
+
+COHORT_HANDLE(cohort_trainer, WithQueryResults<surrogate::Trainer>);
+COHORT_HANDLE(cohort_predictor, WithQueryResults<surrogate::Predictor>);
 
 namespace {
 
 static_assert(COHORT_ONE_SAMPLE == surrogate::one_sample);
+
+/// A dimension that no array has.
+constexpr int no_such_dim = Dims::capacity;
+
+template <class Convert>
+int pack_dims(const int* dims, int count, Convert convert) noexcept {
+  std::array<int, Dims::capacity> list{no_such_dim};
+  if (count < 0 || count > Dims::capacity || (count > 0 && dims == nullptr)) {
+    return SampleDimSet::pack(std::span(list).first(1));
+  }
+  std::transform(dims, dims + count, list.begin(), convert);
+  return SampleDimSet::pack(std::span(list).first(count));
+}
+
+View view_of_field(const cohort_samples& field, const char* role, std::int64_t index) try {
+  return view_from(field.array, role, index);
+} catch (const ArgumentError&) {
+  if (!SampleDimSet::is_from_fortran(field.sample_dim)) throw;
+  // Fails again, with the name that the array has in Fortran.
+  return view_from(field.array, fmt::format("{}({})", role, index + 1).c_str());
+}
 
 /// A call's fields, on the stack unless there are very many. An invalid field is passed on with its
 /// error, so that the call reports it on all ranks.
@@ -26,7 +55,7 @@ class FieldList {
       const auto list = list_of(fields, count, role);
       entries_.reserve(list.size());
       for (const cohort_samples& field : list) {
-        const View view = view_from(field.array, role, std::ssize(entries_));
+        const View view = view_of_field(field, role, std::ssize(entries_));
         entries_.emplace_back(view, field.sample_dim);
       }
     } catch (const ArgumentError&) {
@@ -73,6 +102,17 @@ void make_trainer(const Group& group, const char* description, cohort_trainer** 
 
 using namespace cohort;
 using namespace cohort::detail::c;
+
+int cohort_sample_dims(const int* dims, int count) {
+  return pack_dims(dims, count, [](int dim) { return dim; });
+}
+
+int cohort_sample_dims_from_fortran(const int* dims, int count) {
+  return detail::SampleDimSet::from_fortran(pack_dims(dims, count, [](int dim) {
+    if (dim == 0) return no_such_dim;
+    return dim > 0 ? -dim : -(dim + 1);
+  }));
+}
 
 cohort_status cohort_trainer_create(MPI_Comm comm, const char* description,
                                     cohort_trainer** trainer) {
@@ -140,6 +180,13 @@ cohort_status cohort_trainer_step_count(const cohort_trainer* trainer, int64_t* 
   return guarded(__func__, [&] { *required(steps, "steps") = get(trainer).step_count(); });
 }
 
+cohort_status cohort_trainer_fields(const cohort_trainer* trainer, cohort_fields* fields) {
+  return guarded(__func__, [&] {
+    auto& object = get(trainer);
+    *required(fields, "fields") = object.results.fields(object.description());
+  });
+}
+
 cohort_status cohort_trainer_lr(const cohort_trainer* trainer, double* lr) {
   return guarded(__func__, [&] { *required(lr, "lr") = get(trainer).lr(); });
 }
@@ -154,6 +201,10 @@ cohort_status cohort_trainer_save(const cohort_trainer* trainer, const char* pat
 
 cohort_status cohort_trainer_load(cohort_trainer* trainer, const char* path) {
   return guarded(__func__, [&] { get(trainer).load(or_empty(path)); });
+}
+
+cohort_status cohort_trainer_export_onnx(const cohort_trainer* trainer, const char* path) {
+  return guarded(__func__, [&] { get(trainer).export_onnx(required(path, "path")); });
 }
 
 cohort_status cohort_trainer_publish(const cohort_trainer* trainer, const cohort_group* group,
@@ -215,4 +266,21 @@ cohort_status cohort_predictor_receive(cohort_predictor* predictor, const cohort
 
 cohort_status cohort_predictor_step_count(const cohort_predictor* predictor, int64_t* steps) {
   return guarded(__func__, [&] { *required(steps, "steps") = get(predictor).step_count(); });
+}
+
+cohort_status cohort_predictor_fields(const cohort_predictor* predictor, cohort_fields* fields) {
+  return guarded(__func__, [&] {
+    auto& object = get(predictor);
+    *required(fields, "fields") = object.results.fields(object.description());
+  });
+}
+
+cohort_status cohort_predictor_engine(const cohort_predictor* predictor, const char** name,
+                                      const char** reason) {
+  return guarded(__func__, [&] {
+    auto& object = get(predictor);
+    const cohort::surrogate::EngineInfo engine = object.engine();
+    if (name != nullptr) *name = object.results.text(engine.name);
+    if (reason != nullptr) *reason = object.results.text(engine.reason);
+  });
 }

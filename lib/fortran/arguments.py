@@ -10,8 +10,8 @@ from typing import TypeVar
 from c_declarations import Declarations, Function, Variable
 
 # For each array, its use and its types. The use is an intent, "kept" if the array is used after
-# the call, or "mold" if only its type counts. "reals" and "numbers" have a specific procedure for
-# each type. Any other array is only read, and may have any type.
+# the call, or "mold" if only its type counts. Each set of types in SUFFIXES has a specific
+# procedure for each type. Any other array is only read, and may have any type.
 ARRAYS = {
     "data": ("inout", "numbers"),
     "send.data": ("in", "numbers"),
@@ -23,6 +23,7 @@ ARRAYS = {
     "reducer_create.gradients": ("kept", "reals"),
     "clip_grad_norm.gradients": ("inout", "reals"),
     "outputs": ("inout", "reals"),
+    "predictor_predict.outputs": ("inout", "predictions"),
     "input_gradients": ("inout", "reals"),
 }
 # Integers that may be left out, and their values then.
@@ -61,7 +62,11 @@ NUMBERS = REALS | {
     "string": ("character(len=*)", "dtype_text"),
 }
 ELEMENTS = NUMBERS | {"list": ("type(cohort_array)", "dtype_list")}
-SUFFIXES = {"reals": [*REALS, "list"], "numbers": [*ELEMENTS]}
+SUFFIXES = {
+    "reals": [*REALS, "list"],
+    "predictions": [*REALS, "i4", "i8", "list"],
+    "numbers": [*ELEMENTS],
+}
 
 # A bool is an integer here, because ifx's .true. is 255.
 SCALARS = {
@@ -200,7 +205,7 @@ def array_argument(parameter: Parameter, name: str, suffix: str | None, optional
         items = f"{name}_list"
         argument.declarations.append(f"type(c_list), target :: {items}")
         if parameter.variable.type == "cohort_samples*":
-            argument.before.append(f"call c_list_fields({operand}, sample_dim, {items})")
+            argument.before.append(f"call c_list_fields({operand}, sample_dim_c, {items})")
         else:
             argument.before.append(f"call c_list_arrays({operand}, {items})")
         argument.actual = f"{items}%items, {length(f'{items}%count', parameter.count)}"

@@ -21,7 +21,8 @@ module cohort_f08
 
   public :: cohort_array, cohort_component, cohort_class_component, cohort_blob, cohort_destroy, &
       cohort_abort, cohort_version, cohort_group_is_null, cohort_wait, cohort_reducer_gradient, &
-      cohort_wait_any, cohort_broadcast_object, cohort_broadcast_object_list
+      cohort_wait_any, cohort_broadcast_object, cohort_broadcast_object_list, cohort_field, &
+      cohort_trainer_fields, cohort_predictor_fields, cohort_predictor_engine
   public :: cohort_last_error_rank, cohort_cuda_device_count, cohort_cuda_set_device, &
       cohort_runtime_create, cohort_runtime_start, cohort_runtime_world, cohort_runtime_group, &
       cohort_group_rank, cohort_group_size, cohort_group_local_rank, cohort_group_local_size, &
@@ -47,9 +48,9 @@ module cohort_f08
       cohort_trainer_fit_standardization, cohort_trainer_train, cohort_trainer_evaluate, &
       cohort_trainer_train_with_gradient, cohort_trainer_predict, cohort_trainer_step_count, &
       cohort_trainer_lr, cohort_trainer_set_lr, cohort_trainer_save, cohort_trainer_load, &
-      cohort_trainer_publish, cohort_predictor_create, cohort_predictor_predict, &
-      cohort_predictor_predict_with_gradient, cohort_predictor_load, cohort_predictor_update, &
-      cohort_predictor_receive, cohort_predictor_step_count
+      cohort_trainer_export_onnx, cohort_trainer_publish, cohort_predictor_create, &
+      cohort_predictor_predict, cohort_predictor_predict_with_gradient, cohort_predictor_load, &
+      cohort_predictor_update, cohort_predictor_receive, cohort_predictor_step_count
 
   integer(c_int), parameter, public :: cohort_ok = 0
   integer(c_int), parameter, public :: cohort_error_argument = 1
@@ -162,7 +163,7 @@ module cohort_f08
   ! A reference to an array. One that was never set stands for no array.
   !
   ! cohort_array(x, sample_dim, device, stream) refers to a variable with the target attribute: to
-  ! put it in a list, to give it a sample dimension of its own, or to say that it is on the GPU.
+  ! put it in a list, to give it sample dimensions of its own, or to say that it is on the GPU.
   ! cohort_component(x, first) refers to the same part of every element of x, given that part of
   ! its first element: cohort_component(cells, cells(1)%mass). If x is polymorphic, or has
   ! type-bound or final procedures, use cohort_class_component(x, first, last).
@@ -174,6 +175,14 @@ module cohort_f08
   ! Bytes in a list. They count as empty if they are not allocated.
   type :: cohort_blob
     character(len=:), allocatable :: bytes
+  end type
+
+  ! An input or an output of a model. `shape` is that of one sample, in Fortran's order, and `dtype`
+  ! is cohort_float32 or the like.
+  type :: cohort_field
+    character(len=:), allocatable :: name
+    integer(c_int), allocatable :: shape(:)
+    integer(c_int) :: dtype = 0
   end type
 
   ! Options, to be made with keywords: cohort_adam_options(lr=1d-2, amsgrad=.true.).
@@ -334,7 +343,8 @@ module cohort_f08
   end interface
 
   interface cohort_predictor_predict
-    module procedure predictor_predict_r8, predictor_predict_r4, predictor_predict_list
+    module procedure predictor_predict_r8, predictor_predict_r4, predictor_predict_i4, &
+        predictor_predict_i8, predictor_predict_list
   end interface
 
   interface cohort_predictor_predict_with_gradient
@@ -447,6 +457,20 @@ module cohort_f08
   type, bind(C) :: c_samples
     type(c_array) :: array
     integer(c_int) :: sample_dim
+  end type
+
+  type, bind(C) :: c_field
+    type(c_ptr) :: name
+    integer(c_int) :: dtype
+    integer(c_int) :: ndim
+    integer(c_int64_t) :: shape(cohort_max_dims)
+  end type
+
+  type, bind(C) :: c_fields
+    type(c_ptr) :: inputs
+    type(c_ptr) :: outputs
+    integer(c_int) :: input_count
+    integer(c_int) :: output_count
   end type
 
   type, bind(C) :: c_predictor_options
@@ -1177,6 +1201,13 @@ module cohort_f08
       integer(c_int8_t), target, optional :: stopping
     end function
 
+    integer(c_int) function c_sample_dims_from_fortran(dims, count) &
+        bind(C, name='cohort_sample_dims_from_fortran')
+      import
+      integer(c_int), intent(in), optional :: dims(*)
+      integer(c_int), value :: count
+    end function
+
     integer(c_int) function c_trainer_create(from, description, trainer) &
         bind(C, name='cohort_f08_trainer_create')
       import
@@ -1244,6 +1275,12 @@ module cohort_f08
       integer(c_int64_t), target, optional :: steps
     end function
 
+    integer(c_int) function c_trainer_fields(trainer, fields) bind(C, name='cohort_trainer_fields')
+      import
+      type(c_ptr), value :: trainer
+      type(c_fields), target, optional :: fields
+    end function
+
     integer(c_int) function c_trainer_lr(trainer, lr) bind(C, name='cohort_trainer_lr')
       import
       type(c_ptr), value :: trainer
@@ -1263,6 +1300,13 @@ module cohort_f08
     end function
 
     integer(c_int) function c_trainer_load(trainer, path) bind(C, name='cohort_trainer_load')
+      import
+      type(c_ptr), value :: trainer
+      character(kind=c_char), intent(in), optional :: path(*)
+    end function
+
+    integer(c_int) function c_trainer_export_onnx(trainer, path) &
+        bind(C, name='cohort_trainer_export_onnx')
       import
       type(c_ptr), value :: trainer
       character(kind=c_char), intent(in), optional :: path(*)
@@ -1337,6 +1381,21 @@ module cohort_f08
       integer(c_int64_t), target, optional :: steps
     end function
 
+    integer(c_int) function c_predictor_fields(predictor, fields) &
+        bind(C, name='cohort_predictor_fields')
+      import
+      type(c_ptr), value :: predictor
+      type(c_fields), target, optional :: fields
+    end function
+
+    integer(c_int) function c_predictor_engine(predictor, name, reason) &
+        bind(C, name='cohort_predictor_engine')
+      import
+      type(c_ptr), value :: predictor
+      type(c_ptr), target, optional :: name
+      type(c_ptr), target, optional :: reason
+    end function
+
     type(c_funptr) function c_examiner() bind(C, name='cohort_f08_examiner')
       import
     end function
@@ -1357,7 +1416,7 @@ module cohort_f08
     subroutine c_make_array(x, sample_dim, device, stream) bind(C, name='cohort_f08_make_array')
       import
       type(*), target, optional :: x
-      integer(c_int), target, optional :: sample_dim
+      integer(c_int), value :: sample_dim
       integer(c_int), target, optional :: device
       type(c_ptr), target, optional :: stream
     end subroutine
@@ -1540,6 +1599,51 @@ contains
     call take_blobs(received, list)
   end subroutine
 
+  ! After an error, these two give empty lists.
+
+  recursive subroutine cohort_trainer_fields(trainer, inputs, outputs, stat, errmsg)
+    type(cohort_trainer), intent(in) :: trainer
+    type(cohort_field), allocatable, intent(out) :: inputs(:), outputs(:)
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    type(c_fields) :: fields
+    fields = c_fields(c_null_ptr, c_null_ptr, 0, 0)
+    call finish(c_trainer_fields(trainer%handle, fields), stat, errmsg)
+    call copy_fields(fields%inputs, fields%input_count, inputs)
+    call copy_fields(fields%outputs, fields%output_count, outputs)
+  end subroutine
+
+  recursive subroutine cohort_predictor_fields(predictor, inputs, outputs, stat, errmsg)
+    type(cohort_predictor), intent(in) :: predictor
+    type(cohort_field), allocatable, intent(out) :: inputs(:), outputs(:)
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    type(c_fields) :: fields
+    fields = c_fields(c_null_ptr, c_null_ptr, 0, 0)
+    call finish(c_predictor_fields(predictor%handle, fields), stat, errmsg)
+    call copy_fields(fields%inputs, fields%input_count, inputs)
+    call copy_fields(fields%outputs, fields%output_count, outputs)
+  end subroutine
+
+  ! After an error, the strings are empty.
+  recursive subroutine cohort_predictor_engine(predictor, name, reason, stat, errmsg)
+    type(cohort_predictor), intent(in) :: predictor
+    character(len=:), allocatable, intent(out) :: name, reason
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    type(c_ptr) :: name_c, reason_c
+    integer(c_int) :: status
+    status = c_predictor_engine(predictor%handle, name_c, reason_c)
+    if (status == cohort_ok) then
+      call copy_text(name_c, name)
+      call copy_text(reason_c, reason)
+    else
+      name = ''
+      reason = ''
+    end if
+    call finish(status, stat, errmsg)
+  end subroutine
+
   ! ---- Errors ----
 
   ! Reports a call's status through `stat` and `errmsg`. Without `stat`, an error ends the job.
@@ -1597,6 +1701,43 @@ contains
     type(c_ptr), intent(in) :: text
     character(len=:), allocatable, intent(out) :: copy
     call copy_bytes(c_blob(text, c_strlen(text)), copy)
+  end subroutine
+
+  ! ---- Fields of surrogates ----
+
+  ! C's sample_dim for one dimension, a list of them, or cohort_one_sample.
+  recursive integer(c_int) function packed_dims(sample_dim)
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: dims(cohort_max_dims), count, i
+    count = -1
+    select rank (sample_dim)
+    rank (0)
+      dims(1) = sample_dim
+      count = merge(0, 1, sample_dim == cohort_one_sample)
+    rank (1)
+      count = size(sample_dim)
+      do i = 1, min(count, cohort_max_dims)
+        dims(i) = sample_dim(i)
+      end do
+    end select
+    packed_dims = c_sample_dims_from_fortran(dims, count)
+  end function
+
+  recursive subroutine copy_fields(first, count, list)
+    type(c_ptr), intent(in) :: first
+    integer(c_int), intent(in) :: count
+    type(cohort_field), allocatable, intent(out) :: list(:)
+    type(c_field), pointer :: fields(:)
+    integer :: i
+    allocate (list(count))
+    if (count == 0) return
+    call c_f_pointer(first, fields, [count])
+    do i = 1, count
+      call copy_text(fields(i)%name, list(i)%name)
+      allocate (list(i)%shape(fields(i)%ndim))
+      list(i)%shape(:) = int(fields(i)%shape(fields(i)%ndim:1:-1), c_int)
+      list(i)%dtype = fields(i)%dtype
+    end do
   end subroutine
 
   ! ---- Blobs. They keep every byte, trailing blanks included. ----
@@ -5359,6 +5500,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, targets
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_trainer), intent(in) :: trainer
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5366,15 +5509,15 @@ contains
     target :: targets(..); intent(in) :: targets; asynchronous :: targets; optional :: targets
     type(c_operand), target :: targets_c
     type(c_list), target :: targets_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call c_set_absent(targets_c)
     if (present(targets)) call describe_any(targets, targets_c)
-    call c_list_fields(targets_c, sample_dim, targets_list)
+    call c_list_fields(targets_c, sample_dim_c, targets_list)
     status = c_trainer_fit_standardization(trainer%handle, inputs_list%items, inputs_list%count, &
         targets_list%items, targets_list%count)
     if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
@@ -5388,6 +5531,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, targets
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_trainer), intent(in) :: trainer
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5396,14 +5541,14 @@ contains
     type(c_operand), target :: targets_c
     type(c_list), target :: targets_list
     real(c_double), intent(out), optional :: loss
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe_any(targets, targets_c)
-    call c_list_fields(targets_c, sample_dim, targets_list)
+    call c_list_fields(targets_c, sample_dim_c, targets_list)
     status = c_trainer_train(trainer%handle, inputs_list%items, inputs_list%count, &
         targets_list%items, targets_list%count, loss)
     if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
@@ -5417,6 +5562,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, targets
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_trainer), intent(in) :: trainer
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5425,14 +5572,14 @@ contains
     type(c_operand), target :: targets_c
     type(c_list), target :: targets_list
     real(c_double), intent(out), optional :: loss
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe_any(targets, targets_c)
-    call c_list_fields(targets_c, sample_dim, targets_list)
+    call c_list_fields(targets_c, sample_dim_c, targets_list)
     status = c_trainer_evaluate(trainer%handle, inputs_list%items, inputs_list%count, &
         targets_list%items, targets_list%count, loss)
     if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
@@ -5446,6 +5593,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_trainer), intent(in) :: trainer
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5453,14 +5602,14 @@ contains
     target :: output_gradients(..); intent(in) :: output_gradients; asynchronous :: output_gradients
     type(c_operand), target :: output_gradients_c
     type(c_list), target :: output_gradients_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe_any(output_gradients, output_gradients_c)
-    call c_list_fields(output_gradients_c, sample_dim, output_gradients_list)
+    call c_list_fields(output_gradients_c, sample_dim_c, output_gradients_list)
     status = c_trainer_train_with_gradient(trainer%handle, inputs_list%items, inputs_list%count, &
         output_gradients_list%items, output_gradients_list%count)
     if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
@@ -5473,6 +5622,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_trainer), intent(in) :: trainer
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5480,14 +5631,14 @@ contains
     real(c_double), intent(inout), target, asynchronous :: outputs(..)
     type(c_operand), target :: outputs_c
     type(c_list), target :: outputs_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, cohort_float64, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     status = c_trainer_predict(trainer%handle, inputs_list%items, inputs_list%count, &
         outputs_list%items, outputs_list%count)
     if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
@@ -5500,6 +5651,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_trainer), intent(in) :: trainer
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5507,14 +5660,14 @@ contains
     real(c_float), intent(inout), target, asynchronous :: outputs(..)
     type(c_operand), target :: outputs_c
     type(c_list), target :: outputs_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, cohort_float32, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     status = c_trainer_predict(trainer%handle, inputs_list%items, inputs_list%count, &
         outputs_list%items, outputs_list%count)
     if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
@@ -5527,6 +5680,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_trainer), intent(in) :: trainer
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5534,14 +5689,14 @@ contains
     type(cohort_array), intent(in), target :: outputs(..)
     type(c_operand), target :: outputs_c
     type(c_list), target :: outputs_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, dtype_list, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     status = c_trainer_predict(trainer%handle, inputs_list%items, inputs_list%count, &
         outputs_list%items, outputs_list%count)
     if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
@@ -5601,6 +5756,16 @@ contains
     call finish(status, stat, errmsg)
   end subroutine
 
+  recursive subroutine cohort_trainer_export_onnx(trainer, path, stat, errmsg)
+    type(cohort_trainer), intent(in) :: trainer
+    character(len=*), intent(in) :: path
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    integer(c_int) :: status
+    status = c_trainer_export_onnx(trainer%handle, trim(path)//c_null_char)
+    call finish(status, stat, errmsg)
+  end subroutine
+
   recursive subroutine cohort_trainer_publish(trainer, group, root, stat, errmsg)
     type(cohort_trainer), intent(in) :: trainer
     type(cohort_group), intent(in) :: group
@@ -5633,6 +5798,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5640,14 +5807,14 @@ contains
     real(c_double), intent(inout), target, asynchronous :: outputs(..)
     type(c_operand), target :: outputs_c
     type(c_list), target :: outputs_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, cohort_float64, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     status = c_predictor_predict(predictor%handle, inputs_list%items, inputs_list%count, &
         outputs_list%items, outputs_list%count)
     if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
@@ -5660,6 +5827,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5667,14 +5836,72 @@ contains
     real(c_float), intent(inout), target, asynchronous :: outputs(..)
     type(c_operand), target :: outputs_c
     type(c_list), target :: outputs_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, cohort_float32, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
+    status = c_predictor_predict(predictor%handle, inputs_list%items, inputs_list%count, &
+        outputs_list%items, outputs_list%count)
+    if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
+    if (c_associated(outputs_list%heap)) call c_free(outputs_list%heap)
+    call finish(status, stat, errmsg)
+  end subroutine
+
+  recursive subroutine predictor_predict_i4(predictor, inputs, outputs, sample_dim, stat, errmsg)
+    implicit class(*) (i)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: inputs
+    !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
+    type(cohort_predictor), intent(in) :: predictor
+    target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
+    type(c_operand), target :: inputs_c
+    type(c_list), target :: inputs_list
+    integer(c_int32_t), intent(inout), target, asynchronous :: outputs(..)
+    type(c_operand), target :: outputs_c
+    type(c_list), target :: outputs_list
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
+    call describe_any(inputs, inputs_c)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
+    call describe(outputs, as_array, cohort_int32, storage_size(outputs, c_int64_t), outputs_c)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
+    status = c_predictor_predict(predictor%handle, inputs_list%items, inputs_list%count, &
+        outputs_list%items, outputs_list%count)
+    if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
+    if (c_associated(outputs_list%heap)) call c_free(outputs_list%heap)
+    call finish(status, stat, errmsg)
+  end subroutine
+
+  recursive subroutine predictor_predict_i8(predictor, inputs, outputs, sample_dim, stat, errmsg)
+    implicit class(*) (i)
+    !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
+    type(*) :: inputs
+    !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
+    type(cohort_predictor), intent(in) :: predictor
+    target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
+    type(c_operand), target :: inputs_c
+    type(c_list), target :: inputs_list
+    integer(c_int64_t), intent(inout), target, asynchronous :: outputs(..)
+    type(c_operand), target :: outputs_c
+    type(c_list), target :: outputs_list
+    integer(c_int), intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
+    call describe_any(inputs, inputs_c)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
+    call describe(outputs, as_array, cohort_int64, storage_size(outputs, c_int64_t), outputs_c)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     status = c_predictor_predict(predictor%handle, inputs_list%items, inputs_list%count, &
         outputs_list%items, outputs_list%count)
     if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
@@ -5687,6 +5914,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5694,14 +5923,14 @@ contains
     type(cohort_array), intent(in), target :: outputs(..)
     type(c_operand), target :: outputs_c
     type(c_list), target :: outputs_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, dtype_list, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     status = c_predictor_predict(predictor%handle, inputs_list%items, inputs_list%count, &
         outputs_list%items, outputs_list%count)
     if (c_associated(inputs_list%heap)) call c_free(inputs_list%heap)
@@ -5715,6 +5944,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5728,21 +5959,21 @@ contains
     real(c_double), intent(inout), target, asynchronous :: input_gradients(..)
     type(c_operand), target :: input_gradients_c
     type(c_list), target :: input_gradients_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call c_set_absent(outputs_c)
     if (present(outputs)) call describe(outputs, as_array, cohort_float64, storage_size(outputs, &
         c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     call describe_any(output_gradients, output_gradients_c)
-    call c_list_fields(output_gradients_c, sample_dim, output_gradients_list)
+    call c_list_fields(output_gradients_c, sample_dim_c, output_gradients_list)
     call describe(input_gradients, as_array, cohort_float64, storage_size(input_gradients, &
         c_int64_t), input_gradients_c)
-    call c_list_fields(input_gradients_c, sample_dim, input_gradients_list)
+    call c_list_fields(input_gradients_c, sample_dim_c, input_gradients_list)
     status = c_predictor_predict_with_gradient(predictor%handle, inputs_list%items, &
         inputs_list%count, outputs_list%items, outputs_list%count, output_gradients_list%items, &
         output_gradients_list%count, input_gradients_list%items, input_gradients_list%count)
@@ -5759,6 +5990,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5772,19 +6005,19 @@ contains
     real(c_float), intent(inout), target, asynchronous :: input_gradients(..)
     type(c_operand), target :: input_gradients_c
     type(c_list), target :: input_gradients_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, cohort_float64, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     call describe_any(output_gradients, output_gradients_c)
-    call c_list_fields(output_gradients_c, sample_dim, output_gradients_list)
+    call c_list_fields(output_gradients_c, sample_dim_c, output_gradients_list)
     call describe(input_gradients, as_array, cohort_float32, storage_size(input_gradients, &
         c_int64_t), input_gradients_c)
-    call c_list_fields(input_gradients_c, sample_dim, input_gradients_list)
+    call c_list_fields(input_gradients_c, sample_dim_c, input_gradients_list)
     status = c_predictor_predict_with_gradient(predictor%handle, inputs_list%items, &
         inputs_list%count, outputs_list%items, outputs_list%count, output_gradients_list%items, &
         output_gradients_list%count, input_gradients_list%items, input_gradients_list%count)
@@ -5801,6 +6034,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5814,19 +6049,19 @@ contains
     type(cohort_array), intent(in), target :: input_gradients(..)
     type(c_operand), target :: input_gradients_c
     type(c_list), target :: input_gradients_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, cohort_float64, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     call describe_any(output_gradients, output_gradients_c)
-    call c_list_fields(output_gradients_c, sample_dim, output_gradients_list)
+    call c_list_fields(output_gradients_c, sample_dim_c, output_gradients_list)
     call describe(input_gradients, as_array, dtype_list, storage_size(input_gradients, c_int64_t), &
         input_gradients_c)
-    call c_list_fields(input_gradients_c, sample_dim, input_gradients_list)
+    call c_list_fields(input_gradients_c, sample_dim_c, input_gradients_list)
     status = c_predictor_predict_with_gradient(predictor%handle, inputs_list%items, &
         inputs_list%count, outputs_list%items, outputs_list%count, output_gradients_list%items, &
         output_gradients_list%count, input_gradients_list%items, input_gradients_list%count)
@@ -5843,6 +6078,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5856,19 +6093,19 @@ contains
     real(c_double), intent(inout), target, asynchronous :: input_gradients(..)
     type(c_operand), target :: input_gradients_c
     type(c_list), target :: input_gradients_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, cohort_float32, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     call describe_any(output_gradients, output_gradients_c)
-    call c_list_fields(output_gradients_c, sample_dim, output_gradients_list)
+    call c_list_fields(output_gradients_c, sample_dim_c, output_gradients_list)
     call describe(input_gradients, as_array, cohort_float64, storage_size(input_gradients, &
         c_int64_t), input_gradients_c)
-    call c_list_fields(input_gradients_c, sample_dim, input_gradients_list)
+    call c_list_fields(input_gradients_c, sample_dim_c, input_gradients_list)
     status = c_predictor_predict_with_gradient(predictor%handle, inputs_list%items, &
         inputs_list%count, outputs_list%items, outputs_list%count, output_gradients_list%items, &
         output_gradients_list%count, input_gradients_list%items, input_gradients_list%count)
@@ -5885,6 +6122,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5898,21 +6137,21 @@ contains
     real(c_float), intent(inout), target, asynchronous :: input_gradients(..)
     type(c_operand), target :: input_gradients_c
     type(c_list), target :: input_gradients_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call c_set_absent(outputs_c)
     if (present(outputs)) call describe(outputs, as_array, cohort_float32, storage_size(outputs, &
         c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     call describe_any(output_gradients, output_gradients_c)
-    call c_list_fields(output_gradients_c, sample_dim, output_gradients_list)
+    call c_list_fields(output_gradients_c, sample_dim_c, output_gradients_list)
     call describe(input_gradients, as_array, cohort_float32, storage_size(input_gradients, &
         c_int64_t), input_gradients_c)
-    call c_list_fields(input_gradients_c, sample_dim, input_gradients_list)
+    call c_list_fields(input_gradients_c, sample_dim_c, input_gradients_list)
     status = c_predictor_predict_with_gradient(predictor%handle, inputs_list%items, &
         inputs_list%count, outputs_list%items, outputs_list%count, output_gradients_list%items, &
         output_gradients_list%count, input_gradients_list%items, input_gradients_list%count)
@@ -5929,6 +6168,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5942,19 +6183,19 @@ contains
     type(cohort_array), intent(in), target :: input_gradients(..)
     type(c_operand), target :: input_gradients_c
     type(c_list), target :: input_gradients_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, cohort_float32, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     call describe_any(output_gradients, output_gradients_c)
-    call c_list_fields(output_gradients_c, sample_dim, output_gradients_list)
+    call c_list_fields(output_gradients_c, sample_dim_c, output_gradients_list)
     call describe(input_gradients, as_array, dtype_list, storage_size(input_gradients, c_int64_t), &
         input_gradients_c)
-    call c_list_fields(input_gradients_c, sample_dim, input_gradients_list)
+    call c_list_fields(input_gradients_c, sample_dim_c, input_gradients_list)
     status = c_predictor_predict_with_gradient(predictor%handle, inputs_list%items, &
         inputs_list%count, outputs_list%items, outputs_list%count, output_gradients_list%items, &
         output_gradients_list%count, input_gradients_list%items, input_gradients_list%count)
@@ -5971,6 +6212,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -5984,19 +6227,19 @@ contains
     real(c_double), intent(inout), target, asynchronous :: input_gradients(..)
     type(c_operand), target :: input_gradients_c
     type(c_list), target :: input_gradients_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, dtype_list, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     call describe_any(output_gradients, output_gradients_c)
-    call c_list_fields(output_gradients_c, sample_dim, output_gradients_list)
+    call c_list_fields(output_gradients_c, sample_dim_c, output_gradients_list)
     call describe(input_gradients, as_array, cohort_float64, storage_size(input_gradients, &
         c_int64_t), input_gradients_c)
-    call c_list_fields(input_gradients_c, sample_dim, input_gradients_list)
+    call c_list_fields(input_gradients_c, sample_dim_c, input_gradients_list)
     status = c_predictor_predict_with_gradient(predictor%handle, inputs_list%items, &
         inputs_list%count, outputs_list%items, outputs_list%count, output_gradients_list%items, &
         output_gradients_list%count, input_gradients_list%items, input_gradients_list%count)
@@ -6013,6 +6256,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -6026,19 +6271,19 @@ contains
     real(c_float), intent(inout), target, asynchronous :: input_gradients(..)
     type(c_operand), target :: input_gradients_c
     type(c_list), target :: input_gradients_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call describe(outputs, as_array, dtype_list, storage_size(outputs, c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     call describe_any(output_gradients, output_gradients_c)
-    call c_list_fields(output_gradients_c, sample_dim, output_gradients_list)
+    call c_list_fields(output_gradients_c, sample_dim_c, output_gradients_list)
     call describe(input_gradients, as_array, cohort_float32, storage_size(input_gradients, &
         c_int64_t), input_gradients_c)
-    call c_list_fields(input_gradients_c, sample_dim, input_gradients_list)
+    call c_list_fields(input_gradients_c, sample_dim_c, input_gradients_list)
     status = c_predictor_predict_with_gradient(predictor%handle, inputs_list%items, &
         inputs_list%count, outputs_list%items, outputs_list%count, output_gradients_list%items, &
         output_gradients_list%count, input_gradients_list%items, input_gradients_list%count)
@@ -6055,6 +6300,8 @@ contains
     !DEC$ IF .NOT. DEFINED(__INTEL_COMPILER)
     type(*) :: inputs, output_gradients
     !DEC$ ENDIF
+    integer(c_int), intent(in) :: sample_dim(..)
+    integer(c_int) :: sample_dim_c
     type(cohort_predictor), intent(in) :: predictor
     target :: inputs(..); intent(in) :: inputs; asynchronous :: inputs
     type(c_operand), target :: inputs_c
@@ -6068,21 +6315,21 @@ contains
     type(cohort_array), intent(in), target :: input_gradients(..)
     type(c_operand), target :: input_gradients_c
     type(c_list), target :: input_gradients_list
-    integer(c_int), intent(in) :: sample_dim
     integer(c_int), intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int) :: status
+    sample_dim_c = packed_dims(sample_dim)
     call describe_any(inputs, inputs_c)
-    call c_list_fields(inputs_c, sample_dim, inputs_list)
+    call c_list_fields(inputs_c, sample_dim_c, inputs_list)
     call c_set_absent(outputs_c)
     if (present(outputs)) call describe(outputs, as_array, dtype_list, storage_size(outputs, &
         c_int64_t), outputs_c)
-    call c_list_fields(outputs_c, sample_dim, outputs_list)
+    call c_list_fields(outputs_c, sample_dim_c, outputs_list)
     call describe_any(output_gradients, output_gradients_c)
-    call c_list_fields(output_gradients_c, sample_dim, output_gradients_list)
+    call c_list_fields(output_gradients_c, sample_dim_c, output_gradients_list)
     call describe(input_gradients, as_array, dtype_list, storage_size(input_gradients, c_int64_t), &
         input_gradients_c)
-    call c_list_fields(input_gradients_c, sample_dim, input_gradients_list)
+    call c_list_fields(input_gradients_c, sample_dim_c, input_gradients_list)
     status = c_predictor_predict_with_gradient(predictor%handle, inputs_list%items, &
         inputs_list%count, outputs_list%items, outputs_list%count, output_gradients_list%items, &
         output_gradients_list%count, input_gradients_list%items, input_gradients_list%count)
@@ -6137,114 +6384,156 @@ contains
 
   recursive type(cohort_array) function array_r8(x, sample_dim, device, stream) result(array)
     real(c_double), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, cohort_float64, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_r4(x, sample_dim, device, stream) result(array)
     real(c_float), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, cohort_float32, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_c8(x, sample_dim, device, stream) result(array)
     complex(c_double), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, cohort_complex128, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_c4(x, sample_dim, device, stream) result(array)
     complex(c_float), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, cohort_complex64, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_i1(x, sample_dim, device, stream) result(array)
     integer(c_int8_t), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, cohort_int8, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_i2(x, sample_dim, device, stream) result(array)
     integer(c_int16_t), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, cohort_int16, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_i4(x, sample_dim, device, stream) result(array)
     integer(c_int32_t), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, cohort_int32, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_i8(x, sample_dim, device, stream) result(array)
     integer(c_int64_t), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, cohort_int64, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_l1(x, sample_dim, device, stream) result(array)
     logical(c_bool), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, cohort_bool, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_l2(x, sample_dim, device, stream) result(array)
     logical(2), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, dtype_logical, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_l4(x, sample_dim, device, stream) result(array)
     logical(4), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, dtype_logical, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_l8(x, sample_dim, device, stream) result(array)
     logical(8), pointer, intent(in), asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, dtype_logical, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_string(x, sample_dim, device, stream) result(array)
     character(len=*), intent(inout), target, asynchronous :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_kept, dtype_text, 8 * len(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function array_list(x, sample_dim, device, stream) result(array)
     type(cohort_array), intent(in), target :: x(..)
-    integer(c_int), intent(in), optional :: sample_dim, device
+    integer(c_int), intent(in), optional :: sample_dim(..), device
     type(c_ptr), intent(in), optional :: stream
+    integer(c_int) :: sample_dim_c
+    sample_dim_c = 0
+    if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)
     call describe(x, as_array, dtype_list, storage_size(x, c_int64_t), array)
-    call c_make_array(array, sample_dim, device, stream)
+    call c_make_array(array, sample_dim_c, device, stream)
   end function
 
   recursive type(cohort_array) function component_r8(x, first) result(array)

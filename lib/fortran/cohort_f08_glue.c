@@ -36,7 +36,7 @@ enum { AS_ARRAY = 0, AS_KEPT = 1, AS_MOLD = 2, AS_BYTES = 3, AS_PLAIN_PARENT = 4
 enum { DTYPE_TEXT = -1, DTYPE_LIST = -2, DTYPE_LOGICAL = -3 };
 enum { NOT_A_HANDLE = -1, NOT_A_COMM = -2 };
 
-/* An array argument, or a type(cohort_array). Its sample_dim counts as in Fortran, or is 0. */
+/* An array argument, or a type(cohort_array). Its sample_dim is 0 if it has none of its own. */
 typedef struct Operand {
   int64_t mark;
   cohort_samples samples;
@@ -362,18 +362,12 @@ void cohort_f08_describe(Descriptor x, const Facts* facts, int role, Operand* op
   }
 }
 
-static const char* const bad_sample_dim =
-    "sample_dim must be one of its dimensions, counted from 1 or back from -1, or "
-    "cohort_one_sample";
-
-/* Turns a described array into a type(cohort_array). An absent argument is NULL. */
-void cohort_f08_make_array(Operand* x, const int* sample_dim, const int* device,
-                           void* const* stream) {
+/* Turns a described array into a type(cohort_array). An absent device or stream is NULL. */
+void cohort_f08_make_array(Operand* x, int sample_dim, const int* device, void* const* stream) {
   x->mark = mark_cohort_array;
   if (device) x->samples.array.device = *device;
   if (stream) x->samples.array.stream = *stream;
-  if (sample_dim) x->samples.sample_dim = *sample_dim;
-  if (sample_dim && *sample_dim == 0) x->samples.array.problem = bad_sample_dim;
+  x->samples.sample_dim = sample_dim;
 }
 
 /* How many elements `count` copies of `mold` have. Strings count as bytes. A product that is too
@@ -476,14 +470,7 @@ void cohort_f08_list_fields(Operand* arrays, int sample_dim, List* list) {
   make_list(arrays, sizeof(cohort_samples), list);
   for (int i = 0; i < list->count; ++i) {
     cohort_samples* const field = (cohort_samples*)list->items + i;
-    const int dim = field->sample_dim != 0 ? field->sample_dim : sample_dim;
-    if (dim == -INT32_MAX) {
-      field->sample_dim = COHORT_ONE_SAMPLE;
-    } else if (dim != 0 && dim <= field->array.ndim && dim >= -field->array.ndim) {
-      field->sample_dim = dim > 0 ? -dim : -dim - 1;
-    } else if (!field->array.problem) {
-      field->array.problem = bad_sample_dim;
-    }
+    if (field->sample_dim == 0) field->sample_dim = sample_dim;
   }
 }
 

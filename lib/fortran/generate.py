@@ -19,13 +19,14 @@ from c_declarations import Declarations, Function, Variable
 HERE = Path(__file__).resolve().parent
 # Functions that Fortran has no use for.
 C_ONLY = {
-    *("vector", "matrix", "ndarray", "on_gpu", "no_array", "check"),
+    *("vector", "matrix", "ndarray", "on_gpu", "no_array", "check", "sample_dims"),
     *("comm_from_fortran", "comm_to_fortran", "trainer_create_in_group", "stop_create_unchained"),
 }
 # Functions that get only an interface to C. The template calls it.
 IN_TEMPLATE = {
     *("abort", "version", "last_error", "destroy", "wait", "reducer_gradient", "blobs_get"),
     *("wait_any", "broadcast_object", "broadcast_object_list"),
+    *("sample_dims_from_fortran", "trainer_fields", "predictor_fields", "predictor_engine"),
 }
 GLUE_STRUCTS = ("Operand", "List", "Facts")
 OTHER_TYPES = {
@@ -140,8 +141,12 @@ def procedure(name: str, function: Function, arguments: list[Argument]) -> Lines
         first = f"recursive {SCALARS[function.result]} function {name}()"
         return block(first, [f"{name} = {call}"], "end function")
     if any(each.type == "cohort_samples*" for each in function.parameters):
-        declared = "integer(c_int), intent(in) :: sample_dim"
-        arguments = [*arguments, Argument("sample_dim", [declared], "", position=rules.MIDDLE)]
+        declared = [
+            "integer(c_int), intent(in) :: sample_dim(..)",
+            "integer(c_int) :: sample_dim_c",
+        ]
+        pack = ["sample_dim_c = packed_dims(sample_dim)"]
+        arguments = [Argument("sample_dim", declared, "", pack, position=rules.MIDDLE), *arguments]
     errmsg, finish = "errmsg", ["call finish(status, stat, errmsg)"]
     if any(each.name == "output" for each in arguments):  # See cohort_f08_set_errmsg.
         errmsg = "errmsg(..)"
@@ -189,10 +194,13 @@ def array_function(name: str, dummies: str, body: Lines) -> dict[str, Lines]:
 def array_constructor(suffix: str) -> dict[str, Lines]:
     body = [
         rules.declare_array("x", "kept", suffix),
-        "integer(c_int), intent(in), optional :: sample_dim, device",
+        "integer(c_int), intent(in), optional :: sample_dim(..), device",
         "type(c_ptr), intent(in), optional :: stream",
+        "integer(c_int) :: sample_dim_c",
+        "sample_dim_c = 0",
+        "if (present(sample_dim)) sample_dim_c = packed_dims(sample_dim)",
         rules.describe("x", "kept", suffix, "array"),
-        "call c_make_array(array, sample_dim, device, stream)",
+        "call c_make_array(array, sample_dim_c, device, stream)",
     ]
     return array_function(f"array_{suffix}", "x, sample_dim, device, stream", body)
 

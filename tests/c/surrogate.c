@@ -73,6 +73,48 @@ static void refusals_reach_all(cohort_trainer* trainer) {
                COHORT_ERROR_MISMATCH, "handle is null");
 }
 
+static void check_fields(cohort_fields fields) {
+  CHECK(fields.input_count == 2 && fields.output_count == 1);
+  CHECK(strcmp(fields.inputs[1].name, "v") == 0 && strcmp(fields.outputs[0].name, "y") == 0);
+  CHECK(fields.inputs[0].ndim == 1 && fields.inputs[0].shape[0] == 2);
+  CHECK(fields.inputs[1].ndim == 0 && fields.inputs[1].dtype == COHORT_FLOAT32);
+}
+
+static void exported_model_runs_on_a_grid(const cohort_trainer* trainer, const char* directory) {
+  char path[4096];
+  snprintf(path, sizeof path, "%s/exported-%d.onnx", directory, rank);
+  OK(cohort_trainer_export_onnx(trainer, path));
+  OK(cohort_predictor_create(path, NULL, &predictor));
+  cohort_fields fields;
+  OK(cohort_trainer_fields(trainer, &fields));
+  check_fields(fields);
+  const char *engine = NULL, *reason = NULL;
+  OK(cohort_predictor_fields(predictor, &fields));
+  OK(cohort_predictor_engine(predictor, &engine, &reason));
+  OK(cohort_predictor_load(predictor, path));
+  check_fields(fields);
+  CHECK(strcmp(engine, "native") == 0 && strstr(reason, "float32"));
+
+  double predicted[n];
+  const int64_t shape[] = {2, 3, 4};
+  const int last_two[] = {1, 2};
+  cohort_samples grid[] = {
+      {cohort_ndarray(u, COHORT_FLOAT64, 3, shape, NULL), cohort_sample_dims(last_two, 2)},
+      inputs[1]};
+  const cohort_samples output = {DOUBLES(predicted, n), 0};
+  OK(cohort_predictor_predict(predictor, grid, 2, &output, 1));
+  for (int i = 0; i < n; ++i) CHECK_NEAR(predicted[i], y[i], 1e-3);
+
+  grid[0].sample_dim = cohort_sample_dims(NULL, 2);
+  FAILS(cohort_predictor_predict(predictor, grid, 2, &output, 1), COHORT_ERROR_ARGUMENT,
+        "cohort_predictor_predict: input 'u' has the shape [2], but its array is float64[2, 3, 4]");
+  grid[0] = (cohort_samples){DOUBLES(u[0], 2), 0};
+  FAILS(cohort_predictor_predict(predictor, grid, 2, &output, 1), COHORT_ERROR_ARGUMENT,
+        "say COHORT_ONE_SAMPLE");
+  FAILS(cohort_predictor_fields(predictor, NULL), COHORT_ERROR_ARGUMENT, "fields is NULL");
+  OK(cohort_destroy(predictor));
+}
+
 void test_surrogate(const char* directory) {
   char path[4096];
   snprintf(path, sizeof path, "%s/surrogate", directory);
@@ -108,14 +150,17 @@ void test_surrogate(const char* directory) {
   OK(cohort_trainer_lr(resumed, &lr));
   CHECK(lr == 0.125);
 
+  exported_model_runs_on_a_grid(trainer, directory);
+
   /* Each way to get weights, followed by threads. */
   for (int way = 0; way < 4; ++way) {
     const int64_t before = allocations_and_locks();
     OK(cohort_predictor_create(way == 0 ? path : NULL, NULL, &predictor));
     CHECK(before < 0 || allocations_and_locks() > before);
     if (way > 0) {
-      FAILS(cohort_predictor_predict(predictor, inputs, 2, &outputs, 1), COHORT_ERROR_STATE,
-            "weights");
+      FAILS(
+          cohort_predictor_predict(predictor, inputs, 2, &outputs, 1), COHORT_ERROR_STATE,
+          "cohort_predictor_predict: the predictor has no weights yet; call cohort_predictor_load");
     }
     if (way == 1) OK(cohort_predictor_load(predictor, path));
     if (way == 2 || (way == 3 && rank == 1)) OK(cohort_predictor_update(predictor, trainer));

@@ -330,7 +330,88 @@ contains
     if (allocations_and_locks() < 0) print '(a)', 'skipped: counting allocations, under a sanitizer'
     call cohort_destroy(trainer)
     call cohort_destroy(resumed)
+    call grids(path//achar(iachar('a') + me)//'.onnx')
   end subroutine
+
+  subroutine grids(path)
+    character(len=*), intent(in) :: path
+    integer, parameter :: nx = 6, ny = 5
+    character(len=*), parameter :: description = &
+        '{"inputs": [{"name": "t", "shape": [2, 5], "standardize": "field"}, {"name": "p"}],'// &
+        ' "outputs": [{"name": "q", "shape": 5}, {"name": "rain"}], "model": {"hidden": [8]}}'
+    real(8), target :: t(0:nx + 1, 0:ny + 1, 5, 2), p(nx, ny), q(nx, 5, ny), rain(nx, ny)
+    real(8), target :: trained(nx, 5, ny), column(5), drop
+    integer, target :: whole(nx, ny)
+    type(cohort_array) :: inputs(2), outputs(2), unset
+    type(cohort_field), allocatable :: input_fields(:), output_fields(:)
+    character(len=:), allocatable :: engine, reason
+    type(cohort_trainer) :: trainer
+    type(cohort_predictor) :: predictor
+    integer :: i, j
+    integer(c_int64_t) :: before
+    call random_number(t)
+    call random_number(p)
+    call random_number(q)
+    rain = p
+    inputs = [cohort_array(t(1:nx, 1:ny, :, :)), cohort_array(p)]
+    outputs = [cohort_array(q, sample_dim=[1, 3]), forwarded(rain)]
+    call cohort_trainer_create(world, description, trainer)
+    call cohort_trainer_train(trainer, inputs, outputs, sample_dim=[1, 2])
+    call cohort_trainer_predict(trainer, inputs, outputs, sample_dim=[1, 2])
+    trained = q
+    call cohort_trainer_fields(trainer, input_fields, output_fields)
+    call check(all(input_fields(1)%shape == [5, 2]), "shapes are in Fortran's order")
+    call cohort_trainer_export_onnx(trainer, path)
+
+    call cohort_predictor_create(predictor, path)
+    call cohort_predictor_fields(predictor, input_fields, output_fields)
+    call check(size(input_fields) == 2 .and. output_fields(2)%name == 'rain', 'the names')
+    call check(size(input_fields(2)%shape) == 0 .and. input_fields(2)%dtype == cohort_float32, &
+        'a scalar field')
+    call cohort_predictor_engine(predictor, engine, reason)
+    call check(engine == 'native' .and. index(reason, 'float32') > 0, 'the engine')
+    q = 0
+    before = allocations_and_locks()
+    call cohort_predictor_predict(predictor, inputs, outputs, sample_dim=[1, 2])
+    call check(allocations_and_locks() == before, 'a grid neither allocates nor locks')
+    call check(all(abs(q - trained) < 1d-5), 'the exported model')
+    do j = 1, ny
+      do i = 1, nx
+        call cohort_predictor_predict(predictor, &
+            [cohort_array(t(i, j, :, :)), cohort_array(p(i, j))], &
+            [cohort_array(column), cohort_array(drop)], cohort_one_sample)
+        call check(all(column == q(i, :, j)) .and. drop == rain(i, j), "a grid has a column's bits")
+      end do
+    end do
+
+    call cohort_predictor_predict(predictor, inputs, outputs, 1, stat, errmsg)
+    call failed(cohort_error_argument, "cohort_predictor_predict: input 't' has the shape "// &
+        '(5, 2), but its array is float64(6, 5, 5, 2) with sample_dim=1. It would fit with '// &
+        'sample_dim=[1, 3] or sample_dim=[1, 2]')
+    call cohort_predictor_predict(predictor, inputs, outputs, [1, 5], stat, errmsg)
+    call failed(cohort_error_argument, 'counted from 1')
+    call cohort_predictor_predict(predictor, [inputs(1), unset], outputs, [1, 2], stat, &
+        errmsg)
+    call failed(cohort_error_argument, 'inputs(2): ')
+    whole = 1
+    call cohort_predictor_predict(predictor, [inputs(1), cohort_array(whole)], outputs, [1, 2], &
+        stat, errmsg)
+    call failed(cohort_error_argument, "'p', which is int32(6, 5)")
+    t(4, 2, 3, 2) = ieee_value(drop, ieee_quiet_nan)
+    call cohort_trainer_train(trainer, inputs, outputs, [1, 2], stat=stat, errmsg=errmsg)
+    call failed(cohort_error_argument, "cohort_trainer_train: input 't' has nan at (4, 2, 3, 2)")
+    call cohort_destroy(trainer)
+    call cohort_destroy(predictor)
+    call cohort_predictor_fields(predictor, input_fields, output_fields, stat)
+    call check(stat == cohort_error_handle .and. size(input_fields) == 0, 'no fields')
+  end subroutine
+
+  ! A program's own wrapper may pass on a scalar that is absent.
+  type(cohort_array) function forwarded(x, sample_dim)
+    real(8), intent(in), target :: x(:, :)
+    integer, intent(in), optional :: sample_dim
+    forwarded = cohort_array(x, sample_dim)
+  end function
 
   subroutine optional_outputs(predictor, u, v, expected)
     type(cohort_predictor), intent(in) :: predictor
