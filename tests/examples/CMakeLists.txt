@@ -93,3 +93,10 @@ else()
   cohort_add_skipped_test(burgers examples "the examples are not built")
 endif()
 cohort_run_alone(burgers)
+
+if(TARGET onnx_columns)
+  cohort_add_python_test(onnx_columns SCRIPT onnx_columns_test.py LABEL pytorch TORCH
+                         ENVIRONMENT PROGRAM=$<TARGET_FILE:onnx_columns>)
+else()
+  cohort_add_skipped_test(onnx_columns pytorch "the Fortran examples are not built")
+endif()
