@@ -54,6 +54,12 @@ endforeach()
 
 add_subdirectory(scale)
 
+if(TARGET cohort_onnx_benchmarks AND COHORT_WITH_FORTRAN)
+  target_sources(cohort_onnx_benchmarks PRIVATE onnx_columns.f90)
+  target_link_libraries(cohort_onnx_benchmarks PRIVATE cohort::fortran)
+  set_property(SOURCE onnx.cpp APPEND PROPERTY COMPILE_DEFINITIONS WITH_FORTRAN)
+endif()
+
 if(COHORT_WITH_NCCL)
   add_library(cohort_gpu_workloads OBJECT gpu.cpp)
   cohort_target_defaults(cohort_gpu_workloads)

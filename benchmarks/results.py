@@ -61,7 +61,7 @@ def ratios_of(setting: Setting, rounds: list[Times]) -> list[Ratio]:
         for target in targets_of(setting, row, set(first)):
             # A step alone updates every parameter, and so is matched with the unsharded one.
             first_way = "unsharded" if target.peer == "alone" else "cohort"
-            for ours in (first_way, "sharded") if "sharded" in first else (first_way,):
+            for ours in (first_way, *(way for way in ("sharded", "fortran") if way in first)):
                 speedup = median_ratio(rounds, row, target.peer, ours)
                 times_floor = median_ratio(rounds, row, ours, "floor")
                 aims = target.required, target.goal

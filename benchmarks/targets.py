@@ -87,6 +87,20 @@ LIMITS = {
 }
 
 
+# Of the networks in onnx_networks.py and predictor.cpp.
+BEYOND_L2 = {"wide", "wide64"}
+FLOAT64 = {"closure64", "wide64"}
+
+
+def prediction(row: str, peer: str) -> Target:
+    _, network, batch = row.split("/")
+    if batch != "1":
+        return Target(peer, 1.5 if network in FLOAT64 else 1)
+    if peer == "onnxruntime" and network not in BEYOND_L2:
+        return Target(peer, 2, 5)
+    return Target(peer, 1)
+
+
 def targets_of(setting: Setting, row: str, contenders: set[str]) -> list[Target]:
     if setting is Setting.GPU:
         return [Target("nccl", 1 / 1.05)] if row.startswith("reducer/") else []
@@ -94,8 +108,8 @@ def targets_of(setting: Setting, row: str, contenders: set[str]) -> list[Target]
         return [Target("no_overlap", 1)]
     if setting is Setting.ONE_HOST and row in ONE_HOST:
         return ONE_HOST[row]
-    if row.startswith("predict/"):
-        return [Target(peer, 1) for peer in sorted(contenders - {"cohort"})]
+    if row.startswith(("predict/", "predict_onnx/")):
+        return [prediction(row, peer) for peer in sorted(contenders - {"cohort", "fortran"})]
     if row.startswith("rpc/") and "floor" in contenders:
         return [Target("floor", goal=1 / 4)]
     checked = "mpi_and_barrier" in contenders

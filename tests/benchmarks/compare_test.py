@@ -36,6 +36,17 @@ class Verdicts(unittest.TestCase):
         found = verdicts("all_reduce/8B", Setting.TWO_HOSTS, **times)
         self.assertEqual(found, {"mpi_and_barrier": "MISSED"})
 
+    def test_predictions_are_held_to_onnx_runtime_from_both_languages(self):
+        for row, ours, fortran in (
+            ("closure/1", "below goal", "MISSED"),
+            ("wide/1", "met", "met"),
+            ("closure/64", "met", "met"),
+            ("closure64/64", "met", "MISSED"),
+        ):
+            times = {f"predict_onnx/{row}": {"cohort": 1, "fortran": 2, "onnxruntime": 2.4}}
+            found = {each.ours: each.verdict for each in ratios_of(Setting.ONE_HOST, [times])}
+            self.assertEqual(found, {"cohort": ours, "fortran": fortran})
+
     def test_ratios_are_taken_within_a_round(self):
         times = [(1, 6), (10, 60), (5, 10)]
         rounds = [{"all_reduce/8B": {"cohort": a, "mpi": b, "floor": a / 2}} for a, b in times]
