@@ -13,6 +13,7 @@ target_sources(cohort PRIVATE
   model/dense_model.cpp
   model/description_object.cpp
   model/fields.cpp
+  model/file_format.cpp
   model/graph_model.cpp
   model/model_kinds.cpp
   model/native_model.cpp
@@ -27,6 +28,8 @@ target_sources(cohort PRIVATE
   onnx/shape_operators.cpp
   onnx/writer.cpp
   prediction/graph_engine.cpp
+  prediction/independence.cpp
+  prediction/library_engine.cpp
   prediction/model_engine.cpp
   prediction/model_file.cpp
   prediction/overlap.cpp

@@ -47,7 +47,7 @@ Predictor::~Predictor() = default;
 void Predictor::predict(const Fields& inputs, const MutableFields& outputs) const {
   constexpr std::string_view operation = "Predictor::predict";
   const Lease lease(state(), operation);
-  const Description& fields = lease.engine().description;
+  const Description& fields = lease.fields(inputs, outputs);
   ArrayCheck check(operation, ArrayCheck::Memory::host);
   check.add("input", fields.inputs, inputs).add("output", fields.outputs, outputs);
   lease.run({operation, check.samples(), inputs, outputs});
@@ -58,7 +58,7 @@ void Predictor::predict_with_gradient(const Fields& inputs, const MutableFields&
                                       const MutableFields& input_gradients) const {
   constexpr std::string_view operation = "Predictor::predict_with_gradient";
   const Lease lease(state(), operation);
-  const Description& fields = lease.engine().description;
+  const Description& fields = lease.fields(inputs, outputs, &output_gradients);
   ArrayCheck check(operation, ArrayCheck::Memory::host);
   check.add("input", fields.inputs, inputs);
   if (!outputs.all().empty()) check.add("output", fields.outputs, outputs);

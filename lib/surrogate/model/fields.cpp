@@ -115,7 +115,8 @@ ArrayCheck& ArrayCheck::add(std::string_view role, const std::vector<Field>& fie
            ArrayWording(sample_dim).layout(view), problem);
     };
     if (view.dtype() != DType::float32 && view.dtype() != DType::float64) {
-      refuse("must be float32 or float64");
+      if (!is_integer(field.dtype)) refuse("must be float32 or float64");
+      if (view.dtype() > DType::uint64) refuse("must have integers, or be float32 or float64");
     }
     const std::optional<Placement> placement = place(field.shape, view, sample_dim);
     if (!placement) refuse_shape(operation_, role, field, view, sample_dim);

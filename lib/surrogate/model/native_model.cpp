@@ -5,6 +5,7 @@
 #include "core/error/report.hpp"
 #include "surrogate/model/dense_model.hpp"
 #include "surrogate/model/fields.hpp"
+#include "surrogate/model/file_format.hpp"
 #include "surrogate/model/graph_model.hpp"
 #include "surrogate/onnx/importer.hpp"
 #include "tensor/value_checks.hpp"
@@ -64,6 +65,9 @@ Graph imported_graph(const surrogate::Description& description, std::string_view
 bool is_native_kind(std::string_view kind) { return kind == dense_kind || kind == onnx_kind; }
 
 std::string read_onnx_file(const std::filesystem::path& path) {
+  if (const FileFormat format = format_of_file(path); format != FileFormat::onnx) {
+    fail<IoError>("it is {}, and not an ONNX model", format_in_words(format));
+  }
   onnx::ModelFiles files(path);
   onnx::parse_model(files.bytes());
   return files.with_weights_embedded();

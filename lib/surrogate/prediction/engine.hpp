@@ -31,6 +31,16 @@ class PredictionEngine {
   /// Calls that run at the same time have different slots.
   virtual void run(const Query& query, std::size_t slot) const = 0;
 
+  /// The fields for the slot's next `run`, with what the model's file leaves open taken from the
+  /// arrays. Only called if `fits_fields`.
+  virtual const surrogate::Description& fit_fields(const surrogate::Fields& /*inputs*/,
+                                                   const surrogate::MutableFields& /*outputs*/,
+                                                   const surrogate::Fields* /*output_gradients*/,
+                                                   std::size_t /*slot*/) const {
+    return description;
+  }
+
+  bool fits_fields = false;
   surrogate::Description description;
   surrogate::EngineInfo info;
   std::int64_t steps = 0;

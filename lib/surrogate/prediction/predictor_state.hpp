@@ -29,6 +29,14 @@ class PredictorState {
     ~Lease() { state_.slots_[slot_].engine.store(nullptr, std::memory_order_release); }
 
     const PredictionEngine& engine() const noexcept { return *engine_; }
+
+    /// What a call with these arrays must be checked against, before `run`.
+    const surrogate::Description& fields(
+        const surrogate::Fields& inputs, const surrogate::MutableFields& outputs,
+        const surrogate::Fields* output_gradients = nullptr) const {
+      return engine_->fits_fields ? engine_->fit_fields(inputs, outputs, output_gradients, slot_)
+                                  : engine_->description;
+    }
     void run(const Query& query) const {
       if (query.samples > 0) engine_->run(query, slot_);
     }
