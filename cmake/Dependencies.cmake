@@ -110,6 +110,27 @@ else()
   set(cohort_status_LIBTORCH "skipped: ${cohort_libtorch_obstacle}")
 endif()
 
+set(COHORT_ONNXRUNTIME AUTO CACHE STRING "Build cohort::onnxruntime: ON, OFF, or AUTO if it is found")
+set_property(CACHE COHORT_ONNXRUNTIME PROPERTY STRINGS AUTO ON OFF)
+set(COHORT_ONNXRUNTIME_ROOT "" CACHE PATH "The directory that holds ONNX Runtime's include and lib")
+include(${CMAKE_CURRENT_LIST_DIR}/OnnxRuntime.cmake)
+set(cohort_onnxruntime_obstacle "COHORT_ONNXRUNTIME is off")
+if(COHORT_ONNXRUNTIME)
+  string(REGEX REPLACE "/bin/[^/]*$" "" cohort_python_prefix "${COHORT_TORCH_PYTHON}")
+  cohort_find_onnxruntime(${cohort_python_prefix})
+endif()
+string(TOUPPER "${COHORT_ONNXRUNTIME}" cohort_onnxruntime_choice)
+set(COHORT_WITH_ONNXRUNTIME OFF)
+if(NOT cohort_onnxruntime_obstacle)
+  set(COHORT_WITH_ONNXRUNTIME ON)
+  set(cohort_status_ONNXRUNTIME "${cohort_onnxruntime_version} (${cohort_onnxruntime_prefix})")
+elseif(COHORT_ONNXRUNTIME AND NOT cohort_onnxruntime_choice STREQUAL "AUTO")
+  message(FATAL_ERROR "COHORT_ONNXRUNTIME is on, but Cohort has no ONNX Runtime: "
+                      "${cohort_onnxruntime_obstacle}")
+else()
+  set(cohort_status_ONNXRUNTIME "skipped: ${cohort_onnxruntime_obstacle}")
+endif()
+
 function(cohort_print_summary)
   set(kind static)
   if(BUILD_SHARED_LIBS)
@@ -133,6 +154,7 @@ function(cohort_print_summary)
       "  Boost.Context  ${Boost_VERSION} (${Boost_INCLUDE_DIRS})"
       "  Fortran        ${cohort_status_FORTRAN}"
       "  LibTorch       ${cohort_status_LIBTORCH}"
+      "  ONNX Runtime   ${cohort_status_ONNXRUNTIME}"
       "  Examples       ${cohort_status_EXAMPLES}"
       "  Tests          ${cohort_status_TESTS}"
       "  Benchmarks     ${cohort_status_BENCHMARKS}"

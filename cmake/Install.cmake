@@ -104,15 +104,22 @@ if(COHORT_WITH_LIBTORCH)
   # By their paths, and after the system's headers, since conda keeps an fmt and a BLAS there too.
   get_target_property(torch_libraries cohort::torch INTERFACE_LINK_LIBRARIES)
   set(torch_headers ${cohort_libtorch_prefix}/include)
-  # The library registers its kind of model, even in a program that names nothing in it.
-  set(keep -Wl,--undefined=cohort_libtorch_started)
-  if(BUILD_SHARED_LIBS)
-    set(keep -Wl,--push-state,--no-as-needed,-lcohort_libtorch,--pop-state)
-  endif()
+  cohort_always_link_flag(keep cohort_libtorch)
   cohort_install_pkg_config(cohort-libtorch TARGET cohort_libtorch REQUIRES cohort
     DESCRIPTION "Cohort for LibTorch's tensors and models"
     CFLAGS -idirafter${torch_headers} -idirafter${torch_headers}/torch/csrc/api/include
     KEEP ${keep} PUBLIC ${torch_libraries} -Wl,-rpath,${cohort_libtorch_prefix}/lib)
+endif()
+
+cohort_install_configured(component-onnxruntime.cmake)
+if(COHORT_WITH_ONNXRUNTIME)
+  cohort_install_library(cohort_onnxruntime onnxruntime)
+  install(FILES ${CMAKE_CURRENT_LIST_DIR}/OnnxRuntime.cmake DESTINATION ${package_directory})
+  get_target_property(ort_libraries cohort::ort INTERFACE_LINK_LIBRARIES)
+  cohort_always_link_flag(keep cohort_onnxruntime)
+  cohort_install_pkg_config(cohort-onnxruntime TARGET cohort_onnxruntime REQUIRES cohort
+    DESCRIPTION "ONNX Runtime as an engine of Cohort's predictor"
+    KEEP ${keep} PUBLIC ${ort_libraries} -Wl,-rpath,${cohort_onnxruntime_lib})
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

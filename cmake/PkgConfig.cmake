@@ -34,6 +34,15 @@ function(cohort_link_flags out)
   set(${out} ${flags} PARENT_SCOPE)
 endfunction()
 
+# What cohort_always_link does, as a flag.
+function(cohort_always_link_flag out target)
+  if(BUILD_SHARED_LIBS)
+    set(${out} -Wl,--push-state,--no-as-needed,-l${target},--pop-state PARENT_SCOPE)
+  else()
+    set(${out} -Wl,--undefined=${target}_started PARENT_SCOPE)
+  endif()
+endfunction()
+
 # cohort_install_pkg_config(<name> TARGET <target> DESCRIPTION <text> [REQUIRES <name>]
 #                           [VARIABLES <name=value>...] [INCLUDES <directory>...]
 #                           [CFLAGS <flag>...] [KEEP <link flag before the library>]

@@ -27,3 +27,14 @@ function(cohort_library_defaults target)
     INSTALL_RPATH_USE_LINK_PATH ON)
   set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
 endfunction()
+
+# For a component that registers itself, in the source that defines <target>_started. A program may
+# name nothing in it, and the linker would then leave it out.
+function(cohort_always_link target)
+  if(BUILD_SHARED_LIBS)
+    target_link_options(${target} INTERFACE
+      "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:$<TARGET_NAME:${target}>>,--pop-state")
+  else()
+    target_link_options(${target} INTERFACE LINKER:--undefined=${target}_started)
+  endif()
+endfunction()

@@ -34,3 +34,7 @@ endif()
 if(COHORT_WITH_LIBTORCH)
   add_subdirectory(libtorch)
 endif()
+
+if(COHORT_WITH_ONNXRUNTIME)
+  add_subdirectory(onnxruntime)
+endif()

@@ -55,7 +55,8 @@ set_up_torch() {
     say "No micromamba to install PyTorch with, so the tests that need it will be skipped"
     return
   fi
-  cmake_options+=("-DCOHORT_TORCH_PYTHON=$torch_dir/bin/python" -DCOHORT_LIBTORCH=ON)
+  cmake_options+=("-DCOHORT_TORCH_PYTHON=$torch_dir/bin/python" -DCOHORT_LIBTORCH=ON
+    -DCOHORT_ONNXRUNTIME=ON)
 }
 
 if $all; then

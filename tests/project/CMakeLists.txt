@@ -43,7 +43,7 @@ set(components "")
 if(CMAKE_C_COMPILER)
   set(components c)
 endif()
-foreach(component fortran libtorch)
+foreach(component fortran libtorch onnxruntime)
   if(TARGET cohort::${component})
     string(APPEND components " ${component}")
   endif()
@@ -63,6 +63,7 @@ foreach(class ThisKind OtherKind)
   cohort_add_python_test(${name} SCRIPT tarball_test.py CASES ${class} LABEL project TIMEOUT 1500
     ENVIRONMENT ${environment} "COMPONENTS=${components}" LIBRARY_TYPE=${library_type}
                 VERSION=${PROJECT_VERSION} "CPACK=${CMAKE_CPACK_COMMAND}"
+                "ONNXRUNTIME_ROOT=${cohort_onnxruntime_prefix}"
                 "LIBTORCH_ROOT=${cohort_libtorch_prefix}" "NM=${CMAKE_NM}" "ARCHIVES=${archives}")
 endforeach()
 

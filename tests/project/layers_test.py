@@ -20,7 +20,7 @@ ORDER = {
         "data_parallel model_parallel",
         "checkpoint differentiable",
         "surrogate",
-        "c libtorch",
+        "c libtorch onnxruntime",
         "fortran",
     ],
     "core": ["error", "os", "array", "memory", "async", "trace"],

@@ -147,6 +147,23 @@ class EitherKind:
         self.setUp()
         self.assert_knows_torchscript(self.by_make("consumer_c", "PACKAGE=cohort-libtorch"))
 
+    def assert_runs_pooling(self, program):
+        self.assertIn("7 4", self.call(program, ROOT / "tests/fixtures/surrogate/pooling.onnx"))
+
+    @needs_c
+    @needs("onnxruntime")
+    def test_linking_onnxruntime_gives_c_its_engine_by_cmake(self):
+        text = f"""find_package(cohort REQUIRED COMPONENTS onnxruntime)
+                   add_executable(pool "{HERE}/consumer_onnxruntime/pool.c")
+                   target_link_libraries(pool PRIVATE cohort::onnxruntime)"""
+        self.assert_runs_pooling(self.by_cmake(self.project("C", text), program="pool"))
+
+    @needs_c
+    @needs_make
+    @needs("onnxruntime")
+    def test_linking_onnxruntime_gives_c_its_engine_by_make(self):
+        self.assert_runs_pooling(self.by_make("consumer_onnxruntime", program="pool"))
+
 
 class ThisKind(EitherKind, TarballTest):
     @needs_make
@@ -190,7 +207,7 @@ class ThisKind(EitherKind, TarballTest):
         self.assertIn("Enable CXX, C or Fortran", self.refusal("NONE", "REQUIRED"))
         for request, reason in [
             ("99 REQUIRED", f"version: {VERSION}"),
-            ("REQUIRED COMPONENTS torch", "No component 'torch'. The components are fortran and"),
+            ("REQUIRED COMPONENTS torch", "No component 'torch'. The components are fortran, "),
             ("REQUIRED COMPONENTS fortran", "No component 'fortran'. Enable Fortran"),
         ]:
             self.assertIn(reason, self.refusal("CXX", request))
@@ -242,6 +259,8 @@ class OtherKind(EitherKind, TarballTest):
             f"-DCMAKE_BUILD_TYPE={CONFIG}",
             f"-DCOHORT_LIBTORCH={'libtorch' in COMPONENTS}",
             f"-DCOHORT_LIBTORCH_ROOT={os.environ['LIBTORCH_ROOT']}",
+            f"-DCOHORT_ONNXRUNTIME={'onnxruntime' in COMPONENTS}",
+            f"-DCOHORT_ONNXRUNTIME_ROOT={os.environ['ONNXRUNTIME_ROOT']}",
             f"-DCOHORT_LIBTORCH_LINKS={Path(BUILD_DIR, 'CMakeFiles', 'libtorch_include')}",
             *(f"-DCOHORT_BUILD_{part}=OFF" for part in ("EXAMPLES", "TESTS", "BENCHMARKS")),
         )
