@@ -21,26 +21,17 @@ endif()
 
 if(COHORT_WITH_LIBTORCH)
   # A program of its own, since LibTorch may bring another BLAS.
-  add_executable(cohort_libtorch_benchmarks libtorch_training.cpp predictor.cpp)
+  add_executable(cohort_libtorch_benchmarks libtorch_training.cpp predictor.cpp
+                                            script_prediction.cpp)
   cohort_target_defaults(cohort_libtorch_benchmarks)
   target_link_libraries(cohort_libtorch_benchmarks PRIVATE cohort_libtorch_static cohort_harness)
 endif()
 
-if(COHORT_TORCH_PYTHON)
-  cmake_path(GET COHORT_TORCH_PYTHON PARENT_PATH python_bin)
-  find_path(COHORT_ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h HINTS ${python_bin}/../include
-            PATH_SUFFIXES onnxruntime onnxruntime/core/session)
-  find_library(COHORT_ONNXRUNTIME_LIBRARY onnxruntime HINTS ${python_bin}/../lib)
-endif()
-if(COHORT_ONNXRUNTIME_INCLUDE_DIR AND COHORT_ONNXRUNTIME_LIBRARY)
+if(COHORT_WITH_ONNXRUNTIME)
   add_executable(cohort_onnx_benchmarks onnx.cpp)
   cohort_target_defaults(cohort_onnx_benchmarks)
-  target_include_directories(cohort_onnx_benchmarks SYSTEM PRIVATE ${COHORT_ONNXRUNTIME_INCLUDE_DIR})
-  # Conda's build needs the newer C++ runtime that lies beside it.
-  cmake_path(GET COHORT_ONNXRUNTIME_LIBRARY PARENT_PATH onnxruntime_lib)
-  file(GLOB runtime ${onnxruntime_lib}/libstdc++.so.6)
-  target_link_libraries(cohort_onnx_benchmarks PRIVATE cohort_harness ${COHORT_ONNXRUNTIME_LIBRARY}
-                                                       ${runtime})
+  target_include_directories(cohort_onnx_benchmarks SYSTEM PRIVATE ${cohort_onnxruntime_include})
+  target_link_libraries(cohort_onnx_benchmarks PRIVATE cohort_harness cohort::ort)
 endif()
 
 add_executable(idleness_benchmark idleness.cpp)

@@ -108,6 +108,8 @@ def targets_of(setting: Setting, row: str, contenders: set[str]) -> list[Target]
         return [Target("no_overlap", 1)]
     if setting is Setting.ONE_HOST and row in ONE_HOST:
         return ONE_HOST[row]
+    if row.startswith("predict_torchscript/"):
+        return [Target("libtorch", 0.9)]
     if row.startswith(("predict/", "predict_onnx/")):
         return [prediction(row, peer) for peer in sorted(contenders - {"cohort", "fortran"})]
     if row.startswith("rpc/") and "floor" in contenders:

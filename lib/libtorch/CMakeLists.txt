@@ -7,6 +7,8 @@ add_library(cohort_libtorch
   gradients.cpp
   model_parallel.cpp
   builtin_engine.cpp
+  prediction/aoti_package.cpp
+  prediction/script_file.cpp
   saved_values.cpp
   serial.cpp
   storage_adapter.cpp
@@ -31,12 +33,4 @@ endif()
 add_subdirectory(data_parallel)
 cohort_join_sources(cohort_libtorch)
 cohort_limit_exports(cohort_libtorch)
-
-# A C or Fortran program names nothing in this library, and the linker would leave startup.cpp out.
-if(BUILD_SHARED_LIBS)
-  target_link_options(cohort_libtorch INTERFACE
-    "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:$<TARGET_NAME:cohort_libtorch>>,--pop-state")
-  target_link_options(cohort_libtorch_static INTERFACE LINKER:--undefined=cohort_libtorch_started)
-else()
-  target_link_options(cohort_libtorch INTERFACE LINKER:--undefined=cohort_libtorch_started)
-endif()
+cohort_always_link(cohort_libtorch)

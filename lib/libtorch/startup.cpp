@@ -13,6 +13,8 @@ extern "C" const bool cohort_libtorch_started = [] {
   prepare_fibers();
   add_autograd();
   add_torchscript();
+  add_script_files();
+  add_aoti_packages();
 #ifdef COHORT_LIBTORCH_HAS_CUDA
   cohort::detail::gpu::set_other_cache([] { c10::cuda::CUDACachingAllocator::emptyCache(); });
 #endif

@@ -17,26 +17,12 @@
 
 #include "core/error/report.hpp"
 #include "libtorch/named_tensor.hpp"
+#include "libtorch/script_results.hpp"
 #include "libtorch/startup.hpp"
+#include "surrogate/model/file_format.hpp"
 
 namespace cohort::detail::libtorch {
 namespace {
-
-using Tensors = std::vector<at::Tensor>;
-
-/// Returns what `body` does, and turns LibTorch's errors into Cohort's.
-template <class E, class Body>
-auto reported(const char* failure, const Body& body) {
-  try {
-    return body();
-  } catch (const Error&) {
-    throw;
-  } catch (const c10::Error& error) {
-    fail<E>("torchscript: {}: {}", failure, error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    fail<E>("torchscript: {}: {}", failure, error.what());
-  }
-}
 
 /// Seeds a device's default generator for a scope, and leaves the program's own numbers alone.
 class Seeded {
@@ -60,16 +46,7 @@ class Seeded {
 };
 
 Tensors tensors_in(const c10::IValue& result) {
-  if (result.isTensor()) return {result.toTensor()};
-  if (result.isTensorList()) return result.toTensorVector();
-  if (result.isTuple() && std::ranges::all_of(result.toTupleRef().elements(),
-                                              [](const auto& part) { return part.isTensor(); })) {
-    Tensors tensors;
-    for (const c10::IValue& part : result.toTupleRef().elements()) {
-      tensors.push_back(part.toTensor());
-    }
-    return tensors;
-  }
+  if (Tensors tensors; append_tensors(result, tensors)) return tensors;
   fail("torchscript: forward returns {}, but must return a tensor, or a tuple or list of them",
        result.type()->annotation_str());
 }
@@ -99,7 +76,7 @@ struct Tape {
       if (pass.needs(i)) wanted.push_back(leaves[i]);
     }
     if (roots.empty() || wanted.empty()) return;
-    const Tensors gradients = reported<Error>("the backward pass failed", [&] {
+    const Tensors gradients = reported<Error>("torchscript: the backward pass failed: ", [&] {
       return torch::autograd::grad(roots, wanted, given, /*retain_graph=*/false,
                                    /*create_graph=*/false, /*allow_unused=*/true);
     });
@@ -138,7 +115,8 @@ class ScriptModel final : public surrogate::Model {
       arguments.emplace_back(tape->leaves.back().clone());  // The script may write to it.
     }
     tape->leaves.insert(tape->leaves.end(), torch_parameters_.begin(), torch_parameters_.end());
-    tape->outputs = reported<Error>("forward failed", [&] { return run(arguments, options); });
+    tape->outputs =
+        reported<Error>("torchscript: forward failed: ", [&] { return run(arguments, options); });
     tape->seeds.resize(tape->outputs.size());
 
     // A node has one result. So each output's node leaves its gradient on the tape, and they all
@@ -261,9 +239,17 @@ std::unique_ptr<surrogate::Model> load_model(const surrogate::ModelSource& sourc
   if (source.options != "{}") {
     fail("torchscript: 'model.options' is {}, but this kind has no options", source.options);
   }
+  try {
+    if (surrogate::format_of_contents(source.file) == surrogate::FileFormat::aoti_package) {
+      fail<IoError>("it is an AOTInductor package, which only a predictor can run");
+    }
+  } catch (const IoError& error) {
+    fail("torchscript: cannot load 'model.file': {}", error.what());
+  }
   const c10::InferenceMode ordinary_tensors(false);
-  return reported<ArgumentError>("cannot load 'model.file', which torch.jit.save must have written",
-                                 [&] { return std::make_unique<ScriptModel>(source); });
+  return reported<ArgumentError>(
+      "torchscript: cannot load 'model.file', which torch.jit.save must have written: ",
+      [&] { return std::make_unique<ScriptModel>(source); });
 }
 
 }  // namespace
