@@ -1,9 +1,12 @@
-// Serves onnx_test.py. Each line of input is a request with its words separated by tabs, and gets
-// one line in answer: "ok" and the results, or the kind of error and its message. Arrays are in a
-// safetensors file, with the samples first, and are named x0, x1..., y0..., dx0... and dy0....
+// Serves onnx_test.py and libraries_test.py. Each line of input is a request with its words
+// separated by tabs, and gets one line in answer: "ok" and the results, or the kind of error and
+// its message. Arrays are in a safetensors file, with the samples first, and are named x0, x1...,
+// y0..., dx0... and dy0....
 
 #include <mpi.h>
 
+#include <atomic>
+#include <future>
 #include <iostream>
 #include <optional>
 #include <sstream>
@@ -23,13 +26,14 @@ using namespace cohort;
 using Words = std::vector<std::string>;
 
 template <class Entry>
-std::vector<Entry> entries_named(const NamedTensors& arrays, const std::string& prefix) {
+std::vector<Entry> entries_named(const NamedTensors& arrays, const std::string& prefix,
+                                 int sample_dim = 0) {
   std::vector<Entry> entries;
   for (;;) {
     const auto found =
         std::ranges::find(arrays, prefix + std::to_string(entries.size()), &NamedTensor::name);
     if (found == arrays.end()) return entries;
-    entries.emplace_back(found->tensor, 0);
+    entries.emplace_back(found->tensor, sample_dim);
   }
 }
 
@@ -67,6 +71,47 @@ void predict(const surrogate::Predictor& predictor, const std::string& path) {
   save_safetensors(arrays, path);
 }
 
+/// Overwrites the file's outputs and input gradients, which gives a test the choice of their shapes
+/// and types. Takes the file and the arrays' sample dimension.
+void fill(const surrogate::Predictor& predictor, const Words& words) {
+  const NamedTensors arrays = load_safetensors(words.at(1));
+  const int dim = words.at(2) == "one" ? surrogate::one_sample : std::stoi(words[2]);
+  const auto inputs = entries_named<surrogate::Samples>(arrays, "x", dim);
+  const auto outputs = entries_named<surrogate::MutableSamples>(arrays, "y", dim);
+  const auto gradients = entries_named<surrogate::Samples>(arrays, "dy", dim);
+  if (!gradients.empty()) {
+    predictor.predict_with_gradient(inputs, {}, gradients,
+                                    entries_named<surrogate::MutableSamples>(arrays, "dx", dim));
+  }
+  predictor.predict(inputs, outputs);
+  save_safetensors(arrays, words[1]);
+}
+
+/// Takes arrays and two models, and loads those in turn while threads predict. Returns how many
+/// results were neither model's.
+int swap_under_threads(const Words& words) {
+  const auto result_of = [&](const surrogate::Predictor& predictor) {
+    const NamedTensors arrays = load_safetensors(words.at(1));
+    predictor.predict(entries_named<surrogate::Samples>(arrays, "x"),
+                      entries_named<surrogate::MutableSamples>(arrays, "y"));
+    return std::ranges::find(arrays, "y0", &NamedTensor::name)->tensor.to_vector<double>();
+  };
+  surrogate::Predictor predictor(words.at(2));
+  const std::array right{result_of(predictor), result_of(surrogate::Predictor(words.at(3)))};
+  std::atomic<int> loads = 0;
+  const auto count_wrong = [&] {
+    int wrong = 0;
+    for (int call = 0; call < 50 || loads < 4; ++call) {
+      wrong += std::ranges::count(right, result_of(predictor)) == 0 ? 1 : 0;
+    }
+    return wrong;
+  };
+  std::array<std::future<int>, 3> threads;
+  for (auto& thread : threads) thread = std::async(std::launch::async, count_wrong);
+  for (; loads < 4; ++loads) predictor.load(words[3 - loads % 2]);
+  return threads[0].get() + threads[1].get() + threads[2].get();
+}
+
 /// Takes a description, the arrays, a number of steps, and the paths of a save and of an export.
 void train(const Group& world, const Words& words) {
   surrogate::Trainer trainer = surrogate::Trainer::from_file(world, words.at(1));
@@ -91,6 +136,12 @@ void serve(const Group& world) {
         answer += describe(predictor.emplace(words.at(1)));
       } else if (words[0] == "predict") {
         predict(predictor.value(), words.at(1));
+      } else if (words[0] == "fill") {
+        fill(predictor.value(), words);
+      } else if (words[0] == "reason") {
+        answer += predictor.value().engine().reason;
+      } else if (words[0] == "swap") {
+        answer += std::to_string(swap_under_threads(words));
       } else if (words[0] == "train") {
         train(world, words);
       } else {
@@ -101,6 +152,8 @@ void serve(const Group& world) {
       answer = fmt::format("ArgumentError\t{}", error.what());
     } catch (const IoError& error) {
       answer = fmt::format("IoError\t{}", error.what());
+    } catch (const Error& error) {
+      answer = fmt::format("Error\t{}", error.what());
     }
     std::ranges::replace(answer, '\n', ' ');
     std::cout << answer << std::endl;
