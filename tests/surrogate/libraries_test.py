@@ -96,6 +96,13 @@ class Surfaces(nn.Module):
         return x * scale, x.argmax(1)
 
 
+class PureSurfaces(Surfaces):
+    """Inductor 2.10 compiles the write to the input wrongly: the argmax sees it applied twice."""
+
+    def forward(self, x: Tensor, kind: Tensor, scale: float = 2.0) -> tuple[Tensor, Tensor]:
+        return super().forward(x.clone(), kind, scale)
+
+
 class Squeezing(nn.Module):
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         return {"sum": x.sum(1, keepdim=True).squeeze(), "view": x.transpose(1, 0).sin().t()}
@@ -111,6 +118,18 @@ class Forces(nn.Module):
         gradient = torch.autograd.grad([self.energy(x).sum()], [x])[0]
         assert gradient is not None
         return -gradient
+
+
+class Counting(nn.Module):
+    """Changes a buffer in each call."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls = nn.Buffer(torch.zeros(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.calls.add_(1)
+        return x * self.calls.clone()
 
 
 class Centred(nn.Module):
@@ -161,6 +180,26 @@ class OnnxRuntime(unittest.TestCase):
         load(parsed("(float[1, 4] x) => (float[1, 4] y) { y = Softmax<axis = 0>(x) }"))
         with self.assertRaisesRegex(RefusedError, "^Arg.*exactly 1.*It mixes"):
             predict([np.ones((2, 4))])
+
+    def test_a_fixed_batch_is_split_only_if_every_node_allows_it(self) -> None:
+        constants = "<float[2, 1, 1] rows = {1, 2}, float[1, 2, 1] channels = {1, 2}>"
+        for node, is_split in [
+            ("Mul(h, channels)", True),
+            ("Transpose<perm = [0, 2, 1]>(h)", True),
+            ("Softmax<axis = -2>(h)", True),
+            ("Mul(h, rows)", False),
+            ("Transpose<perm = [1, 0, 2]>(h)", False),
+            ("Softmax<axis = -3>(h)", False),
+            ("Hardmax<axis = 0>(h)", False),
+        ]:
+            body = f"{{ h = MaxPool<kernel_shape = [1]>(x)  y = {node} }}"
+            load(parsed(f"(float[2, 2, 2] x) => (float[2, 2, 2] y) {constants} {body}"))
+            x = np.random.rand(3, 2, 2)
+            with self.subTest(node):
+                if is_split:
+                    assert_close([predict([x])[0][0][1:]], predict([x[1:]])[0], 1e-6)
+                else:
+                    self.assertRaisesRegex(RefusedError, "exactly 2", predict, [x])
 
     def test_a_later_batch_axis_a_shared_input_and_integers(self) -> None:
         body = "{ t = Cast<to = 1>(k)  h = Hardmax<axis = 0>(x)  s = Add(h, t)  y = Mul(s, a) }"
@@ -226,6 +265,14 @@ class TorchScript(unittest.TestCase):
         with self.assertRaisesRegex(RefusedError, "^Arg.*1 output arrays.*gives 2"):
             check([np.ones((4, 3))], [np.ones(4)])
 
+    def test_a_script_with_state(self) -> None:
+        ask("load", saved(torch.jit.script(Counting())))
+        x = np.ones((2, 3))
+        check([x], [x])
+        path = stored(x=[x], y=[x], dy=[x], dx=[x])
+        ask("fill", path, 0)
+        assert_close([load_file(path)["dx0"], load_file(path)["y0"]], [2 * x, 3 * x], 0)
+
     def test_autograd_inside(self) -> None:
         model, x = Forces().eval(), torch.randn(4, 3)
         for script in (torch.jit.script(model), torch.jit.freeze(torch.jit.script(model))):
@@ -242,9 +289,9 @@ class TorchScript(unittest.TestCase):
 
 class Packages(unittest.TestCase):
     def test_a_compiled_package(self) -> None:
-        model, x = Surfaces().eval(), (torch.randn(4, 3), torch.tensor([4, 0, 2, 2]))
+        model, x = PureSurfaces().eval(), (torch.randn(4, 3), torch.tensor([4, 0, 2, 2]))
         batch = {0: torch.export.Dim("n", max=50)}
-        program = torch.export.export(model, (x[0].clone(), x[1]), dynamic_shapes=[batch, batch])
+        program = torch.export.export(model, x, dynamic_shapes=[batch, batch])
         path = FOLDER / "compiled.pt2"
         # One small model is compiled faster without these.
         options = {"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False}

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include <ATen/ops/empty.h>
+#include <ATen/EmptyTensor.h>
 
 #include <cohort/libtorch/tensor.hpp>
 
@@ -13,8 +13,9 @@ namespace cohort::detail::libtorch {
 
 /// Of a contiguous array. A model may write to its inputs, or keep them.
 inline at::Tensor tensor_copy(const ConstView& array) {
-  at::Tensor copy =
-      at::empty(at::IntArrayRef(array.shape().begin(), array.ndim()), to_torch(array.dtype()));
+  // `at::empty` would go through the dispatcher, which shows in the time of a small model.
+  at::Tensor copy = at::detail::empty_cpu(at::IntArrayRef(array.shape().begin(), array.ndim()),
+                                          to_torch(array.dtype()));
   if (array.numel() > 0) std::memcpy(copy.mutable_data_ptr(), array.data(), array.nbytes());
   return copy;
 }
