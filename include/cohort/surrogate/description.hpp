@@ -21,7 +21,9 @@ enum class Standardize : std::uint8_t {
 /// An input or an output of a surrogate.
 struct Field {
   std::string name;
-  Shape shape;  ///< Of one sample, slowest dimension first. Empty for a scalar.
+  /// Of one sample, slowest dimension first. Empty for a scalar. If it has -1, the model's file
+  /// leaves it open, and each call's array gives it.
+  Shape shape;
   Standardize standardize = Standardize::none;
   /// As the model has it. The caller's arrays may be float32 or float64 whatever this is.
   DType dtype = DType::float32;

@@ -28,7 +28,9 @@ struct PredictorOptions {
 
 /// What runs a predictor's model.
 struct EngineInfo {
-  std::string name;    ///< "native", or the kind of a model that runs through its own `forward`.
+  /// "native", "onnxruntime", "torchscript", "aotinductor", or the kind of a model that runs
+  /// through its own `forward`.
+  std::string name;
   std::string reason;  ///< Why, for people to read.
 };
 
@@ -47,7 +49,7 @@ class Predictor {
   /// Without weights: it throws `StateError` until it is given some.
   explicit Predictor(const PredictorOptions& options = {});
 
-  /// With the weights of a save or an ONNX file, or those that a trainer has now.
+  /// With the weights of a save or a model's file, or those that a trainer has now.
   explicit Predictor(const std::filesystem::path& path, const PredictorOptions& options = {});
   explicit Predictor(const Trainer& trainer, const PredictorOptions& options = {});
 
@@ -65,7 +67,8 @@ class Predictor {
                              const Fields& output_gradients,
                              const MutableFields& input_gradients) const;
 
-  /// Takes the weights that `Trainer::save` wrote to the directory `path`, or an ONNX file.
+  /// Takes the weights that `Trainer::save` wrote to the directory `path`, or a model's file:
+  /// ONNX, TorchScript or AOTInductor. docs/model-files.md says which component each needs.
   void load(const std::filesystem::path& path);
 
   /// Takes the weights that a trainer in this process has now. Not collective, but no other thread
