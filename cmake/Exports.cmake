@@ -10,7 +10,7 @@ endfunction()
 # Links a shared library with the version script that WriteVersionScript.cmake makes of its objects.
 function(cohort_link_with_version_script target)
   set(writer ${PROJECT_SOURCE_DIR}/cmake/WriteVersionScript.cmake)
-  set(private_exports ${PROJECT_SOURCE_DIR}/lib/libtorch/private_exports.txt)
+  set(private_exports ${PROJECT_SOURCE_DIR}/lib/private_exports.txt)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${target}$<CONFIG>)
   cohort_objects_of(objects ${target})
   file(GENERATE OUTPUT ${stem}.objects CONTENT "\"$<JOIN:${objects},\"\n\">\"\n")

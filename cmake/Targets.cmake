@@ -29,12 +29,14 @@ function(cohort_library_defaults target)
 endfunction()
 
 # For a component that registers itself, in the source that defines <target>_started. A program may
-# name nothing in it, and the linker would then leave it out.
+# name nothing in it, and the linker would then leave it out. Call this after cohort_limit_exports.
 function(cohort_always_link target)
   if(BUILD_SHARED_LIBS)
     target_link_options(${target} INTERFACE
       "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:$<TARGET_NAME:${target}>>,--pop-state")
+    set(archive ${target}_static)
   else()
-    target_link_options(${target} INTERFACE LINKER:--undefined=${target}_started)
+    set(archive ${target})
   endif()
+  target_link_options(${archive} INTERFACE LINKER:--undefined=${target}_started)
 endfunction()

@@ -13,7 +13,7 @@ HEADERS = "".join(path.read_text() for path in (ROOT / "include").rglob("*.h*"))
 PUBLIC_WORDS = set(re.findall(r"\w+", HEADERS))
 COMMON_NAMESPACES = {"cereal", "at", "c10", "caffe2", "torch"}
 LINKER_SYMBOLS = {"COHORT", "COHORT_PRIVATE", "_end", "_edata", "__bss_start", "_init", "_fini"}
-PRIVATE_EXPORTS = "lib/libtorch/private_exports.txt"
+PRIVATE_EXPORTS = "lib/private_exports.txt"
 
 
 class Symbol(NamedTuple):
