@@ -6,8 +6,10 @@
 #include "surrogate/onnx/reader.hpp"
 #include "surrogate/prediction/library_model.hpp"
 
-namespace cohort::detail::surrogate {
+namespace cohort::detail::onnxruntime {
 namespace {
+
+using namespace surrogate;
 
 TensorInfo tensor_info(const char* name, const Ort::TypeInfo& type) {
   if (type.GetONNXType() != ONNX_TYPE_TENSOR) fail("'{}' is not a tensor", name);
@@ -102,11 +104,11 @@ std::unique_ptr<LibraryModel> open_session(const std::filesystem::path& path,
 }
 
 }  // namespace
-}  // namespace cohort::detail::surrogate
+}  // namespace cohort::detail::onnxruntime
 
 // The link line names this symbol, so that a static link keeps this file.
 extern "C" const bool cohort_onnxruntime_started = [] {
   using namespace cohort::detail::surrogate;
-  register_library(FileFormat::onnx, open_session);
+  register_library(FileFormat::onnx, cohort::detail::onnxruntime::open_session);
   return true;
 }();

@@ -97,8 +97,9 @@ class EitherKind:
         if not self.shared:
             self.skipTest("the other tarball has the shared libraries")
         archives = [Path(archive) for archive in os.environ["ARCHIVES"].split("|")]
-        libraries = [self.libraries / f"lib{name}.so" for name in ("cohort", "cohort_libtorch")]
-        found = exports.faults(dict(zip(libraries, archives, strict=False)))
+        names = [archive.stem.removesuffix("_static") for archive in archives]
+        libraries = [self.libraries / f"{name}.so" for name in names]
+        found = exports.faults(dict(zip(libraries, archives, strict=True)))
         self.assertFalse(found, "\n" + "\n".join(found[:40]))
 
     def test_cxx_by_cmake(self):
