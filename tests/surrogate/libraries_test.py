@@ -49,12 +49,15 @@ def check(x: Sequence[Array], expected: Sequence[Array], sample_dim: object = 0)
 
 
 def check_layouts(model: Any, x: Sequence[Tensor]) -> None:
-    """With the samples first, with them last in float64, and with one alone."""
+    """With the samples first, with them last in float64, with one alone, and on grids."""
     arrays, y = [tensor.numpy() for tensor in x], results_of(model, x)
     check(arrays, y)
     moved = [np.moveaxis(a.astype(float) if a.dtype == "f" else a, 0, -1) for a in arrays]
     check(moved, [np.moveaxis(a.astype(float), 0, -1) for a in y], -1)
     check([a[1] for a in arrays], [a[1] for a in y], "one")
+    for grid in (np.array([[0, 1, 1], [1, 0, 0]]), np.array([[1]])):
+        on_grid = [[np.moveaxis(a[grid], (0, 1), (-2, -1)) for a in side] for side in (arrays, y)]
+        check(on_grid[0], on_grid[1], "grid")
 
 
 def exported(model: nn.Module, x: Sequence[Tensor], dynamic: dict[int, str], name: str) -> Path:

@@ -71,11 +71,18 @@ void predict(const surrogate::Predictor& predictor, const std::string& path) {
   save_safetensors(arrays, path);
 }
 
+int sample_dim_named(const std::string& word) {
+  if (word == "one") return surrogate::one_sample;
+  // Fortran's sample_dim=[1, 2].
+  if (word == "grid") return detail::SampleDimSet::from_fortran(surrogate::sample_dims(-1, -2));
+  return std::stoi(word);
+}
+
 /// Overwrites the file's outputs and input gradients, which gives a test the choice of their shapes
 /// and types. Takes the file and the arrays' sample dimension.
 void fill(const surrogate::Predictor& predictor, const Words& words) {
   const NamedTensors arrays = load_safetensors(words.at(1));
-  const int dim = words.at(2) == "one" ? surrogate::one_sample : std::stoi(words[2]);
+  const int dim = sample_dim_named(words.at(2));
   const auto inputs = entries_named<surrogate::Samples>(arrays, "x", dim);
   const auto outputs = entries_named<surrogate::MutableSamples>(arrays, "y", dim);
   const auto gradients = entries_named<surrogate::Samples>(arrays, "dy", dim);

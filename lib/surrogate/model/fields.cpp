@@ -13,14 +13,6 @@ namespace {
 
 using surrogate::Field;
 
-Dims select_dims(const Dims& values, unsigned dims) {
-  Dims selected;
-  for (int dim = 0; dim < values.size(); ++dim) {
-    if (has_dim(dims, dim)) selected.push_back(values[dim]);
-  }
-  return selected;
-}
-
 [[noreturn, gnu::cold]] void refuse_shape(std::string_view operation, std::string_view role,
                                           const Field& field, const Layout& array, int sample_dim) {
   fail("{}: {} '{}' {}", operation, role, field.name,
@@ -47,6 +39,14 @@ bool shares_elements(const View& view, std::span<const surrogate::MutableSamples
 }
 
 }  // namespace
+
+Dims select_dims(const Dims& values, unsigned dims) {
+  Dims selected;
+  for (int dim = 0; dim < values.size(); ++dim) {
+    if (has_dim(dims, dim)) selected.push_back(values[dim]);
+  }
+  return selected;
+}
 
 Dims with_samples(std::int64_t first, const Dims& dims) {
   Dims all{first};

@@ -25,6 +25,9 @@ Tensor find_tensor(const NamedTensors& tensors, std::string_view name, const Sha
 
 constexpr bool has_dim(unsigned dims, int dim) noexcept { return ((dims >> dim) & 1U) != 0; }
 
+/// The values of the dimensions that have their bit in `dims`.
+Dims select_dims(const Dims& values, unsigned dims);
+
 /// Where a field's elements are in a caller's array.
 struct Placement {
   bool has_several_sample_dims() const noexcept { return (sample_dims & (sample_dims - 1)) != 0; }

@@ -75,6 +75,12 @@ Dims without_axis(const Dims& dims, int axis) {
   return rest;
 }
 
+/// The array's shape without its sample dimensions. `ArrayCheck` refuses an invalid `sample_dim`.
+Shape sample_shape(const Layout& array, int sample_dim) {
+  const unsigned sample_dims = SampleDimSet::bits_of(sample_dim, array.ndim()).value_or(0U);
+  return select_dims(array.shape(), ~sample_dims);
+}
+
 /// A field's shape as the model has it for that many samples.
 Shape model_shape(Shape shape, int batch_axis, std::int64_t samples) {
   if (batch_axis == unbatched) return shape;
@@ -199,10 +205,7 @@ class LibraryEngine final : public PredictionEngine {
       if (fields[i].name.empty()) fields[i].name = fmt::format("output{}", i);
       const Binding binding = binding_at(bindings, i);
       const Layout& array = arrays[i].view;
-      const int dim = arrays[i].sample_dim;
-      if (!binding.has_shape) {
-        fields[i].shape = without_axis(array.shape(), dim < 0 ? dim + array.ndim() : dim);
-      }
+      if (!binding.has_shape) fields[i].shape = sample_shape(array, arrays[i].sample_dim);
       if (!binding.dtype)
         fields[i].dtype = is_floating(array.dtype()) ? array.dtype() : DType::int64;
     }
