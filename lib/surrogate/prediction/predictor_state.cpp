@@ -57,8 +57,11 @@ void PredictorState::require_same_fields(std::string_view operation,
   if (!owned_) return;
   const std::string ours = fields_in_words(owned_->description);
   if (const std::string theirs = fields_in_words(description); theirs != ours) {
-    fail("{}: the new weights map{}, but this predictor maps{}. Make another predictor for them",
-         operation, theirs, ours);
+    fail(
+        "{}: the new weights map{}, but this predictor maps{}. These shapes have the slowest "
+        "dimension first, which is the reverse of Fortran. Make another predictor for the new "
+        "weights",
+        operation, theirs, ours);
   }
 }
 
