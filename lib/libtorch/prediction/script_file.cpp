@@ -7,6 +7,7 @@
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/runtime/interpreter.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include "libtorch/prediction/arrays.hpp"
@@ -88,6 +89,7 @@ class ScriptFile final : public surrogate::LibraryModel {
     const std::shared_ptr<torch::jit::Graph> graph = method->graph()->copy();
     torch::jit::Inline(*graph);
     traits_.add_code(*graph->block());
+    code_.emplace(graph, "forward");
     for (const c10::IValue& attribute : script_.attributes()) traits_.add(attribute);
     if (traits_.real_types.size() == 1) real_dtype = to_cohort(*traits_.real_types.begin());
   }
@@ -147,12 +149,12 @@ class ScriptFile final : public surrogate::LibraryModel {
       }
       stack.emplace_back(std::move(input));
     }
-    // TorchScript's optimizer would change the arithmetic after the first calls.
+    // In a call that was not inlined, the optimizer would change the arithmetic after a few runs.
     const torch::jit::GraphOptimizerEnabledGuard optimizer(false);
     // The types were checked at load, so the schema is needed only for its defaults.
     const c10::FunctionSchema& schema = forward_->getSchema();
     if (stack.size() < schema.arguments().size()) schema.checkAndNormalizeInputs(stack);
-    forward_->run(stack);
+    torch::jit::InterpreterState(*code_).run(stack);
     Tensors results;
     if (!append_tensors(stack.front(), results)) {
       fail("forward returns {}, but must return tensors, alone or in a tuple, list or dict",
@@ -194,6 +196,8 @@ class ScriptFile final : public surrogate::LibraryModel {
 
   torch::jit::Module script_;
   torch::jit::Function* forward_ = nullptr;
+  /// `forward`, inlined. Its own executor would take locks and look for its plan in every call.
+  std::optional<torch::jit::Code> code_;
   ScriptTraits traits_;
   mutable std::mutex state_;
 };
