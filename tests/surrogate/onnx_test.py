@@ -355,6 +355,22 @@ class PyTorch(unittest.TestCase):
                 ask("load", written)
                 assert_close(predict(arrays)[0], expected, 1e-4)
 
+    def test_training_keeps_a_mask(self) -> None:
+        constants = "<float[2, 2] w = {1, 2, 3, 4}, bool[2, 2] m = {1, 0, 1, 1}, float z = {0}>"
+        x, y = [np.eye(2)], [np.full((2, 2), 9.0)]
+        description = {
+            "inputs": fields("x", x, standardize="none"),
+            "outputs": fields("y", y, standardize="none"),
+            "model": {"file": str(FOLDER / "model.onnx")},
+        }
+        for masking in ("f = Cast<to = 1>(m)  v = Mul(w, f)", "v = Where(m, w, z)"):
+            body = f"{{ {masking}  t = Transpose(v)  y = MatMul(x, t) }}"
+            load(parsed(f"(float[N, 2] x) => (float[N, 2] y) {constants} {body}"))
+            before = predict(x)[0][0]
+            train(description, x, y, 3)
+            changed = predict(x)[0][0] != before
+            self.assertEqual(changed.tolist(), [[True, True], [False, True]])
+
     def test_a_dense_model_is_exported_with_its_standardisation(self) -> None:
         random = np.random.default_rng(0)
         x = [random.normal(280, 10, (30, 2, 3)), random.normal(5, 2, 30)]

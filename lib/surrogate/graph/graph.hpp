@@ -22,6 +22,7 @@ struct Constant {
   Shape shape;
   /// The name under which a trainer keeps and changes it. Empty if it is fixed.
   std::string parameter;
+  bool keeps_zeros = false;  ///< Whether a trainer leaves the elements that are zero.
 };
 
 /// An affine map from `depth` numbers to `width`.

@@ -100,12 +100,16 @@ class GraphModel final : public surrogate::Model {
         outputs_(description.outputs),
         live_(graph_.live_nodes()),
         constants_(graph_.constants.size()),
+        masks_(graph_.constants.size()),
         last_readers_(graph_.nodes.size()) {
     for (const ConstantId id : live_constants(graph_)) {
       const Constant& constant = graph_.constants[id];
       constants_[id] = constant.parameter.empty()
                            ? tensor_of(constant, description)
                            : add_parameter(constant.parameter, initial(constant));
+      if (constant.keeps_zeros && !constant.parameter.empty()) {
+        masks_[id] = mask_of(constant, description);
+      }
     }
     graph_.constants.clear();
     for (std::size_t id = 0; id < live_.size(); ++id) {
@@ -162,6 +166,17 @@ class GraphModel final : public surrogate::Model {
     return x.shape() == shape ? x : reshape(x, shape);
   }
 
+  static Tensor mask_of(const Constant& constant, const surrogate::Description& description) {
+    std::vector<double> flags = constant.values.to_vector();
+    for (double& flag : flags) flag = flag != 0 ? 1 : 0;
+    return tensor_of({Array(std::move(flags)), constant.shape, {}}, description);
+  }
+
+  /// What a mask hides gets no gradient, and so stays zero.
+  Tensor masked(ConstantId id) const {
+    return masks_[id].defined() ? constants_[id] * masks_[id] : constants_[id];
+  }
+
   Tensor add_parameter(const std::string& name, const Tensor& value) {
     const std::size_t dot = name.find('.');
     if (dot == std::string::npos) return module_.register_parameter(name, value);
@@ -172,12 +187,12 @@ class GraphModel final : public surrogate::Model {
 
   Tensor run_linear(const Node& node, const Tensor& x) const {
     const Layer& layer = node.layer;
-    const Tensor& stored = constants_[layer.weight];
+    const Tensor stored = masked(layer.weight);
     const Tensor weight = layer.is_depth_first
                               ? transpose(shaped(stored, {layer.depth, layer.width}))
                               : shaped(stored, {layer.width, layer.depth});
     const Tensor bias =
-        layer.bias == no_constant ? Tensor() : shaped(constants_[layer.bias], {layer.width});
+        layer.bias == no_constant ? Tensor() : shaped(masked(layer.bias), {layer.width});
     const Tensor runs = shaped(x, {x.numel() / layer.depth, layer.depth});
     return shaped(linear(runs, weight, bias), {x.size(0), node.width});
   }
@@ -187,7 +202,7 @@ class GraphModel final : public surrogate::Model {
     const auto operand = [&](std::size_t i) { return values.tensors[node.operands[i]]; };
     switch (node.op) {
       case Op::constant: {
-        const Tensor row = reshape(constants_[node.constant], {1, -1});
+        const Tensor row = reshape(masked(node.constant), {1, -1});
         if (row.numel() == 1) return row;
         return reshape(expanded(row, {node.width / row.numel(), row.numel()}), {1, -1});
       }
@@ -215,6 +230,7 @@ class GraphModel final : public surrogate::Model {
   nn::Module module_;
   std::map<std::string, nn::Module> children_;
   std::vector<Tensor> constants_;
+  std::vector<Tensor> masks_;  ///< Undefined for most constants.
   std::vector<std::size_t> last_readers_;
 };
 

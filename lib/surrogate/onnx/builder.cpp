@@ -162,7 +162,7 @@ ConstantId Builder::constant_of(const Value& x) {
   std::ranges::replace(name, '.', '/');
   const auto [entry, is_new] =
       constants_.try_emplace({x.values.identity(), x.size(), x.values.stored_rows(), name});
-  if (is_new) entry->second = graph_.add_constant({x.values, x.shape, name});
+  if (is_new) entry->second = graph_.add_constant({x.values, x.shape, name, x.keeps_zeros});
   return entry->second;
 }
 
@@ -222,6 +222,7 @@ Value Builder::take(const std::vector<Value>& sources, const Integers& indices, 
     }
     values.push_back(sources[source].values[position]);
   }
+  result.keeps_zeros = std::ranges::any_of(sources, &Value::keeps_zeros);
   result.values = Array(std::move(values));
   return result;
 }
@@ -397,6 +398,7 @@ Value Builder::compute(Value result, const std::vector<Value>& operands, const E
   std::vector<const double*> inputs;
   for (const Value& x : operands) {
     if (!x.symbols.empty()) refuse_batch_size();
+    if (x.keeps_zeros) result.keeps_zeros = true;
     nodes.push_back(graph.input(x.size()));
     inputs.push_back(arrays.emplace_back(x.values.to_vector()).data());
   }
@@ -476,6 +478,7 @@ Value Builder::apply(Binary function, const Value& a, const Value& b) {
   std::vector operands{a, b};
   Value result = broadcast(operands);
   result.dtype = is_comparison(function) ? DType::boolean : a.dtype;
+  result.keeps_zeros = function == Binary::multiply && a.size() > 1 && b.size() > 1;
   Value& x = operands[0];
   Value& y = operands[1];
   if (!x.symbols.empty() || !y.symbols.empty()) {
@@ -513,7 +516,9 @@ Value Builder::select(const Value& condition, const Value& a, const Value& b) {
   for (std::int64_t i = 0; i < std::ssize(indices); ++i) {
     indices[i] = operands[0].values[i] != 0 ? i : std::ssize(indices) + i;
   }
-  return take({operands[1], operands[2]}, indices, result.shape, result.batch_axis);
+  Value chosen = take({operands[1], operands[2]}, indices, result.shape, result.batch_axis);
+  if (condition.size() > 1) chosen.keeps_zeros = true;
+  return chosen;
 }
 
 Value Builder::reduce(Binary function, const Value& x, const Dims& axes) {

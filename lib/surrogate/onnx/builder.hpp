@@ -42,6 +42,7 @@ struct Value {
   std::vector<Symbol> symbols{};  ///< Empty if no element has one.
   std::string name{};
   bool is_trainable = false;
+  bool keeps_zeros = false;  ///< In training, since they may come from a mask.
   std::shared_ptr<const std::vector<Value>> items{};  ///< If it is a sequence instead.
 };
 
