@@ -12,16 +12,10 @@
 
 #include "core/error/namespaces.hpp"
 
-namespace cohort::detail::libtorch {
+namespace cohort::detail {
 
-/// While it lives, LibTorch makes tensors that later steps may use, even under the caller's
-/// `InferenceMode`, and records no history.
-struct OrdinaryTensors {
-  c10::InferenceMode inference{false};
-  c10::NoGradGuard no_grad;
-};
-
-/// One value in a `torch::serialize` archive. Checkpoints hold these, so the fields are a format.
+/// One value in a `torch::serialize` archive. Checkpoints hold these with a fingerprint, so the
+/// fields and the type's full name, namespace included, are a format.
 struct ArchiveItem {
   enum class Kind : std::uint8_t {
     none,
@@ -47,6 +41,17 @@ struct ArchiveItem {
   std::string text{};                ///< The value, or a tensor's key.
   std::vector<std::int64_t> dims{};  ///< A tensor's strides, or a sparse one's shape.
   std::int64_t children = 0;         ///< How many follow it, each with its own children.
+};
+
+}  // namespace cohort::detail
+
+namespace cohort::detail::libtorch {
+
+/// While it lives, LibTorch makes tensors that later steps may use, even under the caller's
+/// `InferenceMode`, and records no history.
+struct OrdinaryTensors {
+  c10::InferenceMode inference{false};
+  c10::NoGradGuard no_grad;
 };
 
 /// All that a `torch::optim` optimizer saves, options included. LibTorch names parameters by their
