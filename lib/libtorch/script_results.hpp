@@ -22,7 +22,11 @@ auto reported(std::string_view prefix, const Body& body) {
   } catch (const c10::Error& error) {
     fail<E>("{}{}", prefix, error.what_without_backtrace());
   } catch (const std::exception& error) {
-    fail<E>("{}{}", prefix, error.what());
+    // The interpreter names the cause after a long traceback, where a short buffer would lose it.
+    const std::string_view text = error.what();
+    const std::size_t cause = text.rfind("\nRuntimeError: ");
+    if (cause == std::string_view::npos) fail<E>("{}{}", prefix, text);
+    fail<E>("{}{}\n{}", prefix, text.substr(cause + 1), text.substr(0, cause));
   }
 }
 

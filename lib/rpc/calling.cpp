@@ -359,8 +359,9 @@ bool Engine::check_deadlines() {
     count_timeout(call);
     fail_call<TimeoutError>(
         call,
-        fmt::format("{} has not answered within {}, and may yet run it. Check "
-                    "that its agent is started and polled, or raise the timeout",
+        fmt::format("{} has not answered within {}, and may yet run it. Check that its agent is "
+                    "started and polled, and that any promise which the function returns is "
+                    "fulfilled, or raise the timeout",
                     workers_.describe(call.callee), comm::in_words(call.timeout)),
         std::vector{call.callee});
     calls_.retire(id);

@@ -29,7 +29,8 @@ void print_overflow(const Stack& stack) noexcept {
       fmt::format_to_n(
           text.data(), text.size(),
           "cohort: a handler or continuation of a remote call has overflowed its stack "
-          "of {} KiB. Raise stack_bytes in AgentOptions, or move large arrays to the heap\n",
+          "of {} KiB. Raise stack_bytes in AgentOptions, move large arrays to the heap, or look "
+          "for endless recursion\n",
           stack.size() >> 10)
           .out;
   [[maybe_unused]] const auto written = write(STDERR_FILENO, text.data(), end - text.data());

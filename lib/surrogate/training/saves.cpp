@@ -48,9 +48,10 @@ CheckpointInfo find_save(std::string_view operation, const std::filesystem::path
   for (const CheckpointInfo& info : list_checkpoints(path)) {
     if (info.tag == tag) return info;
   }
+  std::error_code ignored;
   fail<IoError>(
-      "{}: there is no surrogate in '{}'. Give the directory that Trainer::save was given",
-      operation, path.string());
+      "{}: there is no surrogate in '{}'{}. Give the directory that Trainer::save was given",
+      operation, path.string(), exists(path, ignored) ? "" : ", which does not exist");
 }
 
 }  // namespace
