@@ -50,7 +50,7 @@ std::vector<Contender> script_predictions(const std::vector<std::int64_t>& width
     std::copy_n(result.const_data_ptr<float>(), y->size(), y->data());
   };
   ours();
-  const std::vector<float> expected = *y;
+  const std::vector<float> expected(y->begin(), y->end());
   theirs();
   if (*y != expected) throw Error("LibTorch and the predictor disagree");
   return {{"cohort", ours}, {"libtorch", theirs}};

@@ -38,7 +38,8 @@ bool described_alike(const std::type_info& a, const std::type_info& b) {
 template <class T>
 T read_type_info(const std::type_info& type, std::size_t offset) {
   std::array<std::byte, sizeof(T)> bytes{};
-  std::copy_n(reinterpret_cast<const std::byte*>(&type + 1) + offset, bytes.size(), bytes.data());
+  const std::byte* members = reinterpret_cast<const std::byte*>(&type) + sizeof(std::type_info);
+  std::copy_n(members + offset, bytes.size(), bytes.data());
   return std::bit_cast<T>(bytes);
 }
 

@@ -98,7 +98,8 @@ TYPED_TEST(Kernels, FunctionsAreAccurateToAFewPlacesEverywhere) {
   std::vector<T> points{0, Limits::quiet_NaN(), Limits::infinity(), Limits::max()};
   for (int i = 1; i <= 3000; ++i) points.push_back(static_cast<T>(i * 0.0123));
   for (int i = 1; i <= 800; ++i) points.push_back(static_cast<T>(i * 0.987));
-  for (T x = 8 * Limits::denorm_min(); x < Limits::max() / 2; x *= T{1.7}) points.push_back(x);
+  points.push_back(8 * Limits::denorm_min());
+  while (points.back() < Limits::max() / 4) points.push_back(points.back() * T{1.7});
   for (std::size_t i = points.size(); i-- > 0;) points.push_back(-points[i]);
 
   struct Case {

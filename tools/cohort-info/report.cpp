@@ -227,7 +227,7 @@ std::string thread_levels_as_text(const Findings& findings) {
     ring.name = "at level " + level;
     return check_as_text(ring);
   };
-  const std::string own =
+  std::string own =
       "\nPlain MPI messages, in a ring\n" + line(findings.thread_level, findings.mpi_ring);
   if (findings.serialized_ring) return own + line("serialized", *findings.serialized_ring);
   if (findings.thread_level != "multiple" || count_hosts(findings) == 1) return own;

@@ -124,9 +124,10 @@ COHORT_INLINE V first_lanes(V x, std::int64_t count, V rest) {
 }
 
 /// Partial results that fill 64 bytes, whatever the vectors' width, so that sums have one order.
-inline constexpr int line_vectors = 64 / COHORT_VECTOR_BYTES;
+inline constexpr int line_bytes = 64;
+inline constexpr int line_vectors = line_bytes / COHORT_VECTOR_BYTES;
 template <class T>
-constexpr std::int64_t line_lanes = 64 / sizeof(T);
+constexpr std::int64_t line_lanes = line_bytes / sizeof(T);
 
 template <class T, int Bytes, class Combine>
 COHORT_INLINE T fold_halves(Vector<T, Bytes> x, Combine combine) {

@@ -202,7 +202,7 @@ class GraphModel final : public surrogate::Model {
     const auto operand = [&](std::size_t i) { return values.tensors[node.operands[i]]; };
     switch (node.op) {
       case Op::constant: {
-        const Tensor row = reshape(masked(node.constant), {1, -1});
+        Tensor row = reshape(masked(node.constant), {1, -1});
         if (row.numel() == 1) return row;
         return reshape(expanded(row, {node.width / row.numel(), row.numel()}), {1, -1});
       }

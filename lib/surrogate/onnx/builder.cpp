@@ -131,7 +131,7 @@ std::int64_t Builder::reserve(const Shape& shape) {
 }
 
 Value Builder::input(DType dtype, const Shape& shape, int batch_axis) {
-  const Value x = with_node({dtype, shape, batch_axis}, graph_.input(reserve(shape)));
+  Value x = with_node({dtype, shape, batch_axis}, graph_.input(reserve(shape)));
   if (dtype != DType::boolean) return x;
   return apply(Binary::equal, apply(Binary::equal, x, 0.0), 0.0);
 }

@@ -52,9 +52,12 @@ Value contract_each(Builder& builder, const Labelled& a, const Labelled& b, cons
   }
   const auto axis = static_cast<int>(out.find(label));
   std::vector<Value> parts;
+  // The extent comes from the file, so nothing is reserved before the builder has checked it.
+  // NOLINTBEGIN(performance-inefficient-vector-operation)
   for (std::int64_t i = 0; i < b.extent(label); ++i) {
     parts.push_back(unsqueezed(contract(builder, part(a, i), part(b, i), without(out)), axis));
   }
+  // NOLINTEND(performance-inefficient-vector-operation)
   return builder.concatenate(parts, axis);
 }
 

@@ -98,7 +98,7 @@ Value exp_minus_one(Call& call) {
 
 Value modulo(Call& call) {
   Builder& b = call.builder;
-  const Value rest = b.apply(Binary::fmod, call[0], call[1]);
+  Value rest = b.apply(Binary::fmod, call[0], call[1]);
   if (call.integer("fmod", 0) != 0) return rest;
   const Value signs = b.apply(Binary::multiply, rest, b.apply(Unary::sign, call[1]));
   return b.select(b.apply(Binary::less, signs, 0.0), b.apply(Binary::add, rest, call[1]), rest);
